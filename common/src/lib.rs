@@ -1,0 +1,1 @@
+//! Ids, offsets, plans, the job file and error kinds.

@@ -1,0 +1,1 @@
+//! Formats, sinks and joined tables.

@@ -1,0 +1,1 @@
+//! Plans, places and commits batches.

@@ -1,0 +1,1 @@
+//! Runs lanes, shuffles and caches shards.

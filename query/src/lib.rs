@@ -1,0 +1,1 @@
+//! SQL to stages, and the stateful operators.

@@ -1,0 +1,1 @@
+//! Real servers for Tranche's tests.
