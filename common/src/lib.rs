@@ -1,1 +1,33 @@
-//! Ids, offsets, plans, the job file and error kinds.
+//! The words that every part of Tranche shares: ids, plans, reports, markers, the job file and error kinds.
+
+mod committer;
+mod error;
+mod ids;
+pub mod job;
+mod marker;
+mod memory;
+mod order;
+mod plan;
+mod report;
+mod shape;
+mod shards;
+mod state;
+pub mod store;
+pub mod text;
+mod time;
+
+pub use committer::{Committer, SinkKind, StagedFile};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{
+    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneId, Lease, Offset, Partition, PlanDigest, StageId, TopicId,
+    WriterId,
+};
+pub use marker::{Marker, Verdict};
+pub use memory::{MemoryBudget, Reservation};
+pub use order::{Assignment, Destination, LaneAttempt, LaneOrder};
+pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
+pub use report::{BadRecordSample, LaneOutcome, LaneReport, Phases, TaskReport};
+pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
+pub use shards::{ShardId, ShardSet};
+pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
+pub use time::Timestamp;

@@ -1,1 +1,3 @@
 //! Formats, sinks and joined tables.
+
+pub mod sink;

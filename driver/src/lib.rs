@@ -1,1 +1,3 @@
 //! Plans, places and commits batches.
+
+pub mod core;

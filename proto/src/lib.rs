@@ -1,1 +1,8 @@
-//! The gRPC protocol between Tranche's processes.
+//! The gRPC protocol between drivers and executors.
+
+#[allow(clippy::all)]
+mod generated {
+    tonic::include_proto!("tranche");
+}
+
+pub use generated::*;

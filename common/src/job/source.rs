@@ -1,0 +1,141 @@
+//! `[source.NAME]`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::KafkaSettings;
+use crate::Timestamp;
+
+/// By topic, then by partition.
+pub type PerPartition<T> = BTreeMap<String, BTreeMap<i32, T>>;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The table's name in SQL.
+    pub name: String,
+    pub subscription: Subscription,
+    pub start: Position,
+    /// Exclusive.
+    pub end: Option<Position>,
+    pub value: Encoding,
+    /// How to decode `_key`. Without it, `_key` is bytes.
+    pub key: Option<Encoding>,
+    /// Without repeats, in the order of [`Metadata`].
+    pub metadata: Vec<Metadata>,
+    pub epoch_unit: EpochUnit,
+    pub event_time: Option<EventTime>,
+    pub on_bad_record: OnBadRecord,
+    pub on_late: OnLate,
+    pub on_data_loss: OnDataLoss,
+    pub tombstones: Tombstones,
+    pub max_rates: PerPartition<u64>,
+    pub hosts: PerPartition<String>,
+    /// `[kafka]` with this source's overrides. `isolation.level` is always set.
+    pub kafka: KafkaSettings,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subscription {
+    Topics(Vec<String>),
+    /// Anchored at both ends.
+    Pattern(Regex),
+    Assign(BTreeMap<String, Vec<i32>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Position {
+    Earliest,
+    Latest,
+    Group,
+    Time(Timestamp),
+    Table(PerPartition<PartitionPosition>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionPosition {
+    Earliest,
+    Latest,
+    Offset(crate::Offset),
+}
+
+/// How the bytes of a value or a key become columns.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Encoding {
+    pub format: Format,
+    /// SQL columns.
+    pub schema: Option<String>,
+    /// An `.avsc` or `.proto`, absolute.
+    pub schema_file: Option<PathBuf>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Text,
+    Bytes,
+    Json,
+    Csv,
+    Avro,
+    Protobuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metadata {
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    TimestampType,
+    Key,
+    Headers,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EpochUnit {
+    #[default]
+    Millis,
+    Seconds,
+    Micros,
+    Nanos,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventTime {
+    pub column: String,
+    pub lateness: Duration,
+    pub idle_after: Duration,
+    pub max_future: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnBadRecord {
+    #[default]
+    Fail,
+    Skip,
+    DeadLetter,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnLate {
+    #[default]
+    Drop,
+    DeadLetter,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDataLoss {
+    #[default]
+    Fail,
+    Skip,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tombstones {
+    #[default]
+    Skip,
+    Keep,
+}

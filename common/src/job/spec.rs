@@ -1,0 +1,46 @@
+//! The job as it travels from a driver to its executors.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Job;
+use crate::{Error, Result};
+
+/// The job file's text with its variables unexpanded: each process expands them itself, so no secret is sent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub file_name: String,
+    /// Absolute. Relative paths in the text start here.
+    pub folder: PathBuf,
+    pub text: String,
+    /// The SQL that an unfinished batch began with, where the file's has changed since.
+    pub sql_override: Option<String>,
+    /// Schemas that a registry gave at the first start, by subject, and the columns of joined tables.
+    pub pinned_schemas: BTreeMap<String, String>,
+}
+
+impl JobSpec {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = crate::text::read(path)?;
+        let path = std::path::absolute(path).map_err(Error::bad_job)?;
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { file_name, ..Self::from_text(text, path.parent().unwrap_or(&path)) })
+    }
+
+    pub fn from_text(text: impl Into<String>, folder: &Path) -> Self {
+        Self {
+            file_name: "job.toml".to_owned(),
+            folder: folder.to_owned(),
+            text: text.into(),
+            sql_override: None,
+            pinned_schemas: BTreeMap::new(),
+        }
+    }
+
+    /// Expands variables from this process's environment, and checks every key.
+    pub fn parse(&self) -> Result<Job> {
+        Err(Error::bug("the parser is not in yet"))
+    }
+}

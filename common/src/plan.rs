@@ -1,0 +1,84 @@
+//! A batch as the journal fixes it. A journaled plan is only ever run as written; who runs it is not part of it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BatchId, LaneId, Offset, Partition, PlanDigest, ShardSet, Timestamp, TopicId};
+
+/// The reading and processing of `[from, until)` of one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub partition: Partition,
+    /// Absent where the client cannot see ids. If the broker's differs, the topic was recreated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<TopicId>,
+    pub from: Offset,
+    pub until: Offset,
+    /// The leader epoch of the last record before `from`, if known. It shows a log that was rewritten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<i32>,
+    /// The task's rank in its batch, by partition and then by offset. Shuffled rows are merged in this order, so a
+    /// rerun gives the same result.
+    pub sequence: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LaneInput {
+    /// Stage 0, in order of `sequence`.
+    Tasks(Vec<Task>),
+    /// Later stages. Together the lanes of a stage own every shard.
+    Shards(ShardSet),
+}
+
+/// The work of one batch that shares a slot, its fetch requests and one sink transaction.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LanePlan {
+    pub lane: LaneId,
+    pub input: LaneInput,
+}
+
+/// All that a batch knows of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BatchClock {
+    /// What `now()` returns. It never falls.
+    pub time: Timestamp,
+    /// This batch emits the windows that end at or before this. [`Timestamp::MAX`] drains the job.
+    pub watermark: Option<Timestamp>,
+    /// The watermark of the last committed batch. A row is late only if this closed its window.
+    pub closed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BatchPlan {
+    pub batch: BatchId,
+    pub clock: BatchClock,
+    /// For each joined table, the path within the checkpoint of the version that this batch sees.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, String>,
+    /// The lanes of each stage. Stage 0 has none in a batch that only closes windows.
+    pub stages: Vec<Vec<LanePlan>>,
+}
+
+impl BatchPlan {
+    /// Markers store this, so a field added to a plan must be left out of its JSON while it has its default.
+    pub fn digest(&self) -> PlanDigest {
+        let bytes = serde_json::to_vec(self).expect("a plan has only string keys");
+        PlanDigest(xxhash_rust::xxh3::xxh3_64(&bytes))
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (LaneId, &Task)> {
+        let readers = self.stages.first().into_iter().flatten();
+        readers.flat_map(|plan| plan.input.tasks().iter().map(|task| (plan.lane, task)))
+    }
+}
+
+impl LaneInput {
+    pub fn tasks(&self) -> &[Task] {
+        match self {
+            Self::Tasks(tasks) => tasks,
+            Self::Shards(_) => &[],
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! All that the driver knows of a query, so that it need not link the SQL engine.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueryShape {
+    /// Equal in two processes only if they planned the same query over the same columns.
+    pub fingerprint: u64,
+    /// A chain: stage 0 reads Kafka, and the last stage writes the output.
+    pub stages: Vec<StageShape>,
+    /// The query holds something back until the watermark passes it, so a risen watermark starts a batch.
+    pub waits_for_watermark: bool,
+    /// Its windows are on `now()`, so the watermark is the batch time.
+    pub on_batch_time: bool,
+    /// The result depends on the order of a partition's rows, or has to keep it.
+    pub keeps_order: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StageShape {
+    pub partitioning: Partitioning,
+    /// What the stage keeps between batches.
+    pub state: Option<StateSignature>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Partitioning {
+    /// Lanes are sets of tasks.
+    Ranges,
+    /// Any number of lanes divide the shards among them.
+    Keyed,
+    /// One lane owns every shard.
+    Single,
+}
+
+/// The meaning of a stage's state, in words fit to show to a user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateSignature {
+    /// Such as `aggregate` or `distinct on`.
+    pub operator: String,
+    /// Such as `tumble(ts, 1m)`.
+    pub window: Option<String>,
+    /// Each with its type, sorted, so that reordering a query changes nothing.
+    pub keys: Vec<String>,
+    /// The aggregates or kept columns, likewise.
+    pub values: Vec<String>,
+}
+
+impl QueryShape {
+    pub fn is_stateful(&self) -> bool {
+        self.stages.iter().any(|stage| stage.state.is_some())
+    }
+
+    /// How the state that `stored` wrote differs from what this query needs. Empty if it fits.
+    pub fn state_differences(&self, stored: &Self) -> Vec<String> {
+        let signature = |shape: &'_ Self, stage: usize| shape.stages.get(stage).and_then(|stage| stage.state.clone());
+        let mut differences = Vec::new();
+        for stage in 0..self.stages.len().max(stored.stages.len()) {
+            match (signature(stored, stage), signature(self, stage)) {
+                (None, None) => {}
+                (Some(was), None) => differences.push(format!("the {} is gone", was.operator)),
+                (None, Some(now)) => differences.push(format!("the {} is new", now.operator)),
+                (Some(was), Some(now)) => differences.extend(now.differences(&was)),
+            }
+        }
+        differences
+    }
+}
+
+impl StateSignature {
+    fn differences(&self, was: &Self) -> Vec<String> {
+        let window = |signature: &Self| signature.window.clone().unwrap_or_else(|| "none".to_owned());
+        [
+            ("operator", was.operator.clone(), self.operator.clone()),
+            ("window", window(was), window(self)),
+            ("keys", was.keys.join(", "), self.keys.join(", ")),
+            ("values", was.values.join(", "), self.values.join(", ")),
+        ]
+        .into_iter()
+        .filter(|(_, stored, wanted)| stored != wanted)
+        .map(|(part, stored, wanted)| format!("{part}: the checkpoint has [{stored}] and the query has [{wanted}]"))
+        .collect()
+    }
+}
