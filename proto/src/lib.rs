@@ -6,3 +6,4 @@ mod generated {
 }
 
 pub use generated::*;
+pub mod transport;

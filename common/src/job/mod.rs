@@ -1,12 +1,14 @@
 //! The job file: its text as it travels ([`JobSpec`]), and its checked meaning ([`Job`]).
 
 mod kafka;
+mod parse;
 mod settings;
 mod sink;
 mod source;
 mod spec;
 
 pub use kafka::{KafkaSettings, Secret};
+pub use parse::KEYS;
 pub use settings::{
     Backpressure, Job, Locality, Mode, Order, Pid, Rate, ReaderChoice, Registry, Schedule, Table, TableOrigin,
 };

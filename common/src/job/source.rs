@@ -45,6 +45,23 @@ pub enum Subscription {
     Assign(BTreeMap<String, Vec<i32>>),
 }
 
+impl Subscription {
+    pub fn includes_topic(&self, topic: &str) -> bool {
+        match self {
+            Self::Topics(topics) => topics.iter().any(|listed| listed == topic),
+            Self::Pattern(pattern) => pattern.is_match(topic),
+            Self::Assign(topics) => topics.contains_key(topic),
+        }
+    }
+
+    pub fn includes(&self, topic: &str, partition: i32) -> bool {
+        match self {
+            Self::Assign(topics) => topics.get(topic).is_some_and(|partitions| partitions.contains(&partition)),
+            _ => partition >= 0 && self.includes_topic(topic),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Position {
     Earliest,

@@ -41,6 +41,13 @@ impl JobSpec {
 
     /// Expands variables from this process's environment, and checks every key.
     pub fn parse(&self) -> Result<Job> {
-        Err(Error::bug("the parser is not in yet"))
+        super::parse::job(self, &|name| std::env::var(name).ok())
+    }
+
+    /// Adds to `error` the line of the key at `path`, such as `["source", "orders", "schema"]`, for a mistake that
+    /// shows only after parsing.
+    #[must_use]
+    pub fn locate(&self, path: &[&str], error: Error) -> Error {
+        super::parse::locate(self, path, error)
     }
 }

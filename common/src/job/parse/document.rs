@@ -1,0 +1,256 @@
+//! A job file's tables and values, each knowing its line, so that every mistake can be shown in place.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::variables::{self, Variables};
+use crate::job::JobSpec;
+use crate::{Error, Result};
+
+/// Anything longer is a slip of the unit, and would overflow the arithmetic on instants.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+#[derive(Clone, Copy)]
+pub(super) struct Document<'a> {
+    pub spec: &'a JobSpec,
+    pub variables: &'a Variables<'a>,
+}
+
+/// A TOML table.
+#[derive(Clone)]
+pub(super) struct Section<'a> {
+    pub document: Document<'a>,
+    /// Dotted, and empty at the top level.
+    path: String,
+    span: Option<Range<usize>>,
+    table: &'a DeTable<'a>,
+}
+
+/// One key's value.
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    pub document: Document<'a>,
+    pub key: &'a str,
+    path: String,
+    key_span: Range<usize>,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Document<'a> {
+    pub fn top(self, table: &'a DeTable<'a>) -> Section<'a> {
+        Section { document: self, path: String::new(), span: None, table }
+    }
+
+    pub fn error(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> Error {
+        let place = span.map_or_else(|| self.spec.file_name.clone(), |span| super::excerpt::show(self.spec, span));
+        Error::bad_job(format!("{message}\n --> {place}"))
+    }
+}
+
+impl<'a> Section<'a> {
+    /// Refuses any other key, naming the nearest of these.
+    pub fn allow(self, known: &[&str]) -> Result<Self> {
+        let Some(stranger) = self.fields().find(|field| !known.contains(&field.key)) else {
+            return Ok(self);
+        };
+        let error = stranger.key_error(format!("unknown key `{}` {}", stranger.key, self.place()));
+        Err(if let Some(nearest) = nearest(stranger.key, known.iter().copied()) {
+            error.remedy(format!("did you mean `{nearest}`?"))
+        } else if let Some(home) = super::keys::home_of(stranger.key) {
+            error.remedy(format!("that key belongs {home}"))
+        } else {
+            error.remedy(format!("the keys here are {}", known.join(", ")))
+        })
+    }
+
+    /// In the order of the file.
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        let field = |(key, value): (&'a Spanned<toml::de::DeString<'a>>, _)| Field {
+            document: self.document,
+            key: key.get_ref(),
+            path: if self.path.is_empty() {
+                key.get_ref().to_string()
+            } else {
+                format!("{}.{}", self.path, key.get_ref())
+            },
+            key_span: key.span(),
+            value,
+        };
+        let mut fields: Vec<_> = self.table.iter().map(field).collect();
+        fields.sort_by_key(|field| field.key_span.start);
+        fields.into_iter()
+    }
+
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.fields().find(|field| field.key == key)
+    }
+
+    /// `example` is a line that would supply it.
+    pub fn require(&self, key: &str, example: &str) -> Result<Field<'a>> {
+        let missing = || self.error(format!("`{key}` is missing {}", self.place())).remedy(format!("add {example}"));
+        self.get(key).ok_or_else(missing)
+    }
+
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Field<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    /// The first of `choices` is the default.
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<T> {
+        Ok(self.optional(key, |field| field.choice(choices))?.unwrap_or(choices[0].1))
+    }
+
+    /// Refuses the first of `keys` that is present: a key is never ignored.
+    pub fn refuse(&self, keys: &[&str], why: &str, remedy: &str) -> Result<()> {
+        match keys.iter().find_map(|key| self.get(key)) {
+            Some(field) => Err(field.key_error(format!("`{}` {why}", field.path)).remedy(remedy)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn error(&self, message: impl std::fmt::Display) -> Error {
+        self.document.error(self.span.clone(), message)
+    }
+
+    fn place(&self) -> String {
+        if self.path.is_empty() { "at the top level".to_owned() } else { format!("in [{}]", self.path) }
+    }
+}
+
+impl<'a> Field<'a> {
+    /// `problem` follows the key's name.
+    pub fn error(&self, problem: impl std::fmt::Display) -> Error {
+        self.document.error(Some(self.value.span()), format!("`{}` {problem}", self.path))
+    }
+
+    pub fn key_error(&self, message: impl std::fmt::Display) -> Error {
+        self.document.error(Some(self.key_span.clone()), message)
+    }
+
+    fn wrong_type(&self, wanted: &str, example: &str) -> Error {
+        self.error(format!("must be {wanted}, not {}", self.value.get_ref().type_str()))
+            .remedy(format!("write it like {example}"))
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn section(&self) -> Result<Section<'a>> {
+        let table = self.value.get_ref().as_table();
+        let table = table.ok_or_else(|| self.wrong_type("a table", &format!("[{}]", self.path)))?;
+        Ok(Section { document: self.document, path: self.path.clone(), span: Some(self.key_span.clone()), table })
+    }
+
+    /// With variables left as they are.
+    pub fn literal(&self) -> Result<&'a str> {
+        self.value.get_ref().as_str().ok_or_else(|| self.wrong_type("a string", "\"text\", in quotes"))
+    }
+
+    fn expanded(&self) -> Result<String> {
+        variables::expand(self.literal()?, self.document.variables, &self.document.spec.folder)
+            .map_err(|cause| Error { remedy: cause.remedy, ..self.error(cause.message) })
+    }
+
+    pub fn text(&self) -> Result<String> {
+        let text = self.expanded()?;
+        if text.trim().is_empty() {
+            return Err(self.error("is empty").remedy("give it a value"));
+        }
+        Ok(text)
+    }
+
+    /// A string, or a bare number, boolean or date as it is written.
+    pub fn scalar(&self) -> Result<String> {
+        match self.value.get_ref() {
+            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+                .map(|number| number.to_string())
+                .map_err(|_| self.error("is too large").remedy("give a smaller number")),
+            DeValue::Float(number) => Ok(number.as_str().to_owned()),
+            DeValue::Boolean(flag) => Ok(flag.to_string()),
+            DeValue::Datetime(time) => Ok(time.to_string()),
+            _ => self.expanded(),
+        }
+    }
+
+    /// Numbers and booleans may be strings too, so that a variable can supply them.
+    fn parsed<T: std::str::FromStr>(&self) -> Result<Option<T>> {
+        let is_compound = self.is_table() || self.value.get_ref().is_array();
+        Ok(if is_compound { None } else { self.scalar()?.trim().parse().ok() })
+    }
+
+    pub fn integer(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64> {
+        self.parsed()?.filter(|number| range.contains(number)).ok_or_else(|| {
+            self.error(format!("must be a whole number from {} to {}", range.start(), range.end()))
+                .remedy("give such a number, or leave the key out")
+        })
+    }
+
+    pub fn count(&self, range: std::ops::RangeInclusive<u32>) -> Result<u32> {
+        Ok(self.integer(u64::from(*range.start())..=u64::from(*range.end()))? as u32)
+    }
+
+    pub fn number(&self) -> Result<f64> {
+        let number = self.parsed::<f64>()?.filter(|number| number.is_finite() && *number >= 0.0);
+        number.ok_or_else(|| self.error("must be a number, zero or more").remedy("write it like 0.5"))
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        self.parsed()?.ok_or_else(|| self.wrong_type("true or false", "true"))
+    }
+
+    pub fn duration(&self) -> Result<Duration> {
+        let duration = self.parsed::<humantime::Duration>()?.map(Duration::from);
+        duration.filter(|&duration| duration <= MAX_DURATION).ok_or_else(|| {
+            self.error("must be a duration with its unit, of at most 100 years")
+                .remedy("write it like \"250ms\", \"10s\", \"5m\", \"1h\" or \"7d\"")
+        })
+    }
+
+    pub fn positive_duration(&self) -> Result<Duration> {
+        let duration = self.duration()?;
+        if duration.is_zero() {
+            return Err(self.error("must be more than zero").remedy("give a longer time, or leave the key out"));
+        }
+        Ok(duration)
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.scalar()?;
+        choices.iter().find(|(name, _)| *name == text).map(|&(_, value)| value).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
+            let error = self.error(format!("must be one of {}", names.join(", ")));
+            error.remedy(format!("did you mean \"{}\"?", nearest(&text, names.iter().copied()).unwrap_or(names[0])))
+        })
+    }
+
+    /// A single value counts as a list of one.
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        match self.value.get_ref().as_array() {
+            Some(items) => items.iter().map(|value| read(&Self { value, ..self.clone() })).collect(),
+            None => Ok(vec![read(self)?]),
+        }
+    }
+
+    /// A list with at least one item, and none twice.
+    pub fn set<T: Ord>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        let items = self.list(read)?;
+        if items.is_empty() {
+            return Err(self.error("is an empty list").remedy("list at least one item"));
+        }
+        if items.iter().collect::<std::collections::BTreeSet<_>>().len() < items.len() {
+            return Err(self.error("lists an item twice").remedy("list each item once"));
+        }
+        Ok(items)
+    }
+}
+
+pub(super) fn nearest<'k>(typed: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
+    let typed = typed.to_lowercase();
+    let scored = known.map(|name| (strsim::normalized_damerau_levenshtein(&typed, name), name));
+    let close = scored.filter(|&(score, name)| score >= 0.6 || (typed.len() > 3 && name.contains(&typed)));
+    close.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}

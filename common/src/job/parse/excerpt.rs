@@ -1,0 +1,37 @@
+//! The line of a job file that an error points at.
+
+use std::ops::Range;
+
+use crate::job::JobSpec;
+
+const MAX_SHOWN_CHARS: usize = 160;
+/// A line with one of these may hold a secret that was typed into the file.
+const SECRET_HINTS: [&str; 8] = ["password", "secret", "token", "jaas", "key.pem", "oauthbearer", "url", "://"];
+
+/// `file:line`, then the line with a mark under `span`.
+pub(super) fn show(spec: &JobSpec, span: Range<usize>) -> String {
+    let text = &spec.text;
+    let start = text.floor_char_boundary(span.start);
+    let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
+    let number = 1 + text[..line_start].matches('\n').count();
+    let whole_line = text[line_start..].lines().next().unwrap_or_default();
+    let line: String = hide_secret(whole_line).replace('\t', " ").chars().take(MAX_SHOWN_CHARS).collect();
+    let width = line.chars().count();
+    let column = text[line_start..start].chars().count().min(width);
+    let marked = text[start..text.floor_char_boundary(span.end).max(start)].chars().count().min(width - column).max(1);
+    let gutter = " ".repeat(number.to_string().len());
+    let mark = format!("{}{}", " ".repeat(column), "^".repeat(marked));
+    format!("{}:{number}\n{gutter} |\n{number} | {line}\n{gutter} | {mark}", spec.file_name)
+}
+
+fn hide_secret(line: &str) -> String {
+    let lowered = line.to_lowercase();
+    // A misspelt key is the likeliest reason for showing the line at all.
+    let is_misspelt_hint = |word: &str| strsim::damerau_levenshtein(word, "password") <= 2;
+    let may_be_secret = SECRET_HINTS.iter().any(|hint| lowered.contains(hint))
+        || lowered.split(|letter: char| !letter.is_alphabetic()).any(is_misspelt_hint);
+    match line.split_once(['=', ':']) {
+        Some((key, _)) if may_be_secret => format!("{key}= <hidden>"),
+        _ => line.to_owned(),
+    }
+}

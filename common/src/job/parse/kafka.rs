@@ -1,0 +1,84 @@
+//! `[kafka]`, its overrides, and Kafka's rules for names.
+
+use super::document::{Field, Section};
+use crate::Result;
+use crate::job::KafkaSettings;
+
+/// Properties whose job the engine does itself, and what to write in their place.
+const REPLACED: [(&str, &str); 6] = [
+    ("group.id", "set `group` at the top of the file"),
+    ("auto.offset.reset", "set `start` and `on_data_loss` in [source.NAME]"),
+    ("enable.auto.commit", "offsets are committed to `checkpoint`, and mirrored to `group`"),
+    ("auto.commit.enable", "offsets are committed to `checkpoint`, and mirrored to `group`"),
+    ("enable.auto.offset.store", "offsets are committed to `checkpoint`, and mirrored to `group`"),
+    ("transactional.id", "set `guarantee` in [sink]; transactional ids come from the job's `name`"),
+];
+const PATH_PROPERTIES: [&str; 6] = [
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.keystore.location",
+    "ssl.crl.location",
+    "sasl.kerberos.keytab",
+];
+
+/// `base` with the properties of `owner`'s `kafka` table laid over it.
+pub(super) fn settings(owner: &Section<'_>, base: &KafkaSettings) -> Result<KafkaSettings> {
+    let mut settings = base.clone();
+    if let Some(properties) = owner.optional("kafka", Field::section)? {
+        add_properties(&properties, "", &mut settings)?;
+    }
+    Ok(settings)
+}
+
+/// An unquoted `bootstrap.servers` is a nested table to TOML, and the same property to a user.
+fn add_properties(section: &Section<'_>, prefix: &str, settings: &mut KafkaSettings) -> Result<()> {
+    for field in section.fields() {
+        let property = format!("{prefix}{}", field.key);
+        if field.is_table() {
+            add_properties(&field.section()?, &format!("{property}."), settings)?;
+            continue;
+        }
+        if let Some((_, remedy)) = REPLACED.iter().find(|(name, _)| *name == property) {
+            return Err(field.key_error(format!("Tranche sets `{property}` itself")).remedy(remedy));
+        }
+        let mut value = field.list(Field::scalar)?.join(",");
+        if PATH_PROPERTIES.contains(&property.as_str()) && !value.is_empty() && value != "probe" {
+            value = field.document.spec.folder.join(value).to_string_lossy().into_owned();
+        }
+        if property == "isolation.level" {
+            field.choice(&[("read_committed", ()), ("read_uncommitted", ())])?;
+        }
+        settings.0.insert(property, value);
+    }
+    Ok(())
+}
+
+/// The settings of a source or sink, which must name a broker.
+pub(super) fn client_settings(owner: &Section<'_>, base: &KafkaSettings) -> Result<KafkaSettings> {
+    let settings = settings(owner, base)?;
+    if settings.bootstrap().trim().is_empty() {
+        return Err(owner
+            .error("no Kafka broker is named")
+            .remedy("add a [kafka] section with \"bootstrap.servers\" = \"HOST:9092\""));
+    }
+    Ok(settings)
+}
+
+pub(super) fn is_name(name: &str, max_length: usize) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '.' | '_' | '-');
+    (1..=max_length).contains(&name.len()) && name.chars().all(is_allowed) && name != "." && name != ".."
+}
+
+pub(super) fn topic(field: &Field<'_>) -> Result<String> {
+    checked_topic(field.text()?, field)
+}
+
+pub(super) fn checked_topic(name: String, field: &Field<'_>) -> Result<String> {
+    if is_name(&name, 249) {
+        return Ok(name);
+    }
+    Err(field
+        .error("is not a topic's name")
+        .remedy("a topic has up to 249 letters, digits, `.`, `_` and `-`; list several as [\"a\", \"b\"]"))
+}
