@@ -1,0 +1,51 @@
+//! Ports, and just enough HTTP to ask a local server a question.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+const FIRST_PORT: u32 = 12_000;
+const PORTS: u32 = 20_000;
+
+/// A port that nothing listens on. It lies below the range that the kernel gives to outgoing connections and is not
+/// handed out twice, so it stays free while its server starts or restarts.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_fields().0 % PORTS));
+    (0..PORTS)
+        .map(|_| (FIRST_PORT + NEXT.fetch_add(1, Ordering::Relaxed) % PORTS) as u16)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("a free port on loopback")
+}
+
+/// `127.0.0.1:PORT`, with a port from [`free_port`].
+pub fn free_address() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+#[derive(Debug)]
+pub struct HttpReply {
+    pub status: u16,
+    pub body: String,
+}
+
+/// One plain HTTP request. It speaks HTTP/1.0, so the reply is never chunked and ends with the connection.
+pub fn http(method: &str, address: &str, path: &str, headers: &[(&str, &str)], body: &str) -> io::Result<HttpReply> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let length = body.len();
+    let request =
+        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {length}\r\n{headers}\r\n{body}");
+    stream.write_all(request.as_bytes())?;
+
+    let mut reply = Vec::new();
+    stream.read_to_end(&mut reply)?;
+    let reply = String::from_utf8_lossy(&reply);
+    let parsed = reply.split_once("\r\n\r\n").and_then(|(head, body)| {
+        let status = head.split(' ').nth(1)?.parse().ok()?;
+        Some(HttpReply { status, body: body.to_owned() })
+    });
+    parsed.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the reply is not HTTP"))
+}

@@ -1,0 +1,30 @@
+//! The other crates' tests exercise the servers. These check what they rely on and could not notice.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{kill, raise};
+use nix::unistd::Pid;
+use tranche_testkit::{Process, Scratch, Signal, wait_for};
+
+const ROLE: &str = "TRANCHE_TEST_DOOMED";
+
+#[test]
+fn processes_and_folders_go_when_the_test_process_is_killed() {
+    if std::env::var_os(ROLE).is_some() {
+        let folder = Scratch::new("doomed");
+        let server = Process::spawn(Command::new("sleep").arg("600").stdout(Stdio::null()).stderr(Stdio::null()));
+        eprintln!("{} {}", server.id(), folder.path().display());
+        raise(Signal::SIGKILL).unwrap();
+    }
+    let doomed = Command::new(std::env::current_exe().unwrap()).arg("--nocapture").env(ROLE, "1").output().unwrap();
+    assert_eq!(doomed.status.signal(), Some(Signal::SIGKILL as i32));
+    let left_behind = String::from_utf8(doomed.stderr).unwrap();
+    let (server, folder) = left_behind.trim().split_once(' ').unwrap();
+
+    // An orphan stays a zombie where the first process of a container reaps nothing.
+    let is_zombie = || std::fs::read_to_string(format!("/proc/{server}/stat")).is_ok_and(|stat| stat.contains(") Z "));
+    wait_for("the server to die", || kill(Pid::from_raw(server.parse().unwrap()), None).is_err() || is_zombie());
+    wait_for("the folder to go", || !Path::new(folder).exists());
+}
