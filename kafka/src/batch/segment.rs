@@ -1,0 +1,130 @@
+//! What one fetch brought of one partition, turned into chunks.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use bytes::Bytes;
+use tranche_common::{Offset, Result};
+
+use super::header::{BatchHeader, HEADER_BYTES};
+use super::records::{Records, is_abort_marker};
+use super::{Decompressor, damaged};
+use crate::Chunk;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AbortedTransaction {
+    pub producer_id: i64,
+    pub first_offset: Offset,
+}
+
+/// What the batches' headers tell, which is enough to send the next fetch before any record is decoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    /// The fetch position after these batches. It may lie past the range.
+    pub next_offset: Offset,
+    /// Of the last batch that was looked at. After a gap, that can be one past the range, whose epoch is then the only
+    /// one known to reach as far as the position.
+    pub leader_epoch: Option<i32>,
+    pub bytes: usize,
+    pub offsets: u64,
+    pub largest_batch: usize,
+}
+
+pub(crate) struct Segment {
+    /// Whole batches, of which the first is the one being read.
+    batches: Bytes,
+    wanted: Range<Offset>,
+    extent: Extent,
+    current: Option<Records>,
+    /// Those that have not begun yet, the earliest last.
+    coming_aborts: Vec<AbortedTransaction>,
+    /// Producers whose open transaction will be aborted.
+    aborting: HashSet<i64>,
+}
+
+impl Segment {
+    /// Keeps the whole batches up to the end of `wanted`, or gives `None` if they do not advance past its start.
+    pub fn new(fetched: Bytes, wanted: Range<Offset>, mut aborted: Vec<AbortedTransaction>) -> Result<Option<Self>> {
+        let mut extent = Extent::default();
+        while extent.next_offset < wanted.end
+            && let Some(header) = BatchHeader::read(&fetched[extent.bytes..])?
+        {
+            if header.base_offset < extent.next_offset {
+                return Err(damaged(header.base_offset, "it starts before the end of the one before it"));
+            }
+            extent = Extent {
+                next_offset: header.next_offset,
+                leader_epoch: header.leader_epoch,
+                bytes: extent.bytes + header.bytes,
+                offsets: extent.offsets + header.base_offset.distance_to(header.next_offset),
+                largest_batch: extent.largest_batch.max(header.bytes),
+            };
+        }
+        aborted.sort_unstable_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
+        Ok((extent.bytes > 0 && extent.next_offset > wanted.start).then(|| Self {
+            batches: fetched.slice(..extent.bytes),
+            wanted,
+            extent,
+            current: None,
+            coming_aborts: aborted,
+            aborting: HashSet::new(),
+        }))
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    /// Adds records until `chunk` is full, and gives whether the segment is used up. Until it is, `decompressor` may
+    /// serve no other.
+    pub fn fill(&mut self, chunk: &mut Chunk, decompressor: &mut Decompressor) -> Result<bool> {
+        while !chunk.is_full() {
+            if let Some(records) = &mut self.current {
+                let header = records.header;
+                chunk.leader_epoch = header.leader_epoch;
+                let is_done = records.fill(body(&self.batches, &header, decompressor), &self.wanted, chunk);
+                if is_done.ok_or_else(|| damaged(header.base_offset, "a record is malformed"))? {
+                    self.current = None;
+                    bytes::Buf::advance(&mut self.batches, header.bytes);
+                }
+            } else if let Some(header) = BatchHeader::read(&self.batches)? {
+                chunk.leader_epoch = header.leader_epoch;
+                if self.open(&header, decompressor)? {
+                    self.current = Some(Records::new(header));
+                } else {
+                    bytes::Buf::advance(&mut self.batches, header.bytes);
+                }
+            } else {
+                break;
+            }
+        }
+        Ok(self.batches.is_empty())
+    }
+
+    /// Checks the next batch, and gives whether it has records to hand over.
+    fn open(&mut self, header: &BatchHeader, decompressor: &mut Decompressor) -> Result<bool> {
+        header.verify(&self.batches)?;
+        while let Some(begun) = self.coming_aborts.pop_if(|transaction| transaction.first_offset < header.next_offset) {
+            self.aborting.insert(begun.producer_id);
+        }
+        let is_aborted = header.is_transactional() && self.aborting.contains(&header.producer_id);
+        let is_needed = if header.is_control() { is_aborted } else { !is_aborted };
+        if !is_needed || header.count == 0 || header.base_offset >= self.wanted.end {
+            return Ok(false);
+        }
+        if header.codec() != 0 {
+            decompressor.decompress(header, &self.batches[HEADER_BYTES..header.bytes])?;
+        }
+        if header.is_control() {
+            let is_abort = is_abort_marker(body(&self.batches, header, decompressor));
+            if is_abort.ok_or_else(|| damaged(header.base_offset, "its transaction marker is malformed"))? {
+                self.aborting.remove(&header.producer_id);
+            }
+        }
+        Ok(!header.is_control())
+    }
+}
+
+fn body<'a>(batches: &'a [u8], header: &BatchHeader, decompressor: &'a Decompressor) -> &'a [u8] {
+    if header.codec() == 0 { &batches[HEADER_BYTES..header.bytes] } else { decompressor.plain() }
+}

@@ -1,0 +1,137 @@
+//! One Kafka cluster, as one set of settings reaches it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tranche_common::job::{KafkaSettings, ReaderChoice};
+use tranche_common::{Error, Offset, Result};
+
+use crate::lookup::{DirectLookup, Lookup, RdkafkaLookup};
+use crate::read::{DirectReader, RdkafkaReader};
+use crate::wire::{Client, WireConfig};
+use crate::{
+    FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, RangeReader, TopicPartition, settings,
+};
+
+/// Cheap to clone; clones share connections and cached metadata.
+///
+/// Every call is bounded in time and may be cancelled. An error is an `Outage` where waiting may help, and `Fatal`
+/// where access is denied. A call about several partitions answers for each one, in the order given.
+#[derive(Clone)]
+pub struct Cluster {
+    settings: Arc<KafkaSettings>,
+    lookup: Arc<dyn Lookup>,
+    /// Absent where librdkafka reads and writes the records.
+    direct: Option<Client>,
+}
+
+impl Cluster {
+    /// Checks the settings and reads any certificates, but connects to nothing.
+    pub fn new(settings: &KafkaSettings, choice: ReaderChoice) -> Result<Self> {
+        settings::validate(settings)?;
+        let settings = Arc::new(settings.clone());
+        let Some(lacking) = WireConfig::lacks(&settings) else {
+            let client = Client::new(WireConfig::new(&settings)?);
+            let direct = (choice != ReaderChoice::Rdkafka).then(|| client.clone());
+            return Ok(Self { settings, lookup: Arc::new(DirectLookup::new(client)), direct });
+        };
+        if choice == ReaderChoice::Direct {
+            return Err(Error::bad_job(format!("the direct reader does not support {lacking}"))
+                .remedy("set reader = \"auto\" in [schedule], or remove that setting"));
+        }
+        tracing::info!(
+            because = lacking,
+            "using the rdkafka reader, which is slower and does not detect a recreated topic or a rewritten log"
+        );
+        Ok(Self { lookup: Arc::new(RdkafkaLookup::new(settings.clone())), settings, direct: None })
+    }
+
+    pub fn settings(&self) -> &KafkaSettings {
+        &self.settings
+    }
+
+    /// Whether records go through Tranche's own client, and not librdkafka.
+    pub fn is_direct(&self) -> bool {
+        self.direct.is_some()
+    }
+
+    pub(crate) fn direct(&self) -> Option<&Client> {
+        self.direct.as_ref()
+    }
+
+    pub fn reader(&self) -> Box<dyn RangeReader> {
+        match self.direct() {
+            Some(client) => Box::new(DirectReader::new(client.clone(), self.lookup.clone())),
+            None => Box::new(RdkafkaReader::new(self.settings.clone(), self.lookup.clone())),
+        }
+    }
+
+    /// Asks a broker about these topics, or with `None` about all. It never creates one.
+    pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
+        self.lookup.metadata(topics).await
+    }
+
+    /// Sends one request to each leader. Leaders are cached, and looked up again after an error.
+    pub async fn offsets(&self, partitions: &[TopicPartition], query: OffsetQuery) -> Vec<Result<FoundOffset>> {
+        let mut found = self.lookup.offsets(partitions, query).await;
+        if matches!(query, OffsetQuery::Time(_)) && found.iter().any(|offset| matches!(offset, Ok(None))) {
+            // The ends come before the second search, so that a record that arrives in between is not stepped over.
+            let ends = self.lookup.offsets(partitions, OffsetQuery::End).await;
+            let again = self.lookup.offsets(partitions, query).await;
+            let or_end = |(found, end)| if matches!(found, Ok(None)) { end } else { found };
+            found = again.into_iter().zip(ends).map(or_end).collect();
+        }
+        let no_offset = |partition| Error::outage(format!("the leader of {partition} gave no offset"));
+        found.into_iter().zip(partitions).map(|(found, partition)| found?.ok_or_else(|| no_offset(partition))).collect()
+    }
+
+    /// Where each leader epoch ends in today's log, if that can be known. A position that was reached in that epoch and
+    /// lies past its end shows that the log was rewritten.
+    pub async fn end_of_epoch(&self, epochs: &[(TopicPartition, i32)]) -> Vec<Result<Option<Offset>>> {
+        self.lookup.end_of_epoch(epochs).await
+    }
+
+    /// Gives `true` as soon as a look at the end offsets is worthwhile, and `false` after `max_wait`.
+    ///
+    /// It is worthwhile when a partition can be read past its position, and also, after a pause, when one is in trouble.
+    /// The wait moves at most one record batch from each broker, and cancelling it costs no connection.
+    pub async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> bool {
+        tokio::time::timeout(max_wait, self.lookup.wait_for_data(positions, max_wait)).await.is_ok()
+    }
+
+    /// Gives `None` also where brokers cannot be asked: before Kafka 2.8, and through librdkafka.
+    pub async fn open_transactions(&self, partitions: &[TopicPartition]) -> Vec<Result<Option<OpenTransaction>>> {
+        self.lookup.open_transactions(partitions).await
+    }
+
+    pub async fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<Option<GroupOffset>>> {
+        self.lookup.committed(group, partitions).await
+    }
+
+    /// Commits from outside the group, which brokers refuse while the group has members.
+    pub async fn commit(&self, group: &str, offsets: &[(TopicPartition, Offset)], metadata: &str) -> Result<()> {
+        self.lookup.commit(group, offsets, metadata).await
+    }
+
+    /// Gives `false` if the topic was there already. Its leaders may take a moment to appear.
+    pub async fn create_topic(&self, topic: &NewTopic) -> Result<bool> {
+        self.lookup.create_topic(topic).await
+    }
+
+    /// Grows a topic to `total` partitions, unless it has that many or more.
+    pub async fn add_partitions(&self, topic: &str, total: i32) -> Result<()> {
+        self.lookup.add_partitions(topic, total).await
+    }
+
+    /// A topic that does not exist is no error.
+    pub async fn delete_topics(&self, topics: &[&str]) -> Result<()> {
+        self.lookup.delete_topics(topics).await
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Cluster").field("bootstrap", &self.settings.bootstrap()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+//! The reader that goes through librdkafka. Its consumer lives, blocks and is dropped on a thread of its own.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rdkafka::consumer::BaseConsumer;
+use tokio::sync::mpsc;
+use tranche_common::job::KafkaSettings;
+use tranche_common::{Error, Result, Task};
+
+use super::cursor::{self, Cursor};
+use super::pump::{Delivery, Pump};
+use super::{RangeReader, loss};
+use crate::Chunk;
+use crate::lookup::Lookup;
+use crate::native::{self, Complaints};
+
+/// The ranges to read, and where their records go. Closing the channel cancels the rest.
+type Order = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
+
+pub(crate) struct RdkafkaReader {
+    settings: Arc<KafkaSettings>,
+    lookup: Arc<dyn Lookup>,
+    /// The thread ends when this is dropped.
+    orders: Option<std::sync::mpsc::Sender<Order>>,
+    unsent: Vec<VecDeque<Cursor>>,
+    /// The ranges that name a topic id or a leader epoch, which librdkafka would not check.
+    checked: Vec<Cursor>,
+    deliveries: Option<mpsc::Receiver<Delivery>>,
+}
+
+#[async_trait]
+impl RangeReader for RdkafkaReader {
+    fn start(&mut self, tasks: &[Task]) {
+        self.deliveries = None;
+        self.unsent = cursor::queues(tasks);
+        let cursors = self.unsent.iter().flatten();
+        self.checked =
+            cursors.filter(|cursor| cursor.topic_id.is_some() || cursor.leader_epoch.is_some()).cloned().collect();
+    }
+
+    async fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        if !self.unsent.is_empty() {
+            self.send_order().await?;
+        }
+        let Some(deliveries) = &mut self.deliveries else { return Ok(false) };
+        match deliveries.recv().await {
+            Some(Delivery::Chunk(delivered)) => {
+                *chunk = delivered;
+                Ok(true)
+            }
+            Some(Delivery::Done) => {
+                if !self.checked.is_empty() {
+                    loss::confirm_topics(&*self.lookup, &self.checked).await?;
+                }
+                self.deliveries = None;
+                Ok(false)
+            }
+            Some(Delivery::Stuck(error, cursors)) => {
+                if error.kind.is_transient() {
+                    loss::confirm(&*self.lookup, &cursors).await?;
+                }
+                Err(error)
+            }
+            None => {
+                self.orders = None;
+                Err(Error::retry("the rdkafka reader stopped before the end of its ranges"))
+            }
+        }
+    }
+}
+
+impl RdkafkaReader {
+    pub fn new(settings: Arc<KafkaSettings>, lookup: Arc<dyn Lookup>) -> Self {
+        Self { settings, lookup, orders: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
+    }
+
+    async fn send_order(&mut self) -> Result<()> {
+        if !self.checked.is_empty() {
+            loss::confirm(&*self.lookup, &self.checked).await?;
+        }
+        let orders = self.orders.take().map_or_else(|| self.spawn(), Ok)?;
+        let (deliver, deliveries) = mpsc::channel(2);
+        // If the thread is gone, the channel closes with this order, and `next` says so.
+        let _ = orders.send((std::mem::take(&mut self.unsent), deliver));
+        (self.orders, self.deliveries) = (Some(orders), Some(deliveries));
+        Ok(())
+    }
+
+    fn spawn(&self) -> Result<std::sync::mpsc::Sender<Order>> {
+        let mut config = native::consumer_config(&self.settings);
+        // librdkafka assigns partitions only within a group. It never joins this one, or commits to it.
+        config.set("group.id", "tranche-reader");
+        let (orders, inbox) = std::sync::mpsc::channel::<Order>();
+        let serve = move || {
+            let consumer: Result<BaseConsumer<Complaints>> = native::create(&config, Complaints::default());
+            for (queues, deliver) in inbox {
+                match &consumer {
+                    Ok(consumer) => Pump::new(consumer, queues, deliver).run(),
+                    Err(error) => drop(deliver.blocking_send(Delivery::Stuck(error.clone(), Vec::new()))),
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("kafka-reader".into()).spawn(serve);
+        thread
+            .map(|_| orders)
+            .map_err(|error| Error::retry(format!("cannot start the rdkafka reader's thread: {error}")))
+    }
+}

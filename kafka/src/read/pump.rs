@@ -1,0 +1,185 @@
+//! Makes a librdkafka consumer, which follows partitions for ever, read ranges. It blocks.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tokio::sync::mpsc;
+use tranche_common::{Error, Offset, Result};
+
+use super::cursor::Cursor;
+use super::events::{Event, Message, Queue};
+use super::loss::STALL_LIMIT;
+use crate::native::{Complaints, native_error};
+use crate::{Chunk, TopicPartition};
+
+const POLL_WAIT: Duration = Duration::from_millis(50);
+
+pub(super) enum Delivery {
+    Chunk(Chunk),
+    Done,
+    /// With the ranges that are unfinished, which may turn out to be lost.
+    Stuck(Error, Vec<Cursor>),
+}
+
+pub(super) struct Pump<'a> {
+    consumer: &'a BaseConsumer<Complaints>,
+    deliver: mpsc::Sender<Delivery>,
+    queues: Vec<VecDeque<Cursor>>,
+    /// The place in `queues` of each partition that is unfinished.
+    places: HashMap<TopicPartition, usize>,
+    /// Messages come in runs from one partition. This is the place of the current run, whose records are in `chunk`.
+    run: usize,
+    chunk: Chunk,
+}
+
+impl<'a> Pump<'a> {
+    pub fn new(
+        consumer: &'a BaseConsumer<Complaints>,
+        queues: Vec<VecDeque<Cursor>>,
+        deliver: mpsc::Sender<Delivery>,
+    ) -> Self {
+        let places = queues.iter().enumerate().map(|(place, queue)| (queue[0].partition.clone(), place)).collect();
+        Self { consumer, deliver, queues, places, run: 0, chunk: Chunk::default() }
+    }
+
+    pub fn run(mut self) {
+        let outcome = self.read_all();
+        let unfinished: Vec<_> = self.queues.iter().filter_map(|queue| queue.front().cloned()).collect();
+        // This fails only if the client is closing, or if assigning failed too.
+        let _ = list(&unfinished).map(|list| self.consumer.incremental_unassign(&list));
+        let _ = self
+            .deliver
+            .blocking_send(outcome.map_or_else(|error| Delivery::Stuck(error, unfinished), |()| Delivery::Done));
+    }
+
+    fn read_all(&mut self) -> Result<()> {
+        let events = Queue::of(self.consumer).ok_or_else(|| Error::bug("the consumer has no queue"))?;
+        self.consumer.context().take();
+        self.consumer.incremental_assign(&list(self.queues.iter().map(|queue| &queue[0]))?).map_err(cannot_assign)?;
+        let mut quiet_since = None;
+        while !self.places.is_empty() {
+            let has_advanced = match events.poll(POLL_WAIT) {
+                Some(Event::Message(message)) => self.take(&message)?,
+                Some(Event::Report { code, reason, place }) => self.heed(code, &reason, place)?,
+                Some(Event::Other) | None => false,
+            };
+            if has_advanced {
+                quiet_since = None;
+            } else if self.deliver.is_closed() {
+                return Err(cancelled());
+            } else if quiet_since.get_or_insert_with(Instant::now).elapsed() > STALL_LIMIT {
+                return Err(self.stalled());
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, message: &Message) -> Result<bool> {
+        let is_in_run = self.queues[self.run].front().is_some_and(|Cursor { partition, .. }| {
+            partition.index == message.partition() && partition.topic.as_bytes() == message.topic()
+        });
+        if !is_in_run
+            && !self.switch_to(&TopicPartition::new(String::from_utf8_lossy(message.topic()), message.partition()))?
+        {
+            return Ok(false);
+        }
+        let (cursor, offset) = (&mut self.queues[self.run][0], message.offset());
+        if offset < cursor.position {
+            return Ok(false);
+        }
+        if offset < cursor.until {
+            message.copy_to(&mut self.chunk);
+        }
+        (cursor.position, cursor.leader_epoch) = (offset.next(), message.leader_epoch());
+        if cursor.position >= cursor.until {
+            self.chunk.leader_epoch = cursor.leader_epoch;
+            self.finish_task()?;
+        } else if self.chunk.is_full() {
+            self.flush()?;
+        }
+        Ok(true)
+    }
+
+    fn heed(&mut self, code: RDKafkaErrorCode, reason: &str, place: Option<(TopicPartition, Offset)>) -> Result<bool> {
+        use RDKafkaErrorCode::*;
+        match (code, place) {
+            (PartitionEOF, Some((partition, end))) => {
+                // The range ends in a gap, so the epoch at its end stays unknown.
+                let is_finished = self.switch_to(&partition)? && end >= self.queues[self.run][0].until;
+                if is_finished {
+                    self.finish_task()?;
+                }
+                Ok(is_finished)
+            }
+            (GroupAuthorizationFailed, _) => Ok(false),
+            (TopicAuthorizationFailed, _) => Err(native_error(code, reason)),
+            // Going on after any of these would step over records.
+            (BadMessage | BadCompression | NotImplemented | Fatal, _) => Err(Error::retry(reason)),
+            (_, Some((partition, _))) if self.places.contains_key(&partition) => {
+                Err(Error::outage(format!("cannot read {partition}: {reason}")))
+            }
+            _ => {
+                self.consumer.context().note(code, reason);
+                self.consumer.context().take_refusal().map_or(Ok(false), Err)
+            }
+        }
+    }
+
+    /// Gives `false` for a partition that is not being read.
+    fn switch_to(&mut self, partition: &TopicPartition) -> Result<bool> {
+        let Some(&place) = self.places.get(partition) else { return Ok(false) };
+        if place != self.run && !self.chunk.records.is_empty() {
+            self.flush()?;
+        }
+        self.run = place;
+        Ok(true)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let chunk = Chunk { task: self.queues[self.run][0].task, ..std::mem::take(&mut self.chunk) };
+        self.deliver.blocking_send(Delivery::Chunk(chunk)).map_err(|_| cancelled())
+    }
+
+    /// Unassigning also discards what librdkafka has fetched past the range.
+    fn finish_task(&mut self) -> Result<()> {
+        self.flush()?;
+        let queue = &mut self.queues[self.run];
+        let finished = queue.pop_front().expect("a run belongs to a task");
+        self.consumer.incremental_unassign(&list([&finished])?).map_err(cannot_assign)?;
+        match queue.front() {
+            Some(next) => self.consumer.incremental_assign(&list([next])?).map_err(cannot_assign)?,
+            None => drop(self.places.remove(&finished.partition)),
+        }
+        Ok(())
+    }
+
+    fn stalled(&self) -> Error {
+        let why = self.consumer.context().take().unwrap_or_else(|| Error::outage("the broker sends nothing"));
+        match self.queues.iter().find_map(VecDeque::front) {
+            Some(Cursor { partition, position, until, .. }) => {
+                why.context(format!("cannot read offsets [{position}, {until}) of {partition}"))
+            }
+            None => why,
+        }
+    }
+}
+
+fn list<'a>(cursors: impl IntoIterator<Item = &'a Cursor>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for Cursor { partition, position, .. } in cursors {
+        let mut entry = list.add_partition(&partition.topic, partition.index);
+        entry.set_offset(rdkafka::Offset::Offset(position.0)).map_err(cannot_assign)?;
+    }
+    Ok(list)
+}
+
+fn cannot_assign(error: KafkaError) -> Error {
+    Error::retry(format!("librdkafka cannot change what it reads: {error}"))
+}
+
+fn cancelled() -> Error {
+    Error::fenced("the ranges are no longer wanted")
+}

@@ -1,0 +1,141 @@
+//! Checks `[kafka]` against librdkafka's own table of properties. A value may be a secret, so none is ever shown.
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
+use tranche_common::job::KafkaSettings;
+use tranche_common::{Error, Result};
+
+use crate::wire::Address;
+
+const REFERENCE: &str = "https://github.com/confluentinc/librdkafka/blob/master/CONFIGURATION.md";
+
+/// The names that a misspelling is compared with.
+const USUAL: &[&str] = &[
+    "acks",
+    "batch.size",
+    "bootstrap.servers",
+    "client.id",
+    "client.rack",
+    "compression.type",
+    "enable.ssl.certificate.verification",
+    "fetch.max.bytes",
+    "isolation.level",
+    "linger.ms",
+    "max.partition.fetch.bytes",
+    "message.max.bytes",
+    "partitioner",
+    "receive.message.max.bytes",
+    "sasl.mechanism",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "socket.timeout.ms",
+    "ssl.ca.location",
+    "ssl.ca.pem",
+    "ssl.certificate.location",
+    "ssl.certificate.pem",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.key.pem",
+    "transaction.timeout.ms",
+];
+
+/// Refuses a property that librdkafka does not know, a value that it would not take, and a malformed address.
+pub fn validate(settings: &KafkaSettings) -> Result<()> {
+    for (name, value) in &settings.0 {
+        validate_property(name, value)?;
+    }
+    Address::parse_list(settings.bootstrap()).map(drop)
+}
+
+/// Checks one property, for a caller that knows which line it came from.
+pub fn validate_property(name: &str, value: &str) -> Result<()> {
+    if let Some(instead) = instead_of_java(name) {
+        return Err(Error::bad_job(format!("the Kafka property {name} belongs to the Java client")).remedy(instead));
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
+            let distances = USUAL.iter().map(|usual| (strsim::damerau_levenshtein(name, usual), usual));
+            let remedy = match distances.min().filter(|(distance, _)| *distance <= 3) {
+                Some((_, nearest)) => format!("did you mean {nearest}?"),
+                None => format!("use librdkafka's property names: {REFERENCE}"),
+            };
+            Err(Error::bad_job(format!("unknown Kafka property {name}")).remedy(remedy))
+        }
+        Err(KafkaError::ClientConfig(_, why, ..)) if why.contains("not supported in this build") => {
+            Err(Error::bad_job(format!("this build of Tranche does not support the Kafka property {name}"))
+                .remedy("build with `--features kerberos` for Kerberos, or `--features oidc` for OIDC"))
+        }
+        Err(_) => Err(Error::bad_job(format!("the Kafka property {name} has a value that it cannot take"))
+            .remedy(allowed_values(name).map_or_else(|| format!("see {REFERENCE}"), |values| format!("use {values}")))),
+    }
+}
+
+fn instead_of_java(name: &str) -> Option<&'static str> {
+    match name {
+        "sasl.jaas.config" => Some("set sasl.username and sasl.password"),
+        "max.request.size" => Some("set message.max.bytes"),
+        _ if name.starts_with("ssl.truststore.") => Some("set ssl.ca.location to a PEM file"),
+        _ if name.ends_with("serializer") => Some("set format in the source or sink"),
+        _ => None,
+    }
+}
+
+fn allowed_values(name: &str) -> Option<&'static str> {
+    match name {
+        "security.protocol" => Some("plaintext, ssl, sasl_plaintext or sasl_ssl"),
+        "isolation.level" => Some("read_committed or read_uncommitted"),
+        "compression.type" | "compression.codec" => Some("none, gzip, snappy, lz4 or zstd"),
+        "ssl.endpoint.identification.algorithm" => Some("https or none"),
+        _ => None,
+    }
+}
+
+/// A switch, in any spelling that librdkafka takes.
+pub(crate) fn flag(settings: &KafkaSettings, name: &str) -> Option<bool> {
+    settings.get(name).map(|value| matches!(value.trim().to_ascii_lowercase().as_str(), "true" | "t" | "1"))
+}
+
+/// The first of a property's names that is set to a number.
+pub(crate) fn number(settings: &KafkaSettings, names: &[&str]) -> Option<usize> {
+    names.iter().find_map(|name| settings.get(name)?.trim().parse().ok())
+}
+
+pub(crate) fn is(settings: &KafkaSettings, name: &str, word: &str) -> bool {
+    settings.get(name).is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use tranche_common::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn mistakes_name_the_property_and_never_its_value() {
+        for (name, hint) in [
+            ("sasl.pasword", "did you mean sasl.password?"),
+            ("no.such.thing.at.all", "CONFIGURATION.md"),
+            ("security.protocol", "sasl_ssl"),
+            ("socket.timeout.ms", "CONFIGURATION.md"),
+            ("sasl.jaas.config", "sasl.username"),
+        ] {
+            let error = validate_property(name, "hunter2").unwrap_err();
+            let text = error.to_string();
+            assert_eq!(error.kind, ErrorKind::BadJob);
+            assert!(text.contains(name) && text.contains(hint) && !text.contains("hunter2"), "{text}");
+        }
+        assert!(!validate_property("sasl.password", "hunter2\0").unwrap_err().to_string().contains("hunter2"));
+    }
+
+    #[test]
+    fn every_suggested_name_exists() {
+        for name in USUAL {
+            let outcome = validate_property(name, "1000");
+            assert!(!outcome.is_err_and(|error| error.message.contains("unknown")), "{name}");
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Spare connections, and a cache of which broker leads what.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
+use parking_lot::Mutex;
+use tranche_common::{Error, ErrorKind, Result, TopicId};
+
+use super::{Address, Connection, Request, WireConfig, broker_error, check, text, topic_name};
+use crate::metadata::present;
+use crate::{Broker, Leadership, Metadata, Topic, TopicPartition};
+
+/// How long one broker has to answer a question that any could, before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(500);
+const MAX_SPARES_PER_BROKER: usize = 256;
+
+/// Cheap to clone. A call has a connection to itself, so a slow one holds up no other.
+#[derive(Clone)]
+pub(crate) struct Client {
+    config: Arc<WireConfig>,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Default)]
+struct Known {
+    brokers: HashMap<i32, Address>,
+    controller: Option<i32>,
+    topics: HashMap<Arc<str>, Arc<Topic>>,
+    last_to_answer: Option<Address>,
+    spares: HashMap<Address, Vec<Connection>>,
+}
+
+/// Where a partition's requests go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub leader: Address,
+    pub leader_epoch: Option<i32>,
+    pub topic_id: Option<TopicId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CoordinatorKind {
+    Group = 0,
+    Transaction = 1,
+}
+
+impl Client {
+    pub fn new(config: WireConfig) -> Self {
+        Self { config: Arc::new(config), known: Arc::default() }
+    }
+
+    pub fn config(&self) -> &WireConfig {
+        &self.config
+    }
+
+    /// A new connection, which is the caller's own.
+    pub async fn connect(&self, address: &Address) -> Result<Connection> {
+        Connection::open(&self.config, address).await
+    }
+
+    /// Sends what `build` makes for the agreed version, which is at most `newest`. The request must be safe to repeat.
+    pub async fn call<R: Request>(
+        &self,
+        address: &Address,
+        newest: i16,
+        build: impl Fn(i16) -> R,
+    ) -> Result<R::Response> {
+        self.call_waiting(address, newest, Duration::ZERO, build).await
+    }
+
+    /// Like [`Self::call`], for a request that lets the broker take `wait`.
+    pub async fn call_waiting<R: Request>(
+        &self,
+        address: &Address,
+        newest: i16,
+        wait: Duration,
+        build: impl Fn(i16) -> R,
+    ) -> Result<R::Response> {
+        let mut spare = self.known.lock().spares.get_mut(address).and_then(Vec::pop);
+        loop {
+            let was_spare = spare.is_some();
+            let mut connection = match spare.take() {
+                Some(connection) => connection,
+                None => self.connect(address).await?,
+            };
+            let version = connection.version::<R>(newest)?;
+            let began = std::time::Instant::now();
+            let answer = match connection.send(&build(version), version).await {
+                Ok(pending) => connection.receive(pending.allow(wait)).await,
+                Err(error) => Err(error),
+            };
+            if answer.is_ok() {
+                self.keep(connection);
+                return answer;
+            }
+            // Brokers close idle connections, and then the other spares are likely closed too.
+            self.known.lock().spares.remove(address);
+            if !was_spare || began.elapsed() >= self.config.timeout {
+                return answer;
+            }
+        }
+    }
+
+    fn keep(&self, connection: Connection) {
+        let mut known = self.known.lock();
+        let spares = known.spares.entry(connection.address().clone()).or_default();
+        if spares.len() < MAX_SPARES_PER_BROKER {
+            spares.push(connection);
+        }
+    }
+
+    /// Asks whichever broker answers first, starting with the one that did last time.
+    pub async fn call_any<R: Request>(&self, newest: i16, build: impl Fn(i16) -> R) -> Result<R::Response> {
+        let candidates = self.candidates();
+        let (mut unasked, mut asking) = (candidates.iter(), FuturesUnordered::new());
+        let mut failure: Option<Error> = None;
+        let build = &build;
+        let give_up = tokio::time::Instant::now() + self.config.timeout;
+        loop {
+            if let Some(address) = unasked.next().filter(|_| tokio::time::Instant::now() < give_up) {
+                asking.push(async move { (address, self.call(address, newest, build).await) });
+            }
+            match tokio::time::timeout(HEAD_START, asking.next()).await {
+                Ok(Some((address, Ok(answer)))) => {
+                    self.known.lock().last_to_answer = Some(address.clone());
+                    return Ok(answer);
+                }
+                Ok(Some((_, Err(error)))) if failure.is_none() || error.kind != ErrorKind::Outage => {
+                    failure = Some(error)
+                }
+                Ok(Some(_)) | Err(_) => {}
+                Ok(None) => break,
+            }
+        }
+        let failure = failure.unwrap_or_else(|| Error::outage("no broker was asked"));
+        if failure.kind == ErrorKind::Outage && self.config.bootstrap.len() > 1 {
+            return Err(failure.context(format!("none of {} answers", self.config.bootstrap_list())));
+        }
+        Err(failure)
+    }
+
+    fn candidates(&self) -> Vec<Address> {
+        let known = self.known.lock();
+        let mut candidates: Vec<Address> = Vec::new();
+        for address in known.last_to_answer.iter().chain(&self.config.bootstrap).chain(known.brokers.values()) {
+            if !candidates.iter().any(|other| other.host == address.host && other.port == address.port) {
+                candidates.push(address.clone());
+            }
+        }
+        candidates
+    }
+
+    /// Asks about these topics, or all, and caches the answer. It fails if one that is named may not be seen.
+    pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
+        let named = |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let build = |version| {
+            MetadataRequest::default()
+                .with_topics(topics.map(|topics| topics.iter().map(named).collect()))
+                .with_allow_auto_topic_creation(version < 4)
+        };
+        let answer = self.call_any(12, build).await.inspect_err(|_| self.known.lock().last_to_answer = None)?;
+        let metadata = read_metadata(&answer)?;
+
+        let mut known = self.known.lock();
+        if metadata.brokers.is_empty() {
+            known.last_to_answer = None;
+            return Err(Error::outage(format!("Kafka at {} knows no live broker yet", self.config.bootstrap_list())));
+        }
+        let address =
+            |broker: &Broker| Address { host: broker.host.as_str().into(), port: broker.port, broker: Some(broker.id) };
+        known.brokers = metadata.brokers.values().map(|broker| (broker.id, address(broker))).collect();
+        known.controller = present(answer.controller_id.0);
+        let Known { brokers, spares, last_to_answer, .. } = &mut *known;
+        spares.retain(|address, _| address.broker.is_none_or(|id| brokers.get(&id) == Some(address)));
+        // A broker that is cut off from its cluster still answers, with old news, so the next question goes elsewhere.
+        if topics.is_some() && metadata.topics.values().any(|topic| topic.partitions.iter().any(|p| p.leader.is_none()))
+        {
+            *last_to_answer = None;
+        }
+        match topics {
+            Some(topics) => topics.iter().for_each(|topic| drop(known.topics.remove(topic))),
+            None => known.topics.clear(),
+        }
+        known.topics.extend(metadata.topics.clone());
+        Ok(metadata)
+    }
+
+    /// Makes the next [`Self::routes`] ask about this topic again, and ask another broker. Call it after any error
+    /// from a leader.
+    pub fn forget(&self, topic: &str) {
+        let mut known = self.known.lock();
+        if known.topics.remove(topic).is_some() && known.brokers.len() > 1 {
+            let pick = rand::random_range(0..known.brokers.len());
+            known.last_to_answer = known.brokers.values().nth(pick).cloned();
+        }
+    }
+
+    /// The leader of each partition, from the cache. Topics for which it has no answer are asked about, once.
+    pub async fn routes(&self, partitions: &[TopicPartition]) -> Vec<Result<Route>> {
+        let routes: Vec<_> = partitions.iter().map(|partition| self.cached_route(partition)).collect();
+        let unrouted = partitions.iter().zip(&routes).filter(|(_, route)| route.is_err());
+        let mut topics: Vec<_> = unrouted.map(|(partition, _)| partition.topic.clone()).collect();
+        if topics.is_empty() {
+            return routes;
+        }
+        topics.sort_unstable();
+        topics.dedup();
+        let asked = self.metadata(Some(&topics)).await;
+        let known = self.known.lock();
+        // The answer itself is used, as another task may already have told the cache to forget it.
+        let again = |partition: &TopicPartition| match &asked {
+            Ok(metadata) => known.route(metadata.topics.get(&partition.topic), partition),
+            Err(error) => Err(error.clone()),
+        };
+        partitions.iter().zip(routes).map(|(partition, route)| route.or_else(|_| again(partition))).collect()
+    }
+
+    fn cached_route(&self, partition: &TopicPartition) -> Result<Route> {
+        let known = self.known.lock();
+        known.route(known.topics.get(&partition.topic), partition)
+    }
+
+    /// Where topics are created and deleted.
+    pub async fn controller(&self) -> Result<Address> {
+        self.metadata(Some(&[])).await?;
+        let known = self.known.lock();
+        let controller = known.controller.and_then(|id| known.brokers.get(&id)).or(known.brokers.values().next());
+        controller.cloned().ok_or_else(|| Error::outage("the Kafka cluster has no controller"))
+    }
+
+    /// Asks once. A cluster's first such question is an `Outage` until it has made its internal topic.
+    pub async fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<Address> {
+        let build = |_| FindCoordinatorRequest::default().with_key(text(key)).with_key_type(kind as i8);
+        let answer = self.call_any(3, build).await?;
+        let noun = if kind == CoordinatorKind::Group { "group" } else { "transactional id" };
+        check(answer.error_code, format_args!("{noun} {key}"))?;
+        Ok(Address { host: answer.host.as_str().into(), port: answer.port as u16, broker: Some(answer.node_id.0) })
+    }
+}
+
+impl Known {
+    fn route(&self, topic: Option<&Arc<Topic>>, partition: &TopicPartition) -> Result<Route> {
+        let topic = topic.ok_or_else(|| Error::outage(format!("topic {} does not exist", partition.topic)))?;
+        let leadership =
+            topic.partition(partition.index).ok_or_else(|| Error::outage(format!("{partition} does not exist")))?;
+        let leader = leadership.leader.and_then(|id| self.brokers.get(&id));
+        let leader = leader.ok_or_else(|| Error::outage(format!("{partition} has no leader")))?;
+        Ok(Route { leader: leader.clone(), leader_epoch: leadership.epoch, topic_id: topic.id })
+    }
+}
+
+fn read_metadata(answer: &MetadataResponse) -> Result<Metadata> {
+    let mut metadata = Metadata::default();
+    for broker in &answer.brokers {
+        let (id, rack) = (broker.node_id.0, broker.rack.as_ref().map(|rack| rack.to_string()));
+        metadata.brokers.insert(id, Broker { id, host: broker.host.to_string(), port: broker.port as u16, rack });
+    }
+    for topic in &answer.topics {
+        let Some(name) = &topic.name else { continue };
+        match ResponseError::try_from_code(topic.error_code) {
+            None => drop(metadata.topics.insert(name.as_str().into(), Arc::new(read_topic(topic)))),
+            Some(ResponseError::UnknownTopicOrPartition) => {}
+            Some(_) => return Err(broker_error(topic.error_code, format_args!("topic {}", name.as_str()))),
+        }
+    }
+    Ok(metadata)
+}
+
+fn read_topic(topic: &MetadataResponseTopic) -> Topic {
+    let mut partitions = vec![Leadership::default(); topic.partitions.len()];
+    for partition in &topic.partitions {
+        if let Some(slot) = partitions.get_mut(partition.partition_index as usize) {
+            *slot = Leadership { leader: present(partition.leader_id.0), epoch: present(partition.leader_epoch) };
+        }
+    }
+    let id = (!topic.topic_id.is_nil()).then_some(TopicId(topic.topic_id));
+    Topic { id, is_internal: topic.is_internal, partitions }
+}

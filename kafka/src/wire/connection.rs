@@ -1,0 +1,293 @@
+//! One connection to one broker. Requests may be pipelined, and are answered in order.
+
+use std::collections::HashMap;
+use std::io;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, VersionRange};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tranche_common::{Error, ErrorKind, Result};
+
+use super::errors::{socket_error, unsupported};
+use super::{Address, Request, WireConfig, check, text};
+
+/// Until a peer has shown that it is a broker, a larger length means that it speaks something else.
+const MAX_GREETING_BYTES: usize = 1 << 20;
+
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
+
+/// After an error, or a call that was cancelled part way, every later call fails: drop it.
+pub(crate) struct Connection {
+    config: Arc<WireConfig>,
+    address: Address,
+    socket: BufReader<Box<dyn Socket>>,
+    versions: HashMap<i16, VersionRange>,
+    features: HashMap<String, i16>,
+    outgoing: Vec<u8>,
+    sent: i32,
+    received: i32,
+    /// Set while a frame is part way in or out.
+    is_torn: bool,
+    reauthenticate_at: Option<Instant>,
+}
+
+/// A request that has been sent. Hand these to [`Connection::receive`] in the order in which they were made.
+#[must_use]
+pub(crate) struct Pending<R> {
+    correlation: i32,
+    version: i16,
+    patience: Duration,
+    request: PhantomData<fn() -> R>,
+}
+
+impl<R> Pending<R> {
+    /// Allows for a request that tells the broker to wait.
+    pub fn allow(mut self, wait: Duration) -> Self {
+        self.patience += wait;
+        self
+    }
+}
+
+impl Connection {
+    /// Connects, agrees on versions and logs in.
+    pub async fn open(config: &Arc<WireConfig>, address: &Address) -> Result<Self> {
+        let opened = timeout(config.setup_timeout, Self::set_up(config, address)).await;
+        opened.unwrap_or_else(|_| Err(silence(config.setup_timeout))).map_err(|error| {
+            let error = error.context(format!("cannot connect to {}", config.describe(address)));
+            match (&error.remedy, address.broker) {
+                (Some(_), _) => error,
+                (None, Some(_)) => error
+                    .remedy("if the broker is up, set its advertised.listeners to an address that this host can reach"),
+                (None, None) => error.remedy("check bootstrap.servers and security.protocol, and that Kafka is up"),
+            }
+        })
+    }
+
+    async fn set_up(config: &Arc<WireConfig>, address: &Address) -> Result<Self> {
+        let tcp = dial(address, config.setup_timeout / 2).await.map_err(Error::outage)?;
+        let socket: Box<dyn Socket> = match &config.tls {
+            Some(tls) => Box::new(tls.connect(&address.host, tcp).await?),
+            None => Box::new(tcp),
+        };
+        let mut connection = Self {
+            config: config.clone(),
+            address: address.clone(),
+            socket: BufReader::new(socket),
+            versions: HashMap::new(),
+            features: HashMap::new(),
+            outgoing: Vec::new(),
+            sent: 0,
+            received: 0,
+            is_torn: false,
+            reauthenticate_at: None,
+        };
+        connection.learn_versions().await?;
+        connection.authenticate().await?;
+        Ok(connection)
+    }
+
+    async fn learn_versions(&mut self) -> Result<()> {
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name(text("tranche"))
+            .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
+        let pending = self.write(&request, 3).await?;
+        let mut body = self.read(&pending).await?;
+        // A broker that lacks version 3 answers in a layout of its own choosing, but always with the error first.
+        let answer: ApiVersionsResponse = if body.starts_with(&[0, 0]) {
+            decode(&mut body, 3)?
+        } else {
+            self.exchange(&ApiVersionsRequest::default(), 0).await?
+        };
+        check(answer.error_code, "ApiVersions")?;
+        let versions = answer.api_keys.iter();
+        self.versions =
+            versions.map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version })).collect();
+        let features = answer.finalized_features.iter();
+        self.features = features.map(|feature| (feature.name.to_string(), feature.max_version_level)).collect();
+        Ok(())
+    }
+
+    async fn authenticate(&mut self) -> Result<()> {
+        let (config, began) = (self.config.clone(), Instant::now());
+        if let Some(credentials) = &config.sasl {
+            let lifetime = credentials.authenticate(self).await.inspect_err(|_| self.is_torn = true)?;
+            self.reauthenticate_at = lifetime.and_then(|lifetime| began.checked_add(lifetime / 4 * 3));
+        }
+        Ok(())
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The highest version of `R`, up to `newest`, that both sides speak.
+    pub fn version<R: Request>(&self, newest: i16) -> Result<i16> {
+        let ours = VersionRange { min: R::VERSIONS.min, max: newest.min(R::VERSIONS.max) };
+        let shared = self.versions.get(&(R::KEY as i16)).map(|theirs| theirs.intersect(&ours));
+        shared.filter(|shared| !shared.is_empty()).map(|shared| shared.max).ok_or_else(|| {
+            let name = R::KEY;
+            unsupported(format!("{} speaks no version of {name:?} in {ours}", self.config.describe(&self.address)))
+        })
+    }
+
+    /// The level of a cluster-wide feature such as `transaction.version`, or zero.
+    pub fn feature(&self, name: &str) -> i16 {
+        self.features.get(name).copied().unwrap_or(0)
+    }
+
+    /// Whether it is whole, and every request has been answered.
+    pub fn is_idle(&self) -> bool {
+        !self.is_torn && self.sent == self.received
+    }
+
+    /// Whether the SASL session is near its end. [`Self::send`] renews it, but only while the connection is idle.
+    pub fn must_reauthenticate(&self) -> bool {
+        self.reauthenticate_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    pub async fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
+        if self.must_reauthenticate() && self.is_idle() {
+            self.authenticate().await.map_err(|error| self.blame(error))?;
+        }
+        self.write(request, version).await.map_err(|error| self.blame(error))
+    }
+
+    pub async fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
+        let body = self.read(&pending).await;
+        body.and_then(|mut body| decode(&mut body, pending.version)).map_err(|error| self.blame(error))
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+        let pending = self.send(request, version).await?;
+        self.receive(pending).await
+    }
+
+    /// A call that is part of setting up, and so neither logs in first nor names the broker.
+    pub(super) async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+        let pending = self.write(request, version).await?;
+        decode(&mut self.read(&pending).await?, version)
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        let error = error.context(self.config.describe(&self.address));
+        // A SASL listener answers ApiVersions, and hangs up on whatever comes next without a word.
+        if self.received <= 1 && self.config.sasl.is_none() && error.kind == ErrorKind::Outage && error.remedy.is_none()
+        {
+            return error.remedy("if this listener needs SASL, set security.protocol and the sasl.* properties");
+        }
+        error
+    }
+
+    fn begin_frame(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_torn, true) {
+            Err(Error::outage("the connection broke earlier"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn write<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
+        self.begin_frame()?;
+        self.sent = self.sent.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY as i16)
+            .with_request_api_version(version)
+            .with_correlation_id(self.sent)
+            .with_client_id(Some(self.config.client_id.clone()));
+        self.outgoing.clear();
+        self.outgoing.put_u32(0);
+        header
+            .encode(&mut self.outgoing, R::header_version(version))
+            .and_then(|()| request.encode(&mut self.outgoing, version))
+            .map_err(|error| Error::fatal(format!("cannot encode {:?} version {version}: {error}", R::KEY)))?;
+        let length = self.outgoing.len() as u32 - 4;
+        self.outgoing[..4].copy_from_slice(&length.to_be_bytes());
+
+        let patience = self.config.timeout;
+        let mut unsent = &self.outgoing[..];
+        while !unsent.is_empty() {
+            moved(within(patience, self.socket.write_buf(&mut unsent)).await?)?;
+        }
+        within(patience, self.socket.flush()).await?;
+        self.is_torn = false;
+        Ok(Pending { correlation: self.sent, version, patience, request: PhantomData })
+    }
+
+    /// The time-out is on silence, not on the whole frame, so a slow link or a busy caller does not trip it.
+    async fn read<R: Request>(&mut self, pending: &Pending<R>) -> Result<Bytes> {
+        self.begin_frame()?;
+        let length = within(pending.patience, self.socket.read_u32()).await? as usize;
+        if self.versions.is_empty() && length > MAX_GREETING_BYTES {
+            return Err(stranger(length));
+        }
+        let limit = self.config.max_response_bytes;
+        if length > limit {
+            return Err(Error::fatal(format!("a response of {length} bytes is over the limit of {limit}"))
+                .remedy("raise receive.message.max.bytes in [kafka]"));
+        }
+        let mut frame = Vec::with_capacity(length);
+        while frame.len() < length {
+            let missing = length - frame.len();
+            moved(within(self.config.timeout, self.socket.read_buf(&mut (&mut frame).limit(missing))).await?)?;
+        }
+        if !frame.starts_with(&pending.correlation.to_be_bytes()) {
+            return Err(Error::outage("the answer belongs to another request"));
+        }
+        let mut frame = Bytes::from(frame);
+        decode::<ResponseHeader>(&mut frame, R::Response::header_version(pending.version))?;
+        (self.received, self.is_torn) = (pending.correlation, false);
+        Ok(frame)
+    }
+}
+
+/// Tries each of a host's addresses in turn, with a share of `patience`.
+async fn dial(address: &Address, patience: Duration) -> io::Result<TcpStream> {
+    let candidates: Vec<_> = tokio::net::lookup_host((&*address.host, address.port)).await?.collect();
+    let share = patience / candidates.len().clamp(1, 4) as u32;
+    let mut failure = io::Error::other("the host has no address");
+    for candidate in candidates {
+        match timeout(share, TcpStream::connect(candidate)).await {
+            Ok(Ok(socket)) => {
+                socket.set_nodelay(true)?;
+                SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
+                return Ok(socket);
+            }
+            Ok(Err(error)) => failure = error,
+            Err(_) => failure = io::Error::other(format!("no answer in {share:?}")),
+        }
+    }
+    Err(failure)
+}
+
+async fn within<T>(patience: Duration, step: impl Future<Output = io::Result<T>>) -> Result<T> {
+    timeout(patience, step).await.map_err(|_| silence(patience))?.map_err(|error| socket_error(&error))
+}
+
+fn moved(bytes: usize) -> Result<()> {
+    if bytes == 0 { Err(socket_error(&io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) }
+}
+
+fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T> {
+    T::decode(bytes, version).map_err(|error| Error::retry(format!("the answer cannot be decoded: {error}")))
+}
+
+fn silence(patience: Duration) -> Error {
+    Error::outage(format!("no answer in {patience:?}"))
+}
+
+fn stranger(length: usize) -> Error {
+    const TLS_ALERT: usize = 0x1503;
+    if length >> 16 == TLS_ALERT {
+        return Error::fatal("this listener speaks TLS").remedy("set security.protocol to ssl or sasl_ssl");
+    }
+    Error::outage("what listens there does not speak Kafka's protocol")
+}
