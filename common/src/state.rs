@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchClock, Epoch, Error, ShardSet, StageId};
+use crate::{BatchClock, BatchId, Epoch, Error, LaneAttempt, ShardSet, StageId};
 
 /// Fewer files than this are not worth a merge.
 const MIN_FILES_TO_MERGE: usize = 16;
@@ -65,6 +65,27 @@ pub struct CompactionOutcome {
     pub result: Result<u64, Error>,
 }
 
+impl StateFile {
+    /// The random part keeps the name unique even if the checkpoint is rolled back and its epochs repeat.
+    pub fn delta_path(id: LaneAttempt) -> String {
+        let LaneAttempt { epoch, batch, stage, lane, attempt } = id;
+        let random = uuid::Uuid::new_v4().as_fields().0;
+        format!("state/{stage}/{epoch:06}-{batch:012}-{lane}-{attempt}-{random:08x}.delta")
+    }
+
+    /// `number` tells apart the snapshots of one stage that are ordered in one epoch and batch.
+    pub fn snapshot_path(stage: StageId, epoch: Epoch, batch: BatchId, number: u64) -> String {
+        format!("state/{stage}/{epoch:06}-{batch:012}-{number}.snapshot")
+    }
+
+    /// The epoch and batch that made the file at `path`, if it is a state file.
+    pub fn origin(path: &str) -> Option<(Epoch, BatchId)> {
+        let (_stage, name) = path.strip_prefix("state/")?.split_once('/')?;
+        let mut numbers = name.split('-').map(|part| part.parse().ok());
+        Some((Epoch(numbers.next()??), BatchId(numbers.next()??)))
+    }
+}
+
 impl StateManifest {
     /// The part that a lane with these shards needs.
     #[must_use]
@@ -117,3 +138,7 @@ impl StateManifest {
         Some(self.files.extract_if(.., |file| file.shards.is_empty()).map(|file| file.path).collect())
     }
 }
+
+#[cfg(test)]
+#[path = "state_tests.rs"]
+mod tests;
