@@ -1,3 +1,25 @@
-//! Plans, places and commits batches.
+//! Plans, places and commits batches. [`core`] decides, with no I/O; the rest of this crate talks to the journal,
+//! Kafka, the sinks and the executors on its behalf.
 
+mod admission;
+mod commands;
 pub mod core;
+mod driver;
+mod election;
+mod executors;
+mod input;
+mod journal;
+mod monitor;
+mod planner;
+mod seek;
+mod shell;
+mod sites;
+mod stored;
+mod waits;
+
+pub use self::commands::{CheckOptions, Checked, Offsets, StartOptions, check, offsets, start_at};
+pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
+pub use self::driver::{Driver, DriverOptions, RunUntil};
+pub use self::monitor::Monitor;
+pub use self::planner::{Planner, PreparedJob, TableSource};
+pub use self::seek::{Move, Seek, SeekOptions, SeekTarget, seek};

@@ -1,0 +1,174 @@
+//! Copies committed positions to the consumer group, so that lag tools work. The journal is the truth and this never
+//! is: it runs off a batch's path, and no failure of it stops a job.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{debug, info, warn};
+use tranche_common::{BatchId, ErrorKind, JobId, Offset, Result};
+use tranche_kafka::TopicPartition;
+
+use super::{Input, Subscribed, addresses};
+use crate::core::Checkpoint;
+use crate::journal::Tenure;
+use crate::waits::Waits;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const FLUSH_RETRY_PAUSE: Duration = Duration::from_millis(100);
+const FLUSH_BOUND: Duration = Duration::from_secs(5);
+const OFFSETS_TOPIC_POLL: Duration = Duration::from_millis(50);
+/// A broker's restart is not worth a warning.
+const FAILURES_BEFORE_WARNING: u32 = 2;
+
+/// The metadata of every mirrored offset.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Signature {
+    #[serde(rename = "tranche_job")]
+    pub job_id: JobId,
+    pub batch: BatchId,
+}
+
+pub(crate) struct Mirror {
+    latest: watch::Sender<Option<Arc<Checkpoint>>>,
+    flushing: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+struct Copier {
+    inputs: Vec<Input>,
+    group: String,
+    tenure: Tenure,
+}
+
+impl Mirror {
+    pub fn start(inputs: Vec<Input>, group: String, tenure: Tenure) -> Self {
+        let (latest, watched) = watch::channel(None);
+        let flushing = CancellationToken::new();
+        let task = tokio::spawn(Copier { inputs, group, tenure }.run(watched, flushing.clone()));
+        Self { latest, flushing, task: AbortOnDropHandle::new(task) }
+    }
+
+    /// `checkpoint` must be durable.
+    pub fn show(&self, checkpoint: &Arc<Checkpoint>) {
+        self.latest.send_if_modified(|shown| {
+            shown.replace(checkpoint.clone()).is_none_or(|earlier| !Arc::ptr_eq(&earlier, checkpoint))
+        });
+    }
+
+    pub async fn flush(self) {
+        self.flushing.cancel();
+        if tokio::time::timeout(FLUSH_BOUND, self.task).await.is_err() {
+            warn!("the consumer group did not take the last offsets, so lag tools will show older ones");
+        }
+    }
+}
+
+impl Copier {
+    async fn run(self, mut latest: watch::Receiver<Option<Arc<Checkpoint>>>, flushing: CancellationToken) {
+        let mut failures = 0;
+        loop {
+            if failures == 0 {
+                tokio::select! {
+                    biased;
+                    Ok(()) = latest.changed() => {}
+                    () = flushing.cancelled() => return,
+                }
+            }
+            let Some(checkpoint) = latest.borrow_and_update().clone() else { continue };
+            if self.tenure.confirm_unless_recent().await.is_err() {
+                return;
+            }
+            match self.copy(&checkpoint).await {
+                Ok(()) if std::mem::take(&mut failures) >= FAILURES_BEFORE_WARNING => {
+                    info!("the group mirror works again")
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    failures += 1;
+                    let gives_up = flushing.is_cancelled() && error.kind != ErrorKind::Outage;
+                    if failures == FAILURES_BEFORE_WARNING || gives_up {
+                        warn!(group = self.group, %error, "cannot mirror offsets to the group; the job is not affected");
+                    }
+                    if gives_up {
+                        return;
+                    }
+                    tokio::time::sleep(FLUSH_RETRY_PAUSE).await;
+                }
+            }
+            tokio::time::timeout(INTERVAL * failures.clamp(1, 10), flushing.cancelled()).await.ok();
+        }
+    }
+
+    async fn copy(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let signature = Signature { job_id: checkpoint.job_id, batch: checkpoint.batch };
+        let metadata = serde_json::to_string(&signature).expect("a signature is two plain values");
+        let mut clusters: BTreeMap<&str, (&Input, BTreeMap<TopicPartition, Offset>)> = BTreeMap::new();
+        for position in &checkpoint.positions {
+            let Some(input) = self.inputs.iter().find(|input| input.reads(&position.partition)) else { continue };
+            let (_, offsets) = clusters.entry(input.source.kafka.bootstrap()).or_insert((input, BTreeMap::new()));
+            // Where two sources read one partition, its lag is that of the slower.
+            let offset = offsets.entry((&position.partition).into()).or_insert(position.next);
+            *offset = position.next.min(*offset);
+        }
+        let mut commits = Vec::new();
+        for (input, offsets) in clusters.into_values() {
+            let (offsets, metadata) = (Vec::from_iter(offsets), &metadata);
+            commits.push(async move { input.cluster.commit(&self.group, &offsets, metadata).await });
+        }
+        join_all(commits).await.into_iter().collect()
+    }
+}
+
+impl Input {
+    /// What Tranche jobs have mirrored to `group` for these partitions. Nothing, if the group may not be read.
+    pub async fn signatures(
+        &self,
+        group: &str,
+        partitions: &[TopicPartition],
+        waits: &Waits,
+    ) -> Result<Vec<Signature>> {
+        let what = format!("group {group}");
+        match waits.outlast(&what, || self.cluster.committed(group, partitions)).await {
+            Ok(offsets) => {
+                Ok(offsets.iter().flatten().filter_map(|it| serde_json::from_str(&it.metadata).ok()).collect())
+            }
+            Err(error) if error.kind == ErrorKind::Outage => Err(error),
+            Err(error) => {
+                debug!(group, %error, "cannot read the group");
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    /// A job that has mirrored its progress in these partitions to `group`.
+    pub async fn job_in_group(&self, group: &str, partitions: &[Subscribed], waits: &Waits) -> Result<Option<JobId>> {
+        let asked = addresses(partitions);
+        let signatures = self.signatures(group, &asked, waits);
+        let found = if self.lacks_offsets_topic().await {
+            // The first question makes a new cluster create that topic, which takes seconds and can hold no offsets.
+            // Where the topic is only hidden it never appears, and the answer is waited for.
+            let appears = async {
+                while self.lacks_offsets_topic().await {
+                    tokio::time::sleep(OFFSETS_TOPIC_POLL).await;
+                }
+            };
+            tokio::select! {
+                found = signatures => found?,
+                () = appears => Vec::new(),
+            }
+        } else {
+            signatures.await?
+        };
+        Ok(found.first().map(|signature| signature.job_id))
+    }
+
+    async fn lacks_offsets_topic(&self) -> bool {
+        self.cluster.metadata(Some(&["__consumer_offsets".into()])).await.is_ok_and(|found| found.topics.is_empty())
+    }
+}

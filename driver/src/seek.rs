@@ -1,0 +1,180 @@
+//! Moves a stopped job. It takes an epoch like any driver, settles a half-committed batch, and writes one entry.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tranche_common::job::{self, JobSpec};
+use tranche_common::{Error, Offset, Partition, Result};
+use tranche_proto::transport::Security;
+
+use crate::admission::Admission;
+use crate::commands::{command_waits, not_started};
+use crate::core::{Checkpoint, Goal, Settings, Setup};
+use crate::election::Incumbent;
+use crate::input::Input;
+use crate::journal::{Reign, Tail};
+use crate::shell::{PARTING_BOUND, Services, SharedCore, Shell};
+use crate::sites::Sites;
+use crate::stored::{StartedSource, Stored};
+use crate::{Monitor, Planner, PreparedJob};
+
+const SETTLING_BOUND: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SeekTarget {
+    Position(job::Position),
+    /// Step over lost input only.
+    Available,
+}
+
+#[derive(Clone, Debug)]
+pub struct SeekOptions {
+    pub to: SeekTarget,
+    /// Without it, every source moves.
+    pub source: Option<String>,
+    pub reset_state: bool,
+    /// Without it, the change is only worked out.
+    pub apply: bool,
+    /// For asking a driver whether it still runs.
+    pub security: Security,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seek {
+    /// One for each partition of the sources that move.
+    pub moves: Vec<Move>,
+    pub resets_state: bool,
+    pub is_applied: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub partition: Partition,
+    /// Absent for a partition that the job has not seen.
+    pub from: Option<Offset>,
+    /// Absent for a partition that no longer exists.
+    pub to: Option<Offset>,
+}
+
+struct Seeker<'a> {
+    admission: Admission<'a>,
+    options: SeekOptions,
+}
+
+pub async fn seek(spec: JobSpec, planner: &dyn Planner, options: SeekOptions) -> Result<Seek> {
+    let seeker = Seeker { admission: Admission::new(spec, planner, command_waits())?, options };
+    let Seeker { admission, options } = &seeker;
+    if let Some(name) = options.source.as_ref().filter(|name| !admission.job.sources.contains_key(*name)) {
+        let known = Vec::from_iter(admission.job.sources.keys().map(String::as_str)).join(", ");
+        return Err(
+            Error::bad_job(format!("the job has no source {name}")).remedy(format!("give --source one of: {known}"))
+        );
+    }
+    let tail = admission.journal.read::<Stored>().await?.ok_or_else(|| not_started(&admission.job))?;
+    let prepared = admission.plan_resumed(&tail.state.checkpoint).await?;
+    tail.state.checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
+    seeker.check_stopped(&tail.reign).await?;
+    admission.check_not_rolled_back(&tail.state.checkpoint).await?;
+    let (_, preview) = seeker.moved(&tail.state).await?;
+    if options.apply { seeker.apply(tail, prepared).await } else { Ok(preview) }
+}
+
+impl Seeker<'_> {
+    async fn check_stopped(&self, reign: &Reign) -> Result<()> {
+        let mut incumbent = Incumbent::new(reign, &self.options.security, self.admission.job.schedule.executor_timeout);
+        let stop_it = "stop every driver of the job, and try again";
+        if incumbent.is_alive().await.map_err(|error| error.remedy(stop_it))? {
+            let address = reign.address.as_deref().unwrap_or_default();
+            return Err(Error::fatal(format!("the job is running: the driver at {address} is active")).remedy(stop_it));
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, tail: Tail<Stored>, prepared: PreparedJob) -> Result<Seek> {
+        let admission = &self.admission;
+        admission.journal.check_create_if_absent().await?;
+        admission.verify_sinks(&prepared).await?;
+        let reign = tail.reign.successor(None);
+        let (writer, stored) = admission.journal.claim(tail, reign.clone()).await?.ok_or_else(|| {
+            Error::fatal("a driver has started meanwhile, so nothing was moved").remedy("stop it, and try again")
+        })?;
+        let core = SharedCore::new(Setup {
+            settings: Settings::new(&prepared.job),
+            epoch: reign.epoch,
+            checkpoint: Checkpoint::clone(&stored.checkpoint),
+            definition: prepared.definition(),
+            assigns_earlier_sql: false,
+            goal: Goal::Settled,
+            min_executors: 0,
+            reset_state: self.options.reset_state,
+        })?;
+        let services = Services::new(admission, prepared, writer, &stored, Sites::default());
+        let (monitor, never) = (Monitor::default(), CancellationToken::new());
+        let settling = Shell::new(core.clone(), &services, None, None, monitor.clone()).run(&never);
+        timeout(SETTLING_BOUND, settling).await.map_err(|_| {
+            Error::outage(format!("nothing was moved, because the sink did not settle. {}", monitor.status().summary))
+        })??;
+
+        let checkpoint = core.lock().checkpoint().clone();
+        let (moved, seek) = self.moved(&Stored { checkpoint, ..stored }).await?;
+        let mirror = services.mirror();
+        let mut writer = services.into_writer();
+        writer.append(&moved).await?;
+        mirror.show(&moved.checkpoint);
+        tokio::join!(mirror.flush(), timeout(PARTING_BOUND, writer.close())).1.ok();
+        Ok(Seek { is_applied: true, ..seek })
+    }
+
+    async fn moved(&self, stored: &Stored) -> Result<(Stored, Seek)> {
+        let SeekOptions { source, reset_state, to, .. } = &self.options;
+        let (mut checkpoint, mut sources) = (Checkpoint::clone(&stored.checkpoint), BTreeMap::clone(&stored.sources));
+        let mut moves = Vec::new();
+        for input in &self.admission.inputs {
+            if source.as_ref().is_none_or(|name| **name == *input.name) {
+                moves.extend(self.move_source(input, &mut checkpoint).await?);
+                if *to != SeekTarget::Available {
+                    // Its `start` no longer applies, and its `end` is looked up again at the next run.
+                    sources.insert(input.name.to_string(), StartedSource::default());
+                }
+            }
+        }
+        let changes_input = *to != SeekTarget::Available || checkpoint.positions != stored.checkpoint.positions;
+        let is_stateful = checkpoint.definition.shape.is_stateful();
+        if *reset_state {
+            checkpoint.reset_state();
+        } else if is_stateful && changes_input {
+            let keep_state =
+                if *to == SeekTarget::Available { ", or keep it by running with on_data_loss = \"skip\"" } else { "" };
+            return Err(Error::bad_job("the job keeps state, which would not match its input after a move")
+                .remedy(format!("pass --reset-state to clear the state and the watermark{keep_state}")));
+        } else if checkpoint.is_drained && changes_input {
+            return Err(Error::bad_job("the job has been drained").remedy("pass --reset-state to open it again"));
+        }
+        let moved = Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources) };
+        Ok((moved, Seek { moves, resets_state: *reset_state, is_applied: false }))
+    }
+
+    async fn move_source(&self, input: &Input, checkpoint: &mut Checkpoint) -> Result<Vec<Move>> {
+        let Admission { waits, job, .. } = &self.admission;
+        let (positions, losses) = match &self.options.to {
+            SeekTarget::Available => input.available(&checkpoint.positions, waits).await?,
+            SeekTarget::Position(position) => {
+                let partitions = input.partitions(waits).await?;
+                (input.start_positions("--to", position, &partitions, &job.group, waits).await?, Vec::new())
+            }
+        };
+        let mut offsets: BTreeMap<Partition, (Option<Offset>, Option<Offset>)> = BTreeMap::new();
+        for old in checkpoint.positions.extract_if(.., |position| input.reads(&position.partition)) {
+            offsets.insert(old.partition, (Some(old.next), None));
+        }
+        for new in positions {
+            offsets.entry(new.partition.clone()).or_default().1 = Some(new.next);
+            checkpoint.set_position(new);
+        }
+        losses.into_iter().for_each(|loss| checkpoint.record_loss(loss));
+        Ok(offsets.into_iter().map(|(partition, (from, to))| Move { partition, from, to }).collect())
+    }
+}

@@ -1,0 +1,150 @@
+//! The commands of the core that take time: each does its I/O and gives the event that answers it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::sync::Mutex;
+use tracing::debug;
+use tranche_common::{Committer, Error, Result};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::PreparedJob;
+use crate::admission::Admission;
+use crate::core::{Checkpoint, Event, SinkReply, SinkRequest, SinkRole};
+use crate::input::{Input, Mirror, Survey};
+use crate::journal::{Tenure, Writer};
+use crate::sites::Sites;
+use crate::stored::{StartedSource, Stored};
+
+pub(crate) struct Services {
+    pub(super) inputs: Vec<Input>,
+    pub(super) tenure: Tenure,
+    prepared: PreparedJob,
+    writer: Mutex<Writer>,
+    sources: Arc<BTreeMap<String, StartedSource>>,
+    survey: Mutex<Survey>,
+    store: Arc<dyn ObjectStore>,
+    /// For each joined table, the hash and path of the last version stored.
+    tables: parking_lot::Mutex<BTreeMap<String, (u128, String)>>,
+}
+
+impl Services {
+    pub fn new(
+        admission: &Admission<'_>,
+        prepared: PreparedJob,
+        writer: Writer,
+        stored: &Stored,
+        sites: Sites,
+    ) -> Self {
+        let inputs = admission.inputs.clone();
+        Self {
+            survey: Mutex::new(Survey::new(&inputs, stored, &prepared.job.schedule, sites, admission.waits.clone())),
+            inputs,
+            tenure: writer.tenure().clone(),
+            prepared,
+            writer: Mutex::new(writer),
+            sources: stored.sources.clone(),
+            store: admission.journal.store().clone(),
+            tables: Default::default(),
+        }
+    }
+
+    pub fn mirror(&self) -> Mirror {
+        Mirror::start(self.inputs.clone(), self.prepared.job.group.clone(), self.tenure.clone())
+    }
+
+    pub fn into_writer(self) -> Writer {
+        self.writer.into_inner()
+    }
+
+    pub(super) async fn look(&self, positions: Option<Arc<Checkpoint>>) -> Event {
+        Event::Looked(self.survey.lock().await.look(positions).await)
+    }
+
+    pub(super) async fn append(&self, checkpoint: Arc<Checkpoint>) -> Event {
+        let stored = Stored { checkpoint, sources: self.sources.clone() };
+        Event::Appended(self.writer.lock().await.append(&stored).await)
+    }
+
+    pub(super) async fn ask_sink(&self, role: SinkRole, request: SinkRequest) -> Event {
+        let committer = match role {
+            SinkRole::Output => Some(&self.prepared.sink),
+            SinkRole::DeadLetter => self.prepared.dead_letter.as_ref(),
+        };
+        let reply = match committer {
+            Some(committer) => self.call(committer.as_ref(), request).await,
+            None => Err(Error::bug(format!("the job has no {}", role.name()))),
+        };
+        Event::SinkAnswered(role, reply)
+    }
+
+    async fn call(&self, sink: &dyn Committer, request: SinkRequest) -> Result<SinkReply> {
+        // A replaced driver that fenced would shut its successor's lanes out.
+        self.tenure.confirm_unless_recent().await?;
+        let job_id = self.tenure.reign().job_id;
+        let mut reply = SinkReply::default();
+        match request {
+            SinkRequest::Open { writers, fence } => {
+                sink.prepare(job_id, writers).await?;
+                if !fence.is_empty() {
+                    self.tenure.confirm_unless_recent().await?;
+                    reply.markers = sink.fence(job_id, &fence).await?;
+                }
+                reply.published_batch = sink.published_batch(job_id).await?;
+            }
+            SinkRequest::Void { writers, marker } => {
+                let mut voids = Vec::new();
+                for &writer in &writers {
+                    voids.push(sink.void(writer, &marker));
+                }
+                for (writer, standing) in writers.into_iter().zip(join_all(voids).await) {
+                    reply.markers.insert(writer, standing?);
+                }
+            }
+            SinkRequest::Publish { batch, files } => sink.publish(job_id, batch, &files).await?,
+            SinkRequest::Sweep { epoch, published } => sink.sweep(job_id, epoch, published).await?,
+        }
+        Ok(reply)
+    }
+
+    pub(super) async fn load_table(&self, name: String, path: String) -> Event {
+        let result = self.store_table(&name, path).await;
+        Event::TableLoaded { name, result }
+    }
+
+    async fn store_table(&self, name: &str, path: String) -> Result<String> {
+        let bytes = self.prepared.tables.snapshot(name).await?;
+        let hash = xxh3_128(&bytes);
+        let unchanged = self.tables.lock().get(name).filter(|(last, _)| *last == hash).map(|(_, path)| path.clone());
+        if let Some(path) = unchanged {
+            return Ok(path);
+        }
+        self.tenure.confirm_unless_recent().await?;
+        self.store.put(&Path::from(path.as_str()), bytes.into()).await?;
+        self.tables.lock().insert(name.to_owned(), (hash, path.clone()));
+        Ok(path)
+    }
+
+    pub(super) async fn list_files(&self) -> Event {
+        let list = |folder: &str| self.store.list(Some(&Path::from(folder))).map_ok(|file| file.location.to_string());
+        let paths = list("state").chain(list("tables")).try_collect::<Vec<String>>().boxed();
+        Event::FilesListed(paths.await.map_err(Error::from))
+    }
+
+    pub(super) async fn delete_files(&self, paths: Vec<String>) {
+        if self.tenure.confirm_unless_recent().await.is_err() {
+            return;
+        }
+        let paths: Vec<_> = paths.into_iter().map(|path| Ok(Path::from(path))).collect();
+        let mut deleting = self.store.delete_stream(futures::stream::iter(paths).boxed());
+        while let Some(deleted) = deleting.next().await {
+            if let Err(error) = deleted {
+                debug!(%error, "a file is left for a later sweep");
+            }
+        }
+    }
+}
