@@ -1,0 +1,330 @@
+//! A column under construction, which every format writes to.
+//!
+//! Arrow's own builders cannot take rows back. Here a bad record is undone by [`Column::truncate`], and a value that
+//! is not null costs one store.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, BooleanBufferBuilder, Decimal128Array, ListArray,
+    MapArray, PrimitiveArray, StringViewArray, StructArray,
+};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::{
+    DataType, Date32Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    Time64MicrosecondType, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
+};
+use arrow::error::ArrowError;
+use tranche_common::job::EpochUnit;
+
+use super::fault::{Attempt, Fault};
+use super::time;
+use crate::block::wide_at;
+use crate::schema;
+
+/// A longer string lies outside its view.
+const MAX_INLINE_BYTES: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Boolean,
+    Integer,
+    Float32,
+    Float64,
+    Decimal { precision: u8, scale: u8 },
+    Text,
+    Binary,
+    Date,
+    Time,
+    Timestamp,
+    Struct,
+    List,
+    Map,
+}
+
+pub(crate) struct Column {
+    pub(crate) field: FieldRef,
+    pub(crate) kind: Kind,
+    pub(crate) epoch_unit: EpochUnit,
+    pub(crate) children: Vec<Column>,
+    /// The integers that need only a multiplication by `plain_factor` to be stored. Empty for most kinds.
+    plain: RangeInclusive<i64>,
+    plain_factor: i64,
+    len: usize,
+    /// The rows that are null, in order.
+    nulls: Vec<u32>,
+    /// A value a row, or for a kind of varying length where the row ends. Floats are the bits of an `f64`.
+    words: Vec<i64>,
+    /// Decimals, or the views of strings.
+    wide: Vec<u128>,
+    bytes: Vec<u8>,
+}
+
+impl Column {
+    /// A struct whose members are the columns of a table.
+    pub(crate) fn of_rows(fields: Fields, epoch_unit: EpochUnit) -> Self {
+        Self::new(Arc::new(Field::new("", DataType::Struct(fields), true)), epoch_unit)
+    }
+
+    /// The field's type must be one that [`crate::parse_schema`] can give.
+    pub(crate) fn new(field: FieldRef, epoch_unit: EpochUnit) -> Self {
+        let integer = |min: i64, max: i64| (Kind::Integer, Some((min..=max, 1)));
+        let (kind, plain) = match field.data_type() {
+            DataType::Boolean => (Kind::Boolean, None),
+            DataType::Int8 => integer(i8::MIN.into(), i8::MAX.into()),
+            DataType::Int16 => integer(i16::MIN.into(), i16::MAX.into()),
+            DataType::Int32 => integer(i32::MIN.into(), i32::MAX.into()),
+            DataType::Int64 => integer(i64::MIN, i64::MAX),
+            DataType::UInt8 => integer(0, u8::MAX.into()),
+            DataType::UInt16 => integer(0, u16::MAX.into()),
+            DataType::UInt32 => integer(0, u32::MAX.into()),
+            DataType::UInt64 => integer(0, i64::MAX),
+            DataType::Float32 => (Kind::Float32, None),
+            DataType::Float64 => (Kind::Float64, None),
+            &DataType::Decimal128(precision, scale) => (Kind::Decimal { precision, scale: scale as u8 }, None),
+            DataType::Utf8View => (Kind::Text, None),
+            DataType::Binary => (Kind::Binary, None),
+            DataType::Date32 => (Kind::Date, Some((time::DAYS, 1))),
+            DataType::Time64(_) => (Kind::Time, None),
+            DataType::Timestamp(..) => {
+                let range = |factor| (time::MICROS.start() / factor..=time::MICROS.end() / factor, factor);
+                (Kind::Timestamp, time::micros_per(epoch_unit).map(range))
+            }
+            DataType::Struct(_) => (Kind::Struct, None),
+            DataType::List(_) => (Kind::List, None),
+            DataType::Map(..) => (Kind::Map, None),
+            other => unreachable!("no schema gives a column of {other}"),
+        };
+        let (plain, plain_factor) = plain.unwrap_or((RangeInclusive::new(1, 0), 0));
+        let children =
+            schema::children(field.data_type()).iter().map(|child| Self::new(child.clone(), epoch_unit)).collect();
+        let (nulls, words, wide, bytes) = Default::default();
+        Self { field, kind, epoch_unit, children, plain, plain_factor, len: 0, nulls, words, wide, bytes }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.field.name()
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn reserve(&mut self, rows: usize) {
+        match self.kind {
+            Kind::Struct => self.children.iter_mut().for_each(|child| child.reserve(rows)),
+            Kind::Text | Kind::Decimal { .. } => self.wide.reserve(rows),
+            _ => self.words.reserve(rows),
+        }
+    }
+
+    /// The last row of a TIMESTAMP column, unless it is null.
+    #[inline]
+    pub(crate) fn last_word(&self) -> Option<i64> {
+        let is_null = self.nulls.last().is_some_and(|&row| row as usize + 1 == self.len);
+        self.words.last().copied().filter(|_| !is_null)
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_word(&mut self, word: i64) {
+        self.words.push(word);
+        self.len += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_wide(&mut self, wide: u128) {
+        self.wide.push(wide);
+        self.len += 1;
+    }
+
+    /// Stores an integer if that takes no more than a range check.
+    #[inline(always)]
+    pub(crate) fn try_push_plain(&mut self, value: i64) -> bool {
+        let fits = *self.plain.start() <= value && value <= *self.plain.end();
+        if fits {
+            self.push_word(value * self.plain_factor);
+        }
+        fits
+    }
+
+    /// For a TEXT column.
+    #[inline]
+    pub(crate) fn push_str(&mut self, text: &str) {
+        // SAFETY: a `str` is valid UTF-8.
+        unsafe { self.push_utf8(text.as_bytes(), 0..text.len()) }
+    }
+
+    /// For a TEXT column. Having the bytes around the text lets a short one be taken in one load.
+    ///
+    /// # Safety
+    /// `input[text]` must be valid UTF-8.
+    #[inline(always)]
+    pub(crate) unsafe fn push_utf8(&mut self, input: &[u8], text: Range<usize>) {
+        let (length, head) = (text.len(), wide_at(input, text.start));
+        let view = if length <= MAX_INLINE_BYTES {
+            (head & ((1 << (8 * length)) - 1)) << 32
+        } else {
+            let offset = self.bytes.len();
+            self.bytes.extend_from_slice(&input[text]);
+            u128::from(head as u32) << 32 | (offset as u128) << 96
+        };
+        self.push_wide(view | length as u128);
+    }
+
+    /// For a BYTEA column.
+    pub(crate) fn push_binary(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.push_word(self.bytes.len() as i64);
+    }
+
+    /// Ends a row of a STRUCT, all of whose members have their value.
+    #[inline(always)]
+    pub(crate) fn end_struct(&mut self) {
+        self.len += 1;
+    }
+
+    /// Ends a row of a STRUCT, with null for each member that has no value yet.
+    pub(crate) fn end_partial_struct(&mut self) -> Attempt {
+        for member in self.children.iter_mut().filter(|member| member.len == self.len) {
+            member.push_absent().map_err(|fault| fault.within(member.name()))?;
+        }
+        self.end_struct();
+        Ok(())
+    }
+
+    /// Ends a row of an ARRAY or MAP, which holds what its children have gained since the last one.
+    #[inline]
+    pub(crate) fn end_items(&mut self) {
+        self.push_word(self.children[0].len as i64);
+    }
+
+    /// A null that the record itself gave, which NOT NULL refuses.
+    pub(crate) fn push_absent(&mut self) -> Attempt {
+        if !self.field.is_nullable() {
+            return Err(Fault::new("it is NOT NULL, but the value is null or missing"));
+        }
+        self.push_null();
+        Ok(())
+    }
+
+    pub(crate) fn push_null(&mut self) {
+        self.nulls.push(self.len as u32);
+        match self.kind {
+            Kind::Struct => {
+                self.children.iter_mut().for_each(Self::push_null);
+                self.end_struct();
+            }
+            Kind::List | Kind::Map => self.end_items(),
+            Kind::Binary => self.push_binary(&[]),
+            Kind::Text | Kind::Decimal { .. } => self.push_wide(0),
+            _ => self.push_word(0),
+        }
+    }
+
+    /// Keeps the first `rows` rows, and drops any row that was begun and not ended.
+    pub(crate) fn truncate(&mut self, rows: usize) {
+        self.len = self.len.min(rows);
+        self.words.truncate(rows);
+        self.wide.truncate(rows);
+        while self.nulls.pop_if(|row| *row as usize >= rows).is_some() {}
+        let end = self.words.last().map_or(0, |&end| end as usize);
+        match self.kind {
+            Kind::Struct => self.children.iter_mut().for_each(|member| member.truncate(rows)),
+            Kind::List | Kind::Map => self.children.iter_mut().for_each(|child| child.truncate(end)),
+            Kind::Binary => self.bytes.truncate(end),
+            // A dropped string's bytes stay until `finish`, where no view points at them.
+            _ => {}
+        }
+    }
+
+    /// Takes the rows, and leaves the column empty.
+    pub(crate) fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
+        let largest = self.children.iter().map(Self::len).fold(self.bytes.len(), usize::max);
+        if i32::try_from(largest).is_err() {
+            return Err(ArrowError::OffsetOverflowError(largest));
+        }
+        let len = std::mem::take(&mut self.len);
+        let nulls = self.take_nulls(len);
+        let mut children = self.children.iter_mut().map(Self::finish).collect::<Result<Vec<_>, _>>()?;
+        let array: ArrayRef = match self.field.clone().data_type() {
+            DataType::Boolean => {
+                Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(len, |row| self.words[row] != 0), nulls))
+            }
+            DataType::Int8 => self.primitive::<Int8Type>(nulls, |word| word as i8),
+            DataType::Int16 => self.primitive::<Int16Type>(nulls, |word| word as i16),
+            DataType::Int32 => self.primitive::<Int32Type>(nulls, |word| word as i32),
+            DataType::Int64 => self.take_words::<Int64Type>(nulls),
+            DataType::UInt8 => self.primitive::<UInt8Type>(nulls, |word| word as u8),
+            DataType::UInt16 => self.primitive::<UInt16Type>(nulls, |word| word as u16),
+            DataType::UInt32 => self.primitive::<UInt32Type>(nulls, |word| word as u32),
+            DataType::UInt64 => self.take_words::<UInt64Type>(nulls),
+            DataType::Float32 => self.primitive::<Float32Type>(nulls, |word| f64::from_bits(word as u64) as f32),
+            DataType::Float64 => self.take_words::<Float64Type>(nulls),
+            DataType::Date32 => self.primitive::<Date32Type>(nulls, |word| word as i32),
+            DataType::Time64(_) => self.take_words::<Time64MicrosecondType>(nulls),
+            DataType::Timestamp(..) => self.take_words::<TimestampMicrosecondType>(nulls),
+            decimal @ DataType::Decimal128(..) => {
+                let values = Buffer::from_vec(std::mem::take(&mut self.wide));
+                Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(decimal.clone()))
+            }
+            DataType::Utf8View => Arc::new(self.take_strings(nulls)),
+            DataType::Binary => Arc::new(BinaryArray::try_new(self.offsets(), self.take_bytes(), nulls)?),
+            DataType::Struct(fields) => {
+                Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, len)?)
+            }
+            DataType::List(item) => {
+                Arc::new(ListArray::try_new(item.clone(), self.offsets(), children.remove(0), nulls)?)
+            }
+            DataType::Map(entry, _) => {
+                let entries = StructArray::try_new(schema::children(entry.data_type()), children, None)?;
+                Arc::new(MapArray::try_new(entry.clone(), self.offsets(), entries, nulls, false)?)
+            }
+            other => unreachable!("no schema gives a column of {other}"),
+        };
+        self.words.clear();
+        Ok(array)
+    }
+
+    fn take_nulls(&mut self, len: usize) -> Option<NullBuffer> {
+        if self.nulls.is_empty() {
+            return None;
+        }
+        let mut validity = BooleanBufferBuilder::new(len);
+        validity.append_n(len, true);
+        self.nulls.drain(..).for_each(|row| validity.set_bit(row as usize, false));
+        Some(validity.finish().into())
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &self,
+        nulls: Option<NullBuffer>,
+        narrow: impl Fn(i64) -> T::Native,
+    ) -> ArrayRef {
+        Arc::new(PrimitiveArray::<T>::new(self.words.iter().copied().map(narrow).collect(), nulls))
+    }
+
+    fn take_words<T: ArrowPrimitiveType>(&mut self, nulls: Option<NullBuffer>) -> ArrayRef {
+        let values = Buffer::from_vec(std::mem::take(&mut self.words));
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.field.data_type().clone()))
+    }
+
+    fn take_strings(&mut self, nulls: Option<NullBuffer>) -> StringViewArray {
+        let views = std::mem::take(&mut self.wide).into();
+        let buffers = if self.bytes.is_empty() { Vec::new() } else { vec![self.take_bytes()] };
+        // SAFETY: every view is zero or was made by `push_utf8`, from valid UTF-8 that is inline or in `bytes`. That
+        // never shrinks, and `finish` has checked that its offsets fit.
+        unsafe { StringViewArray::new_unchecked(views, buffers.into(), nulls) }
+    }
+
+    /// The next chunk is likely to be like this one, so its buffer starts large enough.
+    fn take_bytes(&mut self) -> Buffer {
+        let next = Vec::with_capacity((self.bytes.len() + self.bytes.len() / 8).min(2 << 20));
+        Buffer::from_vec(std::mem::replace(&mut self.bytes, next))
+    }
+
+    fn offsets(&self) -> OffsetBuffer<i32> {
+        OffsetBuffer::new(std::iter::once(0).chain(self.words.iter().map(|&end| end as i32)).collect())
+    }
+}

@@ -1,0 +1,65 @@
+//! Why one record does not decode.
+
+use std::fmt;
+
+pub(crate) type Attempt<T = ()> = Result<T, Fault>;
+
+/// Boxed, so that a result fits in two registers on the hot path.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault(Box<Detail>);
+
+#[derive(Clone, Debug)]
+struct Detail {
+    /// Such as `order.lines.price`. Empty if the whole record is at fault.
+    column: String,
+    cause: String,
+}
+
+impl Fault {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+        Self(Box::new(Detail { column: String::new(), cause: cause.to_string() }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn too_deep() -> Self {
+        Self::new(format_args!("it nests deeper than the limit of {} levels", crate::limits::MAX_RECORD_DEPTH))
+    }
+
+    /// Names the column, or the column around the one that is already named.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn within(mut self, column: &str) -> Self {
+        let separator = if self.0.column.is_empty() { "" } else { "." };
+        self.0.column = format!("{}{separator}{}", column.escape_debug(), self.0.column);
+        self
+    }
+
+    #[cold]
+    pub(crate) fn hint(mut self, hint: impl fmt::Display) -> Self {
+        self.0.cause = format!("{}; {hint}", self.0.cause);
+        self
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.0.column.is_empty() {
+            write!(out, "column {}: ", self.0.column)?;
+        }
+        out.write_str(&self.0.cause)
+    }
+}
+
+/// The start of a value, safe to print and to store in any sink.
+pub(crate) fn excerpt(value: &[u8]) -> String {
+    const LENGTH: usize = 48;
+    let start = String::from_utf8_lossy(&value[..value.len().min(LENGTH)]);
+    format!("{start:?}{}", if value.len() > LENGTH { "..." } else { "" })
+}
+
+pub(crate) fn utf8(bytes: &[u8]) -> Attempt<&str> {
+    simdutf8::basic::from_utf8(bytes).map_err(|_| Fault::new(format_args!("{} is not valid UTF-8", excerpt(bytes))))
+}

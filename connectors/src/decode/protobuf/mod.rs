@@ -1,0 +1,114 @@
+//! Protobuf messages, bare or in a registry's framing. No message starts with a zero byte, so each shows which it is.
+
+mod compile;
+mod plan;
+mod wire;
+
+pub(super) use compile::{message_in_file, message_in_registry};
+use plan::MessagePlan;
+pub(super) use plan::columns;
+use prost_reflect::{FileDescriptor, MessageDescriptor};
+use tranche_common::Result;
+use tranche_kafka::Chunk;
+
+use super::binary::{Input, zigzag};
+use super::column::Column;
+use super::fault::{Attempt, Fault};
+use super::writers::{Part, WriterSource, Writers};
+use crate::limits::MAX_TYPE_DEPTH;
+use crate::registry::{Registered, unframe};
+
+pub(super) struct ProtobufReader {
+    pinned: Option<MessageDescriptor>,
+    /// For records that name no schema, or whose schema there is no registry to look up.
+    unframed: Option<MessagePlan>,
+    writers: Option<Writers<WriterFile>>,
+    /// The index list of the record at hand.
+    path: Vec<usize>,
+}
+
+struct WriterFile {
+    file: FileDescriptor,
+    /// By index list. A topic has few.
+    plans: Vec<(Vec<usize>, MessagePlan)>,
+}
+
+impl ProtobufReader {
+    pub(super) fn new(pinned: Option<MessageDescriptor>, source: Option<WriterSource>, rows: &Column) -> Self {
+        let unframed = pinned.as_ref().map(|pinned| MessagePlan::new(pinned, None, &rows.children));
+        Self { pinned, unframed, writers: source.map(Writers::new), path: Vec::new() }
+    }
+
+    pub(super) async fn prepare(&mut self, chunk: &Chunk, part: Part) -> Result<()> {
+        let Some(writers) = &mut self.writers else { return Ok(()) };
+        let compile =
+            |writer: &Registered| Ok(WriterFile { file: compile::compile_registered(writer)?, plans: Vec::new() });
+        writers.learn(chunk, part, compile).await
+    }
+
+    pub(super) fn read(&mut self, record: &[u8], rows: &mut Column) -> Attempt {
+        let (id, body) = match unframe(record) {
+            Some((id, rest)) => (Some(id), read_path(rest, &mut self.path)?),
+            None => (None, record),
+        };
+        let Some((id, writers)) = id.zip(self.writers.as_mut()) else {
+            let no_schema =
+                || Fault::new("it does not start with a zero byte and a schema's id, and there is no schema_file");
+            let plan = self.unframed.as_ref().ok_or_else(no_schema)?;
+            if let Some(pinned) = self.pinned.as_ref().filter(|_| id.is_some()) {
+                require_same_message(pinned, &self.path)?;
+            }
+            return wire::read_struct(body, plan, rows);
+        };
+        let WriterFile { file, plans } = writers.plan(id)?;
+        let place = match plans.iter().position(|(path, _)| *path == self.path) {
+            Some(place) => place,
+            None => {
+                let missing = || Fault::new(format_args!("schema {id} has no message at index {:?}", self.path));
+                let message = message_at(file, &self.path).ok_or_else(missing)?;
+                plans.push((self.path.clone(), MessagePlan::new(&message, self.pinned.as_ref(), &rows.children)));
+                plans.len() - 1
+            }
+        };
+        wire::read_struct(body, &plans[place].1, rows)
+    }
+}
+
+/// Whether what follows a schema's id could be an index list and a message.
+pub(crate) fn looks_framed(after_id: &[u8]) -> bool {
+    read_path(after_id, &mut Vec::new()).is_ok_and(wire::is_well_formed)
+}
+
+/// Reads the index list, which is a count and that many indices, and gives what follows it.
+fn read_path<'a>(after_id: &'a [u8], path: &mut Vec<usize>) -> Attempt<&'a [u8]> {
+    let mut input = Input::new(after_id);
+    let mut number = |limit: usize| {
+        let number = usize::try_from(zigzag(input.varint()?)).ok().filter(|&number| number <= limit);
+        number.ok_or_else(|| Fault::new("its schema's id is not followed by a list of message indices"))
+    };
+    path.clear();
+    match number(MAX_TYPE_DEPTH)? {
+        // The short form of the first message.
+        0 => path.push(0),
+        count => (0..count).try_for_each(|_| number(usize::MAX).map(|index| path.push(index)))?,
+    }
+    Ok(input.rest())
+}
+
+fn message_at(file: &FileDescriptor, path: &[usize]) -> Option<MessageDescriptor> {
+    path[1..].iter().try_fold(file.messages().nth(path[0])?, |parent, &index| {
+        // A map's entry is a nested message too. Some serializers count those, and some do not.
+        let counted = parent.child_messages().nth(index).filter(|child| !child.is_map_entry());
+        counted.or_else(|| parent.child_messages().filter(|child| !child.is_map_entry()).nth(index))
+    })
+}
+
+/// With no registry, the schema file stands for the writer's schema.
+fn require_same_message(pinned: &MessageDescriptor, path: &[usize]) -> Attempt {
+    match message_at(&pinned.parent_file(), path) {
+        Some(other) if other != *pinned => {
+            Err(Fault::new(format_args!("its index list names {}, not {}", other.full_name(), pinned.full_name())))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,149 @@
+//! A source's table: its value's columns, then its metadata, then `_tombstone`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use tranche_common::job::{self, Metadata, Source, Tombstones};
+use tranche_common::{Error, Result};
+
+use super::format::{PayloadFormat, Subjects};
+use super::payload::Payload;
+use super::{Decoder, EventTime, Output, metadata};
+use crate::registry::RegistryClient;
+use crate::schema::{timestamp_type, type_to_sql};
+
+/// Clones are cheap, and share what they have fetched from the registry.
+#[derive(Clone)]
+pub struct SourceFormat {
+    schema: SchemaRef,
+    /// By column of `schema`.
+    outputs: Arc<[Output]>,
+    value: Arc<PayloadFormat>,
+    key: Option<Arc<PayloadFormat>>,
+    event_time: Option<(usize, job::EventTime)>,
+}
+
+impl SourceFormat {
+    /// Reads schema files. Asks the registry only for a subject that it needs and `pinned` lacks, and pins the answer.
+    pub async fn resolve(
+        source: &Source,
+        registry: Option<&job::Registry>,
+        pinned: &mut BTreeMap<String, String>,
+    ) -> Result<Self> {
+        Self::resolve_unnamed(source, registry, pinned)
+            .await
+            .map_err(|error| error.context(format!("source {}", source.name)))
+    }
+
+    async fn resolve_unnamed(
+        source: &Source,
+        registry: Option<&job::Registry>,
+        pinned: &mut BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let client = registry.map(RegistryClient::new).transpose()?.map(Arc::new);
+        let mut subjects = Subjects { client, pinned, subscription: &source.subscription, suffix: "-value" };
+        let value = PayloadFormat::resolve(&source.value, source.epoch_unit, &mut subjects).await?;
+        subjects.suffix = "-key";
+        let key = match &source.key {
+            Some(encoding) => {
+                let key = PayloadFormat::resolve(encoding, source.epoch_unit, &mut subjects).await;
+                Some(key.map_err(|error| error.context("key"))?)
+            }
+            None => None,
+        };
+        let (fields, outputs): (Vec<_>, Vec<_>) = columns(source, &value, key.as_ref())?.into_iter().unzip();
+        let schema = Arc::new(Schema::new(fields));
+        let event_time = match &source.event_time {
+            Some(event_time) => Some((find_event_time(&schema, &outputs, &event_time.column)?, event_time.clone())),
+            None => None,
+        };
+        Ok(Self { schema, outputs: outputs.into(), value: Arc::new(value), key: key.map(Arc::new), event_time })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// An index into [`Self::schema`].
+    pub fn event_time_column(&self) -> Option<usize> {
+        self.event_time.as_ref().map(|(column, _)| *column)
+    }
+
+    /// Builds `columns`, which are indices into [`Self::schema`], in that order.
+    ///
+    /// The event time and NOT NULL columns are checked whether or not they are listed. The planner trusts NOT NULL
+    /// and drops `x IS NOT NULL` from a query, so nothing else would keep such a row out.
+    pub fn decoder(&self, columns: &[usize]) -> Decoder {
+        let is_decoded = |column: &usize| {
+            columns.contains(column)
+                || self.event_time_column() == Some(*column)
+                || !self.value.fields[*column].is_nullable()
+        };
+        let decoded: Vec<usize> = (0..self.value.fields.len()).filter(is_decoded).collect();
+        let place = |column: usize| decoded.binary_search(&column).ok();
+        let outputs: Vec<Output> =
+            columns.iter().map(|&column| place(column).map_or(self.outputs[column], Output::Value)).collect();
+        let key = self.key.as_ref().filter(|_| outputs.contains(&Output::DecodedKey));
+        Decoder {
+            schema: Arc::new(self.schema.project(columns).expect("the columns are in the schema")),
+            value: Payload::new(&self.value, &decoded),
+            key: key.map(|key| Payload::new(key, &Vec::from_iter(0..key.fields.len()))),
+            keeps_tombstones: self.outputs.contains(&Output::Tombstone),
+            event_time: self.event_time.as_ref().map(|(column, settings)| EventTime {
+                name: settings.column.clone(),
+                column: place(*column),
+                max_future: settings.max_future,
+            }),
+            outputs,
+        }
+    }
+}
+
+fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) -> Result<Vec<(Field, Output)>> {
+    let keeps_tombstones = source.tombstones == Tombstones::Keep;
+    let mut parts = source.metadata.clone();
+    if key.is_some() && !parts.contains(&Metadata::Key) {
+        parts.push(Metadata::Key);
+        parts.sort();
+    }
+    let mut added = Vec::from_iter(parts.into_iter().map(|part| match (part, key) {
+        (Metadata::Key, Some(key)) => (Field::new("_key", key.whole_type(), true), Output::DecodedKey),
+        _ => (metadata::field(part), Output::Metadata(part)),
+    }));
+    if keeps_tombstones {
+        added.push((Field::new("_tombstone", DataType::Boolean, false), Output::Tombstone));
+    }
+    if let Some((field, _)) = added.iter().find(|(field, _)| value.fields.find(field.name()).is_some()) {
+        return Err(Error::bad_job(format!(
+            "{} is both a column of the value and one that Tranche adds",
+            field.name()
+        ))
+        .remedy("leave it out of schema, or out of metadata"));
+    }
+    let own = value.fields.iter().enumerate().map(|(index, field)| {
+        (Field::clone(field).with_nullable(field.is_nullable() || keeps_tombstones), Output::Value(index))
+    });
+    Ok(own.chain(added).collect())
+}
+
+fn find_event_time(schema: &Schema, outputs: &[Output], name: &str) -> Result<usize> {
+    let Some((column, field)) = schema.column_with_name(name) else {
+        let times = schema.fields().iter().filter(|field| field.data_type() == &timestamp_type());
+        let remedy = match times.map(|field| field.name().as_str()).collect::<Vec<_>>() {
+            _ if name == "_timestamp" => "add \"timestamp\" to the source's metadata".to_owned(),
+            times if times.is_empty() => "add it to schema as a TIMESTAMP".to_owned(),
+            times => format!("name a TIMESTAMP column, in the same case: {}", times.join(", ")),
+        };
+        return Err(Error::bad_job(format!("event_time names {name:?}, which is not a column")).remedy(remedy));
+    };
+    if field.data_type() != &timestamp_type() {
+        let found = type_to_sql(field.data_type());
+        return Err(Error::bad_job(format!("event_time names {name:?}, which is {found} and not TIMESTAMP"))
+            .remedy("declare it as TIMESTAMP in schema; epoch_unit says what a number in it means"));
+    }
+    if outputs[column] == Output::DecodedKey {
+        return Err(Error::bad_job("event_time cannot be the key").remedy("use a column of the value, or _timestamp"));
+    }
+    Ok(column)
+}

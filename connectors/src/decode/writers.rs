@@ -1,0 +1,83 @@
+//! The schemas that records name by id, each made ready once for one decoder's columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use futures::{StreamExt, TryStreamExt};
+use tranche_common::{ErrorKind, Result};
+use tranche_kafka::{Chunk, Record, Span};
+
+use super::fault::{Attempt, Fault};
+use crate::registry::{Registered, RegistryClient, unframe};
+
+/// Damaged records can each name another id.
+const CONCURRENT_LOOK_UPS: usize = 8;
+
+pub(super) type Part = fn(&Record) -> Span;
+
+#[derive(Clone)]
+pub(super) struct WriterSource {
+    pub(super) client: Arc<RegistryClient>,
+    pub(super) subject: String,
+    pub(super) schema_type: &'static str,
+}
+
+pub(super) struct Writers<Plan> {
+    source: WriterSource,
+    plans: HashMap<u32, Attempt<Plan>, RandomState>,
+}
+
+impl<Plan> Writers<Plan> {
+    pub(super) fn new(source: WriterSource) -> Self {
+        Self { source, plans: HashMap::default() }
+    }
+
+    /// Fetches each schema that the chunk names for the first time.
+    pub(super) async fn learn(
+        &mut self,
+        chunk: &Chunk,
+        part: Part,
+        plan: impl Fn(&Registered) -> Result<Plan>,
+    ) -> Result<()> {
+        // An id that was missing may exist by now.
+        self.plans.retain(|_, plan| plan.is_ok());
+        let ids = self.unknown_ids(chunk, part);
+        let WriterSource { client, subject, schema_type } = &self.source;
+        let look_ups = futures::stream::iter(ids.clone()).map(|id| client.by_id(id, subject));
+        let schemas: Vec<_> = look_ups.buffered(CONCURRENT_LOOK_UPS).try_collect().await?;
+        for (id, schema) in ids.into_iter().zip(schemas) {
+            let planned =
+                match schema {
+                    None => Err(Fault::new(format_args!("the schema registry has no schema with id {id}"))),
+                    Some(other) if other.schema_type != *schema_type => Err(Fault::new(format_args!(
+                        "its schema, id {id}, is {:?} and not {schema_type}",
+                        other.schema_type
+                    ))),
+                    // The registry took this schema, so the fault is not the record's, and nothing may be skipped for it.
+                    Some(schema) => Ok(plan(&schema)
+                        .map_err(|error| error.context(format!("schema {id}")).with_kind(ErrorKind::Fatal))?),
+                };
+            self.plans.insert(id, planned);
+        }
+        Ok(())
+    }
+
+    fn unknown_ids(&self, chunk: &Chunk, part: Part) -> Vec<u32> {
+        let (mut ids, mut last) = (Vec::new(), None);
+        for (id, _) in chunk.records.iter().filter_map(|record| unframe(chunk.bytes(part(record))?)) {
+            if last.replace(id) != Some(id) && !self.plans.contains_key(&id) {
+                ids.push(id);
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    /// `id` is from the chunk that [`Self::learn`] last saw.
+    #[inline]
+    pub(super) fn plan(&mut self, id: u32) -> Attempt<&mut Plan> {
+        self.plans.get_mut(&id).expect("every id of a chunk is looked up first").as_mut().map_err(|fault| fault.clone())
+    }
+}

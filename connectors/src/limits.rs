@@ -1,0 +1,19 @@
+//! What Tranche refuses to decode. `docs/sources.md` states each of these.
+
+/// The largest key or value, after decompression.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// Levels of objects, arrays and messages in one record, whether or not a column reads them.
+pub const MAX_RECORD_DEPTH: usize = 128;
+
+/// Levels of STRUCT, ARRAY and MAP in one column.
+pub const MAX_TYPE_DEPTH: usize = 32;
+
+/// Columns and nested fields in one schema. Named types that refer to each other can multiply without bound.
+pub const MAX_SCHEMA_FIELDS: usize = 10_000;
+
+/// The largest answer from a schema registry.
+pub const MAX_REGISTRY_REPLY_BYTES: usize = 8 << 20;
+
+/// The largest joined table, as a file and in memory. Every executor holds a copy.
+pub const MAX_TABLE_BYTES: usize = 512 << 20;
