@@ -1,1 +1,56 @@
-//! Where rows go.
+//! Where rows go. Transactional and staged sinks sit behind the same traits, and dead letters use them too.
+
+mod columns;
+mod console;
+mod contract;
+mod discard;
+mod kafka;
+pub mod postgres;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use tranche_common::job::{self, Job};
+use tranche_common::{Error, Marker, Result};
+
+pub use contract::{LaneWriter, Origin, RejectedRow, Sink};
+
+/// Which of a job's two sinks this is. Each has its own transactional ids and markers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Output,
+    DeadLetter,
+}
+
+/// All that a sink is made from.
+#[derive(Clone, Debug)]
+pub struct SinkContext<'a> {
+    pub job: &'a Job,
+    pub config: &'a job::Sink,
+    pub role: Role,
+    /// Of the rows that will be written, steering columns included.
+    pub schema: SchemaRef,
+}
+
+/// Makes a built-in sink, with no I/O. A sink that does not fit the job's mode or columns is a `BadJob`.
+pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+    Ok(match context.config {
+        job::Sink::Console { format } => Arc::new(console::Console::new(*format, &context.schema)?),
+        job::Sink::Discard => Arc::new(discard::Discard),
+        job::Sink::Kafka(config) => Arc::new(kafka::KafkaSink::new(&context, config)?),
+        job::Sink::Postgres { url, table, key } => Arc::new(postgres::PostgresSink::new(&context, url, table, key)?),
+        job::Sink::Files { .. } | job::Sink::Delta { .. } => {
+            return Err(Error::bad_job("the files and delta sinks are not supported yet")
+                .remedy("set `type` to kafka, postgres, console or discard"));
+        }
+        job::Sink::Custom { name, .. } => {
+            return Err(Error::bad_job(format!("this program has no sink named `{name}`"))
+                .remedy("use a built-in sink, or run the program that registers this one"));
+        }
+    })
+}
+
+/// Whether the writer has already committed the batch that `void` would give up, or a later one.
+fn stands_over(found: &Marker, void: &Marker) -> bool {
+    found.job_id == void.job_id && found.batch >= void.batch
+}

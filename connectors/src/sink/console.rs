@@ -1,0 +1,181 @@
+//! Rows on standard output. Lanes share it, so each writes only whole lines or whole tables.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
+use async_trait::async_trait;
+use tranche_common::job::ConsoleFormat;
+use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, WriterId};
+
+use super::{LaneWriter, Origin, RejectedRow, Sink};
+use crate::encode::RowEncoder;
+
+/// Output waits for its lane's commit, so that a small lane that fails prints nothing, until there is this much.
+const MAX_HELD_BYTES: usize = 1 << 20;
+const MAX_TABLE_ROWS: usize = 1000;
+
+type Print = Arc<dyn Fn(&[u8]) -> io::Result<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Console {
+    /// Absent for tables.
+    json: Option<Arc<RowEncoder>>,
+    print: Print,
+}
+
+impl Console {
+    pub fn new(format: ConsoleFormat, schema: &Schema) -> Result<Self> {
+        let json = (format == ConsoleFormat::Json).then(|| RowEncoder::json(schema)).transpose()?;
+        let print = |text: &[u8]| {
+            let mut out = io::stdout().lock();
+            out.write_all(text).and_then(|()| out.flush())
+        };
+        Ok(Self { json: json.map(Arc::new), print: Arc::new(print) })
+    }
+}
+
+#[async_trait]
+impl Sink for Console {
+    fn committer(&self) -> Arc<dyn Committer> {
+        Arc::new(self.clone())
+    }
+
+    async fn open(&self, _job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {
+        Ok(Box::new(ConsoleWriter {
+            console: self.clone(),
+            heading: String::new(),
+            table: Vec::new(),
+            text: Vec::new(),
+        }))
+    }
+}
+
+impl Committer for Console {
+    fn kind(&self) -> SinkKind {
+        SinkKind::AtLeastOnce
+    }
+}
+
+struct ConsoleWriter {
+    console: Console,
+    heading: String,
+    table: Vec<RecordBatch>,
+    text: Vec<u8>,
+}
+
+impl ConsoleWriter {
+    fn draw_table(&mut self) -> Result<()> {
+        if self.table.is_empty() {
+            return Ok(());
+        }
+        let options = FormatOptions::new().with_null("NULL").with_display_error(true);
+        let table =
+            pretty_format_batches_with_options(&std::mem::take(&mut self.table), &options).map_err(Error::bug)?;
+        // A record must not be able to steer the terminal.
+        let table = table.to_string().replace(|letter: char| letter.is_control() && letter != '\n', "\u{FFFD}");
+        writeln!(self.text, "{}\n{table}", self.heading).map_err(Error::bug)
+    }
+
+    /// A reader that is slow blocks a write to its pipe.
+    async fn print(&mut self) -> Result<()> {
+        if self.text.is_empty() {
+            return Ok(());
+        }
+        let (print, text) = (self.console.print.clone(), std::mem::take(&mut self.text));
+        tokio::task::spawn_blocking(move || print(&text)).await.map_err(Error::bug)?.map_err(|error| {
+            Error::fatal(format!("cannot write to standard output: {error}"))
+                .remedy("keep its reader open, or use `tranche preview` to see a few rows")
+        })
+    }
+}
+
+#[async_trait]
+impl LaneWriter for ConsoleWriter {
+    async fn begin(&mut self, attempt: LaneAttempt) -> Result<()> {
+        self.heading = format!("Batch #{}, lane #{}", attempt.batch, attempt.lane);
+        Ok(())
+    }
+
+    async fn write(&mut self, rows: &RecordBatch, _origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
+        if let Some(json) = &self.console.json {
+            let encoded = json.bind(rows)?;
+            for row in 0..rows.num_rows() {
+                encoded.write(row, &mut self.text);
+                self.text.push(b'\n');
+            }
+        } else if rows.num_rows() > 0 {
+            self.table.push(rows.clone());
+            let (count, bytes) = self
+                .table
+                .iter()
+                .fold((0, 0), |(count, bytes), held| (count + held.num_rows(), bytes + held.get_array_memory_size()));
+            if count >= MAX_TABLE_ROWS || bytes >= 8 * MAX_HELD_BYTES {
+                self.draw_table()?;
+            }
+        }
+        if self.text.len() >= MAX_HELD_BYTES {
+            self.print().await?;
+        }
+        Ok(Vec::new())
+    }
+
+    async fn commit(&mut self, _marker: &Marker) -> Result<Vec<StagedFile>> {
+        self.draw_table()?;
+        self.print().await.map(|()| Vec::new())
+    }
+
+    async fn abort(&mut self) {
+        self.table.clear();
+        self.text.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use parking_lot::Mutex;
+    use tranche_common::{Attempt, BatchId, Epoch, LaneId, PlanDigest, StageId};
+
+    use super::*;
+
+    /// What one aborted and one committed lane print.
+    async fn printed(format: ConsoleFormat) -> String {
+        let words: ArrayRef = Arc::new(StringArray::from(vec![Some("\x1b[2Ja"), None]));
+        let rows =
+            RecordBatch::try_from_iter([("word", words), ("n", Arc::new(Int64Array::from(vec![1, 2])))]).unwrap();
+        let output = Arc::new(Mutex::new(Vec::new()));
+        let capture = output.clone();
+        let print = Arc::new(move |text: &[u8]| capture.lock().write_all(text));
+        let console = Console { print, ..Console::new(format, &rows.schema()).unwrap() };
+
+        let (job_id, batch) = (JobId::default(), BatchId(7));
+        let attempt = LaneAttempt { epoch: Epoch(1), batch, stage: StageId(0), lane: LaneId(0), attempt: Attempt(1) };
+        for commits in [false, true] {
+            let mut writer = console.open(job_id, WriterId(0)).await.unwrap();
+            writer.begin(attempt).await.unwrap();
+            writer.write(&rows, Origin::Mixed).await.unwrap();
+            if commits {
+                writer.commit(&Marker { job_id, batch, digest: PlanDigest(0), report: None }).await.unwrap();
+            } else {
+                writer.abort().await;
+            }
+        }
+        String::from_utf8(output.lock().clone()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn json_is_a_line_a_row() {
+        assert_eq!(printed(ConsoleFormat::Json).await, "{\"word\":\"\\u001b[2Ja\",\"n\":1}\n{\"word\":null,\"n\":2}\n");
+    }
+
+    #[tokio::test]
+    async fn a_table_holds_no_terminal_escapes() {
+        let table = printed(ConsoleFormat::Table).await;
+        assert!(table.starts_with("Batch #7") && table.contains("\u{FFFD}[2Ja") && !table.contains('\x1b'), "{table}");
+        assert_eq!(table.matches("| NULL").count(), 1, "{table}");
+    }
+}

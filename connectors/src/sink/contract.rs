@@ -1,0 +1,71 @@
+//! What an executor may ask of any sink. The driver's side is [`Committer`].
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use tranche_common::{Committer, JobId, LaneAttempt, Marker, Partition, Result, ShardId, StagedFile, Task, WriterId};
+
+/// A place where rows go. It is made once for a job in each process, and connects when it is first used.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    fn committer(&self) -> Arc<dyn Committer>;
+
+    /// Shuts out every earlier attempt that holds `writer`, then reads its marker. The driver has called
+    /// [`Committer::prepare`] for it.
+    async fn open(&self, job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>>;
+}
+
+/// Writes one lane's rows, batch after batch: `begin`, any number of `write`s, then `commit` or `abort`.
+///
+/// After an error, or a call that was dropped before it finished, only `abort` may be called, and the writer is then
+/// dropped. Dropping never blocks, and never makes a transaction's rows visible.
+#[async_trait]
+pub trait LaneWriter: Send {
+    /// The last marker that this writer id committed, under any job id. Each `commit` keeps it current. A sink that
+    /// is not transactional has none.
+    fn marker(&self) -> Option<&Marker> {
+        None
+    }
+
+    /// The ranges that the next transaction's rows come from, for a sink that stores offsets of its own. It is called
+    /// just before `begin`, with none after a shuffle.
+    fn set_ranges(&mut self, _tasks: &[Task]) {}
+
+    /// Call it before fetching the lane's input: a sink may open its transaction meanwhile.
+    async fn begin(&mut self, attempt: LaneAttempt) -> Result<()>;
+
+    /// Takes all of `rows` and returns nothing, or takes none of them and returns every row that the sink rejects, in
+    /// order. A rejection is not an error: the caller may go on with any part of the rows. It waits while the sink's
+    /// buffers are full.
+    async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>>;
+
+    /// Makes the rows durable, with `marker` in the same transaction. Only a staged sink returns files.
+    async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>>;
+
+    /// Gives the transaction up, so that readers need not wait for the next attempt. It ends within a few seconds.
+    async fn abort(&mut self) {}
+
+    /// Whether another batch may begin. If not, drop this writer and open another.
+    fn is_reusable(&self) -> bool {
+        true
+    }
+}
+
+/// Where rows come from. A sink with partitions of its own keeps rows of one origin together, and so in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin<'a> {
+    Partition(&'a Partition),
+    /// After a shuffle: the rows' shard, or the first of their shards.
+    Shard(ShardId),
+    /// Several partitions or shards.
+    Mixed,
+}
+
+/// A row that a sink can never take. `on_bad_record` says what becomes of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RejectedRow {
+    pub row: usize,
+    /// It names the column, where there is one.
+    pub reason: String,
+}

@@ -1,0 +1,87 @@
+//! One lane's producer.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use tranche_common::{LaneAttempt, Marker, Result, StagedFile, WriterId};
+use tranche_kafka::produce::{Producer, Records};
+
+use super::Destination;
+use super::routing::{FRESH, Keyless, TOPIC_MAX_AGE};
+use crate::sink::{LaneWriter, Origin, RejectedRow};
+
+/// A buffer that one large write has grown past this is not kept.
+const MAX_KEPT_BYTES: usize = 8 << 20;
+
+pub(super) struct KafkaWriter {
+    destination: Arc<Destination>,
+    writer: WriterId,
+    producer: Box<dyn Producer>,
+    marker: Option<Marker>,
+    records: Records,
+    turn: u32,
+}
+
+impl KafkaWriter {
+    pub async fn open(destination: Arc<Destination>, writer: WriterId) -> Result<Self> {
+        let producer = destination.producer(writer).await?;
+        let marker = destination.read_marker(writer).await?;
+        Ok(Self { destination, writer, producer, marker, records: Records::default(), turn: writer.0 })
+    }
+
+    pub async fn commit_alone(&mut self, marker: &Marker) -> Result<()> {
+        self.producer.begin()?;
+        self.commit(marker).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl LaneWriter for KafkaWriter {
+    fn marker(&self) -> Option<&Marker> {
+        self.marker.as_ref()
+    }
+
+    async fn begin(&mut self, _attempt: LaneAttempt) -> Result<()> {
+        self.producer.begin()
+    }
+
+    async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
+        if rows.num_rows() == 0 {
+            return Ok(Vec::new());
+        }
+        let Destination { layout, router, keeps_order, .. } = &*self.destination;
+        self.turn = self.turn.wrapping_add(1);
+        let keyless = if *keeps_order { Keyless::ByOrigin(origin, self.writer.0) } else { Keyless::Turn(self.turn) };
+        let parts = layout.bind(rows)?;
+        let mut rejected = router.route(&parts, rows.num_rows(), keyless, TOPIC_MAX_AGE, &mut self.records).await?;
+        if !rejected.is_empty() {
+            rejected = router.route(&parts, rows.num_rows(), keyless, FRESH, &mut self.records).await?;
+        }
+        if rejected.is_empty() {
+            self.producer.send(&self.records).await?;
+        }
+        Ok(rejected)
+    }
+
+    async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
+        if let Some(markers) = &self.destination.markers {
+            markers.encode(&self.destination.router.topics, self.writer, marker, &mut self.records).await?;
+            self.producer.send(&self.records).await?;
+        }
+        self.producer.commit().await?;
+        self.marker = self.destination.markers.is_some().then(|| marker.clone());
+        if self.records.data.capacity() > MAX_KEPT_BYTES {
+            self.records = Records::default();
+        }
+        Ok(Vec::new())
+    }
+
+    async fn abort(&mut self) {
+        self.producer.abort().await;
+    }
+
+    fn is_reusable(&self) -> bool {
+        self.producer.is_reusable()
+    }
+}

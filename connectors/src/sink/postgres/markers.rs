@@ -1,0 +1,154 @@
+//! `tranche_markers`: a row for each writer, which holds its marker and is its lock.
+//!
+//! A writer's transaction starts by locking its row, provided the row still has the writer's generation. To shut it
+//! out, raise the generation, and terminate whoever holds the lock. So an idle writer fails at its next start, and a
+//! busy one is rolled back.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Statement};
+use tranche_common::{Error, JobId, Marker, Result, WriterId};
+
+use super::connection::classify;
+use super::target::Target;
+use crate::sink::Role;
+
+/// The first three parameters of every statement here.
+const OF_THIS_SINK: &str = "job = $1 AND sink = $2 AND target = $3";
+
+pub(super) struct Markers {
+    pub table: String,
+    job: String,
+    sink: &'static str,
+    target: String,
+}
+
+/// A writer's row, just after its earlier holders were shut out.
+pub(super) struct Claim {
+    pub generation: i64,
+    pub marker: Option<Marker>,
+}
+
+/// What a writer runs in each of its transactions.
+pub(super) struct MarkerStatements {
+    lock: Statement,
+    store: Statement,
+}
+
+impl Markers {
+    pub fn new(job: &str, role: Role, target: &Target) -> Self {
+        let sink = match role {
+            Role::Output => "output",
+            Role::DeadLetter => "dead_letter",
+        };
+        Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
+    }
+
+    pub fn create_table(&self) -> String {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (job text, sink text, target text, writer bigint, \
+             generation bigint NOT NULL DEFAULT 0, marker text, PRIMARY KEY (job, sink, target, writer))",
+            self.table
+        )
+    }
+
+    pub async fn insert_rows(&self, client: &Client, writers: u32) -> Result<()> {
+        // ON CONFLICT alone would wait for a paused writer that has updated its row.
+        let insert = format!(
+            "INSERT INTO {table} (job, sink, target, writer) \
+             SELECT $1::text, $2::text, $3::text, wanted FROM generate_series(0, $4::bigint - 1) AS wanted \
+             WHERE NOT EXISTS (SELECT FROM {table} WHERE {OF_THIS_SINK} AND writer = wanted) ON CONFLICT DO NOTHING",
+            table = self.table
+        );
+        let inserted = client.execute(&insert, &[&self.job, &self.sink, &self.target, &i64::from(writers)]).await;
+        inserted.map(drop).map_err(|error| classify(&error))
+    }
+
+    /// Shuts out the holders of `writers`. A writer with no row is left out of the answer.
+    pub async fn claim(&self, client: &Client, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Claim>> {
+        let table = &self.table;
+        let terminate = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() \
+             AND backend_xid::text IN (SELECT xmax::text FROM {table} WHERE {OF_THIS_SINK} AND writer = ANY ($4))"
+        );
+        let raise = format!(
+            "UPDATE {table} SET generation = generation + 1 WHERE {OF_THIS_SINK} AND writer = ANY ($4) \
+             RETURNING writer, generation, marker"
+        );
+        let writers: Vec<i64> = writers.iter().map(|writer| writer.0.into()).collect();
+        let parameters: [&(dyn tokio_postgres::types::ToSql + Sync); 4] =
+            [&self.job, &self.sink, &self.target, &writers];
+
+        // A holder may take its lock between the two statements, so the second must not wait for long.
+        client.batch_execute("SET lock_timeout = '100ms'").await.map_err(|error| classify(&error))?;
+        let mut tries_left = 100;
+        let rows = loop {
+            client.execute(&terminate, &parameters).await.map_err(|error| classify(&error))?;
+            match client.query(&raise, &parameters).await {
+                Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && tries_left > 0 => tries_left -= 1,
+                raised => break raised.map_err(|error| classify(&error).context(format!("locking {table}")))?,
+            }
+        };
+        client.batch_execute("RESET lock_timeout").await.map_err(|error| classify(&error))?;
+
+        let claim = |row: &tokio_postgres::Row| {
+            let marker = row.get::<_, Option<&str>>("marker").map(|text| self.parse(text)).transpose()?;
+            Ok((WriterId(row.get::<_, i64>("writer") as u32), Claim { generation: row.get("generation"), marker }))
+        };
+        rows.iter().map(claim).collect()
+    }
+
+    pub async fn claim_one(&self, client: &Client, writer: WriterId) -> Result<Claim> {
+        self.claim(client, &[writer]).await?.remove(&writer).ok_or_else(|| {
+            Error::fatal(format!("the row of writer {writer} was deleted from {} while the job ran", self.table))
+                .remedy("restore the row from a backup, or start the job again with a new checkpoint and --new")
+        })
+    }
+
+    pub async fn any_job(&self, client: &Client) -> Result<Option<JobId>> {
+        let select = format!(
+            "SELECT marker FROM {} WHERE {OF_THIS_SINK} AND marker IS NOT NULL ORDER BY writer LIMIT 1",
+            self.table
+        );
+        let row = client.query_opt(&select, &[&self.job, &self.sink, &self.target]).await;
+        row.map_err(|error| classify(&error))?.map(|row| Ok(self.parse(row.get(0))?.job_id)).transpose()
+    }
+
+    pub async fn statements(&self, client: &Client) -> Result<MarkerStatements> {
+        let own_row = format!("{OF_THIS_SINK} AND writer = $4 AND generation = $5");
+        let lock = format!("SELECT FROM {} WHERE {own_row} FOR UPDATE", self.table);
+        let store = format!("UPDATE {} SET marker = $6 WHERE {own_row}", self.table);
+        let prepared = futures::try_join!(client.prepare(&lock), client.prepare(&store));
+        prepared.map(|(lock, store)| MarkerStatements { lock, store }).map_err(|error| classify(&error))
+    }
+
+    /// Locks the row, or stores a marker in it, unless the writer has been shut out since it claimed `generation`.
+    pub async fn hold(
+        &self,
+        client: &Client,
+        statements: &MarkerStatements,
+        (writer, generation): (WriterId, i64),
+        marker: Option<&Marker>,
+    ) -> Result<()> {
+        let (job, sink, target, number) = (&self.job, &self.sink, &self.target, &i64::from(writer.0));
+        let rows = match marker {
+            None => client.execute(&statements.lock, &[job, sink, target, number, &generation]).await,
+            Some(marker) => {
+                let text = serde_json::to_string(marker).map_err(Error::bug)?;
+                client.execute(&statements.store, &[job, sink, target, number, &generation, &text]).await
+            }
+        };
+        match rows.map_err(|error| classify(&error))? {
+            0 => Err(Error::fenced(format!("a newer attempt has taken writer {writer} of {}", self.table))),
+            _ => Ok(()),
+        }
+    }
+
+    fn parse(&self, text: &str) -> Result<Marker> {
+        serde_json::from_str(text).map_err(|error| {
+            Error::fatal(format!("{} holds a marker that cannot be read: {error}", self.table))
+                .remedy("run the version of Tranche that wrote it, or restore the table from a backup")
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! The PostgreSQL sink: a lane's rows go in by binary `COPY`, in one transaction with its marker.
+
+mod connection;
+mod loader;
+mod markers;
+mod numeric;
+mod table;
+mod target;
+mod tls;
+mod tuples;
+mod types;
+mod values;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio_postgres::Client;
+use tranche_common::job::Secret;
+use tranche_common::{Committer, Error, JobId, Marker, Result, SinkKind, WriterId};
+
+pub(crate) use connection::classify;
+pub use connection::connect;
+use markers::Markers;
+use table::Table;
+use target::Target;
+use writer::PostgresWriter;
+
+use super::{LaneWriter, Sink, SinkContext, stands_over};
+
+/// A commit that the server could still lose would leave the journal ahead of the table. Under a stricter isolation
+/// level, a lock that was waited for is an error.
+const SESSION: &str = "
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SET default_transaction_isolation = 'read committed'";
+
+/// Two sessions that create one table at once would collide, even with IF NOT EXISTS. The number spells "tranche".
+const LOCK_FOR_CREATING: &str = "SELECT pg_advisory_xact_lock(32776860087838821)";
+
+pub(super) struct PostgresSink(Arc<Database>);
+
+struct Database {
+    url: Secret,
+    target: Target,
+    markers: Markers,
+}
+
+impl PostgresSink {
+    pub fn new(context: &SinkContext<'_>, url: &Secret, table: &str, key: &[String]) -> Result<Self> {
+        connection::parse(url)?;
+        let target = Target::new(context, table, key)?;
+        let markers = Markers::new(&context.job.name, context.role, &target);
+        Ok(Self(Arc::new(Database { url: url.clone(), target, markers })))
+    }
+}
+
+#[async_trait]
+impl Sink for PostgresSink {
+    fn committer(&self) -> Arc<dyn Committer> {
+        self.0.clone()
+    }
+
+    async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
+        Ok(Box::new(PostgresWriter::open(self.0.clone(), writer).await?))
+    }
+}
+
+impl Database {
+    async fn connect(&self) -> Result<Client> {
+        let client = connect(&self.url).await?;
+        client.batch_execute(SESSION).await.map_err(|error| classify(&error))?;
+        Ok(client)
+    }
+
+    async fn check_may_create(&self, client: &Client, table: &str) -> Result<()> {
+        let query = "SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace \
+                     WHERE nspname = coalesce($1::text, current_schema())";
+        let schema = client.query_opt(query, &[&self.target.schema]).await.map_err(|error| classify(&error))?;
+        match schema.map(|row| row.get(0)) {
+            Some(true) => Ok(()),
+            Some(false) => Err(Error::fatal(format!("the PostgreSQL user may not create the table {table}"))
+                .remedy("grant CREATE on the schema")),
+            None => Err(Error::bad_job(format!("the schema of the PostgreSQL table {table} does not exist"))
+                .remedy("create the schema, or write `table` as \"SCHEMA.TABLE\" with one that exists")),
+        }
+    }
+}
+
+async fn exists(client: &Client, table: &str) -> Result<bool> {
+    let row = client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&table]).await;
+    Ok(row.map_err(|error| classify(&error))?.get(0))
+}
+
+#[async_trait]
+impl Committer for Database {
+    fn kind(&self) -> SinkKind {
+        SinkKind::Transactional
+    }
+
+    async fn verify(&self) -> Result<()> {
+        let client = self.connect().await?;
+        if Table::inspect(&client, &self.target).await?.is_none() {
+            self.check_may_create(&client, &self.target.quoted()).await?;
+        }
+        if !exists(&client, &self.markers.table).await? {
+            self.check_may_create(&client, &self.markers.table).await?;
+        }
+        Ok(())
+    }
+
+    async fn prepare(&self, _job_id: JobId, writers: u32) -> Result<()> {
+        let client = self.connect().await?;
+        let tables = [
+            (self.target.quoted(), self.target.create_table()),
+            (self.markers.table.clone(), self.markers.create_table()),
+        ];
+        for (table, create) in tables {
+            if !exists(&client, &table).await? {
+                let created = client.batch_execute(&format!("{LOCK_FOR_CREATING}; {create}")).await;
+                created.map_err(|error| classify(&error).context(format!("creating the table {table}")))?;
+            }
+        }
+        self.markers.insert_rows(&client, writers).await
+    }
+
+    async fn fence(&self, _job_id: JobId, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {
+        let client = self.connect().await?;
+        if !exists(&client, &self.markers.table).await? {
+            return Ok(BTreeMap::new());
+        }
+        let claims = self.markers.claim(&client, writers).await?;
+        Ok(claims.into_iter().filter_map(|(writer, claim)| Some((writer, claim.marker?))).collect())
+    }
+
+    async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
+        let client = self.connect().await?;
+        let claim = self.markers.claim_one(&client, writer).await?;
+        if let Some(found) = claim.marker.filter(|found| stands_over(found, void)) {
+            return Ok(found);
+        }
+        let statements = self.markers.statements(&client).await?;
+        self.markers.hold(&client, &statements, (writer, claim.generation), Some(void)).await?;
+        Ok(void.clone())
+    }
+
+    async fn earlier_job(&self) -> Result<Option<JobId>> {
+        let client = self.connect().await?;
+        if exists(&client, &self.markers.table).await? { self.markers.any_job(&client).await } else { Ok(None) }
+    }
+}

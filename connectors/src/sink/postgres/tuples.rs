@@ -1,0 +1,80 @@
+//! A batch as the tuples of a binary `COPY`.
+
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use bytes::{BufMut, Bytes};
+use tranche_common::Result;
+
+use super::table::Table;
+use super::target::Target;
+use super::values::{NULL_FIELD, Values};
+use crate::sink::RejectedRow;
+use crate::sink::columns::flags;
+
+pub(super) struct Tuples {
+    data: Bytes,
+    /// Where each tuple starts, and where the last one ends.
+    bounds: Vec<usize>,
+}
+
+impl Tuples {
+    /// With a key, each tuple ends in its rank, counted from `first_rank`, and whether it is a delete.
+    pub fn encode(
+        rows: &RecordBatch,
+        target: &Target,
+        table: &Table,
+        first_rank: u64,
+    ) -> Result<Result<Self, Vec<RejectedRow>>> {
+        let columns = target.columns.iter().zip(&table.columns);
+        let values = columns.map(|(output, column)| Values::new(rows.column(output.index), &column.wire));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let deletes = target.delete.map(|index| flags(rows.column(index))).transpose()?;
+        let is_ranked = !target.key.is_empty();
+        let fields = (values.len() + if is_ranked { 2 } else { 0 }) as i16;
+
+        let mut data = Vec::with_capacity(rows.num_rows() * (2 + 14 * fields as usize));
+        let mut bounds = Vec::with_capacity(rows.num_rows() + 1);
+        let mut rejected = Vec::new();
+        for row in 0..rows.num_rows() {
+            bounds.push(data.len());
+            data.extend(fields.to_be_bytes());
+            let is_delete = deletes.as_ref().is_some_and(|deletes| deletes.value(row));
+            for (place, values) in values.iter().enumerate() {
+                let written = if is_delete && !target.key.contains(&place) {
+                    data.extend(NULL_FIELD);
+                    Ok(())
+                } else if table.columns[place].is_required && values.is_null(row) {
+                    Err("is null, and the table requires it")
+                } else {
+                    values.write(row, &mut data)
+                };
+                if let Err(flaw) = written {
+                    rejected
+                        .push(RejectedRow { row, reason: format!("column `{}` {flaw}", target.columns[place].name) });
+                    break;
+                }
+            }
+            if is_ranked {
+                data.put_i32(8);
+                data.put_u64(first_rank + row as u64);
+                data.put_i32(1);
+                data.put_u8(is_delete.into());
+            }
+        }
+        bounds.push(data.len());
+        Ok(if rejected.is_empty() { Ok(Self { data: data.into(), bounds }) } else { Err(rejected) })
+    }
+
+    pub fn rows(&self) -> Range<usize> {
+        0..self.bounds.len() - 1
+    }
+
+    pub fn bytes(&self, rows: Range<usize>) -> Bytes {
+        self.data.slice(self.bounds[rows.start]..self.bounds[rows.end])
+    }
+
+    pub fn longest(&self) -> usize {
+        self.bounds.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,207 @@
+//! Record batches of format 2, built in place.
+
+use std::io::{self, Write};
+
+use bytes::{BufMut, Bytes};
+use lz4::{BlockMode, BlockSize, ContentChecksum};
+use tranche_common::{Error, Result};
+
+use crate::produce::records::{BATCH_HEADER_BYTES, field_size, varint_size};
+use crate::produce::{Codec, Record, Records};
+use crate::varint;
+
+/// The batch's length counts the bytes after itself, and so does its CRC.
+const LENGTH_END: usize = 12;
+const CRC_END: usize = 21;
+const IS_TRANSACTIONAL: i16 = 0x10;
+
+/// What a broker knows a producer by. A higher epoch shuts out the lower ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub id: i64,
+    pub epoch: i16,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct OpenBatch {
+    /// Room for the header, then the records. Empty while there are none.
+    bytes: Vec<u8>,
+    count: i32,
+    first_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl OpenBatch {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn count(&self) -> i32 {
+        self.count
+    }
+
+    #[inline]
+    pub fn push(&mut self, records: &Records, record: &Record) {
+        if self.count == 0 {
+            self.bytes.resize(BATCH_HEADER_BYTES, 0);
+            (self.first_timestamp, self.max_timestamp) = (record.timestamp_ms, record.timestamp_ms);
+        }
+        let (key, value) = (records.bytes(&record.key), records.bytes(&record.value));
+        let headers = if record.headers.is_empty() { &[0] } else { &records.data[record.headers.clone()] };
+        let (time_delta, offset_delta) = (record.timestamp_ms - self.first_timestamp, i64::from(self.count));
+        let length = 1
+            + varint_size(time_delta)
+            + varint_size(offset_delta)
+            + field_size(key)
+            + field_size(value)
+            + headers.len();
+
+        let out = &mut self.bytes;
+        varint::put(out, length as i64);
+        out.push(0);
+        varint::put(out, time_delta);
+        varint::put(out, offset_delta);
+        varint::put_nullable_bytes(out, key);
+        varint::put_nullable_bytes(out, value);
+        out.extend_from_slice(headers);
+        self.count += 1;
+        self.max_timestamp = self.max_timestamp.max(record.timestamp_ms);
+    }
+}
+
+/// Turns open batches into the bytes that a broker stores.
+pub(super) struct Sealer {
+    pub identity: Identity,
+    is_transactional: bool,
+    codec: Codec,
+    level: Option<u32>,
+    zstd: Option<zstd::bulk::Compressor<'static>>,
+    scratch: Vec<u8>,
+}
+
+impl Sealer {
+    pub fn new(identity: Identity, is_transactional: bool, codec: Codec, level: Option<u32>) -> Self {
+        Self { identity, is_transactional, codec, level, zstd: None, scratch: Vec::new() }
+    }
+
+    /// A batch that compression does not shrink goes as it is, so its size before compression is a bound.
+    pub fn seal(&mut self, batch: OpenBatch, sequence: i32) -> Result<Bytes> {
+        let OpenBatch { mut bytes, count, first_timestamp, max_timestamp } = batch;
+        let mut codec = Codec::None;
+        if self.codec != Codec::None {
+            self.compress(&bytes[BATCH_HEADER_BYTES..]).map_err(|error| Error::bug(error).context("compressing"))?;
+            if BATCH_HEADER_BYTES + self.scratch.len() < bytes.len() {
+                bytes = [&[0; BATCH_HEADER_BYTES], &self.scratch[..]].concat();
+                codec = self.codec;
+            }
+        }
+
+        let mut header = &mut bytes[CRC_END..];
+        header.put_i16(codec as i16 | if self.is_transactional { IS_TRANSACTIONAL } else { 0 });
+        header.put_i32(count - 1);
+        header.put_i64(first_timestamp);
+        header.put_i64(max_timestamp);
+        header.put_i64(self.identity.id);
+        header.put_i16(self.identity.epoch);
+        header.put_i32(sequence);
+        header.put_i32(count);
+
+        let (length, crc) = (bytes.len() - LENGTH_END, crc_fast::crc32_iscsi(&bytes[CRC_END..]));
+        let (base_offset, leader_epoch, format) = (0, -1, 2);
+        let mut header = &mut bytes[..CRC_END];
+        header.put_i64(base_offset);
+        header.put_i32(length as i32);
+        header.put_i32(leader_epoch);
+        header.put_u8(format);
+        header.put_u32(crc);
+        Ok(bytes.into())
+    }
+
+    fn compress(&mut self, records: &[u8]) -> io::Result<()> {
+        let out = &mut self.scratch;
+        out.clear();
+        match self.codec {
+            Codec::None => out.extend_from_slice(records),
+            Codec::Gzip => {
+                let level = self.level.map(|level| flate2::Compression::new(level.min(9))).unwrap_or_default();
+                let mut encoder = flate2::write::GzEncoder::new(out, level);
+                encoder.write_all(records)?;
+                encoder.finish()?;
+            }
+            Codec::Snappy => {
+                out.resize(snap::raw::max_compress_len(records.len()), 0);
+                let length = snap::raw::Encoder::new().compress(records, out)?;
+                out.truncate(length);
+            }
+            Codec::Lz4 => {
+                // Java reads only independent blocks. The batch's CRC makes a second checksum needless.
+                let mut encoder = lz4::EncoderBuilder::new()
+                    .block_size(BlockSize::Max64KB)
+                    .block_mode(BlockMode::Independent)
+                    .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+                    .checksum(ContentChecksum::NoChecksum)
+                    .auto_flush(true)
+                    .level(self.level.unwrap_or(0))
+                    .build(out)?;
+                encoder.write_all(records)?;
+                encoder.finish().1?;
+            }
+            Codec::Zstd => {
+                let compressor = match &mut self.zstd {
+                    Some(compressor) => compressor,
+                    none => none.insert(zstd::bulk::Compressor::new(self.level.unwrap_or(0).cast_signed())?),
+                };
+                out.reserve(zstd::zstd_safe::compress_bound(records.len()));
+                compressor.compress_to_buffer(records, out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::records::RecordBatchDecoder;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn seal(codec: Codec, rows: &[(Option<Vec<u8>>, i64)]) -> (Bytes, usize) {
+        let (mut records, mut batch, mut bound) = (Records::default(), OpenBatch::default(), BATCH_HEADER_BYTES);
+        for (value, timestamp_ms) in rows {
+            let value = value.as_ref().map(|value| records.push_bytes(value));
+            let record = Record { timestamp_ms: *timestamp_ms, value, ..Record::default() };
+            batch.push(&records, &record);
+            bound += record.size();
+        }
+        (Sealer::new(Identity { id: 7, epoch: 2 }, true, codec, None).seal(batch, 40).unwrap(), bound)
+    }
+
+    proptest! {
+        #[test]
+        fn another_decoder_reads_the_same_records(
+            rows in vec((proptest::option::of(vec(any::<u8>(), 0..200)), 0..i64::MAX), 1..80),
+        ) {
+            let (mut bytes, bound) = seal(Codec::None, &rows);
+            prop_assert!(bytes.len() <= bound);
+            let decoded = RecordBatchDecoder::decode(&mut bytes).unwrap().records;
+            let last = decoded.last().unwrap();
+            prop_assert_eq!((last.producer_id, last.producer_epoch, last.transactional), (7, 2, true));
+            prop_assert_eq!(last.sequence, 39 + rows.len() as i32);
+            let decoded: Vec<_> = decoded.into_iter().map(|one| (one.value.map(Vec::from), one.timestamp)).collect();
+            prop_assert_eq!(decoded, rows);
+        }
+    }
+
+    #[test]
+    fn a_batch_is_compressed_only_if_that_shrinks_it() {
+        let noise: Vec<u8> = std::iter::repeat_with(rand::random).take(5000).collect();
+        for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
+            let (shrunk, _) = seal(codec, &[(Some(vec![b'a'; 5000]), 0)]);
+            assert!(shrunk.len() < 500 && shrunk[CRC_END + 1] & 7 == codec as u8, "{codec:?}");
+            let (kept, bound) = seal(codec, &[(Some(noise.clone()), 0)]);
+            assert!(kept.len() <= bound && kept[CRC_END + 1] & 7 == 0, "{codec:?}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A producer on Tranche's own client. It does its work in its caller's task, so a caller that is ahead of the brokers
+//! simply waits.
+
+mod batch;
+mod coordinator;
+mod outbox;
+mod sender;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use kafka_protocol::messages::InitProducerIdRequest;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tranche_common::{Error, Result};
+
+use self::batch::Identity;
+use self::coordinator::{Coordinator, INIT_VERSION};
+use self::outbox::Outbox;
+use self::sender::{Sender, Until};
+use super::errors::blame_the_clock;
+use super::patience::Patience;
+use super::{ABORT_TIMEOUT, Producer, ProducerOptions, Records, TransactionProtocol};
+use crate::wire::{Client, check};
+
+pub(super) struct DirectProducer {
+    outbox: Outbox,
+    sender: Sender,
+    /// Absent without a transactional id.
+    coordinator: Option<Arc<Mutex<Coordinator>>>,
+    protocol: TransactionProtocol,
+    /// Adds the last transaction's partitions to this one, while the lane fetches its input.
+    adding: JoinSet<Result<()>>,
+    transaction_timeout: Duration,
+    began: Instant,
+    is_reusable: bool,
+}
+
+impl DirectProducer {
+    pub async fn open(client: &Client, options: &ProducerOptions, transactional_id: Option<&str>) -> Result<Self> {
+        let (coordinator, identity) = match transactional_id {
+            Some(id) => {
+                let (coordinator, identity) = Coordinator::take_over(client.clone(), id, options).await?;
+                (Some(Arc::new(Mutex::new(coordinator))), identity)
+            }
+            None => (None, Patience::new(options.delivery_timeout).retry(|| new_identity(client)).await?),
+        };
+        Ok(Self {
+            outbox: Outbox::new(identity, coordinator.is_some(), options),
+            sender: Sender::new(client.clone(), transactional_id, options),
+            coordinator,
+            protocol: options.transaction_protocol,
+            adding: JoinSet::new(),
+            transaction_timeout: options.transaction_timeout,
+            began: Instant::now(),
+            is_reusable: true,
+        })
+    }
+
+    async fn finish_adding(&mut self) -> Result<()> {
+        self.adding.join_next().await.map_or(Ok(()), |added| added.map_err(Error::bug)?)
+    }
+
+    async fn deliver(&mut self, until: Until) -> Result<()> {
+        self.finish_adding().await?;
+        let unadded = self.outbox.take_unadded();
+        if let Some(coordinator) = &self.coordinator
+            && self.protocol == TransactionProtocol::V1
+            && !unadded.is_empty()
+        {
+            coordinator.lock().await.add_partitions(self.outbox.identity(), &unadded).await?;
+        }
+        self.sender.send(&mut self.outbox.queues, until).await
+    }
+
+    /// Returns whether the coordinator answered every request. It knows of no transaction that has no partitions.
+    async fn end(&mut self, commits: bool) -> Result<bool> {
+        let Some(coordinator) = &self.coordinator else { return Ok(true) };
+        let mut coordinator = coordinator.lock().await;
+        if self.outbox.queues.iter().any(|queue| queue.is_added) {
+            let next = coordinator.end(self.outbox.identity(), commits).await?;
+            self.outbox.continue_as(next);
+        }
+        Ok(!coordinator.has_lost_a_request)
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        if self.coordinator.is_some() { blame_the_clock(error, self.began, self.transaction_timeout) } else { error }
+    }
+}
+
+async fn new_identity(client: &Client) -> Result<Identity> {
+    let request = |_| InitProducerIdRequest::default().with_transactional_id(None);
+    let answer = client.call_any(INIT_VERSION, request).await?;
+    check(answer.error_code, "asking for a producer id")?;
+    Ok(Identity { id: answer.producer_id.0, epoch: answer.producer_epoch })
+}
+
+#[async_trait]
+impl Producer for DirectProducer {
+    fn begin(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_reusable) {
+            return Err(Error::bug("a Kafka producer was used again after a failure"));
+        }
+        self.began = Instant::now();
+        self.outbox.queues.iter_mut().for_each(|queue| (queue.is_added, queue.is_flowing) = (false, false));
+        if let Some(coordinator) = self.coordinator.clone().filter(|_| self.protocol == TransactionProtocol::V1) {
+            let (identity, likely) = (self.outbox.identity(), self.outbox.take_unadded());
+            if !likely.is_empty() {
+                self.adding.spawn(async move { coordinator.lock().await.add_partitions(identity, &likely).await });
+            }
+        }
+        self.outbox.queues.iter_mut().for_each(|queue| queue.is_written = false);
+        Ok(())
+    }
+
+    async fn send(&mut self, records: &Records) -> Result<()> {
+        self.outbox.push(records)?;
+        if self.outbox.has_unsent() {
+            self.deliver(Until::Sent).await.map_err(|error| self.blame(error))?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.outbox.seal_all()?;
+        self.deliver(Until::Acknowledged).await.map_err(|error| self.blame(error))?;
+        let is_all_answered = self.end(true).await.map_err(|error| self.blame(error))?;
+        self.is_reusable = is_all_answered && !self.sender.has_lost_a_request;
+        Ok(())
+    }
+
+    async fn abort(&mut self) {
+        self.is_reusable = false;
+        let abort = async {
+            self.finish_adding().await?;
+            // Before Kafka 3.6, a batch that arrives after the abort opens a transaction that nobody will end.
+            if self.coordinator.is_some() && self.sender.settle(&mut self.outbox.queues).await {
+                self.end(false).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(ABORT_TIMEOUT, abort).await {
+            tracing::debug!(%error, "the transaction is left for the next attempt to end");
+        }
+    }
+
+    fn is_reusable(&self) -> bool {
+        self.is_reusable
+    }
+}

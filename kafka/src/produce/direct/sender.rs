@@ -1,0 +1,236 @@
+//! Pipelined Produce requests.
+//!
+//! After a failure nothing more is sent until every request has been answered or lost. Then each partition starts again
+//! from its oldest batch that was not acknowledged, and the broker drops repeats by their sequences.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
+use tranche_common::{Error, ErrorKind, Result};
+
+use super::outbox::Queue;
+use crate::produce::errors::refusal;
+use crate::produce::patience::Patience;
+use crate::produce::{ProducerOptions, TransactionProtocol};
+use crate::wire::{Address, Client, Connection, Pending, text, topic_name};
+
+/// How long a leader may wait for its followers before it answers.
+const REPLICATION_WAIT: Duration = Duration::from_secs(5);
+const ALL_REPLICAS: i16 = -1;
+
+pub(super) struct Sender {
+    client: Client,
+    transactional_id: Option<TransactionalId>,
+    newest_version: i16,
+    max_in_flight: usize,
+    max_bytes_in_flight: usize,
+    limit: Duration,
+    connections: HashMap<Address, Connection>,
+    flights: VecDeque<Flight>,
+    /// The first error since all was well.
+    failure: Option<Error>,
+    /// The queues that had a batch fail since then. Answers about their later batches say nothing new.
+    failed: HashSet<usize>,
+    /// A request went unanswered, so it may still arrive.
+    pub has_lost_a_request: bool,
+}
+
+/// A request on the wire, with one batch from each of `places`.
+struct Flight {
+    leader: Address,
+    pending: Pending<ProduceRequest>,
+    places: Vec<usize>,
+    bytes: usize,
+}
+
+/// How far [`Sender::send`] takes the sealed batches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    Sent,
+    Acknowledged,
+}
+
+impl Sender {
+    pub fn new(client: Client, transactional_id: Option<&str>, options: &ProducerOptions) -> Self {
+        Self {
+            client,
+            transactional_id: transactional_id.map(|id| TransactionalId(text(id))),
+            // From version 12 on, a leader adds its partition to the transaction.
+            newest_version: if options.transaction_protocol == TransactionProtocol::V2 { 12 } else { 11 },
+            max_in_flight: options.max_in_flight,
+            max_bytes_in_flight: options.buffer_bytes / 2,
+            limit: options.delivery_timeout,
+            connections: HashMap::new(),
+            flights: VecDeque::new(),
+            failure: None,
+            failed: HashSet::new(),
+            has_lost_a_request: false,
+        }
+    }
+
+    pub async fn send(&mut self, queues: &mut [Queue], until: Until) -> Result<()> {
+        let mut patience = Patience::new(self.limit);
+        loop {
+            while self.failure.is_none() && self.has_room() && self.launch(queues).await {}
+
+            if self.flights.is_empty()
+                && let Some(failure) = self.failure.take()
+            {
+                for place in self.failed.drain() {
+                    (queues[place].sent, queues[place].is_flowing) = (0, false);
+                    self.client.forget(&queues[place].partition.topic);
+                }
+                tracing::debug!(error = %failure, "sending records again");
+                patience.wait(failure).await?;
+                continue;
+            }
+            let is_done = |queue: &Queue| queue.sealed.len() == if until == Until::Sent { queue.sent } else { 0 };
+            if self.failure.is_none() && queues.iter().all(is_done) {
+                return Ok(());
+            }
+            if self.land(queues).await {
+                patience.renew();
+            }
+        }
+    }
+
+    /// Waits for the answers that are due, and sends nothing. Returns whether nothing can arrive later.
+    pub async fn settle(&mut self, queues: &mut [Queue]) -> bool {
+        while !self.flights.is_empty() {
+            self.land(queues).await;
+        }
+        !self.has_lost_a_request && self.connections.values().all(Connection::is_idle)
+    }
+
+    fn has_room(&self) -> bool {
+        let bytes: usize = self.flights.iter().map(|flight| flight.bytes).sum();
+        // A connection can log in again only while it is idle.
+        let must_drain =
+            |flight: &Flight| self.connections.get(&flight.leader).is_some_and(Connection::must_reauthenticate);
+        bytes < self.max_bytes_in_flight && !self.flights.iter().any(must_drain)
+    }
+
+    /// Sends each leader the next batch of each of its partitions. Returns whether there was any.
+    async fn launch(&mut self, queues: &mut [Queue]) -> bool {
+        // A leader that knows nothing of this producer takes any sequence, so a second batch could overtake a first
+        // that it refused.
+        let window = |queue: &Queue| if queue.is_flowing { self.max_in_flight } else { 1 };
+        let is_ready = |&place: &usize| queues[place].sent < queues[place].sealed.len().min(window(&queues[place]));
+        let mut ready: Vec<usize> = (0..queues.len()).filter(is_ready).collect();
+        if ready.is_empty() {
+            return false;
+        }
+        ready.sort_by_key(|&place| &queues[place].partition);
+        let partitions: Vec<_> = ready.iter().map(|&place| queues[place].partition.clone()).collect();
+
+        let mut by_leader: HashMap<Address, Vec<usize>> = HashMap::new();
+        for (place, route) in ready.into_iter().zip(self.client.routes(&partitions).await) {
+            match route {
+                Ok(route) => by_leader.entry(route.leader).or_default().push(place),
+                Err(error) => self.fail(&[place], error),
+            }
+        }
+        for (leader, places) in by_leader {
+            let (request, bytes) = self.request(queues, &places);
+            match self.write(&leader, &request).await {
+                Ok(pending) => self.flights.push_back(Flight { leader, pending, places, bytes }),
+                Err(error) => self.lose(&leader, &places, error),
+            }
+        }
+        true
+    }
+
+    fn request(&self, queues: &mut [Queue], places: &[usize]) -> (ProduceRequest, usize) {
+        let mut topics: Vec<TopicProduceData> = Vec::new();
+        let mut bytes = 0;
+        for &place in places {
+            let queue = &mut queues[place];
+            let batch = queue.sealed[queue.sent].clone();
+            queue.sent += 1;
+            bytes += batch.len();
+            let data = PartitionProduceData::default().with_index(queue.partition.index).with_records(Some(batch));
+            match topics.last_mut() {
+                Some(topic) if topic.name.as_str() == &*queue.partition.topic => topic.partition_data.push(data),
+                _ => topics.push(
+                    TopicProduceData::default()
+                        .with_name(topic_name(&queue.partition.topic))
+                        .with_partition_data(vec![data]),
+                ),
+            }
+        }
+        let request = ProduceRequest::default()
+            .with_transactional_id(self.transactional_id.clone())
+            .with_acks(ALL_REPLICAS)
+            .with_timeout_ms(REPLICATION_WAIT.as_millis() as i32)
+            .with_topic_data(topics);
+        (request, bytes)
+    }
+
+    async fn write(&mut self, leader: &Address, request: &ProduceRequest) -> Result<Pending<ProduceRequest>> {
+        let connection = match self.connections.entry(leader.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.client.connect(leader).await?),
+        };
+        let version = connection.version::<ProduceRequest>(self.newest_version)?;
+        Ok(connection.send(request, version).await?.allow(REPLICATION_WAIT))
+    }
+
+    /// Takes the answer to the oldest request. Returns whether a batch was acknowledged.
+    async fn land(&mut self, queues: &mut [Queue]) -> bool {
+        let Some(Flight { leader, pending, places, .. }) = self.flights.pop_front() else { return false };
+        let connection = self.connections.get_mut(&leader).expect("a lost connection takes its flights with it");
+        match connection.receive(pending).await {
+            Ok(answer) => self.acknowledge(queues, &places, &answer),
+            Err(error) => {
+                self.lose(&leader, &places, error);
+                false
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, queues: &mut [Queue], places: &[usize], answer: &ProduceResponse) -> bool {
+        let mut codes = HashMap::with_capacity(places.len());
+        for topic in &answer.responses {
+            let results = topic.partition_responses.iter();
+            codes.extend(results.map(|result| ((topic.name.as_str(), result.index), result.error_code)));
+        }
+        let mut has_progressed = false;
+        for &place in places {
+            let queue = &mut queues[place];
+            let code = codes.get(&(&*queue.partition.topic, queue.partition.index)).copied();
+            let code = code.unwrap_or(ResponseError::UnknownServerError.code());
+            if self.failed.contains(&place) {
+                continue;
+            }
+            if code == 0 || code == ResponseError::DuplicateSequenceNumber.code() {
+                queue.sealed.pop_front();
+                queue.sent -= 1;
+                (queue.is_flowing, has_progressed) = (true, true);
+            } else {
+                self.fail(&[place], refusal(code, &queue.partition));
+            }
+        }
+        has_progressed
+    }
+
+    /// Gives up a connection, and every request on it.
+    fn lose(&mut self, leader: &Address, places: &[usize], error: Error) {
+        self.has_lost_a_request |= self.connections.remove(leader).is_some();
+        self.failed
+            .extend(self.flights.iter().filter(|flight| flight.leader == *leader).flat_map(|flight| &flight.places));
+        self.flights.retain(|flight| flight.leader != *leader);
+        self.fail(places, error);
+    }
+
+    fn fail(&mut self, places: &[usize], error: Error) {
+        self.failed.extend(places);
+        if self.failure.as_ref().is_none_or(|first| first.kind == ErrorKind::Outage && error.kind != ErrorKind::Outage)
+        {
+            self.failure = Some(error);
+        }
+    }
+}
