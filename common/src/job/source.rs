@@ -87,6 +87,8 @@ pub struct Encoding {
     /// An `.avsc` or `.proto`, absolute.
     pub schema_file: Option<PathBuf>,
     pub message: Option<String>,
+    /// Between the fields of CSV. Without it, a comma.
+    pub delimiter: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

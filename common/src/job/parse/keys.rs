@@ -29,6 +29,7 @@ pub(super) const SOURCE: &[&str] = &[
     "schema",
     "schema_file",
     "message",
+    "delimiter",
     "key",
     "metadata",
     "epoch_unit",
@@ -44,7 +45,7 @@ pub(super) const SOURCE: &[&str] = &[
     "hosts",
     "kafka",
 ];
-pub(super) const KEY: &[&str] = &["format", "schema", "schema_file", "message"];
+pub(super) const KEY: &[&str] = &["format", "schema", "schema_file", "message", "delimiter"];
 pub(super) const RATE: &[&str] =
     &["backpressure", "pid", "max_per_partition", "max_batch_records", "min_batch_records", "max_delay"];
 pub(super) const PID: &[&str] =

@@ -195,7 +195,11 @@ fn encoding(section: &Section<'_>, around: &Surroundings<'_>) -> Result<Encoding
         schema: section.optional("schema", Field::text)?,
         schema_file: section.optional("schema_file", |file| Ok(section.document.spec.folder.join(file.text()?)))?,
         message: section.optional("message", Field::text)?,
+        delimiter: section.optional("delimiter", delimiter)?,
     };
+    if format != Format::Csv {
+        section.refuse(&["delimiter"], "is only for CSV", "remove it, or set format = \"csv\"")?;
+    }
     if format != Format::Protobuf {
         section.refuse(&["message"], "is only for Protobuf", "remove it, or set format = \"protobuf\"")?;
     }
@@ -217,6 +221,15 @@ fn encoding(section: &Section<'_>, around: &Surroundings<'_>) -> Result<Encoding
         Format::Avro | Format::Protobuf => {}
     }
     Ok(encoding)
+}
+
+fn delimiter(field: &Field<'_>) -> Result<u8> {
+    match field.scalar()?.as_bytes() {
+        &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(byte),
+        _ => Err(field
+            .error("must be one ASCII character, and no quote or line end")
+            .remedy(r#"write it like ";" or "\t""#)),
+    }
 }
 
 fn event_time(section: &Section<'_>) -> Result<Option<EventTime>> {
