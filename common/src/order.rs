@@ -46,6 +46,10 @@ pub struct LaneOrder {
     pub destinations: Vec<Destination>,
     /// The committed state of this lane's shards.
     pub state: StateManifest,
+    /// The `sequence` of each task whose dead letters a settled batch has already committed. Its bad and late records
+    /// are counted, but not written again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dead_lettered: Vec<u32>,
 }
 
 /// A lane of the next stage. Its rows may arrive before its own order does.

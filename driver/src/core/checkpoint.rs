@@ -1,0 +1,236 @@
+//! What a journal entry holds. Each entry is self-contained, so a restart needs only the last one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tranche_common::{
+    BatchClock, BatchId, BatchPlan, Error, JobId, LaneId, LaneReport, Partition, QueryShape, Result, SinkKind,
+    StagedFile, StateManifest, Timestamp, WriterId,
+};
+
+use super::{Loss, Position, SinkRole};
+
+/// Older losses stay only in the count, so that the journal stays flat.
+const LOSSES_KEPT: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub job_id: JobId,
+    pub shards: u32,
+    /// What `pending` was planned under, and what wrote `state` and the markers.
+    pub definition: Arc<Definition>,
+    /// The last batch that was committed or settled. Zero before the first.
+    pub batch: BatchId,
+    /// Of the last committed batch.
+    pub clock: BatchClock,
+    /// Sorted by partition. A partition that leaves the job keeps its position, in case it comes back.
+    pub positions: Vec<Position>,
+    /// By stage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state: Vec<StageState>,
+    pub output: SinkRecord,
+    pub dead_letter: SinkRecord,
+    /// The latest, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+    /// Offsets in all losses ever.
+    #[serde(default)]
+    pub lost_records: u64,
+    /// Batch `batch + 1`, which may have committed some of its lanes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    #[serde(default)]
+    pub is_drained: bool,
+}
+
+/// The parts of a job that its checkpoint depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub sql: String,
+    pub shape: QueryShape,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned_schemas: BTreeMap<String, String>,
+    pub sink: SinkIdentity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter: Option<SinkIdentity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkIdentity {
+    pub kind: SinkKind,
+    /// Of where the sink keeps its markers or files. While it stays the same, they are expected to be there.
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StageState {
+    pub manifest: StateManifest,
+    pub memory_bytes: u64,
+    pub keys: u64,
+    /// The end of the earliest window that is still open.
+    pub next_due: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkRecord {
+    /// For each writer that a plan has named, by its number, the last batch that it is known to have committed, or zero.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<BatchId>,
+    /// The winners of the checkpoint's `batch`, which may not be visible yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to_publish: Vec<StagedFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub plan: Arc<BatchPlan>,
+    /// Durable before the first void marker, so that no driver runs a batch that another has begun to void.
+    #[serde(default)]
+    pub is_settling: bool,
+    /// Lanes of the last stage that committed these same rows under an earlier batch number, and must not run again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finished: Vec<(LaneId, LaneReport)>,
+}
+
+impl Checkpoint {
+    /// A job's first entry.
+    pub fn first(job_id: JobId, shards: u32, definition: Definition, mut positions: Vec<Position>) -> Self {
+        positions.sort_by(|left, right| left.partition.cmp(&right.partition));
+        Self {
+            job_id,
+            shards,
+            definition: Arc::new(definition),
+            batch: BatchId(0),
+            clock: BatchClock::default(),
+            positions,
+            state: Vec::new(),
+            output: SinkRecord::default(),
+            dead_letter: SinkRecord::default(),
+            losses: Vec::new(),
+            lost_records: 0,
+            pending: None,
+            is_drained: false,
+        }
+    }
+
+    pub fn position(&self, partition: &Partition) -> Option<&Position> {
+        self.index_of(partition, 0).ok().map(|index| &self.positions[index])
+    }
+
+    /// Adds or replaces a position. Only for a checkpoint with nothing pending.
+    pub fn set_position(&mut self, position: Position) {
+        match self.index_of(&position.partition, 0) {
+            Ok(index) => self.positions[index] = position,
+            Err(index) => self.positions.insert(index, position),
+        }
+    }
+
+    /// Forgets state and watermark, and reopens a drained job. Only for a checkpoint with nothing pending. The files
+    /// are deleted by the next driver's sweep.
+    pub fn reset_state(&mut self) {
+        self.state.clear();
+        self.clock = BatchClock { time: self.clock.time, watermark: None, closed: None };
+        self.is_drained = false;
+        for position in &mut self.positions {
+            position.max_event_time = None;
+        }
+    }
+
+    pub fn record_loss(&mut self, loss: Loss) {
+        self.lost_records += loss.from.distance_to(loss.until);
+        if self.losses.len() >= LOSSES_KEPT {
+            self.losses.remove(0);
+        }
+        self.losses.push(loss);
+    }
+
+    /// Whether a job that is now defined as `wanted` may go on from here.
+    pub fn check_fit(&self, wanted: &Definition, reset_state: bool) -> Result<()> {
+        let differences = wanted.shape.state_differences(&self.definition.shape);
+        if !differences.is_empty() && !reset_state && self.batch > BatchId(0) && !self.has_no_state_to_lose() {
+            return Err(Error::bad_job(format!(
+                "the query does not fit the state in the checkpoint: {}",
+                differences.join("; ")
+            ))
+            .remedy("restore the query, or pass --reset-state to go on from the same offsets with no state"));
+        }
+        for role in SinkRole::BOTH {
+            let Some(earlier) = self.definition.sink(role).filter(|&sink| Some(sink) != wanted.sink(role)) else {
+                continue;
+            };
+            let unfinished = match &self.pending {
+                Some(pending) if earlier.kind == SinkKind::Transactional => pending.plan.batch,
+                _ if !self.sink(role).to_publish.is_empty() => self.batch,
+                _ => continue,
+            };
+            return Err(Error::bad_job(format!(
+                "the {} has changed, but batch {unfinished} is unfinished in the earlier one",
+                role.name()
+            ))
+            .remedy(
+                "restore the earlier one, and either run the job until it stops cleanly or settle the batch with \
+                 `tranche seek JOB.toml --to available --yes`; then change it",
+            ));
+        }
+        Ok(())
+    }
+
+    /// True after a reset, until the next batch.
+    fn has_no_state_to_lose(&self) -> bool {
+        self.definition.shape.is_stateful() && self.state.is_empty() && self.pending.is_none()
+    }
+
+    /// Puts `wanted` in force, once nothing is pending.
+    pub(super) fn adopt(&mut self, wanted: Arc<Definition>) {
+        if !wanted.shape.state_differences(&self.definition.shape).is_empty() {
+            self.reset_state();
+        }
+        self.definition = wanted;
+    }
+
+    /// Callers mostly walk the partitions in order, so `hint` and the place after it are tried first.
+    pub(super) fn index_of(&self, partition: &Partition, hint: usize) -> Result<usize, usize> {
+        let is_at = |index: &usize| self.positions.get(*index).is_some_and(|found| found.partition == *partition);
+        match [hint + 1, hint].into_iter().find(is_at) {
+            Some(index) => Ok(index),
+            None => self.positions.binary_search_by(|position| position.partition.cmp(partition)),
+        }
+    }
+
+    pub(super) fn sink(&self, role: SinkRole) -> &SinkRecord {
+        match role {
+            SinkRole::Output => &self.output,
+            SinkRole::DeadLetter => &self.dead_letter,
+        }
+    }
+
+    pub(super) fn sink_mut(&mut self, role: SinkRole) -> &mut SinkRecord {
+        match role {
+            SinkRole::Output => &mut self.output,
+            SinkRole::DeadLetter => &mut self.dead_letter,
+        }
+    }
+}
+
+impl Definition {
+    pub fn sink(&self, role: SinkRole) -> Option<SinkIdentity> {
+        match role {
+            SinkRole::Output => Some(self.sink),
+            SinkRole::DeadLetter => self.dead_letter,
+        }
+    }
+}
+
+impl SinkRecord {
+    pub(super) fn reserve_writers(&mut self, count: u32) {
+        if self.writers.len() < count as usize {
+            self.writers.resize(count as usize, BatchId(0));
+        }
+    }
+
+    pub(super) fn note_commit(&mut self, writer: WriterId, batch: BatchId) {
+        self.reserve_writers(writer.0 + 1);
+        self.writers[writer.0 as usize] = batch;
+    }
+}

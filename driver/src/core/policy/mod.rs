@@ -1,0 +1,9 @@
+//! Decisions that are pure functions of their arguments, or of a few numbers.
+
+pub(super) mod adaptive;
+mod least_loaded;
+pub(super) mod pid;
+pub(super) mod placement;
+pub(super) mod quota;
+pub(super) mod shards;
+pub(super) mod split;
