@@ -11,6 +11,8 @@ mod input;
 mod journal;
 mod monitor;
 mod planner;
+#[cfg(test)]
+mod scenarios;
 mod seek;
 mod shell;
 mod sites;
