@@ -4,6 +4,8 @@ mod codec;
 mod header;
 mod records;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use tranche_common::{Error, Offset};
 

@@ -8,6 +8,8 @@ mod errors;
 mod fetch;
 mod request;
 mod sasl;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use kafka_protocol::messages::TopicName;
