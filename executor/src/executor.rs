@@ -1,0 +1,157 @@
+//! An executor's life: one session after another, until it is told to stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::runtime::{self, Handle, Runtime};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tranche_common::{Error, ExecutorId, MemoryBudget, Result};
+use tranche_proto::Hello;
+use tranche_proto::transport::{self, Security};
+
+use crate::session::{Dialer, Session};
+use crate::shuffle::{self, Inboxes, Peers};
+use crate::{Extensions, Monitor};
+
+/// How long cancelled lanes get to abort their transactions before the executor exits.
+const ABORT_TIME: Duration = Duration::from_secs(3);
+/// Keeps a driver that hangs up at once from being dialled in a tight loop.
+const SESSION_PAUSE: Duration = Duration::from_millis(20);
+/// DataFusion plans recursively.
+const LANE_STACK_BYTES: usize = 8 << 20;
+
+pub struct ExecutorOptions {
+    /// `host:port` of each driver that may be the active one.
+    pub drivers: Vec<String>,
+    pub id: ExecutorId,
+    /// What is matched with brokers' hosts.
+    pub host: String,
+    pub rack: Option<String>,
+    /// How many lanes compute at once. At least 1.
+    pub slots: u32,
+    /// Where shuffles arrive.
+    pub listener: TcpListener,
+    /// The `host:port` at which other executors reach `listener`.
+    pub advertise: String,
+    /// For state, tables and shuffled rows. Executors of one process may share it. Leave about 48 MB a slot outside it
+    /// for fetches and sinks.
+    pub memory: MemoryBudget,
+    pub security: Security,
+    pub extensions: Extensions,
+}
+
+pub struct Executor {
+    options: ExecutorOptions,
+    monitor: Monitor,
+}
+
+/// What every job on an executor shares.
+pub(crate) struct Facilities {
+    pub slots: Semaphore,
+    /// One permit: merges take turns, so that they use one core and little memory.
+    pub merging: Semaphore,
+    pub memory: MemoryBudget,
+    pub inboxes: Arc<Inboxes>,
+    pub peers: Arc<Peers>,
+    pub extensions: Extensions,
+    pub monitor: Monitor,
+    /// Where all computing runs.
+    pub compute: Handle,
+    /// Lanes that have not ended, of any session.
+    pub lanes: TaskTracker,
+}
+
+impl Executor {
+    pub fn new(options: ExecutorOptions) -> Self {
+        Self { monitor: Monitor::new(&options.id, options.slots, options.memory.clone()), options }
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Works for one driver after another until `shutdown`, then finishes its lanes and returns within 9 seconds.
+    /// Once it has started, it fails only if it is turned away.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+        let ExecutorOptions { drivers, id, host, rack, slots, listener, advertise, memory, security, extensions } =
+            self.options;
+        if slots == 0 || drivers.is_empty() {
+            return Err(Error::bad_job("an executor needs a slot and the address of a driver"));
+        }
+        drivers.iter().try_for_each(|address| transport::check_address(address)).map_err(Error::bad_job)?;
+        let hello = Hello {
+            id: id.to_string(),
+            incarnation: uuid::Uuid::new_v4().as_u64_pair().1,
+            host,
+            rack,
+            slots,
+            shuffle_address: advertise.clone(),
+            memory_limit: memory.limit(),
+        };
+        let dialer = Dialer::new(drivers, security.clone(), hello, memory.clone());
+
+        let compute = ComputeRuntime::start(slots)?;
+        let inboxes = Arc::new(Inboxes::new(memory.clone()));
+        let facilities = Arc::new(Facilities {
+            slots: Semaphore::new(slots as usize),
+            merging: Semaphore::new(1),
+            memory,
+            peers: Arc::new(Peers::new(advertise, inboxes.clone(), security.clone(), Handle::current())),
+            inboxes: inboxes.clone(),
+            extensions,
+            monitor: self.monitor,
+            compute: compute.handle.clone(),
+            lanes: TaskTracker::new(),
+        });
+        let stop_serving = CancellationToken::new();
+        let _stop_on_return = stop_serving.clone().drop_guard();
+        let server = tokio::spawn(shuffle::serve(listener, security, inboxes, stop_serving));
+
+        let ended = tokio::select! {
+            ended = work(dialer, &facilities, &shutdown) => ended,
+            served = server => served.unwrap_or_else(|panic| Err(Error::bug(panic))),
+        };
+        facilities.lanes.close();
+        if tokio::time::timeout(ABORT_TIME, facilities.lanes.wait()).await.is_err() {
+            tracing::warn!(lanes = facilities.lanes.len(), "leaving lanes behind; their next attempts shut them out");
+        }
+        ended
+    }
+}
+
+async fn work(mut dialer: Dialer, facilities: &Arc<Facilities>, shutdown: &CancellationToken) -> Result<()> {
+    let mut workshop = None;
+    while let Some(found) = shutdown.run_until_cancelled(dialer.find_driver()).await {
+        let (link, assignment) = found?;
+        Session::new(link, facilities, &mut workshop).run(assignment, shutdown).await?;
+        shutdown.run_until_cancelled(tokio::time::sleep(SESSION_PAUSE)).await;
+    }
+    Ok(())
+}
+
+/// A runtime that can be dropped inside another one, and does not wait for its tasks.
+struct ComputeRuntime {
+    runtime: Option<Runtime>,
+    handle: Handle,
+}
+
+impl ComputeRuntime {
+    fn start(slots: u32) -> Result<Self> {
+        let mut builder = runtime::Builder::new_multi_thread();
+        builder.worker_threads(slots as usize).thread_name("lane").thread_stack_size(LANE_STACK_BYTES).enable_all();
+        let runtime =
+            builder.build().map_err(|error| Error::fatal(error).context("cannot start the lanes' threads"))?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for ComputeRuntime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

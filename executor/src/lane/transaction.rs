@@ -1,0 +1,137 @@
+//! An attempt's dealings with one sink, and the writers that stay open between batches.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use tranche_common::{
+    Epoch, Error, JobId, LaneOrder, LaneReport, Lease, Marker, Result, StagedFile, Verdict, WriterId,
+};
+use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Role, Sink};
+
+/// A writer unused for this long has probably lost its lane, and its connection may have been closed.
+const IDLE_TIME: Duration = Duration::from_secs(240);
+/// After this, the next attempt's `open` ends the transaction instead.
+const ABORT_TIME: Duration = Duration::from_millis(2500);
+
+type Key = (Role, WriterId);
+
+/// Writers whose last batch committed.
+#[derive(Default)]
+pub struct Writers(Mutex<Vec<IdleWriter>>);
+
+struct IdleWriter {
+    key: Key,
+    grant: (Epoch, Lease),
+    since: Instant,
+    writer: Box<dyn LaneWriter>,
+}
+
+impl Writers {
+    /// Under another grant, someone else may have written meanwhile, so the writer's marker cannot be trusted.
+    fn take(&self, key: Key, grant: (Epoch, Lease)) -> Option<Box<dyn LaneWriter>> {
+        let is_fresh = |idle: &IdleWriter| idle.since.elapsed() < IDLE_TIME;
+        let removed: Vec<_> = self.0.lock().extract_if(.., |idle| idle.key == key || !is_fresh(idle)).collect();
+        let mut usable = removed.into_iter().filter(|idle| is_fresh(idle) && idle.writer.is_reusable());
+        usable.find(|idle| (idle.key, idle.grant) == (key, grant)).map(|idle| idle.writer)
+    }
+}
+
+/// It opens a writer once at most, so only a new order can shut another attempt out.
+pub struct Transaction<'a> {
+    sink: &'a Arc<dyn Sink>,
+    writers: &'a Writers,
+    key: Key,
+    job_id: JobId,
+    order: &'a LaneOrder,
+    writer: Option<Box<dyn LaneWriter>>,
+    has_begun: bool,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(sink: &'a Arc<dyn Sink>, writers: &'a Writers, key: Key, job_id: JobId, order: &'a LaneOrder) -> Self {
+        Self { sink, writers, key, job_id, order, writer: None, has_begun: false }
+    }
+
+    /// Returns the stored report if an earlier attempt has committed. Nothing more may be done then.
+    pub async fn open(&mut self) -> Result<Option<LaneReport>> {
+        let (id, digest) = (self.order.id, self.order.digest);
+        let writer = match self.writers.take(self.key, self.grant()) {
+            Some(writer) => writer,
+            None => self.sink.open(self.job_id, self.key.1).await?,
+        };
+        let done = match Marker::verdict(writer.marker(), self.job_id, id.batch, digest) {
+            Verdict::Write => None,
+            Verdict::Done(report) => Some(report.clone()),
+            Verdict::Void => {
+                return Err(Error::fenced(format!("a driver has given up lane {} of batch {}", id.lane, id.batch)));
+            }
+            Verdict::Ahead(found) => {
+                let plan = if found == id.batch { " under another plan" } else { "" };
+                let message = format!(
+                    "lane {} is to write batch {}, but the sink already holds its batch {found}{plan}: \
+                     the checkpoint was rolled back, or this attempt is stale",
+                    id.lane, id.batch
+                );
+                return Err(
+                    Error::fatal(message).remedy("restore the newest checkpoint, or start a new job with --new")
+                );
+            }
+        };
+        self.writer = Some(writer);
+        if done.is_some() {
+            self.keep_warm();
+        }
+        Ok(done)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub async fn begin(&mut self) -> Result<()> {
+        self.has_begun = true;
+        let (order, writer) = (self.order, self.writer()?);
+        writer.set_ranges(order.input.tasks());
+        writer.begin(order.id).await
+    }
+
+    pub async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
+        self.writer()?.write(rows, origin).await
+    }
+
+    pub async fn commit(&mut self, report: LaneReport) -> Result<Vec<StagedFile>> {
+        let (job_id, batch, digest) = (self.job_id, self.order.id.batch, self.order.digest);
+        let staged = self.writer()?.commit(&Marker { job_id, batch, digest, report: Some(report) }).await?;
+        self.keep_warm();
+        Ok(staged)
+    }
+
+    pub async fn abort(&mut self) {
+        if let Some(mut writer) = self.writer.take()
+            && self.has_begun
+        {
+            tokio::time::timeout(ABORT_TIME, writer.abort()).await.ok();
+        }
+    }
+
+    fn keep_warm(&mut self) {
+        if let Some(writer) = self.writer.take().filter(|writer| writer.is_reusable()) {
+            self.writers.0.lock().push(IdleWriter {
+                key: self.key,
+                grant: self.grant(),
+                since: Instant::now(),
+                writer,
+            });
+        }
+    }
+
+    fn grant(&self) -> (Epoch, Lease) {
+        (self.order.id.epoch, self.order.lease)
+    }
+
+    fn writer(&mut self) -> Result<&mut Box<dyn LaneWriter>> {
+        self.writer.as_mut().ok_or_else(|| Error::bug("a lane wrote to a sink that it has not opened"))
+    }
+}

@@ -1,0 +1,158 @@
+//! The time that an executor spends with one driver.
+//!
+//! - Every order gets exactly one outcome, as long as the link lasts.
+//! - When a session ends, for whatever reason, its lanes are cancelled and abort their transactions.
+//! - Nothing here computes or waits for a lane.
+
+mod dialer;
+mod link;
+mod work;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tranche_common::{Assignment, Epoch, Error, Result};
+use tranche_proto::to_executor::Message;
+use tranche_proto::{Leaving, Prepared, from_executor};
+
+pub use dialer::Dialer;
+use link::Link;
+use work::Work;
+
+use crate::executor::Facilities;
+use crate::workshop::Workshop;
+
+/// How long a leaving executor works on. With the time to abort, it stays under the 10 s that Docker allows.
+const LEAVE_TIME: Duration = Duration::from_secs(6);
+
+pub struct Session<'a> {
+    link: Link,
+    facilities: &'a Arc<Facilities>,
+    /// Handed from one session to the next.
+    workshop: &'a mut Option<Arc<Workshop>>,
+    epoch: Epoch,
+    preparing: Option<AbortOnDropHandle<Result<Arc<Workshop>>>>,
+    /// What came while a job was being prepared.
+    backlog: VecDeque<Message>,
+    work: Option<Work>,
+    /// Why this executor cannot run the job.
+    refusal: Option<Error>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(link: Link, facilities: &'a Arc<Facilities>, workshop: &'a mut Option<Arc<Workshop>>) -> Self {
+        let (epoch, backlog) = Default::default();
+        Self { link, facilities, workshop, epoch, preparing: None, backlog, work: None, refusal: None }
+    }
+
+    /// Returns when the driver is gone, or has let this executor go. An error means that it was turned away.
+    pub async fn run(mut self, assignment: Assignment, shutdown: &CancellationToken) -> Result<()> {
+        let (driver, sender) = (self.link.address.clone(), self.link.sender.clone());
+        tracing::debug!(driver, epoch = %assignment.epoch, "attached");
+        self.facilities.monitor.update(|status| {
+            status.driver = Some(driver.clone());
+            status.sessions_total += 1;
+        });
+        self.begin_preparing(assignment);
+        let leave = async {
+            shutdown.cancelled().await;
+            sender.send(from_executor::Message::Leaving(Leaving {}));
+            tokio::time::sleep(LEAVE_TIME).await;
+        };
+        tokio::select! {
+            ended = self.obey() => ended?,
+            () = leave => tracing::warn!(driver, "leaving without the driver's word"),
+        }
+        self.refusal.take().map_or(Ok(()), |refusal| Err(refusal.context("this executor cannot run the job")))
+    }
+
+    async fn obey(&mut self) -> Result<()> {
+        loop {
+            let received = match &mut self.preparing {
+                Some(preparing) => tokio::select! {
+                    prepared = preparing => {
+                        self.end_preparing(prepared.unwrap_or_else(|panic| Err(Error::bug(panic))))?;
+                        continue;
+                    }
+                    received = self.link.receive() => received,
+                },
+                None => self.link.receive().await,
+            };
+            let driver = &self.link.address;
+            match received {
+                Ok(Message::Dismissal(dismissal)) if dismissal.is_refusal && self.refusal.is_none() => {
+                    return Err(turned_away(driver, &dismissal.reason));
+                }
+                Ok(Message::Dismissal(dismissal)) => {
+                    tracing::debug!(driver, reason = dismissal.reason, "dismissed");
+                    return Ok(());
+                }
+                Ok(message) => self.handle(message)?,
+                Err(status) => {
+                    tracing::info!(driver, reason = status.message(), "lost the driver");
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, message: Message) -> Result<()> {
+        if self.preparing.is_some() {
+            self.backlog.push_back(message);
+            return Ok(());
+        }
+        match (message, &self.work) {
+            (Message::Assignment(document), _) => self.begin_preparing(link::decode(&document)?),
+            (Message::Order(document), Some(work)) => work.start_lane(link::decode(&document)?),
+            (Message::Cancel(document), Some(work)) => work.cancel_lane(link::decode(&document)?),
+            (Message::Compact(document), Some(work)) => work.start_compaction(link::decode(&document)?),
+            // The job was refused, and the driver is about to learn that.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin_preparing(&mut self, assignment: Assignment) {
+        self.work = None;
+        // When only the SQL changes, a quicker executor may already have pushed rows of the next batch.
+        if std::mem::replace(&mut self.epoch, assignment.epoch) != assignment.epoch {
+            self.facilities.inboxes.reset(Some((assignment.job_id, assignment.epoch)));
+        }
+        let prepare = Workshop::prepare(self.facilities.clone(), assignment, self.workshop.take());
+        self.preparing = Some(AbortOnDropHandle::new(self.facilities.compute.spawn(prepare)));
+    }
+
+    fn end_preparing(&mut self, prepared: Result<Arc<Workshop>>) -> Result<()> {
+        self.preparing = None;
+        self.refusal = prepared.as_ref().err().cloned();
+        *self.workshop = prepared.ok();
+        let (mut fingerprint, mut job_name) = (0, None);
+        if let Some(workshop) = self.workshop {
+            let job = workshop.pipeline.job();
+            tracing::debug!(job = job.name, driver = self.link.address, epoch = %self.epoch, "ready");
+            (fingerprint, job_name) = (workshop.pipeline.query().shape().fingerprint, Some(job.name.clone()));
+            self.link.patience = job.schedule.executor_timeout;
+            self.work = Some(Work::new(workshop.clone(), self.epoch, self.link.sender.clone()));
+        }
+        self.facilities.monitor.update(|status| status.job = job_name);
+        let refusal = self.refusal.as_ref().map(link::encode);
+        self.link.sender.send(from_executor::Message::Prepared(Prepared { fingerprint, refusal }));
+        std::mem::take(&mut self.backlog).into_iter().try_for_each(|message| self.handle(message))
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.work = None;
+        self.facilities.inboxes.reset(None);
+        self.facilities.peers.hang_up();
+        self.facilities.monitor.update(|status| (status.driver, status.job) = (None, None));
+    }
+}
+
+fn turned_away(driver: &str, reason: &str) -> Error {
+    Error::fatal(format!("the driver at {driver} turned this executor away: {reason}"))
+}

@@ -1,0 +1,143 @@
+//! The rows that one attempt sends to one lane: in memory while there is room, and then in a temporary file.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use tranche_common::{Error, MemoryBudget, Reservation, Result};
+
+use crate::ipc;
+
+/// The memory that shuffled rows may use.
+#[derive(Clone)]
+pub struct Room {
+    process: MemoryBudget,
+    /// A quarter of it. State cannot go to disk, so rows that can must not crowd it out.
+    share: MemoryBudget,
+}
+
+impl Room {
+    pub fn new(process: MemoryBudget) -> Self {
+        Self { share: MemoryBudget::new(process.limit() / 4), process }
+    }
+}
+
+pub struct Delivery {
+    parts: Vec<Part>,
+    reservations: [Reservation; 2],
+    /// The file, which has no name and so cannot outlive the process, and its length.
+    spill: Option<(Arc<File>, u64)>,
+}
+
+struct Part {
+    channel: u32,
+    sequence: u32,
+    rows: Rows,
+}
+
+enum Rows {
+    Decoded(RecordBatch),
+    Encoded(Bytes),
+    Spilled { file: Arc<File>, offset: u64, length: usize },
+}
+
+impl Delivery {
+    pub fn new(room: &Room) -> Self {
+        let reservations = [&room.share, &room.process].map(|budget| budget.reserve("a shuffle"));
+        Self { parts: Vec::new(), reservations, spill: None }
+    }
+
+    pub async fn add_batch(&mut self, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
+        let rows = if self.make_room(ipc::size(&batch)) {
+            Rows::Decoded(ipc::trim(&batch).map_err(Error::bug)?)
+        } else {
+            self.spill(ipc::encode(&batch.schema(), &[batch])?).await?
+        };
+        self.parts.push(Part { channel, sequence, rows });
+        Ok(())
+    }
+
+    pub async fn add_encoded(&mut self, channel: u32, sequence: u32, bytes: Bytes) -> Result<()> {
+        let rows = if self.make_room(bytes.len()) { Rows::Encoded(bytes) } else { self.spill(bytes).await? };
+        self.parts.push(Part { channel, sequence, rows });
+        Ok(())
+    }
+
+    fn make_room(&mut self, bytes: usize) -> bool {
+        let held = self.reservations[0].bytes();
+        let fits = self.reservations.iter_mut().all(|reservation| reservation.resize(held + bytes as u64).is_ok());
+        if !fits {
+            self.reservations[0].resize(held).expect("shrinking never fails");
+        }
+        fits
+    }
+
+    async fn spill(&mut self, bytes: Bytes) -> Result<Rows> {
+        let (spill, length) = (self.spill.clone(), bytes.len());
+        let append = move || {
+            let (file, offset) = match spill {
+                Some(spill) => spill,
+                None => (Arc::new(tempfile::tempfile()?), 0),
+            };
+            file.write_all_at(&bytes, offset)?;
+            Ok((file, offset))
+        };
+        let (file, offset) = tokio::task::spawn_blocking(append).await.map_err(Error::retry)?.map_err(spill_error)?;
+        self.spill = Some((file.clone(), offset + length as u64));
+        Ok(Rows::Spilled { file, offset, length })
+    }
+}
+
+fn spill_error(error: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    Error::retry(format!("shuffled rows fit neither in memory nor in {}: {error}", folder.display()))
+        .remedy("raise --memory, lower max_batch_records, or point TMPDIR at a folder with room")
+}
+
+/// All of a lane's input. Each item is a channel and some of its rows, read and decoded only when asked for.
+pub struct Received {
+    parts: std::vec::IntoIter<Part>,
+    _reservations: Vec<[Reservation; 2]>,
+}
+
+impl Received {
+    /// `deliveries` are in the order of their sending lanes.
+    pub fn new(deliveries: impl IntoIterator<Item = Delivery>) -> Self {
+        let (mut parts, mut reservations) = (Vec::new(), Vec::new());
+        for delivery in deliveries {
+            parts.extend(delivery.parts);
+            reservations.push(delivery.reservations);
+        }
+        parts.sort_by_key(|part| part.sequence);
+        Self { parts: parts.into_iter(), _reservations: reservations }
+    }
+}
+
+impl Iterator for Received {
+    type Item = Result<(u32, RecordBatch)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Part { channel, rows, .. } = self.parts.next()?;
+        Some(rows.load().map(|batch| (channel, batch)))
+    }
+}
+
+impl Rows {
+    fn load(self) -> Result<RecordBatch> {
+        let bytes = match self {
+            Self::Decoded(batch) => return Ok(batch),
+            Self::Encoded(bytes) => bytes,
+            Self::Spilled { file, offset, length } => {
+                let mut bytes = vec![0; length];
+                file.read_exact_at(&mut bytes, offset).map_err(spill_error)?;
+                bytes.into()
+            }
+        };
+        let batches = ipc::decode(bytes).map_err(|error| Error::retry(error).context("shuffled rows are damaged"))?;
+        let [batch] = batches.try_into().map_err(|_| Error::bug("a parcel must hold exactly one batch"))?;
+        Ok(batch)
+    }
+}

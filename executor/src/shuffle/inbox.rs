@@ -1,0 +1,129 @@
+//! Where deliveries wait for the attempt that they are addressed to.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, LaneId, MemoryBudget, Result};
+
+use super::delivery::{Delivery, Received, Room};
+
+/// All of an executor's inboxes.
+pub struct Inboxes {
+    room: Room,
+    registry: Mutex<Registry>,
+}
+
+#[derive(Default)]
+struct Registry {
+    /// Whom the executor works for. Rows of any other job or epoch are refused.
+    reign: Option<(JobId, Epoch)>,
+    /// Of the newest order. Earlier batches are over.
+    batch: BatchId,
+    /// A closed inbox stays until its batch is over, so that late rows do not open it again.
+    inboxes: HashMap<LaneAttempt, Arc<Inbox>>,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    deliveries: Mutex<BTreeMap<LaneId, Delivery>>,
+    arrival: Notify,
+    closed: CancellationToken,
+}
+
+/// A lane's hold on its inbox. Dropping it frees what has arrived, and whatever arrives later is thrown away.
+pub struct Claim(Arc<Inbox>);
+
+impl Inboxes {
+    pub fn new(memory: MemoryBudget) -> Self {
+        Self { room: Room::new(memory), registry: Mutex::default() }
+    }
+
+    /// Closes every inbox, and from now on takes rows only for `reign`.
+    pub fn reset(&self, reign: Option<(JobId, Epoch)>) {
+        let old = std::mem::replace(&mut *self.registry.lock(), Registry { reign, ..Registry::default() });
+        old.inboxes.values().for_each(|inbox| inbox.close());
+    }
+
+    /// Frees the inboxes that an order for `id` shows to be of no more use.
+    pub fn note_order(&self, id: LaneAttempt) {
+        let mut registry = self.registry.lock();
+        registry.batch = registry.batch.max(id.batch);
+        registry.inboxes.extract_if(|other, _| other.batch < id.batch).for_each(|(_, inbox)| inbox.close());
+    }
+
+    pub fn claim(&self, job_id: JobId, id: LaneAttempt) -> Result<Claim> {
+        self.find(job_id, id).map(Claim)
+    }
+
+    pub(super) fn find(&self, job_id: JobId, id: LaneAttempt) -> Result<Arc<Inbox>> {
+        let mut registry = self.registry.lock();
+        if registry.reign != Some((job_id, id.epoch)) {
+            return Err(Error::outage(format!("the executor does not work for epoch {} of this job", id.epoch)));
+        }
+        if id.batch < registry.batch {
+            let inbox = Inbox::default();
+            inbox.close();
+            return Ok(Arc::new(inbox));
+        }
+        Ok(registry.inboxes.entry(id).or_default().clone())
+    }
+
+    pub(super) fn new_delivery(&self) -> Delivery {
+        Delivery::new(&self.room)
+    }
+}
+
+impl Inbox {
+    /// Keeps the first complete attempt of each lane.
+    pub fn deliver(&self, from: LaneId, delivery: Delivery) {
+        let mut deliveries = self.deliveries.lock();
+        if !self.closed.is_cancelled() {
+            deliveries.entry(from).or_insert(delivery);
+            self.arrival.notify_one();
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    fn close(&self) {
+        self.closed.cancel();
+        self.deliveries.lock().clear();
+    }
+
+    fn take_if_complete(&self, upstream: &[LaneId]) -> Option<Received> {
+        let mut deliveries = self.deliveries.lock();
+        upstream.iter().all(|lane| deliveries.contains_key(lane)).then(|| {
+            let all = std::mem::take(&mut *deliveries).into_iter();
+            Received::new(all.filter(|(lane, _)| upstream.contains(lane)).map(|(_, delivery)| delivery))
+        })
+    }
+}
+
+impl Claim {
+    /// Waits for a delivery from each of `upstream`. There is no time limit: the driver reruns or cancels.
+    pub async fn receive(self, upstream: &[LaneId]) -> Result<Received> {
+        loop {
+            if let Some(received) = self.0.take_if_complete(upstream) {
+                return Ok(received);
+            }
+            if self.0.closed.run_until_cancelled(self.0.arrival.notified()).await.is_none() {
+                return Err(Error::fenced("the batch ended while the lane waited for its rows"));
+            }
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

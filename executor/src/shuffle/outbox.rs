@@ -1,0 +1,226 @@
+//! The sending end of a shuffle.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use dashmap::DashMap;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tranche_common::{Destination, Error, JobId, LaneAttempt, Result};
+use tranche_proto::parcel::Part;
+use tranche_proto::shuffle_client::ShuffleClient;
+use tranche_proto::transport::{Connection, MAX_MESSAGE_BYTES, Security};
+use tranche_proto::{Parcel, ParcelEnd, ParcelHeader, ParcelRows};
+
+use super::delivery::Delivery;
+use super::inbox::{Inbox, Inboxes};
+use super::service::from_status;
+use crate::ipc;
+
+/// A batch of more than twice this size is cut into parcels of about this size.
+const PARCEL_BYTES: usize = 1 << 20;
+/// Parcels that may wait for one destination before the lane does.
+const QUEUED_PARCELS: usize = 4;
+
+/// How an executor reaches the inboxes of the cluster, its own among them.
+pub struct Peers {
+    own_address: String,
+    inboxes: Arc<Inboxes>,
+    security: Security,
+    /// Connections live where the heartbeats do, so that a lane that computes holds up no other lane's rows.
+    network: Handle,
+    connections: DashMap<String, Connection>,
+}
+
+impl Peers {
+    pub fn new(own_address: String, inboxes: Arc<Inboxes>, security: Security, network: Handle) -> Self {
+        Self { own_address, inboxes, security, network, connections: DashMap::new() }
+    }
+
+    pub fn hang_up(&self) {
+        self.connections.clear();
+    }
+
+    async fn push(&self, address: &str, parcels: mpsc::Receiver<Parcel>) -> Result<()> {
+        let known = self.connections.get(address).map(|connection| connection.clone());
+        let connection = match known {
+            Some(connection) => connection,
+            None => {
+                let connection = self.security.dial(address).await.map_err(Error::outage)?;
+                self.connections.insert(address.to_owned(), connection.clone());
+                connection
+            }
+        };
+        let reply = ShuffleClient::new(connection).push(ReceiverStream::new(parcels)).await;
+        reply.map(drop).map_err(|status| from_status(&status))
+    }
+}
+
+/// All that one attempt sends. A destination that fails is given up while the others are served to the end, and
+/// [`Self::finish`] then reports it. If the outbox is dropped first, no destination keeps anything.
+pub struct Outbox {
+    peers: Arc<Peers>,
+    from: LaneAttempt,
+    /// The longest that a destination may take no rows.
+    patience: Duration,
+    /// In the order of the lane's destinations. Empty where one has failed or wants no more.
+    routes: Vec<Option<Route>>,
+    failure: Option<Error>,
+    bytes_sent: u64,
+}
+
+enum Route {
+    Local(Arc<Inbox>, Delivery),
+    Remote(Push),
+}
+
+struct Push {
+    address: String,
+    parcels: mpsc::Sender<Parcel>,
+    call: AbortOnDropHandle<Result<()>>,
+}
+
+impl Outbox {
+    pub fn open(
+        peers: &Arc<Peers>,
+        job_id: JobId,
+        from: LaneAttempt,
+        destinations: &[Destination],
+        patience: Duration,
+    ) -> Self {
+        let mut failure = None;
+        let route = |destination: &Destination| {
+            let Destination { lane, attempt, ref address, .. } = *destination;
+            let to = LaneAttempt { stage: from.stage.next(), lane, attempt, ..from };
+            if *address != peers.own_address {
+                return Some(Route::Remote(Push::start(peers, address, header(job_id, from, to))));
+            }
+            let inbox = peers.inboxes.find(job_id, to).map_err(|error| failure = Some(error)).ok()?;
+            Some(Route::Local(inbox, peers.inboxes.new_delivery()))
+        };
+        let routes = destinations.iter().map(route).collect();
+        Self { peers: peers.clone(), from, patience, routes, failure, bytes_sent: 0 }
+    }
+
+    pub async fn send(&mut self, destination: usize, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
+        let push = match &mut self.routes[destination] {
+            Some(Route::Remote(push)) => push,
+            Some(Route::Local(inbox, delivery)) if !inbox.is_closed() => {
+                return delivery.add_batch(channel, sequence, batch).await;
+            }
+            _ => return Ok(()),
+        };
+        let mut pieces = Vec::new();
+        encode_in_pieces(batch, &mut pieces)?;
+        for data in pieces {
+            self.bytes_sent += data.len() as u64;
+            if let Some(ended) = push.send(Part::Rows(ParcelRows { channel, sequence, data }), self.patience).await {
+                if let Err(error) = ended {
+                    self.failure.get_or_insert(give_up(&self.peers, &push.address, error));
+                }
+                self.routes[destination] = None;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes every delivery, and returns the bytes that went to other executors once all of them hold their rows.
+    pub async fn finish(&mut self) -> Result<u64> {
+        let (peers, from, patience) = (&*self.peers, self.from, self.patience);
+        let ends = self.routes.drain(..).flatten().map(|route| async move {
+            match route {
+                Route::Local(inbox, delivery) => {
+                    inbox.deliver(from.lane, delivery);
+                    Ok(())
+                }
+                Route::Remote(push) => {
+                    let address = push.address.clone();
+                    push.end(patience).await.map_err(|error| give_up(peers, &address, error))
+                }
+            }
+        });
+        let ends = futures::future::join_all(ends).await;
+        let failure = self.failure.take().or_else(|| ends.into_iter().find_map(Result::err));
+        failure.map_or(Ok(self.bytes_sent), Err)
+    }
+}
+
+impl Push {
+    fn start(peers: &Arc<Peers>, address: &str, header: ParcelHeader) -> Self {
+        let (parcels, queue) = mpsc::channel(QUEUED_PARCELS);
+        parcels.try_send(Parcel { part: Some(Part::Header(header)) }).expect("a new queue has room");
+        let (caller, callee) = (peers.clone(), address.to_owned());
+        let call = peers.network.spawn(async move { caller.push(&callee, queue).await });
+        Self { address: address.to_owned(), parcels, call: AbortOnDropHandle::new(call) }
+    }
+
+    /// Returns how the push ended, if it can take no more.
+    async fn send(&mut self, part: Part, patience: Duration) -> Option<Result<()>> {
+        match timeout(patience, self.parcels.send(Parcel { part: Some(part) })).await {
+            Ok(Ok(())) => None,
+            Ok(Err(_closed)) => Some(reply(&mut self.call, patience).await),
+            Err(_elapsed) => Some(Err(silence(patience))),
+        }
+    }
+
+    async fn end(mut self, patience: Duration) -> Result<()> {
+        if let Some(ended) = self.send(Part::End(ParcelEnd {}), patience).await {
+            return ended;
+        }
+        drop(self.parcels);
+        reply(&mut self.call, patience).await
+    }
+}
+
+async fn reply(call: &mut AbortOnDropHandle<Result<()>>, patience: Duration) -> Result<()> {
+    timeout(patience, call).await.map_err(|_| silence(patience))?.map_err(Error::outage)?
+}
+
+fn silence(patience: Duration) -> Error {
+    Error::outage(format!("no answer for {patience:?}"))
+        .remedy("check that executors can reach each other at their --advertise addresses")
+}
+
+/// The connection may be half dead, so the next push dials anew.
+fn give_up(peers: &Peers, address: &str, error: Error) -> Error {
+    peers.connections.remove(address);
+    error.context(format_args!("cannot shuffle to the executor at {address}"))
+}
+
+fn header(job_id: JobId, from: LaneAttempt, to: LaneAttempt) -> ParcelHeader {
+    ParcelHeader {
+        job_id: job_id.to_string(),
+        epoch: to.epoch.0,
+        batch: to.batch.0,
+        stage: to.stage.0,
+        lane: to.lane.0,
+        attempt: to.attempt.0,
+        from_lane: from.lane.0,
+        from_attempt: from.attempt.0,
+    }
+}
+
+fn encode_in_pieces(batch: RecordBatch, pieces: &mut Vec<Bytes>) -> Result<()> {
+    let rows = batch.num_rows();
+    let bytes = ipc::encode(&batch.schema(), std::slice::from_ref(&batch))?;
+    if bytes.len() > 2 * PARCEL_BYTES && rows > 1 {
+        let step = rows.div_ceil(bytes.len().div_ceil(PARCEL_BYTES));
+        drop(bytes);
+        let mut slices = (0..rows).step_by(step).map(|start| batch.slice(start, step.min(rows - start)));
+        return slices.try_for_each(|slice| encode_in_pieces(slice, pieces));
+    }
+    // The rest of a parcel is a few numbers.
+    let limit = MAX_MESSAGE_BYTES - 64;
+    if bytes.len() > limit {
+        return Err(Error::fatal(format!("a row of {} bytes is past a shuffle's limit of {limit}", bytes.len()))
+            .remedy("select fewer or shorter columns before the GROUP BY, or filter such rows out"));
+    }
+    pieces.push(bytes);
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The shards that this executor's lanes held at the end of their last batch.
+//!
+//! An executor never learns which attempt won, and need not. A shard is reused only if the next order names the very
+//! delta that is in memory, and the name of a delta belongs to one attempt. An attempt that logs nothing can still
+//! close windows, so the batch and the watermark must follow on too.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use tranche_common::{
+    BatchId, Error, LaneId, LaneOrder, Result, ShardId, ShardSet, StageId, StateChange, StateFile, StateHead, Timestamp,
+};
+use tranche_query::LaneState;
+
+use crate::Monitor;
+
+pub struct StateCache {
+    entries: DashMap<(StageId, LaneId), Entry>,
+    monitor: Monitor,
+}
+
+struct Entry {
+    stamp: Stamp,
+    /// Absent while a lane has it. The lock is there only because state is not `Sync`.
+    state: Option<Mutex<LaneState>>,
+    bytes: u64,
+    keys: u64,
+}
+
+/// Says which state is in memory.
+#[derive(Clone, Debug)]
+struct Stamp {
+    shards: ShardSet,
+    heads: Vec<StateHead>,
+    /// The only batch that may start from it.
+    next_batch: BatchId,
+    closed: Option<Timestamp>,
+}
+
+impl Stamp {
+    /// Of the state that `order` starts from.
+    fn before(order: &LaneOrder, shards: &ShardSet) -> Self {
+        let (shards, heads) = (shards.clone(), order.state.heads.clone());
+        Self { shards, heads, next_batch: order.id.batch, closed: order.clock.closed }
+    }
+
+    /// Of the state that it leaves, if it wins.
+    fn after(order: &LaneOrder, shards: &ShardSet, delta: Option<&StateFile>) -> Self {
+        let heads = match delta {
+            Some(delta) => vec![StateHead { shards: shards.clone(), last_delta: delta.path.clone() }],
+            None => order.state.heads.clone(),
+        };
+        Self { shards: shards.clone(), heads, next_batch: order.id.batch.next(), closed: order.clock.watermark }
+    }
+
+    /// The shards whose state is the same in both.
+    fn shared_with(&self, other: &Self) -> ShardSet {
+        if (self.next_batch, self.closed) != (other.next_batch, other.closed) {
+            return ShardSet::default();
+        }
+        let is_shared = |&shard: &ShardId| other.shards.contains(shard) && self.head(shard) == other.head(shard);
+        self.shards.iter().filter(is_shared).collect()
+    }
+
+    fn head(&self, shard: ShardId) -> Option<&str> {
+        self.heads.iter().find(|head| head.shards.contains(shard)).map(|head| head.last_delta.as_str())
+    }
+}
+
+/// A lane's hold on its state. Dropping it returns the state to the cache, unless a change was left half made.
+pub struct Loan<'a> {
+    cache: &'a StateCache,
+    order: &'a LaneOrder,
+    shards: &'a ShardSet,
+    /// Absent while the state is being changed.
+    stamp: Option<Stamp>,
+    state: Option<LaneState>,
+}
+
+impl StateCache {
+    pub fn new(monitor: Monitor) -> Self {
+        Self { entries: DashMap::new(), monitor }
+    }
+
+    /// Drops the state of lanes that did not run here in the batch before `batch`: their shards have moved away.
+    pub fn evict_before(&self, batch: BatchId) {
+        let count = self.entries.len();
+        self.entries.retain(|_, entry| entry.stamp.next_batch >= batch);
+        if self.entries.len() != count {
+            self.publish_size();
+        }
+    }
+
+    /// Whatever the lane left here. It may need [`Loan::restore`].
+    pub fn borrow<'a>(&'a self, order: &'a LaneOrder, shards: &'a ShardSet) -> Loan<'a> {
+        let entry = self.entries.get_mut(&(order.id.stage, order.id.lane));
+        let (stamp, state) =
+            entry.and_then(|mut entry| Some((entry.stamp.clone(), entry.state.take()?.into_inner()))).unzip();
+        Loan { cache: self, order, shards, stamp, state }
+    }
+
+    fn publish_size(&self) {
+        let sizes = self.entries.iter().map(|entry| (entry.bytes, entry.keys));
+        let (bytes, keys) = sizes.fold((0, 0), |total, size| (total.0 + size.0, total.1 + size.1));
+        self.monitor.update(|status| (status.state_bytes, status.state_keys) = (bytes, keys));
+    }
+}
+
+impl Drop for StateCache {
+    fn drop(&mut self) {
+        self.entries.clear();
+        self.publish_size();
+    }
+}
+
+impl Loan<'_> {
+    /// Whether it is exactly the committed state that the order starts from.
+    pub fn is_current(&self) -> bool {
+        let wanted = Stamp::before(self.order, self.shards);
+        self.stamp
+            .as_ref()
+            .is_some_and(|held| held.shards == wanted.shards && held.shared_with(&wanted) == wanted.shards)
+    }
+
+    /// Keeps the shards that are current, and reads the others from the checkpoint into them or into `empty`.
+    pub async fn restore(&mut self, store: &Arc<dyn ObjectStore>, empty: LaneState) -> Result<()> {
+        let (wanted, held) = (Stamp::before(self.order, self.shards), self.stamp.take());
+        let kept = held.as_ref().map(|held| held.shared_with(&wanted)).unwrap_or_default();
+        let mut state = self.state.take().filter(|_| !kept.is_empty()).unwrap_or(empty);
+        if !kept.is_empty() && held.is_some_and(|held| held.shards != kept) {
+            state.retain(&kept)?;
+        }
+        let (missing, files) = (self.shards.without(&kept), &self.order.state.files);
+        super::replay(store, files, &missing, wanted.closed, &mut state).await?;
+        let restored = missing.iter().filter(|&shard| wanted.head(shard).is_some()).count() as u64;
+        self.cache.monitor.update(|status| status.shards_restored_total += restored);
+        (self.stamp, self.state) = (Some(wanted), Some(state));
+        Ok(())
+    }
+
+    /// From here on the state is thrown away, unless [`Self::end_change`] follows.
+    pub fn begin_change(&mut self) -> Option<&mut LaneState> {
+        self.stamp = None;
+        self.state.as_mut()
+    }
+
+    /// `delta` is the durable record of the change.
+    pub fn end_change(&mut self, delta: Option<StateFile>) -> Result<StateChange> {
+        let state = self.state.as_ref().ok_or_else(|| Error::bug("a lane ran before its state was restored"))?;
+        self.stamp = Some(Stamp::after(self.order, self.shards, delta.as_ref()));
+        Ok(StateChange { delta, memory_bytes: state.memory_bytes(), keys: state.keys(), next_due: state.next_due() })
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let (key, entries) = ((self.order.id.stage, self.order.id.lane), &self.cache.entries);
+        if let (Some(stamp), Some(state)) = (self.stamp.take(), self.state.take()) {
+            // A slow, cancelled attempt must not push out what a later batch has left.
+            if entries.get(&key).is_none_or(|entry| entry.stamp.next_batch <= stamp.next_batch) {
+                entries.insert(
+                    key,
+                    Entry { stamp, bytes: state.memory_bytes(), keys: state.keys(), state: Some(Mutex::new(state)) },
+                );
+            }
+        } else {
+            entries.remove_if(&key, |_, entry| entry.state.is_none());
+        }
+        self.cache.publish_size();
+    }
+}

@@ -1,0 +1,113 @@
+use tranche_common::{ErrorKind, Marker, WriterId};
+
+use super::ledger::{Commit, row_texts};
+use super::*;
+
+const THREE: &[&str] = &[r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#];
+
+/// After a record that is fine come one that the sink rejects, one that an expression does and one that is no JSON.
+const MIXED: &[&str] = &[r#"{"id":5}"#, r#"{"id":3}"#, r#"{"id":0}"#, r#"{"id":"#, r#"{"id":2}"#];
+const DIVIDING: &str = "sql = 'SELECT 30 / id AS n FROM t'";
+
+#[tokio::test]
+async fn a_writer_is_kept_only_under_its_lease() {
+    let bench = Bench::copying(THREE).await;
+    let (_driver, running, mut link) = bench.attached().await;
+    link.run(&bench.order(1, 0, 1)).await.unwrap();
+    link.run(&bench.order(2, 1, 2)).await.unwrap();
+    assert_eq!(bench.output.books().opens, 1);
+
+    bench.output.books().commit = Commit::IsFenced;
+    assert_eq!(link.run(&bench.order(3, 2, 3)).await.unwrap_err().kind, ErrorKind::Fenced);
+    assert_eq!(bench.output.books().opens, 1);
+
+    bench.output.books().commit = Commit::Succeeds;
+    let second = retry(&bench.order(3, 2, 3));
+    let report = link.run(&second).await.unwrap();
+    assert_eq!(link.run(&retry(&second)).await.unwrap(), report);
+    assert_eq!(bench.output.books().opens, 3);
+    assert_eq!(bench.output.take_rows(), ["1", "2", "3"]);
+    assert_eq!(running.monitor.status().lanes_failed_total, 1);
+}
+
+#[tokio::test]
+async fn a_void_or_later_marker_stops_the_lane_from_writing() {
+    let bench = Bench::copying(THREE).await;
+    let (_driver, _running, mut link) = bench.attached().await;
+    let mut order = bench.order(5, 0, 3);
+    for (batch, digest, kind) in [(5, 5, ErrorKind::Fenced), (5, 99, ErrorKind::Fatal), (6, 6, ErrorKind::Fatal)] {
+        let (job_id, batch, digest) = (bench.assignment.job_id, BatchId(batch), PlanDigest(digest));
+        bench.output.books().markers.insert(WriterId(0), Marker { job_id, batch, digest, report: None });
+        order = retry(&order);
+        assert_eq!(link.run(&order).await.unwrap_err().kind, kind);
+    }
+    assert!(bench.output.take_rows().is_empty());
+}
+
+#[tokio::test]
+async fn each_kind_of_bad_record_fails_the_lane_and_is_named() {
+    let bench = Bench::new(DIVIDING, "", MIXED).await;
+    bench.output.books().rejected_row = Some("10");
+    let (_driver, _running, mut link) = bench.attached().await;
+    for offset in 1..=3 {
+        let error = link.run(&bench.order(offset as u64, 0, offset + 1)).await.unwrap_err();
+        assert_eq!(error.kind, ErrorKind::BadRecord);
+        assert!(error.message.contains(&format!("topic {} partition 0 offset {offset}:", bench.topic)), "{error}");
+    }
+    assert!(bench.output.take_rows().is_empty());
+}
+
+#[tokio::test]
+async fn dead_letters_are_committed_first_and_once() {
+    let bench = Bench::new(DIVIDING, "on_bad_record = 'dead-letter'", MIXED).await;
+    bench.output.books().rejected_row = Some("10");
+    let (_driver, _running, mut link) = bench.attached().await;
+    link.run(&bench.order(1, 0, 1)).await.unwrap();
+    assert_eq!(bench.dead_letters.books().opens, 0);
+
+    bench.output.books().commit = Commit::IsFenced;
+    let order = bench.order(2, 1, 5);
+    link.run(&order).await.unwrap_err();
+    let letters = std::mem::take(&mut bench.dead_letters.books().rows);
+    assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.split(',').nth(3).unwrap())), ["1", "2", "3"]);
+
+    bench.output.books().commit = Commit::Succeeds;
+    let report = link.run(&retry(&order)).await.unwrap();
+    assert_eq!((report.tasks[0].rows, report.output_rows, report.bad_rows, report.dead_letter_rows), (4, 1, 3, 3));
+    assert_eq!(bench.output.take_rows(), ["15", "6"]);
+
+    let replanned = link.run(&LaneOrder { dead_lettered: vec![0], ..bench.order(3, 1, 5) }).await.unwrap();
+    assert_eq!((replanned.bad_rows, replanned.dead_letter_rows), (3, 0));
+    assert!(bench.dead_letters.take_rows().is_empty());
+}
+
+#[tokio::test]
+async fn a_batch_joins_the_version_of_a_table_that_its_order_names() {
+    let top = "sql = 'SELECT name FROM t JOIN names ON t.id = names.id'\ntable.names.path = 'names.csv'";
+    let bench = Bench::new(top, "", THREE).await;
+    let (folder, tables) = (bench.folder.path(), bench.folder.path().join("checkpoint/tables"));
+    std::fs::create_dir_all(&tables).unwrap();
+    std::fs::write(tables.join("old"), bench.pipeline.snapshot_table("names").await.unwrap()).unwrap();
+    std::fs::write(folder.join("names.csv"), "id,name\n1,uno\n").unwrap();
+    std::fs::write(tables.join("new"), bench.pipeline.snapshot_table("names").await.unwrap()).unwrap();
+    std::fs::remove_file(folder.join("names.csv")).unwrap();
+
+    let (_driver, _running, mut link) = bench.attached().await;
+    for (batch, version, name) in [(1, "old", "one"), (2, "old", "one"), (3, "new", "uno")] {
+        let paths = BTreeMap::from([("names".to_owned(), format!("tables/{version}"))]);
+        link.run(&LaneOrder { tables: paths, ..bench.order(batch, 0, 3) }).await.unwrap();
+        assert_eq!(bench.output.take_rows(), [name]);
+        std::fs::remove_file(tables.join(version)).ok();
+    }
+}
+
+#[tokio::test]
+async fn a_preview_runs_every_stage_and_writes_nothing() {
+    let top = "mode = 'complete'\nsql = 'SELECT id % 2 AS odd, sum(30 / id) AS n FROM t GROUP BY 1 ORDER BY 1'";
+    let bench = Bench::new(top, "on_bad_record = 'dead-letter'", MIXED).await;
+    let preview = bench.pipeline.preview(&bench.tasks(0, 5)).await.unwrap();
+    assert_eq!(Vec::from_iter(preview.rows.iter().flat_map(row_texts)), ["0,15", "1,16"]);
+    assert_eq!((preview.input_rows, preview.bad_rows, preview.bad_records.len()), (5, 2, 2));
+    assert_eq!(bench.output.books().opens + bench.dead_letters.books().opens, 0);
+    assert!(!bench.folder.path().join("checkpoint").exists());
+}

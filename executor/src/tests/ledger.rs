@@ -1,0 +1,118 @@
+//! A transactional sink in memory, which counts what is done to it and can be made to misbehave.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::util::display::array_value_to_string;
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, WriterId};
+use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Sink};
+
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<Mutex<Books>>);
+
+#[derive(Default)]
+pub struct Books {
+    /// Committed, each as its values joined by commas.
+    pub rows: Vec<String>,
+    pub markers: BTreeMap<WriterId, Marker>,
+    pub opens: u32,
+    pub open_transactions: u32,
+    pub rejected_row: Option<&'static str>,
+    pub commit: Commit,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Commit {
+    #[default]
+    Succeeds,
+    Waits,
+    IsFenced,
+    Panics,
+}
+
+struct Writer {
+    ledger: Ledger,
+    id: WriterId,
+    marker: Option<Marker>,
+    rows: Vec<String>,
+}
+
+impl Ledger {
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        self.0.lock()
+    }
+
+    /// The rows committed since the last call, sorted.
+    pub fn take_rows(&self) -> Vec<String> {
+        let mut rows = std::mem::take(&mut self.books().rows);
+        rows.sort();
+        rows
+    }
+}
+
+pub fn row_texts(rows: &RecordBatch) -> Vec<String> {
+    let values = |row| rows.columns().iter().map(move |column| array_value_to_string(column, row).unwrap());
+    (0..rows.num_rows()).map(|row| values(row).collect::<Vec<_>>().join(",")).collect()
+}
+
+impl Committer for Ledger {
+    fn kind(&self) -> SinkKind {
+        SinkKind::Transactional
+    }
+}
+
+#[async_trait]
+impl Sink for Ledger {
+    fn committer(&self) -> Arc<dyn Committer> {
+        Arc::new(self.clone())
+    }
+
+    async fn open(&self, _: JobId, id: WriterId) -> Result<Box<dyn LaneWriter>> {
+        let mut books = self.books();
+        books.opens += 1;
+        Ok(Box::new(Writer { ledger: self.clone(), id, marker: books.markers.get(&id).cloned(), rows: Vec::new() }))
+    }
+}
+
+#[async_trait]
+impl LaneWriter for Writer {
+    fn marker(&self) -> Option<&Marker> {
+        self.marker.as_ref()
+    }
+
+    async fn begin(&mut self, _: LaneAttempt) -> Result<()> {
+        self.ledger.books().open_transactions += 1;
+        Ok(())
+    }
+
+    async fn write(&mut self, rows: &RecordBatch, _: Origin<'_>) -> Result<Vec<RejectedRow>> {
+        let (texts, unwanted) = (row_texts(rows), self.ledger.books().rejected_row);
+        let rejected = (0..texts.len()).filter(|&row| Some(texts[row].as_str()) == unwanted);
+        let rejected: Vec<_> = rejected.map(|row| RejectedRow { row, reason: "unwanted".into() }).collect();
+        if rejected.is_empty() {
+            self.rows.extend(texts);
+        }
+        Ok(rejected)
+    }
+
+    async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
+        super::until("leave to commit", || self.ledger.books().commit != Commit::Waits).await;
+        let mut books = self.ledger.books();
+        assert!(books.commit != Commit::Panics, "the ledger is on fire");
+        if books.commit == Commit::IsFenced {
+            return Err(Error::fenced("shut out"));
+        }
+        books.rows.append(&mut self.rows);
+        books.markers.insert(self.id, marker.clone());
+        books.open_transactions -= 1;
+        self.marker = Some(marker.clone());
+        Ok(Vec::new())
+    }
+
+    async fn abort(&mut self) {
+        self.ledger.books().open_transactions -= 1;
+    }
+}

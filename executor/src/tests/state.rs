@@ -1,0 +1,151 @@
+use tranche_common::{Compaction, CompactionOutcome, Destination, LaneReport, ShardId, ShardSet, StateFile};
+use tranche_proto::from_executor::Message as Said;
+use tranche_proto::to_executor::Message;
+
+use super::driver::json;
+use super::ledger::Commit;
+use super::*;
+
+const COUNTING: &str = "mode = 'update'\nsql = 'SELECT id, count(*) AS n FROM t GROUP BY id'";
+const WINDOWS: &str =
+    "sql = \"SELECT count(*) AS n FROM tumble(t, ts, INTERVAL '1 second') GROUP BY window_start, window_end\"";
+
+/// The ids 0 to 9, over and over.
+async fn counting(rounds: usize) -> Bench {
+    let records: Vec<_> = (0..10 * rounds).map(|n| format!(r#"{{"id":{}}}"#, n % 10)).collect();
+    Bench::new(COUNTING, "", &Vec::from_iter(records.iter().map(String::as_str))).await
+}
+
+fn each_counted(times: u64) -> Vec<String> {
+    (0..10).map(|id| format!("{id},{times}")).collect()
+}
+
+fn shard_order(map: &LaneOrder, lane: usize, shards: ShardSet, state: &StateManifest) -> LaneOrder {
+    let id = LaneAttempt { stage: StageId(1), lane: LaneId(lane as u32), ..map.id };
+    let (state, upstream) = (state.for_shards(&shards), vec![map.id.lane]);
+    LaneOrder { id, state, upstream, input: LaneInput::Shards(shards), destinations: Vec::new(), ..map.clone() }
+}
+
+/// Runs `map` on the first executor and an equal part of the shards on each. If all goes well, it commits to `state`.
+async fn run_batch(
+    links: &mut [&mut Attachment],
+    map: &LaneOrder,
+    state: &mut StateManifest,
+) -> Result<Vec<LaneReport>> {
+    let (mut map, mut ids, lanes) = (map.clone(), Vec::new(), links.len());
+    for (lane, link) in links.iter().enumerate() {
+        let shards: ShardSet = (0..128).filter(|shard| *shard as usize * lanes / 128 == lane).map(ShardId).collect();
+        let (order, address) = (shard_order(&map, lane, shards.clone(), state), link.hello.shuffle_address.clone());
+        map.destinations.push(Destination { lane: order.id.lane, attempt: order.id.attempt, shards, address });
+        link.order(&order);
+        ids.push(order.id);
+    }
+    let mut reports = vec![links[0].run(&map).await?];
+    for (link, id) in links.iter_mut().zip(ids) {
+        reports.push(link.outcome(id).await.result?);
+    }
+    reports.iter().filter_map(|report| report.state.clone()?.delta).for_each(|delta| state.add_delta(delta));
+    Ok(reports)
+}
+
+fn round(bench: &Bench, batch: u64) -> LaneOrder {
+    bench.order(batch, 10 * (batch as i64 - 1), 10 * batch as i64)
+}
+
+#[tokio::test]
+async fn only_shards_that_move_are_read_from_the_checkpoint() {
+    let (bench, mut state) = (counting(5).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, second, mut two)) = (bench.attached().await, bench.attached().await);
+    let restored = || [&first, &second].map(|running| running.monitor.status().shards_restored_total);
+    for (batch, lanes, expected) in [(1, 1, [0, 0]), (2, 1, [0, 0]), (3, 2, [0, 64]), (4, 2, [0, 64]), (5, 1, [64, 64])]
+    {
+        let reports = run_batch(&mut [&mut one, &mut two][..lanes], &round(&bench, batch), &mut state).await.unwrap();
+        assert_eq!(bench.output.take_rows(), each_counted(batch));
+        assert_eq!(reports.iter().filter_map(|report| Some(report.state.as_ref()?.keys)).sum::<u64>(), 10);
+        assert_eq!(restored(), expected);
+    }
+
+    assert!(second.monitor.status().state_keys > 0);
+    two.run(&bench.order(6, 0, 0)).await.unwrap();
+    assert_eq!(second.monitor.status().state_keys, 0, "shards that moved away were kept");
+}
+
+#[tokio::test]
+async fn the_state_of_a_losing_attempt_is_never_used() {
+    let (bench, mut state) = (counting(4).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
+    run_batch(&mut [&mut one], &round(&bench, 1), &mut state).await.unwrap();
+    bench.output.take_rows();
+
+    // The loser reads twice as much, so that its state would show.
+    bench.output.books().commit = Commit::IsFenced;
+    run_batch(&mut [&mut one], &bench.order(2, 10, 30), &mut state).await.unwrap_err();
+    bench.output.books().commit = Commit::Succeeds;
+    run_batch(&mut [&mut two], &retry(&round(&bench, 2)), &mut state).await.unwrap();
+    assert_eq!(bench.output.take_rows(), each_counted(2));
+
+    run_batch(&mut [&mut one], &retry(&retry(&round(&bench, 3))), &mut state).await.unwrap();
+    assert_eq!(bench.output.take_rows(), each_counted(3));
+    assert_eq!(first.monitor.status().shards_restored_total, 128);
+}
+
+#[tokio::test]
+async fn a_lane_that_is_done_answers_without_its_upstream() {
+    let (bench, mut state) = (counting(1).await, StateManifest::default());
+    let (_driver, _running, mut link) = bench.attached().await;
+    let map = round(&bench, 1);
+    let reports = run_batch(&mut [&mut link], &map, &mut state).await.unwrap();
+    let again = shard_order(&retry(&map), 0, ShardSet::all(128), &StateManifest::default());
+    assert_eq!(link.run(&again).await.unwrap(), reports[1]);
+    assert_eq!(bench.output.take_rows(), each_counted(1));
+}
+
+#[tokio::test]
+async fn a_window_that_a_failed_attempt_closed_is_emitted_by_the_next_and_late_rows_are_lettered() {
+    let records = [r#"{"ts":100}"#, r#"{"ts":200}"#, r#"{"ts":300}"#];
+    let bench = Bench::new(WINDOWS, "event_time = 'ts'\non_late = 'dead-letter'", &records).await;
+    let ((_driver, _running, mut link), mut state) = (bench.attached().await, StateManifest::default());
+    run_batch(&mut [&mut link], &bench.order(1, 0, 2), &mut state).await.unwrap();
+
+    let mut closing = bench.order(2, 2, 2);
+    closing.clock.watermark = Some(Timestamp::from_millis(1000));
+    bench.output.books().commit = Commit::IsFenced;
+    run_batch(&mut [&mut link], &closing, &mut state).await.unwrap_err();
+    bench.output.books().commit = Commit::Succeeds;
+    run_batch(&mut [&mut link], &retry(&closing), &mut state).await.unwrap();
+    assert_eq!(bench.output.take_rows(), ["2"]);
+
+    let clock = BatchClock { closed: closing.clock.watermark, ..closing.clock };
+    let reports = run_batch(&mut [&mut link], &LaneOrder { clock, ..bench.order(3, 2, 3) }, &mut state).await.unwrap();
+    assert_eq!(reports.iter().map(|report| report.late_rows).sum::<u64>(), 1);
+    let value: String = records[2].bytes().map(|byte| format!("{byte:02x}")).collect();
+    let [letter] = &bench.dead_letters.take_rows()[..] else { panic!("not one letter") };
+    assert!(letter.starts_with(&format!("t,{},0,2,", bench.topic)) && letter.contains(&value), "{letter}");
+    assert!(bench.output.take_rows().is_empty());
+}
+
+#[tokio::test]
+async fn a_snapshot_stands_in_for_its_deltas() {
+    let (bench, mut state) = (counting(18).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
+    for batch in 1..=16 {
+        run_batch(&mut [&mut one], &round(&bench, batch), &mut state).await.unwrap();
+    }
+    let (epoch, stage, shards) = (Epoch(1), StageId(1), ShardSet::all(128));
+    let (inputs, is_complete) = state.files_to_merge(&shards).unwrap();
+    let (clock, output_path) = (round(&bench, 16).clock, StateFile::snapshot_path(stage, epoch, BatchId(16), 0));
+    let compaction = Compaction { epoch, stage, shards, inputs, is_complete, clock, output_path };
+    two.send(Message::Compact(json(&compaction)));
+    let outcome = two.wait(|said| if let Said::Compacted(outcome) = said { Some(outcome) } else { None }).await;
+    let outcome: CompactionOutcome = serde_json::from_slice(&outcome.unwrap()).unwrap();
+    for path in state.add_snapshot(&compaction, outcome.result.unwrap()).unwrap() {
+        std::fs::remove_file(bench.folder.path().join("checkpoint").join(path)).unwrap();
+    }
+    assert_eq!(state.files.len(), 1);
+
+    run_batch(&mut [&mut one], &round(&bench, 17), &mut state).await.unwrap();
+    assert_eq!(first.monitor.status().shards_restored_total, 0, "a snapshot emptied the cache");
+    bench.output.take_rows();
+    run_batch(&mut [&mut two], &round(&bench, 18), &mut state).await.unwrap();
+    assert_eq!(bench.output.take_rows(), each_counted(18));
+}
