@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use tranche_common::{Result, Task};
 
-use super::progress::{Fetched, Progress, Step};
+use super::progress::{Fetched, Progress, Room, Step};
 use super::sizing::Sizes;
 use super::{RangeReader, cursor, loss};
 use crate::Chunk;
@@ -42,7 +42,7 @@ pub(crate) struct DirectReader {
 }
 
 struct Response {
-    leader: Address,
+    fetch: Fetch,
     /// The place in `partitions` of each answer.
     places: Vec<usize>,
     answers: Result<Vec<Option<PartitionData>>>,
@@ -103,16 +103,19 @@ impl DirectReader {
         }
     }
 
-    fn accept(&mut self, Response { leader, places, answers }: Response) -> Result<()> {
-        self.busy.retain(|busy| *busy != leader);
+    fn accept(&mut self, Response { fetch, places, answers }: Response) -> Result<()> {
+        self.busy.retain(|busy| *busy != fetch.leader);
         match answers {
             Ok(answers) => {
-                let is_crowded =
-                    answers.iter().flatten().any(|data| data.records.as_ref().is_some_and(|bytes| !bytes.is_empty()));
-                let is_crowded = is_crowded && answers.len() > 1;
-                for (&place, data) in places.iter().zip(answers) {
-                    let fetched =
-                        self.partitions[place].answered(data, is_crowded, self.client.config().read_committed)?;
+                let mut used = 0;
+                for ((&place, ask), data) in places.iter().zip(&fetch.asks).zip(answers) {
+                    let room = match used {
+                        0 => Room::Unlimited,
+                        _ if used + ask.max_bytes <= fetch.max_bytes => Room::Asked(ask.max_bytes),
+                        _ => Room::Squeezed,
+                    };
+                    used += data.as_ref().and_then(|data| data.records.as_ref()).map_or(0, |records| records.len());
+                    let fetched = self.partitions[place].answered(data, room, self.client.config().read_committed)?;
                     if let Some(fetched) = fetched {
                         self.sizes.learn(&fetched.cursor.partition, &fetched.segment.extent());
                         self.decoding.push_back(fetched);
@@ -122,7 +125,8 @@ impl DirectReader {
             Err(error) => {
                 // Those that were waiting for their turn would only fail in the same way, one time-out after another.
                 for partition in &mut self.partitions {
-                    if matches!(&partition.step, Step::Fetch(route) | Step::Answer(route) if route.leader == leader) {
+                    if matches!(&partition.step, Step::Fetch(route) | Step::Answer(route) if route.leader == fetch.leader)
+                    {
                         partition.fail(error.clone(), Step::Route)?;
                     }
                 }
@@ -170,7 +174,7 @@ impl DirectReader {
             self.busy.push(leader.clone());
             let (places, fetch) = self.plan_fetch(leader);
             let client = self.client.clone();
-            let response = async move { Response { answers: fetch.send(&client).await, leader: fetch.leader, places } };
+            let response = async move { Response { answers: fetch.send(&client).await, fetch, places } };
             self.in_flight.push(response.boxed());
         }
     }
@@ -186,7 +190,8 @@ impl DirectReader {
             }
             let cursor = partition.cursor();
             let offsets = cursor.position.distance_to(cursor.until);
-            let size = self.sizes.of(&cursor.partition, offsets, count, partition.misses, config.partition_fetch_bytes);
+            let size =
+                self.sizes.of(&cursor.partition, offsets, count, partition.too_small, config.partition_fetch_bytes);
             expected += size.expected;
             if expected > config.fetch_bytes && !asks.is_empty() {
                 break;

@@ -19,8 +19,8 @@ pub(super) struct Progress {
     /// The first is being read. Empty once the partition is done.
     pub cursors: VecDeque<Cursor>,
     pub step: Step,
-    /// Fetches in a row that had no room for this partition's next batch.
-    pub misses: u32,
+    /// A limit that the next batch did not fit in, or zero.
+    pub too_small: usize,
     trouble: Option<Trouble>,
 }
 
@@ -34,6 +34,17 @@ pub(super) enum Step {
     Fetch(Route),
     Answer(Route),
     Done,
+}
+
+/// How much a partition could have got of a response.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Room {
+    /// None before it got records, so its next batch would have been sent whatever its size.
+    Unlimited,
+    /// As much as it asked for.
+    Asked(usize),
+    /// Those before it left less than that.
+    Squeezed,
 }
 
 /// Failures since the partition last advanced.
@@ -51,7 +62,7 @@ pub(super) struct Fetched {
 
 impl Progress {
     pub fn new(cursors: VecDeque<Cursor>, now: Instant) -> Self {
-        Self { cursors, step: Step::Route(now), misses: 0, trouble: None }
+        Self { cursors, step: Step::Route(now), too_small: 0, trouble: None }
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -94,11 +105,11 @@ impl Progress {
         Ok(())
     }
 
-    /// Takes this partition's part of a response. `is_crowded` says that others got records, and so may have left no room.
+    /// Takes this partition's part of a response.
     pub fn answered(
         &mut self,
         data: Option<PartitionData>,
-        is_crowded: bool,
+        room: Room,
         read_committed: bool,
     ) -> Result<Option<Fetched>> {
         let Step::Answer(route) = std::mem::replace(&mut self.step, Step::Done) else {
@@ -106,8 +117,10 @@ impl Progress {
         };
         let cursor = self.cursor().clone();
         let Some(data) = data else {
-            // The client is over its quota. The broker holds the next request back for as long as it sees fit.
-            self.step = Step::Route(Instant::now() + BACKOFF.0);
+            self.fail(
+                Error::outage(format!("the leader of {} left it out of its answer", cursor.partition)),
+                Step::Route,
+            )?;
             return Ok(None);
         };
         if let Some(error) = ResponseError::try_from_code(data.error_code) {
@@ -140,20 +153,22 @@ impl Progress {
             return Ok(Some(Fetched { cursor, segment }));
         }
         let end = Offset(if read_committed { data.last_stable_offset } else { data.high_watermark });
-        if is_crowded && end > cursor.position {
-            self.misses += 1;
-        } else {
-            let Cursor { partition, position, until, .. } = cursor;
-            let is_held = data.high_watermark >= until.0 && end < until;
-            let why = if is_held { "a transaction is still open" } else { "the broker sends nothing" };
-            let failure = Error::outage(format!("cannot read offsets [{position}, {until}) of {partition}: {why}"));
-            self.fail(failure, if data.high_watermark < until.0 { Step::Examine } else { Step::Route })?;
+        match room {
+            Room::Asked(limit) if end > cursor.position => self.too_small = limit,
+            Room::Squeezed if end > cursor.position => {}
+            _ => {
+                let Cursor { partition, position, until, .. } = cursor;
+                let is_held = data.high_watermark >= until.0 && end < until;
+                let why = if is_held { "a transaction is still open" } else { "the broker sends nothing" };
+                let failure = Error::outage(format!("cannot read offsets [{position}, {until}) of {partition}: {why}"));
+                self.fail(failure, if data.high_watermark < until.0 { Step::Examine } else { Step::Route })?;
+            }
         }
         Ok(None)
     }
 
     fn advance(&mut self, segment: &Segment) {
-        (self.misses, self.trouble) = (0, None);
+        (self.too_small, self.trouble) = (0, None);
         let (cursor, extent) = (&mut self.cursors[0], segment.extent());
         (cursor.position, cursor.leader_epoch) = (extent.next_offset, extent.leader_epoch);
         if cursor.position >= cursor.until {

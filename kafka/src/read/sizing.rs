@@ -46,14 +46,21 @@ impl Sizes {
         self.by_partition.insert(partition.clone(), self.latest);
     }
 
-    /// For `offsets` of one of a lane's `partitions`, after `misses` fetches in a row that brought no whole batch.
-    pub fn of(&self, partition: &TopicPartition, offsets: u64, partitions: usize, misses: u32, ceiling: usize) -> Size {
+    /// For `offsets` of one of a lane's `partitions`, whose next batch is known not to fit in `too_small` bytes.
+    pub fn of(
+        &self,
+        partition: &TopicPartition,
+        offsets: u64,
+        partitions: usize,
+        too_small: usize,
+        ceiling: usize,
+    ) -> Size {
         let Density { bytes, offsets: per, largest_batch } = *self.by_partition.get(partition).unwrap_or(&self.latest);
         // Batches of one producer are much alike, so a whole number of them and a little more cuts the least.
         let batches = (offsets.saturating_mul(bytes) / per).div_ceil(largest_batch).min(ceiling as u64 / largest_batch);
-        let expected = (batches.max(1) * largest_batch) as usize;
+        let expected = ((batches.max(1) * largest_batch) as usize).max(too_small.saturating_mul(4));
         let floor = (SHARED_FLOOR / partitions.max(1)).clamp(PARTITION_FLOOR.0, PARTITION_FLOOR.1);
-        let limit = (expected + expected / 32).max(floor).saturating_mul(1 << (2 * misses.min(8))).min(ceiling);
+        let limit = (expected + expected / 32).max(floor).min(ceiling);
         Size { expected: expected.min(limit), limit }
     }
 }
@@ -80,8 +87,7 @@ mod tests {
 
     #[test]
     fn a_partition_that_gets_nothing_asks_for_more() {
-        let limits =
-            [0, 1, 2, 99].map(|misses| Sizes::new().of(&TopicPartition::new("t", 0), 1, 1, misses, CEILING).limit);
-        assert_eq!(limits, [64 << 10, 256 << 10, 1 << 20, CEILING]);
+        let after = |too_small| Sizes::new().of(&TopicPartition::new("t", 0), 1, 1, too_small, CEILING).expected;
+        assert_eq!([0, 64 << 10, 2 << 20].map(after), [128, 256 << 10, CEILING]);
     }
 }

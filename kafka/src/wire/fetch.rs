@@ -14,6 +14,7 @@ use crate::TopicPartition;
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
 const NEWEST: i16 = 16;
+const MAX_THROTTLE: Duration = Duration::from_secs(60);
 
 /// What is wanted of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,14 +40,19 @@ pub(crate) struct Fetch {
 }
 
 impl Fetch {
-    /// Gives the answer to each ask. A broker that is throttling the client leaves them out.
+    /// Gives the answer to each ask, after waiting for as long as the client is over its quota.
     pub async fn send(&self, client: &Client) -> Result<Vec<Option<PartitionData>>> {
         let has_ids = self.asks.iter().all(|ask| ask.topic_id.is_some());
         let newest = if has_ids { NEWEST } else { LAST_WITH_TOPIC_NAMES };
         let build = |version| self.request(version, client.config().read_committed);
-        let response = client.call_waiting(&self.leader, newest, self.max_wait, build).await?;
-        check(response.error_code, format_args!("fetching from {}", self.leader))?;
-        Ok(self.sort_out(response))
+        loop {
+            let response = client.call_waiting(&self.leader, newest, self.max_wait, build).await?;
+            check(response.error_code, format_args!("fetching from {}", self.leader))?;
+            if response.throttle_time_ms <= 0 || !response.responses.is_empty() {
+                return Ok(self.sort_out(response));
+            }
+            tokio::time::sleep(Duration::from_millis(response.throttle_time_ms as u64).min(MAX_THROTTLE)).await;
+        }
     }
 
     fn request(&self, version: i16, read_committed: bool) -> FetchRequest {

@@ -25,7 +25,8 @@ async fn sessions_are_renewed_and_denied_access_is_fatal() {
     let topic = kafka.topic(1);
     kafka.send(&topic, ["secret"]);
     let partition = Partition { source: "s".into(), topic: topic.as_str().into(), index: 0 };
-    let task = Task { partition, topic_id: None, from: Offset(0), until: Offset(1), leader_epoch: None, sequence: 0 };
+    let task =
+        Task { partition, topic_id: None, from: Offset(0), until: Offset(1), leader_epoch: Some(0), sequence: 0 };
     for choice in [ReaderChoice::Direct, ReaderChoice::Rdkafka] {
         let cluster = Cluster::new(&KafkaSettings(kafka.client_settings(Access::Plain)), choice).unwrap();
         let mut reader = cluster.reader();

@@ -92,6 +92,10 @@ async fn group_offsets_carry_their_metadata() {
         let expected = GroupOffset { offset: Offset(42), metadata: "job é".into() };
         assert_eq!(reader.committed(&group, &partitions).await.unwrap(), [None, Some(expected)]);
         assert_eq!(kafka.group_offsets(&group, &topic), [(1, 42)].into());
+
+        kafka.commit_group_offsets(&group, &topic, &[7]);
+        let bare = GroupOffset { offset: Offset(7), metadata: String::new() };
+        assert_eq!(reader.committed(&group, &partitions[..1]).await.unwrap(), [Some(bare)]);
     }
 }
 

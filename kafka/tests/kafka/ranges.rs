@@ -181,6 +181,26 @@ async fn a_small_range_fetches_little_past_its_end() {
 }
 
 #[tokio::test]
+async fn small_ranges_of_many_backlogs_fetch_about_a_batch_each() {
+    const PARTITIONS: i32 = 100;
+    const BATCH_BYTES: usize = 20_000;
+    let kafka = Kafka::shared();
+    let (topic, producer) = (kafka.topic(PARTITIONS), kafka.producer(&[("batch.num.messages", "1")]));
+    (0..PARTITIONS).for_each(|partition| producer.send(&topic, partition, [[b'x'; BATCH_BYTES]; 10]));
+    let tasks: Vec<_> = (0..PARTITIONS).map(|partition| task(&topic, partition, 0, 1)).collect();
+    let mut reader = connect(kafka, ReaderChoice::Direct, &[("fetch.max.bytes", "500000")]).reader();
+    let (mut chunk, mut records) = (Chunk::default(), 0);
+    heap::take();
+    reader.start(&tasks);
+    while reader.next(&mut chunk).await.unwrap() {
+        records += chunk.records.len();
+    }
+    let usage = heap::take();
+    assert_eq!(records, tasks.len());
+    assert!(usage.total_bytes < 3 * BATCH_BYTES * tasks.len(), "{usage:?}");
+}
+
+#[tokio::test]
 async fn a_thousand_partitions_share_one_lane() {
     let kafka = Kafka::shared();
     let topic = kafka.topic(1000);
