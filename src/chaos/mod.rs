@@ -1,0 +1,126 @@
+//! `tranche chaos`: kills and pauses the processes of a local cluster, then audits what its job wrote.
+//!
+//! It touches only the processes, topics, schema and folder that it made. Faults come one at a time, and the cluster
+//! is made whole between them, so each gap in the output belongs to one fault.
+
+mod args;
+mod audit;
+mod commits;
+mod fault;
+mod feeder;
+mod fleet;
+mod member;
+mod output;
+mod report;
+mod topics;
+mod workload;
+
+use std::path::Path;
+use std::time::Instant;
+
+use futures::FutureExt;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use tempfile::TempDir;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tranche_common::{Error, Result};
+
+pub use self::args::ChaosArgs;
+use self::args::{Guarantee, name_of};
+use self::audit::Audit;
+use self::fault::Fault;
+use self::feeder::Feeder;
+use self::fleet::{Fleet, JOB_FILE};
+use self::output::Output;
+use self::report::say;
+use self::topics::Topics;
+
+/// Fails unless the output holds each record once and in order.
+pub async fn run(args: ChaosArgs) -> Result<()> {
+    args.validate()?;
+    let name = format!("chaos-{:012x}", rand::random::<u64>() >> 16);
+    let mut folder = TempDir::with_prefix(format!("tranche-{name}-"))
+        .map_err(|error| Error::fatal(format!("cannot create a temporary folder: {error}")).remedy("set TMPDIR"))?;
+    let mut topics = Topics::new(&args.bootstrap)?;
+    let audit = set_up_and_audit(&args, &name, folder.path(), &mut topics).await;
+
+    if args.keep {
+        say(format_args!("kept: all in Kafka and PostgreSQL that is named after {name}"));
+    } else if let Err(error) = topics.delete_all(&name).await {
+        tracing::warn!(%error, "some topics are left behind");
+    }
+    let is_expected = |audit: &Audit| {
+        audit.is_clean() || (args.guarantee == Guarantee::AtLeastOnce && Audit { doubled: 0, ..*audit }.is_clean())
+    };
+    let has_evidence = folder.path().join(JOB_FILE).exists() && !audit.as_ref().is_ok_and(is_expected);
+    if args.keep || has_evidence {
+        folder.disable_cleanup(true);
+        say(format_args!("kept: the job file, checkpoint and logs, in {}", folder.path().display()));
+    }
+
+    match audit? {
+        audit if audit.is_clean() => Ok(()),
+        audit if is_expected(&audit) => Err(Error::fatal(format!("the output is not exact: {audit}"))
+            .remedy("at-least-once output repeats records after a fault; the default guarantee does not")),
+        audit => Err(Error::fatal(format!("the output is wrong: {audit}"))
+            .remedy("this is a bug: please report it, with the seed and the folder that was kept")),
+    }
+}
+
+async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &mut Topics) -> Result<Audit> {
+    let input = format!("{name}-input");
+    topics.create(&input, workload::PARTITIONS as i32).await?;
+    let output = Output::create(args, name, folder, topics).await?;
+
+    let audit = async {
+        let job = workload::job_file(args, name, &input, output.settings(args));
+        std::fs::write(folder.join(JOB_FILE), job).map_err(|error| Error::fatal(error).context(folder.display()))?;
+        let mut fleet = Fleet::new(args.executors as usize, folder, Output::variables(args))?;
+        let fed = run_job_under_faults(args, &mut fleet, &input).await;
+        fleet.kill_all().await;
+        let fed = fed?;
+        let audit = Audit::of(args.job, fed, &output.read().await?);
+        say(format_args!("{fed} records: {audit}"));
+        Ok(audit)
+    };
+    let audit = audit.await;
+
+    if !args.keep
+        && let Err(error) = output.delete().await
+    {
+        tracing::warn!(%error, "the output is left behind");
+    }
+    audit
+}
+
+/// Returns how many records were fed, once the job has read them all.
+async fn run_job_under_faults(args: &ChaosArgs, fleet: &mut Fleet, input: &str) -> Result<u64> {
+    let listen = |kind| signal(kind).map_err(|error| Error::fatal(error).context("listening for signals"));
+    let mut stop_signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
+    let has_arrived = |signal: &mut Signal| signal.recv().now_or_never().is_some();
+
+    let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let (job, sink, guarantee) = (name_of(args.job), name_of(args.sink), name_of(args.guarantee));
+    say(format_args!(
+        "seed {seed}: the {job} job into {sink}, {guarantee}, on 2 drivers and {} executors",
+        args.executors
+    ));
+    let feeder = Feeder::start(&args.bootstrap, input, args.rate);
+    fleet.start().await?;
+
+    report::heading();
+    let (mut dice, mut outcomes, started) = (ChaCha8Rng::seed_from_u64(seed), Vec::new(), Instant::now());
+    while started.elapsed() < args.time_limit()
+        && args.faults.is_none_or(|limit| outcomes.len() < limit)
+        && !stop_signals.iter_mut().any(has_arrived)
+    {
+        let outcome = Fault::draw(&mut dice, args.executors as usize).inflict(fleet, args.executor_timeout).await?;
+        report::fault(outcomes.len() + 1, &outcome);
+        outcomes.push(outcome);
+    }
+    report::summary(&outcomes);
+
+    let fed = feeder.finish().await?;
+    fleet.drain().await?;
+    Ok(fed)
+}

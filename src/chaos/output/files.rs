@@ -1,0 +1,76 @@
+//! Reads Parquet files: those that a folder shows, or those that a Delta log names.
+
+use std::error::Error as StdError;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use serde_json::Value;
+use tranche_common::{Error, Result};
+
+use crate::chaos::workload::Row;
+
+type Reading<T> = Result<T, Box<dyn StdError>>;
+
+/// Published files sort by batch.
+pub(super) fn read_folder(folder: &Path) -> Result<Vec<Row>> {
+    read_all(&visible_files(folder).map_err(|error| unreadable(folder, &*error))?)
+}
+
+pub(super) fn read_delta(folder: &Path) -> Result<Vec<Row>> {
+    read_all(&added_files(folder).map_err(|error| unreadable(folder, &*error))?)
+}
+
+fn unreadable(path: &Path, error: &dyn StdError) -> Error {
+    Error::fatal(format!("cannot read {}: {error}", path.display()))
+}
+
+/// Query engines pass over names that start with `_` or `.`.
+fn visible_files(folder: &Path) -> Reading<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !entry.file_name().to_string_lossy().starts_with(['_', '.']) {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Replays the log. The table is young, so it still has every commit.
+fn added_files(table: &Path) -> Reading<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    let commits = (0..).map(|version: u64| table.join(format!("_delta_log/{version:020}.json")));
+    for commit in commits.take_while(|commit| commit.exists()) {
+        for line in fs::read_to_string(commit)?.lines() {
+            let action: Value = serde_json::from_str(line)?;
+            files.extend(action["add"]["path"].as_str().map(|path| table.join(path)));
+            if let Some(removed) = action["remove"]["path"].as_str() {
+                files.retain(|file| *file != table.join(removed));
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn read_all(files: &[PathBuf]) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for file in files {
+        read_parquet(file, &mut rows).map_err(|error| unreadable(file, &*error))?;
+    }
+    Ok(rows)
+}
+
+fn read_parquet(file: &Path, rows: &mut Vec<Row>) -> Reading<()> {
+    for batch in ParquetRecordBatchReader::try_new(File::open(file)?, 8192)? {
+        let batch = batch?;
+        for index in 0..batch.num_rows() {
+            let column = |name: &str| Some(batch.column_by_name(name)?.as_primitive_opt::<Int64Type>()?.value(index));
+            rows.push(Row::from_columns(column).ok_or("it has no column `id`")?);
+        }
+    }
+    Ok(())
+}

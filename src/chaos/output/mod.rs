@@ -1,0 +1,89 @@
+//! The job's sink, and a reader of it that shares no code with the sink.
+
+mod files;
+mod kafka;
+mod postgres;
+
+use std::path::{Path, PathBuf};
+
+use tokio::task::spawn_blocking;
+use toml::{Table, toml};
+use tranche_common::{Error, Result};
+
+use self::postgres::Schema;
+use super::args::{ChaosArgs, SinkType, name_of};
+use super::topics::Topics;
+use super::workload::Row;
+
+const URL_VARIABLE: &str = "CHAOS_POSTGRES_URL";
+const FOLDER: &str = "output";
+
+pub(super) enum Output {
+    Kafka { bootstrap: String, topic: String },
+    Postgres(Schema),
+    Files(PathBuf),
+    Delta(PathBuf),
+}
+
+impl Output {
+    pub async fn create(args: &ChaosArgs, name: &str, folder: &Path, topics: &mut Topics) -> Result<Self> {
+        Ok(match args.sink {
+            SinkType::Kafka => {
+                // One partition, so that all of the output has an order to check.
+                let topic = format!("{name}-output");
+                topics.create(&topic, 1).await?;
+                Self::Kafka { bootstrap: args.bootstrap.clone(), topic }
+            }
+            SinkType::Postgres => {
+                let url = args.postgres_url.as_deref().unwrap_or_default();
+                Self::Postgres(Schema::create(url, &name.replace('-', "_"), args.job.columns()).await?)
+            }
+            SinkType::Files => Self::Files(folder.join(FOLDER)),
+            SinkType::Delta => Self::Delta(folder.join(FOLDER)),
+        })
+    }
+
+    /// The job file's `[sink]`.
+    pub fn settings(&self, args: &ChaosArgs) -> Table {
+        let mut sink = match self {
+            Self::Kafka { topic, .. } => toml! {
+                topic = (topic.as_str())
+                guarantee = (name_of(args.guarantee))
+            },
+            Self::Postgres(schema) => toml! {
+                url = (format!("${{{URL_VARIABLE}}}"))
+                table = (schema.table())
+            },
+            Self::Files(_) | Self::Delta(_) => toml! { path = FOLDER },
+        };
+        sink.insert("type".into(), name_of(args.sink).into());
+        sink
+    }
+
+    /// The variables that those settings name. A password stays out of the job file.
+    pub fn variables(args: &ChaosArgs) -> Vec<(&'static str, String)> {
+        args.postgres_url.iter().map(|url| (URL_VARIABLE, url.clone())).collect()
+    }
+
+    /// Every committed row, in the order in which it was written.
+    pub async fn read(&self) -> Result<Vec<Row>> {
+        let rows = match self {
+            Self::Kafka { bootstrap, topic } => {
+                let (bootstrap, topic) = (bootstrap.clone(), topic.clone());
+                spawn_blocking(move || kafka::read(&bootstrap, &topic)).await.map_err(Error::bug)?
+            }
+            Self::Postgres(schema) => schema.read().await,
+            Self::Files(folder) => files::read_folder(folder),
+            Self::Delta(folder) => files::read_delta(folder),
+        };
+        rows.map_err(|error| error.context("reading the job's output"))
+    }
+
+    /// Topics and folders are deleted by their owners.
+    pub async fn delete(&self) -> Result<()> {
+        match self {
+            Self::Postgres(schema) => schema.delete().await,
+            Self::Kafka { .. } | Self::Files(_) | Self::Delta(_) => Ok(()),
+        }
+    }
+}

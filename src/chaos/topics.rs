@@ -1,0 +1,63 @@
+//! The topics that chaos makes, and nothing else in Kafka.
+
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use tranche_common::{Error, Result};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Topics {
+    admin: AdminClient<DefaultClientContext>,
+    bootstrap: String,
+    made: Vec<String>,
+}
+
+pub(super) fn client_config(bootstrap: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", bootstrap).set("client.id", "tranche-chaos");
+    config
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT / 2))
+}
+
+impl Topics {
+    pub fn new(bootstrap: &str) -> Result<Self> {
+        let admin = client_config(bootstrap).create().map_err(|error| Error::bad_job(error).context("--bootstrap"))?;
+        Ok(Self { admin, bootstrap: bootstrap.to_owned(), made: Vec::new() })
+    }
+
+    pub async fn create(&mut self, name: &str, partitions: i32) -> Result<()> {
+        let refuse = |why: String| Error::fatal(format!("cannot create the topic {name} at {}: {why}", self.bootstrap));
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        let results = self.admin.create_topics([&topic], &options()).await.map_err(|error| {
+            refuse(error.to_string()).remedy("check that --bootstrap names a broker that needs no TLS or SASL")
+        })?;
+        if let Some((_, code)) = results.into_iter().find_map(Result::err) {
+            return Err(refuse(code.to_string()).remedy("use a cluster on which this client may create topics"));
+        }
+        self.made.push(name.to_owned());
+        Ok(())
+    }
+
+    /// Deletes what was created here, and the marker topic and the group of the job `name`.
+    pub async fn delete_all(&self, name: &str) -> Result<()> {
+        if self.made.is_empty() {
+            return Ok(());
+        }
+        let markers = format!("_tranche-{name}");
+        let topics: Vec<&str> = self.made.iter().chain([&markers]).map(String::as_str).collect();
+        let failed = |why: String| Error::fatal(format!("cannot delete the topics {}: {why}", topics.join(", ")));
+        let results = self.admin.delete_topics(&topics, &options()).await.map_err(|error| failed(error.to_string()))?;
+        // A job need not have made markers or a group.
+        let _ = self.admin.delete_groups(&[name], &options()).await;
+        match results.into_iter().filter_map(Result::err).find(|(topic, _)| *topic != markers) {
+            Some((_, code)) => Err(failed(code.to_string())),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The records that chaos feeds, the job that reads them, and the rows that it should write.
+
+use toml::{Table, Value, toml};
+
+use super::args::{ChaosArgs, Workload};
+
+/// Record N goes to partition N modulo this.
+pub(super) const PARTITIONS: u64 = 12;
+/// Record N happens N milliseconds after this, so a window holds a known run of numbers.
+const FIRST_EVENT_MILLIS: u64 = 1_600_000_000_000;
+pub(super) const WINDOW_RECORDS: u64 = 50;
+/// A window's records are grouped by their number modulo this.
+pub(super) const KEYS: u64 = 10;
+
+/// A row of output. A copied record is a group of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Row {
+    /// The lowest number in the group.
+    pub id: i64,
+    pub count: i64,
+    pub total: i64,
+    /// Only the window job writes it.
+    pub batch_time: i64,
+}
+
+impl Row {
+    /// From a look-up of the job's columns, which are all BIGINT.
+    pub fn from_columns(column: impl Fn(&str) -> Option<i64>) -> Option<Self> {
+        let id = column("id")?;
+        let (count, total) = (column("n").unwrap_or(1), column("total").unwrap_or(id));
+        Some(Self { id, count, total, batch_time: column("batch_time").unwrap_or(0) })
+    }
+}
+
+pub(super) fn record(number: u64) -> String {
+    format!(r#"{{"id":{number},"ts":{}}}"#, FIRST_EVENT_MILLIS + number)
+}
+
+impl Workload {
+    pub fn columns(self) -> &'static [&'static str] {
+        match self {
+            Self::Copy => &["id"],
+            Self::Window => &["id", "n", "total", "batch_time"],
+        }
+    }
+
+    fn sql(self) -> String {
+        match self {
+            Self::Copy => "SELECT id FROM numbers".to_owned(),
+            Self::Window => format!(
+                "SELECT min(id) AS id, count(*) AS n, sum(id) AS total, CAST(now() AS BIGINT) AS batch_time \
+                 FROM tumble(numbers, ts, INTERVAL '{WINDOW_RECORDS} milliseconds') \
+                 GROUP BY window_start, window_end, id % {KEYS}"
+            ),
+        }
+    }
+}
+
+pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -> String {
+    let (sql, bootstrap) = (args.job.sql(), args.bootstrap.replace("${", "$${"));
+    let timeout = format!("{}ms", args.executor_timeout.as_millis());
+    let mut source = toml! {
+        topics = [topic]
+        format = "json"
+        schema = "id BIGINT NOT NULL, ts TIMESTAMP"
+    };
+    if args.job == Workload::Window {
+        // The lateness keeps each window in state for many batches. No partition may go idle, or rows could be late.
+        source.extend(toml! {
+            event_time = "ts"
+            lateness = "1s"
+            idle_after = "24h"
+        });
+    }
+    let mut job = toml! {
+        name = name
+        interval = "0s"
+        checkpoint = "checkpoint"
+        sql = sql
+
+        [kafka]
+        "bootstrap.servers" = bootstrap
+
+        [schedule]
+        executor_timeout = timeout
+    };
+    job.insert("source".into(), Value::Table(Table::from_iter([("numbers".to_owned(), Value::Table(source))])));
+    job.insert("sink".into(), Value::Table(sink));
+    job.to_string()
+}
