@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig};
 
 use super::Kafka;
 use crate::PATIENCE;
@@ -119,5 +119,19 @@ impl Producer {
     pub fn abort(&self) {
         self.flush();
         self.0.abort_transaction(PATIENCE).unwrap();
+    }
+
+    /// Runs a transaction that names a partition and is aborted before any record is sent, which takes a long
+    /// `linger.ms`. It leaves a marker there, unless the broker was too slow to hear of the partition.
+    pub fn abort_unsent(&self, topic: &str, partition: i32) {
+        self.begin();
+        self.queue(topic, Record { partition: Some(partition), ..Record::default() });
+        self.0.poll(Duration::from_millis(300));
+        self.0.purge(PurgeConfig::default().queue());
+        while self.0.in_flight_count() > 0 {
+            self.0.poll(Duration::from_millis(2));
+        }
+        self.0.context().0.lock().unwrap().take();
+        self.abort();
     }
 }

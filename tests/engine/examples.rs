@@ -1,0 +1,113 @@
+//! The demo, and every job in `examples/` on the sample records beside it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use tranche_testkit::{Postgres, Scratch};
+
+use crate::lab::*;
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")
+}
+
+/// The examples fix their topics' names, so they need a broker that is always new.
+fn broker() -> &'static Kafka {
+    static FILLED: Once = Once::new();
+    let kafka = Kafka::secured();
+    FILLED.call_once(|| {
+        for (topic, file) in [("orders", "data/orders.jsonl"), ("lines", "data/lines.txt")] {
+            kafka.create_topic(topic, 1, &[]);
+            kafka.send(topic, fs::read_to_string(folder().join(file)).unwrap().lines());
+        }
+        ["large-orders", "revenue"].iter().for_each(|topic| kafka.create_topic(topic, 1, &[]));
+    });
+    kafka
+}
+
+/// Runs a copy, so that its checkpoint stays out of the source tree.
+fn run(example: &str, variables: &[(&str, String)]) -> Finished {
+    let copy = Scratch::new("examples");
+    fs::create_dir(copy.join("data")).unwrap();
+    for file in [example, "data/shops.csv"] {
+        fs::copy(folder().join(file), copy.join(file)).unwrap();
+    }
+    let mut command = tranche(&[]);
+    command.arg("run").arg(copy.join(example)).args(["--until-caught-up", "--http", "127.0.0.1:0"]);
+    Running::spawn(command.env("KAFKA", broker().bootstrap()).envs(variables.iter().cloned())).finish().succeeds()
+}
+
+/// The words and counts in printed tables.
+fn word_counts(printed: &str) -> Vec<(&str, u64)> {
+    let rows = printed.lines().filter_map(|line| {
+        let mut cells = line.split([' ', '|', '│']).filter(|cell| !cell.is_empty());
+        Some((cells.next()?, cells.next()?.parse().ok()?))
+    });
+    rows.collect()
+}
+
+#[test]
+fn the_demo_counts_words_with_nothing_else_running_and_ends() {
+    let printed = Running::spawn(tranche(&[]).arg("demo")).finish().succeeds().stdout;
+    let words: std::collections::BTreeSet<&str> = word_counts(&printed).into_iter().map(|(word, _)| word).collect();
+    assert!(words.len() >= 5, "{printed}");
+}
+
+#[test]
+fn every_example_job_has_a_test() {
+    for path in files_in(&folder()).into_keys().filter(|path| path.parent() == Some(&folder())) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(!name.ends_with(".toml") || include_str!("examples.rs").contains(&format!("run(\"{name}\"")), "{name}");
+    }
+}
+
+#[test]
+fn word_count() {
+    assert_eq!(word_counts(&run("word-count.toml", &[]).stdout)[..3], [("the", 6), ("batch", 4), ("a", 3)]);
+}
+
+#[test]
+fn large_orders() {
+    run("large-orders.toml", &[]);
+    assert_eq!(ids(&rows_in(broker(), "large-orders")), [2, 5, 5]);
+    assert_eq!(broker().read_all("large-orders")[0].key.as_deref(), Some(&b"south"[..]));
+}
+
+#[test]
+fn revenue() {
+    run("revenue.toml", &[]);
+    let summary =
+        |row: &Value| ["window_start", "shop", "orders", "revenue"].map(|column| row[column].to_string()).join(" ");
+    assert_eq!(
+        sorted(rows_in(broker(), "revenue").iter().map(summary)),
+        [
+            r#""2026-01-05T09:00:00Z" "north" 2 42.75"#,
+            r#""2026-01-05T09:00:00Z" "south" 1 120.5"#,
+            r#""2026-01-05T09:01:00Z" "north" 2 500.5"#,
+            r#""2026-01-05T09:01:00Z" "west" 1 8.25"#,
+        ]
+    );
+}
+
+#[test]
+fn deduplicate() {
+    assert_eq!(sorted(ids(&run("deduplicate.toml", &[]).rows())), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn enrich() {
+    let rows = run("enrich.toml", &[]).rows();
+    let cities: Vec<&str> = rows.iter().map(|row| row["city"].as_str().unwrap()).collect();
+    assert_eq!(cities, ["Tromsø", "Sevilla", "Tromsø", "unknown", "Tromsø", "Tromsø", "Sevilla"]);
+}
+
+#[test]
+fn shop_totals() {
+    let postgres = Postgres::shared();
+    run("shop-totals.toml", &[("DATABASE_URL", postgres.url())]);
+    assert_eq!(
+        postgres.query("SELECT shop, orders, revenue FROM shop_totals ORDER BY shop"),
+        [["north", "4", "543.25"], ["south", "2", "135.50"], ["west", "1", "8.25"]]
+    );
+}

@@ -1,0 +1,24 @@
+//! The real binary against real servers, judged by what other clients see.
+//!
+//! A test of a fault also shows that the fault fired. None asserts speed, so a busy machine only makes them slower.
+
+mod chaos;
+mod checkpoints;
+mod event_time;
+mod examples;
+mod failover;
+mod kafka_security;
+mod lab;
+mod log_changes;
+mod mistakes;
+#[cfg(target_os = "linux")]
+mod network_cuts;
+mod peer_security;
+mod placement;
+mod queries;
+mod rates;
+mod reading_ranges;
+mod shutdown;
+mod sinks;
+mod sources;
+mod three_brokers;

@@ -1,0 +1,110 @@
+//! Queries that shuffle give one answer for the whole cluster, however it is sized.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tranche_testkit::Record;
+
+use crate::lab::*;
+
+/// Keeps a count and a sum for each id modulo `KEYS`.
+pub fn running_totals(job: Job) -> Job {
+    let sql = format!("SELECT id % {KEYS} AS k, count(*) AS n, sum(id) AS total FROM t GROUP BY id % {KEYS}");
+    job.with(json!({"mode": "update", "sql": sql}))
+}
+const KEYS: i64 = 97;
+
+/// No update is repeated or goes back, and the last ones are the totals of `0..count`.
+#[track_caller]
+pub fn assert_running_totals(rows: &[Value], count: i64) {
+    let mut latest = BTreeMap::new();
+    for row in rows {
+        let before = latest.insert(number(&row["k"]), (number(&row["n"]), number(&row["total"])));
+        assert!(before.is_none_or(|(n, _)| n < number(&row["n"])), "{row} follows {before:?}");
+    }
+    let mut expected = BTreeMap::<i64, (i64, i64)>::new();
+    for id in 0..count {
+        let (n, total) = expected.entry(id % KEYS).or_default();
+        (*n, *total) = (*n + 1, *total + id);
+    }
+    assert_eq!(latest, expected);
+}
+
+fn executors_used(job: &Job) -> usize {
+    job.tasks().iter().map(|task| task["executor"].to_string()).collect::<BTreeSet<_>>().len()
+}
+
+#[test]
+fn a_word_count_on_three_executors_is_one_answer() {
+    let (topic, output) = (kafka().topic(6), kafka().topic(2));
+    let lines: Vec<String> = (1..6000).map(|line| format!("w{} w{} the", line % 13, 6000 / line)).collect();
+    kafka().send(&topic, &lines);
+    let sql =
+        "SELECT word, count(*) AS n FROM (SELECT unnest(string_to_array(value, ' ')) AS word FROM t) GROUP BY word";
+    let job = Job::reading(&topic).with_source(json!({"format": "text", "schema": null})).writing(&output);
+    let job = job.unthrottled().with(json!({"mode": "per-batch", "sql": sql}));
+    let _executors = job.executors(3);
+    job.driver(0, &["--min-executors", "3", "--until-caught-up"]).finish().succeeds();
+
+    let mut expected = BTreeMap::new();
+    lines.iter().flat_map(|line| line.split(' ')).for_each(|word| *expected.entry(word).or_default() += 1);
+    let rows = rows_in(kafka(), &output);
+    let found = sorted(rows.iter().map(|row| (row["word"].as_str().unwrap(), number(&row["n"]))));
+    assert_eq!(found, Vec::from_iter(expected));
+    assert_eq!(executors_used(&job), 3);
+}
+
+#[test]
+fn shards_move_while_the_job_runs_as_executors_come_and_go() {
+    let (topic, output) = (kafka().topic(6), kafka().topic(1));
+    let (job, feeder) = (running_totals(Job::reading(&topic)).writing(&output), Feeder::start(kafka(), &topic));
+    let (first, mut driver) = (job.executor("first", &[]), job.driver(0, &[]));
+    job.advance(&mut driver);
+    let mut joiners = job.executors(2);
+    for joiner in &mut joiners {
+        joiner.wait_for_status("state to move here", |status| number(&status["state_keys"]) > 0);
+    }
+    first.stop();
+    job.advance(&mut driver);
+    joiners[0].kill();
+    job.advance(&mut driver);
+
+    let sent = feeder.finish();
+    driver.wait_for("all of the input", |_| job.total("input_rows") == sent);
+    assert_running_totals(&rows_in(kafka(), &output), sent);
+    assert!(job.batches().iter().all(|batch| batch["epoch"] == 1));
+}
+
+#[test]
+fn a_hot_partition_is_spread_over_executors_with_each_key_in_order() {
+    let (topic, output, producer) = (kafka().topic(1), kafka().topic(1), kafka().producer(&[]));
+    for (id, value) in (0..).zip(numbered(0..15_000)) {
+        let key = format!("k{}", id % 50);
+        producer
+            .queue(&topic, Record { key: Some(key.as_bytes()), value: Some(value.as_bytes()), ..Record::default() });
+    }
+    producer.flush();
+    let job =
+        Job::reading(&topic).writing(&output).unthrottled().with(json!({"order": "key", "schedule": {"min_tasks": 3}}));
+    job.run(&["--executors", "3", "--slots", "1"]).succeeds();
+    assert_once_in_order(&rows_in(kafka(), &output), 15_000, 50);
+    assert_eq!(executors_used(&job), 3);
+}
+
+#[test]
+fn duplicates_are_dropped_across_restarts_and_resizes() {
+    let job = Job::reading(&kafka().topic(3)).with(json!({"sql": "SELECT DISTINCT ON (id) id FROM t"}));
+    for (executors, input, fresh) in [("2", 0..100, 0..100), ("3", 80..120, 100..120), ("1", 0..121, 120..121)] {
+        kafka().send(&job.topic, numbered(input.clone().chain(input)));
+        assert_eq!(sorted(ids(&job.run(&["--executors", executors]).succeeds().rows())), sorted(fresh));
+    }
+}
+
+#[test]
+fn state_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
+    let sql = "SELECT count(*) AS n FROM t GROUP BY concat(id, repeat('x', 4000))";
+    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).discarding().with_cap(200);
+    job.run(&["--memory", "32MB", "--slots", "1"]).exits(1).says(&["aggregate", "--memory"]);
+    assert!((1..6000).contains(&job.offsets()[0]));
+    job.run(&[]).succeeds();
+    assert_eq!(job.total("output_rows"), 6000);
+}
