@@ -50,7 +50,7 @@ pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
     })
 }
 
-/// Whether the writer has already committed the batch that `void` would give up, or a later one.
-fn stands_over(found: &Marker, void: &Marker) -> bool {
-    found.job_id == void.job_id && found.batch >= void.batch
+/// Whether a writer has already committed the batch of `next`, or a later one.
+fn stands_over(found: &Marker, next: &Marker) -> bool {
+    found.job_id == next.job_id && found.batch >= next.batch
 }

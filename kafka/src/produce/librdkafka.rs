@@ -112,7 +112,12 @@ impl RdkafkaProducer {
             is_idle: true,
         };
         if transactional_id.is_some() {
-            producer.block_on(options.delivery_timeout, |native| native.init_transactions(SLICE)).await?;
+            let init = |native: &Native| {
+                // With no broker connected yet, librdkafka would look for the coordinator only half a second later.
+                native.client().fetch_cluster_id(SLICE);
+                native.init_transactions(SLICE)
+            };
+            producer.block_on(options.delivery_timeout, init).await?;
             producer.events().is_disturbed.store(false, Ordering::Relaxed);
         }
         Ok(producer)
@@ -210,13 +215,17 @@ impl Producer for RdkafkaProducer {
         self.check_deliveries()
     }
 
-    async fn commit(&mut self) -> Result<()> {
+    async fn flush(&mut self) -> Result<()> {
         // librdkafka's own flush looks only every 100 ms. Each record ends within `message.timeout.ms`.
         while self.native.in_flight_count() > 0 {
             self.check_deliveries()?;
             tokio::time::sleep(POLL).await;
         }
-        self.check_deliveries()?;
+        self.check_deliveries()
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.flush().await?;
         if self.transactional_id.is_some() {
             self.block_on(self.options.delivery_timeout, |native| native.commit_transaction(SLICE)).await?;
         }

@@ -38,7 +38,10 @@ pub trait Producer: Send {
     /// Each partition's records are stored in the order given. It waits while its buffer is full.
     async fn send(&mut self, records: &Records) -> Result<()>;
 
-    /// Returns once every in-sync replica has every record, and the transaction, if there is one, is committed.
+    /// Returns once every in-sync replica has every record.
+    async fn flush(&mut self) -> Result<()>;
+
+    /// Flushes, and commits the transaction if there is one.
     async fn commit(&mut self) -> Result<()>;
 
     /// Ends the transaction if that takes no more than a moment. If not, the id's next holder ends it.

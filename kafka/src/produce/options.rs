@@ -26,7 +26,9 @@ pub enum TransactionProtocol {
     /// It asks the coordinator itself, ahead of the records. Every cluster speaks this.
     #[default]
     V1,
-    /// Each leader asks on its behalf, and each commit raises the epoch. It needs `transaction.version` 2.
+    /// Each leader asks on its behalf, and each commit raises the epoch. It needs `transaction.version` 2. It saves a
+    /// request, but a leader that finds the last transaction still completing sleeps for 20 ms, so it is the slower one
+    /// for batches that run back to back.
     V2,
 }
 

@@ -45,11 +45,16 @@ impl Markers {
         found.map(|json| self.parse(&json)).transpose()
     }
 
+    /// The last marker before any transaction that is still open.
+    pub async fn peek(&self, writer: WriterId) -> Result<Option<Marker>> {
+        let found = self.topic.peek(writer.0.cast_signed(), &self.transactional_id(writer)).await?;
+        found.map(|json| self.parse(&json)).transpose()
+    }
+
     pub async fn any_job(&self) -> Result<Option<JobId>> {
         for partition in 0..self.topic.partitions().await? {
-            let id = self.transactional_id(WriterId(partition.cast_unsigned()));
-            if let Some(json) = self.topic.peek(partition, &id).await? {
-                return Ok(Some(self.parse(&json)?.job_id));
+            if let Some(marker) = self.peek(WriterId(partition.cast_unsigned())).await? {
+                return Ok(Some(marker.job_id));
             }
         }
         Ok(None)

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tranche_common::{LaneAttempt, Marker, Result, StagedFile, WriterId};
+use tranche_common::{Error, LaneAttempt, Marker, Result, StagedFile, WriterId};
 use tranche_kafka::produce::{Producer, Records};
 
 use super::Destination;
 use super::routing::{FRESH, Keyless, TOPIC_MAX_AGE};
-use crate::sink::{LaneWriter, Origin, RejectedRow};
+use crate::sink::{LaneWriter, Origin, RejectedRow, stands_over};
 
 /// A buffer that one large write has grown past this is not kept.
 const MAX_KEPT_BYTES: usize = 8 << 20;
@@ -19,6 +19,8 @@ pub(super) struct KafkaWriter {
     writer: WriterId,
     producer: Box<dyn Producer>,
     marker: Option<Marker>,
+    /// Whether this writer has committed, so that `marker` no longer rests on one read.
+    has_committed: bool,
     records: Records,
     turn: u32,
 }
@@ -27,12 +29,33 @@ impl KafkaWriter {
     pub async fn open(destination: Arc<Destination>, writer: WriterId) -> Result<Self> {
         let producer = destination.producer(writer).await?;
         let marker = destination.read_marker(writer).await?;
-        Ok(Self { destination, writer, producer, marker, records: Records::default(), turn: writer.0 })
+        Ok(Self {
+            destination,
+            writer,
+            producer,
+            marker,
+            has_committed: false,
+            records: Records::default(),
+            turn: writer.0,
+        })
     }
 
     pub async fn commit_alone(&mut self, marker: &Marker) -> Result<()> {
         self.producer.begin()?;
         self.commit(marker).await.map(drop)
+    }
+
+    /// A leader that was deposed while cut off from its cluster still answers reads, with an old marker. Only the real
+    /// one can acknowledge a write, so the marker is read again from the broker that has just done so.
+    async fn confirm_marker(&mut self, next: &Marker) -> Result<()> {
+        let Some(markers) = &self.destination.markers else { return Ok(()) };
+        self.producer.flush().await?;
+        match markers.peek(self.writer).await? {
+            Some(found) if stands_over(&found, next) && Some(&found) != self.marker.as_ref() => {
+                Err(Error::fenced(format!("writer {} has already committed batch {}", self.writer, found.batch)))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -69,7 +92,11 @@ impl LaneWriter for KafkaWriter {
             markers.encode(&self.destination.router.topics, self.writer, marker, &mut self.records).await?;
             self.producer.send(&self.records).await?;
         }
+        if !self.has_committed {
+            self.confirm_marker(marker).await?;
+        }
         self.producer.commit().await?;
+        self.has_committed = true;
         self.marker = self.destination.markers.is_some().then(|| marker.clone());
         if self.records.data.capacity() > MAX_KEPT_BYTES {
             self.records = Records::default();

@@ -110,7 +110,7 @@ fn classify_connecting(error: &tokio_postgres::Error) -> Error {
 }
 
 /// Sorts an error by its SQLSTATE class. One with no state is a broken connection.
-pub(crate) fn classify(error: &tokio_postgres::Error) -> Error {
+pub(super) fn classify(error: &tokio_postgres::Error) -> Error {
     let message = describe(error);
     let Some(state) = error.code() else { return Error::outage(format!("PostgreSQL: {message}")) };
     let message = format!("PostgreSQL says: {message}");

@@ -20,7 +20,7 @@ use tokio_postgres::Client;
 use tranche_common::job::Secret;
 use tranche_common::{Committer, Error, JobId, Marker, Result, SinkKind, WriterId};
 
-pub(crate) use connection::classify;
+use connection::classify;
 pub use connection::connect;
 use markers::Markers;
 use table::Table;

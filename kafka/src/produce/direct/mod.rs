@@ -123,9 +123,13 @@ impl Producer for DirectProducer {
         Ok(())
     }
 
-    async fn commit(&mut self) -> Result<()> {
+    async fn flush(&mut self) -> Result<()> {
         self.outbox.seal_all()?;
-        self.deliver(Until::Acknowledged).await.map_err(|error| self.blame(error))?;
+        self.deliver(Until::Acknowledged).await.map_err(|error| self.blame(error))
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.flush().await?;
         let is_all_answered = self.end(true).await.map_err(|error| self.blame(error))?;
         self.is_reusable = is_all_answered && !self.sender.has_lost_a_request;
         Ok(())

@@ -1,0 +1,7 @@
+//! Sinks on real servers. What they wrote is read back with librdkafka and `psql`.
+
+mod commits;
+mod fixture;
+mod kafka;
+mod postgres;
+mod postgres_tables;
