@@ -1,0 +1,6 @@
+//! The Rust API.
+
+pub mod engine;
+pub mod job;
+pub mod sink;
+mod sink_adapter;

@@ -1,0 +1,92 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Args;
+use tranche_driver::RunUntil;
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct JobFlags {
+    /// Commit all that exists at the start, emit the windows that this closes, then exit
+    #[arg(long)]
+    pub until_caught_up: bool,
+    /// Catch up, then close every open window and finish the job for good
+    #[arg(long)]
+    pub drain: bool,
+    /// Replace a live driver of this job, instead of waiting until it is gone
+    #[arg(long)]
+    pub take_over: bool,
+    #[command(flatten)]
+    pub fit: FitFlags,
+    /// Where to serve the page, /metrics, /healthz, /readyz and /api/v1 [default: 127.0.0.1:4040, or the next free port]
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+    /// Append a line of JSON to this file for each batch
+    #[arg(long, value_name = "FILE")]
+    pub progress: Option<PathBuf>,
+}
+
+impl JobFlags {
+    pub fn until(&self) -> RunUntil {
+        match (self.drain, self.until_caught_up) {
+            (true, _) => RunUntil::Drained,
+            (false, true) => RunUntil::CaughtUp,
+            (false, false) => RunUntil::Stopped,
+        }
+    }
+}
+
+/// Leave to start a job that does not fit what is already there.
+#[derive(Args, Clone, Copy, Debug, Default)]
+pub struct FitFlags {
+    /// Allow a first start although the consumer group or the sink carries another job's progress
+    #[arg(long)]
+    pub new: bool,
+    /// Accept a query whose state does not fit the checkpoint, and start with none
+    #[arg(long)]
+    pub reset_state: bool,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct CapacityFlags {
+    /// How many lanes an executor computes at once [default: one a core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub slots: Option<u32>,
+    /// The most memory that this process may use, like 512MB or 4GiB [default: its container's limit, or the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    pub memory: Option<ByteSize>,
+}
+
+/// The token comes only from `TRANCHE_TOKEN`, because other users can see a process's flags.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Security (the token is read from TRANCHE_TOKEN)")]
+pub struct SecurityFlags {
+    /// Listen beyond loopback with no token
+    #[arg(long)]
+    pub insecure: bool,
+    /// This process's certificate (PEM), for mutual TLS
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The authority that signs every peer's certificate (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_ca: Option<PathBuf>,
+}
+
+fn memory_size(text: &str) -> Result<ByteSize, String> {
+    const LEAST: ByteSize = ByteSize::mb(16);
+    match text.parse::<ByteSize>() {
+        Ok(size) if size >= LEAST => Ok(size),
+        Ok(_) => Err("the least is 16MB; give a unit, like 512MB".to_owned()),
+        Err(_) => Err("write a size like 512MB or 4GiB".to_owned()),
+    }
+}
+
+/// An address to dial.
+pub fn peer_address(text: &str) -> Result<String, String> {
+    let address = text.trim();
+    tranche_proto::transport::check_address(address).map(|()| address.to_owned()).map_err(|error| error.to_string())
+}

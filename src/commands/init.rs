@@ -1,0 +1,109 @@
+//! `tranche init`.
+
+use tranche_common::job::{EpochUnit, Format, KafkaSettings, ReaderChoice, Subscription};
+use tranche_common::{Error, Result};
+use tranche_connectors::infer::{Inferred, infer};
+use tranche_kafka::{Chunk, Cluster};
+
+use super::recent;
+use crate::process::output;
+
+const SAMPLE_RECORDS: u64 = 1000;
+const MAX_SAMPLE_BYTES: usize = 32 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tranche init --bootstrap localhost:9092 --topic orders > job.toml
+  tranche init --bootstrap broker:9093 --topic orders -X security.protocol=ssl > job.toml")]
+pub struct Args {
+    /// A broker's HOST:PORT, or several with commas
+    #[arg(long, value_name = "ADDR")]
+    bootstrap: String,
+    /// The topic whose newest records give the format and the schema
+    #[arg(long, value_name = "TOPIC")]
+    topic: String,
+    /// A property for [kafka]. A password is printed as a variable, not as its value
+    #[arg(long, short = 'X', value_name = "NAME=VALUE", value_parser = property)]
+    kafka_property: Vec<(String, String)>,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+pub async fn execute(args: Args) -> Result<()> {
+    let mut settings = KafkaSettings::for_bootstrap(&args.bootstrap);
+    settings.0.extend(args.kafka_property);
+    let values = sample(&settings, &args.topic).await?;
+    if values.is_empty() {
+        tracing::warn!(
+            topic = args.topic,
+            "the topic has no records to learn a schema from, so the job reads it as text"
+        );
+    }
+    let inferred = infer(&values.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    output::print(job_file(&args.topic, &settings, &inferred).trim_end())
+}
+
+async fn sample(settings: &KafkaSettings, topic: &str) -> Result<Vec<Vec<u8>>> {
+    if topic.is_empty() {
+        return Err(Error::bad_job("--topic is empty").remedy("name a topic"));
+    }
+    let cluster = Cluster::new(settings, ReaderChoice::Auto)?;
+    let tasks = recent::ranges(&cluster, topic, &Subscription::Topics(vec![topic.to_owned()]), SAMPLE_RECORDS).await?;
+    let (mut reader, mut chunk) = (cluster.reader(), Chunk::default());
+    let (mut values, mut bytes) = (Vec::new(), 0);
+    reader.start(&tasks);
+    while bytes < MAX_SAMPLE_BYTES && reader.next(&mut chunk).await? {
+        values.extend(chunk.records.iter().filter_map(|record| chunk.bytes(record.value)).map(<[u8]>::to_vec));
+        bytes += chunk.data.len();
+    }
+    Ok(values)
+}
+
+/// A TOML string in which no variable expands.
+fn quoted(text: &str) -> String {
+    toml::Value::from(text.replace("${", "$${")).to_string()
+}
+
+fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred) -> String {
+    let table: String = topic.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
+    // The topic's own name may be a consumer group that others use.
+    let name = format!("read-{}", topic.chars().take(150).collect::<String>());
+    let mut lines = vec![
+        format!("name = {}", quoted(&name)),
+        "interval = \"1s\"".to_owned(),
+        format!("checkpoint = {}", quoted(&format!("checkpoints/{name}"))),
+        format!("sql = 'SELECT * FROM \"{table}\"'"),
+        "\n[kafka]".to_owned(),
+    ];
+    lines.extend(settings.0.iter().map(|(property, value)| {
+        let is_secret =
+            ["password", "secret", "key.pem", "oauthbearer.config"].iter().any(|word| property.contains(word));
+        let variable = format!("\"${{KAFKA_{}}}\"", property.to_uppercase().replace('.', "_"));
+        format!("{} = {}", quoted(property), if is_secret { variable } else { quoted(value) })
+    }));
+    let format = match inferred.format {
+        Format::Text => "text",
+        Format::Bytes => "bytes",
+        Format::Json => "json",
+        Format::Csv => "csv",
+        Format::Avro => "avro",
+        Format::Protobuf => "protobuf",
+    };
+    lines
+        .push(format!("\n[source.{table}]\ntopics = [{}]\nstart = \"earliest\"\nformat = \"{format}\"", quoted(topic)));
+    lines.extend(inferred.schema.iter().map(|columns| format!("schema = {}", quoted(columns))));
+    lines.extend(match inferred.epoch_unit {
+        EpochUnit::Millis => None,
+        EpochUnit::Seconds => Some("epoch_unit = \"s\"".to_owned()),
+        EpochUnit::Micros => Some("epoch_unit = \"us\"".to_owned()),
+        EpochUnit::Nanos => Some("epoch_unit = \"ns\"".to_owned()),
+    });
+    if inferred.needs_registry {
+        lines.push("\n[registry]\nurl = \"${SCHEMA_REGISTRY_URL}\"".to_owned());
+    }
+    lines.push("\n[sink]\ntype = \"console\"".to_owned());
+    lines.join("\n")
+}

@@ -1,0 +1,14 @@
+//! One file for each command, with its flags.
+
+pub mod check;
+pub mod demo;
+pub mod driver;
+pub mod executor;
+pub mod import_spark;
+pub mod init;
+pub mod offsets;
+pub mod preview;
+mod recent;
+pub mod run;
+pub mod seek;
+pub mod status;

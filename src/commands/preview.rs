@@ -1,0 +1,67 @@
+//! `tranche preview`.
+
+use std::path::PathBuf;
+
+use arrow::array::RecordBatch;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
+use tranche_common::job::JobSpec;
+use tranche_common::{Error, Result};
+use tranche_executor::Pipeline;
+use tranche_kafka::Cluster;
+
+use super::recent;
+use crate::planner::Planner;
+use crate::process::output::{self, printable};
+
+/// Enough that a filter or a group has something to show.
+const MIN_OFFSETS_READ: u64 = 10_000;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tranche preview job.toml --rows 5")]
+pub struct Args {
+    /// The job file
+    #[arg(value_name = "JOB.toml")]
+    job: PathBuf,
+    /// The most rows to print
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    rows: u64,
+}
+
+pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+    let pipeline = Pipeline::build(JobSpec::load(&args.job)?, None, &planner.extensions).await?;
+    let mut tasks = Vec::new();
+    for source in pipeline.job().sources.values() {
+        let cluster = Cluster::new(&source.kafka, pipeline.job().schedule.reader)?;
+        tasks.extend(
+            recent::ranges(&cluster, &source.name, &source.subscription, args.rows.max(MIN_OFFSETS_READ)).await?,
+        );
+    }
+    for (sequence, task) in (0..).zip(&mut tasks) {
+        task.sequence = sequence;
+    }
+    let preview = pipeline.preview(&tasks).await?;
+
+    let mut shown = vec![RecordBatch::new_empty(pipeline.query().output_schema().clone())];
+    let mut room = args.rows as usize;
+    for batch in &preview.rows {
+        let taken = batch.num_rows().min(room);
+        shown.push(batch.slice(0, taken));
+        room -= taken;
+    }
+    let table =
+        pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL")).map_err(Error::bug)?;
+    output::print(table.to_string().lines().map(printable).collect::<Vec<_>>().join("\n"))?;
+
+    let total: usize = preview.rows.iter().map(RecordBatch::num_rows).sum();
+    eprintln!(
+        "{} of {total} rows, from the newest {} records. Nothing was written.",
+        args.rows as usize - room,
+        preview.input_rows
+    );
+    for bad in &preview.bad_records {
+        let place = bad.origin.as_ref().map(|(partition, offset)| format!("{partition} offset {offset}"));
+        tracing::warn!(record = place, reason = bad.reason, of = preview.bad_rows, "a bad record was left out");
+    }
+    Ok(())
+}

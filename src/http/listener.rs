@@ -1,0 +1,103 @@
+//! One port for plain HTTP and, when the cluster uses it, mutual TLS. Probes have no certificate, so plain connections
+//! are still accepted then, but marked as strangers.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::connect_info::Connected;
+use axum::serve::IncomingStream;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tranche_common::{Error, Result};
+use tranche_proto::transport::MutualTls;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first byte of a TLS handshake, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+type Stream = Either<TcpStream, TlsStream<TcpStream>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// The cluster uses mutual TLS, and this connection does not.
+    pub lacks_certificate: bool,
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+    /// Run apart, so that one silent peer holds up no other.
+    handshakes: JoinSet<Option<(Stream, Peer)>>,
+}
+
+impl Listener {
+    pub fn new(socket: TcpListener, tls: Option<&MutualTls>) -> Result<Self> {
+        let refuse = |cause| Error::bad_job(format!("cannot serve TLS: {cause}")).remedy("check the three --tls flags");
+        Ok(Self { socket, tls: tls.map(acceptor).transpose().map_err(refuse)?, handshakes: JoinSet::new() })
+    }
+}
+
+fn acceptor(tls: &MutualTls) -> Result<TlsAcceptor, Box<dyn std::error::Error>> {
+    let mut authorities = rustls::RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&tls.authority) {
+        authorities.add(certificate?)?;
+    }
+    let chain = CertificateDer::pem_slice_iter(&tls.certificate).collect::<Result<_, _>>()?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(authorities), provider.clone()).build()?;
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&tls.key)?)?;
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+async fn greet(stream: TcpStream, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    if first[0] == TLS_HANDSHAKE {
+        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false }))
+    } else {
+        Ok((Either::Left(stream), Peer { lacks_certificate: true }))
+    }
+}
+
+impl axum::serve::Listener for Listener {
+    type Io = Stream;
+    type Addr = Peer;
+
+    async fn accept(&mut self) -> (Stream, Peer) {
+        loop {
+            tokio::select! {
+                (stream, _) = axum::serve::Listener::accept(&mut self.socket) => {
+                    let Some(tls) = self.tls.clone() else {
+                        return (Either::Left(stream), Peer { lacks_certificate: false });
+                    };
+                    self.handshakes.spawn(async { tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(stream, tls)).await.ok()?.ok() });
+                }
+                Some(greeted) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = greeted {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<Peer> {
+        Ok(Peer { lacks_certificate: false })
+    }
+}
+
+impl Connected<IncomingStream<'_, Listener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
+        *stream.remote_addr()
+    }
+}

@@ -1,0 +1,107 @@
+//! The page, the metrics, the probes and the API. Everything here only reads.
+
+mod listener;
+mod metrics;
+mod page;
+
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+use tranche_common::{Error, Result};
+use tranche_proto::transport::{Security, Token};
+
+use listener::{Listener, Peer};
+
+/// The driver and the executors of this process.
+pub struct Watched {
+    pub driver: Option<tranche_driver::Monitor>,
+    pub executors: Vec<tranche_executor::Monitor>,
+}
+
+#[derive(serde::Deserialize)]
+struct BatchFilter {
+    /// Only batches with a higher number.
+    after: Option<u64>,
+    /// Only the newest of those, this many.
+    limit: Option<usize>,
+}
+
+/// Serves until the handle is dropped.
+pub fn serve(socket: TcpListener, security: &Security, watched: Watched) -> Result<AbortOnDropHandle<()>> {
+    let scheme = if security.tls().is_some() { "https" } else { "http" };
+    tracing::info!(url = %format_args!("{scheme}://{}", socket.local_addr().map_err(Error::fatal)?), "serving status");
+    let listener = Listener::new(socket, security.tls())?;
+    let guarded = Router::new()
+        .route("/metrics", get(metrics::serve))
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/batches", get(batches))
+        .route_layer(middleware::from_fn_with_state(security.token().cloned(), guard));
+    // The page is the same for every job and holds no data; it asks for the token itself.
+    let page = if watched.driver.is_some() { page::routes() } else { Router::new() };
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .merge(guarded)
+        .with_state(Arc::new(watched))
+        .merge(page);
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        if let Err(error) = axum::serve(listener, routes.into_make_service_with_connect_info::<Peer>()).await {
+            tracing::warn!(%error, "the http server stopped");
+        }
+    })))
+}
+
+async fn guard(
+    State(token): State<Option<Token>>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if peer.lacks_certificate {
+        return (StatusCode::FORBIDDEN, "this cluster uses mutual TLS: use https, with a client certificate\n")
+            .into_response();
+    }
+    let offered = request.headers().get(header::AUTHORIZATION).and_then(|value| {
+        let (scheme, secret) = value.as_bytes().split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then_some(secret.trim_ascii())
+    });
+    if token.is_some_and(|token| !offered.is_some_and(|secret| token.matches(secret))) {
+        let message = "send the value of TRANCHE_TOKEN as `Authorization: Bearer TOKEN`\n";
+        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], message).into_response();
+    }
+    ([(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], next.run(request).await)
+        .into_response()
+}
+
+async fn readiness(State(watched): State<Arc<Watched>>) -> (StatusCode, &'static str) {
+    let is_ready = match &watched.driver {
+        Some(driver) => driver.is_ready(),
+        None => watched.executors.iter().all(tranche_executor::Monitor::is_ready),
+    };
+    if is_ready { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+}
+
+async fn status(State(watched): State<Arc<Watched>>) -> Response {
+    match (&watched.driver, watched.executors.first()) {
+        (Some(driver), _) => Json(driver.status()).into_response(),
+        (None, Some(executor)) => Json(executor.status()).into_response(),
+        (None, None) => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+async fn batches(State(watched): State<Arc<Watched>>, Query(filter): Query<BatchFilter>) -> Response {
+    let Some(driver) = &watched.driver else {
+        return (StatusCode::NOT_FOUND, "this is an executor; ask the driver for batches\n").into_response();
+    };
+    let mut batches = driver.batches();
+    batches.retain(|record| filter.after.is_none_or(|after| record.batch.0 > after));
+    let first = batches.len().saturating_sub(filter.limit.unwrap_or(usize::MAX));
+    Json(&batches[first..]).into_response()
+}

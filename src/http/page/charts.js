@@ -1,0 +1,77 @@
+// The line charts, and one batch's lanes on a timeline.
+
+import { clock, element, exact, note, show, span } from "./text.js";
+
+const HEIGHT = 130;
+const MARGIN = { left: 52, right: 6, top: 8, bottom: 18 };
+const PHASES = ["wait", "open", "fetch", "decode", "query", "write", "commit"];
+const MAX_LANES_SHOWN = 300;
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+// Points are [time in ms, value], oldest first.
+export function lineChart(id, points, format) {
+  if (points.length === 0) return show(id, note("Nothing yet."));
+  const width = document.getElementById(id).clientWidth;
+  const [first, last] = [points[0][0], points.at(-1)[0]];
+  const top = Math.max(...points.map(([, value]) => value)) || 1;
+  const [right, floor] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
+  const x = (time) => right - ((last - time) / (last - first || 1)) * (right - MARGIN.left);
+  const y = (value) => floor - (value / top) * (floor - MARGIN.top);
+  const path = points.map(([time, value]) => `${x(time).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
+  const rules = [0, top / 2, top].flatMap((value) => [
+    shape("line", { class: "rule", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
+    shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)),
+  ]);
+  show(id, shape(
+    "svg",
+    { height: HEIGHT, role: "img", "aria-label": `now ${format(points.at(-1)[1])}, at most ${format(top)}` },
+    ...rules,
+    shape("polygon", { class: "area", points: `${x(first)},${floor} ${path} ${right},${floor}` }),
+    shape("polyline", { class: "line", points: path }),
+    shape("circle", { class: "dot", cx: right, cy: y(points.at(-1)[1]), r: 2.5 }),
+    shape("text", { x: MARGIN.left, y: HEIGHT - 3 }, clock(first)),
+    shape("text", { x: right, y: HEIGHT - 3, "text-anchor": "end" }, clock(last)),
+  ));
+}
+
+function laneRow(lane, localities, totalMs) {
+  const bar = element("div", { className: `attempt ${lane.end}` });
+  bar.style.marginLeft = `${(100 * lane.start_ms) / totalMs}%`;
+  bar.style.width = `${(100 * lane.duration_ms) / totalMs}%`;
+  bar.title = lane.error ?? `${lane.end} after ${span(lane.duration_ms)}`;
+  for (const phase of lane.end === "done" ? PHASES : []) {
+    const milliseconds = lane.phases[phase] / 1000;
+    const part = element("div", { className: phase, title: `${phase}: ${span(milliseconds)}` });
+    part.style.width = `${(100 * milliseconds) / lane.duration_ms}%`;
+    bar.append(part);
+  }
+  const facts = [`stage ${lane.stage}`, `lane ${lane.lane}`];
+  if (lane.stage === 0) facts.push([...(localities.get(lane.lane) ?? [])].join("/"));
+  if (lane.attempt > 1) facts.push(`attempt ${lane.attempt}`);
+  if (lane.end !== "done") facts.push(lane.end);
+  const label = (text) => element("span", { title: text }, text);
+  const track = element("div", { className: "track" }, bar);
+  return element("div", { className: "lane" }, label(lane.executor), label(facts.filter(Boolean).join(" · ")), track);
+}
+
+export function timeline(batch) {
+  if (!batch) return show("timeline", note("No batch has run yet."));
+  show("timeline-title", `Lanes of batch ${batch.batch}: ${exact(batch.input_rows)} rows in ${span(batch.duration_ms)}`);
+  const localities = new Map();
+  for (const task of batch.tasks) localities.set(task.lane, (localities.get(task.lane) ?? new Set()).add(task.locality));
+  const totalMs = Math.max(batch.duration_ms, ...batch.lanes.map((lane) => lane.start_ms + lane.duration_ms)) || 1;
+  const longest = batch.lanes.toSorted((a, b) => b.duration_ms - a.duration_ms).slice(0, MAX_LANES_SHOWN);
+  longest.sort((a, b) => a.executor.localeCompare(b.executor) || a.stage - b.stage || a.start_ms - b.start_ms);
+  const rows = element("div", { className: "rows" }, ...longest.map((lane) => laneRow(lane, localities, totalMs)));
+  const keys = PHASES.map((phase) => element("span", {}, element("i", { className: phase }), phase));
+  if (longest.length < batch.lanes.length) keys.push(`The ${longest.length} longest of ${batch.lanes.length} lanes`);
+  const scrolled = document.querySelector("#timeline .rows")?.scrollTop ?? 0;
+  show("timeline", rows, element("div", { className: "legend" }, ...keys));
+  rows.scrollTop = scrolled;
+}

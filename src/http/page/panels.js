@@ -1,0 +1,80 @@
+// The figures and tables that come from /api/v1/status.
+
+import { bytes, clock, element, exact, note, short, show, span, table } from "./text.js";
+
+const MAX_PARTITIONS_SHOWN = 12;
+
+const place = (partition) => `${partition.topic}/${partition.index ?? partition.partition}`;
+
+export function figures(status) {
+  const { totals } = status;
+  const shown = [
+    ["Batch", exact(status.batch)],
+    ["Epoch", exact(status.epoch)],
+    ["Lag", `${short(status.lag_records)}${status.lag_seconds > 0 ? ` · ${span(status.lag_seconds * 1000)}` : ""}`],
+    ["Rows in", short(totals.input_rows)],
+    ["Rows out", short(totals.output_rows)],
+    ["Bad", short(totals.bad_rows)],
+    ["Late", short(totals.late_rows)],
+    ["Lost", short(totals.lost_records)],
+    ["Retries", short(totals.lane_retries)],
+    ["State", bytes(status.state_bytes)],
+  ];
+  if (status.watermark) {
+    const holder = status.watermark_held_by ? `, held by ${place(status.watermark_held_by)}` : "";
+    shown.push([`Watermark${holder}`, status.watermark]);
+  }
+  show("figures", ...shown.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
+}
+
+export function partitions(status, filter) {
+  const trouble = (partition) => partition.unavailable ?? partition.open_transaction;
+  const matches = (partition) => `${partition.source} ${place(partition)} ${partition.executor ?? ""}`.includes(filter);
+  const rows = status.partitions.filter(matches);
+  rows.sort((a, b) => Boolean(trouble(b)) - Boolean(trouble(a)) || b.lag_records - a.lag_records);
+  const max = rows.reduce((most, row) => Math.max(most, row.lag_records), 1);
+  const columns = [
+    ["Source", (row) => row.source],
+    ["Partition", place],
+    ["Position", (row) => exact(row.position), "number"],
+    ["Lag", (row) => exact(row.lag_records), "number"],
+    ["", (row) => element("meter", { max, value: row.lag_records })],
+    ["Executor", (row) => row.executor],
+    ["Note", (row) => trouble(row) ?? (row.is_idle ? "idle" : "")],
+  ];
+  const more = `The ${MAX_PARTITIONS_SHOWN} furthest behind of ${exact(rows.length)}. Filter to find another.`;
+  const listed = table(rows.slice(0, MAX_PARTITIONS_SHOWN), columns, "No partitions.");
+  show("partitions", listed, rows.length > MAX_PARTITIONS_SHOWN ? note(more) : "");
+}
+
+export function cluster(status) {
+  show("executors", table(status.executors, [
+    ["Id", (row) => row.id],
+    ["Host", (row) => (row.rack ? `${row.host} (${row.rack})` : row.host)],
+    ["Lanes / slots", (row) => `${row.running_lanes} / ${row.slots}`, "number"],
+    ["Memory", (row) => `${bytes(row.memory_used)} of ${bytes(row.memory_limit)}`, "number"],
+    ["Standing", (row) => row.standing.replace("_", " ")],
+  ], "No executor is attached."));
+  const inputs = { ranges: "Kafka ranges", keyed: "shuffle by key", single: "shuffle to one lane" };
+  show("stages", table(status.stages, [
+    ["Stage", (row) => row.stage],
+    ["Input", (row) => inputs[row.partitioning]],
+    ["State", (row) => row.operator ?? "none"],
+    ["Keys", (row) => (row.operator ? exact(row.state_keys) : ""), "number"],
+    ["In memory", (row) => (row.operator ? bytes(row.state_bytes) : ""), "number"],
+    ["In files", (row) => (row.operator ? bytes(row.state_file_bytes) : ""), "number"],
+  ], "Not planned yet."));
+}
+
+export function troubles(status) {
+  show("faults", table(status.faults.toReversed(), [
+    ["Time", (row) => clock(row.time), "number"],
+    ["Fault", (row) => row.message],
+    ["Times", (row) => exact(row.count), "number"],
+  ], "None."));
+  show("bad-records", table(status.bad_records.toReversed(), [
+    ["Time", (row) => clock(row.time), "number"],
+    ["Record", (row) => (row.partition ? `${place(row.partition)} @ ${row.offset}` : "after a shuffle")],
+    ["Reason", (row) => row.reason],
+  ], "None."));
+}

@@ -1,0 +1,64 @@
+//! Logs, which go to standard error.
+
+use std::io::{IsTerminal, Write};
+
+use tracing_subscriber::EnvFilter;
+use tranche_common::Error;
+
+use super::progress_bar;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Does nothing if the program has set up logging of its own.
+pub fn start(format: LogFormat, is_talkative: bool) {
+    // librdkafka logs each reconnection; the engine reports the outage once, in its own words.
+    let default =
+        if is_talkative { "warn,tranche=info,librdkafka=off,rdkafka=off" } else { "warn,librdkafka=off,rdkafka=off" };
+    let filter = EnvFilter::try_from_env("TRANCHE_LOG").unwrap_or_else(|_| EnvFilter::new(default));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| StandardError).with_target(false);
+    let _already_set = match format {
+        LogFormat::Text => logs.with_ansi(is_colourful()).try_init(),
+        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+    };
+    if format == LogFormat::Text && std::io::stderr().is_terminal() {
+        progress_bar::allow();
+    }
+}
+
+/// The error that ends the process. It is shown whatever the log level.
+pub fn report(error: &Error, format: LogFormat) {
+    let line = match format {
+        LogFormat::Text => format!("error: {error}\n"),
+        LogFormat::Json => {
+            let timestamp = tranche_common::Timestamp::now().to_string();
+            let Error { kind, message, remedy } = error;
+            let event = serde_json::json!({
+                "timestamp": timestamp, "level": "ERROR", "message": message, "kind": kind, "remedy": remedy,
+            });
+            format!("{event}\n")
+        }
+    };
+    let _nowhere_else_to_say_it = StandardError.write_all(line.as_bytes());
+}
+
+fn is_colourful() -> bool {
+    std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Writes above the progress bar, if one is showing.
+struct StandardError;
+
+impl Write for StandardError {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        progress_bar::suspend(|| std::io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

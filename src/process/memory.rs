@@ -1,0 +1,34 @@
+//! From `--memory` to the budget for state and shuffled rows.
+
+use bytesize::{ByteSize, MIB};
+use tranche_common::MemoryBudget;
+
+/// Code, stacks and connections.
+const PROCESS_BYTES: u64 = 48 * MIB;
+/// Fetches, decoded chunks and a sink's buffers.
+const SLOT_BYTES: u64 = 32 * MIB;
+/// Where neither the container nor the machine tells its size.
+const FALLBACK_BYTES: u64 = 4096 * MIB;
+
+pub fn budget(flag: Option<ByteSize>, slots: u32) -> MemoryBudget {
+    let total = flag.map(|size| size.as_u64()).or_else(available).unwrap_or(FALLBACK_BYTES);
+    let spare = total.saturating_sub(PROCESS_BYTES + u64::from(slots) * SLOT_BYTES);
+    // A table that grows holds its old and new memory for a moment, and is counted only afterwards.
+    MemoryBudget::new((spare / 3 * 2).max(total / 4))
+}
+
+/// The least of the machine's memory and the limits of this process's control group and its ancestors.
+fn available() -> Option<u64> {
+    let read = |path: &std::path::Path| std::fs::read_to_string(path).ok();
+    let machine = read("/proc/meminfo".as_ref()).and_then(|text| {
+        let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+        Some(total.trim().trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
+    });
+    let groups = read("/proc/self/cgroup".as_ref()).unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let root = std::path::Path::new("/sys/fs/cgroup");
+    let files = std::path::Path::new(group).ancestors().map(|group| root.join(group).join("memory.max"));
+    let limits =
+        files.chain([root.join("memory/memory.limit_in_bytes")]).filter_map(|file| read(&file)?.trim().parse().ok());
+    limits.chain(machine).min()
+}
