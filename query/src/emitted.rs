@@ -1,0 +1,42 @@
+//! What a stage gives back.
+
+use arrow::array::{RecordBatch, UInt32Array};
+
+/// Rows on their way to a lane of the next stage.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    /// An index into the destinations given to `begin`.
+    pub destination: usize,
+    /// An index into [`Query::channels`](crate::Query::channels) of the next stage.
+    pub channel: u32,
+    /// The receiver sorts its parcels by this, then by sending lane, then by the order they were sent in.
+    pub sequence: u32,
+    pub batch: RecordBatch,
+}
+
+/// A row on which an expression failed. It was left out, and its neighbours were not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejected {
+    /// Its number in the pushed chunk. Absent after a shuffle.
+    pub row: Option<u32>,
+    pub reason: String,
+}
+
+/// Every batch in here has rows, though a parcel may have no columns.
+#[derive(Clone, Debug, Default)]
+pub struct Emitted {
+    /// For the sink. Only the last stage has any.
+    pub output: Vec<RecordBatch>,
+    /// For each batch of `output`, the number of each row's record in the pushed chunk, if the runner tracks rows.
+    pub output_rows: Vec<UInt32Array>,
+    /// Only the stages before the last have any.
+    pub parcels: Vec<Parcel>,
+    /// In row order. The caller fails the batch or goes on, as `on_bad_record` says.
+    pub rejected: Vec<Rejected>,
+    pub late_rows: u64,
+    /// One for each late record of a source that keeps them.
+    pub late_origins: Vec<Vec<u8>>,
+    /// The change to the lane's state, in [`Query::state_schema`](crate::Query::state_schema). It must be durable
+    /// before the lane reports.
+    pub delta: Vec<RecordBatch>,
+}

@@ -1,0 +1,117 @@
+//! `string_to_array`, with a path that copies no text: the pieces are views into the strings they were cut from.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ByteView, ListArray, MAX_INLINE_VIEW_LEN, StringViewArray, make_view};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::exec_err;
+use datafusion::functions_nested::string::string_to_array_udf;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+
+use crate::error::SqlResult;
+
+pub(super) fn string_to_array() -> ScalarUDF {
+    Split { general: string_to_array_udf() }.into()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Split {
+    general: Arc<ScalarUDF>,
+}
+
+impl ScalarUDFImpl for Split {
+    fn name(&self) -> &str {
+        self.general.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.general.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.general.signature()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> SqlResult<DataType> {
+        self.general.return_type(arguments)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {
+        if let [ColumnarValue::Array(texts), ColumnarValue::Scalar(delimiter)] = call.args.as_slice()
+            && let Some(texts) = texts.as_string_view_opt()
+            && let Some(&[delimiter]) = delimiter.try_as_str().flatten().map(str::as_bytes)
+        {
+            return split(texts, delimiter).map(ColumnarValue::Array);
+        }
+        self.general.invoke_with_args(call)
+    }
+}
+
+/// `delimiter` is a whole character, so it is ASCII.
+fn split(texts: &StringViewArray, delimiter: u8) -> SqlResult<ArrayRef> {
+    let mut pieces: Vec<u128> = Vec::with_capacity(texts.len() * 8);
+    let mut offsets = Vec::with_capacity(texts.len() + 1);
+    offsets.push(0);
+    for (row, &view) in texts.views().iter().enumerate() {
+        let length = view as u32;
+        if length > 0 && texts.is_valid(row) {
+            // `bytes` runs on past the text where its buffer does, so that most pieces can be read as one number.
+            let (bytes, buffer, offset) = if length <= MAX_INLINE_VIEW_LEN {
+                (texts.value(row).as_bytes(), 0, 0)
+            } else {
+                let ByteView { buffer_index, offset, .. } = view.into();
+                (&texts.data_buffers()[buffer_index as usize][offset as usize..], buffer_index, offset)
+            };
+            let mut from = 0;
+            for until in memchr::memchr_iter(delimiter, &bytes[..length as usize]) {
+                pieces.push(view_of(&bytes[from..], until - from, buffer, offset + from as u32));
+                from = until + 1;
+            }
+            pieces.push(view_of(&bytes[from..], length as usize - from, buffer, offset + from as u32));
+        }
+        let Ok(offset) = i32::try_from(pieces.len()) else { return exec_err!("string_to_array gave too many pieces") };
+        offsets.push(offset);
+    }
+    // SAFETY: each view is inline or lies within the valid string that it was cut from, in the same buffers, and
+    // cutting UTF-8 at an ASCII byte leaves valid UTF-8.
+    let pieces = unsafe { StringViewArray::new_unchecked(pieces.into(), texts.data_buffers().clone(), None) };
+    let item = Arc::new(Field::new_list_field(DataType::Utf8View, true));
+    Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::new(offsets.into()), Arc::new(pieces), texts.nulls().cloned())?))
+}
+
+/// The view of the first `length` of `bytes`. Arrow's `make_view` branches on the length, which words do not predict.
+#[inline]
+fn view_of(bytes: &[u8], length: usize, buffer: u32, offset: u32) -> u128 {
+    match bytes.first_chunk::<16>() {
+        Some(&head) if length <= MAX_INLINE_VIEW_LEN as usize => {
+            let text = u128::from_le_bytes(head) & ((1 << (8 * length)) - 1);
+            text << 32 | length as u128
+        }
+        _ => make_view(&bytes[..length], buffer, offset),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_are_valid_and_equal_those_of_the_standard_library() {
+        let texts = [
+            Some("left out by the slice"),
+            None,
+            Some(""),
+            Some(" "),
+            Some("a b"),
+            Some("twelve_bytes thirteen_byte  größe 日本語のテキストです x"),
+            Some(" one_piece_that_is_longer_than_sixteen_bytes "),
+        ];
+        let lists = split(&StringViewArray::from_iter(texts).slice(1, texts.len() - 1), b' ').unwrap();
+        lists.to_data().validate_full().unwrap();
+        for (text, list) in texts[1..].iter().zip(lists.as_list::<i32>().iter()) {
+            let expected = text.map(|text| text.split(' ').filter(|_| !text.is_empty()).collect::<Vec<_>>());
+            assert_eq!(list.as_ref().map(|list| list.as_string_view().iter().flatten().collect()), expected);
+        }
+    }
+}

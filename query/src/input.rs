@@ -1,0 +1,55 @@
+//! What a query is planned from, and what it is run against.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use tranche_common::job::{Mode, Order};
+
+#[derive(Clone, Debug)]
+pub struct QueryInput {
+    pub sql: String,
+    pub mode: Mode,
+    pub order: Order,
+    pub shards: u32,
+    pub state_ttl: Option<Duration>,
+    /// Runners name a source by its index here.
+    pub sources: Vec<SourceTable>,
+    /// The name and columns of each `[table]`.
+    pub tables: Vec<(String, SchemaRef)>,
+    pub functions: Functions,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceTable {
+    pub name: String,
+    pub schema: SchemaRef,
+    /// The column that drives the watermark.
+    pub event_time: Option<String>,
+    /// Late records are named by [`Records::origin`], and not only counted.
+    pub keeps_late_rows: bool,
+}
+
+/// Functions that a program adds to SQL. One with the name of a built-in replaces it.
+#[derive(Clone, Debug, Default)]
+pub struct Functions {
+    pub scalar: Vec<Arc<ScalarUDF>>,
+    pub aggregate: Vec<Arc<AggregateUDF>>,
+}
+
+/// The rows of each `[table]` that a batch sees. A join's index is kept for as long as the `Arc` is the same one.
+pub type Tables = BTreeMap<String, Arc<Vec<RecordBatch>>>;
+
+/// The Kafka records behind the rows of a chunk, by row number.
+pub trait Records {
+    /// Asked for only under `order = "key"`.
+    fn key(&self, row: u32) -> Option<&[u8]>;
+
+    /// All that a dead letter needs of the record, in a form of the caller's choosing that differs between records.
+    /// Asked for only if the source keeps late rows and the row may be late. It comes back in
+    /// [`Emitted::late_origins`](crate::Emitted::late_origins), from the next stage if only the state can tell.
+    fn origin(&self, row: u32) -> Vec<u8>;
+}

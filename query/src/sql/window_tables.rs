@@ -1,0 +1,174 @@
+//! `tumble`, `hop` and `session` in `FROM`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, ScalarValue, TableReference};
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
+
+use super::Hops;
+use super::bounds::{BoundCall, Edge, StartsCall};
+use super::leaf::Leaf;
+use crate::error::{SqlResult, refusal};
+use crate::window::{Fixed, Window};
+
+const MAX_WINDOWS_PER_ROW: i64 = 10_000;
+const STARTS_COLUMN: &str = "__window_starts";
+
+#[derive(Debug)]
+pub(super) struct WindowTables {
+    /// DataFusion looks up only the tables that it finds in `FROM`, and not those in a function's arguments.
+    pub leaves: BTreeMap<String, Arc<Leaf>>,
+    pub hops: Hops,
+}
+
+impl RelationPlanner for WindowTables {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> SqlResult<RelationPlanning> {
+        let TableFactor::Table { name, alias, args: Some(arguments), .. } = &relation else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
+        let function = name.to_string().to_lowercase();
+        if !["tumble", "hop", "session"].contains(&function.as_str()) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        let arguments = arguments.args.iter().map(|argument| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+            _ => Err(misuse(&function, "takes its arguments by position")),
+        });
+        let arguments = arguments.collect::<SqlResult<Vec<_>>>()?;
+        let [table, time, spans @ ..] = arguments.as_slice() else {
+            return Err(misuse(&function, "has too few arguments"));
+        };
+        let spans = spans.iter().map(|span| length(&function, span, context)).collect::<SqlResult<Vec<_>>>()?;
+        let window = window(&function, &spans)?;
+        let (input, name) = self.table(&function, table, context)?;
+        let time = context.sql_to_expr((*time).clone(), input.schema())?;
+        let time_type = time.get_type(input.schema())?;
+        if !matches!(time_type, DataType::Timestamp(..)) {
+            let reason = format!("{function} needs a TIMESTAMP to window on, and {time} is {time_type}");
+            return Err(refusal(
+                &function,
+                reason,
+                "declare the column as TIMESTAMP; epoch_unit says what a number means",
+            ));
+        }
+        let mut plan = self.with_bounds(input, time, window)?;
+        if let (None, Some(name)) = (alias, name) {
+            plan = plan.alias(TableReference::bare(name))?;
+        }
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias.clone()))))
+    }
+}
+
+impl WindowTables {
+    fn table<'a>(
+        &self,
+        function: &str,
+        table: &'a ast::Expr,
+        context: &mut dyn RelationPlannerContext,
+    ) -> SqlResult<(LogicalPlan, Option<&'a str>)> {
+        match table {
+            ast::Expr::Identifier(name) => {
+                let name = name.value.as_str();
+                let plan = match (context.get_cte(&TableReference::bare(name)), self.leaves.get(name)) {
+                    (Some(common_table), _) => common_table.clone(),
+                    (None, Some(leaf)) => leaf.scan_as(name)?,
+                    (None, None) => {
+                        let known = self.leaves.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+                        return Err(refusal(
+                            name,
+                            format!("there is no table named {name}"),
+                            format!("use one of: {known}"),
+                        ));
+                    }
+                };
+                Ok((plan, Some(name)))
+            }
+            ast::Expr::Subquery(query) => {
+                let derived =
+                    TableFactor::Derived { lateral: false, subquery: query.clone(), alias: None, sample: None };
+                Ok((context.plan(derived)?, None))
+            }
+            _ => Err(misuse(function, "takes a table's name or a subquery first")),
+        }
+    }
+
+    /// The input's columns and the two bounds, which replace those of a window further in.
+    fn with_bounds(&self, input: LogicalPlan, time: Expr, window: Window) -> SqlResult<LogicalPlanBuilder> {
+        let columns: Vec<Column> = input.schema().columns();
+        let mut plan = LogicalPlanBuilder::from(input).filter(time.clone().is_not_null())?;
+        let mut arguments = vec![time.clone()];
+        let is_deferred = match window {
+            Window::Fixed(fixed) if fixed.slide == fixed.size => false,
+            Window::Fixed(fixed) if self.hops == Hops::Expanded => {
+                let starts = StartsCall::expr(fixed, time).alias(STARTS_COLUMN);
+                let with_starts = columns.iter().cloned().map(Expr::Column).chain([starts]);
+                plan = plan.project(with_starts)?.unnest_column(STARTS_COLUMN)?;
+                arguments.push(Expr::Column(Column::new_unqualified(STARTS_COLUMN)));
+                false
+            }
+            _ => true,
+        };
+        let edges = [Edge::Start, Edge::End];
+        let kept = columns.into_iter().filter(|column| edges.iter().all(|edge| edge.column() != column.name));
+        let bounds =
+            edges.map(|edge| BoundCall::expr(window, edge, is_deferred, arguments.clone()).alias(edge.column()));
+        plan.project(kept.map(Expr::Column).chain(bounds))
+    }
+}
+
+fn window(function: &str, spans: &[i64]) -> SqlResult<Window> {
+    match (function, spans) {
+        ("tumble", &[size]) => Ok(Window::Fixed(Fixed { slide: size, size })),
+        ("session", &[gap]) => Ok(Window::Session { gap }),
+        ("hop", &[slide, size]) if slide > size => {
+            Err(misuse(function, "has a slide longer than its size, which would leave rows out"))
+        }
+        ("hop", &[slide, size]) if (size - 1) / slide >= MAX_WINDOWS_PER_ROW => Err(refusal(
+            function,
+            format!("hop would put each row in more than the limit of {MAX_WINDOWS_PER_ROW} windows"),
+            "make the slide longer or the size shorter",
+        )),
+        ("hop", &[slide, size]) => Ok(Window::Fixed(Fixed { slide, size })),
+        _ => Err(misuse(function, "has the wrong number of arguments")),
+    }
+}
+
+/// A constant interval, in microseconds.
+fn length(function: &str, span: &ast::Expr, context: &mut dyn RelationPlannerContext) -> SqlResult<i64> {
+    let no_columns = DFSchema::empty();
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
+    let value =
+        simplifier.simplify(simplifier.coerce(context.sql_to_expr(span.clone(), &no_columns)?, &no_columns)?)?;
+    let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) = value else {
+        return Err(misuse(function, &format!("needs a constant INTERVAL where it has {span}")));
+    };
+    if interval.months != 0 {
+        let reason = "a window cannot be measured in months or years, whose length varies";
+        return Err(refusal(function, reason, "use days, or GROUP BY date_trunc('month', ...) with mode = \"update\""));
+    }
+    let micros = i64::from(interval.days).checked_mul(86_400_000_000);
+    let micros = micros.and_then(|days| days.checked_add(interval.nanoseconds / 1000));
+    micros
+        .filter(|&micros| micros > 0 && interval.nanoseconds % 1000 == 0)
+        .ok_or_else(|| misuse(function, &format!("needs a positive whole number of microseconds where it has {span}")))
+}
+
+fn misuse(function: &str, mistake: &str) -> DataFusionError {
+    let usage = match function {
+        "tumble" => "tumble(table, time, size), such as tumble(orders, ts, INTERVAL '1 minute')",
+        "hop" => "hop(table, time, slide, size), such as hop(orders, ts, INTERVAL '10 seconds', INTERVAL '1 minute')",
+        _ => "session(table, time, gap), such as session(clicks, ts, INTERVAL '30 minutes')",
+    };
+    refusal(function, format!("{function} {mistake}"), format!("write {usage}"))
+}
