@@ -48,7 +48,7 @@ impl PayloadFormat {
         let (whole, syntax) = match (encoding.format, declared) {
             (Format::Text, _) => (TEXT, Syntax::Plain),
             (Format::Bytes, _) => (DataType::Binary, Syntax::Plain),
-            (Format::Csv, Some(declared)) => (declared, Syntax::Csv { delimiter: b',' }),
+            (Format::Csv, Some(declared)) => (declared, Syntax::Csv { delimiter: encoding.delimiter.unwrap_or(b',') }),
             (Format::Csv, None) => {
                 return Err(Error::bad_job("CSV needs a schema").remedy("list the columns in schema"));
             }

@@ -148,6 +148,3 @@ fn require_distinct_names(schema: &Schema) -> Result<()> {
         None => Ok(()),
     }
 }
-
-#[cfg(test)]
-mod tests;

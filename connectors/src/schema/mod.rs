@@ -91,6 +91,3 @@ pub(crate) fn is_plain_name(name: &str) -> bool {
 fn quote(name: &str) -> String {
     if is_plain_name(name) { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
-
-#[cfg(test)]
-mod tests;

@@ -15,7 +15,7 @@ use crate::schema::{TEXT, TIME, array_of, timestamp_type};
 const SESSION: &str = "BEGIN READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 3";
 
 pub(super) async fn load(url: &Secret, query: &str, declared: Option<Fields>) -> Result<Loaded> {
-    let client = tokio_postgres::connect(url.expose(), tokio_postgres::NoTls).await.map_err(failure)?.0;
+    let client = crate::sink::postgres::connect(url).await?;
     client.batch_execute(SESSION).await.map_err(failure)?;
     let query = query.trim_end_matches(|last: char| last == ';' || last.is_whitespace());
     let statement = client.prepare(query).await.map_err(failure)?;

@@ -199,6 +199,3 @@ impl Parser<'_> {
         Ok(end)
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -66,6 +66,7 @@ impl ProtobufReader {
             None => {
                 let missing = || Fault::new(format_args!("schema {id} has no message at index {:?}", self.path));
                 let message = message_at(file, &self.path).ok_or_else(missing)?;
+                self.pinned.iter().try_for_each(|pinned| require_common_field(pinned, &message))?;
                 plans.push((self.path.clone(), MessagePlan::new(&message, self.pinned.as_ref(), &rows.children)));
                 plans.len() - 1
             }
@@ -111,4 +112,13 @@ fn require_same_message(pinned: &MessageDescriptor, path: &[usize]) -> Attempt {
         }
         _ => Ok(()),
     }
+}
+
+/// A topic may mix message types. One that has nothing in common with the columns would be a row of silent nulls.
+fn require_common_field(pinned: &MessageDescriptor, written: &MessageDescriptor) -> Attempt {
+    let (pinned_name, written_name) = (pinned.full_name(), written.full_name());
+    if pinned_name == written_name || written.fields().any(|field| pinned.get_field_by_name(field.name()).is_some()) {
+        return Ok(());
+    }
+    Err(Fault::new(format_args!("it is a {written_name}, which has no field of {pinned_name}")))
 }

@@ -1,0 +1,18 @@
+//! Formats and joined tables, through the crate's public API.
+//!
+//! The binary records in `fixtures/` come from other people's serializers: see `fixtures/generate.py`.
+
+mod avro;
+mod columns;
+mod csv;
+mod encode;
+mod field_cases;
+mod infer;
+mod json;
+mod json_against_serde;
+mod protobuf;
+mod registry;
+mod registry_stub;
+mod source;
+mod support;
+mod tables;
