@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tranche_common::{ExecutorId, LaneReport, SinkKind, TaskReport, Timestamp};
 
+use super::outbox::millis;
 use super::run::Run;
 use super::sinks::writers_of;
 use super::throttle::Sample;
@@ -136,7 +137,7 @@ impl Core {
             batch: run.plan.batch,
             epoch: self.epoch,
             time: run.plan.clock.time.to_string(),
-            duration_ms: 0.0,
+            duration_ms: millis(self.out.since(run.planned_at)),
             input_rows: tasks.iter().map(|task| task.rows).sum(),
             output_rows: run.output_lanes().iter().filter_map(|lane| Some(lane.report.as_ref()?.output_rows)).sum(),
             bad_rows: sum(|report| report.bad_rows),

@@ -216,6 +216,11 @@ impl Core {
         &self.journal.durable
     }
 
+    /// The record of a batch that has ended, until [`Command::Committed`] announces it.
+    pub fn unannounced(&self) -> Option<&ProgressRecord> {
+        self.journal.unannounced.as_ref().map(|(record, _)| record)
+    }
+
     /// The sinks are fenced and agree with the journal.
     pub fn is_ready(&self) -> bool {
         self.is_ready
