@@ -36,7 +36,7 @@ pub struct ExecutorOptions {
     pub listener: TcpListener,
     /// The `host:port` at which other executors reach `listener`.
     pub advertise: String,
-    /// For state, tables and shuffled rows. Executors of one process may share it. Leave about 48 MB a slot outside it
+    /// For state, tables and shuffled rows. Executors of one process may share it. Leave about 32 MB a slot outside it
     /// for fetches and sinks.
     pub memory: MemoryBudget,
     pub security: Security,
@@ -60,8 +60,8 @@ pub(crate) struct Facilities {
     pub monitor: Monitor,
     /// Where all computing runs.
     pub compute: Handle,
-    /// Lanes that have not ended, of any session.
-    pub lanes: TaskTracker,
+    /// Lanes and compactions that have not ended, of any session.
+    pub tasks: TaskTracker,
 }
 
 impl Executor {
@@ -104,7 +104,7 @@ impl Executor {
             extensions,
             monitor: self.monitor,
             compute: compute.handle.clone(),
-            lanes: TaskTracker::new(),
+            tasks: TaskTracker::new(),
         });
         let stop_serving = CancellationToken::new();
         let _stop_on_return = stop_serving.clone().drop_guard();
@@ -114,9 +114,9 @@ impl Executor {
             ended = work(dialer, &facilities, &shutdown) => ended,
             served = server => served.unwrap_or_else(|panic| Err(Error::bug(panic))),
         };
-        facilities.lanes.close();
-        if tokio::time::timeout(ABORT_TIME, facilities.lanes.wait()).await.is_err() {
-            tracing::warn!(lanes = facilities.lanes.len(), "leaving lanes behind; their next attempts shut them out");
+        facilities.tasks.close();
+        if tokio::time::timeout(ABORT_TIME, facilities.tasks.wait()).await.is_err() {
+            tracing::warn!(tasks = facilities.tasks.len(), "exiting before all work has stopped; a retry shuts it out");
         }
         ended
     }

@@ -54,7 +54,7 @@ impl Work {
             shared.workshop.facilities.monitor.update(|status| status.open_lanes -= 1);
             shared.report(&outcome);
         };
-        facilities.lanes.spawn_on(run, &facilities.compute);
+        facilities.tasks.spawn_on(run, &facilities.compute);
     }
 
     pub fn cancel_lane(&self, id: LaneAttempt) {
@@ -65,15 +65,15 @@ impl Work {
 
     /// It runs on a thread of its own, and takes no slot.
     pub fn start_compaction(&self, order: Compaction) {
-        let (shared, compute) = (self.0.clone(), &self.0.workshop.facilities.compute);
-        compute.spawn_blocking(move || {
+        let (shared, facilities) = (self.0.clone(), &self.0.workshop.facilities);
+        let run = move || {
             let compact = shared.ended.run_until_cancelled(lane::catch_panic(shared.compact(&order)));
             let result = shared.workshop.facilities.compute.block_on(compact);
             let result = result.unwrap_or_else(|| Err(Error::fenced("the compaction was cancelled")));
-            shared
-                .sender
-                .send(Message::Compacted(encode(&CompactionOutcome { output_path: order.output_path, result })));
-        });
+            let outcome = CompactionOutcome { output_path: order.output_path, result };
+            shared.sender.send(Message::Compacted(encode(&outcome)));
+        };
+        facilities.tasks.spawn_blocking_on(run, &facilities.compute);
     }
 }
 
@@ -92,7 +92,9 @@ impl Shared {
     async fn compact(&self, order: &Compaction) -> Result<u64> {
         let Workshop { checkpoint, pipeline, facilities, .. } = &*self.workshop;
         let _turn = facilities.merging.acquire().await.map_err(Error::bug)?;
-        let bytes = state::compact(checkpoint, pipeline.query(), &facilities.memory, order).await?;
+        state::sweep_leftovers(&pipeline.job().checkpoint, &order.output_path);
+        let allowance = state::merge_allowance(&facilities.memory, facilities.monitor.status().state_bytes);
+        let bytes = state::compact(checkpoint, pipeline.query(), &facilities.memory, allowance, order).await?;
         facilities.monitor.update(|status| status.compactions_total += 1);
         Ok(bytes)
     }

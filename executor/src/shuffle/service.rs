@@ -1,5 +1,6 @@
 //! The receiving end of a push.
 
+use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,6 +86,6 @@ fn to_status(error: Error) -> Status {
 pub(super) fn from_status(status: &Status) -> Error {
     serde_json::from_slice(status.details()).unwrap_or_else(|_| match status.code() {
         Code::Unauthenticated | Code::FailedPrecondition => Error::retry(status.message()),
-        _ => Error::outage(status.message()),
+        _ => Error::outage(status.source().map_or_else(|| status.message().to_owned(), transport::root_cause)),
     })
 }

@@ -133,7 +133,8 @@ impl Loan<'_> {
             state.retain(&kept)?;
         }
         let (missing, files) = (self.shards.without(&kept), &self.order.state.files);
-        super::replay(store, files, &missing, wanted.closed, &mut state).await?;
+        super::for_each_logged(store, files, &missing, |logged, live| state.replay(logged, live, wanted.closed))
+            .await?;
         let restored = missing.iter().filter(|&shard| wanted.head(shard).is_some()).count() as u64;
         self.cache.monitor.update(|status| status.shards_restored_total += restored);
         (self.stamp, self.state) = (Some(wanted), Some(state));

@@ -2,32 +2,53 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use object_store::ObjectStore;
-use tranche_common::{Compaction, Error, MemoryBudget, Result, ShardId, ShardSet};
+use tranche_common::{Compaction, Error, MemoryBudget, Result, ShardSet};
 use tranche_query::Query;
 
 use super::file::StateWriter;
 
-/// The most input to merge at once. It is also about the least that a lane reads for a shard that it takes over.
-const GROUP_BYTES: u64 = 32 << 20;
+/// State this small is not worth reading its files twice for.
+const SMALL_STATE_BYTES: u64 = 32 << 20;
 
-/// Returns the snapshot's size. Shards are merged in groups, so that memory holds only a small part of them twice.
+/// How much state a merge may hold. It grows with the executor's own, so that the number of passes does not.
+pub fn merge_allowance(memory: &MemoryBudget, state_bytes: u64) -> u64 {
+    (state_bytes / 4).max(SMALL_STATE_BYTES).min(memory.limit() / 16)
+}
+
+/// Returns the snapshot's size. A pass that outgrows `allowance` leaves half of its shards to later passes.
 pub async fn compact(
     store: &Arc<dyn ObjectStore>,
     query: &Query,
     memory: &MemoryBudget,
+    allowance: u64,
     order: &Compaction,
 ) -> Result<u64> {
-    let input_bytes: u64 = order.inputs.iter().map(|file| file.bytes).sum();
-    let groups = input_bytes.div_ceil((memory.limit() / 32).clamp(1, GROUP_BYTES)).max(1);
-    let shards: Vec<ShardId> = order.shards.iter().collect();
     let mut writer = StateWriter::new(store.clone(), &order.output_path);
-    for group in shards.chunks((shards.len() / groups as usize).max(1)) {
-        let group: ShardSet = group.iter().copied().collect();
+    let mut left = order.shards.clone();
+    let mut width = left.len();
+    while !left.is_empty() {
         let state = query.new_state(order.stage, memory)?;
         let mut state = state.ok_or_else(|| Error::bug(format!("stage {} has no state to merge", order.stage)))?;
-        super::replay(store, &order.inputs, &group, order.clock.watermark, &mut state).await?;
+        let widest = first_of(&left, width);
+        let mut group = widest.clone();
+        let merge = |logged: &RecordBatch, live: &ShardSet| {
+            state.replay(logged, &live.intersection(&group), order.clock.watermark)?;
+            if state.memory_bytes() > allowance && group.len() > 1 {
+                width = group.len() / 2;
+                group = first_of(&group, width);
+                state.retain(&group)?;
+            }
+            Ok(())
+        };
+        super::for_each_logged(store, &order.inputs, &widest, merge).await?;
         writer.add(&group, &state.into_snapshot(order.clock, order.is_complete)?).await?;
+        left = left.without(&group);
     }
     writer.finish().await
+}
+
+fn first_of(shards: &ShardSet, count: usize) -> ShardSet {
+    shards.iter().take(count).collect()
 }

@@ -3,18 +3,19 @@
 mod cache;
 mod compaction;
 mod file;
+mod leftovers;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
-use tranche_common::{LaneAttempt, Result, ShardSet, StateFile, Timestamp};
-use tranche_query::LaneState;
+use tranche_common::{LaneAttempt, Result, ShardSet, StateFile};
 
 pub use cache::{Loan, StateCache};
-pub use compaction::compact;
+pub use compaction::{compact, merge_allowance};
 use file::{StateReader, StateWriter};
+pub use leftovers::sweep_leftovers;
 
 /// Files whose indexes are fetched while an earlier one is replayed. Most deltas are small enough to come along.
 const FILES_AHEAD: usize = 16;
@@ -39,20 +40,19 @@ pub async fn write_delta(
     Ok(Some(StateFile { path, shards: shards.clone(), bytes }))
 }
 
-/// Adds `shards` to `state` from `files`, which come oldest first, leaving out the windows that `closed` closed.
-async fn replay(
+/// Shows `visit` each batch of `files` that can hold `shards`, oldest first, with those of them that it counts for.
+async fn for_each_logged(
     store: &Arc<dyn ObjectStore>,
     files: &[StateFile],
     shards: &ShardSet,
-    closed: Option<Timestamp>,
-    state: &mut LaneState,
+    mut visit: impl FnMut(&RecordBatch, &ShardSet) -> Result<()>,
 ) -> Result<()> {
     let open = |file| async move { Result::<_>::Ok((StateReader::open(store.clone(), file).await?, file)) };
     let opening: Vec<_> = files.iter().filter(|file| file.shards.overlaps(shards)).map(open).collect();
     let mut readers = futures::stream::iter(opening).buffered(FILES_AHEAD);
     while let Some((reader, file)) = readers.try_next().await? {
         let live = file.shards.intersection(shards);
-        reader.for_each(&live, |logged| state.replay(&logged, &live, closed)).await?;
+        reader.for_each(&live, |logged| visit(&logged, &live)).await?;
     }
     Ok(())
 }

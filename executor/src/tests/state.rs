@@ -5,6 +5,7 @@ use tranche_proto::to_executor::Message;
 use super::driver::json;
 use super::ledger::Commit;
 use super::*;
+use crate::state::compact;
 
 const COUNTING: &str = "mode = 'update'\nsql = 'SELECT id, count(*) AS n FROM t GROUP BY id'";
 const WINDOWS: &str =
@@ -148,4 +149,33 @@ async fn a_snapshot_stands_in_for_its_deltas() {
     bench.output.take_rows();
     run_batch(&mut [&mut two], &round(&bench, 18), &mut state).await.unwrap();
     assert_eq!(bench.output.take_rows(), each_counted(18));
+}
+
+#[tokio::test]
+async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
+    let (bench, mut state) = (counting(3).await, StateManifest::default());
+    let ((_a, _first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
+    for batch in 1..=2 {
+        run_batch(&mut [&mut one], &round(&bench, batch), &mut state).await.unwrap();
+    }
+    let (store, memory) = (bench.pipeline.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let mut compaction = Compaction {
+        epoch: Epoch(1),
+        stage: StageId(1),
+        shards: ShardSet::all(128),
+        inputs: state.files.clone(),
+        is_complete: true,
+        clock: round(&bench, 2).clock,
+        output_path: "state/1/whole".into(),
+    };
+    let whole = compact(&store, bench.pipeline.query(), &memory, u64::MAX, &compaction).await.unwrap();
+    compaction.output_path = "state/1/parted".into();
+    let parted = compact(&store, bench.pipeline.query(), &memory, 1, &compaction).await.unwrap();
+    assert!(parted > 2 * whole, "the snapshot was not written in several blocks");
+    assert_eq!(memory.used(), 0);
+
+    state.add_snapshot(&compaction, parted).unwrap();
+    bench.output.take_rows();
+    run_batch(&mut [&mut two], &round(&bench, 3), &mut state).await.unwrap();
+    assert_eq!(bench.output.take_rows(), each_counted(3));
 }

@@ -1,0 +1,48 @@
+//! Half-written files of killed executors. A local store writes `NAME#1` and renames it, and hides such names from its
+//! listings, so the driver's clean-up never sees them.
+
+use std::fs::{self, DirEntry};
+use std::time::Duration;
+
+use tranche_common::store::Location;
+
+/// Deleting the file of a writer that has only stalled for this long costs it an attempt, and nothing more.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
+/// Deletes those in the folder of `path`. It blocks, and leaves what it cannot delete for the next time.
+pub fn sweep_leftovers(checkpoint: &Location, path: &str) {
+    let (Location::Local(root), Some((folder, _))) = (checkpoint, path.rsplit_once('/')) else { return };
+    for entry in fs::read_dir(root.join(folder)).into_iter().flatten().flatten().filter(is_abandoned) {
+        fs::remove_file(entry.path()).ok();
+    }
+}
+
+fn is_abandoned(entry: &DirEntry) -> bool {
+    let name = entry.file_name();
+    let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+    name.to_str().and_then(|name| name.rsplit_once('#')).is_some_and(|(_, number)| number.parse::<u32>().is_ok())
+        && age().is_some_and(|age| age > ABANDONED_AFTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn only_old_temporary_files_go() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("state/1");
+        fs::create_dir_all(&folder).unwrap();
+        let (now, long_ago) = (SystemTime::now(), SystemTime::now() - 2 * ABANDONED_AFTER);
+        let files = [("a.delta", long_ago), ("b.delta#1", long_ago), ("c.delta#1", now)];
+        for (name, modified) in files {
+            fs::File::create(folder.join(name)).unwrap().set_modified(modified).unwrap();
+        }
+
+        sweep_leftovers(&Location::Local(root.path().to_owned()), "state/1/d.snapshot");
+
+        assert_eq!(files.map(|(name, _)| folder.join(name).exists()), [true, false, true]);
+    }
+}
