@@ -111,6 +111,7 @@ byId("filter").addEventListener("input", draw);
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", byId("token").value.trim());
+  byId("login").reset();
   byId("login").hidden = true;
   poll();
 });
