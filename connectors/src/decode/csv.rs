@@ -57,7 +57,7 @@ impl Splitter {
 
     pub(crate) fn field(&self, index: usize) -> Option<&str> {
         // Splitting text at ASCII bytes leaves text, so the check never fails.
-        self.fields.get(index)?.clone().and_then(|range| std::str::from_utf8(&self.unquoted[range]).ok())
+        self.fields.get(index)?.clone().and_then(|range| utf8(&self.unquoted[range]).ok())
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = Option<&str>> {

@@ -60,6 +60,12 @@ pub(crate) fn excerpt(value: &[u8]) -> String {
     format!("{start:?}{}", if value.len() > LENGTH { "..." } else { "" })
 }
 
+#[inline]
 pub(crate) fn utf8(bytes: &[u8]) -> Attempt<&str> {
+    // Most strings are short and ASCII, and there the general check spends its time getting started.
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is valid UTF-8.
+        return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
+    }
     simdutf8::basic::from_utf8(bytes).map_err(|_| Fault::new(format_args!("{} is not valid UTF-8", excerpt(bytes))))
 }

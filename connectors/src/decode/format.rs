@@ -30,8 +30,11 @@ pub(super) enum Syntax {
     Csv {
         delimiter: u8,
     },
-    /// With the schema from the file or the subject. The job's own column list can stand in for the subject's.
-    Avro(Option<Arc<avro::Schema>>),
+    Avro {
+        /// From the file or the subject. The job's own column list can stand in for the subject's.
+        pinned: Option<Arc<avro::Schema>>,
+        is_always_framed: bool,
+    },
     Protobuf(Option<MessageDescriptor>),
 }
 
@@ -44,7 +47,7 @@ impl PayloadFormat {
         let declared =
             encoding.schema.as_deref().map(parse_schema).transpose().map_err(|error| error.context("schema"))?;
         let declared = declared.map(|schema| DataType::Struct(schema.fields().clone()));
-        let mut writers = subjects.writer_source(encoding.format);
+        let writers = subjects.writer_source(encoding.format);
         let (whole, syntax) = match (encoding.format, declared) {
             (Format::Text, _) => (TEXT, Syntax::Plain),
             (Format::Bytes, _) => (DataType::Binary, Syntax::Plain),
@@ -55,18 +58,20 @@ impl PayloadFormat {
             (Format::Json, Some(declared)) => (declared, Syntax::Json),
             (Format::Json, None) => (json_schema::columns(&subjects.require("JSON").await?.schema)?, Syntax::Json),
             (Format::Avro, Some(declared)) if encoding.schema_file.is_none() && writers.is_some() => {
-                (declared, Syntax::Avro(None))
+                (declared, Syntax::Avro { pinned: None, is_always_framed: true })
             }
             (Format::Avro, declared) => {
                 let schema = match &encoding.schema_file {
                     Some(path) => avro::Schema::from_file(path)?,
                     None => avro::Schema::from_registry(&subjects.require("AVRO").await?)?,
                 };
-                // Bare Avro can start with a zero byte too, so a record does not show whether it is framed.
-                if encoding.schema_file.is_some() && subjects.find(schema.full_name()).await?.is_none() {
-                    writers = None;
-                }
-                (declared.map_or_else(|| schema.column_type(), Ok)?, Syntax::Avro(Some(Arc::new(schema))))
+                // Unframed Avro can start with a zero byte too, so only the subject makes framing certain.
+                let is_always_framed =
+                    encoding.schema_file.is_none() || subjects.find(schema.full_name()).await?.is_some();
+                (
+                    declared.map_or_else(|| schema.column_type(), Ok)?,
+                    Syntax::Avro { pinned: Some(Arc::new(schema)), is_always_framed },
+                )
             }
             (Format::Protobuf, Some(declared)) if encoding.schema_file.is_none() && writers.is_some() => {
                 (declared, Syntax::Protobuf(None))

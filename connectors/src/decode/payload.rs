@@ -14,7 +14,7 @@ use super::fault::{Attempt, Fault};
 use super::format::{PayloadFormat, Syntax};
 use super::json::JsonReader;
 use super::protobuf::ProtobufReader;
-use super::writers::{Part, Writers};
+use super::writers::{Part, Writers, payloads};
 use crate::limits::MAX_RECORD_BYTES;
 use crate::registry::unframe;
 
@@ -44,7 +44,9 @@ impl Payload {
             Syntax::Plain => Reader::Plain,
             Syntax::Json => Reader::Json(JsonReader::new(&rows), writers.map(Writers::new)),
             Syntax::Csv { delimiter } => Reader::Csv(Box::new(CsvReader::new(*delimiter, &format.fields, decoded))),
-            Syntax::Avro(pinned) => Reader::Avro(AvroReader::new(pinned.clone(), writers, format.is_bare, &rows)),
+            Syntax::Avro { pinned, is_always_framed } => {
+                Reader::Avro(AvroReader::new(pinned.clone(), *is_always_framed, writers, format.is_bare, &rows))
+            }
             Syntax::Protobuf(pinned) => Reader::Protobuf(ProtobufReader::new(pinned.clone(), writers, &rows)),
         };
         Self { rows, is_bare: format.is_bare, reader }
@@ -55,7 +57,10 @@ impl Payload {
         self.rows.reserve(chunk.records.len());
         match &mut self.reader {
             Reader::Plain | Reader::Csv(_) | Reader::Json(_, None) => Ok(()),
-            Reader::Json(_, Some(writers)) => writers.learn(chunk, part, |_| Ok(())).await,
+            Reader::Json(_, Some(writers)) => {
+                let ids = writers.unknown_ids(payloads(chunk, part));
+                writers.learn(ids, |_| Ok(())).await
+            }
             Reader::Avro(reader) => reader.prepare(chunk, part, &self.rows).await,
             Reader::Protobuf(reader) => reader.prepare(chunk, part).await,
         }

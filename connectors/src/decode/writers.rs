@@ -14,7 +14,12 @@ use crate::registry::{Registered, RegistryClient, unframe};
 /// Damaged records can each name another id.
 const CONCURRENT_LOOK_UPS: usize = 8;
 
+/// The key or the value.
 pub(super) type Part = fn(&Record) -> Span;
+
+pub(super) fn payloads(chunk: &Chunk, part: Part) -> impl Iterator<Item = &[u8]> {
+    chunk.records.iter().filter_map(move |record| chunk.bytes(part(record)))
+}
 
 #[derive(Clone)]
 pub(super) struct WriterSource {
@@ -33,16 +38,8 @@ impl<Plan> Writers<Plan> {
         Self { source, plans: HashMap::default() }
     }
 
-    /// Fetches each schema that the chunk names for the first time.
-    pub(super) async fn learn(
-        &mut self,
-        chunk: &Chunk,
-        part: Part,
-        plan: impl Fn(&Registered) -> Result<Plan>,
-    ) -> Result<()> {
-        // An id that was missing may exist by now.
-        self.plans.retain(|_, plan| plan.is_ok());
-        let ids = self.unknown_ids(chunk, part);
+    /// Fetches the schemas that [`Self::unknown_ids`] found.
+    pub(super) async fn learn(&mut self, ids: Vec<u32>, plan: impl Fn(&Registered) -> Result<Plan>) -> Result<()> {
         let WriterSource { client, subject, schema_type } = &self.source;
         let look_ups = futures::stream::iter(ids.clone()).map(|id| client.by_id(id, subject));
         let schemas: Vec<_> = look_ups.buffered(CONCURRENT_LOOK_UPS).try_collect().await?;
@@ -63,9 +60,12 @@ impl<Plan> Writers<Plan> {
         Ok(())
     }
 
-    fn unknown_ids(&self, chunk: &Chunk, part: Part) -> Vec<u32> {
+    /// The ids that a chunk's payloads name for the first time.
+    pub(super) fn unknown_ids<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) -> Vec<u32> {
+        // An id that was missing may exist by now.
+        self.plans.retain(|_, plan| plan.is_ok());
         let (mut ids, mut last) = (Vec::new(), None);
-        for (id, _) in chunk.records.iter().filter_map(|record| unframe(chunk.bytes(part(record))?)) {
+        for (id, _) in payloads.filter_map(unframe) {
             if last.replace(id) != Some(id) && !self.plans.contains_key(&id) {
                 ids.push(id);
             }

@@ -121,6 +121,18 @@ async fn with_a_file_and_a_registry_the_subject_decides_whether_records_are_fram
 }
 
 #[tokio::test]
+async fn a_job_that_starts_before_the_subject_exists_still_reads_framed_records() {
+    let registry = Registry::start().await;
+    let format = resolve(&registry.source("t", SOURCE)).await.unwrap();
+    let frame = registry.add("t-value", json!({ "schema": include_str!("fixtures/order.avsc") }));
+    let unframed = records("bare_avro").remove(1);
+    // The id takes ten bytes. With an id of 0 the record starts as a frame does.
+    let values = [[&frame[..], &unframed].concat(), [&[0], &unframed[10..]].concat()];
+    let found = outcomes(&mut format.decoder(&[0]), &chunk(values)).await;
+    assert_outcomes(&found, &[r#"{"id":-9223372036854775808}"#, r#"{"id":0}"#]);
+}
+
+#[tokio::test]
 async fn blocks_with_sizes_are_read_and_empty_claims_are_refused() {
     let registry = Registry::start().await;
     let fields =

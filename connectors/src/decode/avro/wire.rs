@@ -20,14 +20,24 @@ pub(super) struct Datum<'a> {
 }
 
 impl<'a> Datum<'a> {
+    fn new(bytes: &'a [u8], schema: &'a Schema) -> Self {
+        Self { input: Input::new(bytes), schema, credit: BASE_CREDIT + CREDIT_PER_BYTE * bytes.len() }
+    }
+
     #[inline]
     pub(super) fn read_whole(bytes: &'a [u8], schema: &'a Schema, step: &Step, rows: &mut Column) -> Attempt {
-        let mut datum = Self { input: Input::new(bytes), schema, credit: BASE_CREDIT + CREDIT_PER_BYTE * bytes.len() };
+        let mut datum = Self::new(bytes, schema);
         datum.value(step, rows, 0)?;
         match datum.input.rest().len() {
             0 => Ok(()),
             left => Err(Fault::new(format_args!("{left} bytes are left after its last field"))),
         }
+    }
+
+    /// Whether the bytes have the structure of exactly one value of the schema.
+    pub(super) fn is_whole(bytes: &'a [u8], schema: &'a Schema) -> bool {
+        let mut datum = Self::new(bytes, schema);
+        datum.skip(schema.root, 0).is_ok() && datum.input.rest().is_empty()
     }
 
     #[inline(always)]

@@ -111,7 +111,10 @@ fn hex(input: &[u8], at: usize) -> Option<u16> {
 
 fn unescape(mut rest: &[u8], out: &mut Vec<u8>) -> Attempt {
     out.clear();
-    while let Some(backslash) = memchr::memchr(b'\\', rest) {
+    // In a string that has been checked, each run of plain text ends at a backslash or at the string's end.
+    while let backslash = find(rest, 0, Block::json_specials)
+        && backslash < rest.len()
+    {
         out.extend_from_slice(&rest[..backslash]);
         rest = &rest[backslash..];
         let (character, length) = match rest[1] {

@@ -1,4 +1,4 @@
-//! Protobuf messages, bare or in a registry's framing. No message starts with a zero byte, so each shows which it is.
+//! Protobuf messages, alone or in a registry's framing. No message starts with a zero byte, so each shows which it is.
 
 mod compile;
 mod plan;
@@ -14,7 +14,7 @@ use tranche_kafka::Chunk;
 use super::binary::{Input, zigzag};
 use super::column::Column;
 use super::fault::{Attempt, Fault};
-use super::writers::{Part, WriterSource, Writers};
+use super::writers::{Part, WriterSource, Writers, payloads};
 use crate::limits::MAX_TYPE_DEPTH;
 use crate::registry::{Registered, unframe};
 
@@ -43,7 +43,8 @@ impl ProtobufReader {
         let Some(writers) = &mut self.writers else { return Ok(()) };
         let compile =
             |writer: &Registered| Ok(WriterFile { file: compile::compile_registered(writer)?, plans: Vec::new() });
-        writers.learn(chunk, part, compile).await
+        let ids = writers.unknown_ids(payloads(chunk, part));
+        writers.learn(ids, compile).await
     }
 
     pub(super) fn read(&mut self, record: &[u8], rows: &mut Column) -> Attempt {
