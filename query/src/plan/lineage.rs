@@ -115,7 +115,7 @@ impl<'a> Scope<'a> {
             return Ok(Lineage { meaning, role, is_deferred });
         }
         let mut is_deferred = false;
-        let meaning = expr.clone().transform_up(|part| {
+        let meaning = expr.clone().transform_down(without_text_cast).data()?.transform_up(|part| {
             Ok(Transformed::yes(match part {
                 Expr::Alias(alias) => *alias.expr,
                 Expr::Literal(value, _) => word(literal(&value)),
@@ -129,6 +129,15 @@ impl<'a> Scope<'a> {
         let role = if reading(expr) == Some(Reading::Now) { Role::Time(TimeBase::Batch) } else { Role::Plain };
         Ok(Lineage { meaning: meaning.data()?, role, is_deferred })
     }
+}
+
+/// Which of Arrow's kinds of text a string is coerced to has no bearing on its meaning.
+fn without_text_cast(expr: Expr) -> SqlResult<Transformed<Expr>> {
+    let is_text = |expr: &Expr| expr.as_literal().is_some_and(|value| value.data_type().is_string());
+    Ok(match expr {
+        Expr::Cast(cast) if cast.field.data_type().is_string() && is_text(&cast.expr) => Transformed::yes(*cast.expr),
+        other => Transformed::no(other),
+    })
 }
 
 fn literal(value: &ScalarValue) -> String {

@@ -91,7 +91,13 @@ fn schema_error(mistake: &SchemaError) -> (String, String, &str) {
             (cause, format!("say which one, as in TABLE.{}", field.name), &field.name)
         }
         SchemaError::DuplicateQualifiedField { name, .. } | SchemaError::DuplicateUnqualifiedField { name } => {
-            (format!("two columns are named {name}"), "rename one with AS".to_owned(), name)
+            let remedy = match name.contains('(') {
+                true => {
+                    "calls that differ only by a CAST get the same name: cast in a subquery, under a name of its own"
+                }
+                false => "rename one with AS",
+            };
+            (format!("two columns are named {name}"), remedy.to_owned(), name.split('(').next().unwrap_or(name))
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod bounds;
 pub(crate) mod diagnostics;
 pub(crate) mod leaf;
+mod limits;
 mod window_tables;
 
 use std::collections::BTreeMap;
@@ -27,9 +28,6 @@ use self::window_tables::WindowTables;
 use crate::batch::{BATCH_ROWS, timestamp_type};
 use crate::error::{SqlResult, refusal};
 use crate::{QueryInput, functions};
-
-/// Planning time grows faster than the text, so a longer one is refused unread.
-const MAX_SQL_BYTES: usize = 256 << 10;
 
 /// These rules can drop a source from a plan, and with it the rows that make a batch happen.
 const SKIPPED_RULES: [&str; 4] = ["eliminate_filter", "eliminate_join", "eliminate_limit", "propagate_empty_relation"];
@@ -92,9 +90,7 @@ fn config(mode: Mode) -> SessionConfig {
 
 /// The plan with its types resolved, and not yet optimized: the shape that the user wrote.
 pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<LogicalPlan> {
-    if sql.len() > MAX_SQL_BYTES {
-        return Err(refusal("", "sql is longer than the limit of 256 KiB", "move long lists of values to a [table]"));
-    }
+    limits::check_text(sql)?;
     let not_a_query = || {
         let first_word = sql.split_whitespace().next().unwrap_or_default();
         refusal(first_word, "sql must be a query", "write one SELECT; its rows go to [sink]")
@@ -102,6 +98,7 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
     let mut statement = session.sql_to_statement(sql, &Dialect::Generic)?;
     match &mut statement {
         Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => {
+            limits::check_depth(query)?;
             let ControlFlow::Continue(()) = query.visit(&mut InlineCommonTables);
         }
         _ => return Err(not_a_query()),

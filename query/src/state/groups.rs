@@ -50,6 +50,13 @@ impl KeyIndex {
         self.values.as_ref().map_or(0, |values| values.size()) + self.groups.capacity() * size_of::<usize>()
     }
 
+    /// What the hash table may allocate at once if `rows` more keys come. It doubles when it is seven eighths full,
+    /// and that is charged beforehand, so that the budget stops the job before the kernel does.
+    pub fn growth_bytes(&self, rows: usize) -> usize {
+        let buckets = |keys: usize| (keys * 8 / 7).next_power_of_two();
+        if buckets(self.len + rows) > buckets(self.len) { self.bytes() * 3 / 2 } else { 0 }
+    }
+
     pub fn keys(&mut self, groups: &[usize]) -> SqlResult<Vec<ArrayRef>> {
         let selection = GroupSelection::try_from_indices(groups, self.len)?;
         self.values.as_mut().map_or(Ok(Vec::new()), |values| values.values_preserving(selection))

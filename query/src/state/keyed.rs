@@ -133,6 +133,7 @@ impl Keyed {
             let parcel = &parcel?;
             let event_times = operator.timing.as_ref().map(|_| parcel.column(0));
             let (keys, _) = operator.split(parcel, usize::from(event_times.is_some()));
+            step.reserve(self.bytes() + self.growth_bytes(parcel.num_rows()))?;
             let (delta, _) = self.add((keys, &[]), event_times, parcel.num_rows(), step.progress)?;
             let is_first = delta.column(1).as_boolean();
             output.push(filter_record_batch(&operator.result(parcel.columns(), parcel.num_rows())?, is_first)?);
@@ -156,6 +157,7 @@ impl Keyed {
             let partials = assemble(&operator.parcel_schema(), touched.into_partials()?, rows)?;
             for piece in slices(&partials, STATE_BATCH_ROWS) {
                 let (keys, states) = operator.split(&piece, 0);
+                step.reserve(self.bytes() + self.growth_bytes(piece.num_rows()))?;
                 let (delta, slots) = self.add((keys, states), None, piece.num_rows(), step.progress)?;
                 step.log(&delta)?;
                 step.reserve(self.bytes())?;
@@ -250,6 +252,10 @@ impl Store for Keyed {
 
     fn bytes(&mut self) -> usize {
         self.keys.bytes() + self.accumulators.bytes() + self.lives.bytes()
+    }
+
+    fn growth_bytes(&self, rows: usize) -> usize {
+        self.keys.growth_bytes(rows)
     }
 
     fn keys(&self) -> usize {

@@ -31,13 +31,16 @@ type Parcels<'a> = &'a mut dyn Iterator<Item = SqlResult<RecordBatch>>;
 trait Store: Send {
     fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()>;
 
-    /// Takes one batch's parcels and gives the operator's output. The delta and late rows go to `emitted`.
+    /// Takes one batch's parcels and gives the operator's output. The delta and late rows go to `step`.
     fn advance(&mut self, parcels: Parcels, step: &mut Step) -> SqlResult<Vec<RecordBatch>>;
 
     /// Everything, as batches to log, without what is of no more use once `forget` has been reached.
     fn export(self: Box<Self>, forget: Option<Progress>) -> SqlResult<Vec<RecordBatch>>;
 
     fn bytes(&mut self) -> usize;
+
+    /// What taking in this many rows may allocate before its size can be measured.
+    fn growth_bytes(&self, rows: usize) -> usize;
 
     fn keys(&self) -> usize;
 
@@ -119,6 +122,8 @@ impl LaneState {
                 piece = take_rows(&piece, &UInt32Array::from_iter_values(rows))?;
             }
             if piece.num_rows() > 0 {
+                let peak = self.store.bytes() + self.store.growth_bytes(piece.num_rows());
+                self.reservation.resize(peak as u64).map_err(carry)?;
                 self.store.replay(&piece, closed)?;
                 self.reservation.resize(self.store.bytes() as u64).map_err(carry)?;
             }

@@ -224,8 +224,8 @@ impl Store for Sessions {
             step.emitted.late_origins.extend(name.strip_prefix(&[SUSPECT_HAS_ORIGIN]).map(<[u8]>::to_vec));
         }
         for delta in &on_time {
+            step.reserve(self.bytes() + self.growth_bytes(delta.num_rows()))?;
             self.replay(delta, closed)?;
-            step.reserve(self.bytes())?;
             if watermark < i64::MAX {
                 step.log(delta)?;
             }
@@ -267,6 +267,11 @@ impl Store for Sessions {
 
     fn bytes(&mut self) -> usize {
         self.held_bytes + SESSION_BYTES * (self.open.len() + self.emitted.len())
+    }
+
+    fn growth_bytes(&self, rows: usize) -> usize {
+        let is_full = self.by_key.len() + rows > self.by_key.capacity();
+        if is_full { 2 * self.by_key.allocation_size() } else { 0 }
     }
 
     fn keys(&self) -> usize {

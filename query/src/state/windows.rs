@@ -118,6 +118,9 @@ impl Store for FixedWindows {
             if window.end(start) > watermark {
                 step.log(&delta)?;
             }
+            let growth =
+                self.open.by_start.get(&start).map_or(0, |(table, _)| table.keys.growth_bytes(delta.num_rows()));
+            step.reserve(self.open.bytes + touched.bytes + growth)?;
             let (table, groups) = self.open.merge(&self.operator, start, &delta)?;
             if self.operator.emit == Emit::Updates {
                 let columns = [self.operator.split(&delta, 1).0, &table.accumulators.values(&groups)?].concat();
@@ -147,6 +150,10 @@ impl Store for FixedWindows {
 
     fn bytes(&mut self) -> usize {
         self.open.bytes
+    }
+
+    fn growth_bytes(&self, rows: usize) -> usize {
+        self.open.by_start.values().map(|(table, _)| table.keys.growth_bytes(rows)).max().unwrap_or(0)
     }
 
     fn keys(&self) -> usize {

@@ -1,0 +1,103 @@
+//! The rows that the tests send, and the batch engine that gives the right answers.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use tranche_common::job::{Mode, Order};
+use tranche_query::{Functions, QueryInput, SourceTable};
+
+pub const SECOND: i64 = 1_000_000;
+
+/// A record of source `t` or `u`.
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    pub id: i64,
+    pub k: Option<String>,
+    pub v: Option<i64>,
+    pub ts: i64,
+    pub source: usize,
+    pub partition: u32,
+    /// The batch time and the last watermark when it was read, which only the batch engine is told.
+    pub arrived: i64,
+    pub closed: i64,
+}
+
+pub fn event(id: i64, k: &str, v: i64, second: i64) -> Event {
+    Event { id, k: Some(k.to_owned()), v: Some(v), ts: second * SECOND, ..Event::default() }
+}
+
+pub fn events_batch(events: &[&Event]) -> RecordBatch {
+    let times = |time: fn(&Event) -> i64| -> ArrayRef {
+        Arc::new(
+            TimestampMicrosecondArray::from_iter_values(events.iter().map(|event| time(event))).with_timezone("UTC"),
+        )
+    };
+    let columns: [(&str, ArrayRef, bool); 6] = [
+        ("id", Arc::new(Int64Array::from_iter_values(events.iter().map(|event| event.id))), false),
+        ("k", Arc::new(events.iter().map(|event| event.k.as_deref()).collect::<StringViewArray>()), true),
+        ("v", Arc::new(events.iter().map(|event| event.v).collect::<Int64Array>()), true),
+        ("ts", times(|event| event.ts), true),
+        ("arrived", times(|event| event.arrived), true),
+        ("closed", Arc::new(Int64Array::from_iter_values(events.iter().map(|event| event.closed))), true),
+    ];
+    RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+}
+
+/// The table `names`. One number has two names, and one name has no number.
+pub fn names() -> RecordBatch {
+    let numbers = Int64Array::from(vec![Some(1), Some(2), Some(2), Some(-3), None]);
+    let names = StringViewArray::from(vec!["one", "two", "a name of more than twelve bytes", "minus three", "none"]);
+    RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef), ("name", Arc::new(names))]).unwrap()
+}
+
+pub fn input(mode: Mode, sql: &str) -> QueryInput {
+    let schema = Arc::new(events_batch(&[]).schema().project(&[0, 1, 2, 3]).unwrap());
+    let source = |name: &str| SourceTable {
+        name: name.to_owned(),
+        schema: schema.clone(),
+        event_time: Some("ts".to_owned()),
+        keeps_late_rows: true,
+    };
+    QueryInput {
+        sql: sql.to_owned(),
+        mode,
+        order: Order::Partition,
+        shards: 16,
+        state_ttl: None,
+        sources: vec![source("t"), source("u")],
+        tables: vec![("names".to_owned(), names().schema())],
+        functions: Functions::default(),
+    }
+}
+
+/// Each row as its values with `|` between them. A time is its seconds since 1970.
+pub fn lines(batches: &[RecordBatch]) -> Vec<String> {
+    let options = FormatOptions::new().with_null("NULL").with_timestamp_tz_format(Some("@%s%.f"));
+    let mut lines = Vec::new();
+    for batch in batches {
+        let columns: Vec<_> =
+            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options).unwrap()).collect();
+        let line = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");
+        lines.extend((0..batch.num_rows()).map(line));
+    }
+    lines
+}
+
+pub fn sorted(mut lines: Vec<String>) -> Vec<String> {
+    lines.sort();
+    lines
+}
+
+/// What DataFusion, with nothing of ours in it, makes of all the rows at once.
+pub async fn batch_answer(sql: &str, events: &[Event]) -> Vec<String> {
+    let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    for (source, name) in ["t", "u"].into_iter().enumerate() {
+        let rows: Vec<&Event> = events.iter().filter(|event| event.source == source).collect();
+        context.register_batch(name, events_batch(&rows)).unwrap();
+    }
+    context.register_batch("names", names()).unwrap();
+    let answer = async { context.sql(sql).await?.collect().await };
+    lines(&answer.await.unwrap_or_else(|error| panic!("the batch engine failed on {sql}: {error}")))
+}

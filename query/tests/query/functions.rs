@@ -1,0 +1,116 @@
+//! The functions that Tranche adds, and those that a program registers.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Accumulator, ColumnarValue, Volatility, create_udaf, create_udf};
+use tranche_common::job::Mode;
+use tranche_query::{Functions, Query, QueryInput};
+
+use crate::cluster::Cluster;
+use crate::data::{event, input};
+
+#[tokio::test]
+async fn json_functions_follow_a_path_and_give_null_for_anything_else() {
+    let document = r#" {"s": "a\"\u00e9", "big": 9007199254740993, "x": 1.5e1, "yes": true, "nil": null, "q": "7",
+                        "it\u0027s": {"items": [10, {"n": -2}, "z"]}, "twice": 1, "twice": 2} "#;
+    let cases = [
+        ("json_get_str(k, 's')", "a\"é"),
+        ("json_get_str(k, 'big')", "NULL"),
+        ("json_as_text(k, 'big')", "9007199254740993"),
+        ("json_as_text(k, 'q')", "7"),
+        ("json_as_text(k, 'nil')", "NULL"),
+        ("json_get_int(k, 'big')", "9007199254740993"),
+        ("json_get_int(k, 'q')", "NULL"),
+        ("json_get_int(k, 'x')", "NULL"),
+        ("json_get_int(k, 'twice')", "2"),
+        ("json_get_int(k, 'it''s', 'items', v, 'n')", "-2"),
+        ("json_get_int(k, 'it''s', 'items', -1)", "NULL"),
+        ("json_get_int(k, NULL)", "NULL"),
+        ("json_get_float(k, 'x')", "15.0"),
+        ("json_get_bool(k, 'yes')", "true"),
+        ("json_get_json(k, 'it''s', 'items', 1)", "{\"n\": -2}"),
+        ("json_get_array(k, 'it''s', 'items')", "[10, {\"n\": -2}, \"z\"]"),
+        ("json_get_array(k)", "NULL"),
+        ("json_length(k, 'it''s', 'items')", "3"),
+        ("json_length(k, 's')", "NULL"),
+        ("json_contains(k, 'nil')", "true"),
+        ("json_contains(k, 'absent')", "false"),
+        ("json_get_int(' 12 ')", "12"),
+        ("json_get_int('{\"a\": 1', 'a')", "NULL"),
+        ("json_get_int('{\"a\": 1} {}', 'a')", "NULL"),
+        ("json_get_array('[1, 2')", "NULL"),
+        ("json_length(repeat('[', 100000))", "NULL"),
+    ];
+    let columns: Vec<String> =
+        cases.iter().enumerate().map(|(place, (call, _))| format!("{call} AS c{place}")).collect();
+    let mut cluster = Cluster::of(Mode::Append, &format!("SELECT {} FROM t", columns.join(", "))).await;
+    let found = cluster.send(&[event(1, document, 1, 0)]).await.lines.remove(0);
+    assert_eq!(cases.iter().map(|(call, _)| *call).zip(found.split('|')).collect::<Vec<_>>(), cases);
+
+    let error = Query::plan(input(Mode::Append, "SELECT json_get_int(v, 'a') FROM t")).await.unwrap_err();
+    assert!(error.message.contains("takes JSON as TEXT"), "{error}");
+}
+
+#[derive(Debug)]
+struct Product(i64);
+
+impl Accumulator for Product {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.0 *= values[0].as_primitive::<Int64Type>().iter().flatten().product::<i64>();
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.update_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.0.into()])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        Ok(self.0.into())
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+fn registered(state: Vec<DataType>) -> Functions {
+    let successor = |arguments: &[ColumnarValue]| {
+        let numbers = arguments[0].to_array(1)?;
+        Ok(ColumnarValue::Array(Arc::new(numbers.as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| n + 1))))
+    };
+    let (arguments, fixed) = (vec![DataType::Int64], Volatility::Immutable);
+    let successor = create_udf("successor", arguments.clone(), DataType::Int64, fixed, Arc::new(successor));
+    let product = create_udaf(
+        "product",
+        arguments,
+        Arc::new(DataType::Int64),
+        fixed,
+        Arc::new(|_| Ok(Box::new(Product(1)))),
+        Arc::new(state),
+    );
+    Functions { scalar: vec![Arc::new(successor)], aggregate: vec![Arc::new(product)] }
+}
+
+#[tokio::test]
+async fn registered_functions_run_and_their_state_survives_a_restart() {
+    let plain = input(Mode::Update, "SELECT k, product(successor(v)) FROM t GROUP BY k");
+    let mut cluster =
+        Cluster::start(QueryInput { functions: registered(vec![DataType::Int64]), ..plain.clone() }, 2).await;
+    assert_eq!(cluster.send(&[event(1, "a", 1, 0), event(2, "a", 2, 0)]).await.lines, ["a|6"]);
+    cluster.compact(0);
+    cluster.restart(3);
+    assert_eq!(cluster.send(&[event(3, "a", 6, 0)]).await.lines, ["a|42"]);
+
+    let unknown = Query::plan(plain.clone()).await.unwrap_err();
+    assert!(unknown.message.contains("product") || unknown.message.contains("successor"), "{unknown}");
+    let stateless = Query::plan(QueryInput { functions: registered(Vec::new()), ..plain }).await.unwrap_err();
+    assert!(stateless.message.contains("product has no partial state"), "{stateless}");
+}

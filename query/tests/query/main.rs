@@ -1,0 +1,12 @@
+//! Queries run on a cluster in miniature, and are compared with DataFusion's batch engine or with a plain model.
+
+mod cluster;
+mod data;
+mod documented;
+mod functions;
+mod generate;
+mod property;
+mod refusals;
+mod rows;
+mod state;
+mod time;

@@ -1,0 +1,145 @@
+//! However rows are cut into batches, lanes and chunks, and whatever is lost or moved between batches, a query gives
+//! what a batch engine gives. `TRANCHE_TEST_SEED` runs one case, and `TRANCHE_TEST_CASES` runs more.
+
+use std::collections::BTreeMap;
+
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng as Dice;
+use tranche_common::Timestamp;
+use tranche_common::job::Mode;
+
+use crate::cluster::Cluster;
+use crate::data::{Event, SECOND, batch_answer, input, sorted};
+use crate::generate::{Case, case};
+
+const CASES: u64 = 512;
+/// How far out of order events are.
+const DISORDER: i64 = 4 * SECOND;
+
+/// What the cases put the state through.
+#[derive(Debug, Default)]
+struct Coverage {
+    restarts: u32,
+    resizes: u32,
+    snapshots: u32,
+    late_rows: u64,
+    output_rows: usize,
+}
+
+fn events(dice: &mut Dice) -> Vec<Event> {
+    let keys = [None, Some(""), Some("a"), Some("b"), Some("a b"), Some("ü a"), Some("longer than twelve bytes")];
+    let mut time = dice.random_range(-20..20) * SECOND;
+    let events = (0..dice.random_range(10..90)).map(|id| {
+        time += [0, 0, 1, 1, 2, 9].choose(dice).unwrap() * SECOND / 2;
+        Event {
+            id,
+            k: keys.choose(dice).unwrap().map(str::to_owned),
+            v: dice.random_ratio(9, 10).then(|| dice.random_range(-4..6)),
+            ts: time - dice.random_range(0..=8) * DISORDER / 8,
+            source: usize::from(dice.random_ratio(1, 4)),
+            partition: dice.random_range(0..3),
+            ..Event::default()
+        }
+    });
+    events.collect()
+}
+
+fn disturb(cluster: &mut Cluster, dice: &mut Dice, coverage: &mut Coverage) {
+    let had_state = u32::from(cluster.keys() > 0);
+    if dice.random_ratio(1, 3) {
+        cluster.compact(dice.random_range(0..3));
+        coverage.snapshots += had_state;
+    }
+    match dice.random_range(0..4) {
+        0 => {
+            cluster.restart(dice.random_range(1..=3));
+            coverage.restarts += had_state;
+        }
+        1 => {
+            cluster.resize(dice.random_range(1..=3));
+            coverage.resizes += had_state;
+        }
+        _ => {}
+    }
+}
+
+async fn compare(seed: u64, case: &Case, found: Vec<String>, events: &[Event], coverage: &mut Coverage) {
+    let expected = batch_answer(&case.plain_sql, events).await;
+    coverage.output_rows += expected.len();
+    let (found, expected) = if case.is_ordered { (found, expected) } else { (sorted(found), sorted(expected)) };
+    assert_eq!(found, expected, "TRANCHE_TEST_SEED={seed}, {:?} mode:\n{}", case.mode, case.sql);
+}
+
+async fn check(seed: u64, coverage: &mut Coverage) {
+    let dice = &mut Dice::seed_from_u64(seed);
+    let (case, mut events) = (case(seed, dice), events(dice));
+    let lateness = if case.models_late_rows { dice.random_range(0..4) * DISORDER / 4 } else { DISORDER };
+    if case.models_late_rows {
+        events
+            .iter_mut()
+            .filter(|event| event.id % 5 == 0)
+            .for_each(|event| event.ts -= dice.random_range(0..40) * SECOND);
+    }
+    let mut cluster = Cluster::start(input(case.mode, &case.sql), dice.random_range(1..=3)).await;
+    let (mut output, mut from, mut latest) = (Vec::new(), 0, None);
+    while from < events.len() {
+        let most = if case.mode == Mode::PerBatch { 60 } else { 24 };
+        let until = events.len().min(from + dice.random_range(0..most));
+        let time = cluster.clock.time.0 + dice.random_range(0..4) * SECOND;
+        let on_batch_time = cluster.query.shape().on_batch_time;
+        let watermark = if on_batch_time { Some(time) } else { latest.map(|latest| latest - lateness) };
+        for event in &mut events[from..until] {
+            (event.arrived, event.closed) = (time, cluster.clock.watermark.map_or(i64::MIN, |closed| closed.0));
+            latest = latest.max(Some(event.ts));
+        }
+        let outcome = cluster.batch(&events[from..until], time, watermark.map(Timestamp)).await;
+        let outcome = outcome.unwrap_or_else(|error| panic!("TRANCHE_TEST_SEED={seed}: {error}\n{}", case.sql));
+        assert_eq!(outcome.rejected, [], "TRANCHE_TEST_SEED={seed}");
+        assert!(case.models_late_rows || outcome.late_rows == 0, "TRANCHE_TEST_SEED={seed}");
+        coverage.late_rows += outcome.late_rows;
+        match case.mode {
+            Mode::PerBatch => compare(seed, &case, outcome.lines, &events[from..until], coverage).await,
+            Mode::Complete => output = outcome.lines,
+            Mode::Append | Mode::Update => output.extend(outcome.lines),
+        }
+        disturb(&mut cluster, dice, coverage);
+        from = until;
+    }
+    if matches!(case.mode, Mode::Append | Mode::Update) {
+        output.extend(cluster.drain().await.lines);
+    }
+    if case.mode == Mode::Update {
+        let key = |line: &str| line.split('|').take(case.key_columns).collect::<Vec<_>>().join("|");
+        let last: BTreeMap<String, String> = output.into_iter().map(|line| (key(&line), line)).collect();
+        output = last.into_values().collect();
+    }
+    if case.mode != Mode::PerBatch {
+        compare(seed, &case, output, &events, coverage).await;
+    }
+}
+
+/// The cases are shared between two tests, so that they use two cores.
+async fn check_half(half: u64) {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let mut coverage = Coverage::default();
+    if let Some(seed) = number("TRANCHE_TEST_SEED") {
+        return check(seed, &mut coverage).await;
+    }
+    let cases = number("TRANCHE_TEST_CASES").unwrap_or(CASES).max(CASES) / 2;
+    for seed in half * cases..(half + 1) * cases {
+        check(seed, &mut coverage).await;
+    }
+    let Coverage { restarts, resizes, snapshots, late_rows, output_rows } = coverage;
+    assert!(restarts.min(resizes).min(snapshots) > 100 && late_rows > 20 && output_rows > 2000, "{coverage:?}");
+}
+
+#[tokio::test]
+async fn streaming_equals_batch_in_the_first_half_of_the_cases() {
+    check_half(0).await;
+}
+
+#[tokio::test]
+async fn streaming_equals_batch_in_the_second_half_of_the_cases() {
+    check_half(1).await;
+}

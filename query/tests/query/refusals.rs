@@ -1,0 +1,189 @@
+//! Mistakes in SQL, and queries that cannot run correctly in their mode.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use tranche_common::job::{Mode, Order};
+use tranche_common::{Error, ErrorKind};
+use tranche_query::{Query, QueryInput};
+
+use crate::cluster::Cluster;
+use crate::data::{event, input};
+
+async fn refusal(input: QueryInput) -> Error {
+    let sql = input.sql.clone();
+    let error = Query::plan(input).await.expect_err(&sql);
+    assert!(error.kind == ErrorKind::BadJob && error.remedy.is_some(), "{sql}: {error:?}");
+    error
+}
+
+/// Each case is some SQL, and words that its refusal must have.
+async fn assert_refused(mode: Mode, cases: &[(&str, &str)]) {
+    let windows =
+        "(SELECT window_start, window_end, k, count(*) AS n FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY 1, 2, 3)";
+    let mut wrong = Vec::new();
+    for (sql, words) in cases {
+        let error = refusal(input(mode, &sql.replace("WINDOWS", windows))).await.to_string();
+        wrong.extend((!error.contains(words)).then(|| format!("{sql}\nlacks {words:?}:\n{error}")));
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[tokio::test]
+async fn a_mistake_is_shown_in_its_line() {
+    for (sql, expected) in [
+        (
+            "SELECT id,\n  nope FROM t",
+            "there is no column named nope\n  sql line 2 |   nope FROM t\n             |   ^",
+        ),
+        ("SELECT 'é', id\nFROM\ttt", "there is no table named tt\n  sql line 2 | FROM tt\n             |      ^"),
+        (
+            "SELECT 'é' FROM t WHERE )",
+            "  sql line 1 | SELECT 'é' FROM t WHERE )\n             |                         ^",
+        ),
+        ("SELECT id FROM\n", "  sql line 1 | SELECT id FROM\n             |               ^"),
+        ("SELECT uper(k) FROM t", "  sql line 1 | SELECT uper(k) FROM t\n             |        ^"),
+        ("SELECT 'order' FROM t\nORDER BY id", "  sql line 2 | ORDER BY id\n             | ^"),
+    ] {
+        let error = refusal(input(Mode::Append, sql)).await;
+        assert!(error.message.ends_with(expected), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn names_keep_their_case() {
+    let mut input = input(Mode::Update, "select userId, COUNT(*) AS Total from Clicks group by userId");
+    input.sources[0].name = "Clicks".to_owned();
+    input.sources[0].schema = Arc::new(Schema::new(vec![Field::new("userId", DataType::Int64, true)]));
+    let query = Query::plan(input.clone()).await.unwrap();
+    assert!(query.output_schema().fields().iter().map(|field| field.name()).eq(["userId", "Total"]));
+    input.sql = "SELECT userid FROM Clicks".to_owned();
+    assert_eq!(refusal(input).await.remedy.unwrap(), "names keep their case: write userId");
+}
+
+#[tokio::test]
+async fn only_one_query_over_a_source_is_allowed() {
+    let (long, deep) =
+        (format!("SELECT '{}' FROM t", "x".repeat(300_000)), format!("SELECT {}1 FROM t", "(".repeat(5000)));
+    let cases = [
+        ("CREATE TABLE x AS SELECT * FROM t", "must be a query"),
+        ("CREATE EXTERNAL TABLE x STORED AS CSV LOCATION 'x.csv'", "must be a query"),
+        ("SELECT * INTO x FROM t", "must be a query"),
+        ("INSERT INTO t SELECT * FROM u", "must be a query"),
+        ("COPY t TO 'out.csv'", "must be a query"),
+        ("SET datafusion.execution.batch_size = 1", "must be a query"),
+        ("EXPLAIN SELECT * FROM t", "must be a query"),
+        ("SELECT * FROM 'some.csv'", "no table named some.csv"),
+        ("SELECT id FROM t; SELECT id FROM u", "single SQL statement"),
+        (" -- nothing", "No SQL"),
+        ("SELECT * FROM names", "reads no source"),
+        ("SELECT t.id, u.id FROM t JOIN u ON t.v = u.v", "two output columns are named id"),
+        ("SELECT id FROM t WHERE v = $1", "$1"),
+        (&long, "256 KiB"),
+        (&deep, "nested too deeply"),
+    ];
+    assert_refused(Mode::PerBatch, &cases).await;
+}
+
+#[tokio::test]
+async fn a_query_at_the_limits_runs_and_one_past_them_is_refused() {
+    let chain = |terms: usize| format!("SELECT sum(v{}) FROM t", " + id".repeat(terms));
+    let branches =
+        |count: usize| format!("SELECT sum(v) FROM ({})", vec!["SELECT v FROM t"; count].join(" UNION ALL "));
+    let list = format!(
+        "SELECT sum(v) FROM t WHERE v IN ({})",
+        (0..12_000).map(|n| n.to_string()).collect::<Vec<_>>().join(",")
+    );
+    for (sql, expected) in [(chain(195), "196"), (branches(99), "99"), (list, "1")] {
+        assert_eq!(Cluster::of(Mode::Update, &sql).await.send(&[event(1, "a", 1, 0)]).await.lines, [expected]);
+    }
+    let longest_parsed = format!("SELECT 1{} FROM t", "+1".repeat(9990));
+    let cases = [
+        (&chain(200)[..], "limit of 200"),
+        (&longest_parsed, "limit of 200"),
+        (&chain(30_000), "limit of 10000"),
+        (&branches(100), "limit of 100"),
+    ];
+    assert_refused(Mode::Update, &cases).await;
+}
+
+#[tokio::test]
+async fn append_mode_refuses_what_is_never_final() {
+    let cases = [
+        ("SELECT k, count(*) FROM t GROUP BY k", "mode = \"update\""),
+        ("SELECT count(*) FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY k", "GROUP BY window_start"),
+        ("SELECT id FROM t LIMIT 5", "LIMIT needs all"),
+        ("SELECT row_number() OVER (PARTITION BY k) FROM t", "per-batch"),
+        ("SELECT t.id FROM t JOIN u ON t.v = u.v", "stream on both sides"),
+        ("SELECT id FROM t WHERE v IN (SELECT v FROM u)", "stream on both sides"),
+        ("SELECT id FROM t WHERE v > (SELECT avg(v) FROM t)", "per-batch"),
+        ("SELECT name FROM names LEFT JOIN t ON v = n", "STREAM LEFT JOIN TABLE"),
+        ("SELECT id FROM t UNION ALL SELECT 1", "repeated in every batch"),
+        ("SELECT DISTINCT ON (k) id FROM t ORDER BY k, ts DESC", "first_value"),
+        ("SELECT * FROM WINDOWS ORDER BY n DESC LIMIT 3", "row_number() OVER (PARTITION BY window_end"),
+        ("SELECT rank() OVER (PARTITION BY k ORDER BY n) FROM WINDOWS", "within a window"),
+        ("SELECT k, sum(n) FROM WINDOWS GROUP BY k", "never final"),
+        ("WITH w AS WINDOWS SELECT a.n FROM w AS a JOIN w AS b ON a.k = b.k", "join on window_end"),
+        ("SELECT n FROM WINDOWS UNION ALL SELECT id FROM u", "UNION ALL below one GROUP BY"),
+    ];
+    assert_refused(Mode::Append, &cases).await;
+}
+
+#[tokio::test]
+async fn update_and_complete_modes_refuse_what_they_would_get_wrong() {
+    let sessions = "SELECT count(*) FROM session(t, ts, INTERVAL '1 minute') GROUP BY window_start";
+    let update = [
+        ("SELECT k, count(*) AS n FROM t GROUP BY k ORDER BY n", "mode = \"complete\""),
+        ("SELECT max(n) FROM (SELECT count(*) AS n FROM t GROUP BY k)", "count each update"),
+        ("SELECT rank() OVER (PARTITION BY window_end ORDER BY n) FROM WINDOWS", "mode = \"append\""),
+        ("SELECT count(*) FROM t GROUP BY ROLLUP (k, v)", "ROLLUP"),
+        (sessions, "mode = \"append\""),
+    ];
+    assert_refused(Mode::Update, &update).await;
+    let complete = [
+        ("SELECT id FROM t", "add a GROUP BY"),
+        ("SELECT count(*) FROM (SELECT id FROM t LIMIT 3)", "LIMIT"),
+        (sessions, "mode = \"append\""),
+    ];
+    assert_refused(Mode::Complete, &complete).await;
+}
+
+#[tokio::test]
+async fn a_window_must_be_well_formed_and_able_to_close() {
+    let cases = [
+        ("tumble(t, ts)", "wrong number"),
+        ("tumble(nope, ts, INTERVAL '1 minute')", "no table named nope"),
+        ("tumble(t, nope, INTERVAL '1 minute')", "no column named nope"),
+        ("tumble(t, v, INTERVAL '1 minute')", "needs a TIMESTAMP"),
+        ("tumble(t, ts, 60)", "constant INTERVAL"),
+        ("tumble(t, ts, INTERVAL '0 seconds')", "positive"),
+        ("tumble(t, ts, INTERVAL '-1 second')", "positive"),
+        ("tumble(t, ts, INTERVAL '1 month')", "months"),
+        ("hop(t, ts, INTERVAL '1 minute', INTERVAL '10 seconds')", "hop(table, time, slide, size)"),
+        ("hop(t, ts, INTERVAL '1 millisecond', INTERVAL '1 day')", "limit of 10000"),
+        ("tumble(t, ts + INTERVAL '1 hour', INTERVAL '1 minute')", "never close"),
+        ("tumble((SELECT ts FROM t UNION ALL SELECT now() FROM u), ts, INTERVAL '1 minute')", "never close"),
+        ("session(t, ts, INTERVAL '1 minute') WHERE window_end > ts", "not known until it closes"),
+        ("tumble(WINDOWS, now(), INTERVAL '1 hour')", "one watermark"),
+    ];
+    let cases = cases.map(|(from, words)| (format!("SELECT count(*) FROM {from} GROUP BY window_start"), words));
+    assert_refused(Mode::Append, &cases.iter().map(|(sql, words)| (sql.as_str(), *words)).collect::<Vec<_>>()).await;
+
+    let mut no_event_time = input(Mode::Append, "SELECT 1 FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY window_end");
+    no_event_time.sources[0].event_time = None;
+    assert!(refusal(no_event_time).await.remedy.unwrap().contains("event_time"));
+}
+
+#[tokio::test]
+async fn a_volatile_function_may_not_come_before_a_shuffle() {
+    let cases = [
+        ("SELECT count(*) FROM t WHERE random() < 0.5", "random() is volatile"),
+        ("SELECT count(*) FROM t GROUP BY uuid()", "uuid() is volatile"),
+        ("SELECT sum(random()) FROM t", "random() is volatile"),
+    ];
+    assert_refused(Mode::Update, &cases).await;
+    assert_refused(Mode::PerBatch, &cases).await;
+    let stateless = input(Mode::Append, "SELECT uuid() FROM t");
+    assert!(Query::plan(stateless.clone()).await.unwrap().shape().keeps_order);
+    refusal(QueryInput { order: Order::Key, ..stateless }).await;
+}
