@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tranche_common::{
-    BatchClock, BatchId, BatchPlan, Error, JobId, LaneId, LaneReport, Partition, QueryShape, Result, SinkKind,
-    StagedFile, StateManifest, Timestamp, WriterId,
+    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Partition, QueryShape, Result,
+    ShardSet, SinkKind, StagedFile, StateManifest, Timestamp, WriterId,
 };
 
 use super::{Loss, Position, SinkRole};
@@ -70,6 +70,16 @@ pub struct StageState {
     pub keys: u64,
     /// The end of the earliest window that is still open.
     pub next_due: Option<Timestamp>,
+    /// Who has the shards in memory, by lane. Only a hint, which spares a new driver's executors from loading them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub lane: LaneId,
+    pub executor: ExecutorId,
+    pub shards: ShardSet,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tranche_common::{ExecutorId, LaneReport, SinkKind, TaskReport, Timestamp};
+use tranche_common::{ExecutorId, LaneInput, LanePlan, LaneReport, SinkKind, TaskReport, Timestamp};
 
 use super::outbox::millis;
-use super::run::Run;
+use super::run::{Lane, Run};
 use super::sinks::writers_of;
 use super::throttle::Sample;
-use super::{Core, Goal, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress};
+use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress};
 
 impl Core {
     /// Every lane has reported.
@@ -59,12 +59,19 @@ impl Core {
             return;
         }
         checkpoint.state.resize_with(run.stages.len(), StageState::default);
-        for (state, lanes) in checkpoint.state.iter_mut().zip(&run.stages) {
+        for ((state, lanes), plans) in checkpoint.state.iter_mut().zip(&run.stages).zip(&run.plan.stages) {
             let changes = || lanes.iter().filter_map(|lane| lane.report.as_ref()?.state.as_ref());
             changes().filter_map(|change| change.delta.clone()).for_each(|delta| state.manifest.add_delta(delta));
             state.memory_bytes = changes().map(|change| change.memory_bytes).sum();
             state.keys = changes().map(|change| change.keys).sum();
             state.next_due = changes().filter_map(|change| change.next_due).min();
+            let holder = |(lane, plan): (&Lane, &LanePlan)| match (&lane.winner, &plan.input) {
+                (Some((executor, _)), LaneInput::Shards(shards)) => {
+                    Some(Holder { lane: lane.id, executor: executor.clone(), shards: shards.clone() })
+                }
+                _ => None,
+            };
+            state.holders = lanes.iter().zip(plans).filter_map(holder).collect();
         }
     }
 

@@ -93,7 +93,6 @@ impl Core {
         self.phase = Phase::Between;
         let Some(pending) = &self.working.pending else { return };
 
-        self.layout.remember(&pending.plan);
         let (was_settling, is_carried) = (pending.is_settling, !pending.finished.is_empty());
         self.can_run_pending &=
             pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
@@ -198,8 +197,7 @@ impl Core {
                 self.compactor.order(&self.working, self.epoch, &self.roster, &mut self.out);
             }
         }
-        let has_no_executor = self.roster.staying() < self.min_executors.max(1);
-        if self.stopping.is_requested() && has_no_executor && run.has_unsent_lane() {
+        if self.stopping.is_requested() && self.roster.staying() < self.min_executors.max(1) && run.has_unsent_lane() {
             self.close(Ok(()));
         }
     }

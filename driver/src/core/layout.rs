@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{Locality, Order};
-use tranche_common::{BatchPlan, LaneId, LaneInput, LanePlan, Partitioning, Task};
+use tranche_common::{LaneId, LaneInput, LanePlan, Partitioning, Task};
 
 use super::inputs::{Sight, Watch};
 use super::policy::placement::{self, Item, Preference};
@@ -13,7 +13,7 @@ use super::policy::shards::{self, Division};
 use super::policy::split;
 use super::roster::{Member, Seat};
 use super::throttle::Quotas;
-use super::{Core, Nearness, Site};
+use super::{Checkpoint, Core, Nearness, Site, StageState};
 
 /// A batch this small, in a job whose batches are this quick, is all fixed cost.
 const LIGHT_BATCH: (u64, Duration) = (2_000, Duration::from_millis(500));
@@ -22,7 +22,7 @@ const LEAST_HOT_PIECE: u64 = 20_000;
 /// Bounds a plan's size, however small `max_task_records` is beside the backlog.
 pub(super) const MOST_PIECES: u64 = 100_000;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Layout {
     /// By stage.
     divisions: Vec<Division>,
@@ -30,13 +30,21 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Starts from the shards of a plan that another driver made.
-    pub fn remember(&mut self, plan: &BatchPlan) {
+    /// Starts from the shards as the last driver divided them.
+    pub fn new(checkpoint: &Checkpoint) -> Self {
         let shards_of = |lane: &LanePlan| match &lane.input {
             LaneInput::Shards(shards) => Some((lane.lane, shards.clone())),
             LaneInput::Tasks(_) => None,
         };
-        self.divisions = plan.stages.iter().map(|lanes| lanes.iter().filter_map(shards_of).collect()).collect();
+        let held =
+            |state: &StageState| state.holders.iter().map(|holder| (holder.lane, holder.shards.clone())).collect();
+        let divisions = match &checkpoint.pending {
+            Some(pending) => {
+                pending.plan.stages.iter().map(|lanes| lanes.iter().filter_map(shards_of).collect()).collect()
+            }
+            None => checkpoint.state.iter().map(held).collect(),
+        };
+        Self { divisions, last_batch_took: None }
     }
 }
 

@@ -38,19 +38,31 @@ impl Core {
                 }
             }
         }
+        if self.roster.get(seat).is_some_and(|member| member.is_leaving) {
+            self.roster.next_review = self.out.now.steady;
+        }
     }
 
     /// Dismisses those that have fallen silent, and those that asked to leave and have finished their lanes.
     pub(super) fn dismiss_executors(&mut self) {
+        if !self.out.is_due(self.roster.next_review) {
+            return;
+        }
         let timeout = self.settings.schedule.executor_timeout;
+        let mut next_review = self.out.after(timeout);
         let mut departures = Vec::new();
         for (seat, member) in self.roster.members() {
+            let silent_at = member.last_heard.saturating_add(timeout);
             if member.is_leaving && member.outstanding.is_empty() {
                 departures.push((seat, Departure::Left, "it asked to leave".to_owned()));
-            } else if self.out.is_due(member.last_heard.saturating_add(timeout)) {
+            } else if silent_at <= self.out.now.steady {
                 departures.push((seat, Departure::Silent, format!("it was silent for {timeout:?}")));
+            } else {
+                next_review = next_review.min(silent_at);
             }
         }
+        self.roster.next_review = next_review;
+        self.out.is_due(next_review);
         for (seat, departure, reason) in departures {
             self.out.send(Command::Dismiss { executor: self.roster.member(seat).info.id.clone(), reason });
             self.remove_executor(seat, departure);

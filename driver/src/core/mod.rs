@@ -45,7 +45,7 @@ mod watermark;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use checkpoint::{Checkpoint, Definition, Pending, SinkIdentity, SinkRecord, StageState};
+pub use checkpoint::{Checkpoint, Definition, Holder, Pending, SinkIdentity, SinkRecord, StageState};
 pub use event::{
     Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Look, Now, PartitionView, SinkReply, SinkRequest,
     SinkRole, Site,
@@ -150,12 +150,12 @@ impl Core {
             out: outbox::Outbox { now, ..Default::default() },
             journal: journal::Journal::new(checkpoint.clone()),
             sinks: sinks::Sinks::new(&definition),
-            roster: roster::Roster::default(),
+            roster: roster::Roster::new(&checkpoint),
             looks: looks::Looks::new(settings.interval),
             inputs: inputs::Inputs::new(&checkpoint, &settings, goal != Goal::Stopped, now.steady),
             pace: planning::Pace::default(),
             throttle: throttle::Throttle::new(&settings),
-            layout: layout::Layout::default(),
+            layout: layout::Layout::new(&checkpoint),
             tables: tables::Tables::new(&settings, epoch),
             compactor: compaction::Compactor::default(),
             garbage: garbage::Garbage::default(),

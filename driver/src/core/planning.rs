@@ -116,6 +116,7 @@ impl Core {
     /// `min_executors` holds back only the first batch.
     pub(super) fn has_enough_executors(&mut self) -> bool {
         let has_enough = self.roster.staying() >= self.min_executors.max(1);
+        let has_enough = has_enough && self.roster.is_reunited(&mut self.out);
         if has_enough {
             self.min_executors = 1;
         }
@@ -175,6 +176,7 @@ impl Core {
     fn rest(&mut self, held_until: Option<Duration>, next_accrual: Option<Duration>) {
         let interval = self.settings.interval;
         self.pace.has_backlog = false;
+        self.tables.release();
         let wake_at = if interval.is_zero() {
             self.looks.wait_for_data(|| self.inputs.ends(&self.working), &mut self.out);
             held_until.or(next_accrual)

@@ -1,14 +1,16 @@
 //! The executors, the lanes that their slots stand for, and the leases on those lanes' writers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tranche_common::{ExecutorId, LaneAttempt, LaneId, Lease, StageId};
 
 use super::outbox::Outbox;
-use super::{ExecutorInfo, Standing};
+use super::{Checkpoint, ExecutorInfo, Standing};
 
 const MOST_SLOTS: u32 = 4096;
+/// How long after the first executor a new driver waits for the others that held state.
+const REUNION: Duration = Duration::from_millis(500);
 /// One bad batch may be an outage that hit everybody.
 const STRIKES_TO_SET_ASIDE: u32 = 2;
 /// Doubles with each further strike, five times at most.
@@ -42,6 +44,11 @@ pub(super) struct Roster {
     /// Lanes whose last attempt succeeded, so that its writers are still open.
     leases: BTreeMap<(StageId, LaneId), (Seat, Lease)>,
     last_lease: Lease,
+    /// The lanes whose state each executor held under the last driver, until the first batch is sent out.
+    earlier_lanes: BTreeMap<ExecutorId, BTreeSet<LaneId>>,
+    first_joined_at: Option<Duration>,
+    /// Nobody is due to be dismissed before this.
+    pub next_review: Duration,
 }
 
 impl Member {
@@ -55,15 +62,40 @@ impl Member {
 }
 
 impl Roster {
+    pub fn new(checkpoint: &Checkpoint) -> Self {
+        let mut roster = Self::default();
+        for holder in checkpoint.state.iter().flat_map(|state| &state.holders) {
+            roster.earlier_lanes.entry(holder.executor.clone()).or_default().insert(holder.lane);
+            roster.owners.resize(roster.owners.len().max(holder.lane.0 as usize + 1), None);
+        }
+        roster
+    }
+
+    /// Whether as many executors have joined as held the state, or have had time to. Without this wait, the first to
+    /// find a new driver would be given every shard, which may be more than its memory holds.
+    pub fn is_reunited(&mut self, out: &mut Outbox) -> bool {
+        if self.by_id.len() >= self.earlier_lanes.len()
+            || self.first_joined_at.is_some_and(|at| out.is_due(at + REUNION))
+        {
+            self.earlier_lanes.clear();
+        }
+        self.earlier_lanes.is_empty()
+    }
+
     pub fn admit(&mut self, mut info: ExecutorInfo, now: Duration) {
         info.slots = info.slots.clamp(1, MOST_SLOTS);
+        self.first_joined_at.get_or_insert(now);
+        self.next_review = now;
         let seat = Seat(lowest_free(&mut self.seats));
-        let mut claim_lane = |_| {
-            let lane = lowest_free(&mut self.owners);
+        let mut earlier = self.earlier_lanes.get(&info.id).into_iter().flatten().map(|lane| lane.0 as usize);
+        let claim_lane = |_| {
+            let lane =
+                earlier.find(|&lane| self.owners[lane].is_none()).unwrap_or_else(|| lowest_free(&mut self.owners));
             self.owners[lane] = Some(seat);
             LaneId(lane as u32)
         };
-        let lanes = (0..info.slots).map(&mut claim_lane).collect();
+        let mut lanes: Vec<LaneId> = (0..info.slots).map(claim_lane).collect();
+        lanes.sort_unstable();
         self.by_id.insert(info.id.clone(), seat);
         self.seats[seat.0] = Some(Member {
             info,

@@ -15,8 +15,9 @@ struct Table {
     path: Option<String>,
     /// When the version at `path` stops being good enough for a new batch.
     stale_at: Option<Duration>,
-    /// No batch has seen the version yet. One must, or a load that takes longer than `refresh` would repeat for ever.
-    is_unused: bool,
+    /// The batch that waited for this version is not planned yet. It takes the version however old, or tables that
+    /// are slow to load would go stale in turn for ever.
+    is_awaited: bool,
     is_loading: bool,
     failures: u32,
     not_before: Duration,
@@ -40,7 +41,7 @@ impl Tables {
     pub fn freshen(&mut self, out: &mut Outbox) -> bool {
         let mut is_ready = true;
         for (number, (name, table)) in self.tables.iter_mut().enumerate() {
-            let is_stale = !table.is_unused && table.stale_at.is_some_and(|instant| instant <= out.now.steady);
+            let is_stale = !table.is_awaited && table.stale_at.is_some_and(|instant| instant <= out.now.steady);
             if table.path.is_some() && !is_stale {
                 continue;
             }
@@ -55,9 +56,14 @@ impl Tables {
         is_ready
     }
 
+    /// No batch is waiting for a table.
+    pub fn release(&mut self) {
+        self.tables.values_mut().for_each(|table| table.is_awaited = false);
+    }
+
     /// The versions for a batch that is being planned.
     pub fn pin(&mut self) -> BTreeMap<String, String> {
-        self.tables.values_mut().for_each(|table| table.is_unused = false);
+        self.release();
         self.tables.iter().filter_map(|(name, table)| Some((name.clone(), table.path.clone()?))).collect()
     }
 
@@ -66,7 +72,7 @@ impl Tables {
         let Some(table) = self.tables.get_mut(name) else { return Ok(None) };
         table.is_loading = false;
         table.stale_at = table.refresh.map(|refresh| out.after(refresh));
-        table.is_unused = true;
+        table.is_awaited = true;
         match result {
             Ok(path) => {
                 (table.failures, table.last_error) = (0, None);

@@ -27,12 +27,19 @@ pub struct Adaptive {
     fixed_micros: u64,
     /// The sample from which `fixed_micros` was last worked out.
     anchor: Option<Sample>,
+    knows_fixed_cost: bool,
 }
 
 impl Adaptive {
     pub fn new(interval: Duration) -> Self {
         let target = interval.clamp(SHORTEST_TARGET, LONGEST_TARGET) * 9 / 10;
-        Self { target_micros: target.as_micros() as u64, budget: FIRST_BUDGET, fixed_micros: 0, anchor: None }
+        Self {
+            target_micros: target.as_micros() as u64,
+            budget: FIRST_BUDGET,
+            fixed_micros: 0,
+            anchor: None,
+            knows_fixed_cost: false,
+        }
     }
 
     pub fn budget(&self) -> u64 {
@@ -50,7 +57,13 @@ impl Adaptive {
         let allowed = self.target_micros.saturating_sub(self.fixed_micros).max(self.fixed_micros);
         let spent = (sample.micros - self.fixed_micros).max(1);
         let fitting = u128::from(records) * u128::from(allowed) / u128::from(spent);
-        let fitting = fitting.min(u128::from(records.saturating_mul(MOST_GROWTH))) as u64;
+        // If the fixed cost is overestimated, the next batch still takes only about twice the target.
+        let most_growth = (2 * self.target_micros / sample.micros).clamp(2, MOST_GROWTH);
+        let mut fitting = fitting.min(u128::from(records.saturating_mul(most_growth))) as u64;
+        // Sizes that stay close together would never tell the two costs apart.
+        if !self.knows_fixed_cost && fitting > records / 2 {
+            fitting = fitting.max(records.saturating_mul(2));
+        }
 
         // A batch well under its budget says little about a full one.
         let floor = match (records < self.budget / 2, spent <= allowed) {
@@ -69,7 +82,7 @@ impl Adaptive {
             let rise = u128::from(large.micros.saturating_sub(small.micros));
             let for_records = rise * u128::from(small.records) / u128::from(large.records - small.records);
             self.fixed_micros = small.micros.saturating_sub(for_records as u64);
-            self.anchor = Some(sample);
+            (self.anchor, self.knows_fixed_cost) = (Some(sample), true);
         }
         self.fixed_micros = self.fixed_micros.min(sample.micros);
     }

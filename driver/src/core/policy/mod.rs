@@ -7,3 +7,5 @@ pub(super) mod placement;
 pub(super) mod quota;
 pub(super) mod shards;
 pub(super) mod split;
+#[cfg(test)]
+mod tests;
