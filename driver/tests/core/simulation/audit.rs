@@ -1,0 +1,132 @@
+//! What must be true at the end, judged from the sinks' contents and the journal's entries alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tranche_common::job::Order;
+use tranche_common::{Offset, Task};
+use tranche_driver::core::{Checkpoint, SinkRole};
+
+use super::scenario::Row;
+use super::world::World;
+use crate::support::SHARDS;
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(format!($($message)+));
+        }
+    };
+}
+
+impl World {
+    /// Holds at every moment, even if the job has failed.
+    pub fn audit_output(&self) -> Result<(), String> {
+        for (role, sink) in &self.sinks {
+            let mut seen = BTreeSet::new();
+            for row in &sink.visible {
+                ensure!(seen.insert((row.partition, row.offset)), "{row:?} is in the {} twice", role.name());
+                ensure!(self.scenario.is_bad(*row) == (*role == SinkRole::DeadLetter), "{row:?} is in the wrong sink");
+            }
+        }
+        let is_shuffled = self.scenario.stages() > 1;
+        let mut last_offsets = BTreeMap::new();
+        let mut counts = [0; SHARDS as usize];
+        for row in &self.sinks[&SinkRole::Output].visible {
+            let before = last_offsets.insert((row.partition, is_shuffled.then(|| row.shard())), row.offset);
+            let is_in_order = before < Some(row.offset) || self.scenario.setup.settings.order == Order::None;
+            ensure!(is_in_order, "{row:?} came after offset {before:?}");
+            let count = &mut counts[row.shard().0 as usize];
+            *count += 1;
+            // Where input expires, a stage before the last may count other rows than a finished lane had been fed.
+            let is_counted = self.scenario.setup.definition.shape.is_stateful() && !self.may_state_disagree();
+            ensure!(!is_counted || row.count == *count, "{row:?} is row {count} of its shard");
+        }
+        Ok(())
+    }
+
+    fn may_state_disagree(&self) -> bool {
+        self.scenario.stages() > 2 && self.journal.last().is_some_and(|entry| !entry.losses.is_empty())
+    }
+
+    /// Holds once the job has finished.
+    pub fn audit_completeness(&mut self) -> Result<(), String> {
+        let last = self.journal.last().expect("a job begins with an entry").clone();
+        ensure!(last.pending.is_none(), "the job finished with a batch pending");
+        let output: BTreeSet<_> =
+            self.sinks.values().flat_map(|sink| &sink.visible).map(|row| (row.partition, row.offset)).collect();
+        for log in &self.scenario.logs {
+            let losses = || last.losses.iter().filter(|loss| loss.partition == log.partition);
+            ensure!(losses().all(|loss| loss.until.0 <= log.earliest), "a loss is recorded that never happened");
+            // What expires before a late partition is found was never the job's.
+            let first = self
+                .journal
+                .iter()
+                .find_map(|entry| entry.position(&log.partition))
+                .map_or(log.earliest, |position| position.next.0);
+            let first = if log.created_at.is_zero() { 0 } else { first.min(log.earliest) };
+            for offset in first..log.records {
+                let is_lost = losses().any(|loss| (loss.from..loss.until).contains(&Offset(offset)));
+                let row = Row { partition: log.partition.index, offset, count: 0 };
+                ensure!(is_lost || output.contains(&(row.partition, offset)), "{row:?} is missing");
+            }
+        }
+        for state in &last.state {
+            self.load(&state.manifest.files).map_err(|error| error.message)?;
+        }
+        if !last.losses.is_empty() {
+            self.count("input was skipped");
+        }
+        self.audit_ranges()
+    }
+
+    /// The ranges that the journal committed tile each partition.
+    fn audit_ranges(&mut self) -> Result<(), String> {
+        let mut committed = Vec::new();
+        for pair in self.journal.clone().windows(2) {
+            let [before, after] = pair else { continue };
+            if after.batch == before.batch {
+                let plan = |entry: &Checkpoint| entry.pending.as_ref().map(|pending| pending.plan.clone());
+                ensure!(before.pending.is_none() || plan(before) == plan(after), "a journaled plan changed");
+                continue;
+            }
+            let Some(pending) = &before.pending else { return Err(format!("batch {} was never planned", after.batch)) };
+            ensure!(pending.plan.batch == after.batch, "batch {} followed batch {}", after.batch, before.batch);
+            let tasks = pending.plan.tasks().map(|(_, task)| task);
+            let tasks = tasks.filter(|task| !pending.is_settling || is_behind(task, after));
+            committed.extend(tasks.map(|task| (task.partition.index, task.from.0, task.until.0)));
+            let notable = [
+                (pending.is_settling, "batch was settled"),
+                (!pending.finished.is_empty(), "shuffle was carried over"),
+                (
+                    after.positions.iter().any(|position| !position.committed_ahead.is_empty()),
+                    "piece was committed ahead",
+                ),
+            ];
+            notable.into_iter().filter(|(has_happened, _)| *has_happened).for_each(|(_, what)| self.count(what));
+        }
+
+        committed.sort_unstable();
+        for log in &self.scenario.logs {
+            let mut next = 0;
+            for &(_, from, until) in committed.iter().filter(|range| range.0 == log.partition.index) {
+                let is_next = from == next || (next..=log.earliest).contains(&from);
+                ensure!(is_next, "[{from}, {until}) of {} follows a range that ends at {next}", log.partition);
+                next = until;
+            }
+            ensure!(next.max(log.earliest) == log.records, "the ranges of {} end at {next}", log.partition);
+        }
+        Ok(())
+    }
+}
+
+/// Whether the checkpoint is past the task without having skipped it.
+fn is_behind(task: &Task, checkpoint: &Checkpoint) -> bool {
+    let is_skipped = checkpoint
+        .losses
+        .iter()
+        .any(|loss| loss.partition == task.partition && loss.from < task.until && task.from < loss.until);
+    !is_skipped
+        && checkpoint.position(&task.partition).is_some_and(|position| {
+            position.next >= task.until || position.committed_ahead.contains(&(task.from, task.until))
+        })
+}

@@ -1,0 +1,210 @@
+//! A stand-in for the shell: it feeds a real core, and carries its commands out after a delay.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tranche_common::{Epoch, Error, ExecutorId, Offset, Partition, Result};
+use tranche_driver::core::{Checkpoint, Command, Core, Event, ExecutorEvent, Setup};
+
+use super::world::{Happening, Input, Life, Process, Sabotage, World};
+use crate::support::at;
+
+pub struct Driver {
+    pub life: Life,
+    pub was_told_to_stop: bool,
+    core: Core,
+    /// The number of its next journal entry.
+    next_entry: usize,
+    /// The earliest timer that is queued.
+    timer: Option<Duration>,
+    connections: BTreeMap<ExecutorId, usize>,
+}
+
+impl Driver {
+    pub fn summary(&self, now: Duration) -> String {
+        self.core.status(at(now)).summary
+    }
+}
+
+impl World {
+    /// Takes the job over, whether or not the last driver lives. Now and then the job file has changed.
+    pub fn start_driver(&mut self) {
+        let checkpoint = self.journal.last().expect("a job begins with an entry").clone();
+        self.journal.push(checkpoint.clone());
+        if !self.drivers.is_empty() {
+            let setup = &mut self.scenario.setup;
+            match self.dice.roll(0..=5) {
+                0 => setup.settings.rate.max_batch_records = Some(self.dice.roll(3..=8)),
+                1..=3 if setup.definition.shape.stages.len() == 1 => setup.definition.shape.fingerprint += 1,
+                _ => {}
+            }
+        }
+        let epoch = Epoch(self.drivers.len() as u64 + 1);
+        let setup = Setup { epoch, checkpoint: Checkpoint::clone(&checkpoint), ..self.scenario.setup.clone() };
+        self.drivers.push(Driver {
+            life: Life::default(),
+            was_told_to_stop: false,
+            core: Core::new(setup, at(self.now)).expect("the job fits its own checkpoint"),
+            next_entry: self.journal.len(),
+            timer: None,
+            connections: BTreeMap::new(),
+        });
+        self.drain(self.drivers.len() - 1);
+    }
+
+    /// Replaced drivers look for a higher epoch only now and then.
+    pub fn notice_takeovers(&mut self) {
+        for index in 0..self.drivers.len() - 1 {
+            if self.is_awake(Process::Driver(index)) && self.dice.one_in(4) {
+                self.answer(index, Event::Failed(Error::replaced("there is a higher epoch")));
+            }
+        }
+    }
+
+    pub fn answer(&mut self, driver: usize, event: Event) {
+        self.soon(Happening::In(Process::Driver(driver), Input::Answer(event)));
+    }
+
+    pub fn deliver_to_driver(&mut self, index: usize, input: Input) {
+        let driver = &mut self.drivers[index];
+        match input {
+            Input::Timer => {
+                driver.timer.take_if(|time| *time <= self.now);
+                driver.core.handle_timeout(at(self.now));
+            }
+            Input::Answer(event) => driver.core.handle(event, at(self.now)),
+            Input::Message(connection, _) if self.connections[connection].is_closed => return,
+            Input::Message(connection, event) => {
+                let ended = match &event {
+                    Event::Joined(info) => driver.connections.insert(info.id.clone(), connection),
+                    Event::Executor(id, ExecutorEvent::Closed) => driver.connections.remove(id),
+                    _ => None,
+                };
+                ended.into_iter().for_each(|connection| self.connections[connection].is_closed = true);
+                driver.core.handle(event, at(self.now));
+            }
+            other => unreachable!("{other:?} is for an executor"),
+        }
+        self.drain(index);
+    }
+
+    fn drain(&mut self, index: usize) {
+        while let Some(command) = self.drivers[index].core.poll_command() {
+            if self.is_traced {
+                println!("{:?}     driver {index} says {command:?}", self.now);
+            }
+            self.dispatch(index, command);
+        }
+        let driver = &mut self.drivers[index];
+        if let Some(deadline) =
+            driver.core.poll_deadline().filter(|&time| driver.timer.is_none_or(|timer| time < timer))
+        {
+            driver.timer = Some(deadline);
+            self.schedule(deadline, Happening::In(Process::Driver(index), Input::Timer));
+        }
+    }
+
+    fn dispatch(&mut self, index: usize, command: Command) {
+        let connection = |executor: &ExecutorId| self.drivers[index].connections.get(executor).copied();
+        match command {
+            Command::Order(executor, order) => {
+                let connection = connection(&executor).expect("an order went to an executor that is gone");
+                self.send(connection, Input::Order(connection, order));
+            }
+            Command::Cancel(executor, id) => {
+                let connection = connection(&executor).expect("a cancellation went to an executor that is gone");
+                self.send(connection, Input::Cancel(connection, id));
+            }
+            Command::Compact(executor, compaction) => {
+                let connection = connection(&executor).expect("a compaction went to an executor that is gone");
+                self.send(connection, Input::Compact(connection, compaction));
+            }
+            Command::Dismiss { executor, .. } => {
+                let connection = self.drivers[index].connections.remove(&executor).expect("it was dismissed twice");
+                self.connections[connection].is_closed = true;
+            }
+            Command::WaitForData(offsets) => {
+                let arrival = |(partition, offset): &(Partition, Offset)| {
+                    self.scenario.logs[partition.index as usize].arrival(*offset)
+                };
+                let time = offsets.iter().map(arrival).min().expect("the wait is for nothing").max(self.now);
+                self.schedule(time, Happening::In(Process::Driver(index), Input::Answer(Event::DataArrived)));
+            }
+            Command::Append(entry) if self.sabotage == Some(Sabotage::OutputBeforePlan) => {
+                self.schedule(self.now + Duration::from_millis(20), Happening::LateWrite(index, entry));
+                self.answer(index, Event::Appended(Ok(())));
+            }
+            Command::Committed(record) => {
+                let is_raced = |pair: &[tranche_driver::core::LaneProgress]| {
+                    let [first, second] = pair else { return false };
+                    (first.stage, first.lane) == (second.stage, second.lane)
+                        && second.start_ms + 1.0 < first.start_ms + first.duration_ms
+                };
+                let mut lanes = record.lanes.clone();
+                lanes.sort_by_key(|lane| (lane.stage, lane.lane, lane.attempt));
+                if lanes.windows(2).any(is_raced) {
+                    self.count("straggler was raced");
+                }
+            }
+            Command::Stop(result) => self.on_stop(index, result),
+            request => self.soon(Happening::Request(index, request)),
+        }
+    }
+
+    fn on_stop(&mut self, index: usize, result: Result<()>) {
+        self.drivers[index].life.is_dead = true;
+        if index + 1 == self.drivers.len() && (result.is_err() || !self.drivers[index].was_told_to_stop) {
+            self.ending.get_or_insert(result.map_err(|error| format!("the newest driver stopped: {error}")));
+        }
+    }
+
+    pub fn serve(&mut self, driver: usize, request: Command) {
+        let outage = self.spend_fault(60).then(|| Error::outage("timed out"));
+        let answer = match request {
+            Command::Look { .. } => {
+                let logs = self.scenario.logs.iter().filter(|log| log.created_at <= self.now);
+                let views = outage.map_or_else(|| Ok(logs.map(|log| log.view(self.now)).collect()), Err);
+                Event::Looked(BTreeMap::from([("t".into(), views)]))
+            }
+            Command::Append(entry) => Event::Appended(self.append(driver, entry, outage)),
+            Command::Sink(role, request) => {
+                let steps = if outage.is_some() { self.dice.index(3) } else { usize::MAX };
+                let reply = self.sinks.get_mut(&role).expect("both exist").serve(&request, steps);
+                Event::SinkAnswered(role, outage.map_or(Ok(reply), Err))
+            }
+            Command::ListFiles => Event::FilesListed(Ok(self.state_files.keys().cloned().collect())),
+            Command::DeleteFiles(paths) => {
+                self.count("state files were deleted");
+                return self.state_files.retain(|path, _| !paths.contains(path));
+            }
+            other => unreachable!("nothing in this job leads to {other:?}"),
+        };
+        self.answer(driver, answer);
+    }
+
+    /// Creates the entry if its number is free. The driver's own entry, found there on a retry, is a success.
+    fn append(&mut self, driver: usize, entry: Arc<Checkpoint>, outage: Option<Error>) -> Result<()> {
+        let number = self.drivers[driver].next_entry;
+        if number == self.journal.len() && (outage.is_none() || self.dice.one_in(2)) {
+            if outage.is_some() {
+                self.count("write landed but timed out");
+            }
+            self.journal.push(entry.clone());
+        }
+        outage.map_or(Ok(()), Err)?;
+        if !Arc::ptr_eq(&self.journal[number], &entry) {
+            self.count("old driver's write collided");
+            return Err(Error::replaced("another driver wrote that entry"));
+        }
+        self.drivers[driver].next_entry += 1;
+        Ok(())
+    }
+
+    /// As a write that was not synced: it dies with its driver.
+    pub fn write_late(&mut self, driver: usize, entry: Arc<Checkpoint>) {
+        if !self.drivers[driver].life.is_dead {
+            self.append(driver, entry, None).ok();
+        }
+    }
+}

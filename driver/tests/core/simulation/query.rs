@@ -1,0 +1,75 @@
+//! The simulated query: it passes rows on, sets bad ones aside, and in a stateful job counts them by shard.
+
+use tranche_common::{
+    Compaction, CompactionOutcome, Error, LaneInput, Result, StageId, StateChange, StateFile, TaskReport,
+};
+use tranche_driver::core::ExecutorEvent;
+
+use super::lane::Attempt;
+use super::scenario::Row;
+use super::stores::file_name;
+use super::world::World;
+use crate::support::SHARDS;
+
+impl World {
+    pub fn compute(&mut self, index: usize, attempt: &mut Attempt) -> Result<()> {
+        let Attempt { order, rows, dead_letters, report, .. } = attempt;
+        for task in order.input.tasks() {
+            let log = &self.scenario.logs[task.partition.index as usize];
+            assert!(task.from < task.until && task.until.0 <= log.end(self.now), "{task:?} is not in the log");
+            if self.now < log.leaderless_until {
+                return Err(Error::outage("no leader"));
+            } else if task.from.0 < log.earliest {
+                return Err(Error::lost_input("it has expired"));
+            }
+            for offset in task.from.0..task.until.0 {
+                let row = Row { partition: task.partition.index, offset, count: 0 };
+                match (self.scenario.is_bad(row), order.dead_lettered.contains(&task.sequence)) {
+                    (false, _) => rows.push(row),
+                    (true, false) => dead_letters.push(row),
+                    (true, true) => self.count("dead letters were not repeated"),
+                }
+            }
+            report.tasks.push(TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() });
+        }
+        report.dead_letter_rows = dead_letters.len() as u64;
+
+        let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
+        let parcels = &mut self.executors[index].parcels;
+        rows.extend(order.upstream.iter().flat_map(|&lane| parcels.remove(&(order.id, lane)).expect("it waited")));
+        rows.sort_unstable();
+        if order.id.stage == StageId(1) && self.scenario.setup.definition.shape.is_stateful() {
+            let (before, mut added) = (self.load(&order.state.files)?, [0; SHARDS as usize]);
+            for row in rows {
+                let shard = row.shard().0 as usize;
+                added[shard] += 1;
+                row.count = before[shard] + added[shard];
+            }
+            let path = file_name(order.id);
+            self.state_files.insert(path.clone(), added);
+            let delta = Some(StateFile { path, shards: shards.clone(), bytes: 1 });
+            report.state = Some(StateChange { delta, ..StateChange::default() });
+        }
+        Ok(())
+    }
+
+    /// A missing file stops the job, unless the attempt that misses it no longer counts.
+    pub fn load(&self, files: &[StateFile]) -> Result<[u32; SHARDS as usize]> {
+        let mut counts = [0; SHARDS as usize];
+        for file in files {
+            let stored =
+                self.state_files.get(&file.path).ok_or_else(|| Error::fatal(format!("{} is gone", file.path)))?;
+            file.shards.iter().for_each(|shard| counts[shard.0 as usize] += stored[shard.0 as usize]);
+        }
+        Ok(counts)
+    }
+
+    pub fn compact(&mut self, connection: usize, Compaction { inputs, output_path, .. }: Compaction) {
+        let result = self.load(&inputs).map(|counts| {
+            self.count("state files were merged");
+            self.state_files.insert(output_path.clone(), counts);
+            inputs.iter().map(|file| file.bytes).sum()
+        });
+        self.tell_driver(connection, ExecutorEvent::Compacted(CompactionOutcome { output_path, result }));
+    }
+}

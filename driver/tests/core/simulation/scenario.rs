@@ -1,0 +1,124 @@
+//! The job and the input that a seed stands for.
+
+use std::time::Duration;
+
+use tranche_common::job::{Backpressure, OnDataLoss, Order, Pid};
+use tranche_common::{Error, Offset, Partition, ShardId, SinkKind};
+use tranche_driver::core::{PartitionView, Setup};
+
+use super::dice::Dice;
+use crate::support::{SHARDS, first_start, partition, shape, sink, source, view};
+
+pub const EXECUTOR_TIMEOUT: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row {
+    pub partition: i32,
+    pub offset: i64,
+    /// From a stateful stage: how many rows its shard has had, this one included.
+    pub count: u32,
+}
+
+impl Row {
+    pub fn shard(self) -> ShardId {
+        ShardId((self.offset as u32 * 5 + self.partition as u32 * 3) % SHARDS)
+    }
+}
+
+/// One partition, which fills at a steady pace.
+#[derive(Clone, Debug)]
+pub struct Log {
+    pub partition: Partition,
+    pub created_at: Duration,
+    pub records: i64,
+    between_records: Duration,
+    pub earliest: i64,
+    pub leaderless_until: Duration,
+}
+
+impl Log {
+    pub fn end(&self, now: Duration) -> i64 {
+        self.records.min((now.saturating_sub(self.created_at).as_micros() / self.between_records.as_micros()) as i64)
+    }
+
+    pub fn arrival(&self, offset: Offset) -> Duration {
+        self.created_at + self.between_records * (offset.0 as u32 + 1)
+    }
+
+    pub fn view(&self, now: Duration) -> PartitionView {
+        let mut view = view(self.partition.clone(), self.earliest, self.end(now));
+        view.stop_at = Some(Offset(self.records));
+        if now < self.leaderless_until {
+            view.offsets = Err(Error::outage("no leader"));
+        }
+        view
+    }
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub setup: Setup,
+    pub logs: Vec<Log>,
+    /// Of each executor.
+    pub slots: Vec<u32>,
+    pub may_expire: bool,
+    pub faults: u64,
+}
+
+impl Scenario {
+    pub fn draw(dice: &mut Dice) -> Self {
+        let partitions = dice.roll(1..=3) as i32;
+        let mut setup = first_start(partitions);
+        let (stages, is_stateful) =
+            dice.pick(&[(1, false), (1, false), (1, false), (2, false), (2, true), (2, true), (3, true)]);
+        setup.definition.shape = shape(stages, is_stateful);
+        let mut kind = || sink(dice.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]));
+        (setup.definition.sink, setup.definition.dead_letter) = (kind(), Some(kind()).filter(|_| dice.one_in(3)));
+        setup.checkpoint.definition = setup.definition.clone().into();
+        let may_expire = dice.one_in(4);
+        if may_expire {
+            source(&mut setup).on_data_loss = OnDataLoss::Skip;
+        }
+
+        // State files are merged only after many batches.
+        let is_long = is_stateful && dice.one_in(8);
+        let settings = &mut setup.settings;
+        settings.interval = Duration::from_millis(dice.pick(&[0, 0, 20]));
+        settings.rate.max_batch_records = if is_long { Some(2) } else { dice.pick(&[None, Some(12), Some(30)]) };
+        settings.rate.backpressure = match dice.roll(0..=2) {
+            0 if !settings.interval.is_zero() => Backpressure::Pid(Pid { min_rate: 400.0, ..Pid::default() }),
+            1 => Backpressure::Off,
+            _ => Backpressure::Adaptive,
+        };
+        settings.rate.max_per_partition = dice.one_in(8).then_some(400);
+        settings.rate.hold_back = dice.one_in(8).then_some((6, Duration::from_millis(30)));
+        if dice.one_in(2) {
+            settings.order = if stages == 1 { Order::None } else { Order::Key };
+            settings.schedule.min_tasks = Some(dice.roll(2..=4) as u32);
+        }
+        settings.schedule.executor_timeout = EXECUTOR_TIMEOUT;
+        // Running out of attempts is a proper way to stop, but here the job is meant to finish.
+        settings.schedule.max_attempts = 100;
+
+        let has_late_partition = dice.one_in(4);
+        let log = |index| Log {
+            partition: partition(index),
+            created_at: if index < partitions { Duration::ZERO } else { dice.millis(1..=15) },
+            records: dice.roll(if is_long { 25..=30 } else { 10..=24 }) as i64,
+            between_records: dice.millis(2..=5),
+            earliest: 0,
+            leaderless_until: Duration::ZERO,
+        };
+        let logs = (0..partitions + i32::from(has_late_partition)).map(log).collect();
+        let slots = (0..dice.roll(1..=3)).map(|_| dice.pick(&[1, 1, 2])).collect();
+        Self { setup, logs, slots, may_expire, faults: dice.roll(0..=8) }
+    }
+
+    pub fn stages(&self) -> u32 {
+        self.setup.definition.shape.stages.len() as u32
+    }
+
+    pub fn is_bad(&self, row: Row) -> bool {
+        self.setup.definition.dead_letter.is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
+    }
+}

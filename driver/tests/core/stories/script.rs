@@ -1,0 +1,312 @@
+//! A world in which Kafka, the journal and the sinks answer at once, and lanes end when the story says so.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tranche_common::{
+    Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Marker, Offset,
+    Partition, Phases, SinkKind, StagedFile, StateChange, StateFile, TaskReport, Timestamp, Verdict, WriterId,
+};
+use tranche_driver::core::{
+    Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, LogOffsets, PartitionView, ProgressRecord, Setup,
+    SinkReply, SinkRequest, SinkRole, Status,
+};
+
+use super::transcript::{describe, name};
+use crate::support::{JOB, START, at, executor, first_start, partition, view};
+
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Script {
+    pub transcript: String,
+    pub kafka: Vec<PartitionView>,
+    pub markers: BTreeMap<(SinkRole, WriterId), Marker>,
+    pub journal: Option<Checkpoint>,
+    pub progress: Vec<Arc<ProgressRecord>>,
+    /// What a listing of the checkpoint finds.
+    pub files: Vec<String>,
+    /// While set, journal writes fail with it. Likewise the next two.
+    pub journal_error: Option<Error>,
+    pub sink_error: Option<Error>,
+    pub kafka_error: Option<Error>,
+    /// What shard lanes report.
+    pub next_due: Option<Timestamp>,
+    /// Commands are left out of the transcript.
+    pub is_muted: bool,
+    now: Duration,
+    setup: Option<Setup>,
+    core: Option<Core>,
+    beating: Vec<ExecutorId>,
+    orders: Vec<(ExecutorId, LaneOrder)>,
+    compactions: Vec<(ExecutorId, Compaction)>,
+    awaited: Vec<(Partition, Offset)>,
+}
+
+impl Script {
+    /// Starts a new job on partitions that hold this many records.
+    pub fn start(ends: &[i64], change: impl FnOnce(&mut Setup)) -> Self {
+        let mut setup = first_start(ends.len() as i32);
+        change(&mut setup);
+        setup.checkpoint.definition = Arc::new(setup.definition.clone());
+        let kafka = (0..).zip(ends).map(|(index, &end)| view(partition(index), 0, end)).collect();
+        let mut script = Self { kafka, journal: Some(setup.checkpoint.clone()), ..Self::default() };
+        script.say(format!("a job starts on partitions that end at {ends:?}"));
+        script.launch(setup);
+        script
+    }
+
+    /// Kills the driver, and starts another from the journal. It has no executors yet.
+    pub fn restart(&mut self, what: &str, change: impl FnOnce(&mut Setup)) {
+        let mut setup = self.setup.take().unwrap();
+        (setup.epoch, setup.checkpoint) = (setup.epoch.next(), self.journal.clone().unwrap());
+        setup.min_executors = 1;
+        change(&mut setup);
+        self.say(format!("a new driver starts{}{what}", if what.is_empty() { "" } else { " " }));
+        (self.beating, self.orders) = Default::default();
+        self.launch(setup);
+    }
+
+    fn launch(&mut self, setup: Setup) {
+        self.setup = Some(setup.clone());
+        self.core = Core::new(setup, at(self.now)).inspect_err(|error| self.note(format!("refused: {error}"))).ok();
+        self.pump();
+    }
+
+    pub fn say(&mut self, what: impl Display) {
+        if !self.is_muted {
+            writeln!(self.transcript, "> {what}").unwrap();
+        }
+    }
+
+    fn note(&mut self, line: String) {
+        if !self.is_muted {
+            writeln!(self.transcript, "  {:6.2}s {}", self.now.as_secs_f64(), line.replace('\n', "; ")).unwrap();
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.core.as_ref().unwrap().status(at(self.now))
+    }
+
+    pub fn show_status(&mut self) {
+        let status = self.status();
+        self.say(format!("status is {:?}: {}", status.health, status.summary));
+    }
+
+    pub fn tell(&mut self, what: impl Display, event: Event) {
+        self.say(what);
+        self.core.as_mut().unwrap().handle(event, at(self.now));
+        self.pump();
+    }
+
+    pub fn join(&mut self, id: &str) {
+        self.join_as(executor(id, 1));
+    }
+
+    pub fn join_as(&mut self, info: ExecutorInfo) {
+        self.beating.push(info.id.clone());
+        self.tell(format!("{} joins", info.id), Event::Joined(info));
+    }
+
+    pub fn from(&mut self, id: &str, what: &str, event: ExecutorEvent) {
+        self.tell(format!("{id} {what}"), Event::Executor(ExecutorId(id.into()), event));
+    }
+
+    pub fn kill(&mut self, id: &str) {
+        self.from(id, "dies", ExecutorEvent::Closed);
+    }
+
+    pub fn silence(&mut self, id: &str) {
+        self.say(format!("{id} falls silent"));
+        self.beating.retain(|beating| *beating.0 != *id);
+    }
+
+    pub fn log(&mut self, index: usize) -> &mut LogOffsets {
+        self.kafka[index].offsets.as_mut().unwrap()
+    }
+
+    pub fn produce(&mut self, index: usize, records: u64) {
+        self.say(format!("p{index} gets {records} records"));
+        let log = self.log(index);
+        (log.end, log.high_watermark) = (log.end.plus(records), log.high_watermark.plus(records));
+        self.pump();
+    }
+
+    pub fn wait(&mut self, millis: u64) {
+        self.say(format!("{millis} ms pass"));
+        let end = self.now + Duration::from_millis(millis);
+        while self.now < end {
+            let core = self.core.as_mut().unwrap();
+            self.now = core.poll_deadline().unwrap_or(end).min(end).min(self.now + HEARTBEAT);
+            for id in &self.beating {
+                core.handle(Event::Executor(id.clone(), ExecutorEvent::Heartbeat { memory_used: 0 }), at(self.now));
+            }
+            if core.poll_deadline().is_some_and(|deadline| deadline <= self.now) {
+                core.handle_timeout(at(self.now));
+            }
+            self.pump();
+        }
+    }
+
+    /// The oldest unanswered order whose `stage.lane#attempt` begins like this.
+    fn order(&self, lane: &str) -> usize {
+        let place = self.orders.iter().position(|(_, order)| name(order.id).starts_with(lane));
+        place.unwrap_or_else(|| panic!("no order for {lane} after:\n{}", self.transcript))
+    }
+
+    pub fn begin(&mut self, lane: &str) {
+        let (executor, order) = self.orders[self.order(lane)].clone();
+        self.from(&executor.0, &format!("begins {}", name(order.id)), ExecutorEvent::Started(order.id));
+    }
+
+    /// The lane commits to a sink, but its report is not on its way yet.
+    pub fn commit(&mut self, lane: &str, role: SinkRole) {
+        let order = self.orders[self.order(lane)].1.clone();
+        self.say(format!("{} commits to the {}", name(order.id), role.name()));
+        self.mark(&order, role);
+    }
+
+    /// Returns the report that stands, which may be an earlier attempt's.
+    fn mark(&mut self, order: &LaneOrder, role: SinkRole) -> LaneReport {
+        let stages = self.journal.as_ref().unwrap().definition.shape.stages.len() as u32;
+        let writer = match role {
+            SinkRole::Output if order.id.stage.0 + 1 < stages => return self.report(order),
+            SinkRole::Output => WriterId::for_output(order.id.lane),
+            SinkRole::DeadLetter => WriterId::for_dead_letters(order.id.stage, order.id.lane, stages),
+        };
+        let (batch, digest) = (order.id.batch, order.digest);
+        let is_staged = self.journal.as_ref().unwrap().definition.sink.kind == SinkKind::Staged;
+        match Marker::verdict(self.markers.get(&(role, writer)), JOB, batch, digest) {
+            Verdict::Done(report) if !is_staged => report.clone(),
+            _ => {
+                let report = self.report(order);
+                self.markers
+                    .insert((role, writer), Marker { job_id: JOB, batch, digest, report: Some(report.clone()) });
+                report
+            }
+        }
+    }
+
+    pub fn finish(&mut self, lane: &str) {
+        let (executor, order) = self.orders.remove(self.order(lane));
+        let report = self.mark(&order, SinkRole::Output);
+        self.answer(&executor, &order, "finishes", Ok(report));
+    }
+
+    /// Finishes every lane of the newest batch, by its newest attempt.
+    pub fn finish_batch(&mut self) {
+        let batch = self.orders.last().expect("no lane is running").1.id.batch;
+        let of_batch = self.orders.iter().map(|(_, order)| order.id).filter(|id| id.batch == batch);
+        let newest: BTreeMap<_, _> = of_batch.map(|id| ((id.stage, id.lane), id)).collect();
+        self.orders.retain(|(_, order)| newest.get(&(order.id.stage, order.id.lane)) == Some(&order.id));
+        newest.values().for_each(|&id| self.finish(&name(id)));
+    }
+
+    pub fn has_orders(&self) -> bool {
+        !self.orders.is_empty()
+    }
+
+    pub fn fail(&mut self, lane: &str, error: Error) {
+        let (executor, order) = self.orders.remove(self.order(lane));
+        self.answer(&executor, &order, &format!("fails ({:?})", error.kind), Err(error));
+    }
+
+    fn answer(&mut self, executor: &ExecutorId, order: &LaneOrder, how: &str, result: Result<LaneReport, Error>) {
+        let outcome = LaneOutcome { id: order.id, result, phases: Phases::default(), bad_records: Vec::new() };
+        self.from(&executor.0, &format!("{how} {}", name(order.id)), ExecutorEvent::Outcome(Box::new(outcome)));
+    }
+
+    pub fn finish_compaction(&mut self) {
+        let (executor, Compaction { output_path, .. }) = self.compactions.remove(0);
+        let outcome = CompactionOutcome { output_path, result: Ok(100) };
+        self.from(&executor.0, "has merged its files", ExecutorEvent::Compacted(outcome));
+    }
+
+    /// The record at offset `n` has the event time `n` seconds.
+    fn report(&self, order: &LaneOrder) -> LaneReport {
+        let task = |task: &tranche_common::Task| TaskReport {
+            rows: task.from.distance_to(task.until),
+            max_event_time: Some(START.plus(Duration::from_secs(task.until.0 as u64 - 1))),
+            leader_epoch: Some(0),
+            last_record_time: Some(START),
+        };
+        let definition = &self.journal.as_ref().unwrap().definition;
+        let path = format!("e{}-b{}-{}", order.id.epoch, order.id.batch, name(order.id));
+        let mut report = LaneReport { tasks: order.input.tasks().iter().map(task).collect(), ..LaneReport::default() };
+        if let (LaneInput::Shards(shards), true) = (&order.input, definition.shape.is_stateful()) {
+            let delta = Some(StateFile { path: path.clone(), shards: shards.clone(), bytes: 10 });
+            report.state = Some(StateChange { delta, memory_bytes: 100, keys: 1, next_due: self.next_due });
+        }
+        if definition.sink.kind == SinkKind::Staged {
+            let details = serde_json::Value::Null;
+            report.staged.push(StagedFile { final_path: path.clone(), staged_path: path, rows: 1, bytes: 1, details });
+        }
+        report
+    }
+
+    fn pump(&mut self) {
+        let mut answers = VecDeque::new();
+        loop {
+            while let Some(command) = self.core.as_mut().and_then(Core::poll_command) {
+                describe(&command).into_iter().for_each(|line| self.note(line));
+                answers.extend(self.obey(command));
+            }
+            let can_read = |(partition, offset): &(Partition, Offset)| {
+                self.kafka
+                    .get(partition.index as usize)
+                    .is_some_and(|view| view.offsets.as_ref().is_ok_and(|log| log.end > *offset))
+            };
+            if self.awaited.iter().any(can_read) {
+                self.awaited.clear();
+                answers.push_back(Event::DataArrived);
+            }
+            let Some((answer, core)) = answers.pop_front().zip(self.core.as_mut()) else { return };
+            core.handle(answer, at(self.now));
+        }
+    }
+
+    fn obey(&mut self, command: Command) -> Option<Event> {
+        let unless = |error: &Option<Error>| error.clone().map_or(Ok(()), Err);
+        match command {
+            Command::Look { .. } => {
+                let views = unless(&self.kafka_error).map(|()| self.kafka.clone());
+                return Some(Event::Looked(BTreeMap::from([("t".into(), views)])));
+            }
+            Command::Append(entry) => {
+                let result = unless(&self.journal_error).map(|()| self.journal = Some(Checkpoint::clone(&entry)));
+                return Some(Event::Appended(result));
+            }
+            Command::Sink(role, request) => {
+                return Some(Event::SinkAnswered(role, unless(&self.sink_error).map(|()| self.serve(role, request))));
+            }
+            Command::LoadTable { name, path } => return Some(Event::TableLoaded { name, result: Ok(path) }),
+            Command::ListFiles => return Some(Event::FilesListed(Ok(self.files.clone()))),
+            Command::WaitForData(offsets) => self.awaited = offsets,
+            Command::Order(executor, order) => self.orders.push((executor, *order)),
+            Command::Compact(executor, compaction) => self.compactions.push((executor, *compaction)),
+            Command::Committed(record) => self.progress.push(record),
+            _ => {}
+        }
+        None
+    }
+
+    fn serve(&mut self, role: SinkRole, request: SinkRequest) -> SinkReply {
+        let writers = match request {
+            SinkRequest::Open { fence, .. } => fence,
+            SinkRequest::Void { writers, marker } => {
+                for &writer in &writers {
+                    if self.markers.get(&(role, writer)).is_none_or(|standing| standing.batch < marker.batch) {
+                        self.markers.insert((role, writer), marker.clone());
+                    }
+                }
+                writers
+            }
+            SinkRequest::Publish { .. } | SinkRequest::Sweep { .. } => Vec::new(),
+        };
+        let marker_of = |writer| Some((writer, self.markers.get(&(role, writer))?.clone()));
+        SinkReply { markers: writers.into_iter().filter_map(marker_of).collect(), published_batch: None }
+    }
+}

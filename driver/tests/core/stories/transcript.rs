@@ -1,0 +1,95 @@
+//! Commands in a line each.
+
+use tranche_common::{LaneAttempt, LaneInput, LaneOrder, ShardSet, Timestamp};
+use tranche_driver::core::{Checkpoint, Command, SinkRequest};
+
+use crate::support::START;
+
+/// Looks and waits are left out: they are many, and the plans show what came of them.
+pub fn describe(command: &Command) -> Option<String> {
+    Some(match command {
+        Command::Look { .. } | Command::WaitForData(_) => return None,
+        Command::Append(entry) => format!("journal: {}", checkpoint(entry)),
+        Command::Sink(role, request) => format!("{}: {}", role.name(), sink_request(request)),
+        Command::Order(executor, lane) => format!("to {executor}: {}", order(lane)),
+        Command::Cancel(executor, id) => format!("to {executor}: cancel {}", name(*id)),
+        Command::Compact(executor, merge) => {
+            format!("to {executor}: merge {} files into {}", merge.inputs.len(), merge.output_path)
+        }
+        Command::Dismiss { executor, reason } => format!("dismiss {executor}: {reason}"),
+        Command::AssignCurrentSql => "assign the current SQL".to_owned(),
+        Command::LoadTable { name, path } => format!("load table {name} into {path}"),
+        Command::ListFiles => "list files".to_owned(),
+        Command::DeleteFiles(paths) if paths.len() > 3 => format!("delete {} files", paths.len()),
+        Command::DeleteFiles(paths) => format!("delete {}", paths.join(", ")),
+        Command::Committed(record) => {
+            let task = |task: &tranche_driver::core::TaskProgress| {
+                format!("p{} on {} ({:?}, {} attempts)", task.partition, task.executor, task.locality, task.attempts)
+            };
+            let tasks = list(record.tasks.iter().map(task));
+            format!("progress: batch {}, {} rows, lag {}; {tasks}", record.batch, record.input_rows, record.lag)
+        }
+        Command::Stop(Ok(())) => "stop".to_owned(),
+        Command::Stop(Err(error)) => format!("stop with status {}: {error}", error.kind.exit_status()),
+    })
+}
+
+/// `stage.lane#attempt`.
+pub fn name(id: LaneAttempt) -> String {
+    format!("{}.{}#{}", id.stage, id.lane, id.attempt)
+}
+
+fn checkpoint(entry: &Checkpoint) -> String {
+    let position = |position: &tranche_driver::core::Position| {
+        let ahead = position.committed_ahead.iter().map(|(from, until)| format!("+[{from},{until})"));
+        format!("{}{}", position.next, ahead.collect::<String>())
+    };
+    let mut parts = vec![format!("batch {} at ({})", entry.batch, list(entry.positions.iter().map(position)))];
+    parts.extend(entry.losses.iter().map(|loss| format!("{:?} [{},{})", loss.cause, loss.from, loss.until)));
+    let state_files: usize = entry.state.iter().map(|state| state.manifest.files.len()).sum();
+    parts.extend((state_files > 0).then(|| format!("{state_files} state files")));
+    parts.extend(entry.output.to_publish.iter().map(|file| format!("publish {}", file.staged_path)));
+    parts.extend(entry.is_drained.then(|| "drained".to_owned()));
+    if let Some(pending) = &entry.pending {
+        parts.push(format!("{} {}", if pending.is_settling { "settling" } else { "plan" }, pending.plan.batch));
+        parts.extend(pending.plan.clock.watermark.map(|watermark| format!("watermark {}", time(watermark))));
+        parts.extend(pending.finished.iter().map(|(lane, _)| format!("lane {lane} is finished")));
+    }
+    parts.join(", ")
+}
+
+fn order(order: &LaneOrder) -> String {
+    let input = match &order.input {
+        LaneInput::Tasks(tasks) => {
+            list(tasks.iter().map(|task| format!("p{}[{},{})", task.partition.index, task.from, task.until)))
+        }
+        LaneInput::Shards(set) => format!("shards {} with {} files", shards(set), order.state.files.len()),
+    };
+    let mut parts = vec![format!("batch {} lane {}, lease {}, {input}", order.id.batch, name(order.id), order.lease)];
+    parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
+    parts.extend(order.tables.values().cloned());
+    parts.extend(order.dead_lettered.iter().map(|task| format!("no dead letters for task {task}")));
+    parts.join(", ")
+}
+
+fn sink_request(request: &SinkRequest) -> String {
+    let numbers = |writers: &[tranche_common::WriterId]| list(writers.iter().map(ToString::to_string));
+    match request {
+        SinkRequest::Open { writers, fence } => format!("prepare {writers} writers, fence ({})", numbers(fence)),
+        SinkRequest::Void { writers, marker } => format!("void batch {} of ({})", marker.batch, numbers(writers)),
+        SinkRequest::Publish { batch, files } => format!("publish {} files of batch {batch}", files.len()),
+        SinkRequest::Sweep { epoch, published } => format!("sweep to epoch {epoch} and batch {published}"),
+    }
+}
+
+fn shards(set: &ShardSet) -> String {
+    set.iter().map(|shard| shard.0.to_string()).collect()
+}
+
+fn time(time: Timestamp) -> String {
+    if time == Timestamp::MAX { "max".to_owned() } else { format!("{:?}", time.since(START)) }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(" ")
+}
