@@ -125,7 +125,7 @@ async fn rows_that_kafka_would_refuse_are_rejected_and_spare_their_neighbours() 
         (&too_large, None, None, None),
         ("", None, Some(2), None),
         ("", None, Some(-1), None),
-        ("", Some(&missing), None, None),
+        ("", Some(missing.as_str()), None, None),
         ("", Some("no spaces"), None, None),
         ("", Some(&compacted), None, None),
         ("", None, None, Some(-5)),
