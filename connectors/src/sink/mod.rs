@@ -6,6 +6,7 @@ mod contract;
 mod discard;
 mod kafka;
 pub mod postgres;
+mod staged;
 
 use std::sync::Arc;
 
@@ -39,10 +40,10 @@ pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
         job::Sink::Discard => Arc::new(discard::Discard),
         job::Sink::Kafka(config) => Arc::new(kafka::KafkaSink::new(&context, config)?),
         job::Sink::Postgres { url, table, key } => Arc::new(postgres::PostgresSink::new(&context, url, table, key)?),
-        job::Sink::Files { .. } | job::Sink::Delta { .. } => {
-            return Err(Error::bad_job("the files and delta sinks are not supported yet")
-                .remedy("set `type` to kafka, postgres, console or discard"));
+        job::Sink::Files { path, format, partition_by } => {
+            Arc::new(staged::StagedSink::files(&context, path, *format, partition_by)?)
         }
+        job::Sink::Delta { path, partition_by } => Arc::new(staged::StagedSink::delta(&context, path, partition_by)?),
         job::Sink::Custom { name, .. } => {
             return Err(Error::bad_job(format!("this program has no sink named `{name}`"))
                 .remedy("use a built-in sink, or run the program that registers this one"));

@@ -1,0 +1,176 @@
+//! A Delta table's log. `delta_kernel` reads it at the start and writes its checkpoints.
+//!
+//! A commit is a blind append, so it conflicts only with a change to the table's definition, or with this job's own
+//! `txn`. It needs no snapshot: it reads just the commits that others made since the last one.
+
+mod actions;
+mod definition;
+mod kernel;
+mod stats;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use tokio::sync::{Mutex, oneshot};
+use tranche_common::{BatchId, Error, JobId, Result, StagedFile};
+
+pub(super) use self::actions::details;
+use self::definition::Definition;
+use super::folder::Folder;
+use super::layout::Layout;
+
+pub(super) const LOG_FOLDER: &str = "_delta_log";
+/// After this many lost races the driver is told, so that it can say what it waits for.
+const MAX_CONFLICTS: u32 = 100;
+
+pub(super) struct Table {
+    folder: Arc<Folder>,
+    wanted: Definition,
+    /// Absent while a commit's outcome is in doubt.
+    head: Mutex<Option<Head>>,
+    /// Answers, once the running checkpoint has ended, with when the next may begin.
+    checkpointing: parking_lot::Mutex<Option<oneshot::Receiver<Instant>>>,
+}
+
+/// The log as of one version, at which the table fits the query.
+#[derive(Clone, Copy)]
+struct Head {
+    version: u64,
+    /// From this job's `txn`.
+    batch: Option<BatchId>,
+    checkpointed: u64,
+    checkpoint_interval: u64,
+    no_checkpoint_before: Instant,
+}
+
+impl Head {
+    fn needs_checkpoint(&self) -> bool {
+        self.version - self.checkpointed >= self.checkpoint_interval
+    }
+}
+
+impl Table {
+    pub fn new(folder: Arc<Folder>, layout: &Layout) -> Result<Self> {
+        Ok(Self { folder, wanted: Definition::of(layout)?, head: Mutex::new(None), checkpointing: None.into() })
+    }
+
+    pub async fn verify(&self) -> Result<()> {
+        if self.folder.has_files_in(LOG_FOLDER).await? { self.load(JobId::default()).await.map(drop) } else { Ok(()) }
+    }
+
+    pub async fn prepare(&self, job_id: JobId) -> Result<()> {
+        let mut known = self.head.lock().await;
+        if known.is_some() {
+            return Ok(());
+        }
+        if !self.folder.has_files_in(LOG_FOLDER).await? {
+            self.folder.create(&commit_path(0), actions::creation(&self.wanted)).await?;
+        }
+        let head = known.insert(self.load(job_id).await?);
+        // A job that always exits soon after its last commit would otherwise never finish one.
+        if head.needs_checkpoint() && kernel::checkpoint(self.folder.clone()).await.is_ok() {
+            head.checkpointed = head.version;
+        }
+        Ok(())
+    }
+
+    pub async fn last_batch(&self, job_id: JobId) -> Result<Option<BatchId>> {
+        let mut known = self.head.lock().await;
+        let head = self.catch_up(known.take(), job_id).await?;
+        Ok(known.insert(head).batch)
+    }
+
+    /// Whether the table is known to have this batch. If it is not, [`Self::commit`] finds out.
+    pub async fn holds(&self, job_id: JobId, batch: BatchId) -> Result<bool> {
+        let known = self.head.lock().await.map(|head| head.batch);
+        match known {
+            Some(last) => self.is_done(last, batch),
+            None => self.is_done(self.last_batch(job_id).await?, batch),
+        }
+    }
+
+    pub async fn commit(&self, job_id: JobId, batch: BatchId, files: &[&StagedFile]) -> Result<()> {
+        let content = actions::append(job_id, batch, files);
+        let mut known = self.head.lock().await;
+        for _ in 0..MAX_CONFLICTS {
+            let mut head = self.catch_up(known.take(), job_id).await?;
+            if !self.is_done(head.batch, batch)?
+                && self.folder.create(&commit_path(head.version + 1), content.clone()).await?
+            {
+                (head.version, head.batch) = (head.version + 1, Some(batch));
+                self.checkpoint_if_due(&mut head);
+            }
+            if known.insert(head).batch == Some(batch) {
+                return Ok(());
+            }
+        }
+        Err(Error::outage(format!("other writers keep winning the next version of {}", self.folder)))
+    }
+
+    fn is_done(&self, last: Option<BatchId>, batch: BatchId) -> Result<bool> {
+        match last {
+            Some(last) if last > batch => Err(Error::fatal(format!(
+                "{} holds batch {last} of this job, which is to publish batch {batch}: the checkpoint was rolled \
+                 back, or a copy of it is running elsewhere",
+                self.folder
+            ))
+            .remedy("restore the newest checkpoint, or start a new job with --new")),
+            _ => Ok(last == Some(batch)),
+        }
+    }
+
+    /// Reads the commits after `known`.
+    async fn catch_up(&self, known: Option<Head>, job_id: JobId) -> Result<Head> {
+        let Some(mut head) = known else { return self.load(job_id).await };
+        let store = self.folder.store()?;
+        loop {
+            let next = commit_path(head.version + 1);
+            let Some(commit) = self.folder.found(async { store.get(&next).await?.bytes().await }.await)? else { break };
+            match actions::read(&commit, job_id) {
+                Some(news) if !news.redefines_table => head.batch = news.batch.or(head.batch),
+                _ => return self.load(job_id).await,
+            }
+            head.version += 1;
+        }
+        // Clean-up deletes the oldest commits first. If this one is gone, the next may be a hole that no reader looks in.
+        match self.folder.found(store.head(&commit_path(head.version)).await)? {
+            Some(_) => Ok(head),
+            None => self.load(job_id).await,
+        }
+    }
+
+    async fn load(&self, job_id: JobId) -> Result<Head> {
+        let found = kernel::load(self.folder.clone(), actions::application_id(job_id)).await?;
+        self.wanted
+            .check_fit(&found.protocol, &found.metadata)
+            .map_err(|error| error.context(format!("the Delta table at {}", self.folder)))?;
+        Ok(Head {
+            version: found.version,
+            batch: found.transaction.map(|version| BatchId(version.max(0) as u64)),
+            checkpointed: found.checkpointed,
+            checkpoint_interval: definition::checkpoint_interval(&found.metadata),
+            no_checkpoint_before: Instant::now(),
+        })
+    }
+
+    /// A checkpoint's cost grows with the table, so it runs beside the commits.
+    fn checkpoint_if_due(&self, head: &mut Head) {
+        let mut running = self.checkpointing.lock();
+        if let Some(answer) = running.as_mut() {
+            let Some(answer) = answer.now_or_never() else { return };
+            head.no_checkpoint_before = answer.unwrap_or(head.no_checkpoint_before);
+            *running = None;
+        }
+        if head.needs_checkpoint() && Instant::now() >= head.no_checkpoint_before {
+            head.checkpointed = head.version;
+            *running = Some(kernel::checkpoint(self.folder.clone()));
+        }
+    }
+}
+
+fn commit_path(version: u64) -> Path {
+    format!("{LOG_FOLDER}/{version:020}.json").into()
+}

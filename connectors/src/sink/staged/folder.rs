@@ -1,0 +1,178 @@
+//! A sink's `path`, and what a job keeps there under `_tranche/`. No name in it ends like a data file's.
+
+use std::fmt;
+use std::io::ErrorKind as IoErrorKind;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use serde::{Deserialize, Serialize};
+use tranche_common::store::Location;
+use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, Result};
+
+const OWN_FOLDER: &str = "_tranche";
+const RECEIPT: &str = "receipt";
+
+pub(super) struct Folder {
+    location: Location,
+    store: OnceLock<Arc<dyn ObjectStore>>,
+}
+
+/// How far a job has come in this folder. It shows up a checkpoint that was deleted or rolled back.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub job_id: JobId,
+    pub name: String,
+    /// The last batch whose publishing has begun, or zero.
+    pub batch: BatchId,
+}
+
+impl Folder {
+    pub fn new(location: Location) -> Self {
+        Self { location, store: OnceLock::new() }
+    }
+
+    pub fn store(&self) -> Result<&Arc<dyn ObjectStore>> {
+        if let Some(store) = self.store.get() {
+            return Ok(store);
+        }
+        let store = self.location.open()?;
+        Ok(self.store.get_or_init(|| store))
+    }
+
+    pub fn error(&self, error: object_store::Error) -> Error {
+        if error.to_string().contains("NoSuchBucket") {
+            return Error::fatal(format!("the bucket of {self} does not exist")).remedy("create it, or correct `path`");
+        }
+        Error::from(error).context(self)
+    }
+
+    /// A file that is not there is `None`.
+    pub fn found<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(|error| self.error(error)),
+        }
+    }
+
+    /// False if the file is there already.
+    pub async fn create(&self, path: &Path, content: Bytes) -> Result<bool> {
+        match self.store()?.put_opts(path, content.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
+    pub async fn has_files_in(&self, folder: &str) -> Result<bool> {
+        let first = self.store()?.list(Some(&folder.into())).try_next().await;
+        first.map(|first| first.is_some()).map_err(|error| self.error(error))
+    }
+
+    pub async fn receipt(&self, job_id: JobId) -> Result<Option<Receipt>> {
+        self.read_receipt(&receipt_path(job_id)).await
+    }
+
+    /// Of every job that has been here.
+    pub async fn receipts(&self) -> Result<Vec<Receipt>> {
+        let listing = self.store()?.list_with_delimiter(Some(&OWN_FOLDER.into())).await;
+        let mut receipts = Vec::new();
+        for file in listing.map_err(|error| self.error(error))?.objects {
+            if file.location.extension() == Some(RECEIPT) {
+                receipts.extend(self.read_receipt(&file.location).await?);
+            }
+        }
+        Ok(receipts)
+    }
+
+    async fn read_receipt(&self, path: &Path) -> Result<Option<Receipt>> {
+        let store = self.store()?;
+        let Some(bytes) = self.found(async { store.get(path).await?.bytes().await }.await)? else { return Ok(None) };
+        serde_json::from_slice(&bytes).map(Some).map_err(|error| {
+            Error::fatal(format!("{path} in {self} is damaged: {error}"))
+                .remedy("delete that file, if you are sure that the job's checkpoint was not rolled back")
+        })
+    }
+
+    /// False if the job has one already.
+    pub async fn create_receipt(&self, receipt: &Receipt) -> Result<bool> {
+        self.create(&receipt_path(receipt.job_id), serde_json::to_vec(receipt).map_err(Error::bug)?.into()).await
+    }
+
+    pub async fn replace_receipt(&self, receipt: &Receipt) -> Result<()> {
+        let content = serde_json::to_vec(receipt).map_err(Error::bug)?;
+        let written = self.store()?.put(&receipt_path(receipt.job_id), content.into()).await;
+        written.map(drop).map_err(|error| self.error(error))
+    }
+
+    pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        let mut deletions = self.store()?.delete_stream(stream::iter(paths.into_iter().map(Ok)).boxed());
+        while let Some(deleted) = deletions.next().await {
+            self.found(deleted)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the job's staged files of epochs up to `epoch` and batches up to `published`.
+    pub async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()> {
+        let has_lost = move |name: &str| {
+            let mut numbers = name.split('-').map(|number| number.parse::<u64>().ok());
+            let (of_epoch, of_batch) = (numbers.next().flatten(), numbers.next().flatten());
+            of_epoch.zip(of_batch).is_some_and(|(of_epoch, of_batch)| of_epoch <= epoch.0 && of_batch <= published.0)
+        };
+        let staging = staging_folder(job_id);
+        if let Location::Local(root) = &self.location {
+            // The store's listing hides the unfinished files that a killed process leaves.
+            let staging = root.join(staging);
+            let swept = tokio::task::spawn_blocking(move || delete_local_files(&staging, has_lost)).await;
+            return swept.map_err(Error::retry)?.map_err(|error| Error::outage(error).context(self));
+        }
+        let listing = self.store()?.list(Some(&staging.into())).map_ok(|file| file.location);
+        let mut losers: Vec<Path> = listing.try_collect().await.map_err(|error| self.error(error))?;
+        losers.retain(|path| path.filename().is_some_and(has_lost));
+        self.delete(losers).await
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.location.fmt(out)
+    }
+}
+
+/// Of an attempt's file with this `number`.
+pub(super) fn staged_path(job_id: JobId, id: LaneAttempt, number: u32) -> Path {
+    let LaneAttempt { epoch, batch, stage, lane, attempt } = id;
+    format!("{}/{epoch}-{batch}-{stage}-{lane}-{attempt}-{number}.staged", staging_folder(job_id)).into()
+}
+
+/// Names sort by batch.
+pub(super) fn final_name(job_id: JobId, id: LaneAttempt, number: u32, extension: &str) -> String {
+    let (batch, stage, lane, job_id) = (id.batch.0, id.stage.0, id.lane.0, job_id.0.simple());
+    format!("part-{batch:012}-{stage}-{lane:04}-{number:04}-{job_id}.{extension}")
+}
+
+fn staging_folder(job_id: JobId) -> String {
+    format!("{OWN_FOLDER}/{job_id}")
+}
+
+fn receipt_path(job_id: JobId) -> Path {
+    format!("{OWN_FOLDER}/{job_id}.{RECEIPT}").into()
+}
+
+fn delete_local_files(folder: &std::path::Path, is_unwanted: impl Fn(&str) -> bool) -> std::io::Result<()> {
+    let unless_gone = |error: std::io::Error| if error.kind() == IoErrorKind::NotFound { Ok(()) } else { Err(error) };
+    let entries = match std::fs::read_dir(folder) {
+        Ok(entries) => entries,
+        Err(error) => return unless_gone(error),
+    };
+    for entry in entries {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(&is_unwanted) {
+            std::fs::remove_file(entry.path()).or_else(unless_gone)?;
+        }
+    }
+    Ok(())
+}

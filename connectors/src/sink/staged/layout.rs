@@ -1,0 +1,116 @@
+//! How the query's columns are laid out: which name folders, which go into files, and in what types.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use tranche_common::{Error, Result};
+
+use super::partitions::PartitionColumn;
+use super::types::stored_type;
+use crate::encode::RowEncoder;
+use crate::schema::type_to_sql;
+use crate::sink::RejectedRow;
+use crate::sink::columns::{self, DELETE, KAFKA_ONLY};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Parquet,
+    /// Parquet, in the types that Delta has.
+    Delta,
+    Json,
+    Csv,
+}
+
+impl Format {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Parquet | Self::Delta => "parquet",
+            Self::Json => "json",
+            Self::Csv => "csv",
+        }
+    }
+}
+
+pub(super) struct Layout {
+    pub format: Format,
+    /// As the query gives them.
+    pub given: SchemaRef,
+    /// The same columns in their stored types, all nullable.
+    pub stored: SchemaRef,
+    pub partition_by: Vec<PartitionColumn>,
+    /// The places of the other columns.
+    pub data_columns: Vec<usize>,
+    pub data_schema: SchemaRef,
+    /// For JSON and CSV.
+    pub lines: Option<RowEncoder>,
+}
+
+impl Layout {
+    pub fn new(given: &SchemaRef, format: Format, partition_by: &[String]) -> Result<Self> {
+        let mut data_columns = columns::value_columns(given, &[])?;
+        let fields = given.fields().iter().map(|field| stored_field(field, format));
+        let stored = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        let partition_by = partition_by.iter().map(|name| PartitionColumn::new(name, given, &stored));
+        let partition_by = partition_by.collect::<Result<Vec<_>>>()?;
+        data_columns.retain(|&place| partition_by.iter().all(|column| column.place != place));
+        if data_columns.is_empty() {
+            return Err(Error::bad_job("partition_by names every column, which leaves none for the files")
+                .remedy("select at least one other column"));
+        }
+        let data_schema = Arc::new(stored.project(&data_columns).map_err(Error::bug)?);
+        let lines = match format {
+            Format::Json => Some(RowEncoder::json(&data_schema)?),
+            Format::Csv => Some(RowEncoder::csv(&data_schema)?),
+            Format::Parquet | Format::Delta => None,
+        };
+        Ok(Self { format, given: given.clone(), stored, partition_by, data_columns, data_schema, lines })
+    }
+
+    /// `rows` in the stored types, or those of them that have a value which does not fit.
+    pub fn convert(&self, rows: &RecordBatch) -> Result<Result<RecordBatch, Vec<RejectedRow>>> {
+        let columns = || rows.columns().iter().zip(self.stored.fields());
+        let error = match columns().map(|(column, field)| cast_exactly(column, field)).collect() {
+            Ok(columns) => return RecordBatch::try_new(self.stored.clone(), columns).map(Ok).map_err(Error::bug),
+            Err(error) => error,
+        };
+        let reject = |row: usize| {
+            let only_row = UInt32Array::from(vec![row as u32]);
+            columns().find_map(|(column, field)| {
+                let error = take(column, &only_row, None).and_then(|value| cast_exactly(&value, field)).err()?;
+                Some(RejectedRow { row, reason: format!("column `{}` cannot be stored: {error}", field.name()) })
+            })
+        };
+        let rejected: Vec<_> = (0..rows.num_rows()).filter_map(reject).collect();
+        if rejected.is_empty() {
+            return Err(Error::fatal(format!("cannot convert rows for the sink: {error}"))
+                .remedy("cast the column to a plainer type in the query"));
+        }
+        Ok(Err(rejected))
+    }
+}
+
+fn cast_exactly(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
+    if column.data_type() == field.data_type() {
+        return Ok(column.clone());
+    }
+    cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+fn stored_field(field: &Field, format: Format) -> Result<Field> {
+    let name = field.name();
+    if name == DELETE || KAFKA_ONLY.contains(&name.as_str()) {
+        return Err(Error::bad_job(format!(
+            "the column `{name}` steers a row, but this sink can only add rows to files"
+        ))
+        .remedy("leave it out, or rename it with AS to keep it as data"));
+    }
+    let refuse = |part: DataType| {
+        let format = if format == Format::Delta { "Delta" } else { "Parquet" };
+        Error::bad_job(format!("the column `{name}` holds {}, which {format} has no type for", type_to_sql(&part)))
+            .remedy("cast it in the query, for instance to TEXT")
+    };
+    Ok(Field::new(name, stored_type(field.data_type(), format).map_err(refuse)?, true))
+}

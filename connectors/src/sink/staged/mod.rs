@@ -1,0 +1,80 @@
+//! The `files` and `delta` sinks: lanes write files out of readers' sight, and the driver publishes the winners.
+//!
+//! A final name holds the batch and the job id. A job never uses a batch's number twice, so publishing again can only
+//! put the same bytes under the same name.
+
+mod delta;
+mod file;
+mod folder;
+mod held;
+mod layout;
+mod partitions;
+mod publisher;
+mod types;
+mod upload;
+mod writer;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tranche_common::job::{self, FileFormat};
+use tranche_common::store::Location;
+use tranche_common::{Committer, Error, JobId, Result, WriterId};
+
+use self::folder::Folder;
+use self::layout::{Format, Layout};
+use self::publisher::Publisher;
+use self::writer::StagedWriter;
+use super::{LaneWriter, Role, Sink, SinkContext};
+
+pub(super) struct StagedSink {
+    folder: Arc<Folder>,
+    layout: Arc<Layout>,
+    publisher: Arc<Publisher>,
+}
+
+impl StagedSink {
+    pub(super) fn files(context: &SinkContext, path: &Location, format: FileFormat, by: &[String]) -> Result<Self> {
+        let format = match format {
+            FileFormat::Parquet => Format::Parquet,
+            FileFormat::Json => Format::Json,
+            FileFormat::Csv => Format::Csv,
+        };
+        Self::new(context, path, format, by)
+    }
+
+    pub(super) fn delta(context: &SinkContext, path: &Location, partition_by: &[String]) -> Result<Self> {
+        Self::new(context, path, Format::Delta, partition_by)
+    }
+
+    fn new(context: &SinkContext, path: &Location, format: Format, partition_by: &[String]) -> Result<Self> {
+        if context.role == Role::DeadLetter
+            && let job::Sink::Files { path: output, .. } | job::Sink::Delta { path: output, .. } = &context.job.sink
+            && output.to_string().trim_end_matches('/') == path.to_string().trim_end_matches('/')
+        {
+            return Err(Error::bad_job(format!("[sink] and [dead_letter] both write to {path}"))
+                .remedy("give the dead letters a `path` of their own"));
+        }
+        let layout = Arc::new(Layout::new(&context.schema, format, partition_by)?);
+        let folder = Arc::new(Folder::new(path.clone()));
+        let table = (format == Format::Delta).then(|| delta::Table::new(folder.clone(), &layout)).transpose()?;
+        let publisher = Arc::new(Publisher::new(folder.clone(), context.job.name.clone(), table));
+        Ok(Self { folder, layout, publisher })
+    }
+}
+
+#[async_trait]
+impl Sink for StagedSink {
+    fn committer(&self) -> Arc<dyn Committer> {
+        self.publisher.clone()
+    }
+
+    async fn open(&self, job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {
+        // A driver takes a staged file that it cannot find as published, so it must see what this process writes.
+        if self.folder.receipt(job_id).await?.is_none() {
+            return Err(Error::fatal(format!("this executor does not see what the driver wrote in {}", self.folder))
+                .remedy("give every host the same storage at `path`; if the folder was deleted, start the job again"));
+        }
+        Ok(Box::new(StagedWriter::new(self.folder.clone(), self.layout.clone(), job_id)))
+    }
+}
