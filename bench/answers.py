@@ -1,0 +1,112 @@
+"""Checks an engine's committed output against what DuckDB computes from the same input."""
+
+import functools
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import data
+import database
+import duckdb
+from broker import Job, committed_output
+from confluent_kafka import KafkaError
+from engine import ORDER_FIELDS
+
+
+@dataclass(frozen=True)
+class Answer:
+    input: str
+    expected: str
+    columns: dict[str, str]
+    actual: str = "FROM output"
+
+
+ORDER_COLUMNS = dict(field.replace("STRING", "TEXT").split() for field in ORDER_FIELDS.split(", "))
+
+# Engines that drain also emit the window of the closing records, and Spark does not. It is left out on both sides.
+ANSWERS = {
+    "wordcount": Answer(
+        "lines",
+        "SELECT word, count(*) FROM (SELECT unnest(string_split(line, ' ')) AS word FROM input) GROUP BY word",
+        {"word": "TEXT", "n": "BIGINT"},
+        "SELECT word, max(n) FROM output GROUP BY word",
+    ),
+    "etl": Answer(
+        "events",
+        "SELECT id, user_id, shop, country, quantity * price FROM input WHERE kind = 'purchase'",
+        {"id": "BIGINT", "user_id": "BIGINT", "shop": "TEXT", "country": "TEXT", "total": "BIGINT"},
+    ),
+    "wide": Answer(
+        "orders",
+        """SELECT id, buyer.name, buyer.address.city, remark, total, tags[1] FROM input
+           WHERE status = 'paid' AND total > 100""",
+        {"id": "BIGINT", "name": "TEXT", "city": "TEXT", "remark": "TEXT", "total": "DOUBLE", "tag": "TEXT"},
+    ),
+    "window": Answer(
+        "events",
+        """SELECT ts // 10000 * 10000 AS start, shop, count(*), sum(price) FROM input
+           WHERE start < (SELECT max(ts) - 20000 FROM input) GROUP BY start, shop""",
+        {"window_start": "TEXT", "shop": "TEXT", "n": "BIGINT", "total": "BIGINT"},
+        """SELECT epoch_ms(window_start::TIMESTAMP) AS start, shop, n, total FROM output
+           WHERE start < (SELECT max(ts) - 20000 FROM input)""",
+    ),
+}
+ANSWERS["avro"] = replace(ANSWERS["etl"], input="avro")
+ANSWERS["parquet"] = ANSWERS["postgres"] = Answer(
+    "events", f"SELECT {', '.join(ORDER_COLUMNS)} FROM input", ORDER_COLUMNS
+)
+
+
+def check(job: Job, records: int) -> int:
+    """Returns how many records the engine wrote."""
+    answer = ANSWERS[job.query]
+    output = saved_output(job, answer.columns)
+    actual = digest(answer.actual, input=f"'{data.parquet(answer.input, records)}'", output=output)
+    if actual != expected(job.query, records):
+        raise RuntimeError(f"wrong result: (rows, checksum) is {actual}, not {expected(job.query, records)}")
+    return digest("FROM output", output=output)[0]
+
+
+def saved_output(job: Job, columns: dict[str, str]) -> str:
+    """What DuckDB reads the committed output from."""
+    path = job.folder / "saved"
+    if job.query == "parquet":
+        return f"read_parquet('{job.folder}/output/*.parquet')"
+    if job.query == "postgres":
+        database.export_and_drop(job, path)
+        return f"read_csv('{path}', header = false, columns = {columns})"
+    download(job, path)
+    return f"read_json('{path}', format = 'newline_delimited', columns = {columns})"
+
+
+@functools.cache
+def expected(query: str, records: int) -> tuple[int, int]:
+    answer = ANSWERS[query]
+    return digest(answer.expected, input=f"'{data.parquet(answer.input, records)}'")
+
+
+def digest(sql: str, **tables: str) -> tuple[int, int]:
+    with duckdb.connect() as db:
+        db.execute("SET enable_progress_bar = false")
+        for name, table in tables.items():
+            db.execute(f"CREATE VIEW {name} AS FROM {table}")
+        row = "concat_ws('|', *COLUMNS(*))"
+        [(rows, checksum)] = db.execute(f"SELECT count(*), sum(hash({row})) FROM ({sql})").fetchall()
+    return rows, checksum
+
+
+def download(job: Job, path: Path) -> None:
+    unfinished = set(range(job.partitions))
+    deadline = time.monotonic() + 600
+    time.sleep(0.5)  # a commit returns before its markers reach the partitions
+    with committed_output(job, report_end=True) as consumer, path.open("wb") as file:
+        while unfinished:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"could not read {job.sink} to its end")
+            for message in consumer.consume(10_000, 0.1):
+                if (error := message.error()) is None:
+                    file.write((message.value() or b"{}") + b"\n")
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    unfinished.discard(message.partition())
+                else:
+                    raise RuntimeError(error.str())

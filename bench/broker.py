@@ -1,0 +1,88 @@
+"""The running broker, and the topics and scratch folder of one job on it."""
+
+import contextlib
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+
+@dataclass(frozen=True)
+class Job:
+    """`relay` is the pass-through query, which never ends. The others end with their input."""
+
+    name: str
+    query: str
+    bootstrap: str
+    source: str
+    sink: str
+    partitions: int
+    folder: Path
+    database: str = ""
+
+    @property
+    def live(self) -> bool:
+        return self.query == "relay"
+
+
+class Broker:
+    def __init__(self, bootstrap: str, pid: int, scratch: Path, database: str = "") -> None:
+        self.bootstrap = bootstrap
+        self.pid = pid
+        self.scratch = scratch
+        self.database = database
+        self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})  # it outlives the broker
+
+    def has(self, topic: str) -> bool:
+        return topic in self.admin.list_topics(timeout=30).topics
+
+    def create(self, topic: str, partitions: int) -> None:
+        self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
+        time.sleep(0.3)  # the partitions get their leader a moment later
+
+    def grow(self, topic: str, partitions: int) -> None:
+        if partitions > len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions):
+            self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
+            time.sleep(0.3 + partitions / 200)
+
+    @contextlib.contextmanager
+    def job(self, query: str, partitions: int, source: str | None = None) -> Iterator[Job]:
+        """Without a `source`, the job gets an empty one of its own."""
+        name = f"{query}-{uuid.uuid4().hex[:8]}"
+        source_topic, folder = source or f"{name}-in", self.scratch / name
+        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database)
+        topics = [job.sink] if source else [job.sink, job.source]
+        for topic in topics:
+            self.create(topic, partitions)
+        job.folder.mkdir()
+        try:
+            yield job
+        finally:
+            for deletion in self.admin.delete_topics(topics).values():
+                deletion.result(60)
+            shutil.rmtree(job.folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def committed_output(job: Job, report_end: bool = False) -> Iterator[Consumer]:
+    consumer = Consumer(
+        {
+            "bootstrap.servers": job.bootstrap,
+            "group.id": f"{job.name}-reader",
+            "isolation.level": "read_committed",
+            "enable.auto.commit": False,
+            "enable.partition.eof": report_end,
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 5,
+        }
+    )
+    try:
+        consumer.assign([TopicPartition(job.sink, n, OFFSET_BEGINNING) for n in range(job.partitions)])
+        yield consumer
+    finally:
+        consumer.close()

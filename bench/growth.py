@@ -1,0 +1,228 @@
+"""Measures Tranche against itself, to find what grows faster than the work. README.md says what the figures mean."""
+
+import argparse
+import itertools
+import json
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import data
+import psutil
+from broker import Broker, Job
+from cluster import Cluster, free_port
+from confluent_kafka import Producer
+from engine import FIELDS
+from install import HOME
+from processes import Processes
+from tranche import NO_PAGE, SQL, write_toml
+
+Figures = dict[str, float]
+Batch = dict[str, Any]
+
+KEYS_A_BATCH = 10_000
+MEASURED_BATCHES = 100
+
+
+def job_file(job: Job, top: Mapping[str, object], schema: str, **sections: Mapping[str, object]) -> Path:
+    return write_toml(
+        job.folder / "job.toml",
+        {
+            "": {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", **top},
+            "[kafka]": {'"bootstrap.servers"': job.bootstrap, '"compression.type"': "lz4"},
+            "[source.records]": {"topics": [job.source], "format": "json", "schema": schema.replace("STRING", "TEXT")},
+            "[sink]": {"type": "kafka", "topic": job.sink},
+            **{f"[{name}]": keys for name, keys in sections.items()},
+        },
+    )
+
+
+def batches(job: Job) -> list[Batch]:
+    path = job.folder / "progress"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def end_s(batch: Batch) -> float:
+    return float(datetime.fromisoformat(batch["time"]).timestamp() + batch["duration_ms"] / 1000)
+
+
+def send(job: Job, records: Iterable[tuple[int, int]]) -> None:
+    """Each is a partition and a number, which is both its key and its `id`."""
+    settings = {"compression.type": "lz4", "linger.ms": 20, "queue.buffering.max.messages": 0}
+    producer = Producer({"bootstrap.servers": job.bootstrap, "enable.idempotence": True, **settings})
+    for partition, number in records:
+        producer.produce(job.source, b'{"id":%d}' % number, b"%d" % number, partition)
+    if producer.flush(300):
+        raise RuntimeError(f"could not fill {job.source}")
+
+
+def await_rows(job: Job, processes: Processes, rows: int) -> None:
+    deadline = time.monotonic() + 300
+    while sum(batch["input_rows"] for batch in batches(job)) < rows:
+        if time.monotonic() > deadline or processes.all_ended():
+            raise processes.failure(f"{rows} rows were not read")
+        time.sleep(0.1)
+
+
+class Growth:
+    def __init__(self, broker: Broker, program: str) -> None:
+        self.broker, self.program = broker, program
+
+    def _run(self, job: Job, processes: Processes, *flags: object) -> int:
+        return processes.start(self.program, "run", job.folder / "job.toml", "--progress", "progress", *NO_PAGE, *flags)
+
+    def _cluster(self, job: Job, processes: Processes, executors: int) -> Callable[[], int]:
+        """Starts a driver and executors of one slot. The result starts one more."""
+        address = f"127.0.0.1:{free_port()}"
+        flags = ["--listen", address, "--min-executors", executors, "--progress", "progress", *NO_PAGE]
+        processes.start(self.program, "driver", job.folder / "job.toml", *flags)
+
+        def executor() -> int:
+            return processes.start(self.program, "executor", "--driver", address, "--slots", 1)
+
+        for _ in range(executors):
+            executor()
+        return executor
+
+    def _etl(self, records: int, start: Callable[[Job, Processes], object]) -> Figures:
+        source = data.topic(self.broker, "events", records)
+        with self.broker.job("etl", data.PARTITIONS, source) as job, Processes(job.folder) as processes:
+            job_file(job, {"sql": SQL["etl"]}, FIELDS["etl"])
+            start(job, processes)
+            return self._rates(job, processes, records)
+
+    def _rates(self, job: Job, processes: Processes, records: int) -> Figures:
+        await_rows(job, processes, records)
+        done = batches(job)
+        seconds = end_s(done[-1]) - end_s(done[0]) + done[0]["duration_ms"] / 1000
+        peaks = (Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1] for member in processes.tree())
+        return {
+            "records_per_s": records / seconds,
+            "records_per_cpu_s": records / processes.cpu_seconds(),
+            "peak_mb": sum(int(peak.split()[0]) for peak in peaks) * 1024 / 1e6,
+        }
+
+    def backlog(self) -> dict[str, Figures]:
+        return {f"{n:,} records": self._etl(n, self._run) for n in (1_600_000, 16_000_000)}
+
+    def layout(self) -> dict[str, Figures]:
+        return {
+            "one slot": self._etl(16_000_000, lambda job, processes: self._run(job, processes, "--slots", 1)),
+            "two slots": self._etl(16_000_000, lambda job, processes: self._run(job, processes, "--slots", 2)),
+            "two processes": self._etl(16_000_000, lambda job, processes: self._cluster(job, processes, 2)),
+        }
+
+    def partitions(self) -> dict[str, Figures]:
+        results = {}
+        for count in (8, 80, 800):
+            with self.broker.job("relay", 8) as job, Processes(job.folder) as processes:
+                self.broker.grow(job.source, count)
+                job_file(job, {"sql": SQL["relay"], "interval": "500ms"}, "id BIGINT")
+                self._run(job, processes)
+                producer = Producer({"bootstrap.servers": job.bootstrap, "linger.ms": 50})
+                for number in range(160_000):
+                    producer.produce(job.source, b'{"id":%d}' % number, None, number % count)
+                    if number % 800 == 0:
+                        time.sleep(0.1)
+                producer.flush(60)
+                await_rows(job, processes, 160_000)
+                warm = batches(job)[len(batches(job)) // 2 :]
+                results[f"{count} partitions"] = {"batch_ms": statistics.median(batch["duration_ms"] for batch in warm)}
+        return results
+
+    def skew(self) -> dict[str, Figures]:
+        records, results = 4_000_000, {}
+        with self.broker.job("relay", 8) as filled:
+            send(filled, ((0 if n % 10 else 1 + n // 10 % 7, n) for n in range(records)))
+            for order in ("partition", "key", "none"):
+                with self.broker.job("relay", 8, filled.source) as job, Processes(job.folder) as processes:
+                    sql = "SELECT id, md5(CAST(id AS TEXT)) AS digest FROM records"
+                    job_file(job, {"sql": sql, "order": order}, "id BIGINT")
+                    self._run(job, processes, "--slots", 2)
+                    results[f"order = {order}"] = self._rates(job, processes, records)
+        return results
+
+    def idle(self) -> dict[str, Figures]:
+        with self.broker.job("relay", 8) as job, Processes(job.folder) as processes:
+            job_file(job, {"sql": SQL["relay"], "interval": "1s"}, "id BIGINT")
+            self._run(job, processes)
+            send(job, ((n % 8, n) for n in range(80)))
+            await_rows(job, processes, 80)
+            time.sleep(2)
+            before = processes.cpu_seconds()
+            time.sleep(20)
+            return {"idle": {"percent_of_a_core": (processes.cpu_seconds() - before) / 20 * 100}}
+
+    def state(self) -> dict[str, Figures]:
+        return {f"{keys:,} keys": self._state(keys) for keys in (1_000_000, 10_000_000)}
+
+    def _state(self, keys: int) -> Figures:
+        top = {"sql": "SELECT id, count(*) AS n FROM records GROUP BY id", "mode": "update"}
+        steady = {"backpressure": "off", "max_batch_records": KEYS_A_BATCH}
+
+        def touch(count: int) -> None:
+            send(job, ((n % 8, n * 7919 % keys) for n in range(count * KEYS_A_BATCH)))
+
+        with self.broker.job("state", 8) as job:
+            send(job, ((n % 8, n) for n in range(keys)))
+            with Processes(job.folder) as processes:
+                job_file(job, top, "id BIGINT", sink={"type": "discard"})
+                self._run(job, processes, "--until-caught-up")
+                processes.wait(limit_s=300)
+            touch(MEASURED_BATCHES)
+            job_file(job, top, "id BIGINT", sink={"type": "discard"}, rate=steady)
+            (job.folder / "progress").unlink()
+            with Processes(job.folder) as processes:
+                began = time.time()
+                process = psutil.Process(self._run(job, processes, "--slots", 2))
+                await_rows(job, processes, MEASURED_BATCHES * KEYS_A_BATCH)
+                first, *rest = batches(job)
+                figures = {
+                    "batch_ms": statistics.median(batch["duration_ms"] for batch in rest),
+                    "state_bytes_a_key": rest[-1]["state_bytes"] / keys,
+                    "resident_mb": process.memory_info().rss / 1e6,
+                    "restore_s": end_s(first) - began,
+                }
+            touch(MEASURED_BATCHES)
+            job_file(job, top | {"interval": "50ms"}, "id BIGINT", sink={"type": "discard"}, rate=steady)
+            (job.folder / "progress").unlink()
+            with Processes(job.folder) as processes:
+                join = self._cluster(job, processes, 2)
+                await_rows(job, processes, 10 * KEYS_A_BATCH)
+                join()
+                await_rows(job, processes, MEASURED_BATCHES * KEYS_A_BATCH)
+                after = batches(job)[9:]
+                if len({lane["executor"] for lane in after[-1]["lanes"] if lane["stage"] == 1}) != 3:
+                    raise processes.failure("the third executor got no shards")
+            return figures | {"join_gap_s": max(end_s(b) - end_s(a) for a, b in itertools.pairwise(after))}
+
+
+def main() -> None:
+    known = ["state", "backlog", "layout", "partitions", "skew", "idle"]
+    parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
+    parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
+    parser.add_argument("--only", choices=known, nargs="+", default=known)
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:
+        growth = Growth(
+            Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch)), str(options.tranche.resolve())
+        )
+        for name in options.only:
+            rows: dict[str, Figures] = getattr(growth, name)()
+            columns = list(next(iter(rows.values())))
+            print(f"| {name} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+            for label, figures in rows.items():
+                cells = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in figures.values())
+                print(f"| {label} | {' | '.join(cells)} |")
+            print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

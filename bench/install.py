@@ -1,0 +1,36 @@
+"""Puts a JVM engine, its Kafka connector and our job class into the cache."""
+
+import functools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from cluster import CACHE
+
+HOME = CACHE
+JVM = Path(__file__).resolve().parent / "jvm"
+LOGGING = f"-Dlog4j2.configurationFile={JVM / 'log4j2.properties'}"
+
+
+@functools.cache
+def install(engine: str, package: str, jars: str) -> Path:
+    """`package` is the project's own distribution on PyPI, and `jars` its class path. Returns that folder."""
+    root = HOME / package.replace("==", "-")
+    folder = root / jars
+    if not (root / "complete").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", root, package)
+        goal = ["dependency:copy-dependencies", "-DexcludeTransitive", f"-DoutputDirectory={folder}"]
+        run("mvn", "-q", "-B", "-f", JVM / f"{engine}.pom.xml", *goal)
+        (root / "complete").touch()
+    source = JVM / f"{engine.title()}Job.java"
+    jar = folder / "job.jar"
+    if not jar.exists() or jar.stat().st_mtime < source.stat().st_mtime:
+        run("javac", "-proc:none", "-nowarn", "-cp", f"{folder}/*", "-d", root / "classes", source)
+        run("jar", "cf", jar, "-C", root / "classes", ".")
+    return folder
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr)

@@ -1,0 +1,134 @@
+"""Apache Spark's Structured Streaming. Its Kafka sink is at-least-once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from broker import Job
+from data import AVRO_SCHEMA
+from engine import BULK_CONSUMER, BULK_PRODUCER, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
+from install import LOGGING, install
+from processes import Processes
+
+PACKAGE = "pyspark==4.3.0"
+
+
+def parsed(query: str) -> str:
+    """The generator keeps the optimizer from copying `from_json` into a filter, which would parse twice."""
+    return f"(SELECT inline(array(from_json(CAST(value AS STRING), '{FIELDS[query]}'))) FROM kafka)"
+
+
+DECODE = {
+    "wordcount": "SELECT explode(split(CAST(value AS STRING), ' ')) AS word FROM kafka",
+    "etl": f"SELECT * FROM {parsed('etl')}",
+    "parquet": f"SELECT * FROM {parsed('parquet')}",
+    "wide": f"SELECT * FROM {parsed('wide')}",
+    "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map()))) FROM kafka",
+    "window": f"SELECT timestamp_millis(ts) AS ts, shop, price FROM {parsed('window')}",
+    "relay": f"SELECT from_json(CAST(value AS STRING), '{FIELDS['relay']}') AS record FROM kafka",
+}
+SQL = {
+    "wordcount": "SELECT word AS key, to_json(struct(word, count(*) AS n)) AS value FROM input GROUP BY word",
+    "etl": """SELECT to_json(struct(id, user_id, shop, country, quantity * price AS total)) AS value
+              FROM input WHERE kind = 'purchase'""",
+    "window": """SELECT to_json(struct(window.start AS window_start, shop, count(*) AS n, sum(price) AS total)) AS value
+                 FROM input GROUP BY window(ts, '10 seconds'), shop""",
+    "wide": """SELECT to_json(struct(id, buyer.name AS name, buyer.address.city AS city, remark, total, tags[0] AS tag))
+                   AS value
+               FROM input WHERE status = 'paid' AND total > 100""",
+    "parquet": "SELECT * FROM input",
+    "relay": "SELECT to_json(record) AS value FROM input",
+}
+SQL["avro"] = SQL["etl"]
+CONFIG = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.shuffle.partitions": SLOTS,
+    "spark.locality.wait": "0s",
+    "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
+    # The default manager starts a `readlink` process for each rename on a local disk.
+    "spark.sql.streaming.checkpointFileManagerClass": "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager",
+}
+QUICK_DETECTION = {
+    "spark.executor.heartbeatInterval": "1s",
+    "spark.network.timeoutInterval": "1s",
+    "spark.storage.blockManagerHeartbeatTimeoutMs": "3s",
+}
+
+
+@dataclass(frozen=True)
+class Spark:
+    batch_records: int = 2_000_000
+    real_time: bool = False
+    async_progress: bool = False
+    java: str = "-XX:+UseParallelGC"
+    config: dict[str, str] = field(default_factory=dict)
+    exactly_once = False
+
+    def prepare(self) -> None:
+        self._jars()
+
+    def start(self, job: Job, processes: Processes) -> None:
+        self._submit(job, processes, f"local[{SLOTS}]")
+
+    def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
+        """The master and its two agents live in the driver. They start the executors, and replace a lost one."""
+        self._submit(job, processes, "local-cluster[2,1,1024]")
+        return lambda: next(p.pid for p in processes.tree() if "CoarseGrainedExecutorBackend" in " ".join(p.cmdline()))
+
+    def _jars(self) -> Path:
+        return install("spark", PACKAGE, "pyspark/jars")
+
+    def _submit(self, job: Job, processes: Processes, master: str) -> None:
+        lines = (f"{key}={' '.join(str(value).split())}\n" for key, value in self._properties(job).items())
+        (job.folder / "job.properties").write_text("".join(lines))
+        java = f"{self.java} {LOGGING}"
+        config = CONFIG | self.config | {"spark.local.dir": job.folder, "spark.executor.extraJavaOptions": java}
+        home = self._jars().parent
+        processes.start(
+            home / "bin" / "spark-submit",
+            "--master",
+            master,
+            "--driver-memory",
+            "2g",
+            "--driver-java-options",
+            java,
+            *(word for key, value in config.items() for word in ("--conf", f"{key}={value}")),
+            "--class",
+            "SparkJob",
+            self._jars() / "job.jar",
+            "job.properties",
+            SPARK_HOME=str(home),
+            SPARK_LOCAL_IP="127.0.0.1",
+            SPARK_SCALA_VERSION="2.13",
+        )
+
+    def _properties(self, job: Job) -> dict[str, object]:
+        source: dict[str, object] = {
+            "kafka.bootstrap.servers": job.bootstrap,
+            "subscribe": job.source,
+            "startingOffsets": "earliest",
+        }
+        sink: dict[str, object] = {"kafka.bootstrap.servers": job.bootstrap, "topic": job.sink}
+        sink |= {"checkpointLocation": job.folder / "checkpoint"}
+        if job.live:
+            trigger = "real-time" if self.real_time else "back-to-back"
+            sink |= prefixed("kafka.", LIVE_PRODUCER)
+            sink |= {"asyncProgressTrackingEnabled": "true"} if self.async_progress else {}
+        else:
+            trigger = "available-now"
+            source |= prefixed("kafka.", BULK_CONSUMER) | {"maxOffsetsPerTrigger": self.batch_records}
+            sink |= prefixed("kafka.", BULK_PRODUCER)
+        if job.query == "parquet":
+            sink = {"path": job.folder / "output", "checkpointLocation": job.folder / "checkpoint"}
+        return {
+            "format": "parquet" if job.query == "parquet" else "kafka",
+            "decode": DECODE[job.query],
+            "sql": SQL[job.query],
+            "trigger": trigger,
+            "mode": "update" if job.query == "wordcount" or self.real_time else "append",
+            **({"lateness": f"{LATENESS_S} seconds"} if job.query == "window" else {}),
+            **prefixed("source.", source),
+            **prefixed("sink.", sink),
+        }

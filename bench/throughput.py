@@ -1,0 +1,45 @@
+"""How fast an engine works through a backlog, with its start-up and warm-up subtracted."""
+
+from dataclasses import asdict
+from functools import partial
+
+import answers
+import data
+import database
+from broker import Broker
+from engine import Engine
+from processes import Meter, Processes, undisturbed
+
+SMALL = 4_000_000
+LARGER_BY = 4
+
+
+def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[str, float]:
+    # Its records are four times as long as the others'.
+    records = round(SMALL * scale / (4 if query == "wide" else 1))
+    runs = (partial(run, broker, engine, query, n) for n in (records, records * LARGER_BY))
+    # The database's own work shows as `other_cores`, and is no disturbance.
+    small, large = (once() if query == "postgres" else undisturbed(once) for once in runs)
+    if large["wall_s"] <= small["wall_s"] or large["cpu_s"] <= small["cpu_s"]:
+        raise RuntimeError("the large run took no longer than the small one: raise --scale")
+    extra = records * (LARGER_BY - 1)
+    return {
+        "records_per_s": extra / (large["wall_s"] - small["wall_s"]),
+        "records_per_cpu_s": extra / (large["cpu_s"] - small["cpu_s"]),
+        **large,
+        "other_cores": max(small["other_cores"], large["other_cores"]),
+        **{f"small_{key}": value for key, value in small.items()},
+    }
+
+
+def run(broker: Broker, engine: Engine, query: str, records: int) -> dict[str, float]:
+    source = data.topic(broker, answers.ANSWERS[query].input, records)
+    with broker.job(query, data.PARTITIONS, source) as job, Processes(job.folder) as processes:
+        if query == "postgres":
+            database.prepare(job, data.parquet("events", records), answers.ORDER_COLUMNS)
+        meter = Meter(broker.pid)
+        engine.start(job, processes)
+        cpu_s, peak_bytes = processes.wait(limit_s=900)
+        usage = meter.stop(cpu_s)
+        written = answers.check(job, records)
+    return {"records": records, "written": written, "peak_mb": peak_bytes / 1e6, **asdict(usage)}

@@ -1,0 +1,83 @@
+"""Tranche, through its commands and its job file."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from broker import Job
+from cluster import free_port
+from data import AVRO_SCHEMA
+from engine import FIELDS, LATENESS_S, SLOTS
+from processes import Processes
+
+SQL = {
+    "wordcount": """SELECT word, count(*) AS n
+                    FROM (SELECT unnest(string_to_array(value, ' ')) AS word FROM records) GROUP BY word""",
+    "etl": "SELECT id, user_id, shop, country, quantity * price AS total FROM records WHERE kind = 'purchase'",
+    "window": """SELECT window_start, shop, count(*) AS n, sum(price) AS total
+                 FROM tumble(records, ts, INTERVAL '10 seconds') GROUP BY window_start, window_end, shop""",
+    "wide": """SELECT id, buyer.name AS name, buyer.address.city AS city, remark, total, tags[1] AS tag FROM records
+               WHERE status = 'paid' AND total > 100""",
+    **dict.fromkeys(["relay", "parquet", "postgres"], "SELECT * FROM records"),
+}
+SQL["avro"] = SQL["etl"]
+NO_PAGE = ["--http", "127.0.0.1:0"]
+
+
+@dataclass(frozen=True)
+class Tranche:
+    program: str
+    exactly_once = True
+
+    def prepare(self) -> None:
+        """The program is built elsewhere."""
+
+    def start(self, job: Job, processes: Processes) -> None:
+        end = [] if job.live else ["--drain" if job.query == "window" else "--until-caught-up"]
+        processes.start(self.program, "run", job_file(job), "--executors", 1, "--slots", SLOTS, *NO_PAGE, *end)
+
+    def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
+        driver = f"127.0.0.1:{free_port()}"
+        processes.start(self.program, "driver", job_file(job), "--listen", driver, "--min-executors", 2, *NO_PAGE)
+        executor = [self.program, "executor", "--driver", driver, "--slots", 1, "--listen", "127.0.0.1:0", *NO_PAGE]
+        workers = [processes.start(*executor, "--id", name) for name in ("e1", "e2")]
+        return lambda: workers[0]
+
+
+def job_file(job: Job) -> Path:
+    top = {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", "sql": SQL[job.query]}
+    source: dict[str, object] = {"topics": [job.source], "start": "earliest"}
+    sink = {"type": "kafka", "topic": job.sink, "format": "json", "guarantee": "exactly-once"}
+    if job.query == "wordcount":
+        top["mode"], source["format"], sink["key"] = "update", "text", "word"
+    elif job.query == "avro":
+        (job.folder / "event.avsc").write_text(AVRO_SCHEMA)
+        source |= {"format": "avro", "schema_file": "event.avsc"}
+    else:
+        schema = FIELDS[job.query].replace("STRING", "TEXT").replace("ts BIGINT", "ts TIMESTAMP")
+        source |= {"format": "json", "schema": schema}
+    if job.query == "window":
+        source |= {"event_time": "ts", "epoch_unit": "ms", "lateness": f"{LATENESS_S}s"}
+    sections: dict[str, Mapping[str, object]] = {
+        "": top,
+        "[kafka]": {'"bootstrap.servers"': job.bootstrap},
+        "[source.records]": source,
+        "[sink]": sink,
+        "[sink.kafka]": {'"compression.type"': "lz4"},
+    }
+    elsewhere = {
+        "parquet": {"type": "files", "format": "parquet", "path": "output"},
+        "postgres": {"type": "postgres", "url": job.database, "table": job.sink},
+    }
+    if job.query in elsewhere:
+        sections["[sink]"] = elsewhere[job.query]
+        del sections["[sink.kafka]"]
+    return write_toml(job.folder / "job.toml", sections)
+
+
+def write_toml(path: Path, sections: Mapping[str, Mapping[str, object]]) -> Path:
+    with path.open("w") as file:
+        for header, keys in sections.items():
+            print(header, *(f"{key} = {json.dumps(value)}" for key, value in keys.items()), sep="\n", file=file)
+    return path
