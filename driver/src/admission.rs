@@ -82,7 +82,7 @@ impl<'a> Admission<'a> {
             }
         }
         let checkpoint = Checkpoint::first(JobId(Uuid::new_v4()), self.job.shards, prepared.definition(), positions);
-        Ok(Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources) })
+        Ok(Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources), last_progress: None })
     }
 
     async fn start_of(

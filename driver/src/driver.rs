@@ -145,6 +145,7 @@ impl Driver {
             roster: Roster::new(offer(earlier.as_ref().unwrap_or(&prepared)), executor_timeout),
             current_offer: offer(&prepared),
         };
+        let progress = progress.map(|file| file.start(writer.tenure().clone(), stored.last_progress.clone()));
         let services = Services::new(&admission, prepared, writer, &stored, sites);
         let result = Shell::new(core, &services, Some(crew), progress, monitor.clone()).run(&shutdown).await;
         monitor.note_stop();

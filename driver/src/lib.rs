@@ -1,6 +1,9 @@
 //! Plans, places and commits batches. [`core`] decides, with no I/O; the rest of this crate talks to the journal,
 //! Kafka, the sinks and the executors on its behalf.
 
+// `clippy.toml` keeps clocks and randomness out of the core, which turns these lints back on.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod admission;
 mod commands;
 pub mod core;

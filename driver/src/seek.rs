@@ -16,7 +16,7 @@ use crate::core::{Checkpoint, Goal, Settings, Setup};
 use crate::election::Incumbent;
 use crate::input::Input;
 use crate::journal::{Reign, Tail};
-use crate::shell::{PARTING_BOUND, Services, SharedCore, Shell};
+use crate::shell::{MIRROR_BOUND, PARTING_BOUND, Services, SharedCore, Shell};
 use crate::sites::Sites;
 use crate::stored::{StartedSource, Stored};
 use crate::{Monitor, Planner, PreparedJob};
@@ -124,7 +124,7 @@ impl Seeker<'_> {
         let mut writer = services.into_writer();
         writer.append(&moved).await?;
         mirror.show(&moved.checkpoint);
-        tokio::join!(mirror.flush(), timeout(PARTING_BOUND, writer.close())).1.ok();
+        tokio::join!(mirror.flush(MIRROR_BOUND), timeout(PARTING_BOUND, writer.close())).1.ok();
         Ok(Seek { is_applied: true, ..seek })
     }
 
@@ -153,7 +153,7 @@ impl Seeker<'_> {
         } else if checkpoint.is_drained && changes_input {
             return Err(Error::bad_job("the job has been drained").remedy("pass --reset-state to open it again"));
         }
-        let moved = Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources) };
+        let moved = Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources), ..stored.clone() };
         Ok((moved, Seek { moves, resets_state: *reset_state, is_applied: false }))
     }
 

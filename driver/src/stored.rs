@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tranche_common::job::{Job, PerPartition, Sink};
 use tranche_common::store::Location;
-use tranche_common::{Committer, Offset};
+use tranche_common::{BatchId, Committer, Offset};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::PreparedJob;
@@ -17,6 +17,16 @@ pub(crate) struct Stored {
     pub checkpoint: Arc<Checkpoint>,
     /// Every source whose `start` has been turned into positions.
     pub sources: Arc<BTreeMap<String, StartedSource>>,
+    /// Only with `--progress`. A driver may die between a commit and its line, which its successor then writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_progress: Option<ProgressLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ProgressLine {
+    pub batch: BatchId,
+    /// Kept as text, so that the record can change without changing the journal's format.
+    pub json: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -42,7 +42,7 @@ impl S3 {
         weed.args(["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-master.electionTimeout=1s"]);
         weed.args(["-volume.max=32", "-volume.minFreeSpace=16MiB", "-filer.localSocket=filer.sock"]);
         weed.args(["-s3", "-s3.config=s3.json", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0"]);
-        let [_, _, filer, address] = ["master", "volume", "filer", "s3"].map(|part| {
+        let [master, _, filer, address] = ["master", "volume", "filer", "s3"].map(|part| {
             let port = free_port();
             weed.arg(format!("-{part}.port={port}")).arg(format!("-{part}.port.grpc={}", free_port()));
             format!("127.0.0.1:{port}")
@@ -50,12 +50,14 @@ impl S3 {
 
         let log = folder.join("log");
         let mut server = Process::spawn(log_to(&mut weed, &log));
-        // Writing a file creates the bucket, and shows that there is a volume to write to.
+        // Writing a file creates the bucket. The master gives it volumes only some 15 s after its election.
+        let assign = format!("/dir/assign?collection={}", Self::BUCKET);
         let first_file = format!("/buckets/{}/ready", Self::BUCKET);
         wait_for("SeaweedFS to start", || {
             assert_alive(&mut server, &log);
             http("GET", &address, "/", &[], "").is_ok()
                 && http("PUT", &filer, &first_file, &[], "ready").is_ok_and(|reply| reply.status < 300)
+                && http("GET", &master, &assign, &[], "").is_ok_and(|reply| reply.body.contains("\"fid\""))
         });
         Self { _server: server, address, filer, _folder: folder }
     }

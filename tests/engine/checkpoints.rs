@@ -158,6 +158,7 @@ fn a_disk_that_fills_in_the_middle_of_a_checkpoint_file_is_waited_out() {
     let totals = json!({"mode": "complete", "sql": "SELECT count(*) AS id FROM t"});
     let mut job = Job::reading(&topic_of(1, 10)).writing(&output).with(totals);
     // With this signal ignored, a write past the limit on file size fails part-way, as on a full disk.
+    // The log is on that disk too.
     job.launcher = ["sh", "-c", r#"trap '' XFSZ; exec "$0" "$@""#].map(str::to_owned).into();
     let (executor, mut driver) = (job.executor("e", &[]), job.driver(0, &[]));
     driver.wait_for("the first batch", |_| job.total("input_rows") == 10);

@@ -36,7 +36,7 @@ fn partitions_without_data_hold_the_watermark_by_name_until_they_go_idle() {
     let job = counting_minutes(Job::reading(&topic)).with_source(json!({"idle_after": "1h"}));
     let mut process = job.start(&[]);
     let status = process.wait_for_status("the records to be read", |status| status["totals"]["input_rows"] == 4);
-    assert!([0, 2].contains(&number(&status["watermark_held_by"]["partition"])), "{status}");
+    assert!([0, 2].contains(&number(&status["watermark_held_by"]["index"])), "{status}");
     let shown = Running::spawn(job.command("status").args(["--http", &process.http])).finish().succeeds().stdout;
     assert!(shown.lines().any(|line| line.contains("watermark") && line.contains(&topic)), "{shown}");
     assert!(process.stop().rows().is_empty());

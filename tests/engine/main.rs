@@ -4,6 +4,7 @@
 
 mod chaos;
 mod checkpoints;
+mod commands;
 mod event_time;
 mod examples;
 mod failover;
@@ -13,11 +14,13 @@ mod log_changes;
 mod mistakes;
 #[cfg(target_os = "linux")]
 mod network_cuts;
+mod page;
 mod peer_security;
 mod placement;
 mod queries;
 mod rates;
 mod reading_ranges;
+mod rust_api;
 mod shutdown;
 mod sinks;
 mod sources;

@@ -12,8 +12,8 @@ const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 /// Until a flush, so that one `send` makes one record batch.
 const LINGER: (&str, &str) = ("linger.ms", "30000");
 
-fn transactional(codec: &str) -> Producer {
-    kafka().producer(&[("transactional.id", &unique_name("x")), ("compression.type", codec), LINGER])
+fn transactional(id: &str, codec: &str) -> Producer {
+    kafka().producer(&[("transactional.id", id), ("compression.type", codec), LINGER])
 }
 
 /// librdkafka sends a batch uncompressed unless that makes it smaller.
@@ -27,7 +27,7 @@ fn with_fetch_size(job: Job, bytes: u32) -> Job {
 
 #[test]
 fn a_log_that_ends_in_a_transaction_marker_is_finished() {
-    let (topic, producer) = (kafka().topic(1), transactional("none"));
+    let (topic, producer) = (kafka().topic(1), transactional(&unique_name("x"), "none"));
     producer.begin();
     producer.send(&topic, 0, numbered(0..3));
     producer.commit();
@@ -43,7 +43,7 @@ fn a_log_that_ends_in_a_transaction_marker_is_finished() {
 
 #[test]
 fn commit_abort_commit_gives_the_same_rows_under_every_cap() {
-    let (topic, producer) = (kafka().topic(1), transactional("none"));
+    let (topic, producer) = (kafka().topic(1), transactional(&unique_name("x"), "none"));
     for (numbers, end) in [(0..2, Producer::commit as fn(&_)), (-3..0, Producer::abort), (2..4, Producer::commit)] {
         producer.begin();
         producer.send(&topic, 0, numbered(numbers));
@@ -65,7 +65,8 @@ fn commit_abort_commit_gives_the_same_rows_under_every_cap() {
 fn interleaved_transactions_read_as_the_java_consumer_reads_them() {
     let topic = kafka().topic(CODECS.len() as i32);
     each((0..).zip(CODECS), |(partition, codec)| {
-        let (first, second) = (transactional(codec), transactional(codec));
+        let connect = |name| transactional(&format!("{topic}-{codec}-{name}"), codec);
+        let (first, second) = (connect("first"), connect("second"));
         let send = |producer: &Producer, numbers: std::ops::Range<i64>| {
             producer.send(&topic, partition, compressible(numbers.map(|id| 100 * i64::from(partition) + id)));
         };
@@ -88,9 +89,10 @@ fn interleaved_transactions_read_as_the_java_consumer_reads_them() {
         let end = || kafka().end_offsets(&topic)[partition as usize];
         wait_for("the markers", || end() == 26);
         wait_for("an empty abort", || {
-            first.abort_unsent(&topic, partition);
+            connect("first").abort_unsent(&topic, partition);
             end() > 26
         });
+        let first = connect("first");
         first.begin();
         send(&first, 9..12);
         first.commit();

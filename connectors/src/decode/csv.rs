@@ -11,6 +11,8 @@ use super::fault::{Attempt, Fault, utf8};
 /// Cuts one row at a time into fields.
 pub(crate) struct Splitter {
     reader: csv_core::Reader,
+    /// Spaces after a delimiter are not part of the field. RFC 4180 says that they are.
+    pub(crate) skips_spaces: bool,
     unquoted: Vec<u8>,
     /// Into `unquoted`. An empty field is `None`, unless it was written as `""`.
     fields: Vec<Option<Range<usize>>>,
@@ -19,7 +21,7 @@ pub(crate) struct Splitter {
 impl Splitter {
     pub(crate) fn new(delimiter: u8) -> Self {
         let reader = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
-        Self { reader, unquoted: vec![0; 256], fields: Vec::new() }
+        Self { reader, skips_spaces: false, unquoted: vec![0; 256], fields: Vec::new() }
     }
 
     /// Reads the first row, which must not be a blank line, and gives the input after it.
@@ -45,6 +47,9 @@ impl Splitter {
                     (start, field_at) = (end, at);
                     if record_end {
                         return Ok(&input[at..]);
+                    }
+                    if self.skips_spaces {
+                        at = input.len() - input[at..].trim_start_matches(' ').len();
                     }
                 }
             }
@@ -110,6 +115,9 @@ impl CsvReader {
             let fits = |other: &char| *other != self.delimiter && line.split(*other).count() == wanted;
             return Err(match [',', ';', '\t', '|'].into_iter().find(fits) {
                 Some(other) => fault.hint(format_args!("it may need delimiter = \"{}\"", other.escape_debug())),
+                None if found > wanted && line.trim_end().ends_with(self.delimiter) => {
+                    fault.hint("it ends with a delimiter")
+                }
                 None => fault,
             });
         }

@@ -15,6 +15,9 @@ pub(super) fn load(text: &str, declared: Option<Fields>) -> Result<Loaded> {
     let (mut rows, names) = find_header(text, declared.as_ref())?;
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     require_distinct(&names)?;
+    // A file that was typed with a space after each comma shows it in its header.
+    let is_spaced = rows.splitter.fields().skip(1).flatten().all(|name| name.starts_with(' '));
+    rows.splitter.skips_spaces = is_spaced && names.len() > 1;
     let fields = match declared {
         Some(declared) => declared,
         None => infer(rows.restart(), &names)?,
@@ -71,7 +74,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
 }
 
 fn infer(mut rows: Rows<'_>, names: &[&str]) -> Result<Fields> {
-    let mut guesses = vec![Guess::Unknown; names.len()];
+    let mut tallies = vec![Tally::default(); names.len()];
     while rows.advance()? {
         rows.require_width(names.len())?;
         for (index, (guess, field)) in guesses.iter_mut().zip(rows.splitter.fields()).enumerate() {
@@ -102,7 +105,9 @@ impl<'a> Rows<'a> {
     }
 
     fn restart(&self) -> Self {
-        Self::new(self.text, self.next, self.delimiter)
+        let mut rows = Self::new(self.text, self.next, self.delimiter);
+        rows.splitter.skips_spaces = self.splitter.skips_spaces;
+        rows
     }
 
     /// Moves to the next row that has a value.

@@ -5,3 +5,4 @@ mod fixture;
 mod kafka;
 mod postgres;
 mod postgres_tables;
+mod staged;

@@ -21,7 +21,6 @@ use crate::waits::Waits;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const FLUSH_RETRY_PAUSE: Duration = Duration::from_millis(100);
-const FLUSH_BOUND: Duration = Duration::from_secs(5);
 const OFFSETS_TOPIC_POLL: Duration = Duration::from_millis(50);
 /// A broker's restart is not worth a warning.
 const FAILURES_BEFORE_WARNING: u32 = 2;
@@ -61,9 +60,9 @@ impl Mirror {
         });
     }
 
-    pub async fn flush(self) {
+    pub async fn flush(self, bound: Duration) {
         self.flushing.cancel();
-        if tokio::time::timeout(FLUSH_BOUND, self.task).await.is_err() {
+        if tokio::time::timeout(bound, self.task).await.is_err() {
             warn!("the consumer group did not take the last offsets, so lag tools will show older ones");
         }
     }

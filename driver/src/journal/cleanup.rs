@@ -72,11 +72,12 @@ async fn run(journal: Journal, remaining: Arc<Mutex<StateNumbers>>, epoch_entry:
 }
 
 /// A process that dies while writing to a folder leaves `NAME#1` behind, which the store can neither list nor delete.
+/// One at the number of our own epoch entry may still be in use, and is left for the next driver.
 fn remove_unfinished_writes(folder: PathBuf, epoch_entry: u64) {
     for file in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = file.file_name();
         let number = name.to_str().and_then(|name| number_of(name.split_once('#')?.0));
-        if number.is_some_and(|number| number <= epoch_entry) {
+        if number.is_some_and(|number| number < epoch_entry) {
             std::fs::remove_file(file.path()).ok();
         }
     }

@@ -20,6 +20,15 @@ fn in_folder() -> (Journal, TempDir) {
     (Journal::open(&Location::Local(folder.path().to_owned()), Waits::default()).unwrap(), folder)
 }
 
+fn on_s3() -> Journal {
+    let s3 = S3::shared();
+    let location = Location::parse(&s3.location(), "/".as_ref()).unwrap();
+    let Location::Remote(url) = &location else { panic!("{location} is no URL") };
+    let settings = s3.env().into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
+    let (bucket, prefix) = object_store::parse_url_opts(url, settings).unwrap();
+    Journal { store: Arc::new(PrefixStore::new(bucket, prefix)), location, waits: Waits::default() }
+}
+
 fn file(folder: &TempDir, number: u64) -> PathBuf {
     folder.path().join(path_of(number).as_ref())
 }
@@ -80,21 +89,42 @@ async fn story_of_a_takeover(journal: &Journal) {
     assert_eq!(claims.iter().flatten().count(), 1);
 }
 
+/// Its batches take half as long as its writes.
+async fn story_of_a_busy_driver(journal: &Journal, entries: u64) {
+    let mut writer = started(journal, 0).await;
+    let durable = Arc::new(AtomicU64::new(0));
+    let written = durable.clone();
+    let driver = tokio::spawn(async move {
+        loop {
+            let began = std::time::Instant::now();
+            writer.append(&(written.load(Ordering::SeqCst) + 1)).await?;
+            written.fetch_add(1, Ordering::SeqCst);
+            tokio::time::sleep(began.elapsed() / 2).await;
+        }
+    });
+    while let before = durable.load(Ordering::SeqCst) && before < entries {
+        assert!(tail(journal).await.state >= before);
+    }
+    let inherited = loop {
+        if let Some((_, state)) = claim(journal, tail(journal).await).await {
+            break state;
+        }
+    };
+    let ending: Result<()> = driver.await.unwrap();
+    assert_eq!(ending.unwrap_err().kind, ErrorKind::Replaced);
+    assert_eq!(inherited, durable.load(Ordering::SeqCst));
+}
+
 #[tokio::test]
 async fn a_takeover_in_a_folder() {
     let (journal, _folder) = in_folder();
     story_of_a_takeover(&journal).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_takeover_on_s3() {
-    let s3 = S3::shared();
-    let location = Location::parse(&s3.location(), "/".as_ref()).unwrap();
-    let Location::Remote(url) = &location else { panic!("{location} is no URL") };
-    let settings = s3.env().into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
-    let (bucket, prefix) = object_store::parse_url_opts(url, settings).unwrap();
-    let store = Arc::new(PrefixStore::new(bucket, prefix));
-    story_of_a_takeover(&Journal { store, location, waits: Waits::default() }).await;
+    story_of_a_takeover(&on_s3()).await;
+    story_of_a_busy_driver(&on_s3(), 2 * STATES_KEPT).await;
 }
 
 #[tokio::test]
@@ -172,26 +202,7 @@ async fn a_torn_listing_is_not_taken_for_loss() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn readers_and_a_claim_are_right_while_a_driver_writes_and_cleans_up() {
     let (journal, _folder) = in_folder();
-    let mut writer = started(&journal, 0).await;
-    let durable = Arc::new(AtomicU64::new(0));
-    let written = durable.clone();
-    let driver = tokio::spawn(async move {
-        loop {
-            writer.append(&(written.load(Ordering::SeqCst) + 1)).await?;
-            written.fetch_add(1, Ordering::SeqCst);
-        }
-    });
-    while let before @ ..200 = durable.load(Ordering::SeqCst) {
-        assert!(tail(&journal).await.state >= before);
-    }
-    let inherited = loop {
-        if let Some((_, state)) = claim(&journal, tail(&journal).await).await {
-            break state;
-        }
-    };
-    let ending: Result<()> = driver.await.unwrap();
-    assert_eq!(ending.unwrap_err().kind, ErrorKind::Replaced);
-    assert_eq!(inherited, durable.load(Ordering::SeqCst));
+    story_of_a_busy_driver(&journal, 200).await;
 }
 
 #[tokio::test]
@@ -266,6 +277,7 @@ async fn harm_to_older_entries_and_stray_files_changes_nothing() {
     for suffix in ["#1", ".tmp", "~"] {
         std::fs::write(stray(suffix), "half an entry").unwrap();
     }
+    take_over(&journal).await;
     let (writer, state) = claim(&journal, tail(&journal).await).await.unwrap();
     writer.close().await;
     assert_eq!(state, 5);

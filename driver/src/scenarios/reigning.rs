@@ -112,6 +112,23 @@ async fn a_replaced_driver_changes_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_successor_writes_the_progress_line_that_a_killed_driver_owed() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic(1);
+    kafka.send(&topic, records(3));
+    let mut rig = Rig::reading(&topic, "");
+    rig.rest = "[rate]\nmax_batch_records = 1".to_owned();
+    rig.catch_up().await.unwrap();
+    let whole = std::fs::read_to_string(rig.path("progress")).unwrap();
+    std::fs::write(rig.path("progress"), whole.split_inclusive('\n').take(2).collect::<String>()).unwrap();
+    for _ in 0..2 {
+        rig.catch_up().await.unwrap();
+        let lines: Vec<_> = rig.progress().iter().map(|line| (line.batch.0, line.tasks[0].until.0)).collect();
+        assert_eq!(lines, [(1, 1), (2, 2), (3, 3)]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_journal_that_has_lost_its_end_is_refused_even_without_markers() {
     let kafka = Kafka::shared();
     let topic = kafka.topic(1);

@@ -17,8 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tranche_common::{BatchId, ErrorKind, Result, Timestamp};
 use tranche_proto::to_executor::Message;
 
-pub(crate) use self::progress_file::ProgressFile;
-use self::progress_file::ProgressWriter;
+pub(crate) use self::progress_file::{ProgressFile, ProgressWriter};
 pub(crate) use self::services::Services;
 use crate::Monitor;
 use crate::core::{Command, Core, Event, Now, Setup};
@@ -27,6 +26,8 @@ use crate::input::{self, Mirror};
 
 /// For each of the last things that a driver does, any of which may hang on a server that is away.
 pub(crate) const PARTING_BOUND: Duration = Duration::from_secs(2);
+/// Where nobody is waiting for the exit. A new cluster takes seconds to accept its first offsets.
+pub(crate) const MIRROR_BOUND: Duration = Duration::from_secs(10);
 const FAR_AWAY: Duration = Duration::from_secs(3600);
 
 /// A core and its steady clock. The monitor asks it for its status between two events.
@@ -77,7 +78,7 @@ impl<'a> Shell<'a> {
         core: SharedCore,
         services: &'a Services,
         crew: Option<Crew>,
-        progress: Option<ProgressFile>,
+        progress: Option<ProgressWriter>,
         monitor: Monitor,
     ) -> Self {
         monitor.follow(core.clone());
@@ -87,7 +88,7 @@ impl<'a> Shell<'a> {
             crew,
             monitor,
             mirror: services.mirror(),
-            progress: progress.map(|file| file.start(services.tenure.clone())),
+            progress,
             running: FuturesUnordered::new(),
             deleting: FuturesUnordered::new(),
             waiting_for_data: Fuse::terminated(),
@@ -97,7 +98,7 @@ impl<'a> Shell<'a> {
 
     pub async fn run(mut self, shutdown: &CancellationToken) -> Result<()> {
         let result = self.run_until_stopped(shutdown).await;
-        self.finish(result).await
+        self.finish(result, if shutdown.is_cancelled() { PARTING_BOUND } else { MIRROR_BOUND }).await
     }
 
     async fn run_until_stopped(&mut self, shutdown: &CancellationToken) -> Result<()> {
@@ -146,21 +147,21 @@ impl<'a> Shell<'a> {
     /// Carries out commands, and passes on what executors said, until neither is left or the core stops.
     fn drain(&mut self) -> Option<Result<()>> {
         loop {
+            if !self.has_been_ready && self.core.lock().is_ready() {
+                self.has_been_ready = true;
+                self.show_positions();
+                self.progress.iter_mut().for_each(ProgressWriter::write_what_is_owed);
+            }
             let command = self.core.lock().poll_command();
             match command {
                 Some(Command::Stop(result)) => return Some(result),
                 Some(command) => self.carry_out(command),
                 None => match self.crew.as_mut().and_then(|crew| crew.roster.poll_event()) {
                     Some(event) => self.core.lock().handle(event, self.core.now()),
-                    None => break,
+                    None => return None,
                 },
             }
         }
-        if !self.has_been_ready && self.core.lock().is_ready() {
-            self.has_been_ready = true;
-            self.show_positions();
-        }
-        None
     }
 
     fn carry_out(&mut self, command: Command) {
@@ -173,7 +174,10 @@ impl<'a> Shell<'a> {
             (Command::WaitForData(positions), _) => {
                 self.waiting_for_data = input::wait_for_data(&services.inputs, positions).boxed().fuse();
             }
-            (Command::Append(checkpoint), _) => self.running.push(services.append(checkpoint).boxed()),
+            (Command::Append(checkpoint), _) => {
+                let line = self.progress.as_mut().and_then(|progress| progress.line_for_journal(self.core.lock().unannounced()));
+                self.running.push(services.append(checkpoint, line).boxed());
+            }
             (Command::Sink(role, request), _) => self.running.push(services.ask_sink(role, request).boxed()),
             (Command::LoadTable { name, path }, _) => self.running.push(services.load_table(name, path).boxed()),
             (Command::ListFiles, _) => self.running.push(services.list_files().boxed()),
@@ -202,7 +206,7 @@ impl<'a> Shell<'a> {
         }
     }
 
-    async fn finish(self, mut result: Result<()>) -> Result<()> {
+    async fn finish(self, mut result: Result<()>, mirror_bound: Duration) -> Result<()> {
         if self.has_been_ready {
             self.show_positions();
         }
@@ -228,7 +232,7 @@ impl<'a> Shell<'a> {
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Replaced) {
             tidying.await.ok();
         } else {
-            tokio::join!(tidying, mirror.flush()).0.ok();
+            tokio::join!(tidying, mirror.flush(mirror_bound)).0.ok();
         }
         result
     }

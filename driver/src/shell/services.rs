@@ -18,7 +18,7 @@ use crate::core::{Checkpoint, Event, SinkReply, SinkRequest, SinkRole};
 use crate::input::{Input, Mirror, Survey};
 use crate::journal::{Tenure, Writer};
 use crate::sites::Sites;
-use crate::stored::{StartedSource, Stored};
+use crate::stored::{ProgressLine, StartedSource, Stored};
 
 pub(crate) struct Services {
     pub(super) inputs: Vec<Input>,
@@ -65,8 +65,8 @@ impl Services {
         Event::Looked(self.survey.lock().await.look(positions).await)
     }
 
-    pub(super) async fn append(&self, checkpoint: Arc<Checkpoint>) -> Event {
-        let stored = Stored { checkpoint, sources: self.sources.clone() };
+    pub(super) async fn append(&self, checkpoint: Arc<Checkpoint>, last_progress: Option<ProgressLine>) -> Event {
+        let stored = Stored { checkpoint, sources: self.sources.clone(), last_progress };
         Event::Appended(self.writer.lock().await.append(&stored).await)
     }
 

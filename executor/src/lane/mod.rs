@@ -134,7 +134,7 @@ impl<'a> Lane<'a> {
                 let emitted = runner.run(std::iter::once(parcel), None).await?;
                 outlet.watch.lap(Phase::Query);
                 outlet.take_merged(emitted, origin).await?;
-                tokio::task::yield_now().await;
+                outlet.watch.yield_if_due().await;
             }
             shard_runners.give_back(id, runner);
             return Ok(());

@@ -70,8 +70,7 @@ impl Scanner {
                 outlet.watch.lap(Phase::Fetch);
                 let place = first + self.chunk.task;
                 self.process_chunk(pipeline, readings[place], place, clock.time, outlet).await?;
-                // Lets this thread's connections move, and a cancellation be seen.
-                tokio::task::yield_now().await;
+                outlet.watch.yield_if_due().await;
             }
             outlet.watch.lap(Phase::Fetch);
             first = end;

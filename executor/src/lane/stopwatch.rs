@@ -1,8 +1,11 @@
 //! Divides an attempt's time among its phases.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tranche_common::Phases;
+
+/// Yielding costs a system call, which a batch of many tiny chunks should not pay for each.
+const TURN: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub enum Phase {
@@ -18,11 +21,21 @@ pub enum Phase {
 pub struct Stopwatch {
     pub phases: Phases,
     last_lap: Instant,
+    last_yield: Instant,
 }
 
 impl Stopwatch {
     pub fn start() -> Self {
-        Self { phases: Phases::default(), last_lap: Instant::now() }
+        let now = Instant::now();
+        Self { phases: Phases::default(), last_lap: now, last_yield: now }
+    }
+
+    /// Lets this thread's connections move, and a cancellation be seen.
+    pub async fn yield_if_due(&mut self) {
+        if self.last_lap - self.last_yield >= TURN {
+            self.last_yield = self.last_lap;
+            tokio::task::yield_now().await;
+        }
     }
 
     /// The time since the last lap was spent on `phase`.

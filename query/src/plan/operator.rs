@@ -160,8 +160,11 @@ impl Operator {
 
     pub fn describe(&self) -> String {
         let StateSignature { operator, window, keys, values } = self.signature();
-        let values = (!values.is_empty()).then(|| format!(" [{}]", values.join(", "))).unwrap_or_default();
-        let keys = (!keys.is_empty()).then(|| format!(" by [{}]", keys.join(", "))).unwrap_or_default();
+        let listed = |before: &str, items: &[String]| match items {
+            [] => String::new(),
+            _ => format!("{before}[{}]", items.join(", ")),
+        };
+        let (values, keys) = (listed(" ", &values), listed(" by ", &keys));
         let window = window.map(|window| format!(", {window}")).unwrap_or_default();
         format!("{operator}{values}{keys}{window}")
     }

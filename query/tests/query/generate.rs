@@ -70,7 +70,7 @@ const AGGREGATES: &[&str] = &[
     "first_value(v ORDER BY id, v)",
     "last_value(k ORDER BY id, k)",
     "first_value(v ORDER BY id DESC, v) IGNORE NULLS",
-    "nth_value(v, 2 ORDER BY id, v)",
+    "nth_value(v, 2 ORDER BY id, k, v)",
     "array_agg(v ORDER BY id DESC, v)",
     "array_sort(array_agg(k))",
     "array_sort(array_agg(DISTINCT v))",

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod data;
+mod dialect;
 mod documented;
 mod functions;
 mod generate;

@@ -123,7 +123,7 @@ impl Producer {
 
     /// Runs a transaction that names a partition and is aborted before any record is sent, which takes a long
     /// `linger.ms`. It leaves a marker there, unless the broker was too slow to hear of the partition.
-    pub fn abort_unsent(&self, topic: &str, partition: i32) {
+    pub fn abort_unsent(self, topic: &str, partition: i32) {
         self.begin();
         self.queue(topic, Record { partition: Some(partition), ..Record::default() });
         self.0.poll(Duration::from_millis(300));
