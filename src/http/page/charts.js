@@ -1,4 +1,4 @@
-// The line charts, and one batch's lanes on a timeline.
+// The line charts, one batch's lanes on a timeline, and the bars of lag.
 
 import { clock, element, exact, note, show, span } from "./text.js";
 
@@ -6,6 +6,7 @@ const HEIGHT = 130;
 const MARGIN = { left: 52, right: 6, top: 8, bottom: 18 };
 const PHASES = ["wait", "open", "fetch", "decode", "query", "write", "commit"];
 const MAX_LANES_SHOWN = 300;
+const MAX_BARS = 125;
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -67,11 +68,26 @@ export function timeline(batch) {
   for (const task of batch.tasks) localities.set(task.lane, (localities.get(task.lane) ?? new Set()).add(task.locality));
   const totalMs = Math.max(batch.duration_ms, ...batch.lanes.map((lane) => lane.start_ms + lane.duration_ms)) || 1;
   const longest = batch.lanes.toSorted((a, b) => b.duration_ms - a.duration_ms).slice(0, MAX_LANES_SHOWN);
-  longest.sort((a, b) => a.executor.localeCompare(b.executor) || a.stage - b.stage || a.start_ms - b.start_ms);
+  longest.sort((a, b) => a.executor.localeCompare(b.executor, "en", { numeric: true }) || a.stage - b.stage || a.start_ms - b.start_ms);
   const rows = element("div", { className: "rows" }, ...longest.map((lane) => laneRow(lane, localities, totalMs)));
   const keys = PHASES.map((phase) => element("span", {}, element("i", { className: phase }), phase));
   if (longest.length < batch.lanes.length) keys.push(`The ${longest.length} longest of ${batch.lanes.length} lanes`);
   const scrolled = document.querySelector("#timeline .rows")?.scrollTop ?? 0;
-  show("timeline", rows, element("div", { className: "legend" }, ...keys));
+  const ticks = element("div", { className: "ticks" }, ...[0, 0.5, 1].map((part) => element("span", {}, span(part * totalMs))));
+  show("timeline", rows, element("div", { className: "lane" }, ticks), element("div", { className: "legend" }, ...keys));
   rows.scrollTop = scrolled;
+}
+
+// A bar for each partition, or for the furthest behind of several neighbours where they would not fit.
+export function lagBars(partitions, name) {
+  const size = Math.ceil(partitions.length / MAX_BARS);
+  const groups = Array.from({ length: Math.ceil(partitions.length / size) }, (_, at) => partitions.slice(at * size, (at + 1) * size));
+  const worst = groups.map((group) => group.reduce((a, b) => (b.lag_records > a.lag_records ? b : a)));
+  const top = Math.max(1, ...worst.map((partition) => partition.lag_records));
+  const bars = worst.map((partition) => {
+    const bar = element("div");
+    bar.style.height = `${(100 * partition.lag_records) / top}%`;
+    return element("div", { title: `${name(partition)}: ${exact(partition.lag_records)}` }, bar);
+  });
+  return element("div", { className: "lag-bars" }, ...bars);
 }

@@ -1,5 +1,6 @@
 // The figures and tables that come from /api/v1/status.
 
+import { lagBars } from "./charts.js";
 import { bytes, clock, element, exact, note, short, show, span, table } from "./text.js";
 
 const MAX_PARTITIONS_SHOWN = 12;
@@ -31,6 +32,7 @@ export function partitions(status, filter) {
   const trouble = (partition) => partition.unavailable ?? partition.open_transaction;
   const matches = (partition) => `${partition.source} ${place(partition)} ${partition.executor ?? ""}`.includes(filter);
   const rows = status.partitions.filter(matches);
+  const overview = rows.length > MAX_PARTITIONS_SHOWN ? lagBars(rows, place) : "";
   rows.sort((a, b) => Boolean(trouble(b)) - Boolean(trouble(a)) || b.lag_records - a.lag_records);
   const max = rows.reduce((most, row) => Math.max(most, row.lag_records), 1);
   const columns = [
@@ -44,7 +46,7 @@ export function partitions(status, filter) {
   ];
   const more = `The ${MAX_PARTITIONS_SHOWN} furthest behind of ${exact(rows.length)}. Filter to find another.`;
   const listed = table(rows.slice(0, MAX_PARTITIONS_SHOWN), columns, "No partitions.");
-  show("partitions", listed, rows.length > MAX_PARTITIONS_SHOWN ? note(more) : "");
+  show("partitions", overview, listed, rows.length > MAX_PARTITIONS_SHOWN ? note(more) : "");
 }
 
 export function cluster(status) {

@@ -6,8 +6,12 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+// What has not changed is left alone, so that a reader can select and copy it.
 export function show(id, ...children) {
-  document.getElementById(id).replaceChildren(...children);
+  const target = document.getElementById(id);
+  const draft = target.cloneNode();
+  draft.append(...children);
+  if (!draft.isEqualNode(target)) target.replaceChildren(...draft.childNodes);
 }
 
 export function note(text) {
