@@ -58,6 +58,9 @@ spec:
       labels: { app: tranche-driver }
     spec:
       terminationGracePeriodSeconds: 60
+      # The variables of a Service named tranche-* would begin TRANCHE_, as those of flags do.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
       containers:
         - name: driver
           image: tranche:local
@@ -89,6 +92,8 @@ spec:
       labels: { app: tranche-executor }
     spec:
       terminationGracePeriodSeconds: 60
+      enableServiceLinks: false
+      automountServiceAccountToken: false
       containers:
         - name: executor
           image: tranche:local
@@ -111,5 +116,6 @@ spec:
             requests: { cpu: "2", memory: 2Gi }
             limits: { memory: 2Gi }
           securityContext: { runAsNonRoot: true, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
-          volumeMounts: [{ name: scratch, mountPath: /tmp }]
-      volumes: [{ name: scratch, emptyDir: {} }]
+          # Files that the job names, such as a schema_file, must be where the driver has them.
+          volumeMounts: [{ name: job, mountPath: /job }, { name: scratch, mountPath: /tmp }]
+      volumes: [{ name: job, configMap: { name: tranche-job } }, { name: scratch, emptyDir: {} }]

@@ -3,7 +3,8 @@ groups:
   - name: tranche
     rules:
       - alert: TrancheHasNoActiveDriver
-        expr: max by (name) (tranche_driver_active) == 0 or absent(tranche_driver_active)
+        # A job whose drivers are all gone has no series, so it is remembered for a day.
+        expr: max by (name) (max_over_time(tranche_driver_active[1d])) unless on (name) tranche_driver_active == 1
         for: 2m
         labels: { severity: page }
         annotations:
