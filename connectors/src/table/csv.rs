@@ -74,7 +74,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
 }
 
 fn infer(mut rows: Rows<'_>, names: &[&str]) -> Result<Fields> {
-    let mut tallies = vec![Tally::default(); names.len()];
+    let mut guesses = vec![Guess::Unknown; names.len()];
     while rows.advance()? {
         rows.require_width(names.len())?;
         for (index, (guess, field)) in guesses.iter_mut().zip(rows.splitter.fields()).enumerate() {
