@@ -117,6 +117,7 @@ ROWS = {"lines": LINES, "events": EVENTS, "orders": ORDERS}
 INPUTS = {
     "lines": Input("lines", "encode(line)"),
     "events": Input("events", "encode(to_json(input))"),
+    "spoiled": Input("events", "encode(left(to_json(input), if(id % 100 = 0, 150, 1000)))"),
     "avro": Input("events", avro_record()),
     "orders": Input("orders", shuffled_json(), "zstd"),
 }

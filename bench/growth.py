@@ -31,12 +31,14 @@ MEASURED_BATCHES = 100
 
 
 def job_file(job: Job, top: Mapping[str, object], schema: str, **sections: Mapping[str, object]) -> Path:
+    source = {"topics": [job.source], "format": "json", "schema": schema.replace("STRING", "TEXT")}
+    source |= {"on_bad_record": "dead-letter"} if "dead_letter" in sections else {}
     return write_toml(
         job.folder / "job.toml",
         {
             "": {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", **top},
             "[kafka]": {'"bootstrap.servers"': job.bootstrap, '"compression.type"': "lz4"},
-            "[source.records]": {"topics": [job.source], "format": "json", "schema": schema.replace("STRING", "TEXT")},
+            "[source.records]": source,
             "[sink]": {"type": "kafka", "topic": job.sink},
             **{f"[{name}]": keys for name, keys in sections.items()},
         },
@@ -117,6 +119,19 @@ class Growth:
             "two slots": self._etl(16_000_000, lambda job, processes: self._run(job, processes, "--slots", 2)),
             "two processes": self._etl(16_000_000, lambda job, processes: self._cluster(job, processes, 2)),
         }
+
+    def bad_records(self) -> dict[str, Figures]:
+        records, results = 16_000_000, {}
+        self.broker.create("dead-letters", 1)
+        for label, kind in (("none", "events"), ("1%", "spoiled")):
+            source = data.topic(self.broker, kind, records)
+            with self.broker.job("etl", data.PARTITIONS, source) as job, Processes(job.folder) as processes:
+                job_file(
+                    job, {"sql": SQL["etl"]}, FIELDS["etl"], dead_letter={"type": "kafka", "topic": "dead-letters"}
+                )
+                self._run(job, processes)
+                results[label] = self._rates(job, processes, records)
+        return results
 
     def partitions(self) -> dict[str, Figures]:
         results = {}
@@ -204,7 +219,7 @@ class Growth:
 
 
 def main() -> None:
-    known = ["state", "backlog", "layout", "partitions", "skew", "idle"]
+    known = ["state", "backlog", "layout", "bad_records", "partitions", "skew", "idle"]
     parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)

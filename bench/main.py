@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import signal
 import statistics
@@ -109,6 +110,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
     parser.add_argument("--engines", type=names(ENGINES), help="default: spark,flink,psql, and tranche with --tranche")
     parser.add_argument("--workloads", type=names(list(COLUMNS)), default=list(COLUMNS), help=",".join(COLUMNS))
+    parser.add_argument("--skip", type=re.compile, metavar="REGEX", help='leaves out each "workload, label" it matches')
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--tranche", metavar="PATH", help="default: tranche, from the search path")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input of the throughput workloads")
@@ -130,7 +132,7 @@ def main() -> int:
         (workload, label, engine)
         for workload in options.workloads
         for label, engine in contenders(workload, options.tranche).items()
-        if label.split()[0] in options.engines
+        if label.split()[0] in options.engines and not (options.skip and options.skip.search(f"{workload}, {label}"))
     ]
     for _, _, engine in plan:
         engine.prepare()
