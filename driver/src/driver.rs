@@ -160,9 +160,11 @@ impl Candidate<'_> {
         // The checkpoint that the job was last planned for, and that plan.
         let mut planned: Option<(Arc<Checkpoint>, PreparedJob)> = None;
         let mut departed: Option<Reign> = None;
+        let mut has_created_job = false;
         let (mut writer, stored, prepared) = loop {
             let Some(tail) = journal.read::<Stored>().await? else {
                 planned = self.start_job().await?;
+                has_created_job = planned.is_some();
                 continue;
             };
             let checkpoint = tail.state.checkpoint.clone();
@@ -189,7 +191,7 @@ impl Candidate<'_> {
         }
         let tenure = writer.tenure().clone();
         let settle_in = async {
-            if !checkpoint.positions.is_empty() && tenure.reign().epoch.0 > 1 {
+            if !checkpoint.positions.is_empty() && !has_created_job {
                 self.admission.check_not_rolled_back(checkpoint).await?;
             }
             let updated = self.admission.with_current_sources(&stored).await?;

@@ -102,7 +102,9 @@ async fn story_of_a_busy_driver(journal: &Journal, entries: u64) {
             tokio::time::sleep(began.elapsed() / 2).await;
         }
     });
-    while let before = durable.load(Ordering::SeqCst) && before < entries {
+    while let before = durable.load(Ordering::SeqCst)
+        && before < entries
+    {
         assert!(tail(journal).await.state >= before);
     }
     let inherited = loop {

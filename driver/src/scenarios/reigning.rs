@@ -137,15 +137,18 @@ async fn a_journal_that_has_lost_its_end_is_refused_even_without_markers() {
     rig.rest = "[rate]\nmax_batch_records = 1".to_owned();
     rig.catch_up().await.unwrap();
     wait_for_mirror(&rig, &topic, 4).await;
-    for file in std::fs::read_dir(rig.path("checkpoint/journal")).unwrap().flatten() {
-        if file.file_name().to_str().unwrap().parse::<u64>().is_ok_and(|number| number > 3) {
-            std::fs::remove_file(file.path()).unwrap();
+    // Entry 1 alone is a job that no driver has run yet.
+    for last_kept in [3, 1] {
+        for file in std::fs::read_dir(rig.path("checkpoint/journal")).unwrap().flatten() {
+            if file.file_name().to_str().unwrap().parse::<u64>().is_ok_and(|number| number > last_kept) {
+                std::fs::remove_file(file.path()).unwrap();
+            }
         }
+        assert!(rig.offsets().await < vec![2]);
+        let refused = rig.start(|options| options.until = RunUntil::CaughtUp).await.end().await;
+        assert_says(&refused.unwrap_err(), 1, &["rolled back", "batch 4"]);
+        assert_eq!(rig.progress().len(), 4);
     }
-    assert!(rig.offsets().await < vec![2]);
-    let refused = rig.start(|options| options.until = RunUntil::CaughtUp).await.end().await;
-    assert_says(&refused.unwrap_err(), 1, &["rolled back", "batch 4"]);
-    assert_eq!(rig.progress().len(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -175,7 +175,10 @@ impl<'a> Shell<'a> {
                 self.waiting_for_data = input::wait_for_data(&services.inputs, positions).boxed().fuse();
             }
             (Command::Append(checkpoint), _) => {
-                let line = self.progress.as_mut().and_then(|progress| progress.line_for_journal(self.core.lock().unannounced()));
+                let line = self
+                    .progress
+                    .as_mut()
+                    .and_then(|progress| progress.line_for_journal(self.core.lock().unannounced()));
                 self.running.push(services.append(checkpoint, line).boxed());
             }
             (Command::Sink(role, request), _) => self.running.push(services.ask_sink(role, request).boxed()),

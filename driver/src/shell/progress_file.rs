@@ -101,7 +101,9 @@ impl ProgressFile {
 impl ProgressWriter {
     /// The line to put in the next journal entry. `ended` is a batch that has ended and has no line yet.
     pub(super) fn line_for_journal(&mut self, ended: Option<&ProgressRecord>) -> Option<ProgressLine> {
-        if let Some(record) = ended.filter(|record| self.journaled.as_ref().is_none_or(|line| line.batch != record.batch)) {
+        if let Some(record) =
+            ended.filter(|record| self.journaled.as_ref().is_none_or(|line| line.batch != record.batch))
+        {
             let duration_ms = record.lanes.iter().map(|lane| lane.start_ms + lane.duration_ms).fold(0.0, f64::max);
             let brief = ProgressRecord { duration_ms, lanes: Vec::new(), ..record.clone() };
             let json = serde_json::to_string(&brief).expect("a progress record has only string keys");
