@@ -214,6 +214,22 @@ fn with_no_executor_left_the_driver_waits_and_says_so() {
 }
 
 #[test]
+fn a_driver_whose_executors_all_died_mid_transaction_unblocks_readers() {
+    let trap = Trap::set(Request::EndTxn, 1, 100);
+    let (executor, mut driver) = (trap.job.executor("e", &[]), trap.job.driver(0, &[]));
+    driver.wait_for("the lane to commit", |_| trap.proxy.waiting() > 0);
+    kafka().send(&trap.output, numbered([-1]));
+    assert!(kafka().read_all(&trap.output).is_empty(), "no transaction is open");
+    drop(executor);
+    trap.proxy.lose_all();
+    assert_eq!(ids(&trap.rows()), [-1]);
+
+    let _late = trap.job.executor("late", &[]);
+    driver.wait_for("the batch", |_| trap.job.total("input_rows") == 100);
+    assert_once_in_order(&trap.rows()[1..], 100, 1);
+}
+
+#[test]
 fn an_unfinished_batch_ends_under_the_sql_that_it_began_with() {
     let mut trap = Trap::set(Request::EndTxn, 1, 10);
     let mut process = trap.job.start(&[]);

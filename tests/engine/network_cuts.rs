@@ -99,6 +99,7 @@ fn cut_each_link() {
     job.variables.insert("TRANCHE_TOKEN", "the-t0ken".into());
     job.driver_addresses = [master.free_address(), master.free_address()];
 
+    job.change(json!({"sink": {"kafka": {"delivery.timeout.ms": "5000"}}}));
     let feeder = Feeder::start(&kafka, &topic);
     job.launcher = master.launcher();
     let mut driver = job.driver(0, &["--http", &master.free_address()]);

@@ -182,7 +182,10 @@ impl Core {
         if !has_begun {
             self.sinks.open(&self.working, self.epoch);
         }
-        let may_send = has_begun || (self.has_enough_executors() && !self.sinks.is_opening());
+        if self.run.as_mut().is_some_and(|run| !run.is_complete() && run.take_desertion(&self.roster, &mut self.out)) {
+            self.sinks.fence_all();
+        }
+        let may_send = (has_begun || self.has_enough_executors()) && !self.sinks.is_opening();
         let Some(run) = self.run.as_mut().filter(|run| !run.is_complete()) else { return };
         if may_send {
             if !has_begun {

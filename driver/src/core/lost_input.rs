@@ -42,6 +42,7 @@ impl Core {
             return Err(self.lost_input_error(&forbidden));
         }
         for gap in gaps {
+            self.unexplained_losses = 0;
             self.out.fault(format!("skipping lost input: {}", self.describe_gap(gap)));
             let (position, watch) = (&mut self.working.positions[gap.index], &mut self.inputs.watches[gap.index]);
             let (partition, from) = (position.partition.clone(), position.next);

@@ -241,5 +241,8 @@ impl Core {
             Some(error) => self.close(Err(error.clone())),
             None => self.inputs.observe(look, &mut self.working, &self.settings, &mut self.out),
         }
+        if let Some(run) = &mut self.run {
+            run.saw_kafka_outage |= !self.inputs.is_all_readable();
+        }
     }
 }

@@ -13,8 +13,11 @@ const MOST_SLOTS: u32 = 4096;
 const REUNION: Duration = Duration::from_millis(500);
 /// One bad batch may be an outage that hit everybody.
 const STRIKES_TO_SET_ASIDE: u32 = 2;
-/// Doubles with each further strike, five times at most.
-const FIRST_SET_ASIDE: Duration = Duration::from_secs(10);
+/// A failure that took this long held up the whole batch, so it is not risked twice in a row.
+const STALL: Duration = Duration::from_secs(3);
+/// The first time is at least this long, and this many times the stall. It doubles with each further strike.
+const FIRST_SET_ASIDE: (Duration, u32) = (Duration::from_secs(10), 4);
+const LONGEST_SET_ASIDE: Duration = Duration::from_secs(15 * 60);
 
 /// An executor's place in the roster. A newcomer takes the lowest free one, and so inherits a lost one's partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,6 +145,10 @@ impl Roster {
         self.seats.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
     /// How many are not leaving.
     pub fn staying(&self) -> usize {
         self.seats.iter().flatten().filter(|member| !member.is_leaving).count()
@@ -178,14 +185,16 @@ impl Roster {
         self.leases.clear();
     }
 
-    pub fn strike(&mut self, seat: Seat, out: &mut Outbox) {
+    /// `stall` is how long the batch waited for a failure that was this executor's alone.
+    pub fn strike(&mut self, seat: Seat, stall: Duration, out: &mut Outbox) {
         let member = self.member_mut(seat);
-        member.strikes += 1;
+        member.strikes = (member.strikes + 1).max(if stall >= STALL { STRIKES_TO_SET_ASIDE } else { 0 });
         if let Some(repeats) = member.strikes.checked_sub(STRIKES_TO_SET_ASIDE) {
-            let pause = FIRST_SET_ASIDE * (1 << repeats.min(5));
+            let first = FIRST_SET_ASIDE.0.max(stall * FIRST_SET_ASIDE.1);
+            let pause = (first * (1 << repeats.min(8))).min(LONGEST_SET_ASIDE);
             member.aside_until = out.after(pause);
             out.fault(format!(
-                "executor {} is set aside for {}s: others keep having to finish its lanes",
+                "executor {} is set aside for {}s: others had to finish its lanes",
                 member.info.id,
                 pause.as_secs()
             ));

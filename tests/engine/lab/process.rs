@@ -117,8 +117,9 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        let status = wait_for_some("the process to end", || self.process.exit_status()).code();
-        let stderr = self.log();
+        let status = wait_for_some("the process to end", || self.process.exit_status());
+        assert!(status.code().is_some(), "the process ended by {status}");
+        let (status, stderr) = (status.code(), self.log());
         assert!(!stderr.contains("panicked at"), "the process panicked");
         Finished { status, stdout: self.read("stdout"), stderr }
     }

@@ -50,7 +50,7 @@ impl Run {
     /// The executor whose slot the lane stands for, unless it has failed the lane. Otherwise the least busy of those
     /// that have failed it least.
     fn choose_executor(&self, lane: &Lane, roster: &Roster, now: Duration) -> Option<Seat> {
-        let failures_on = |seat: Seat| lane.failed_on.iter().filter(|&&failed| failed == seat).count();
+        let failures_on = |seat: Seat| lane.failed_on.iter().filter(|&&(failed, _)| failed == seat).count();
         let is_active = |&seat: &Seat| roster.member(seat).standing(now) == Standing::Active;
         let owner = roster.owner(lane.id).filter(|&seat| failures_on(seat) == 0);
         self.gathering.filter(is_active).or(owner.filter(is_active)).or_else(|| {

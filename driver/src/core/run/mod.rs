@@ -7,6 +7,7 @@ mod dispatch;
 mod outcome;
 mod speculation;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use super::{AttemptEnd, Command, LaneProgress, Pending};
 
 /// A long outage retries without end, so the timeline keeps only this many attempts beyond each lane's first.
 const MOST_RETRIES_SHOWN: usize = 200;
+/// An executor that is restarted at once ends its predecessor's transactions itself.
+const DESERTED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Run {
@@ -33,6 +36,8 @@ pub(super) struct Run {
     pub had_setback: bool,
     /// Why the batch cannot finish as it is.
     pub failure: Option<Error>,
+    /// The driver could not read Kafka either, so a slow failure is no executor's fault.
+    pub saw_kafka_outage: bool,
     epoch: Epoch,
     max_attempts: u32,
     /// Counts orders, which puts all attempts of the batch in one sequence.
@@ -41,6 +46,8 @@ pub(super) struct Run {
     gathering: Option<Seat>,
     /// A lane, by stage and place, whose failures suggest that they do.
     cut_off: Option<(usize, usize)>,
+    /// When an executor last went, unless the sinks have been fenced since.
+    last_departure: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -61,8 +68,8 @@ pub(super) struct Lane {
     /// Failures that count against `max_attempts`.
     spent: u32,
     deaths: u32,
-    /// With repeats.
-    failed_on: Vec<Seat>,
+    /// With repeats, and with how long each attempt waited for an outage to end.
+    failed_on: Vec<(Seat, Duration)>,
     took: Option<Duration>,
 }
 
@@ -94,11 +101,13 @@ impl Run {
             timeline: Vec::new(),
             had_setback: false,
             failure: None,
+            saw_kafka_outage: false,
             epoch,
             max_attempts,
             orders_sent: 0,
             gathering: None,
             cut_off: None,
+            last_departure: None,
         }
     }
 
@@ -123,6 +132,12 @@ impl Run {
         self.lanes().any(|lane| lane.report.is_none() && lane.live.is_empty())
     }
 
+    /// True once for each time that no executor is left to end the transactions that the last ones had open.
+    pub fn take_desertion(&mut self, roster: &Roster, out: &mut Outbox) -> bool {
+        let is_deserted = self.has_begun() && roster.is_empty();
+        self.last_departure.take_if(|&mut at| is_deserted && out.is_due(at + DESERTED_AFTER)).is_some()
+    }
+
     pub fn offsets(&self) -> u64 {
         self.plan.tasks().map(|(_, task)| task.from.distance_to(task.until)).sum()
     }
@@ -134,18 +149,23 @@ impl Run {
     /// Gives a strike to each executor whose lane another had to finish, and clears those that had no trouble.
     pub fn judge_executors(&self, roster: &mut Roster, out: &mut Outbox) {
         let winner = |lane: &Lane| lane.winner.as_ref().and_then(|(_, seat)| *seat);
-        let mut failures: Vec<(Seat, bool)> = self
-            .lanes()
-            .flat_map(|lane| lane.failed_on.iter().map(move |&seat| (seat, winner(lane) == Some(seat))))
-            .collect();
-        failures.sort_unstable();
-        failures.dedup_by_key(|(seat, _)| *seat);
-        for seat in self.lanes().filter_map(winner) {
-            if failures.binary_search_by_key(&seat, |(seat, _)| *seat).is_err() {
-                roster.clear_strikes(seat);
+        let troubled: BTreeSet<Seat> = self.lanes().flat_map(|lane| &lane.failed_on).map(|&(seat, _)| seat).collect();
+        let mut stalls = BTreeMap::new();
+        for lane in self.lanes() {
+            // Where the winner failed too, the outage may have been everybody's.
+            let is_own_fault = !self.saw_kafka_outage && winner(lane).is_some_and(|seat| !troubled.contains(&seat));
+            for &(seat, waited) in lane.failed_on.iter().filter(|&&(seat, _)| winner(lane) != Some(seat)) {
+                let stall = stalls.entry(seat).or_insert(Duration::ZERO);
+                if is_own_fault {
+                    *stall = waited.max(*stall);
+                }
             }
         }
-        failures.iter().filter(|(_, has_made_good)| !has_made_good).for_each(|&(seat, _)| roster.strike(seat, out));
+        self.lanes()
+            .filter_map(winner)
+            .filter(|seat| !troubled.contains(seat))
+            .for_each(|seat| roster.clear_strikes(seat));
+        stalls.into_iter().for_each(|(seat, stall)| roster.strike(seat, stall, out));
     }
 
     fn cancel_where(&mut self, is_unwanted: impl Fn(&Live) -> bool, out: &mut Outbox) {

@@ -53,7 +53,7 @@ impl Run {
         }
         if let Some(loser) = lane.live.pop() {
             if loser.serial < live.serial {
-                lane.failed_on.push(loser.seat);
+                lane.failed_on.push((loser.seat, Duration::ZERO));
             }
             self.cancel(loser, out);
         }
@@ -87,7 +87,8 @@ impl Run {
             if lane.failed_on.len() >= FAILURES_REMEMBERED {
                 lane.failed_on.remove(0);
             }
-            lane.failed_on.push(live.seat);
+            let waited = if error.kind == ErrorKind::Outage { out.since(live.sent_at) } else { Duration::ZERO };
+            lane.failed_on.push((live.seat, waited));
             self.gathering.take_if(|seat| *seat == live.seat);
         }
         if error.kind == ErrorKind::Outage && has_receivers && lane.setbacks.is_multiple_of(FAILURES_BEFORE_GATHERING) {
@@ -99,12 +100,13 @@ impl Run {
 
     pub fn on_executor_gone(&mut self, seat: Seat, departure: Departure, out: &mut Outbox) {
         self.gathering.take_if(|gathering| *gathering == seat);
+        self.last_departure = Some(out.now.steady);
         let mut lost = Vec::new();
         for lanes in self.stages.iter_mut().rev() {
             let has_lost_receiver = !lost.is_empty();
             for lane in lanes {
                 // Failing to reach a receiver that was dying is nobody's fault, and no reason to wait.
-                lane.failed_on.retain(|&failed| failed != seat && !has_lost_receiver);
+                lane.failed_on.retain(|&(failed, _)| failed != seat && !has_lost_receiver);
                 if has_lost_receiver {
                     lane.not_before = Duration::ZERO;
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::{Epoch, Error, ExecutorId, Offset, Partition, Result};
-use tranche_driver::core::{Checkpoint, Command, Core, Event, ExecutorEvent, Setup};
+use tranche_driver::core::{Checkpoint, Command, Core, Event, ExecutorEvent, Setup, SinkRequest};
 
 use super::world::{Happening, Input, Life, Process, Sabotage, World};
 use crate::support::at;
@@ -170,7 +170,11 @@ impl World {
             Command::Append(entry) => Event::Appended(self.append(driver, entry, outage)),
             Command::Sink(role, request) => {
                 let steps = if outage.is_some() { self.dice.index(3) } else { usize::MAX };
-                let reply = self.sinks.get_mut(&role).expect("both exist").serve(&request, steps);
+                let sink = self.sinks.get_mut(&role).expect("both exist");
+                let (staged, reply) = (sink.staged_files(), sink.serve(&request, steps));
+                if matches!(request, SinkRequest::Sweep { .. }) && sink.staged_files() < staged {
+                    self.count("staged loser was swept");
+                }
                 Event::SinkAnswered(role, outage.map_or(Ok(reply), Err))
             }
             Command::ListFiles => Event::FilesListed(Ok(self.state_files.keys().cloned().collect())),

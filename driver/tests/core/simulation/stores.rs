@@ -31,6 +31,10 @@ impl Sink {
         (writer.generation, writer.marker.clone())
     }
 
+    pub fn staged_files(&self) -> usize {
+        self.staged.len()
+    }
+
     pub fn is_held(&self, writer: WriterId, generation: u64) -> bool {
         self.writers[&writer].generation == generation
     }

@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Compaction, Epoch, LaneAttempt, LaneOrder};
-use tranche_driver::core::{Checkpoint, Command, Event, ExecutorEvent, SinkRole};
+use tranche_common::{Compaction, Epoch, LaneAttempt, LaneOrder, SinkKind};
+use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent, SinkRole};
 
 use super::dice::Dice;
 use super::driver::Driver;
@@ -24,6 +24,11 @@ pub type Coverage = BTreeMap<&'static str, u64>;
 
 /// A run of seeds that misses one of these has stopped testing it.
 pub const MUST_HAPPEN: &[&str] = &[
+    "job had a shuffle",
+    "job kept state",
+    "sink was staged",
+    "sink was transactional",
+    "staged loser was swept",
     "executor crashed",
     "executor paused",
     "connection dropped its messages",
@@ -160,6 +165,7 @@ impl World {
         if self.is_traced {
             println!("{:?}", self.scenario);
         }
+        self.count_traits();
         self.start_driver();
         self.schedule(Duration::ZERO, Happening::Tick);
         let mut history = DefaultHasher::new();
@@ -180,6 +186,17 @@ impl World {
         self.audit_completeness()?;
         self.sinks.values().for_each(|sink| sink.visible.hash(&mut history));
         Ok(Finished { coverage: self.coverage, history: history.finish() })
+    }
+
+    fn count_traits(&mut self) {
+        let Definition { shape, sink, .. } = &self.scenario.setup.definition;
+        let traits = [
+            (shape.stages.len() > 1, "job had a shuffle"),
+            (shape.is_stateful(), "job kept state"),
+            (sink.kind == SinkKind::Staged, "sink was staged"),
+            (sink.kind == SinkKind::Transactional, "sink was transactional"),
+        ];
+        traits.into_iter().filter(|(holds, _)| *holds).for_each(|(_, what)| self.count(what));
     }
 
     pub fn count(&mut self, what: &'static str) {

@@ -1,7 +1,7 @@
 //! Executors, brokers and stores fail under one driver.
 
 use tranche_common::{Error, Offset, SinkKind};
-use tranche_driver::core::Setup;
+use tranche_driver::core::{Setup, Standing};
 
 use super::assert_story;
 use super::script::Script;
@@ -15,6 +15,10 @@ fn on_two_executors(change: impl FnOnce(&mut Setup)) -> Script {
     script.join("a");
     script.join("b");
     script
+}
+
+fn standings(script: &Script) -> Vec<Standing> {
+    script.status().executors.iter().map(|executor| executor.standing).collect()
 }
 
 #[test]
@@ -90,6 +94,53 @@ fn an_executor_that_keeps_failing_is_set_aside_for_a_while() {
     script.wait(10_000);
     script.produce(0, 1);
     script.produce(1, 1);
+    script.finish_batch();
+    assert_story!(script);
+}
+
+#[test]
+fn an_executor_that_alone_stalls_a_batch_is_set_aside_at_once_and_for_longer() {
+    let mut script = on_two_executors(|_| {});
+    for aside_millis in [120_000, 240_000] {
+        script.finish("0.0");
+        script.wait(30_000);
+        script.fail("0.1", Error::outage("no route to the broker"));
+        script.wait(100);
+        script.finish_batch();
+        script.wait(aside_millis - 100);
+        assert_eq!(standings(&script), [Standing::Active, Standing::SetAside]);
+        script.wait(100);
+        // Both partitions grow before the next look, so the next batch has a lane on each executor.
+        script.log(0).end.0 += 5;
+        script.produce(1, 5);
+    }
+}
+
+#[test]
+fn nobody_is_set_aside_for_one_outage_that_hit_everybody() {
+    for is_kafka_away in [true, false] {
+        let mut script = on_two_executors(|_| {});
+        script.kafka_error = is_kafka_away.then(|| Error::outage("no broker answers"));
+        script.wait(30_000);
+        script.fail("0.1", Error::outage("timed out"));
+        if !is_kafka_away {
+            script.fail("0.0", Error::outage("timed out"));
+        }
+        script.kafka_error = None;
+        script.wait(2_000);
+        script.finish_batch();
+        assert_eq!((script.progress.len(), standings(&script)), (1, vec![Standing::Active; 2]));
+    }
+}
+
+#[test]
+fn with_no_executor_left_the_driver_ends_their_transactions() {
+    let mut script = on_two_executors(|_| {});
+    script.kill("a");
+    script.wait(2_000);
+    script.kill("b");
+    script.wait(5_000);
+    script.join("c");
     script.finish_batch();
     assert_story!(script);
 }

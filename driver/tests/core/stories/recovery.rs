@@ -87,6 +87,23 @@ fn expired_input_stops_the_job_or_is_skipped() {
 }
 
 #[test]
+fn a_job_that_skips_losses_outlasts_any_run_of_them_but_not_one_that_no_look_shows() {
+    for is_shown in [true, false] {
+        let mut script = Script::start(&[100], skip_loss);
+        script.join("a");
+        let mut losses = 0;
+        while losses < 8 && script.has_orders() {
+            losses += 1;
+            script.log(0).earliest.0 += i64::from(is_shown);
+            script.fail("0.0", Error::lost_input("it has expired"));
+            script.wait(100);
+        }
+        let expected = if is_shown { (8, 8, true) } else { (4, 0, false) };
+        assert_eq!((losses, script.status().totals.lost_records, script.has_orders()), expected);
+    }
+}
+
+#[test]
 fn a_recreated_topic_is_noticed_by_its_id() {
     let mut script = mid_batch(&[10, 10], |_| {});
     script.finish_batch();
