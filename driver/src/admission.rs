@@ -38,6 +38,7 @@ pub(crate) type StartOverride<'a> = &'a (dyn Fn(&[Subscribed]) -> job::Position 
 impl<'a> Admission<'a> {
     pub fn new(spec: JobSpec, planner: &'a dyn Planner, waits: Waits) -> Result<Self> {
         let job = spec.parse()?;
+        tranche_kafka::validate_job(&spec)?;
         Ok(Self {
             journal: Journal::open(&job.checkpoint, waits.clone())?,
             inputs: Input::all_of(&job)?,
@@ -64,6 +65,7 @@ impl<'a> Admission<'a> {
         let (mut positions, mut sources) = (Vec::new(), BTreeMap::new());
         for input in &self.inputs {
             let partitions = input.partitions(&waits).await?;
+            input.cluster.check_advertised().await?;
             if partitions.is_empty() {
                 warn!(source = %input.name, "no topic matches the pattern yet");
             } else if !is_new && let Some(earlier) = input.job_in_group(&self.job.group, &partitions, &waits).await? {
@@ -147,7 +149,8 @@ impl<'a> Admission<'a> {
 
     async fn plan(&self, spec: JobSpec, shards: Option<u32>, waits: &Waits) -> Result<PreparedJob> {
         let prepared = waits.outlast("a schema or table", || self.planner.prepare(spec.clone(), shards)).await?;
-        Settings::new(&prepared.job).check(&prepared.shape)?;
+        let key = if prepared.job.schedule.min_tasks.is_some() { "min_tasks" } else { "max_task_records" };
+        Settings::new(&prepared.job).check(&prepared.shape).map_err(|error| spec.locate(&["schedule", key], error))?;
         Ok(prepared)
     }
 

@@ -50,6 +50,7 @@ impl Pipeline {
     /// schemas that `spec` has not pinned yet.
     pub async fn build(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
         let mut job = spec.parse()?;
+        tranche_kafka::validate_job(&spec)?;
         job.shards = shards.unwrap_or(job.shards);
         let mut pinned = std::mem::take(&mut spec.pinned_schemas);
         let at = |path: &[&str], error: Error| match error.kind {
@@ -60,7 +61,7 @@ impl Pipeline {
         let (mut sources, mut clusters) = (Vec::new(), Vec::<Cluster>::new());
         for (name, source) in &job.sources {
             let format = SourceFormat::resolve(source, job.registry.as_ref(), &mut pinned).await;
-            let format = format.map_err(|error| at(&["source", name, "schema"], error))?;
+            let format = format.map_err(|error| at(&["source", name, key_at_fault(source, &error)], error))?;
             let known = clusters.iter().position(|cluster| *cluster.settings() == source.kafka);
             if known.is_none() {
                 clusters.push(Cluster::new(&source.kafka, job.schedule.reader).map_err(|error| at(&["kafka"], error))?);
@@ -134,6 +135,13 @@ impl Pipeline {
                 && now.sources.values().map(|source| &source.kafka).eq(was.sources.values().map(|source| &source.kafka))
         })
     }
+}
+
+/// The key of a source whose line goes with an error in its format.
+fn key_at_fault(source: &job::Source, error: &Error) -> &'static str {
+    let cause = error.message.strip_prefix(&format!("source {}: ", source.name)).unwrap_or_default();
+    let schema = if source.value.schema_file.is_some() { "schema_file" } else { "schema" };
+    ["event_time", "key"].into_iter().find(|key| cause.starts_with(key)).unwrap_or(schema)
 }
 
 fn query_input(

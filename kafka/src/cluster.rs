@@ -9,7 +9,7 @@ use tranche_common::{Error, Offset, Result};
 
 use crate::lookup::{DirectLookup, Lookup, RdkafkaLookup};
 use crate::read::{DirectReader, RdkafkaReader};
-use crate::wire::{Client, WireConfig};
+use crate::wire::{Address, Client, WireConfig, check_advertised};
 use crate::{
     FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, RangeReader, TopicPartition, settings,
 };
@@ -70,6 +70,14 @@ impl Cluster {
     /// Asks a broker about these topics, or with `None` about all. It never creates one.
     pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
         self.lookup.metadata(topics).await
+    }
+
+    /// Fails within seconds if the cluster answers and none of the addresses that it advertises can be reached. Any
+    /// other trouble is left for the next call to meet.
+    pub async fn check_advertised(&self) -> Result<()> {
+        let Ok(metadata) = self.metadata(Some(&[])).await else { return Ok(()) };
+        let brokers: Vec<_> = metadata.brokers.values().map(Address::from).collect();
+        check_advertised(&Address::parse_list(self.settings.bootstrap())?, &brokers).await
     }
 
     /// Sends one request to each leader. Leaders are cached, and looked up again after an error.

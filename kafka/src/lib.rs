@@ -21,4 +21,4 @@ pub use metadata::{
     TopicPartition,
 };
 pub use read::RangeReader;
-pub use settings::{validate, validate_property};
+pub use settings::validate_job;

@@ -3,7 +3,7 @@
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
-use tranche_common::job::KafkaSettings;
+use tranche_common::job::{JobSpec, KafkaSettings};
 use tranche_common::{Error, Result};
 
 use crate::wire::Address;
@@ -42,16 +42,23 @@ const USUAL: &[&str] = &[
     "transaction.timeout.ms",
 ];
 
-/// Refuses a property that librdkafka does not know, a value that it would not take, and a malformed address.
-pub fn validate(settings: &KafkaSettings) -> Result<()> {
+/// Like [`crate::Cluster::new`], it refuses any wrong property, but it also shows the line of the job file.
+pub fn validate_job(spec: &JobSpec) -> Result<()> {
+    spec.check_kafka_properties(validate_property)
+}
+
+pub(crate) fn validate(settings: &KafkaSettings) -> Result<()> {
     for (name, value) in &settings.0 {
         validate_property(name, value)?;
     }
     Address::parse_list(settings.bootstrap()).map(drop)
 }
 
-/// Checks one property, for a caller that knows which line it came from.
-pub fn validate_property(name: &str, value: &str) -> Result<()> {
+/// Refuses a property that librdkafka does not know, a value that it would not take, and a malformed address.
+fn validate_property(name: &str, value: &str) -> Result<()> {
+    if matches!(name, "bootstrap.servers" | "metadata.broker.list") && !value.is_empty() {
+        Address::parse_list(value)?;
+    }
     if let Some(instead) = instead_of_java(name) {
         return Err(Error::bad_job(format!("the Kafka property {name} belongs to the Java client")).remedy(instead));
     }
@@ -79,6 +86,10 @@ fn instead_of_java(name: &str) -> Option<&'static str> {
         "sasl.jaas.config" => Some("set sasl.username and sasl.password"),
         "max.request.size" => Some("set message.max.bytes"),
         _ if name.starts_with("ssl.truststore.") => Some("set ssl.ca.location to a PEM file"),
+        "max.poll.records" => Some("set max_batch_records in [rate]"),
+        _ if name.starts_with("schema.registry.") || name.starts_with("basic.auth.") => {
+            Some("set url, username and password in [registry]")
+        }
         _ if name.ends_with("serializer") => Some("set format in the source or sink"),
         _ => None,
     }
@@ -129,6 +140,19 @@ mod tests {
             assert!(text.contains(name) && text.contains(hint) && !text.contains("hunter2"), "{text}");
         }
         assert!(!validate_property("sasl.password", "hunter2\0").unwrap_err().to_string().contains("hunter2"));
+    }
+
+    #[test]
+    fn a_mistake_is_shown_at_its_line_in_any_kafka_table() {
+        const JOB: &str = "[kafka]\n#\n[source.t.kafka]\n#\n[sink.kafka]\n#\n[dead_letter.kafka]\n#\n";
+        for property in ["\"odd.name\"", "odd.name", "\"linger.ms\"", "bootstrap.servers"] {
+            for number in [2, 4, 6, 8] {
+                let mut lines: Vec<_> = JOB.lines().map(str::to_owned).collect();
+                lines[number - 1] = format!("{property} = \"me:hunter2\"");
+                let text = validate_job(&JobSpec::from_text(lines.join("\n"), ".".as_ref())).unwrap_err().to_string();
+                assert!(text.contains(&format!("{number} | {property} = ")) && !text.contains("hunter2"), "{text}");
+            }
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod s3;
 mod wait;
 
 pub use certificates::Certificates;
-pub use kafka::{Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, properties};
+pub use kafka::{Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, properties};
 pub use net::{HttpReply, free_address, free_port, http};
 pub use nix::sys::signal::Signal;
 pub use postgres::Postgres;

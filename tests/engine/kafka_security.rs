@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tranche_testkit::{Access, Certificates, Postgres, unique_name};
+use tranche_testkit::{Access, Certificates, Postgres, Resource, Right, unique_name};
 
 use crate::lab::*;
 
@@ -53,6 +53,35 @@ fn a_wrong_password_an_unknown_authority_and_a_missing_certificate_are_named() {
             assert!(refusal.stdout.is_empty() && !refusal.stderr.contains("wr0ng-w0rd"));
         },
     );
+}
+
+#[test]
+fn each_missing_right_stops_the_job_and_the_documented_ones_are_enough() {
+    let kafka = Kafka::secured();
+    each(READERS, |reader| {
+        let (topic, output) = (secured_topic(10), kafka.topic(1));
+        let job = secured_job(&topic, Access::Plain).with(json!({"kafka": {"sasl.username": Kafka::GUEST}}));
+        let job = job.with_reader(reader).writing(&output);
+        let (markers, ids) = (format!("_tranche-{}", job.name), format!("tranche-{}-", job.name));
+        // A topic that may be seen but not used is refused only once a batch runs, so those rights come last.
+        for (rights, resource, name) in [
+            (&[Right::Describe][..], Resource::Topic, &topic),
+            (&[Right::Describe], Resource::Topic, &output),
+            (&[Right::Read, Right::Write, Right::Create, Right::Alter], Resource::Topic, &markers),
+            (&[Right::Write], Resource::TransactionalId, &ids),
+            (&[Right::Read], Resource::Topic, &topic),
+            (&[Right::Write], Resource::Topic, &output),
+        ] {
+            job.run(&["--slots", "1"]).exits(1).says(&[name, "denied", "grant"]);
+            kafka.grant(rights, resource, name);
+        }
+        job.run(&["--slots", "1"]).succeeds().says(&["cannot mirror"]);
+        assert_once_in_order(&rows_in(kafka, &output), 10, 2);
+
+        kafka.grant(&[Right::Read], Resource::Group, &job.name);
+        job.run(&["--slots", "1"]).succeeds();
+        assert_eq!(sorted(kafka.group_offsets(&job.name, &topic).into_values()), [5, 5]);
+    });
 }
 
 #[test]

@@ -145,6 +145,6 @@ fn a_dead_advertised_address_is_named_with_its_broker_and_the_bootstrap_address(
     let (topic, (bootstrap, advertised)) = (kafka.topic(1), kafka.misadvertised());
     each(READERS, |reader| {
         let job = Job::on(kafka, &topic).with_reader(reader).connecting_to(bootstrap);
-        job.run(&[]).exits(1).says(&[bootstrap, "broker 1", advertised]);
+        job.run(&[]).exits(1).says(&[bootstrap, "broker 1", advertised, "no address that it advertises"]);
     });
 }

@@ -15,11 +15,12 @@ fn a_mistake_in_a_job_file_exits_2_and_shows_its_line() {
         (json!({"interval": "soon"}), r#"interval = "soon""#, "remedy"),
         (json!({"mode": "upsert"}), r#"mode = "upsert""#, "update"),
         (json!({"kafka": {"group.id": "g"}}), r#""group.id" = "g""#, "`group`"),
-        (json!({"kafka": {"sasl.pasword": "x"}}), "sasl.pasword", "sasl.password"),
+        (json!({"kafka": {"sasl.pasword": "x"}}), r#""sasl.pasword" = "#, "sasl.password"),
+        (json!({"source": {"t": {"kafka": {"linger.ms": "soon"}}}}), r#""linger.ms" = "#, "remedy"),
         (json!({"kafka": {"client.id": "${NO_SUCH_VARIABLE}"}}), "client.id", "NO_SUCH_VARIABLE"),
         (json!({"source": {"t": {"pattern": "a.*"}}}), "pattern", "topics"),
         (json!({"source": {"t": {"schema": "id BIGGINT"}}}), "schema = ", "BIGGINT"),
-        (json!({"source": {"t": {"event_time": "when"}}}), "event_time", "when"),
+        (json!({"source": {"t": {"event_time": "when"}}}), "event_time = ", "when"),
         (json!({"rate": {"max_batch_records": 0}}), "max_batch_records = 0", "remedy"),
         (json!({"schedule": {"min_tasks": 4}}), "min_tasks = 4", "order"),
         (json!({"sql": "SELECT nope FROM t"}), "SELECT nope FROM t", "remedy"),
@@ -69,4 +70,15 @@ fn with_no_broker_a_first_start_fails_and_a_started_job_waits() {
     waiting.wait_for_status("the started job to say what it waits for", |status| status["health"] == "waiting");
     proxy.lose_all();
     assert_eq!(ids(&waiting.finish().succeeds().rows()), [3]);
+}
+
+#[test]
+fn a_record_that_does_not_decode_exits_3_and_nothing_past_it_is_committed() {
+    let (topic, output) = (topic_of(1, 6), kafka().topic(1));
+    kafka().send(&topic, [r#"{"id":"#, r#"{"id":7}"#]);
+    let job = Job::reading(&topic).writing(&output).with_cap(4);
+    for _ in 0..2 {
+        job.run(&[]).exits(3).says(&[&topic, "partition 0", "offset 6"]);
+        assert_eq!((job.offsets(), ids(&rows_in(kafka(), &output))), (vec![4], vec![0, 1, 2, 3]));
+    }
 }

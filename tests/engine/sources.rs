@@ -91,3 +91,15 @@ fn several_sources_keep_their_own_formats_positions_and_metadata() {
         |(id, topic, partition, offset)| json!({"id": id, "_topic": topic, "_partition": partition, "_offset": offset});
     assert_eq!(rows, [(0, &orders, 0, 0), (1, &orders, 0, 1), (7, &notes, 1, 0), (8, &notes, 1, 1)].map(row));
 }
+
+#[test]
+fn a_source_may_override_the_isolation_level() {
+    let (topic, producer) = (kafka().topic(1), kafka().producer(&[("transactional.id", &unique_name("x"))]));
+    producer.begin();
+    producer.send(&topic, 0, numbered(0..2));
+    producer.abort();
+    each(READERS, |reader| {
+        let job = Job::reading(&topic).with_reader(reader);
+        assert_eq!(job.with_source(json!({"kafka": {"isolation.level": "read_uncommitted"}})).printed_ids(), [0, 1]);
+    });
+}

@@ -44,6 +44,11 @@ impl JobSpec {
         super::parse::job(self, &|name| std::env::var(name).ok())
     }
 
+    /// Puts each name and value of every `kafka` table to `check`, and adds its line to the first error.
+    pub fn check_kafka_properties(&self, check: fn(&str, &str) -> Result<()>) -> Result<()> {
+        super::parse::check_kafka_properties(self, &|name| std::env::var(name).ok(), check)
+    }
+
     /// Adds to `error` the line of the key at `path`, such as `["source", "orders", "schema"]`, for a mistake that
     /// shows only after parsing.
     #[must_use]

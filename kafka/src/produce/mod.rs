@@ -18,7 +18,7 @@ use tranche_common::Result;
 use self::direct::DirectProducer;
 use self::librdkafka::RdkafkaProducer;
 pub use self::markers::MarkerTopic;
-pub use self::options::{Codec, ProducerOptions, TransactionProtocol};
+pub use self::options::{Codec, ProducerOptions};
 pub use self::partitioner::Partitioner;
 pub use self::records::{Record, Records};
 pub use self::topics::{OutputTopic, OutputTopics};

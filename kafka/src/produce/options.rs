@@ -20,18 +20,6 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// How the direct producer tells the coordinator which partitions a transaction has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TransactionProtocol {
-    /// It asks the coordinator itself, ahead of the records. Every cluster speaks this.
-    #[default]
-    V1,
-    /// Each leader asks on its behalf, and each commit raises the epoch. It needs `transaction.version` 2. It saves a
-    /// request, but a leader that finds the last transaction still completing sleeps for 20 ms, so it is the slower one
-    /// for batches that run back to back.
-    V2,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProducerOptions {
     pub codec: Codec,
@@ -44,7 +32,6 @@ pub struct ProducerOptions {
     pub max_in_flight: usize,
     pub max_message_bytes: Option<usize>,
     pub partitioner: Partitioner,
-    pub transaction_protocol: TransactionProtocol,
     pub transaction_timeout: Duration,
     /// How long to go on trying before an outage is reported.
     pub delivery_timeout: Duration,
@@ -104,7 +91,6 @@ impl ProducerOptions {
             max_in_flight: max_in_flight.unwrap_or(5).min(5) as usize,
             max_message_bytes: number(&["message.max.bytes"], 1000..=1_000_000_000)?.map(|bytes| bytes as usize),
             partitioner,
-            transaction_protocol: TransactionProtocol::default(),
             transaction_timeout: millis(number(&["transaction.timeout.ms"], 1000..=MAX)?.unwrap_or(60_000)),
             // Zero is librdkafka's "for ever", which is also what a job does: it retries the lane.
             delivery_timeout: millis(delivery_timeout.filter(|&millis| millis > 0).unwrap_or(30_000)),

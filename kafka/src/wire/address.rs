@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use tranche_common::{Error, Result};
 
+use crate::Broker;
+
 const DEFAULT_PORT: u16 = 9092;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +36,10 @@ impl Address {
         Ok(addresses)
     }
 
+    pub fn show_list(addresses: &[Self]) -> String {
+        addresses.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+
     fn parse(entry: &str) -> Option<Self> {
         let entry = entry.split_once("://").map_or(entry, |(_, rest)| rest).trim_end_matches('/');
         let (host, port) = match entry.strip_prefix('[') {
@@ -46,6 +52,12 @@ impl Address {
         let port = port.map_or(Some(DEFAULT_PORT), |port| port.parse().ok())?;
         let is_host = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:%".contains(c));
         (is_host && port != 0).then(|| Self { host: host.into(), port, broker: None })
+    }
+}
+
+impl From<&Broker> for Address {
+    fn from(broker: &Broker) -> Self {
+        Self { host: broker.host.as_str().into(), port: broker.port, broker: Some(broker.id) }
     }
 }
 

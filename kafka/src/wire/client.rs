@@ -173,9 +173,7 @@ impl Client {
             known.last_to_answer = None;
             return Err(Error::outage(format!("Kafka at {} knows no live broker yet", self.config.bootstrap_list())));
         }
-        let address =
-            |broker: &Broker| Address { host: broker.host.as_str().into(), port: broker.port, broker: Some(broker.id) };
-        known.brokers = metadata.brokers.values().map(|broker| (broker.id, address(broker))).collect();
+        known.brokers = metadata.brokers.values().map(|broker| (broker.id, broker.into())).collect();
         known.controller = present(answer.controller_id.0);
         let Known { brokers, spares, last_to_answer, .. } = &mut *known;
         spares.retain(|address, _| address.broker.is_none_or(|id| brokers.get(&id) == Some(address)));

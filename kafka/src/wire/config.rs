@@ -73,7 +73,7 @@ impl WireConfig {
     }
 
     pub fn bootstrap_list(&self) -> String {
-        self.bootstrap.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
+        Address::show_list(&self.bootstrap)
     }
 }
 

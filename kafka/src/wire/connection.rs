@@ -8,18 +8,23 @@ use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, VersionRange};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, VersionRange};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tranche_common::{Error, ErrorKind, Result};
 
+use super::answer::decode;
 use super::errors::{socket_error, unsupported};
 use super::{Address, Request, WireConfig, check, text};
 
 /// Until a peer has shown that it is a broker, a larger length means that it speaks something else.
 const MAX_GREETING_BYTES: usize = 1 << 20;
+
+pub(super) const MISADVERTISED: &str =
+    "if the broker is up, set its advertised.listeners to an address that this host can reach";
+const NOT_KAFKA: &str = "what listens there does not speak Kafka's protocol";
 
 trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
@@ -31,7 +36,6 @@ pub(crate) struct Connection {
     address: Address,
     socket: BufReader<Box<dyn Socket>>,
     versions: HashMap<i16, VersionRange>,
-    features: HashMap<String, i16>,
     outgoing: Vec<u8>,
     sent: i32,
     received: i32,
@@ -65,8 +69,7 @@ impl Connection {
             let error = error.context(format!("cannot connect to {}", config.describe(address)));
             match (&error.remedy, address.broker) {
                 (Some(_), _) => error,
-                (None, Some(_)) => error
-                    .remedy("if the broker is up, set its advertised.listeners to an address that this host can reach"),
+                (None, Some(_)) => error.remedy(MISADVERTISED),
                 (None, None) => error.remedy("check bootstrap.servers and security.protocol, and that Kafka is up"),
             }
         })
@@ -83,7 +86,6 @@ impl Connection {
             address: address.clone(),
             socket: BufReader::new(socket),
             versions: HashMap::new(),
-            features: HashMap::new(),
             outgoing: Vec::new(),
             sent: 0,
             received: 0,
@@ -102,17 +104,17 @@ impl Connection {
         let pending = self.write(&request, 3).await?;
         let mut body = self.read(&pending).await?;
         // A broker that lacks version 3 answers in a layout of its own choosing, but always with the error first.
-        let answer: ApiVersionsResponse = if body.starts_with(&[0, 0]) {
-            decode(&mut body, 3)?
-        } else {
-            self.exchange(&ApiVersionsRequest::default(), 0).await?
-        };
+        let mut version = 3;
+        if !body.starts_with(&[0, 0]) {
+            version = 0;
+            let pending = self.write(&ApiVersionsRequest::default(), version).await?;
+            body = self.read(&pending).await?;
+        }
+        let answer: ApiVersionsResponse = decode(&mut body, version).map_err(|_| Error::outage(NOT_KAFKA))?;
         check(answer.error_code, "ApiVersions")?;
         let versions = answer.api_keys.iter();
         self.versions =
             versions.map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version })).collect();
-        let features = answer.finalized_features.iter();
-        self.features = features.map(|feature| (feature.name.to_string(), feature.max_version_level)).collect();
         Ok(())
     }
 
@@ -137,11 +139,6 @@ impl Connection {
             let name = R::KEY;
             unsupported(format!("{} speaks no version of {name:?} in {ours}", self.config.describe(&self.address)))
         })
-    }
-
-    /// The level of a cluster-wide feature such as `transaction.version`, or zero.
-    pub fn feature(&self, name: &str) -> i16 {
-        self.features.get(name).copied().unwrap_or(0)
     }
 
     /// Whether it is whole, and every request has been answered.
@@ -240,7 +237,8 @@ impl Connection {
             moved(within(self.config.timeout, self.socket.read_buf(&mut (&mut frame).limit(missing))).await?)?;
         }
         if !frame.starts_with(&pending.correlation.to_be_bytes()) {
-            return Err(Error::outage("the answer belongs to another request"));
+            let cause = if self.versions.is_empty() { NOT_KAFKA } else { "the answer belongs to another request" };
+            return Err(Error::outage(cause));
         }
         let mut frame = Bytes::from(frame);
         decode::<ResponseHeader>(&mut frame, R::Response::header_version(pending.version))?;
@@ -250,7 +248,7 @@ impl Connection {
 }
 
 /// Tries each of a host's addresses in turn, with a share of `patience`.
-async fn dial(address: &Address, patience: Duration) -> io::Result<TcpStream> {
+pub(super) async fn dial(address: &Address, patience: Duration) -> io::Result<TcpStream> {
     let candidates: Vec<_> = tokio::net::lookup_host((&*address.host, address.port)).await?.collect();
     let share = patience / candidates.len().clamp(1, 4) as u32;
     let mut failure = io::Error::other("the host has no address");
@@ -276,10 +274,6 @@ fn moved(bytes: usize) -> Result<()> {
     if bytes == 0 { Err(socket_error(&io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) }
 }
 
-fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T> {
-    T::decode(bytes, version).map_err(|error| Error::retry(format!("the answer cannot be decoded: {error}")))
-}
-
 fn silence(patience: Duration) -> Error {
     Error::outage(format!("no answer in {patience:?}"))
 }
@@ -289,5 +283,5 @@ fn stranger(length: usize) -> Error {
     if length >> 16 == TLS_ALERT {
         return Error::fatal("this listener speaks TLS").remedy("set security.protocol to ssl or sasl_ssl");
     }
-    Error::outage("what listens there does not speak Kafka's protocol")
+    Error::outage(NOT_KAFKA)
 }

@@ -1,6 +1,8 @@
 //! Tranche's own Kafka client: connections, TLS, SASL, and which broker leads what.
 
 mod address;
+mod advertised;
+mod answer;
 mod client;
 mod config;
 mod connection;
@@ -16,6 +18,7 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 
 pub(crate) use self::address::Address;
+pub(crate) use self::advertised::check_advertised;
 pub(crate) use self::client::{Client, CoordinatorKind, Route};
 pub(crate) use self::config::WireConfig;
 pub(crate) use self::connection::{Connection, Pending};

@@ -16,7 +16,6 @@ const SESSION: Duration = Duration::from_secs(3);
 async fn sessions_are_renewed_and_denied_access_is_fatal() {
     let settings = properties(&[
         ("connections.max.reauth.ms", &SESSION.as_millis().to_string()),
-        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
         ("super.users", "User:ANONYMOUS"),
     ]);
     let kafka = Kafka::start(KafkaOptions { is_secured: true, settings, ..KafkaOptions::default() });

@@ -1,6 +1,6 @@
 //! Getting in, by each way, and what is said when that fails.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use tranche_common::job::{KafkaSettings, ReaderChoice};
@@ -112,12 +112,32 @@ async fn a_dead_advertised_address_is_named_with_its_broker_and_bootstrap() {
     let kafka = Kafka::secured();
     let ((bootstrap, nowhere), topic) = (kafka.misadvertised(), kafka.topic(1));
     let cluster = connect_to(bootstrap, ReaderChoice::Auto, &[]);
-    let error = cluster.offsets(&[TopicPartition::new(topic, 0)], OffsetQuery::End).await.remove(0).unwrap_err();
-    assert_eq!(error.kind, ErrorKind::Outage);
-    assert!(
-        [bootstrap, "broker 1", nowhere, "advertised.listeners"].iter().all(|part| error.to_string().contains(part)),
-        "{error}"
-    );
+    let asked = cluster.offsets(&[TopicPartition::new(topic, 0)], OffsetQuery::End).await.remove(0).unwrap_err();
+    for error in [asked, cluster.check_advertised().await.unwrap_err()] {
+        assert_eq!(error.kind, ErrorKind::Outage);
+        let parts = [bootstrap, "broker 1", nowhere, "advertised.listeners"];
+        assert!(parts.iter().all(|part| error.to_string().contains(part)), "{error}");
+    }
+    assert_eq!(connect_to(kafka.bootstrap(), ReaderChoice::Auto, &[]).check_advertised().await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_greeting_with_an_impossible_count_or_an_echo_is_not_kafka() {
+    // Length 11, correlation id 1, no error, and four billion APIs.
+    const BOAST: [u8; 15] = [0, 0, 0, 11, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0xff, 0xff, 0x0f];
+    for is_echo in [false, true] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let server = std::thread::spawn(move || {
+            let ((mut socket, _), mut request) = (listener.accept().unwrap(), [0; 1000]);
+            let length = socket.read(&mut request).unwrap();
+            socket.write_all(if is_echo { &request[..length] } else { &BOAST }).unwrap();
+            socket
+        });
+        let error = connect_to(&address, ReaderChoice::Auto, &[]).metadata(None).await.unwrap_err();
+        assert!(error.kind == ErrorKind::Outage && error.message.contains("does not speak Kafka"), "{error}");
+        server.join().unwrap();
+    }
 }
 
 #[tokio::test]

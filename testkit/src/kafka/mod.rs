@@ -5,6 +5,7 @@ mod java;
 mod nodes;
 mod producer;
 mod reading;
+mod rights;
 mod security;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use rdkafka::client::DefaultClientContext;
 use self::nodes::Nodes;
 pub use self::producer::{Producer, Record};
 pub use self::reading::Message;
+pub use self::rights::{Resource, Right};
 pub use self::security::Access;
 use self::security::Security;
 use crate::{Certificates, wait_for};
@@ -57,6 +59,8 @@ pub struct Kafka {
 impl Kafka {
     /// The SASL user of [`Self::secured`].
     pub const USER: &str = "alice";
+    /// A second user of SASL PLAIN, with the same password and only the rights that [`Self::grant`] gives.
+    pub const GUEST: &str = "guest";
     pub const PASSWORD: &str = "kafka-s3cr3t-word";
 
     /// One broker for the whole test process, which no test may kill or pause. If `TRANCHE_TEST_KAFKA` holds the

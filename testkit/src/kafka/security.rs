@@ -61,8 +61,11 @@ impl Security {
             ("ssl.truststore.type", "PEM"),
             ("ssl.truststore.location", &certificates.ca.display().to_string()),
             ("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512"),
+            ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+            ("super.users", &format!("User:ANONYMOUS;User:CN=client;User:{}", Kafka::USER)),
         ]);
-        let plain = format!(r#"plain.PlainLoginModule required user_{}="{}";"#, Kafka::USER, Kafka::PASSWORD);
+        let users = [Kafka::USER, Kafka::GUEST].map(|user| format!(r#"user_{user}="{}""#, Kafka::PASSWORD));
+        let plain = format!("plain.PlainLoginModule required {};", users.join(" "));
         let scram = "scram.ScramLoginModule required;";
         for listener in ["sasl", "sasltls"] {
             for (mechanism, module) in [("plain", plain.as_str()), ("scram-sha-256", scram), ("scram-sha-512", scram)] {

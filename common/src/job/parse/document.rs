@@ -6,6 +6,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::excerpt;
 use super::variables::{self, Variables};
 use crate::job::JobSpec;
 use crate::{Error, Result};
@@ -45,7 +46,7 @@ impl<'a> Document<'a> {
     }
 
     pub fn error(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> Error {
-        let place = span.map_or_else(|| self.spec.file_name.clone(), |span| super::excerpt::show(self.spec, span));
+        let place = span.map_or_else(|| self.spec.file_name.clone(), |span| excerpt::show(self.spec, span));
         Error::bad_job(format!("{message}\n --> {place}"))
     }
 }
@@ -128,6 +129,12 @@ impl<'a> Field<'a> {
 
     pub fn key_error(&self, message: impl std::fmt::Display) -> Error {
         self.document.error(Some(self.key_span.clone()), message)
+    }
+
+    /// For a key that is not understood, and so may hold any secret.
+    pub fn locate_without_value(&self, error: Error) -> Error {
+        let place = excerpt::show_without_value(self.document.spec, self.key_span.clone());
+        Error { message: format!("{}\n --> {place}", error.message), ..error }
     }
 
     fn wrong_type(&self, wanted: &str, example: &str) -> Error {

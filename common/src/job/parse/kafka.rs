@@ -22,21 +22,33 @@ const PATH_PROPERTIES: [&str; 6] = [
     "sasl.kerberos.keytab",
 ];
 
+pub(super) struct Property<'a> {
+    pub name: String,
+    pub value: String,
+    pub field: Field<'a>,
+}
+
 /// `base` with the properties of `owner`'s `kafka` table laid over it.
 pub(super) fn settings(owner: &Section<'_>, base: &KafkaSettings) -> Result<KafkaSettings> {
     let mut settings = base.clone();
-    if let Some(properties) = owner.optional("kafka", Field::section)? {
-        add_properties(&properties, "", &mut settings)?;
-    }
+    settings.0.extend(properties(owner)?.into_iter().map(|property| (property.name, property.value)));
     Ok(settings)
 }
 
+pub(super) fn properties<'a>(owner: &Section<'a>) -> Result<Vec<Property<'a>>> {
+    let mut properties = Vec::new();
+    if let Some(section) = owner.optional("kafka", Field::section)? {
+        add_properties(&section, "", &mut properties)?;
+    }
+    Ok(properties)
+}
+
 /// An unquoted `bootstrap.servers` is a nested table to TOML, and the same property to a user.
-fn add_properties(section: &Section<'_>, prefix: &str, settings: &mut KafkaSettings) -> Result<()> {
+fn add_properties<'a>(section: &Section<'a>, prefix: &str, properties: &mut Vec<Property<'a>>) -> Result<()> {
     for field in section.fields() {
         let property = format!("{prefix}{}", field.key);
         if field.is_table() {
-            add_properties(&field.section()?, &format!("{property}."), settings)?;
+            add_properties(&field.section()?, &format!("{property}."), properties)?;
             continue;
         }
         if let Some((_, remedy)) = REPLACED.iter().find(|(name, _)| *name == property) {
@@ -49,7 +61,7 @@ fn add_properties(section: &Section<'_>, prefix: &str, settings: &mut KafkaSetti
         if property == "isolation.level" {
             field.choice(&[("read_committed", ()), ("read_uncommitted", ())])?;
         }
-        settings.0.insert(property, value);
+        properties.push(Property { name: property, value, field });
     }
     Ok(())
 }

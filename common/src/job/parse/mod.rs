@@ -104,6 +104,26 @@ pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
     })
 }
 
+pub(super) fn check_kafka_properties(
+    spec: &JobSpec,
+    variables: &Variables<'_>,
+    check: fn(&str, &str) -> Result<()>,
+) -> Result<()> {
+    read(spec, variables, |top| {
+        let sources = top.optional("source", Field::section)?.into_iter().flat_map(|sources| sources.fields());
+        let mut owners = vec![top.clone()];
+        for owner in sources.chain(top.get("sink")).chain(top.get("dead_letter")).filter(Field::is_table) {
+            owners.push(owner.section()?);
+        }
+        for owner in owners {
+            for kafka::Property { name, value, field } in kafka::properties(&owner)? {
+                check(&name, &value).map_err(|error| field.locate_without_value(error))?;
+            }
+        }
+        Ok(())
+    })
+}
+
 /// `error`, shown at the deepest part of `path` that the file has.
 pub(super) fn locate(spec: &JobSpec, path: &[&str], error: Error) -> Error {
     let located = read(spec, &|_| None, |top| {

@@ -32,7 +32,7 @@ pub(super) fn sink(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sink>
     let section = field.section()?;
     let parse = match section.get("type") {
         Some(kind) => kind.choice(TYPES)?,
-        None if section.fields().next().is_none() => console,
+        None if section.fields().all(|field| keys::CONSOLE_SINK.contains(&field.key)) => console,
         None => section.require("type", "the kind of sink, like type = \"kafka\"")?.choice(TYPES)?,
     };
     parse(section, around)

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::job::{Backpressure, Format, Metadata, PartitionPosition};
+use crate::job::{Backpressure, ConsoleFormat, Format, Metadata, PartitionPosition};
 use crate::{ErrorKind, Offset, Timestamp};
 
 const JOB: &str = r#"name = "revenue"
@@ -123,11 +123,25 @@ fn errors_show_no_secret() {
     for (place, lines) in [
         ("top", "mode = \"${SECRET}\""),
         ("kafka", "\"sasl.password\" = \"s3cr3t"),
+        ("kafka", "\"sasl.password\" \"s3cr3t==\""),
+        ("kafka", "basic.auth.user.info=me:s3cr3t"),
         ("sink", "url = \"postgres://me:s3cr3t@host/db\""),
         ("sink", "[registry]\nurl = \"http://host\"\npasword = \"s3cr3t\""),
     ] {
         assert!(!refusal(place, lines).contains("s3cr3t"), "{lines}");
     }
+}
+
+#[test]
+fn columns_named_like_secrets_are_shown() {
+    let spec = JobSpec::from_text(JOB.replace("id BIGINT", "url TXT"), Path::new("/jobs"));
+    assert!(spec.locate(&["source", "orders", "schema"], Error::bad_job("no such type")).message.contains("url TXT"));
+}
+
+#[test]
+fn a_sink_with_only_a_format_is_the_console() {
+    let text = JOB.replace("type = \"kafka\"\ntopic = \"revenue\"", "format = \"json\"");
+    assert_eq!(parse_in(Path::new("/jobs"), &text).unwrap().sink, Sink::Console { format: ConsoleFormat::Json });
 }
 
 #[test]

@@ -8,23 +8,25 @@ use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnT
 use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest, ProducerId, TransactionalId,
 };
-use tranche_common::{Error, Result};
+use tranche_common::Result;
 
 use super::batch::Identity;
 use crate::TopicPartition;
+use crate::produce::ProducerOptions;
 use crate::produce::errors::refusal;
 use crate::produce::patience::Patience;
-use crate::produce::{ProducerOptions, TransactionProtocol};
 use crate::wire::{Client, Connection, CoordinatorKind, Request, text, topic_name};
 
 pub(super) const INIT_VERSION: i16 = 4;
 /// Later versions are for brokers.
 const ADD_PARTITIONS_VERSION: i16 = 3;
+/// Later versions opt into the second transaction protocol, in which a leader that finds the last transaction still
+/// completing sleeps for 20 ms. Every cluster speaks the first.
+const END_VERSION: i16 = 4;
 
 pub(super) struct Coordinator {
     client: Client,
     id: TransactionalId,
-    protocol: TransactionProtocol,
     limit: Duration,
     connection: Option<Connection>,
     /// A request went unanswered, so it may still arrive, in the middle of a later transaction.
@@ -38,14 +40,9 @@ impl Coordinator {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id.clone()))
             .with_transaction_timeout_ms(options.transaction_timeout.as_millis() as i32);
-        let (protocol, limit) = (options.transaction_protocol, options.delivery_timeout);
-        let mut coordinator = Self { client, id, protocol, limit, connection: None, has_lost_a_request: false };
+        let limit = options.delivery_timeout;
+        let mut coordinator = Self { client, id, limit, connection: None, has_lost_a_request: false };
         let answer = coordinator.ask(&request, INIT_VERSION, |answer| answer.error_code).await?;
-
-        let level = coordinator.connection.as_ref().map_or(0, |connection| connection.feature("transaction.version"));
-        if protocol == TransactionProtocol::V2 && level < 2 {
-            return Err(Error::bad_job(format!("the cluster's transaction.version is {level}, and not 2")));
-        }
         // A late request to initialise can only fence this producer, which is safe.
         coordinator.has_lost_a_request = false;
         Ok((coordinator, Identity { id: answer.producer_id.0, epoch: answer.producer_epoch }))
@@ -56,6 +53,7 @@ impl Coordinator {
         for partition in partitions {
             by_topic.entry(&partition.topic).or_default().push(partition.index);
         }
+        let names = Vec::from_iter(by_topic.keys().copied()).join(", ");
         let topic =
             |(name, indexes)| AddPartitionsToTxnTopic::default().with_name(topic_name(name)).with_partitions(indexes);
         let request = AddPartitionsToTxnRequest::default()
@@ -69,24 +67,17 @@ impl Coordinator {
             let errors = results.map(|result| result.partition_error_code).filter(|&code| code != 0);
             errors.min_by_key(|&code| code == ResponseError::OperationNotAttempted.code()).unwrap_or(0)
         };
-        self.ask(&request, ADD_PARTITIONS_VERSION, cause).await.map(drop)
+        let added = self.ask(&request, ADD_PARTITIONS_VERSION, cause).await;
+        added.map(drop).map_err(|error| error.context(format_args!("writing to {names}")))
     }
 
-    /// Returns the identity for the next transaction.
-    pub async fn end(&mut self, identity: Identity, commits: bool) -> Result<Identity> {
+    pub async fn end(&mut self, identity: Identity, commits: bool) -> Result<()> {
         let request = EndTxnRequest::default()
             .with_transactional_id(self.id.clone())
             .with_producer_id(ProducerId(identity.id))
             .with_producer_epoch(identity.epoch)
             .with_committed(commits);
-        // The request's version is what tells a coordinator which protocol the producer speaks.
-        match self.protocol {
-            TransactionProtocol::V1 => self.ask(&request, 4, |answer| answer.error_code).await.map(|_| identity),
-            TransactionProtocol::V2 => {
-                let answer = self.ask(&request, 5, |answer| answer.error_code).await?;
-                Ok(Identity { id: answer.producer_id.0, epoch: answer.producer_epoch })
-            }
-        }
+        self.ask(&request, END_VERSION, |answer| answer.error_code).await.map(drop)
     }
 
     async fn ask<R: Request>(

@@ -21,7 +21,7 @@ use self::outbox::Outbox;
 use self::sender::{Sender, Until};
 use super::errors::blame_the_clock;
 use super::patience::Patience;
-use super::{ABORT_TIMEOUT, Producer, ProducerOptions, Records, TransactionProtocol};
+use super::{ABORT_TIMEOUT, Producer, ProducerOptions, Records};
 use crate::wire::{Client, check};
 
 pub(super) struct DirectProducer {
@@ -29,7 +29,6 @@ pub(super) struct DirectProducer {
     sender: Sender,
     /// Absent without a transactional id.
     coordinator: Option<Arc<Mutex<Coordinator>>>,
-    protocol: TransactionProtocol,
     /// Adds the last transaction's partitions to this one, while the lane fetches its input.
     adding: JoinSet<Result<()>>,
     transaction_timeout: Duration,
@@ -50,7 +49,6 @@ impl DirectProducer {
             outbox: Outbox::new(identity, coordinator.is_some(), options),
             sender: Sender::new(client.clone(), transactional_id, options),
             coordinator,
-            protocol: options.transaction_protocol,
             adding: JoinSet::new(),
             transaction_timeout: options.transaction_timeout,
             began: Instant::now(),
@@ -66,7 +64,6 @@ impl DirectProducer {
         self.finish_adding().await?;
         let unadded = self.outbox.take_unadded();
         if let Some(coordinator) = &self.coordinator
-            && self.protocol == TransactionProtocol::V1
             && !unadded.is_empty()
         {
             coordinator.lock().await.add_partitions(self.outbox.identity(), &unadded).await?;
@@ -79,8 +76,7 @@ impl DirectProducer {
         let Some(coordinator) = &self.coordinator else { return Ok(true) };
         let mut coordinator = coordinator.lock().await;
         if self.outbox.queues.iter().any(|queue| queue.is_added) {
-            let next = coordinator.end(self.outbox.identity(), commits).await?;
-            self.outbox.continue_as(next);
+            coordinator.end(self.outbox.identity(), commits).await?;
         }
         Ok(!coordinator.has_lost_a_request)
     }
@@ -105,7 +101,7 @@ impl Producer for DirectProducer {
         }
         self.began = Instant::now();
         self.outbox.queues.iter_mut().for_each(|queue| (queue.is_added, queue.is_flowing) = (false, false));
-        if let Some(coordinator) = self.coordinator.clone().filter(|_| self.protocol == TransactionProtocol::V1) {
+        if let Some(coordinator) = self.coordinator.clone() {
             let (identity, likely) = (self.outbox.identity(), self.outbox.take_unadded());
             if !likely.is_empty() {
                 self.adding.spawn(async move { coordinator.lock().await.add_partitions(identity, &likely).await });

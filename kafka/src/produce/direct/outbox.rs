@@ -52,13 +52,6 @@ impl Outbox {
         self.sealer.identity
     }
 
-    /// Sequences start again in a new epoch.
-    pub fn continue_as(&mut self, identity: Identity) {
-        if std::mem::replace(&mut self.sealer.identity, identity) != identity {
-            self.queues.iter_mut().for_each(|queue| queue.next_sequence = 0);
-        }
-    }
-
     pub fn push(&mut self, records: &Records) -> Result<()> {
         for run in records.records.chunk_by(|one, other| one.topic == other.topic) {
             let topic = &records.topics[run[0].topic];

@@ -13,19 +13,20 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId}
 use tranche_common::{Error, ErrorKind, Result};
 
 use super::outbox::Queue;
+use crate::produce::ProducerOptions;
 use crate::produce::errors::refusal;
 use crate::produce::patience::Patience;
-use crate::produce::{ProducerOptions, TransactionProtocol};
 use crate::wire::{Address, Client, Connection, Pending, text, topic_name};
 
 /// How long a leader may wait for its followers before it answers.
 const REPLICATION_WAIT: Duration = Duration::from_secs(5);
 const ALL_REPLICAS: i16 = -1;
+/// Later versions opt into the second transaction protocol, which the coordinator is not told to expect.
+const NEWEST_VERSION: i16 = 11;
 
 pub(super) struct Sender {
     client: Client,
     transactional_id: Option<TransactionalId>,
-    newest_version: i16,
     max_in_flight: usize,
     max_bytes_in_flight: usize,
     limit: Duration,
@@ -59,8 +60,6 @@ impl Sender {
         Self {
             client,
             transactional_id: transactional_id.map(|id| TransactionalId(text(id))),
-            // From version 12 on, a leader adds its partition to the transaction.
-            newest_version: if options.transaction_protocol == TransactionProtocol::V2 { 12 } else { 11 },
             max_in_flight: options.max_in_flight,
             max_bytes_in_flight: options.buffer_bytes / 2,
             limit: options.delivery_timeout,
@@ -175,7 +174,7 @@ impl Sender {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(self.client.connect(leader).await?),
         };
-        let version = connection.version::<ProduceRequest>(self.newest_version)?;
+        let version = connection.version::<ProduceRequest>(NEWEST_VERSION)?;
         Ok(connection.send(request, version).await?.allow(REPLICATION_WAIT))
     }
 

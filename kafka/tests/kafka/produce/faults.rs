@@ -10,7 +10,8 @@ use super::{CLIENTS, Client, Setup, assert_holds, commit, numbered};
 async fn a_leader_that_dies_mid_transaction_loses_and_repeats_nothing() {
     let kafka = Kafka::three();
     let mut lanes = Vec::new();
-    for (client, is_transactional) in CLIENTS.map(|client| (client, true)).into_iter().chain([(CLIENTS[0], false)]) {
+    for (client, is_transactional) in CLIENTS.map(|client| (client, true)).into_iter().chain([(Client::Direct, false)])
+    {
         let setup = Setup::new(&kafka, client, &[("batch.size", "3000"), ("transaction.timeout.ms", "300000")]);
         let topic = setup.topic(&kafka.topic_on(&[&[1, 2, 3], &[2, 3, 1]])).await;
         let mut producer = setup.producer(is_transactional.then_some(&topic.name)).await;
@@ -37,18 +38,15 @@ async fn a_leader_that_dies_mid_transaction_loses_and_repeats_nothing() {
     }
 }
 
-/// The broker also shows that the first protocol works where the second is switched off.
+/// The broker runs transactions as those before Kafka 4.0 do.
 #[tokio::test]
 async fn a_commit_that_timed_out_once_succeeds_and_ends_the_producer() {
     let kafka = Kafka::start(KafkaOptions::default());
     let downgrade = ["--bootstrap-server", kafka.bootstrap(), "downgrade", "--feature", "transaction.version=1"];
     tranche_testkit::output_of(kafka.java_tool("org.apache.kafka.tools.FeatureCommand").args(downgrade));
-    let second = Setup::new(&kafka, CLIENTS[1], &[]);
-    let refused = tranche_kafka::produce::open(&second.cluster, &second.options, Some("second")).await;
-    assert!(refused.map(drop).unwrap_err().message.contains("transaction.version is 1"));
 
     let mut lanes = Vec::new();
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let setup = Setup::new(&kafka, client, &[("socket.timeout.ms", "1000")]);
         let topic = setup.topic(&kafka.topic(1)).await;
         let mut producer = setup.producer(Some(&topic.name)).await;
@@ -72,7 +70,7 @@ async fn a_commit_that_timed_out_once_succeeds_and_ends_the_producer() {
 
 #[tokio::test]
 async fn brokers_that_stay_away_are_an_outage() {
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let nobody = free_address();
         let setup =
             Setup::new(Kafka::shared(), client, &[("bootstrap.servers", &nobody), ("message.timeout.ms", "300")]);
@@ -85,7 +83,7 @@ async fn brokers_that_stay_away_are_an_outage() {
 #[tokio::test]
 async fn every_kind_of_access_can_write() {
     let kafka = Kafka::secured();
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let name = kafka.topic(1);
         let topic = Setup::new(kafka, client, &[]).topic(&name).await;
         for (number, access) in (0..).zip(Access::ALL) {

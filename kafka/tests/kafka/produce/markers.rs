@@ -6,7 +6,7 @@ use super::{CLIENTS, Client, Setup};
 #[tokio::test]
 async fn the_topic_is_compacted_and_only_grows() {
     let kafka = Kafka::shared();
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let setup = Setup::new(kafka, client, &[]);
         let markers = MarkerTopic::new(setup.cluster.clone(), &unique_name("_markers"));
         assert_eq!(markers.partitions().await.unwrap(), 0);
@@ -40,12 +40,11 @@ async fn the_last_committed_marker_is_found_behind_whatever_follows_it() {
     }
     write("ours", "open", 1);
 
-    let topics =
-        [CLIENTS[0], Client::Rdkafka].map(|client| MarkerTopic::new(Setup::new(kafka, client, &[]).cluster, &name));
+    let topics = CLIENTS.map(|client| MarkerTopic::new(Setup::new(kafka, client, &[]).cluster, &name));
     for markers in &topics {
         assert_eq!(markers.peek(0, "ours").await.unwrap().as_deref(), Some(&b"last"[..]));
     }
-    Setup::new(kafka, CLIENTS[0], &[]).producer(Some(&name)).await;
+    Setup::new(kafka, Client::Direct, &[]).producer(Some(&name)).await;
     for markers in &topics {
         assert_eq!(markers.read(0, "ours").await.unwrap().as_deref(), Some(&b"last"[..]));
         assert_eq!(markers.read(0, "nobody's").await.unwrap(), None);

@@ -1,4 +1,4 @@
-//! One suite over every producer, on real brokers. What they wrote is read back with librdkafka.
+//! One suite over both producers, on real brokers. What they wrote is read back with librdkafka.
 
 mod faults;
 mod markers;
@@ -12,19 +12,12 @@ use std::time::Duration;
 use tranche_common::Timestamp;
 use tranche_common::job::{KafkaSettings, ReaderChoice};
 use tranche_kafka::Cluster;
-use tranche_kafka::produce::{
-    self, OutputTopic, OutputTopics, Producer, ProducerOptions, Record, Records, TransactionProtocol,
-};
+use tranche_kafka::produce::{self, OutputTopic, OutputTopics, Producer, ProducerOptions, Record, Records};
 use tranche_testkit::{Kafka, properties};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Client {
-    Direct(TransactionProtocol),
-    Rdkafka,
-}
+type Client = ReaderChoice;
 
-const CLIENTS: [Client; 3] =
-    [Client::Direct(TransactionProtocol::V1), Client::Direct(TransactionProtocol::V2), Client::Rdkafka];
+const CLIENTS: [Client; 2] = [Client::Direct, Client::Rdkafka];
 
 struct Setup {
     cluster: Cluster,
@@ -36,15 +29,7 @@ impl Setup {
         let mut settings = KafkaSettings::for_bootstrap(kafka.bootstrap());
         settings.0.extend(properties(&[("isolation.level", "read_committed"), ("message.timeout.ms", "120000")]));
         settings.0.extend(properties(overrides));
-        let mut options = ProducerOptions::new(&settings).unwrap();
-        let choice = match client {
-            Client::Direct(protocol) => {
-                options.transaction_protocol = protocol;
-                ReaderChoice::Direct
-            }
-            Client::Rdkafka => ReaderChoice::Rdkafka,
-        };
-        Self { cluster: Cluster::new(&settings, choice).unwrap(), options }
+        Self { cluster: Cluster::new(&settings, client).unwrap(), options: ProducerOptions::new(&settings).unwrap() }
     }
 
     async fn producer(&self, transactional_id: Option<&str>) -> Box<dyn Producer> {

@@ -11,7 +11,7 @@ async fn every_part_of_a_record_survives_every_codec() {
     let long = b"compresses well ".repeat(20_000);
     let fields: [Option<&[u8]>; 4] = [None, Some(b""), Some(b"\xff\x00"), Some(&long)];
     let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let name = kafka.topic(codecs.len() as i32);
         let mut expected = Vec::new();
         for (partition, codec) in (0..).zip(codecs) {

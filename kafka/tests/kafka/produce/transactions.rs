@@ -2,7 +2,7 @@ use futures::future::join_all;
 use tranche_common::ErrorKind;
 use tranche_testkit::{Kafka, unique_name, wait_for};
 
-use super::{CLIENTS, Client, Setup, assert_holds, commit, numbered};
+use super::{CLIENTS, Setup, assert_holds, commit, numbered};
 
 #[tokio::test]
 async fn transactions_follow_each_other_with_changing_partitions() {
@@ -92,7 +92,7 @@ async fn a_transaction_that_outlasts_its_time_out_says_so() {
 
 #[tokio::test]
 async fn a_time_out_above_the_brokers_limit_is_a_mistake_in_the_job() {
-    for client in [CLIENTS[0], Client::Rdkafka] {
+    for client in CLIENTS {
         let setup = Setup::new(Kafka::shared(), client, &[("transaction.timeout.ms", "2000000000")]);
         let opened = tranche_kafka::produce::open(&setup.cluster, &setup.options, Some(&unique_name("id"))).await;
         let error = opened.map(drop).unwrap_err();
