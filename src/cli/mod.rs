@@ -35,6 +35,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Count words on an embedded broker, with a driver and two executors
+    #[command(after_help = "Example:\n  tranche demo")]
     Demo,
     /// Run a job, with its driver and executors in this process
     Run(run::Args),
@@ -57,6 +58,7 @@ pub enum Command {
     /// Start a new job where a Spark Structured Streaming checkpoint ended
     ImportSpark(import_spark::Args),
     /// Throw faults at a local cluster of its own, then audit the output
+    #[command(after_help = "Example:\n  tranche chaos --bootstrap localhost:9092 --job window --duration 1m")]
     Chaos(crate::chaos::ChaosArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  tranche completions bash > ~/.local/share/bash-completion/completions/tranche")]

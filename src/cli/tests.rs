@@ -8,11 +8,22 @@ fn the_grammar_is_consistent() {
 #[test]
 fn the_reference_names_every_command_and_flag() {
     let reference = include_str!("../../docs/commands.md");
-    for command in grammar().get_subcommands() {
+    let words: Vec<&str> = reference.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-').collect();
+    let grammar = grammar();
+    for command in grammar.get_subcommands() {
         assert!(reference.contains(&format!("tranche {}", command.get_name())), "{}", command.get_name());
-        for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(|flag| flag.get_long()) {
-            assert!(reference.contains(&format!("--{flag}")), "--{flag} of {}", command.get_name());
+        let flags = command.get_arguments().chain(grammar.get_arguments());
+        for flag in flags.filter(|flag| !flag.is_hide_set()).filter_map(|flag| flag.get_long()) {
+            assert!(words.contains(&format!("--{flag}").as_str()), "--{flag} of {}", command.get_name());
         }
+    }
+}
+
+#[test]
+fn every_command_shows_an_example() {
+    for command in grammar().get_subcommands() {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.contains(&format!("tranche {}", command.get_name())), "{}", command.get_name());
     }
 }
 

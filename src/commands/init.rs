@@ -1,6 +1,8 @@
 //! `tranche init`.
 
-use tranche_common::job::{EpochUnit, Format, KafkaSettings, ReaderChoice, Subscription};
+use std::path::Path;
+
+use tranche_common::job::{EpochUnit, Format, JobSpec, KafkaSettings, ReaderChoice, Subscription};
 use tranche_common::{Error, Result};
 use tranche_connectors::infer::{Inferred, infer};
 use tranche_kafka::{Chunk, Cluster};
@@ -9,7 +11,6 @@ use super::recent;
 use crate::process::output;
 
 const SAMPLE_RECORDS: u64 = 1000;
-const MAX_SAMPLE_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,6 +36,7 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 pub async fn execute(args: Args) -> Result<()> {
     let mut settings = KafkaSettings::for_bootstrap(&args.bootstrap);
     settings.0.extend(args.kafka_property);
+    check_properties(&settings)?;
     let values = sample(&settings, &args.topic).await?;
     if values.is_empty() {
         tracing::warn!(
@@ -43,7 +45,30 @@ pub async fn execute(args: Args) -> Result<()> {
         );
     }
     let inferred = infer(&values.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    output::print(job_file(&args.topic, &settings, &inferred).trim_end())
+    let misfits = values.iter().filter(|value| !fits(value, &inferred)).count();
+    if misfits > 0 {
+        tracing::warn!(misfits, sampled = values.len(), "some records are of another format, so the job skips them");
+    }
+    output::print(job_file(&args.topic, &settings, &inferred, misfits > 0).trim_end())
+}
+
+/// The format is the one that most records have, and a job would stop at any other.
+fn fits(value: &[u8], inferred: &Inferred) -> bool {
+    match inferred.format {
+        Format::Json => infer(&[value]).format == Format::Json || value.trim_ascii() == b"{}",
+        _ => !inferred.needs_registry || infer(&[value]).needs_registry,
+    }
+}
+
+/// Refuses what a job file would, such as `group.id`.
+fn check_properties(settings: &KafkaSettings) -> Result<()> {
+    let mut shown = settings.clone();
+    shown.0.retain(|property, _| !is_secret(property));
+    JobSpec::from_text(job_file("topic", &shown, &Inferred::default(), false), Path::new("/")).parse().map(drop)
+}
+
+fn is_secret(property: &str) -> bool {
+    ["password", "secret", "key.pem", "oauthbearer.config"].iter().any(|word| property.contains(word))
 }
 
 async fn sample(settings: &KafkaSettings, topic: &str) -> Result<Vec<Vec<u8>>> {
@@ -53,11 +78,10 @@ async fn sample(settings: &KafkaSettings, topic: &str) -> Result<Vec<Vec<u8>>> {
     let cluster = Cluster::new(settings, ReaderChoice::Auto)?;
     let tasks = recent::ranges(&cluster, topic, &Subscription::Topics(vec![topic.to_owned()]), SAMPLE_RECORDS).await?;
     let (mut reader, mut chunk) = (cluster.reader(), Chunk::default());
-    let (mut values, mut bytes) = (Vec::new(), 0);
+    let mut values = Vec::new();
     reader.start(&tasks);
-    while bytes < MAX_SAMPLE_BYTES && reader.next(&mut chunk).await? {
+    while reader.next(&mut chunk).await? {
         values.extend(chunk.records.iter().filter_map(|record| chunk.bytes(record.value)).map(<[u8]>::to_vec));
-        bytes += chunk.data.len();
     }
     Ok(values)
 }
@@ -67,7 +91,7 @@ fn quoted(text: &str) -> String {
     toml::Value::from(text.replace("${", "$${")).to_string()
 }
 
-fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred) -> String {
+fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred, has_misfits: bool) -> String {
     let table: String = topic.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
     // The topic's own name may be a consumer group that others use.
     let name = format!("read-{}", topic.chars().take(150).collect::<String>());
@@ -79,10 +103,8 @@ fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred) -> Strin
         "\n[kafka]".to_owned(),
     ];
     lines.extend(settings.0.iter().map(|(property, value)| {
-        let is_secret =
-            ["password", "secret", "key.pem", "oauthbearer.config"].iter().any(|word| property.contains(word));
         let variable = format!("\"${{KAFKA_{}}}\"", property.to_uppercase().replace('.', "_"));
-        format!("{} = {}", quoted(property), if is_secret { variable } else { quoted(value) })
+        format!("{} = {}", quoted(property), if is_secret(property) { variable } else { quoted(value) })
     }));
     let format = match inferred.format {
         Format::Text => "text",
@@ -101,6 +123,9 @@ fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred) -> Strin
         EpochUnit::Micros => Some("epoch_unit = \"us\"".to_owned()),
         EpochUnit::Nanos => Some("epoch_unit = \"ns\"".to_owned()),
     });
+    if has_misfits {
+        lines.push(format!("on_bad_record = \"skip\"    # some of the topic's records are not {format}"));
+    }
     if inferred.needs_registry {
         lines.push("\n[registry]\nurl = \"${SCHEMA_REGISTRY_URL}\"".to_owned());
     }

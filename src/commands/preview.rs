@@ -12,7 +12,7 @@ use tranche_kafka::Cluster;
 
 use super::recent;
 use crate::planner::Planner;
-use crate::process::output::{self, printable};
+use crate::process::output::{self, printable_lines};
 
 /// Enough that a filter or a group has something to show.
 const MIN_OFFSETS_READ: u64 = 10_000;
@@ -51,7 +51,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     }
     let table =
         pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL")).map_err(Error::bug)?;
-    output::print(table.to_string().lines().map(printable).collect::<Vec<_>>().join("\n"))?;
+    output::print(printable_lines(&table.to_string()))?;
 
     let total: usize = preview.rows.iter().map(RecordBatch::num_rows).sum();
     eprintln!(

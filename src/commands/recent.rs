@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use tranche_common::job::Subscription;
 use tranche_common::{Error, ErrorKind, Offset, Partition, Result, Task};
-use tranche_kafka::{Cluster, OffsetQuery, TopicPartition};
+use tranche_kafka::{Chunk, Cluster, OffsetQuery, TopicPartition};
 
 /// A transaction's marker takes an offset and is no record, so a short range can be empty.
 const MIN_OFFSETS: u64 = 20;
+/// A sample is held in memory whole.
+const MAX_BYTES: usize = 32 << 20;
 
-/// Ranges that cover about the last `offsets` offsets, shared among the partitions that have any.
+/// Ranges that cover about the last `offsets` offsets, shared among the partitions that have any, or fewer if the
+/// records are large.
 pub async fn ranges(cluster: &Cluster, source: &str, subscription: &Subscription, offsets: u64) -> Result<Vec<Task>> {
     let partitions = partitions(cluster, subscription).await?;
     let firsts = cluster.offsets(&partitions, OffsetQuery::Earliest).await;
@@ -29,11 +32,40 @@ pub async fn ranges(cluster: &Cluster, source: &str, subscription: &Subscription
             });
         }
     }
-    let share = offsets.div_ceil(tasks.len().max(1) as u64).max(MIN_OFFSETS);
-    for task in &mut tasks {
-        task.from = task.from.max(Offset(task.until.0.saturating_sub_unsigned(share)));
+    keep_newest(&mut tasks, offsets, MIN_OFFSETS);
+    while let Some(affordable) = records_that_fit(cluster, &tasks).await? {
+        let before: u64 = tasks.iter().map(|task| task.from.distance_to(task.until)).sum();
+        if before <= 2 {
+            break;
+        }
+        // One record and its marker are the least that a range is worth.
+        let offsets = affordable.min(before / 2).max(2);
+        tasks.truncate(offsets as usize / 2);
+        keep_newest(&mut tasks, offsets, 2);
     }
     Ok(tasks)
+}
+
+fn keep_newest(tasks: &mut [Task], offsets: u64, least_each: u64) {
+    let share = (offsets / tasks.len().max(1) as u64).max(least_each);
+    for task in tasks {
+        task.from = task.from.max(Offset(task.until.0.saturating_sub_unsigned(share)));
+    }
+}
+
+/// How many records of `tasks` were read within [`MAX_BYTES`], or `None` if all were.
+async fn records_that_fit(cluster: &Cluster, tasks: &[Task]) -> Result<Option<u64>> {
+    let (mut reader, mut chunk) = (cluster.reader(), Chunk::default());
+    let (mut records, mut bytes) = (0, 0);
+    reader.start(tasks);
+    while reader.next(&mut chunk).await? {
+        bytes += chunk.data.len();
+        if bytes > MAX_BYTES {
+            return Ok(Some(records));
+        }
+        records += chunk.records.len() as u64;
+    }
+    Ok(None)
 }
 
 async fn partitions(cluster: &Cluster, subscription: &Subscription) -> Result<Vec<TopicPartition>> {

@@ -40,6 +40,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let shutdown = signals::shutdown()?;
     let spec = JobSpec::load(&args.job)?;
     let network = Network::new(&args.security)?;
+    network.check_certificate_names_loopback()?;
     let http = Some(network.listen_for_http(args.flags.http.as_deref()).await?);
     let cluster = LocalCluster { executors: args.executors, capacity: args.capacity, flags: args.flags, network, http };
     cluster.run(spec, planner, shutdown).await

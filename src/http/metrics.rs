@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tranche_driver::{Health, PartitionStatus, ProgressRecord, StageStatus, Status};
@@ -34,15 +33,14 @@ pub async fn serve(State(watched): State<Arc<Watched>>) -> Response {
     let executors: Vec<_> = watched.executors.iter().map(tranche_executor::Monitor::status).collect();
     let mut families = executor_families(&executors);
     if let Some(driver) = &watched.driver {
-        families.extend(driver_families(&driver.status(), driver.batches().last()));
+        families.extend(driver_families(&driver.status(), driver.is_ready(), driver.batches().last()));
     }
     families.retain(|family| !family.samples.is_empty());
     let mut registry = Registry::with_prefix("tranche");
     registry.register_collector(Box::new(Scrape(families)));
     let mut text = String::new();
     match prometheus_client::encoding::text::encode(&mut text, &registry) {
-        Ok(()) => ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
-            .into_response(),
+        Ok(()) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
         Err(fmt::Error) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }
@@ -51,7 +49,6 @@ fn gauge(name: &'static str, help: &'static str, samples: Vec<(Labels, f64)>) ->
     Family { name, help, kind: MetricType::Gauge, samples }
 }
 
-/// The encoder adds `_total` to the name.
 fn counter(name: &'static str, help: &'static str, samples: Vec<(Labels, f64)>) -> Family {
     Family { name, help, kind: MetricType::Counter, samples }
 }
@@ -60,7 +57,7 @@ fn label(name: &'static str, value: impl fmt::Display) -> (&'static str, String)
     (name, value.to_string())
 }
 
-fn driver_families(status: &Status, last: Option<&ProgressRecord>) -> Vec<Family> {
+fn driver_families(status: &Status, is_ready: bool, last: Option<&ProgressRecord>) -> Vec<Family> {
     // Prometheus keeps the label `job` for itself.
     let job = || label("name", &status.name);
     let maybe = |value: Option<f64>| Vec::from_iter(value.map(|value| (vec![job()], value)));
@@ -80,8 +77,8 @@ fn driver_families(status: &Status, last: Option<&ProgressRecord>) -> Vec<Family
     vec![
         gauge(
             "driver_active",
-            "1 on the active driver, 0 on one that waits",
-            one(u64::from(status.health != Health::Standby)),
+            "1 on the active driver, 0 on one that waits or is still starting",
+            one(u64::from(is_ready)),
         ),
         gauge("waiting", "1 while nothing can commit", one(u64::from(status.health == Health::Waiting))),
         gauge("epoch", "Rises at each takeover", one(status.epoch.0)),
@@ -111,14 +108,14 @@ fn driver_families(status: &Status, last: Option<&ProgressRecord>) -> Vec<Family
         gauge("state_bytes", "State in executors' memory", one(status.state_bytes)),
         gauge("state_keys", "Keys in state", by_stage(|of| of.state_keys)),
         gauge("state_file_bytes", "State in the checkpoint", by_stage(|of| of.state_file_bytes)),
-        counter("batches", "Batches committed", one(totals.batches)),
-        counter("input_rows", "Records read", one(totals.input_rows)),
-        counter("output_rows", "Rows written", one(totals.output_rows)),
-        counter("dead_letters", "Dead letters written", one(totals.dead_letter_rows)),
-        counter("lane_retries", "Lanes sent out again", one(totals.lane_retries)),
-        counter("executors_lost", "Executors that died or fell silent", one(totals.executors_lost)),
+        counter("batches_total", "Batches committed", one(totals.batches)),
+        counter("input_rows_total", "Records read", one(totals.input_rows)),
+        counter("output_rows_total", "Rows written", one(totals.output_rows)),
+        counter("dead_letters_total", "Dead letters written", one(totals.dead_letter_rows)),
+        counter("lane_retries_total", "Lanes sent out again", one(totals.lane_retries)),
+        counter("executors_lost_total", "Executors that died or fell silent", one(totals.executors_lost)),
         counter(
-            "dropped",
+            "dropped_total",
             "Records that did not reach the output",
             dropped.map(|(reason, count)| (vec![job(), label("reason", reason)], count as f64)).into(),
         ),
@@ -149,13 +146,21 @@ fn executor_families(executors: &[ExecutorStatus]) -> Vec<Family> {
         gauge("executor_memory_used_bytes", "State and shuffled rows", each(|of| of.memory_used)),
         gauge("executor_memory_limit_bytes", "What --memory leaves for those", each(|of| of.memory_limit)),
         gauge("executor_state_bytes", "State in memory", each(|of| of.state_bytes)),
-        counter("executor_lanes_finished", "Attempts that finished", each(|of| of.lanes_finished_total)),
-        counter("executor_lanes_failed", "Attempts that failed or were cancelled", each(|of| of.lanes_failed_total)),
-        counter("executor_input_rows", "Records read", each(|of| of.input_rows_total)),
-        counter("executor_output_rows", "Rows written", each(|of| of.output_rows_total)),
-        counter("executor_shuffle_bytes", "Sent to other executors", each(|of| of.shuffle_bytes_total)),
-        counter("executor_shards_restored", "Shards read from the checkpoint", each(|of| of.shards_restored_total)),
-        counter("executor_phase_seconds", "Where lanes' time went", phases.collect()),
+        counter("executor_lanes_finished_total", "Attempts that finished", each(|of| of.lanes_finished_total)),
+        counter(
+            "executor_lanes_failed_total",
+            "Attempts that failed or were cancelled",
+            each(|of| of.lanes_failed_total),
+        ),
+        counter("executor_input_rows_total", "Records read", each(|of| of.input_rows_total)),
+        counter("executor_output_rows_total", "Rows written", each(|of| of.output_rows_total)),
+        counter("executor_shuffle_bytes_total", "Sent to other executors", each(|of| of.shuffle_bytes_total)),
+        counter(
+            "executor_shards_restored_total",
+            "Shards read from the checkpoint",
+            each(|of| of.shards_restored_total),
+        ),
+        counter("executor_phase_seconds_total", "Where lanes' time went", phases.collect()),
     ]
 }
 
@@ -164,11 +169,8 @@ impl Collector for Scrape {
         for family in &self.0 {
             let mut metric = encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
             for (labels, value) in &family.samples {
-                let sample = metric.encode_family(labels)?;
-                match family.kind {
-                    MetricType::Counter => ConstCounter::new(*value).encode(sample)?,
-                    _ => ConstGauge::new(*value).encode(sample)?,
-                }
+                // A counter's encoder would name its samples apart from its TYPE line, which only OpenMetrics allows.
+                ConstGauge::new(*value).encode(metric.encode_family(labels)?)?;
             }
         }
         Ok(())
@@ -182,9 +184,8 @@ mod tests {
     use super::*;
 
     fn served_names() -> BTreeSet<String> {
-        let families = driver_families(&Status::default(), None).into_iter().chain(executor_families(&[]));
-        let suffix = |family: &Family| if matches!(family.kind, MetricType::Counter) { "_total" } else { "" };
-        families.map(|family| format!("tranche_{}{}", family.name, suffix(&family))).collect()
+        let families = driver_families(&Status::default(), false, None).into_iter().chain(executor_families(&[]));
+        families.map(|family| format!("tranche_{}", family.name)).collect()
     }
 
     fn names_in(text: &str) -> BTreeSet<String> {

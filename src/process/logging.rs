@@ -5,6 +5,7 @@ use std::io::{IsTerminal, Write};
 use tracing_subscriber::EnvFilter;
 use tranche_common::Error;
 
+use super::output::printable_lines;
 use super::progress_bar;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -19,7 +20,8 @@ pub fn start(format: LogFormat, is_talkative: bool) {
     // librdkafka logs each reconnection; the engine reports the outage once, in its own words.
     let default =
         if is_talkative { "warn,tranche=info,librdkafka=off,rdkafka=off" } else { "warn,librdkafka=off,rdkafka=off" };
-    let filter = EnvFilter::try_from_env("TRANCHE_LOG").unwrap_or_else(|_| EnvFilter::new(default));
+    let chosen = std::env::var("TRANCHE_LOG").ok().filter(|levels| !levels.trim().is_empty());
+    let filter = chosen.and_then(|levels| EnvFilter::try_new(levels).ok()).unwrap_or_else(|| EnvFilter::new(default));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| StandardError).with_target(false);
     let _already_set = match format {
         LogFormat::Text => logs.with_ansi(is_colourful()).try_init(),
@@ -33,7 +35,7 @@ pub fn start(format: LogFormat, is_talkative: bool) {
 /// The error that ends the process. It is shown whatever the log level.
 pub fn report(error: &Error, format: LogFormat) {
     let line = match format {
-        LogFormat::Text => format!("error: {error}\n"),
+        LogFormat::Text => format!("error: {}\n", printable_lines(&error.to_string())),
         LogFormat::Json => {
             let timestamp = tranche_common::Timestamp::now().to_string();
             let Error { kind, message, remedy } = error;
@@ -55,7 +57,9 @@ struct StandardError;
 
 impl Write for StandardError {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        progress_bar::suspend(|| std::io::stderr().write_all(bytes)).map(|()| bytes.len())
+        // A log on a full disk must not stop the job, and the subscriber panics if it cannot report the failure.
+        let _nowhere_else_to_say_it = progress_bar::suspend(|| std::io::stderr().write_all(bytes));
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

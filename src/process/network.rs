@@ -1,7 +1,11 @@
 //! The ports that a process listens on, and who may use them.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
+use rustls::client::verify_server_name;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
 use tokio::net::TcpListener;
 use tranche_common::{Error, Result};
 use tranche_proto::transport::{MutualTls, Security, Token};
@@ -9,7 +13,7 @@ use tranche_proto::transport::{MutualTls, Security, Token};
 use crate::cli::flags::SecurityFlags;
 
 pub const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
-pub const DEFAULT_HTTP_PORT: u16 = 4040;
+const DEFAULT_HTTP_PORT: u16 = 4040;
 const HTTP_PORTS_TO_TRY: u16 = 100;
 
 #[derive(Clone, Default)]
@@ -45,6 +49,17 @@ impl Network {
             _ => None,
         };
         Ok(Self { may_leave_loopback: flags.insecure || token.is_some(), security: Security::new(token, tls) })
+    }
+
+    /// Executors in the driver's process dial it on loopback, and would be refused for ever otherwise.
+    pub fn check_certificate_names_loopback(&self) -> Result<()> {
+        let Some(tls) = self.security.tls() else { return Ok(()) };
+        let certificate = CertificateDer::from_pem_slice(&tls.certificate).map_err(Error::bad_job)?;
+        let parsed = ParsedCertificate::try_from(&certificate).map_err(Error::bad_job)?;
+        verify_server_name(&parsed, &ServerName::from(Ipv4Addr::LOCALHOST)).map_err(|_| {
+            Error::bad_job("--tls-cert does not name 127.0.0.1, where the executors of `tranche run` dial their driver")
+                .remedy("add IP:127.0.0.1 to its subject alternative names, or use `driver` and `executor`")
+        })
     }
 
     /// `flag` names where the address came from.
@@ -94,4 +109,21 @@ pub fn advertised(listener: &TcpListener, flag: Option<&str>) -> Result<String> 
         Error::bad_job(error).remedy("give --advertise the HOST:PORT at which peers reach this process")
     })?;
     Ok(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_for_one_process_must_name_loopback() {
+        let check = |path| {
+            let tls = MutualTls { certificate: std::fs::read(path).unwrap(), key: Vec::new(), authority: Vec::new() };
+            let network = Network { security: Security::new(None, Some(tls)), may_leave_loopback: false };
+            network.check_certificate_names_loopback()
+        };
+        let certificates = tranche_testkit::Certificates::generate();
+        check(&certificates.server_cert).unwrap();
+        assert!(check(&certificates.ca).unwrap_err().message.contains("127.0.0.1"));
+    }
 }

@@ -36,11 +36,40 @@ fn init_prints_a_job_that_checks_previews_and_runs() {
 }
 
 #[test]
-fn init_names_a_missing_topic_and_prints_no_password() {
+fn init_names_a_missing_topic_or_a_refused_property_and_prints_no_password() {
     let init = ["init", "--bootstrap", kafka().bootstrap(), "--topic"];
     call(&[&init[..], &["no-such-topic"]].concat()).exits(1).says(&["no-such-topic", "does not exist"]);
+    call(&[&init[..], &["t", "-X", "group.id=g"]].concat()).exits(2).says(&["group.id"]);
     let printed = call(&[&init[..], &[&kafka().topic(1), "-X", "sasl.password=hunter2"]].concat()).succeeds().stdout;
     assert!(printed.contains("${KAFKA_SASL_PASSWORD}") && !printed.contains("hunter2"), "{printed}");
+}
+
+#[test]
+fn init_prints_a_job_that_gets_past_records_of_another_format() {
+    let topic = kafka().topic(1);
+    kafka().send(&topic, [r#"{"n":111}"#, "not json", r#"{"n":222}"#]);
+    let job = Job::reading(&topic);
+    let printed = call(&["init", "--bootstrap", kafka().bootstrap(), "--topic", &topic]).succeeds().says(&["skips"]);
+    fs::write(job.file(), printed.stdout).unwrap();
+    assert!(job.run(&[]).succeeds().stdout.contains("222"));
+}
+
+#[test]
+fn preview_takes_fewer_records_when_they_are_large() {
+    let topic = kafka().topic(2);
+    kafka().send(&topic, vec!["x".repeat(900_000); 50]);
+    let job = Job::reading(&topic).with_source(json!({"format": "text", "schema": null, "metadata": ["offset"]}));
+    let job = job.with(json!({"sql": "SELECT count(*), max(_offset) FROM t", "mode": "per-batch"}));
+    let printed = job.call("preview", &[]).succeeds().stdout;
+    let row: Vec<i64> = printed.split('|').filter_map(|cell| cell.trim().parse().ok()).collect();
+    assert!(matches!(row[..], [2..=37, 24]), "{printed}");
+}
+
+#[test]
+fn an_error_cannot_steer_the_terminal() {
+    let job = Job::reading("t").with(json!({"sql": "SELECT \"\u{1b}[2J\" FROM t"}));
+    let refused = job.call("check", &["--offline"]).exits(2).says(&["[2J"]);
+    assert!(!refused.stderr.contains('\u{1b}'));
 }
 
 #[test]
@@ -89,8 +118,22 @@ fn status_and_metrics_tell_what_the_job_has_done_and_waits_for() {
     ] {
         assert!(metrics.lines().any(|served| served == line), "{line} is not in\n{metrics}");
     }
+    for sample in metrics.lines().filter(|line| !line.starts_with('#')) {
+        let name = sample.split('{').next().unwrap();
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        assert!(metrics.contains(&format!("# TYPE {name} {kind}\n")), "{name} has no type in\n{metrics}");
+    }
     driver.kill();
     call(&["status", "--http", &address]).exits(1).says(&["no driver answers", &address]);
+}
+
+#[test]
+fn a_driver_that_has_not_got_the_job_is_not_counted_as_active() {
+    let job = Job::reading("t").connecting_to(&free_address());
+    let mut driver = job.driver(0, &[]);
+    driver.wait_for_status("the job's name", |status| status["name"] == job.name);
+    let metrics = driver.get("/metrics").unwrap();
+    assert!(metrics.contains(&format!("tranche_driver_active{{name=\"{}\"}} 0", job.name)), "{metrics}");
 }
 
 #[test]
@@ -117,7 +160,8 @@ fn a_job_starts_where_spark_committed() {
 #[test]
 fn logs_and_the_last_error_can_be_json() {
     let mut job = Job::reading(&topic_of(1, 1));
-    job.variables.insert("TRANCHE_LOG_FORMAT", "json".to_owned());
+    // An empty variable counts as unset.
+    job.variables.extend([("TRANCHE_LOG_FORMAT", "json".to_owned()), ("TRANCHE_LOG", String::new())]);
     assert!(json_lines(&job.run(&[]).succeeds().stderr).iter().any(|line| line["level"] == "INFO"));
     let logs = json_lines(&job.with(json!({"mode": "updat"})).run(&[]).exits(2).stderr);
     assert_eq!(logs.last().unwrap()["remedy"], "did you mean \"update\"?");
@@ -128,6 +172,13 @@ fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(call(&["completions", shell]).succeeds().stdout.contains("until-caught-up"));
     }
+}
+
+#[test]
+fn the_job_in_the_readme_is_valid() {
+    let job = Job::reading("t");
+    fs::write(job.file(), blocks(include_str!("../../README.md"), "toml")[0]).unwrap();
+    job.call("check", &["--offline"]).succeeds();
 }
 
 #[test]
