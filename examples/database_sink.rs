@@ -35,6 +35,8 @@ struct LedgerWriter {
 
 fn failure(error: tokio_postgres::Error) -> Error {
     match error.as_db_error() {
+        // The server is short of resources, or is stopping or starting.
+        Some(refusal) if ["53", "57"].contains(&&refusal.code().code()[..2]) => Error::outage(refusal),
         Some(refusal) => Error::retry(refusal),
         None => Error::outage(error),
     }
@@ -57,6 +59,10 @@ impl Ledger {
 
 #[async_trait]
 impl Sink for Ledger {
+    async fn verify(&self) -> Result<()> {
+        self.connect().await.map(drop)
+    }
+
     async fn prepare(&self) -> Result<()> {
         self.connect().await?.batch_execute(TABLES).await.map_err(failure)
     }

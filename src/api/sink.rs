@@ -18,6 +18,12 @@ use tranche_common::Result;
 /// stops the job.
 #[async_trait]
 pub trait Sink: Send + Sync + 'static {
+    /// Checks that the store is reachable and fits the query, and writes nothing. `tranche check` and a starting driver
+    /// call it.
+    async fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Creates what is missing, such as tables. The driver calls it before any writer is opened, and may call it again.
     async fn prepare(&self) -> Result<()> {
         Ok(())

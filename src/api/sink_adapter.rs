@@ -69,6 +69,10 @@ impl Committer for Adapter {
         SinkKind::Transactional
     }
 
+    async fn verify(&self) -> Result<()> {
+        self.sink.verify().await
+    }
+
     async fn prepare(&self, _: JobId, _: u32) -> Result<()> {
         self.sink.prepare().await
     }

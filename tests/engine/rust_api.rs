@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tranche::arrow::array::{AsArray, RecordBatch};
 use tranche::arrow::datatypes::Int64Type;
-use tranche::{Commit, Engine, Result, Sink, SinkWriter, async_trait};
+use tranche::{Commit, Engine, Error, Result, Sink, SinkWriter, async_trait};
 use tranche_testkit::{Postgres, free_address};
 
 use crate::lab::*;
@@ -117,7 +117,30 @@ async fn a_job_built_in_code_runs_in_the_callers_runtime() {
     let collector = Collector::default();
     let collected = collector.0.clone();
     let engine = Engine::new().sink("collector", move |_| Ok(collector.clone()));
-    engine.catch_up(&builder.build().unwrap()).await.unwrap();
+    let job = builder.build().unwrap();
+    tokio::spawn(async move { engine.catch_up(&job).await }).await.unwrap().unwrap();
     assert_eq!(sorted(collected.lock().unwrap().clone()), sorted((0..20).step_by(2)));
     assert_eq!(place.offsets(), [5, 5]);
+}
+
+struct Locked;
+
+#[async_trait]
+impl Sink for Locked {
+    async fn verify(&self) -> Result<()> {
+        Err(Error::fatal("the vault is locked"))
+    }
+
+    async fn open(&self, _: &str) -> Result<(Box<dyn SinkWriter>, Option<String>)> {
+        Err(Error::fatal("a sink that failed its check was opened"))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sink_that_fails_its_check_stops_the_job_before_it_starts() {
+    let place = Job::reading(&topic_of(1, 1)).with_sink(json!({"type": "custom", "name": "vault"}));
+    let (engine, job) = (Engine::new().sink("vault", |_| Ok(Locked)), tranche::Job::load(place.file()).unwrap());
+    let error = engine.run(&job, std::future::pending()).await.unwrap_err();
+    assert!(error.message.contains("the vault is locked"), "{error}");
+    assert!(files_in(&place.checkpoint()).is_empty());
 }
