@@ -70,7 +70,7 @@ export function timeline(batch) {
   const longest = batch.lanes.toSorted((a, b) => b.duration_ms - a.duration_ms).slice(0, MAX_LANES_SHOWN);
   longest.sort((a, b) => a.executor.localeCompare(b.executor, "en", { numeric: true }) || a.stage - b.stage || a.start_ms - b.start_ms);
   const rows = element("div", { className: "rows" }, ...longest.map((lane) => laneRow(lane, localities, totalMs)));
-  const keys = PHASES.map((phase) => element("span", {}, element("i", { className: phase }), phase));
+  const keys = [...PHASES, "other"].map((phase) => element("span", {}, element("i", { className: phase }), phase));
   if (longest.length < batch.lanes.length) keys.push(`The ${longest.length} longest of ${batch.lanes.length} lanes`);
   const scrolled = document.querySelector("#timeline .rows")?.scrollTop ?? 0;
   const ticks = element("div", { className: "ticks" }, ...[0, 0.5, 1].map((part) => element("span", {}, span(part * totalMs))));

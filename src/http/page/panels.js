@@ -42,7 +42,7 @@ export function partitions(status, filter) {
     ["Lag", (row) => exact(row.lag_records), "number"],
     ["", (row) => element("meter", { max, value: row.lag_records })],
     ["Executor", (row) => row.executor],
-    ["Note", (row) => trouble(row) ?? (row.is_idle ? "idle" : "")],
+    ["Note", (row) => trouble(row) ?? (row.is_idle ? "idle" : ""), "prose"],
   ];
   const more = `The ${MAX_PARTITIONS_SHOWN} furthest behind of ${exact(rows.length)}. Filter to find another.`;
   const listed = table(rows.slice(0, MAX_PARTITIONS_SHOWN), columns, "No partitions.");
@@ -70,13 +70,13 @@ export function cluster(status) {
 
 export function troubles(status) {
   show("faults", table(status.faults.toReversed(), [
-    ["Time", (row) => clock(row.time), "number"],
-    ["Fault", (row) => row.message],
+    ["Time", (row) => clock(row.time)],
+    ["Fault", (row) => row.message, "prose"],
     ["Times", (row) => exact(row.count), "number"],
   ], "None."));
   show("bad-records", table(status.bad_records.toReversed(), [
-    ["Time", (row) => clock(row.time), "number"],
+    ["Time", (row) => clock(row.time)],
     ["Record", (row) => (row.partition ? `${place(row.partition)} @ ${row.offset}` : "after a shuffle")],
-    ["Reason", (row) => row.reason],
+    ["Reason", (row) => row.reason, "prose"],
   ], "None."));
 }
