@@ -58,3 +58,10 @@ fn what_cannot_be_read_is_refused_by_name() {
     }
     assert!(read_files(&[("other", "")]).unwrap_err().to_string().contains("DStream"));
 }
+
+#[test]
+fn a_checkpoint_that_spark_wrote_is_read() {
+    let found = read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/spark-4.3.0")).unwrap();
+    assert_eq!(serde_json::to_string(&found.positions).unwrap(), r#"{"orders":{"0":8,"1":8}}"#);
+    assert_eq!((found.unfinished_batch, found.has_state), (Some(2), false));
+}
