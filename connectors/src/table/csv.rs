@@ -3,8 +3,10 @@
 use arrow::datatypes::{Field, Fields};
 use tranche_common::{Error, Result};
 
+use super::tally::Tally;
 use super::{Batches, Loaded, line_number, places, require_distinct};
 use crate::decode::csv::{Splitter, skip_blank_lines};
+use crate::decode::fault::excerpt;
 use crate::infer::Guess;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -15,9 +17,6 @@ pub(super) fn load(text: &str, declared: Option<Fields>) -> Result<Loaded> {
     let (mut rows, names) = find_header(text, declared.as_ref())?;
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     require_distinct(&names)?;
-    // A file that was typed with a space after each comma shows it in its header.
-    let is_spaced = rows.splitter.fields().skip(1).flatten().all(|name| name.starts_with(' '));
-    rows.splitter.skips_spaces = is_spaced && names.len() > 1;
     let fields = match declared {
         Some(declared) => declared,
         None => infer(rows.restart(), &names)?,
@@ -45,8 +44,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
         for &delimiter in &delimiters {
             let mut rows = Rows::new(text, start, delimiter);
             for _ in 0..MAX_TITLE_ROWS {
-                let Ok(true) = rows.advance() else { break };
-                let names = rows.names();
+                let Ok(Some(names)) = rows.header() else { break };
                 if places(declared, &Vec::from_iter(names.iter().map(String::as_str))).is_ok() {
                     return Ok((rows, names));
                 }
@@ -66,28 +64,37 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
         )
     };
     let mut rows = Rows::new(text, start, delimiters.iter().rev().max_by_key(score).copied().unwrap_or(b','));
-    if !rows.advance()? {
-        return Err(Error::bad_job("the file is empty").remedy("give it a header line that names the columns"));
-    }
-    let names = rows.names();
+    let empty = || Error::bad_job("the file is empty").remedy("give it a header line that names the columns");
+    let names = rows.header()?.ok_or_else(empty)?;
     Ok((rows, names))
 }
 
 fn infer(mut rows: Rows<'_>, names: &[&str]) -> Result<Fields> {
-    let mut guesses = vec![Guess::Unknown; names.len()];
+    let mut tallies = vec![Tally::new(); names.len()];
     while rows.advance()? {
         rows.require_width(names.len())?;
-        for (index, (guess, field)) in guesses.iter_mut().zip(rows.splitter.fields()).enumerate() {
-            guess.observe_field(field.unwrap_or_default());
-            if names[index].is_empty() && *guess != Guess::Unknown {
+        for (index, (tally, field)) in tallies.iter_mut().zip(rows.splitter.fields()).enumerate() {
+            tally.observe(field.unwrap_or_default(), rows.current);
+            if names[index].is_empty() && tally.guess != Guess::Unknown {
                 return Err(
                     rows.error(format_args!("column {} has a value, but the header gives it no name", index + 1))
                 );
             }
         }
     }
-    let named = names.iter().zip(guesses).filter(|(name, _)| !name.is_empty());
-    Ok(named.map(|(name, guess)| Field::new(*name, guess.data_type(), true)).collect())
+    let field = |(name, tally): (&&str, Tally)| match tally.obstacle() {
+        None => Ok(Field::new(*name, tally.guess.data_type(), true)),
+        Some((at, value)) => Err(Error::bad_job(format!(
+            "line {}: column {name:?} seems to hold numbers or dates, but {} cannot be read as one",
+            line_number(rows.text, *at),
+            excerpt(value.as_bytes())
+        ))
+        .remedy(
+            "write numbers like -1234.5 and dates like 2024-03-01, leave a missing value empty, and delete any row of \
+             units or totals; or list the table's columns in its schema, with this one as TEXT",
+        )),
+    };
+    names.iter().zip(tallies).filter(|(name, _)| !name.is_empty()).map(field).collect()
 }
 
 struct Rows<'a> {
@@ -126,8 +133,17 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn names(&self) -> Vec<String> {
-        self.splitter.fields().map(|name| name.unwrap_or_default().trim().to_owned()).collect()
+    /// Reads the next row as a header. A file that was typed with a space after each delimiter shows it there.
+    fn header(&mut self) -> Result<Option<Vec<String>>> {
+        self.splitter.skips_spaces = false;
+        if !self.advance()? {
+            return Ok(None);
+        }
+        if self.splitter.field(1).is_some_and(|name| name.starts_with(' ')) {
+            (self.splitter.skips_spaces, self.next) = (true, self.current);
+            self.advance()?;
+        }
+        Ok(Some(self.splitter.fields().map(|name| name.unwrap_or_default().trim().to_owned()).collect()))
     }
 
     /// Empty fields past the header's last do no harm.

@@ -7,6 +7,7 @@ mod csv;
 mod json;
 mod parquet;
 mod postgres;
+mod tally;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Fields, Schema, SchemaRef};

@@ -39,6 +39,7 @@ async fn csv_and_json_as_people_save_them() {
         ("T.CSV", format!("\u{FEFF}{}", CSV.trim_end().replace('\n', "\r\n")).into_bytes()),
         ("t.csv", format!("\n{}", CSV.replace('\n', ",,\n\n,,,,,,\n")).into_bytes()),
         ("t.csv", CSV.replace("id,city,", " id , city,").into_bytes()),
+        ("t.csv", CSV.replace(',', ", ").replace(",  ", ", ").replace("city", "\"city\"").into_bytes()),
         ("t.csv", semicolons.clone().into_bytes()),
         ("t.csv", format!("sep=;\n{semicolons}").into_bytes()),
         (
@@ -63,9 +64,30 @@ async fn a_schema_picks_columns_by_name_and_finds_the_header_below_a_title() {
 
 #[tokio::test]
 async fn a_late_value_decides_the_type_of_a_long_file() {
-    let text = format!("n\n{}x\n", "1\n".repeat(20_000));
+    let text = format!("n\n{}7b\n", "1\n".repeat(20_000));
     let (columns, rows) = file("t.csv", text, None).await.unwrap();
-    assert_eq!((&*columns, rows.len(), &*rows[20_000]), ("n TEXT", 20_001, r#"{"n":"x"}"#));
+    assert_eq!((&*columns, rows.len(), &*rows[20_000]), ("n TEXT", 20_001, r#"{"n":"7b"}"#));
+}
+
+#[tokio::test]
+async fn numbers_and_dates_never_become_text_unnoticed() {
+    let column = |first: &str, odd: &str| format!("id;v\n1;{first}\n2;{first}\n3;{odd}\n");
+    let numbers =
+        ["1,5", "1.234,5", "1,234.5", "1\u{A0}234", "1'234", "(0.75)", "12-", "−12", "１２", "n/a", "#DIV/0!"];
+    let dates = ["31/01/2024", "1.2.2024 09:30", "31 Jan 2024", "March 1, 2024"];
+    for (first, odd) in numbers.map(|odd| ("1.5", odd)).into_iter().chain(dates.map(|odd| ("2024-03-01", odd))) {
+        let error = file("t.csv", column(first, odd), None).await.unwrap_err();
+        assert!(error.message.contains(r#"line 4: column "v" seems to hold"#), "{error}");
+        assert_eq!(
+            file("t.csv", column(first, odd), Some("v TEXT")).await.unwrap().1[2],
+            format!(r#"{{"v":"{odd}"}}"#)
+        );
+    }
+    assert!(file("t.csv", column("1,5", "2,5"), None).await.unwrap_err().message.contains("line 2"));
+    for code in ["01067", "12a", "555-1234", "+49 30 1234", "1.2.3", "192.168.100.200", "10-20-3040", &"9".repeat(40)] {
+        assert_eq!(file("t.csv", column("7", code), None).await.unwrap().0, "id BIGINT, v TEXT", "{code}");
+    }
+    assert_eq!(file("t.csv", column("north", "7"), None).await.unwrap().0, "id BIGINT, v TEXT");
 }
 
 #[tokio::test]
