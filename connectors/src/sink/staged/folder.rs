@@ -49,6 +49,14 @@ impl Folder {
         Error::from(error).context(self)
     }
 
+    /// A driver compares the folder with its journal when it starts, so a later batch is another driver's.
+    pub fn overtaken(&self, found: BatchId, publishing: BatchId) -> Error {
+        Error::replaced(format!(
+            "{self} holds batch {found} of this job, which is to publish batch {publishing}: another driver has gone on"
+        ))
+        .remedy("if none has taken over, stop the one that runs from a copy of this checkpoint")
+    }
+
     /// A file that is not there is `None`.
     pub fn found<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
         match outcome {
@@ -69,6 +77,12 @@ impl Folder {
     pub async fn has_files_in(&self, folder: &str) -> Result<bool> {
         let first = self.store()?.list(Some(&folder.into())).try_next().await;
         first.map(|first| first.is_some()).map_err(|error| self.error(error))
+    }
+
+    pub async fn any_parquet_file(&self) -> Result<Option<Path>> {
+        let files = self.store()?.list(None).map_ok(|file| file.location);
+        let first = files.try_filter(|path| std::future::ready(path.extension() == Some("parquet"))).try_next().await;
+        first.map_err(|error| self.error(error))
     }
 
     pub async fn receipt(&self, job_id: JobId) -> Result<Option<Receipt>> {

@@ -50,7 +50,7 @@ impl StagedSink {
     fn new(context: &SinkContext, path: &Location, format: Format, partition_by: &[String]) -> Result<Self> {
         if context.role == Role::DeadLetter
             && let job::Sink::Files { path: output, .. } | job::Sink::Delta { path: output, .. } = &context.job.sink
-            && output.to_string().trim_end_matches('/') == path.to_string().trim_end_matches('/')
+            && (output == path || output.to_string().trim_end_matches('/') == path.to_string().trim_end_matches('/'))
         {
             return Err(Error::bad_job(format!("[sink] and [dead_letter] both write to {path}"))
                 .remedy("give the dead letters a `path` of their own"));

@@ -1,12 +1,12 @@
 //! The driver's side: moves a committed batch's files into sight.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use tokio::sync::Mutex;
 use tracing::warn;
 use tranche_common::{BatchId, Committer, Epoch, Error, JobId, Result, SinkKind, StagedFile};
 
@@ -19,13 +19,13 @@ pub(super) struct Publisher {
     folder: Arc<Folder>,
     job_name: String,
     table: Option<Table>,
-    /// The batch on the job's receipt, once it is known.
-    receipted: Mutex<Option<BatchId>>,
+    /// The last batch that this process put on the receipt. It outlasts a folder that is emptied while the job runs.
+    receipted: AtomicU64,
 }
 
 impl Publisher {
     pub fn new(folder: Arc<Folder>, job_name: String, table: Option<Table>) -> Self {
-        Self { folder, job_name, table, receipted: Mutex::new(None) }
+        Self { folder, job_name, table, receipted: AtomicU64::new(0) }
     }
 
     fn receipt(&self, job_id: JobId, batch: BatchId) -> Receipt {
@@ -34,16 +34,15 @@ impl Publisher {
 
     /// Puts `batch` on the receipt before any of it can be seen. Returns the batch that was there.
     async fn begin_publishing(&self, job_id: JobId, batch: BatchId) -> Result<BatchId> {
-        let mut receipted = self.receipted.lock().await;
-        let before = match receipted.take() {
-            Some(known) => known,
-            None => self.folder.receipt(job_id).await?.map(|receipt| receipt.batch).unwrap_or_default(),
-        };
-        if before < batch {
+        // A driver that was paused must not take its successor's receipt back.
+        let found = self.folder.receipt(job_id).await?.map(|receipt| receipt.batch).unwrap_or_default();
+        if found > batch {
+            return Err(self.folder.overtaken(found, batch));
+        }
+        if found < batch {
             self.folder.replace_receipt(&self.receipt(job_id, batch)).await?;
         }
-        *receipted = Some(before.max(batch));
-        Ok(before)
+        Ok(found.max(BatchId(self.receipted.swap(batch.0, Ordering::Relaxed))))
     }
 
     /// Whether the file is now under its final name, by this call or an earlier one.
@@ -51,8 +50,12 @@ impl Publisher {
         let store = self.folder.store()?;
         let from = Path::parse(&file.staged_path).map_err(Error::bug)?;
         let to = Path::parse(&file.final_path).map_err(Error::bug)?;
-        Ok(self.folder.found(store.rename(&from, &to).await)?.is_some()
-            || self.folder.found(store.head(&to).await)?.is_some())
+        let Err(error) = store.rename(&from, &to).await else { return Ok(true) };
+        // Not every S3 server answers 404 to a copy whose source is gone, so the source itself is asked for.
+        if self.folder.found(store.head(&from).await)?.is_some() {
+            return Err(self.folder.error(error));
+        }
+        Ok(self.folder.found(store.head(&to).await)?.is_some())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use tranche_common::{Epoch, JobId, SinkKind};
+use tranche_common::{Epoch, ErrorKind, JobId, SinkKind};
 
 use super::*;
 use crate::fixture::assert_refused;
@@ -94,6 +94,34 @@ async fn a_driver_that_dies_while_it_publishes_leaves_each_row_once() {
                 subject.assert_holds(0..batch as i64 * 10, "after every wait").await;
                 assert!(batch > 1, "no publishing was cut off");
                 break;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_driver_that_stalls_while_it_publishes_adds_nothing_and_learns_that_it_was_replaced() {
+    for subject in one_subject_of_each_sink() {
+        for waits in 0.. {
+            let (batch, sink) = (2 * waits + 1, subject.sink().await);
+            let (stalled, files) = (sink.committer(), stage(&*sink, attempt(batch, 1), &rows_of(batch)).await);
+            let mut publishing = stalled.publish(JOB, BatchId(batch), &files);
+            if waits > 0
+                && let Some(outcome) = cut_off(waits, &mut publishing).await
+            {
+                outcome.unwrap();
+                subject.assert_holds(0..batch as i64 * 10, "after every stall").await;
+                assert!(waits > 1, "no publishing stalled");
+                break;
+            }
+            let successor = subject.sink().await;
+            successor.committer().publish(JOB, BatchId(batch), &files).await.unwrap();
+            run_batch(&*successor, batch + 1, &rows_of(batch + 1)).await;
+
+            let outcome = publishing.await.map_err(|error| error.kind);
+            assert!(outcome == Err(ErrorKind::Replaced) || (outcome.is_ok() && waits > 0), "{waits}: {outcome:?}");
+            if waits == 0 {
+                assert_eq!(stalled.published_batch(JOB).await.unwrap(), Some(BatchId(batch + 1)));
             }
         }
     }

@@ -177,6 +177,12 @@ async fn what_cannot_be_written_is_refused_at_the_start() {
     let schema = rows(0..0).schema();
     assert_refused(JobFile { role: Role::DeadLetter, ..table.job.clone() }.build(schema.clone()), "both write to");
     assert_refused(job_file("parquet", &table.path, &[]).start(schema.clone()).await, "is a Delta table");
+    let files = Subject::new("parquet", &[]);
+    files.publish(&rows_of(1)).await;
+    assert_refused(
+        job_file("delta", &files.path, &[]).start(schema.clone()).await,
+        "is no Delta table but holds part-",
+    );
     let a_file = format!("{}/{}", table.path, table.visible_files().await[0]);
     assert_refused(job_file("parquet", &a_file, &[]).start(schema).await, "Not a directory");
 }

@@ -58,7 +58,17 @@ impl Table {
     }
 
     pub async fn verify(&self) -> Result<()> {
-        if self.folder.has_files_in(LOG_FOLDER).await? { self.load(JobId::default()).await.map(drop) } else { Ok(()) }
+        // In this order, since another job may be creating the table: its log comes before its first file.
+        let stray = self.folder.any_parquet_file().await?;
+        if self.folder.has_files_in(LOG_FOLDER).await? {
+            return self.load(JobId::default()).await.map(drop);
+        }
+        let Some(stray) = stray else { return Ok(()) };
+        Err(Error::bad_job(format!(
+            "{} is no Delta table but holds {stray}, which a new table would hide, and its VACUUM delete",
+            self.folder
+        ))
+        .remedy("use an empty `path`, or first convert this one with CONVERT TO DELTA"))
     }
 
     pub async fn prepare(&self, job_id: JobId) -> Result<()> {
@@ -112,12 +122,7 @@ impl Table {
 
     fn is_done(&self, last: Option<BatchId>, batch: BatchId) -> Result<bool> {
         match last {
-            Some(last) if last > batch => Err(Error::fatal(format!(
-                "{} holds batch {last} of this job, which is to publish batch {batch}: the checkpoint was rolled \
-                 back, or a copy of it is running elsewhere",
-                self.folder
-            ))
-            .remedy("restore the newest checkpoint, or start a new job with --new")),
+            Some(last) if last > batch => Err(self.folder.overtaken(last, batch)),
             _ => Ok(last == Some(batch)),
         }
     }
