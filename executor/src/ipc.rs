@@ -36,15 +36,7 @@ pub fn decode(bytes: Bytes) -> Result<Vec<RecordBatch>, ArrowError> {
 
 /// About how many bytes the batch's own rows take, leaving out what it merely shares buffers with.
 pub fn size(batch: &RecordBatch) -> usize {
-    let column_size = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
-        other => match other.primitive_width() {
-            Some(width) => width * column.len(),
-            None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
-        },
-    };
-    batch.columns().iter().map(column_size).sum()
+    tranche_query::used_bytes(batch.columns())
 }
 
 /// Lets go of text that no row points at. A filtered view array keeps every byte of its source, and IPC writes them.

@@ -70,6 +70,12 @@ pub(crate) fn copy_all(batch: &RecordBatch, batch_rows: usize) -> SqlResult<Vec<
     copy_out(batch, &(0..batch.num_rows() as u32).collect::<Vec<_>>(), batch_rows)
 }
 
+/// Copies that refer to no other bytes.
+pub(crate) fn detach(columns: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
+    let every_row = UInt32Array::from_iter_values(0..columns.first().map_or(0, |column| column.len() as u32));
+    take_arrays(columns, &every_row, None)?.into_iter().map(drop_unused_bytes).collect()
+}
+
 /// A view array keeps every buffer that it was cut from, and Arrow IPC would write them all.
 fn drop_unused_bytes(array: ArrayRef) -> SqlResult<ArrayRef> {
     Ok(match array.data_type() {
@@ -106,8 +112,22 @@ pub(crate) fn coalesce(
 }
 
 /// The bytes that these rows take, without what a slice shares with its neighbours.
-pub(crate) fn used_bytes(columns: &[ArrayRef]) -> usize {
-    columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+pub fn used_bytes(columns: &[ArrayRef]) -> usize {
+    let of_column = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::Struct(_) => used_bytes(column.as_struct().columns()),
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+            4 * lists.len() + used_bytes(&[lists.values().slice(first, end - first)])
+        }
+        other => match other.primitive_width() {
+            Some(width) => width * column.len(),
+            None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
+        },
+    };
+    columns.iter().map(of_column).sum()
 }
 
 /// SQL counts the two zeros as one value, and all NaNs as one; hashes and row encodings see bits.

@@ -89,9 +89,12 @@ impl Query {
         self.0.state_schemas.get(stage.0 as usize)?.as_ref()
     }
 
-    /// Whether the stage takes each parcel on its own, so that [`ShardRunner::run`] may be called once for each.
-    pub fn is_pass_through(&self, stage: StageId) -> bool {
-        self.stage(stage).is_ok_and(|stage| matches!(stage.receiver, Receiver::InOrder(_)))
+    /// Whether the stage passes rows on as they come, so that [`ShardRunner::run_part`] can keep its memory flat.
+    pub fn runs_in_parts(&self, stage: StageId) -> bool {
+        self.stage(stage).is_ok_and(|stage| match &stage.receiver {
+            Receiver::Keyed(operator) => operator.emit == Emit::FirstRows,
+            receiver => matches!(receiver, Receiver::InOrder(_)),
+        })
     }
 
     /// A line for each stage.

@@ -108,3 +108,38 @@ fn state_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
     job.run(&[]).succeeds();
     assert_eq!(job.total("output_rows"), 6000);
 }
+
+#[test]
+fn a_batch_of_wide_rows_larger_than_memory_passes_through_distinct_on() {
+    let (topic, padding) = (kafka().topic(2), "x".repeat(20_000));
+    kafka().send(&topic, (0..1000).map(|record| json!({"id": record % 750, "pad": padding}).to_string()));
+    let job = Job::reading(&topic).with_source(json!({"schema": "id BIGINT, pad TEXT"})).unthrottled().discarding();
+    let job = job.with(json!({"sql": "SELECT DISTINCT ON (id) * FROM t"}));
+    job.run(&["--memory", "32MB", "--slots", "1"]).succeeds();
+    assert_eq!(job.total("output_rows"), 750);
+
+    // The keys of every part reached the checkpoint.
+    kafka().send(&topic, numbered(0..751));
+    job.run(&[]).succeeds();
+    assert_eq!(job.total("output_rows"), 751);
+}
+
+#[test]
+fn a_running_job_joins_each_new_version_of_a_table_and_keeps_the_last_good_one() {
+    let sql = "SELECT t.id, name FROM t LEFT JOIN names ON t.id % 1 = names.id";
+    let job = Job::reading(&kafka().topic(1));
+    let job = job.with(json!({"sql": sql, "table": {"names": {"path": "names.csv", "refresh": "1ms"}}}));
+    let file = job.folder.join("names.csv");
+    std::fs::write(&file, "id,name\n0,old\n").unwrap();
+    let mut process = job.start(&[]);
+    let mut name_for = |id: i64| {
+        kafka().send(&job.topic, numbered([id]));
+        process.wait_for("the joined row", |process| process.rows().len() as i64 > id);
+        process.rows()[id as usize]["name"].clone()
+    };
+    assert_eq!(name_for(0), "old");
+    std::fs::write(&file, "id,name\n0,new\n").unwrap();
+    assert_eq!(name_for(1), "new");
+    std::fs::remove_file(&file).unwrap();
+    assert_eq!(name_for(2), "new");
+}

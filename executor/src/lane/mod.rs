@@ -119,7 +119,7 @@ impl<'a> Lane<'a> {
         let (query, id) = (pipeline.query(), self.order.id);
         let mut loan = self.borrow_state(shards).await?;
         outlet.watch.lap(Phase::Open);
-        let parcels = claim.receive(&self.order.upstream).await?;
+        let mut parcels = claim.receive(&self.order.upstream).await?;
         let slot = self.start(outlet).await?;
         let mut runner = match shard_runners.take(id) {
             Some(runner) => runner,
@@ -129,20 +129,20 @@ impl<'a> Lane<'a> {
         outlet.watch.lap(Phase::Open);
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
-        if query.is_pass_through(id.stage) {
-            for parcel in parcels {
-                let emitted = runner.run(std::iter::once(parcel), None).await?;
-                outlet.watch.lap(Phase::Query);
-                outlet.take_merged(emitted, origin).await?;
-                outlet.watch.yield_if_due().await;
-            }
-            shard_runners.give_back(id, runner);
-            return Ok(());
+        let (mut state, mut changes) = (loan.as_mut().and_then(Loan::begin_change), Vec::new());
+        while query.runs_in_parts(id.stage)
+            && let Some(part) = parcels.split_first_part()
+        {
+            let mut emitted = runner.run_part(part, state.as_deref_mut()).await?;
+            outlet.watch.lap(Phase::Query);
+            changes.append(&mut emitted.delta);
+            outlet.take_merged(emitted, origin).await?;
+            outlet.watch.yield_if_due().await;
         }
-        let mut emitted = runner.run(parcels, loan.as_mut().and_then(Loan::begin_change)).await?;
+        let mut emitted = runner.run(parcels, state).await?;
         shard_runners.give_back(id, runner);
         outlet.watch.lap(Phase::Query);
-        let changes = std::mem::take(&mut emitted.delta);
+        changes.append(&mut emitted.delta);
         let write_output = outlet.take_merged(emitted, origin).inspect(|_| drop(slot));
         let (delta, ()) = futures::try_join!(state::write_delta(checkpoint, id, shards, &changes), write_output)?;
         outlet.report.state = loan.as_mut().map(|loan| loan.end_change(delta)).transpose()?;

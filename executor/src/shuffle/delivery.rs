@@ -11,6 +11,9 @@ use tranche_common::{Error, MemoryBudget, Reservation, Result};
 
 use crate::ipc;
 
+/// What a stage that runs in parts takes at a time.
+const PART_BYTES: usize = 2 << 20;
+
 /// The memory that shuffled rows may use.
 #[derive(Clone)]
 pub struct Room {
@@ -114,6 +117,17 @@ impl Received {
         parts.sort_by_key(|part| part.sequence);
         Self { parts: parts.into_iter(), _reservations: reservations }
     }
+
+    /// Takes off the first rows, unless that would leave none.
+    pub fn split_first_part(&mut self) -> Option<Self> {
+        let mut bytes = 0;
+        let count = self.parts.as_slice().iter().position(|part| {
+            let is_full = bytes >= PART_BYTES;
+            bytes += part.rows.bytes();
+            is_full
+        })?;
+        Some(Self { parts: Vec::from_iter(self.parts.by_ref().take(count)).into_iter(), _reservations: Vec::new() })
+    }
 }
 
 impl Iterator for Received {
@@ -126,6 +140,14 @@ impl Iterator for Received {
 }
 
 impl Rows {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Decoded(batch) => ipc::size(batch),
+            Self::Encoded(bytes) => bytes.len(),
+            Self::Spilled { length, .. } => *length,
+        }
+    }
+
     fn load(self) -> Result<RecordBatch> {
         let bytes = match self {
             Self::Decoded(batch) => return Ok(batch),

@@ -145,3 +145,13 @@ async fn another_token_or_epoch_is_refused() {
     assert!(there.push(0, &here, &[(0, &[1])]).await.unwrap_err().message.contains("epoch 1"));
     assert_eq!(here.memory.used(), 0);
 }
+
+#[tokio::test]
+async fn a_large_delivery_can_be_taken_in_parts() {
+    let (here, many) = (Node::start(8 << 20, "secret").await, Vec::from_iter(0..1_000_000));
+    here.push(0, &here, &Vec::from_iter(many.chunks(50_000).map(|numbers| (0, numbers)))).await.unwrap();
+    let mut received = here.claim().receive(&[LaneId(0)]).await.unwrap();
+    let mut parts: Vec<_> = std::iter::from_fn(|| received.split_first_part()).map(numbers).collect();
+    parts.push(numbers(received));
+    assert!(parts.iter().all(|part| (1..=300_000).contains(&part.len())) && parts.concat() == many);
+}

@@ -35,7 +35,7 @@ pub async fn compact(
         let mut group = widest.clone();
         let merge = |logged: &RecordBatch, live: &ShardSet| {
             state.replay(logged, &live.intersection(&group), order.clock.watermark)?;
-            if state.memory_bytes() > allowance && group.len() > 1 {
+            if state.memory_bytes() > allowance && group.len() > 1 && state.keys() > 1 {
                 width = group.len() / 2;
                 group = first_of(&group, width);
                 state.retain(&group)?;
@@ -43,6 +43,10 @@ pub async fn compact(
             Ok(())
         };
         super::for_each_logged(store, &order.inputs, &widest, merge).await?;
+        // One heavy shard must not cost each of the others a pass of its own.
+        if state.memory_bytes() <= allowance / 3 {
+            width *= 2;
+        }
         writer.add(&group, &state.into_snapshot(order.clock, order.is_complete)?).await?;
         left = left.without(&group);
     }

@@ -151,6 +151,18 @@ async fn a_snapshot_stands_in_for_its_deltas() {
     assert_eq!(bench.output.take_rows(), each_counted(18));
 }
 
+fn merge_of_all(bench: &Bench, state: &StateManifest, output_path: &str) -> Compaction {
+    Compaction {
+        epoch: Epoch(1),
+        stage: StageId(1),
+        shards: ShardSet::all(128),
+        inputs: state.files.clone(),
+        is_complete: true,
+        clock: round(bench, 1).clock,
+        output_path: output_path.into(),
+    }
+}
+
 #[tokio::test]
 async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
     let (bench, mut state) = (counting(3).await, StateManifest::default());
@@ -159,15 +171,7 @@ async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
         run_batch(&mut [&mut one], &round(&bench, batch), &mut state).await.unwrap();
     }
     let (store, memory) = (bench.pipeline.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
-    let mut compaction = Compaction {
-        epoch: Epoch(1),
-        stage: StageId(1),
-        shards: ShardSet::all(128),
-        inputs: state.files.clone(),
-        is_complete: true,
-        clock: round(&bench, 2).clock,
-        output_path: "state/1/whole".into(),
-    };
+    let mut compaction = merge_of_all(&bench, &state, "state/1/whole");
     let whole = compact(&store, bench.pipeline.query(), &memory, u64::MAX, &compaction).await.unwrap();
     compaction.output_path = "state/1/parted".into();
     let parted = compact(&store, bench.pipeline.query(), &memory, 1, &compaction).await.unwrap();
@@ -178,4 +182,19 @@ async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
     bench.output.take_rows();
     run_batch(&mut [&mut two], &round(&bench, 3), &mut state).await.unwrap();
     assert_eq!(bench.output.take_rows(), each_counted(3));
+}
+
+#[tokio::test]
+async fn one_large_group_is_merged_in_one_pass() {
+    let top = "mode = 'update'\nsql = 'SELECT count(DISTINCT id) AS n FROM t'";
+    let (bench, mut state) = (Bench::new(top, "", &[r#"{"id":1}"#, r#"{"id":2}"#]).await, StateManifest::default());
+    let (_driver, _running, mut link) = bench.attached().await;
+    run_batch(&mut [&mut link], &bench.order(1, 0, 2), &mut state).await.unwrap();
+    let (store, memory) = (bench.pipeline.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let merge = async |allowance: u64| {
+        let compaction = merge_of_all(&bench, &state, &format!("state/1/{allowance}"));
+        compact(&store, bench.pipeline.query(), &memory, allowance, &compaction).await.unwrap()
+    };
+    // A snapshot lists the shards of each pass, so one that was narrowed has another size.
+    assert_eq!(merge(1).await, merge(u64::MAX).await);
 }

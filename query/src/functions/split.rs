@@ -50,7 +50,7 @@ impl ScalarUDFImpl for Split {
 
 /// `delimiter` is a whole character, so it is ASCII.
 fn split(texts: &StringViewArray, delimiter: u8) -> SqlResult<ArrayRef> {
-    let mut pieces: Vec<u128> = Vec::with_capacity(texts.len() * 8);
+    let mut pieces: Vec<u128> = Vec::with_capacity(texts.len() + texts.total_buffer_bytes_used() / 6);
     let mut offsets = Vec::with_capacity(texts.len() + 1);
     offsets.push(0);
     for (row, &view) in texts.views().iter().enumerate() {
@@ -64,9 +64,13 @@ fn split(texts: &StringViewArray, delimiter: u8) -> SqlResult<ArrayRef> {
                 (&texts.data_buffers()[buffer_index as usize][offset as usize..], buffer_index, offset)
             };
             let mut from = 0;
-            for until in memchr::memchr_iter(delimiter, &bytes[..length as usize]) {
-                pieces.push(view_of(&bytes[from..], until - from, buffer, offset + from as u32));
-                from = until + 1;
+            for block in (0..length as usize).step_by(64) {
+                let mut places = places_of(delimiter, &bytes[block..], length as usize - block);
+                while places != 0 {
+                    let until = block + places.trailing_zeros() as usize;
+                    pieces.push(view_of(&bytes[from..], until - from, buffer, offset + from as u32));
+                    (from, places) = (until + 1, places & (places - 1));
+                }
             }
             pieces.push(view_of(&bytes[from..], length as usize - from, buffer, offset + from as u32));
         }
@@ -78,6 +82,29 @@ fn split(texts: &StringViewArray, delimiter: u8) -> SqlResult<ArrayRef> {
     let pieces = unsafe { StringViewArray::new_unchecked(pieces.into(), texts.data_buffers().clone(), None) };
     let item = Arc::new(Field::new_list_field(DataType::Utf8View, true));
     Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::new(offsets.into()), Arc::new(pieces), texts.nulls().cloned())?))
+}
+
+/// A bit for each `delimiter` among the first `length` of `bytes`, 64 at most. Words are too short for `memchr` to pay.
+#[inline]
+fn places_of(delimiter: u8, bytes: &[u8], length: usize) -> u64 {
+    const LOW_BITS: u64 = 0x7f7f_7f7f_7f7f_7f7f;
+    /// Multiplying by it moves the lowest bit of each byte into the top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut padded = [0; 64];
+    let block = match bytes.first_chunk::<64>() {
+        Some(block) => block,
+        None => {
+            padded[..bytes.len()].copy_from_slice(bytes);
+            &padded
+        }
+    };
+    let mut places = 0;
+    for (index, &word) in block.as_chunks::<8>().0.iter().enumerate() {
+        let difference = u64::from_le_bytes(word) ^ u64::from_le_bytes([delimiter; 8]);
+        let is_zero = !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS) >> 7;
+        places |= (is_zero.wrapping_mul(GATHER) >> 56) << (8 * index);
+    }
+    if length < 64 { places & ((1 << length) - 1) } else { places }
 }
 
 /// The view of the first `length` of `bytes`. Arrow's `make_view` branches on the length, which words do not predict.
@@ -98,7 +125,9 @@ mod tests {
 
     #[test]
     fn pieces_are_valid_and_equal_those_of_the_standard_library() {
-        let texts = [
+        let long: Vec<String> =
+            (50..140).map(|length| "ab c  à! defgh ".chars().cycle().take(length).collect()).collect();
+        let short = [
             Some("left out by the slice"),
             None,
             Some(""),
@@ -107,7 +136,8 @@ mod tests {
             Some("twelve_bytes thirteen_byte  größe 日本語のテキストです x"),
             Some(" one_piece_that_is_longer_than_sixteen_bytes "),
         ];
-        let lists = split(&StringViewArray::from_iter(texts).slice(1, texts.len() - 1), b' ').unwrap();
+        let texts: Vec<_> = short.into_iter().chain(long.iter().map(|text| Some(text.as_str()))).collect();
+        let lists = split(&StringViewArray::from_iter(texts.clone()).slice(1, texts.len() - 1), b' ').unwrap();
         lists.to_data().validate_full().unwrap();
         for (text, list) in texts[1..].iter().zip(lists.as_list::<i32>().iter()) {
             let expected = text.map(|text| text.split(' ').filter(|_| !text.is_empty()).collect::<Vec<_>>());

@@ -28,6 +28,7 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
         return Err(refusal("select", "the query reads no source", format!("select FROM {source}")));
     }
     rules::check_output_names(&plan)?;
+    rules::check_unnests(&plan)?;
     let mut cutter = Cutter {
         input,
         session,

@@ -104,10 +104,8 @@ impl<'a> Grouping<'a> {
             timing
         });
 
-        let mut keys = BTreeMap::new();
-        for (key, lineage) in self.traced_keys().filter(|(_, lineage)| own_edge(lineage).is_none()) {
-            keys.insert(self.key_meaning(key, lineage)?, key);
-        }
+        let keys = self.traced_keys().filter(|(_, lineage)| own_edge(lineage).is_none());
+        let keys = by_meaning(keys.map(|(key, lineage)| Ok((self.key_meaning(key, lineage)?, key))))?;
         let mut key_fields = Vec::new();
         for (meaning, &key) in &keys {
             key_fields.push(Field::new(meaning, key.get_type(self.input.schema())?, true));
@@ -115,10 +113,7 @@ impl<'a> Grouping<'a> {
         }
         shards_of(&empty_columns(&key_fields), 0, 1)?;
 
-        let mut calls = BTreeMap::new();
-        for call in self.aggregates {
-            calls.insert(self.aggregate_meaning(call)?, call);
-        }
+        let calls = by_meaning(self.aggregates.iter().map(|call| Ok((self.aggregate_meaning(call)?, call))))?;
         let mut output_columns = Vec::new();
         if emit == Emit::FirstRows {
             let kept = match self.node {
@@ -131,11 +126,11 @@ impl<'a> Grouping<'a> {
             for (key, lineage) in self.traced_keys() {
                 output_columns.push(match own_edge(lineage) {
                     Some(edge) => edge as usize,
-                    None => bounds + keys.range(..self.key_meaning(key, lineage)?).count(),
+                    None => bounds + place_of(key, &keys),
                 });
             }
             for call in self.aggregates {
-                output_columns.push(bounds + keys.len() + calls.range(..self.aggregate_meaning(call)?).count());
+                output_columns.push(bounds + keys.len() + place_of(call, &calls));
             }
         }
 
@@ -214,6 +209,42 @@ impl<'a> Grouping<'a> {
     }
 }
 
+/// Gives each different expression a meaning of its own. Two can trace back alike and still differ, as the columns of a
+/// table that is joined twice do, or `1, 0` above `0, 1` in a UNION. Those are told apart by how the query names them.
+fn by_meaning<'e>(
+    traced: impl Iterator<Item = SqlResult<(String, &'e Expr)>>,
+) -> SqlResult<BTreeMap<String, &'e Expr>> {
+    let mut different: Vec<(String, &Expr)> = Vec::new();
+    for traced in traced {
+        let (meaning, expr) = traced?;
+        if !different.iter().any(|(_, known)| is_same(known, expr)) {
+            different.push((meaning, expr));
+        }
+    }
+    let mut named = BTreeMap::new();
+    for (meaning, expr) in &different {
+        let is_shared = different.iter().filter(|(other, _)| other == meaning).count() > 1;
+        let mut name = if is_shared { format!("{meaning} as {}", unaliased(expr)) } else { meaning.clone() };
+        while named.contains_key(&name) {
+            name.push_str(" again");
+        }
+        named.insert(name, *expr);
+    }
+    Ok(named)
+}
+
+fn place_of(expr: &Expr, by_meaning: &BTreeMap<String, &Expr>) -> usize {
+    by_meaning.values().take_while(|known| !is_same(known, expr)).count()
+}
+
+fn is_same(one: &Expr, other: &Expr) -> bool {
+    unaliased(one) == unaliased(other)
+}
+
+fn unaliased(expr: &Expr) -> &Expr {
+    if let Expr::Alias(alias) = expr { unaliased(&alias.expr) } else { expr }
+}
+
 fn columns(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
@@ -253,11 +284,16 @@ fn lower(meaning: String, call: &Expr, input: &SchemaRef, emit: Emit, is_session
     let state =
         state.map(|(part, field)| Field::new(format!("{meaning} part {part}"), field.data_type().clone(), true));
 
+    // The vectorized `min` and `max` of a struct visit every group in every batch.
+    let is_of_structs = matches!(name, "min" | "max") && matches!(function.field().data_type(), DataType::Struct(_));
+    // That of `approx_distinct` keeps a small group in a few bytes, where the single one takes 16 KiB.
+    let is_read_once = emit == Emit::BatchGroups || (emit == Emit::ClosedWindows && name == "approx_distinct");
     // Sessions merge, which only single accumulators can. Lasting groups must be readable without being used up.
     let is_vectorized = !is_session
+        && !is_of_structs
         && function.groups_accumulator_supported()
         && !function.order_sensitivity().hard_requires()
-        && (emit == Emit::BatchGroups || function.create_groups_accumulator()?.supports_evaluate_preserving());
+        && (is_read_once || function.create_groups_accumulator()?.supports_evaluate_preserving());
     let is_exact =
         |field: &Arc<Field>| !field.data_type().is_floating() && !matches!(field.data_type(), DataType::List(_));
     let depends_on_order = match name {

@@ -10,6 +10,7 @@ use super::flow::{any_expr, any_node, flows, is_subquery, node_streams};
 use super::lineage::{Lineage, Role, Scope, Windowing, lineage};
 use crate::error::{SqlResult, refusal};
 use crate::functions::clock::reading;
+use crate::sql::foreign;
 
 /// The rows that a part of a query is given, which decide what SQL it may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +112,13 @@ fn blocked(node: &LogicalPlan, rows: Rows) -> DataFusionError {
             "a stream has no end",
             format!("join to a [table], or put the sources together with UNION ALL and GROUP BY the key; {PER_BATCH}"),
         ),
+        (_, LogicalPlan::Window(_)) => (
+            "a stream has no end",
+            format!(
+                "for each key's first row write SELECT DISTINCT ON (key); for its latest, GROUP BY the key with \
+                 last_value(x ORDER BY ts) and mode = \"update\"; to rank, first GROUP BY over windows; {PER_BATCH}"
+            ),
+        ),
         _ => (
             "a stream has no end",
             format!("apply it to the result of a GROUP BY, over windows or with mode = \"complete\"; {PER_BATCH}"),
@@ -179,6 +187,17 @@ pub(super) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
         "call it in the outermost SELECT, after any GROUP BY or DISTINCT and without order = \"key\", or derive the \
          value from the record, as with md5()",
     ))
+}
+
+/// DataFusion plans `FROM t CROSS JOIN UNNEST(t.items)`, and cannot run it.
+pub(super) fn check_unnests(plan: &LogicalPlan) -> SqlResult<()> {
+    let reads_outer_row = |node: &LogicalPlan| any_expr(node, |expr| matches!(expr, Expr::OuterReferenceColumn(..)));
+    let is_lateral =
+        |node: &LogicalPlan| matches!(node, LogicalPlan::Unnest(_)) && !flows(node) && any_node(node, reads_outer_row);
+    if any_node(plan, is_lateral) {
+        return Err(refusal("unnest", "UNNEST in FROM cannot read a column of another table", foreign::UNNEST));
+    }
+    Ok(())
 }
 
 pub(super) fn check_output_names(plan: &LogicalPlan) -> SqlResult<()> {

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tranche_common::{MemoryBudget, Reservation};
 
 use crate::Tables;
+use crate::batch::used_bytes;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
 use crate::plan::flow::is_recursive;
@@ -70,9 +71,14 @@ impl Engine {
         let config = self.session.config().clone().with_extension(Arc::new(feeds));
         let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()));
         // One partition after another, so that the branches of a UNION come out in the same order every time.
-        let mut batches = Vec::new();
+        let (mut batches, mut reservation) =
+            (Vec::new(), self.memory.reserve("the result of the query's sorts and joins"));
         for partition in 0..plan.output_partitioning().partition_count() {
-            batches.extend(plan.execute(partition, task.clone())?.try_collect::<Vec<_>>().await?);
+            let mut stream = plan.execute(partition, task.clone())?;
+            while let Some(batch) = stream.try_next().await? {
+                reservation.resize(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
+                batches.push(batch);
+            }
         }
         Ok(batches)
     }

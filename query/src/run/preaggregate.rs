@@ -8,7 +8,8 @@ use arrow::datatypes::{DataType, Field, Int64Type};
 use crate::batch::{assemble, int64s};
 use crate::error::SqlResult;
 use crate::plan::operator::Operator;
-use crate::state::groups::{Accumulators, KeyIndex};
+use crate::state::groups::Accumulators;
+use crate::state::keys::KeyIndex;
 use crate::window::{Window, floor};
 
 pub(super) struct PreAggregate {

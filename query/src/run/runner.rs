@@ -140,13 +140,32 @@ impl ShardRunner {
         parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send,
         state: Option<&mut LaneState>,
     ) -> Result<Emitted> {
+        let mut emitted = self.process(parcels, state, true).await?;
+        self.body.outlet.flush(&mut emitted).map_err(at_run_time)?;
+        Ok(emitted)
+    }
+
+    /// Runs the batch's next few parcels, if [`Query::runs_in_parts`]. [`Self::run`] must follow with the rest.
+    pub async fn run_part(
+        &mut self,
+        parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send,
+        state: Option<&mut LaneState>,
+    ) -> Result<Emitted> {
+        self.process(parcels, state, false).await
+    }
+
+    async fn process(
+        &mut self,
+        parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send,
+        state: Option<&mut LaneState>,
+        ends_batch: bool,
+    ) -> Result<Emitted> {
         let mut emitted = Emitted::default();
-        let received = self.receive(parcels, state, &mut emitted).await.map_err(at_run_time)?;
+        let received = self.receive(parcels, state, ends_batch, &mut emitted).await.map_err(at_run_time)?;
         let chunk = Chunk { sequence: 0, records: None, keeps_late_rows: false };
         for batch in received.iter().flat_map(|batch| slices(batch, BATCH_ROWS)) {
             self.body.push(None, &batch, chunk, &mut emitted).map_err(at_run_time)?;
         }
-        self.body.outlet.flush(&mut emitted).map_err(at_run_time)?;
         Ok(emitted)
     }
 
@@ -154,13 +173,14 @@ impl ShardRunner {
         &mut self,
         parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send,
         state: Option<&mut LaneState>,
+        ends_batch: bool,
         emitted: &mut Emitted,
     ) -> SqlResult<Vec<RecordBatch>> {
         match (&self.inlet, state) {
             (Inlet::Keyed(operator), _) if !operator.keeps_state() => {
                 state::aggregate_batch(operator, &mut rows(parcels), self.clock, &self.body.engine.memory)
             }
-            (Inlet::Keyed(_), Some(state)) => state.advance(&mut rows(parcels), self.clock, emitted),
+            (Inlet::Keyed(_), Some(state)) => state.advance(&mut rows(parcels), self.clock, ends_batch, emitted),
             (Inlet::Keyed(_), None) => Err(carry(Error::bug("a stateful stage was run without its state"))),
             (Inlet::Gathered(program), _) => {
                 let mut feeds = table_feeds(&self.tables);

@@ -9,7 +9,7 @@ use tranche_common::{BatchClock, ShardSet};
 
 use super::pipeline::Rows;
 use super::preaggregate::PreAggregate;
-use crate::batch::{assemble, canonical_key, micros};
+use crate::batch::{BATCH_ROWS, assemble, canonical_key, micros};
 use crate::error::SqlResult;
 use crate::plan::Sender;
 use crate::plan::operator::{Emit, Operator, SUSPECT_HAS_ORIGIN, Timing};
@@ -113,15 +113,20 @@ impl Outlet {
             return self.route_keyed(operator, &rows.batch, leading, chunk.sequence, emitted);
         }
         let depends_on_order = operator.aggregations.iter().any(|aggregation| aggregation.depends_on_order);
-        let (preaggregate, bytes) = match self.preaggregates.entry(if depends_on_order { chunk.sequence } else { 0 }) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((PreAggregate::new(operator)?, 0)),
-        };
-        preaggregate.add(&rows.batch, suspects)?;
-        let before = std::mem::replace(bytes, preaggregate.bytes());
-        self.preaggregated_bytes = self.preaggregated_bytes - before + *bytes;
-        if self.preaggregated_bytes > MAX_PREAGGREGATE_BYTES {
-            self.flush(emitted)?;
+        let task = if depends_on_order { chunk.sequence } else { 0 };
+        // `unnest` can make far more rows of a chunk than fit in the CPU's cache.
+        for from in (0..rows.len()).step_by(BATCH_ROWS) {
+            let length = BATCH_ROWS.min(rows.len() - from);
+            let (preaggregate, bytes) = match self.preaggregates.entry(task) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert((PreAggregate::new(operator)?, 0)),
+            };
+            preaggregate.add(&rows.batch.slice(from, length), suspects.as_ref().map(|all| all.slice(from, length)))?;
+            let before = std::mem::replace(bytes, preaggregate.bytes());
+            self.preaggregated_bytes = self.preaggregated_bytes - before + *bytes;
+            if self.preaggregated_bytes > MAX_PREAGGREGATE_BYTES {
+                self.flush(emitted)?;
+            }
         }
         Ok(())
     }

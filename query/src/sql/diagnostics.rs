@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use tranche_common::Error;
 
+use super::foreign;
 use crate::QueryInput;
 use crate::error::{Refusal, carried, cause};
 
@@ -32,6 +33,12 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
     if let Some(Refusal { reason, remedy, near }) = carried(error) {
         return (reason.clone(), remedy.clone(), find_word(sql, near));
     }
+    let is_unknown_form = matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::NotImplemented(_));
+    for &(keyword, reason, remedy) in foreign::KEYWORDS.iter().filter(|_| is_unknown_form) {
+        if let Some(place) = find_word(sql, keyword) {
+            return (reason.to_owned(), remedy.to_owned(), Some(place));
+        }
+    }
     let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
     let place = span.map(|span| (span.start.line as usize, span.start.column as usize));
     match error.find_root() {
@@ -49,6 +56,11 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
                 let known: Vec<_> = sources.chain(input.tables.iter().map(|(name, _)| name.as_str())).collect();
                 let remedy = format!("use one of: {}; names keep their case", known.join(", "));
                 return (format!("there is no table named {name}"), remedy, place.or_else(|| find_word(sql, name)));
+            }
+            if cause.starts_with("Invalid function")
+                && let Some(remedy) = foreign::remedy_for_function(quoted)
+            {
+                return (format!("there is no function named {quoted}"), remedy.to_owned(), find_word(sql, quoted));
             }
             let help = error.diagnostic().and_then(|diagnostic| diagnostic.helps.first());
             let remedy = help.map_or("correct sql; docs/sql.md describes the dialect", |help| &help.message).to_owned();

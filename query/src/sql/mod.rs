@@ -2,12 +2,12 @@
 
 pub(crate) mod bounds;
 pub(crate) mod diagnostics;
+pub(crate) mod foreign;
 pub(crate) mod leaf;
 mod limits;
 mod window_tables;
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef};
@@ -20,7 +20,7 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::optimizer::Optimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast;
 use tranche_common::job::Mode;
 
 use self::leaf::{Input, Leaf};
@@ -95,32 +95,15 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
         let first_word = sql.split_whitespace().next().unwrap_or_default();
         refusal(first_word, "sql must be a query", "write one SELECT; its rows go to [sink]")
     };
-    let mut statement = session.sql_to_statement(sql, &Dialect::Generic)?;
-    match &mut statement {
-        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => {
-            limits::check_depth(query)?;
-            let ControlFlow::Continue(()) = query.visit(&mut InlineCommonTables);
-        }
+    let statement = session.sql_to_statement(sql, &Dialect::Generic)?;
+    match &statement {
+        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => limits::check_depth(query)?,
         _ => return Err(not_a_query()),
     }
     let plan = session.statement_to_plan(statement).await?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
     session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})
-}
-
-/// `AS MATERIALIZED` is a hint, and would hide what a common table reads.
-struct InlineCommonTables;
-
-impl VisitorMut for InlineCommonTables {
-    type Break = std::convert::Infallible;
-
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
-        for table in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
-            table.materialized = None;
-        }
-        ControlFlow::Continue(())
-    }
 }
 
 /// Makes TIMESTAMP in a cast or a literal the same type as in a source's schema.

@@ -3,75 +3,22 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_arrays};
-use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Accumulator, EmitTo, GroupSelection, GroupsAccumulator};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{EmitTo, GroupSelection, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupClustering;
 
+use super::keys::KeyIndex;
+use super::single::single_accumulator;
 use crate::batch::{conform, evaluate_all, used_bytes};
 use crate::error::SqlResult;
 use crate::plan::operator::{Aggregation, Operator};
-
-/// Numbers keys from 0, in the order they are first seen.
-pub(crate) struct KeyIndex {
-    /// Absent if there are no key columns, and so at most one group.
-    values: Option<Box<dyn GroupValues>>,
-    len: usize,
-    groups: Vec<usize>,
-}
-
-impl KeyIndex {
-    pub fn new(keys: &[Field]) -> SqlResult<Self> {
-        let values = || new_group_values(Arc::new(Schema::new(keys.to_vec())), &GroupClustering::None);
-        Ok(Self { values: (!keys.is_empty()).then(values).transpose()?, len: 0, groups: Vec::new() })
-    }
-
-    /// Each row's group, and how many groups there now are.
-    pub fn intern(&mut self, keys: &[ArrayRef], rows: usize) -> SqlResult<(&[usize], usize)> {
-        if let Some(values) = &mut self.values {
-            values.intern(keys, &mut self.groups)?;
-            self.len = values.len();
-        } else {
-            self.groups.resize(rows, 0);
-            self.len = self.len.max(rows.min(1));
-        }
-        Ok((&self.groups, self.len))
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.values.as_ref().map_or(0, |values| values.size()) + self.groups.capacity() * size_of::<usize>()
-    }
-
-    /// What the hash table may allocate at once if `rows` more keys come. It doubles when it is seven eighths full,
-    /// and that is charged beforehand, so that the budget stops the job before the kernel does.
-    pub fn growth_bytes(&self, rows: usize) -> usize {
-        let buckets = |keys: usize| (keys * 8 / 7).next_power_of_two();
-        if buckets(self.len + rows) > buckets(self.len) { self.bytes() * 3 / 2 } else { 0 }
-    }
-
-    pub fn keys(&mut self, groups: &[usize]) -> SqlResult<Vec<ArrayRef>> {
-        let selection = GroupSelection::try_from_indices(groups, self.len)?;
-        self.values.as_mut().map_or(Ok(Vec::new()), |values| values.values_preserving(selection))
-    }
-
-    pub fn into_keys(self) -> SqlResult<Vec<ArrayRef>> {
-        self.values.map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))
-    }
-}
 
 /// All the aggregates of an operator, for any number of groups.
 pub(crate) struct Accumulators {
     operator: Arc<Operator>,
     each: Vec<Box<dyn GroupsAccumulator>>,
     len: usize,
+    measured_len: usize,
     measured_bytes: usize,
     merged_bytes: usize,
 }
@@ -86,7 +33,7 @@ impl Accumulators {
             Ok(Box::new(GroupsAccumulatorAdapter::new(move || single_accumulator(&function))))
         };
         let each = operator.aggregations.iter().map(create).collect::<SqlResult<_>>()?;
-        Ok(Self { operator: operator.clone(), each, len: 0, measured_bytes: 0, merged_bytes: 0 })
+        Ok(Self { operator: operator.clone(), each, len: 0, measured_len: 0, measured_bytes: 0, merged_bytes: 0 })
     }
 
     /// Adds rows of the operator's input.
@@ -150,8 +97,8 @@ impl Accumulators {
 
     /// Some accumulators visit every group to measure themselves, so that is done only as often as merges pay for.
     pub fn bytes(&mut self) -> usize {
-        if self.merged_bytes * 16 > self.measured_bytes {
-            (self.measured_bytes, self.merged_bytes) = (self.measure(), 0);
+        if self.merged_bytes * 16 > self.measured_bytes || self.len > self.measured_len + self.measured_len / 16 {
+            (self.measured_len, self.measured_bytes, self.merged_bytes) = (self.len, self.measure(), 0);
         }
         self.measured_bytes + self.merged_bytes
     }
@@ -193,55 +140,6 @@ impl Groups {
     pub fn into_results(self) -> SqlResult<Vec<ArrayRef>> {
         Ok([self.keys.into_keys()?, self.accumulators.into_values()?].concat())
     }
-}
-
-pub(super) fn single_accumulator(function: &Arc<AggregateFunctionExpr>) -> SqlResult<Box<dyn Accumulator>> {
-    let merged = function.create_accumulator()?;
-    if function.order_sensitivity().hard_requires() {
-        return Ok(Box::new(Sorting { function: function.clone(), merged }));
-    }
-    Ok(merged)
-}
-
-/// Serves an aggregate that must be given its rows in order. Each run of rows is sorted, and merged in as a partial
-/// result, which such an aggregate can do in any order.
-#[derive(Debug)]
-struct Sorting {
-    function: Arc<AggregateFunctionExpr>,
-    merged: Box<dyn Accumulator>,
-}
-
-impl Accumulator for Sorting {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> SqlResult<()> {
-        let order: Vec<SortOptions> = self.function.order_bys().iter().map(|sort| sort.options).collect();
-        let sort_keys = values[values.len() - order.len()..].iter().zip(order);
-        let sort_keys =
-            sort_keys.map(|(values, options)| SortColumn { values: values.clone(), options: Some(options) });
-        let sorted = take_arrays(values, &lexsort_to_indices(&sort_keys.collect::<Vec<_>>(), None)?, None)?;
-        let mut run = self.function.create_accumulator()?;
-        run.update_batch(&sorted)?;
-        absorb(self.merged.as_mut(), run)
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> SqlResult<()> {
-        self.merged.merge_batch(states)
-    }
-
-    fn state(&mut self) -> SqlResult<Vec<ScalarValue>> {
-        self.merged.state()
-    }
-
-    fn evaluate(&mut self) -> SqlResult<ScalarValue> {
-        self.merged.evaluate()
-    }
-
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.merged.size()
-    }
-}
-
-pub(super) fn absorb(into: &mut dyn Accumulator, mut other: Box<dyn Accumulator>) -> SqlResult<()> {
-    into.merge_batch(&other.state()?.iter().map(ScalarValue::to_array).collect::<SqlResult<Vec<_>>>()?)
 }
 
 /// What the aggregates give over no rows, as one row.

@@ -6,10 +6,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::datatypes::Int64Type;
 
-use super::groups::{Accumulators, Groups, KeyIndex, results_of_nothing};
+use super::groups::{Accumulators, Groups, results_of_nothing};
+use super::keys::KeyIndex;
 use super::{Parcels, Step, Store, logged_rows};
 use crate::batch::{STATE_BATCH_ROWS, assemble, repeated, slices};
 use crate::error::SqlResult;
@@ -138,7 +140,11 @@ impl Keyed {
             let is_first = delta.column(1).as_boolean();
             output.push(filter_record_batch(&operator.result(parcel.columns(), parcel.num_rows())?, is_first)?);
             // A duplicate matters only in that it puts off the key's expiry.
-            step.log(&if operator.ttl.is_some() { delta.clone() } else { filter_record_batch(&delta, is_first)? })?;
+            step.log_copy(&if operator.ttl.is_some() {
+                delta.clone()
+            } else {
+                filter_record_batch(&delta, is_first)?
+            })?;
             step.reserve(self.bytes())?;
         }
         Ok(output)
@@ -159,28 +165,33 @@ impl Keyed {
                 let (keys, states) = operator.split(&piece, 0);
                 step.reserve(self.bytes() + self.growth_bytes(piece.num_rows()))?;
                 let (delta, slots) = self.add((keys, states), None, piece.num_rows(), step.progress)?;
-                step.log(&delta)?;
-                step.reserve(self.bytes())?;
+                step.log(&delta);
                 if operator.emit == Emit::Updates {
-                    output.push(operator.result(&[keys, &self.accumulators.values(&slots)?].concat(), slots.len())?);
+                    let values = self.accumulators.values(&slots)?;
+                    step.hold(&values);
+                    output.push(operator.result(&[keys, &values].concat(), slots.len())?);
                 }
+                step.reserve(self.bytes())?;
             }
         }
-        if operator.emit == Emit::AllGroups { self.all_groups(step.progress) } else { Ok(output) }
+        if operator.emit == Emit::AllGroups { self.all_groups(step) } else { Ok(output) }
     }
 
     fn alive(&self, progress: Progress) -> impl Iterator<Item = usize> + '_ {
         (0..self.keys.len()).filter(move |&key| self.lives.is_alive(key, self.operator.ttl, progress))
     }
 
-    fn all_groups(&mut self, progress: Progress) -> SqlResult<Vec<RecordBatch>> {
-        let alive: Vec<usize> = self.alive(progress).collect();
+    fn all_groups(&mut self, step: &mut Step) -> SqlResult<Vec<RecordBatch>> {
+        let alive: Vec<usize> = self.alive(step.progress).collect();
         if alive.is_empty() && self.operator.keys.is_empty() {
             return Ok(vec![self.operator.result(&results_of_nothing(&self.operator)?, 1)?]);
         }
         let results = alive.chunks(STATE_BATCH_ROWS).map(|keys| {
             let slots: Vec<usize> = keys.iter().map(|&key| self.lives.slot(key)).collect();
-            self.operator.result(&[self.keys.keys(keys)?, self.accumulators.values(&slots)?].concat(), keys.len())
+            let columns = [self.keys.keys(keys)?, self.accumulators.values(&slots)?].concat();
+            step.hold(&columns);
+            step.reserve(self.bytes())?;
+            self.operator.result(&columns, keys.len())
         });
         results.collect()
     }
@@ -225,14 +236,17 @@ impl Store for Keyed {
             Emit::FirstRows => self.first_rows(parcels, step)?,
             _ => self.aggregate(parcels, step)?,
         };
-        self.sweep(step.progress)?;
+        if step.ends_batch {
+            self.sweep(step.progress)?;
+        }
         Ok(output)
     }
 
     fn export(self: Box<Self>, forget: Option<Progress>) -> SqlResult<Vec<RecordBatch>> {
         let rows = self.keys.len();
-        let kept: Vec<usize> = forget.map_or_else(|| (0..rows).collect(), |progress| self.alive(progress).collect());
-        if kept.is_empty() {
+        let is_kept = |key| forget.is_none_or(|progress| self.lives.is_alive(key, self.operator.ttl, progress));
+        let kept = BooleanArray::from(BooleanBuffer::collect_bool(rows, is_kept));
+        if kept.true_count() == 0 {
             return Ok(Vec::new());
         }
         let Self { operator, keys, accumulators, lives, .. } = *self;
@@ -247,7 +261,8 @@ impl Store for Keyed {
             states =
                 take_arrays(&states, &Int64Array::from_iter_values(lives.slots.iter().map(|&slot| slot as i64)), None)?;
         }
-        logged_rows(&assemble(&operator.log_schema(), columns.into_iter().chain(states), rows)?, kept)
+        let all = assemble(&operator.log_schema(), columns.into_iter().chain(states), rows)?;
+        Ok(logged_rows(&filter_record_batch(&all, &kept)?))
     }
 
     fn bytes(&mut self) -> usize {

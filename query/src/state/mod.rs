@@ -6,12 +6,14 @@
 
 pub(crate) mod groups;
 mod keyed;
+pub(crate) mod keys;
 mod sessions;
+mod single;
 mod windows;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use tranche_common::{BatchClock, Error, MemoryBudget, Reservation, Result, ShardId, ShardSet, Timestamp};
 
 use self::groups::{Groups, results_of_nothing};
@@ -19,7 +21,7 @@ use self::keyed::Keyed;
 use self::sessions::Sessions;
 use self::windows::FixedWindows;
 use crate::Emitted;
-use crate::batch::{STATE_BATCH_ROWS, copy_all, copy_out, slices, take_rows};
+use crate::batch::{STATE_BATCH_ROWS, copy_all, slices, take_rows, used_bytes};
 use crate::error::{SqlResult, at_run_time, carry};
 use crate::plan::operator::Operator;
 use crate::shard::shards_of;
@@ -55,16 +57,32 @@ struct Step<'a> {
     progress: Progress,
     emitted: &'a mut Emitted,
     reservation: &'a mut Reservation,
+    /// False if more of the batch's parcels will follow.
+    ends_batch: bool,
+    /// The size of the delta and the output so far, which are in memory beside the state until the batch ends.
+    produced_bytes: usize,
 }
 
 impl Step<'_> {
     fn reserve(&mut self, bytes: usize) -> SqlResult<()> {
-        self.reservation.resize(bytes as u64).map_err(carry)
+        self.reservation.resize((bytes + self.produced_bytes) as u64).map_err(carry)
     }
 
-    fn log(&mut self, delta: &RecordBatch) -> SqlResult<()> {
+    /// Counts `columns` in every later [`Self::reserve`].
+    fn hold(&mut self, columns: &[ArrayRef]) {
+        self.produced_bytes += used_bytes(columns);
+    }
+
+    /// For rows of a parcel, which would keep all of it in memory.
+    fn log_copy(&mut self, delta: &RecordBatch) -> SqlResult<()> {
+        self.hold(delta.columns());
         self.emitted.delta.extend(copy_all(delta, STATE_BATCH_ROWS)?);
         Ok(())
+    }
+
+    fn log(&mut self, delta: &RecordBatch) {
+        self.hold(delta.columns());
+        self.emitted.delta.extend(slices(delta, STATE_BATCH_ROWS));
     }
 }
 
@@ -167,11 +185,13 @@ impl LaneState {
         &mut self,
         parcels: Parcels,
         clock: BatchClock,
+        ends_batch: bool,
         emitted: &mut Emitted,
     ) -> SqlResult<Vec<RecordBatch>> {
-        let mut step = Step { progress: self.operator.progress(clock), emitted, reservation: &mut self.reservation };
+        let (progress, reservation) = (self.operator.progress(clock), &mut self.reservation);
+        let mut step = Step { progress, emitted, reservation, ends_batch, produced_bytes: 0 };
         let output = self.store.advance(parcels, &mut step)?;
-        step.reserve(self.store.bytes())?;
+        self.reservation.resize(self.store.bytes() as u64).map_err(carry)?;
         Ok(output)
     }
 }
@@ -183,9 +203,9 @@ pub(crate) fn aggregate_batch(
     clock: BatchClock,
     memory: &MemoryBudget,
 ) -> SqlResult<Vec<RecordBatch>> {
-    let mut reservation = memory.reserve(format!("the {}", operator.describe()));
-    let mut step =
-        Step { progress: operator.progress(clock), emitted: &mut Emitted::default(), reservation: &mut reservation };
+    let reservation = &mut memory.reserve(format!("the {}", operator.describe()));
+    let (progress, emitted) = (operator.progress(clock), &mut Emitted::default());
+    let mut step = Step { progress, emitted, reservation, ends_batch: true, produced_bytes: 0 };
     if operator.window().is_some() {
         return new_store(operator)?.advance(parcels, &mut step);
     }
@@ -202,7 +222,7 @@ pub(crate) fn aggregate_batch(
     })
 }
 
-/// Cuts the chosen rows of an export into batches to log.
-fn logged_rows(all: &RecordBatch, rows: impl IntoIterator<Item = usize>) -> SqlResult<Vec<RecordBatch>> {
-    copy_out(all, &rows.into_iter().map(|row| row as u32).collect::<Vec<_>>(), STATE_BATCH_ROWS)
+/// Cuts an export into batches to log.
+fn logged_rows(all: &RecordBatch) -> Vec<RecordBatch> {
+    slices(all, STATE_BATCH_ROWS).collect()
 }

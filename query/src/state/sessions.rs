@@ -14,15 +14,15 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Accumulator;
 use hashbrown::HashMap;
 
-use super::groups::{absorb, single_accumulator};
-use super::{Parcels, Step, Store, logged_rows};
-use crate::batch::{BATCH_ROWS, assemble, int64s};
+use super::single::{absorb, single_accumulator};
+use super::{Parcels, Step, Store};
+use crate::batch::{BATCH_ROWS, STATE_BATCH_ROWS, assemble, int64s, slices};
 use crate::error::SqlResult;
 use crate::plan::operator::{Operator, SUSPECT_HAS_ORIGIN};
 use crate::window::Progress;
 
 /// What the maps spend on a session, besides its key and accumulators.
-const SESSION_BYTES: usize = 200;
+const SESSION_BYTES: usize = 240;
 
 type Key = Arc<[u8]>;
 
@@ -120,7 +120,7 @@ impl Sessions {
 
     /// Adds one partial result, and merges the sessions that its span touches.
     fn add(&mut self, key: &[u8], (mut start, mut end): (i64, i64), mut states: &[ArrayRef]) -> SqlResult<()> {
-        let (key, mut sessions) = self.by_key.remove_entry(key).unwrap_or_else(|| (key.into(), Vec::new()));
+        let (key, mut sessions) = self.by_key.remove_entry(key).unwrap_or_else(|| (key.into(), Vec::with_capacity(1)));
         let first = sessions.partition_point(|session| session.end <= start);
         let until = sessions.partition_point(|session| session.start < end);
         let mut merged: Option<Vec<Box<dyn Accumulator>>> = None;
@@ -217,8 +217,13 @@ impl Store for Sessions {
 
         // All rows are judged before any is added, so their order decides nothing.
         let mut suspects = BTreeMap::new();
-        let on_time =
-            parcels.map(|parcel| self.on_time(&parcel?, closed, &mut suspects)).collect::<SqlResult<Vec<_>>>()?;
+        let mut on_time = Vec::new();
+        for parcel in parcels {
+            let rows = self.on_time(&parcel?, closed, &mut suspects)?;
+            step.hold(rows.columns());
+            step.reserve(self.bytes())?;
+            on_time.push(rows);
+        }
         for (name, _) in suspects.into_iter().filter(|&(_, is_late)| is_late) {
             step.emitted.late_rows += 1;
             step.emitted.late_origins.extend(name.strip_prefix(&[SUSPECT_HAS_ORIGIN]).map(<[u8]>::to_vec));
@@ -227,7 +232,7 @@ impl Store for Sessions {
             step.reserve(self.bytes() + self.growth_bytes(delta.num_rows()))?;
             self.replay(delta, closed)?;
             if watermark < i64::MAX {
-                step.log(delta)?;
+                step.emitted.delta.extend(slices(delta, STATE_BATCH_ROWS));
             }
         }
 
@@ -257,10 +262,7 @@ impl Store for Sessions {
         let mut logged = Vec::new();
         for sessions in kept.chunks_mut(BATCH_ROWS) {
             let columns = self.columns(sessions, |accumulator| accumulator.state())?;
-            logged.extend(logged_rows(
-                &assemble(&self.operator.log_schema(), columns, sessions.len())?,
-                0..sessions.len(),
-            )?);
+            logged.push(assemble(&self.operator.log_schema(), columns, sessions.len())?);
         }
         Ok(logged)
     }

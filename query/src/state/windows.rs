@@ -116,14 +116,16 @@ impl Store for FixedWindows {
         while let Some((start, table)) = touched.pop_first_if(|_| true) {
             let delta = self.log_rows(start, table)?;
             if window.end(start) > watermark {
-                step.log(&delta)?;
+                step.log(&delta);
             }
             let growth =
                 self.open.by_start.get(&start).map_or(0, |(table, _)| table.keys.growth_bytes(delta.num_rows()));
             step.reserve(self.open.bytes + touched.bytes + growth)?;
             let (table, groups) = self.open.merge(&self.operator, start, &delta)?;
             if self.operator.emit == Emit::Updates {
-                let columns = [self.operator.split(&delta, 1).0, &table.accumulators.values(&groups)?].concat();
+                let values = table.accumulators.values(&groups)?;
+                step.hold(&values);
+                let columns = [self.operator.split(&delta, 1).0, &values].concat();
                 output.push(self.result(start, columns, groups.len())?);
             }
             step.reserve(self.open.bytes + touched.bytes)?;
@@ -141,8 +143,7 @@ impl Store for FixedWindows {
         let mut logged = Vec::new();
         while let Some((start, table)) = self.open.pop_first_if(|_| true) {
             if forget.is_none_or(|progress| self.window.end(start) > progress.closed) {
-                let all = self.log_rows(start, table)?;
-                logged.extend(logged_rows(&all, 0..all.num_rows())?);
+                logged.extend(logged_rows(&self.log_rows(start, table)?));
             }
         }
         Ok(logged)

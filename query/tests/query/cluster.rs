@@ -196,17 +196,24 @@ impl Cluster {
             for (number, lane) in stage.lanes.iter_mut().enumerate() {
                 let mut parcels = inboxes.remove(&number).unwrap_or_default();
                 parcels.sort_by_key(|&(sequence, ..)| sequence);
-                let parcels = parcels.into_iter().map(|(_, channel, batch)| {
+                let early =
+                    if self.query.runs_in_parts(stage.id) { self.dice.random_range(0..=parcels.len()) } else { 0 };
+                let mut parcels = parcels.into_iter().map(|(_, channel, batch)| {
                     assert_eq!(batch.schema(), self.query.channels(stage.id)[channel as usize]);
                     Ok((channel, batch))
                 });
                 stage.runner.begin(self.clock, &self.tables, &destinations).await?;
-                let emitted = stage.runner.run(parcels, lane.state.as_mut()).await?;
-                assert!(
-                    emitted.delta.iter().all(|delta| Some(delta.schema_ref()) == self.query.state_schema(stage.id))
-                );
-                stage.log.extend(emitted.delta.iter().map(through_ipc));
-                outcome.add(&self.query, emitted, &[], &mut sent);
+                let mut parts = Vec::new();
+                if early > 0 {
+                    parts.push(stage.runner.run_part(parcels.by_ref().take(early), lane.state.as_mut()).await?);
+                }
+                parts.push(stage.runner.run(parcels, lane.state.as_mut()).await?);
+                for emitted in parts {
+                    let schema = self.query.state_schema(stage.id);
+                    assert!(emitted.delta.iter().all(|delta| Some(delta.schema_ref()) == schema));
+                    stage.log.extend(emitted.delta.iter().map(through_ipc));
+                    outcome.add(&self.query, emitted, &[], &mut sent);
+                }
             }
             inboxes = sent;
         }

@@ -63,7 +63,7 @@ async fn other_forms_of_query_give_the_batch_engines_answer() {
         (Mode::Append, "SELECT id, k, v, ts FROM t"),
         (Mode::Append, "SELECT 1, NULL AS nothing FROM t"),
         (Mode::Append, "SELECT id FROM t WHERE false"),
-        (Mode::Append, "WITH s AS MATERIALIZED (SELECT id FROM t) SELECT * FROM s UNION ALL SELECT * FROM s"),
+        (Mode::Append, "WITH s AS (SELECT id FROM t) SELECT * FROM s UNION ALL SELECT * FROM s"),
         (Mode::Append, "SELECT k FROM t UNION SELECT upper(k) FROM t"),
         (Mode::Append, "SELECT k FROM t GROUP BY k"),
         (Mode::Append, "SELECT s.a, s['b'], m['x'] FROM (SELECT {a: id, b: [k]} AS s, map(['x'], [v]) AS m FROM t)"),
@@ -92,6 +92,28 @@ async fn other_forms_of_query_give_the_batch_engines_answer() {
             "WITH c AS (SELECT k, sum(v) AS n FROM t GROUP BY k) SELECT k FROM c WHERE n = (SELECT max(n) FROM c)",
         ),
     ];
+    assert_batch_answers(queries).await;
+}
+
+#[tokio::test]
+async fn keys_and_aggregates_that_trace_back_alike_stay_apart() {
+    let queries = [
+        "SELECT k, sum(clicks), sum(views) FROM (SELECT k, 1 AS clicks, 0 AS views FROM t WHERE v > 0 \
+         UNION ALL SELECT k, 0 AS clicks, 1 AS views FROM t WHERE v < 0) GROUP BY k",
+        "SELECT a, b, count(*) FROM (SELECT id % 2 AS a, v AS b FROM t UNION ALL SELECT v, id % 2 FROM t) GROUP BY a, b",
+        "SELECT x.name AS origin, y.name AS goal, min(x.n), min(y.n) FROM t \
+         JOIN names AS x ON v = x.n JOIN names AS y ON id % 3 = y.n GROUP BY x.name, y.name",
+        "SELECT a, b, count(*) FROM (SELECT a, unnest(words) AS b FROM (SELECT unnest(words) AS a, words \
+         FROM (SELECT string_to_array(k, ' ') AS words FROM t))) GROUP BY a, b",
+        "SELECT sum(a), sum(b) FROM (SELECT id - (v - 1) AS a, id - v - 1 AS b FROM t)",
+    ];
+    assert_batch_answers(queries.map(|sql| (Mode::Complete, sql))).await;
+    let pairs = "SELECT DISTINCT a, b FROM (SELECT id % 2 AS a, v AS b FROM t UNION ALL SELECT v, id % 2 FROM t)";
+    assert_batch_answers([(Mode::Append, pairs)]).await;
+}
+
+/// Each query is a task, so that one failure does not hide the others.
+async fn assert_batch_answers(queries: impl IntoIterator<Item = (Mode, &'static str)>) {
     let mut failed = Vec::new();
     for (mode, sql) in queries {
         let check = async move { assert_eq!(streamed(mode, sql).await, sorted(batch_answer(sql, &events()).await)) };

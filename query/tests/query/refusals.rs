@@ -187,3 +187,20 @@ async fn a_volatile_function_may_not_come_before_a_shuffle() {
     assert!(Query::plan(stateless.clone()).await.unwrap().shape().keeps_order);
     refusal(QueryInput { order: Order::Key, ..stateless }).await;
 }
+
+#[tokio::test]
+async fn forms_of_spark_and_flink_are_answered_with_ours() {
+    let cases = [
+        ("SELECT count(*) FROM t GROUP BY window(ts, '10 seconds')", "FROM tumble(orders"),
+        ("SELECT count(*) FROM t GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)", "FROM tumble(orders"),
+        ("SELECT * FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))", "FROM tumble(orders"),
+        ("SELECT explode([k]) FROM t", "unnest(items)"),
+        ("SELECT split(k, ' ') FROM t", "string_to_array"),
+        ("SELECT word FROM t LATERAL VIEW explode([k]) words AS word", "unnest(items)"),
+        ("SELECT word FROM t CROSS JOIN UNNEST(string_to_array(k, ' ')) AS words(word)", "unnest(items)"),
+        ("SELECT k, max_by(v, ts) FROM t GROUP BY k", "last_value(x ORDER BY y)"),
+        ("SELECT name FROM t JOIN names FOR SYSTEM_TIME AS OF ts ON v = n", "one version of a [table]"),
+        ("SELECT id FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts) = 1", "DISTINCT ON"),
+    ];
+    assert_refused(Mode::Update, &cases).await;
+}

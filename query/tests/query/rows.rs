@@ -153,8 +153,11 @@ async fn a_batch_alone_may_use_recursion_and_volatile_functions_at_the_end() {
 
 #[tokio::test]
 async fn a_sort_or_join_that_outgrows_the_budget_stops_the_job() {
-    for (mode, sql) in [(Mode::PerBatch, "SELECT * FROM t ORDER BY v"), (Mode::Append, "SELECT * FROM t, range(1000)")]
-    {
+    for (mode, sql) in [
+        (Mode::PerBatch, "SELECT * FROM t ORDER BY v"),
+        (Mode::PerBatch, "SELECT a.id AS ours, b.id AS theirs FROM t AS a, t AS b WHERE a.id < 300 AND b.id < 300"),
+        (Mode::Append, "SELECT * FROM t, range(1000)"),
+    ] {
         let mut cluster = Cluster::with_memory(input(mode, sql), 1, 200_000).await;
         cluster.chunk_rows = 1000;
         let error = cluster.batch(&numbered(0..5000), 0, None::<Timestamp>).await.unwrap_err();

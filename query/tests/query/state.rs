@@ -25,6 +25,29 @@ async fn state_is_matched_by_meaning() {
 }
 
 #[tokio::test]
+async fn aggregates_that_trace_back_alike_are_matched_by_their_columns_names() {
+    let from = "FROM (SELECT v AS gain, 0 AS loss FROM t UNION ALL SELECT 0 AS gain, v AS loss FROM u)";
+    let mut first = Cluster::of(Mode::Update, &format!("SELECT sum(gain), sum(loss) {from}")).await;
+    assert_eq!(first.send(&[event(1, "a", 5, 0), Event { source: 1, ..event(2, "a", 2, 0) }]).await.lines, ["5|2"]);
+    let mut swapped = Cluster::of(Mode::Update, &format!("SELECT sum(loss), sum(gain) {from}")).await;
+    swapped.resume_from(first);
+    assert_eq!(swapped.send(&[event(3, "a", 1, 0)]).await.lines, ["2|6"]);
+}
+
+#[tokio::test]
+async fn the_groups_that_a_batch_writes_count_against_the_budget() {
+    let sql = "SELECT repeat(CAST(id AS TEXT), 1000), count(*) FROM t GROUP BY 1";
+    for (mode, fits) in [(Mode::Update, true), (Mode::Complete, false)] {
+        // The keys take 8 MB, and `complete` mode needs as much again to write them.
+        let (mut cluster, mut result) = (Cluster::with_memory(input(mode, sql), 1, 12_000_000).await, Ok(()));
+        for from in (1000..3000).step_by(100) {
+            result = result.and(cluster.batch(&ids(from..from + 100), 0, None).await.map(drop));
+        }
+        assert_eq!(result.is_ok(), fits, "{result:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_change_of_keys_windows_or_aggregates_shows_as_a_difference() {
     let shape = async |sql: &str| Query::plan(input(Mode::Append, sql)).await.unwrap().shape().clone();
     let stored = "SELECT sum(v) FROM tumble(t, ts, INTERVAL '60 seconds') GROUP BY window_start, k";
@@ -167,4 +190,20 @@ async fn both_zeros_are_one_key_in_every_lane() {
         Cluster::start(input(Mode::Update, "SELECT count(*) FROM t GROUP BY CAST(v AS DOUBLE) * 0"), 4).await;
     cluster.send(&[event(1, "a", -1, 0)]).await;
     assert_eq!(cluster.send(&[event(2, "a", 1, 0)]).await.lines, ["2"]);
+}
+
+#[tokio::test]
+async fn a_group_is_charged_for_its_own_values_and_not_its_neighbours() {
+    let events: Vec<Event> = (0..2000).map(|id| event(id, &format!("{id:050}"), 0, 0)).collect();
+    let mut too_large = Vec::new();
+    for call in ["array_agg(k)", "array_agg(k ORDER BY v)", "last_value(k)", "max(struct(v, k))", "approx_distinct(k)"]
+    {
+        let sql = format!("SELECT {call} FROM tumble(t, ts, INTERVAL '1 day') GROUP BY window_end, id");
+        let mut cluster = Cluster::start(input(Mode::Append, &sql), 1).await;
+        cluster.chunk_rows = 2000;
+        cluster.send(&events).await;
+        let bytes_per_key = cluster.memory.used() / 2000;
+        too_large.extend((bytes_per_key > 3000).then_some((call, bytes_per_key)));
+    }
+    assert_eq!(too_large, []);
 }
