@@ -206,6 +206,10 @@ impl SourceSurvey {
             }
         }
         self.has_trouble = self.metadata.is_troubled() || views.iter().any(|view| view.offsets.is_err());
+        // The remembered layout must not make a cluster that is wholly away look like one that lacks some leaders.
+        if let Some(error) = self.metadata.failure().filter(|_| views.iter().all(|view| view.offsets.is_err())) {
+            return Err(error.clone());
+        }
         views.sort_by(|left, right| left.partition.cmp(&right.partition));
         Ok(views)
     }
