@@ -163,6 +163,10 @@ async fn schema_files_as_people_save_them() {
         format!("\u{FEFF}{}", clean.replace('\n', "\r\n")).into_bytes(),
         format!("\u{FEFF}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("/* a \"licence\"\n */ {}", clean.replacen(",\n", ", // é\n \"doc\": \"http://x\",", 1)).into_bytes(),
+        clean
+            .replace(r#""precision": 9"#, r#""precision": "9""#)
+            .replace(r#""scale": 2"#, r#""scale": 2.0"#)
+            .into_bytes(),
         json!({"id": 1, "schema": clean}).to_string().into_bytes(),
     ];
     for bytes in same {

@@ -244,8 +244,8 @@ fn logical(plain: Scalar, schema: &Value) -> Scalar {
         (Scalar::Long, "timestamp-nanos" | "local-timestamp-nanos" | "NanoTimestamp") => Scalar::Timestamp(Nanos),
         (Scalar::Bytes { size: Some(16) }, "uuid") => Scalar::Uuid,
         (Scalar::Bytes { size }, "decimal") => {
-            let scale = schema.get("scale").map_or(Some(0), Value::as_u64).and_then(|scale| u8::try_from(scale).ok());
-            match (schema["precision"].as_u64(), scale) {
+            let scale = schema.get("scale").map_or(Some(0), whole).and_then(|scale| u8::try_from(scale).ok());
+            match (whole(&schema["precision"]), scale) {
                 (Some(precision @ 1..), Some(scale)) if u64::from(scale) <= precision => {
                     Scalar::Decimal { size, precision: precision.min(38) as u8, scale }
                 }
@@ -254,6 +254,12 @@ fn logical(plain: Scalar, schema: &Value) -> Scalar {
         }
         _ => plain,
     }
+}
+
+/// Also `9.0` and `"9"`, which would otherwise turn a decimal into bytes with no word said.
+fn whole(value: &Value) -> Option<u64> {
+    let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 fn part<'a>(schema: &'a Value, key: &str) -> Result<&'a Value, String> {
