@@ -1,6 +1,7 @@
 //! A real S3 server: SeaweedFS.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -55,7 +56,7 @@ impl S3 {
         let first_file = format!("/buckets/{}/ready", Self::BUCKET);
         wait_for("SeaweedFS to start", || {
             assert_alive(&mut server, &log);
-            http("GET", &address, "/", &[], "").is_ok()
+            TcpStream::connect(&address).is_ok()
                 && http("PUT", &filer, &first_file, &[], "ready").is_ok_and(|reply| reply.status < 300)
                 && http("GET", &master, &assign, &[], "").is_ok_and(|reply| reply.body.contains("\"fid\""))
         });

@@ -24,11 +24,12 @@ pub fn secured_topic(count: i64) -> String {
 #[test]
 fn both_readers_read_and_write_over_tls_client_certificates_plain_and_scram() {
     let (kafka, topic) = (Kafka::secured(), secured_topic(100));
-    for access in Access::ALL {
+    // The Kafka crate's tests read and write by every way in.
+    for access in [Access::MutualTls, Access::Plain, Access::Scram512OverTls] {
         each(READERS.map(|reader| (access, reader)), |(access, reader)| {
             let output = kafka.topic(1);
             let job = secured_job(&topic, access).with_reader(reader).writing(&output);
-            job.run(&[]).succeeds();
+            job.run(&["--slots", "1"]).succeeds();
             assert_once_in_order(&rows_in(kafka, &output), 100, 2);
             assert_eq!(sorted(kafka.group_offsets(&job.name, &topic).into_values()), [50, 50]);
         });

@@ -1,6 +1,6 @@
 //! Makes a librdkafka consumer, which follows partitions for ever, read ranges. It blocks.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
@@ -115,7 +115,11 @@ impl<'a> Pump<'a> {
                 Ok(is_finished)
             }
             (GroupAuthorizationFailed, _) => Ok(false),
-            (TopicAuthorizationFailed, _) => Err(native_error(code, reason)),
+            (TopicAuthorizationFailed, Some((partition, _))) => Err(native_error(code, partition)),
+            (TopicAuthorizationFailed, None) => {
+                let topics = BTreeSet::from_iter(self.places.keys().map(|partition| &*partition.topic));
+                Err(native_error(code, format_args!("reading {}", Vec::from_iter(topics).join(", "))))
+            }
             // Going on after any of these would step over records.
             (BadMessage | BadCompression | NotImplemented | Fatal, _) => Err(Error::retry(reason)),
             (_, Some((partition, _))) if self.places.contains_key(&partition) => {
