@@ -1,9 +1,14 @@
 //! Faults strike a process right after it has acted, which is where they do most harm. Each seed has a budget of
 //! them, so that the job can finish in the end.
 
+use std::time::Duration;
+
 use tranche_driver::core::{Event, ExecutorEvent};
 
 use super::world::{Happening, Input, Process, World};
+
+/// A leaving executor's lane may wait for rows that no executor is left to send.
+const LEAVE_TIME: Duration = Duration::from_secs(6);
 
 impl World {
     pub fn spend_fault(&mut self, one_in: u64) -> bool {
@@ -80,6 +85,7 @@ impl World {
             }
             (4, Some(connection)) => {
                 self.count("executor left");
+                self.executors[index].leaves_at = Some(self.now + LEAVE_TIME);
                 self.tell_driver(connection, ExecutorEvent::Leaving);
             }
             _ => {

@@ -56,6 +56,8 @@ pub struct Executor {
     pub connection: Option<usize>,
     pub last_heard: Duration,
     pub highest_epoch: Epoch,
+    /// Once it has asked to leave: when it goes without the driver's word.
+    pub leaves_at: Option<Duration>,
     attempts: BTreeMap<LaneAttempt, Box<Attempt>>,
     pub parcels: BTreeMap<(LaneAttempt, LaneId), Vec<Row>>,
     warm: BTreeMap<(SinkRole, WriterId), Handle>,
@@ -64,8 +66,8 @@ pub struct Executor {
 impl Executor {
     pub fn new(name: usize, info: ExecutorInfo) -> Self {
         let (attempts, parcels, warm, life) = Default::default();
-        let (connection, last_heard, highest_epoch) = Default::default();
-        Self { name, info, life, connection, last_heard, highest_epoch, attempts, parcels, warm }
+        let (connection, last_heard, highest_epoch, leaves_at) = Default::default();
+        Self { name, info, life, connection, last_heard, highest_epoch, leaves_at, attempts, parcels, warm }
     }
 }
 
@@ -97,6 +99,7 @@ impl World {
 
     /// Leaves the driver. Lanes that are under way may not notice, and then run on as zombies.
     pub fn hang_up(&mut self, index: usize) {
+        self.executors[index].leaves_at = None;
         if let Some(connection) = self.executors[index].connection.take() {
             self.tell_driver(connection, ExecutorEvent::Closed);
         }

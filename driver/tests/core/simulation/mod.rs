@@ -19,24 +19,30 @@ use std::ops::Range;
 use world::{Coverage, Sabotage, World};
 
 const DEFAULT_SEEDS: u64 = 2_000;
+/// A long run goes on past its first failure, since the next may be of another kind.
+const MOST_FAILURES: usize = 10;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
 fn run_seeds(seeds: impl Iterator<Item = u64>, is_traced: bool) -> Coverage {
-    let mut coverage = Coverage::new();
+    let (mut coverage, mut failed) = (Coverage::new(), Vec::new());
     for seed in seeds {
         let outcome = std::panic::catch_unwind(|| World::new(seed, None, is_traced).run());
         match outcome.unwrap_or_else(|_| Err("it panicked".to_owned())) {
             Ok(run) => run.coverage.into_iter().for_each(|(what, count)| *coverage.entry(what).or_default() += count),
             Err(violation) => {
-                panic!(
-                    "{violation}\nrepeat it with TRANCHE_SIM_FIRST_SEED={seed} TRANCHE_SIM_SEEDS=1 TRANCHE_SIM_TRACE=1"
-                )
+                println!("seed {seed}: {violation}");
+                println!("repeat it with TRANCHE_SIM_FIRST_SEED={seed} TRANCHE_SIM_SEEDS=1 TRANCHE_SIM_TRACE=1");
+                failed.push(seed);
             }
         }
+        if failed.len() == MOST_FAILURES {
+            break;
+        }
     }
+    assert!(failed.is_empty(), "seeds {failed:?} failed");
     coverage
 }
 

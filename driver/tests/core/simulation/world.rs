@@ -320,7 +320,8 @@ impl World {
             if !is_cut && !is_closed && self.is_awake(Process::Driver(driver)) {
                 self.executors[index].last_heard = self.now;
             }
-            let is_over = !is_cut && (is_closed || self.drivers[driver].life.is_dead);
+            let has_left = self.executors[index].leaves_at.is_some_and(|time| time <= self.now);
+            let is_over = has_left || (!is_cut && (is_closed || self.drivers[driver].life.is_dead));
             if !is_over && self.now < self.executors[index].last_heard + EXECUTOR_TIMEOUT {
                 return self.tell_driver(connection, ExecutorEvent::Heartbeat { memory_used: 0 });
             }
