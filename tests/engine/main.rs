@@ -5,12 +5,16 @@
 mod chaos;
 mod checkpoints;
 mod commands;
+mod connector_docs;
+mod dead_letters;
 mod event_time;
 mod examples;
 mod failover;
+mod fixtures;
 mod kafka_security;
 mod lab;
 mod log_changes;
+mod manual;
 mod mistakes;
 #[cfg(target_os = "linux")]
 mod network_cuts;
@@ -20,8 +24,10 @@ mod placement;
 mod queries;
 mod rates;
 mod reading_ranges;
+mod registry;
 mod rust_api;
 mod shutdown;
 mod sinks;
 mod sources;
+mod staged_sinks;
 mod three_brokers;

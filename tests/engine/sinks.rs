@@ -135,20 +135,3 @@ fn one_key_twice_in_a_batch_leaves_its_last_row_in_postgres() {
     let rows = Postgres::shared().query(&format!("SELECT id, note FROM {table} ORDER BY id"));
     assert_eq!(rows, [["1", "'); DROP TABLE t; --"], ["2", "only"]]);
 }
-
-#[test]
-fn a_record_that_does_not_decode_stops_the_job_or_becomes_a_dead_letter() {
-    let (topic, output, dead) = (topic_of(1, 73), kafka().topic(1), kafka().topic(1));
-    kafka().send(&topic, [r#"{"id":"#.to_owned()].into_iter().chain(numbered(73..80)));
-    let job = Job::reading(&topic).writing(&output).with_cap(20);
-    job.run(&[]).exits(3).says(&[&topic, "offset 73", "on_bad_record"]);
-    assert_eq!(job.offsets(), [60]);
-    assert_once_in_order(&rows_in(kafka(), &output), 60, 1);
-
-    let job = job.with_source(json!({"on_bad_record": "dead-letter"}));
-    job.with(json!({"dead_letter": {"type": "kafka", "topic": dead}})).run(&[]).succeeds();
-    assert_once_in_order(&rows_in(kafka(), &output), 80, 1);
-    let letters = rows_in(kafka(), &dead);
-    assert_eq!(letters.len(), 1);
-    assert_eq!((&letters[0]["offset"], &letters[0]["value"]), (&json!(73), &json!("eyJpZCI6")));
-}

@@ -1,8 +1,6 @@
 //! What every format shares: metadata, keys, tombstones, event time and dead letters.
 
-use tranche_common::job::JobSpec;
 use tranche_common::{Offset, Timestamp};
-use tranche_connectors::SourceFormat;
 use tranche_connectors::dead_letter::{self, DeadLetters};
 use tranche_kafka::Chunk;
 
@@ -139,16 +137,4 @@ async fn a_source_that_cannot_work_is_refused_with_the_remedy() {
         let message = refusal(&source).await;
         assert!(message.contains(cause), "{message}");
     }
-}
-
-#[tokio::test]
-async fn the_example_in_the_docs_gives_what_they_say() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/sources.md")).unwrap();
-    let mut blocks = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
-    let [job, input, output] = std::array::from_fn(|_| blocks.next().unwrap());
-    let job = JobSpec::from_text(job, FIXTURES.as_ref()).parse().unwrap();
-    let format = SourceFormat::resolve(&job.sources["clicks"], None, &mut Default::default()).await.unwrap();
-    let decoded = try_decode(&mut every_column(&format), &chunk(input.lines())).await.unwrap();
-    assert_eq!(json_lines(&decoded.batch), Vec::from_iter(output.lines()));
-    assert_eq!(decoded.bad.len(), 1);
 }
