@@ -50,6 +50,9 @@ pub struct LaneOrder {
     /// are counted, but not written again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dead_lettered: Vec<u32>,
+    /// The same for the whole of a lane after a shuffle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_committed_letters: bool,
 }
 
 /// A lane of the next stage. Its rows may arrive before its own order does.

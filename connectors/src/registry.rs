@@ -141,8 +141,8 @@ impl RegistryClient {
             return Ok(None);
         }
         let reply = self.send(&["schemas", "ids", &id.to_string()], None, None).await?;
-        if reply.status == StatusCode::NOT_FOUND {
-            // A proxy with no registry behind it says 404 too, but then to everything.
+        // A proxy with no registry behind it says 404 too, but with no code, or else to everything.
+        if reply.status == StatusCode::NOT_FOUND && reply.refusal().error_code.is_some() {
             if reply.refusal().error_code != Some(SCHEMA_NOT_FOUND) && self.latest(subject).await?.is_none() {
                 self.subjects().await?;
             }

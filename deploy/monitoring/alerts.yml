@@ -33,7 +33,11 @@ groups:
         annotations:
           summary: "Unread records of {{ $labels.topic }} may expire within the hour. Raise the topic's retention."
       - alert: TrancheIsDroppingRecords
-        expr: increase(tranche_dropped_total[10m]) > 0
+        # Lost input is counted over the job's life, so a driver that takes over would seem to add all of it.
+        expr: >-
+          increase(tranche_dropped_total{reason!="data_loss"}[10m]) > 0
+          or max by (name, reason) (tranche_dropped_total{reason="data_loss"})
+          > max by (name, reason) (max_over_time(tranche_dropped_total{reason="data_loss"}[1d] offset 10m))
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.name }} dropped records: {{ $labels.reason }}."

@@ -31,13 +31,6 @@ pub struct Checked {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StartOptions {
-    pub new: bool,
-    /// Accept that a stateful job begins with no state.
-    pub reset_state: bool,
-}
-
 pub(crate) fn command_waits() -> Waits {
     Waits::default().for_at_most(PATIENCE)
 }
@@ -114,7 +107,7 @@ pub async fn start_at(
     spec: JobSpec,
     planner: &dyn Planner,
     positions: PerPartition<Offset>,
-    options: StartOptions,
+    is_new: bool,
 ) -> Result<Offsets> {
     let admission = Admission::new(spec, planner, command_waits())?;
     let Admission { job, journal, .. } = &admission;
@@ -126,10 +119,6 @@ pub async fn start_at(
         return Err(has_started());
     }
     let prepared = admission.plan_first().await?;
-    if prepared.shape.is_stateful() && !options.reset_state {
-        return Err(Error::bad_job("the query keeps state, which offsets alone do not carry over")
-            .remedy("pass --reset-state to begin at these offsets with no open windows or running totals"));
-    }
     if !positions.keys().any(|topic| job.sources.values().any(|source| source.subscription.includes_topic(topic))) {
         let topics = Vec::from_iter(positions.keys().map(String::as_str)).join(", ");
         return Err(Error::bad_job(format!("the job reads none of the topics that the offsets are for: {topics}"))
@@ -146,7 +135,7 @@ pub async fn start_at(
         }
         Position::Table(table)
     };
-    let stored = admission.first_entry(&prepared, options.new, Some(&start)).await?;
+    let stored = admission.first_entry(&prepared, is_new, Some(&start)).await?;
     if !journal.create(stored.checkpoint.job_id, &stored).await? {
         return Err(has_started());
     }

@@ -74,6 +74,7 @@ struct Mandate {
     prepared: PreparedJob,
     /// For an unfinished batch that began under other SQL.
     earlier: Option<PreparedJob>,
+    has_created_job: bool,
 }
 
 impl Driver {
@@ -117,7 +118,7 @@ impl Driver {
             reset_state,
         };
         let Some(mandate) = shutdown.run_until_cancelled(candidate.win()).await else { return Ok(()) };
-        let Mandate { writer, stored, prepared, earlier } = mandate?;
+        let Mandate { writer, stored, prepared, earlier, has_created_job } = mandate?;
 
         let Reign { job_id, epoch, .. } = *writer.tenure().reign();
         info!(job = admission.job.name, %epoch, batch = %stored.checkpoint.batch, "this driver is active");
@@ -133,6 +134,7 @@ impl Driver {
                 RunUntil::Drained => Goal::Drained,
             },
             min_executors,
+            has_created_job,
             reset_state,
         })?;
         let offer = |PreparedJob { spec, shape, .. }: &PreparedJob| {
@@ -208,7 +210,7 @@ impl Candidate<'_> {
             tenure.confirm().await?;
         }
         let (earlier, stored) = settled?;
-        Ok(Mandate { writer, stored, prepared, earlier })
+        Ok(Mandate { writer, stored, prepared, earlier, has_created_job })
     }
 
     /// `None` if another driver has started the job meanwhile.

@@ -22,7 +22,7 @@ mod sites;
 mod stored;
 mod waits;
 
-pub use self::commands::{CheckOptions, Checked, Offsets, StartOptions, check, offsets, start_at};
+pub use self::commands::{CheckOptions, Checked, Offsets, check, offsets, start_at};
 pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::driver::{Driver, DriverOptions, RunUntil};
 pub use self::monitor::Monitor;

@@ -55,9 +55,8 @@ impl Monitor {
     }
 
     /// The latest, oldest first.
-    pub fn batches(&self) -> Vec<ProgressRecord> {
-        let batches = self.seen.lock().batches.clone();
-        batches.into_iter().map(Arc::unwrap_or_clone).collect()
+    pub fn batches(&self) -> Vec<Arc<ProgressRecord>> {
+        self.seen.lock().batches.iter().cloned().collect()
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {

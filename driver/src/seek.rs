@@ -110,6 +110,7 @@ impl Seeker<'_> {
             goal: Goal::Settled,
             min_executors: 0,
             reset_state: self.options.reset_state,
+            has_created_job: false,
         })?;
         let services = Services::new(admission, prepared, writer, &stored, Sites::default());
         let (monitor, never) = (Monitor::default(), CancellationToken::new());

@@ -1,6 +1,7 @@
 //! All that speaks to Kafka's brokers. Start at [`Cluster`].
 
 mod batch;
+mod certificate_check;
 mod chunk;
 mod cluster;
 mod embedded;
@@ -13,6 +14,7 @@ mod settings;
 mod varint;
 mod wire;
 
+pub use certificate_check::CertificateCheck;
 pub use chunk::{Chunk, Header, Headers, Record, Span};
 pub use cluster::Cluster;
 pub use embedded::EmbeddedBroker;

@@ -33,7 +33,7 @@ pub trait Sink: Send + Sync + 'static {
     ///
     /// It must first shut out whoever opened the name before, in any process, so that their `commit` fails with
     /// [`Error::fenced`](crate::Error::fenced), and only then read the marker. Raising a number in the marker's row,
-    /// which `commit` checks, does both. Names are few and stable, and differ between jobs.
+    /// which `commit` checks, does both. Names are few and stable, and follow the job's `name`.
     async fn open(&self, writer: &str) -> Result<(Box<dyn SinkWriter>, Option<String>)>;
 }
 

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use tranche_common::job::{JobSpec, PerPartition};
 use tranche_common::{Error, Offset, Result};
-use tranche_driver::StartOptions;
 
 use crate::cli::flags::FitFlags;
 use crate::planner::Planner;
@@ -42,9 +41,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         return Err(Error::bad_job(format!("the job reads none of the topics that Spark read: {}", unread.join(", ")))
             .remedy("check the checkpoint's folder and the job's sources"));
     }
-    // A query whose Spark checkpoint holds no state has none to lose.
-    let options = StartOptions { new: args.fit.new, reset_state: true };
-    let offsets = tranche_driver::start_at(spec, &planner, positions, options).await?;
+    let offsets = tranche_driver::start_at(spec, &planner, positions, args.fit.new).await?;
     output::print(super::offsets::table(&offsets))?;
     if !unread.is_empty() {
         tracing::warn!(topics = unread.join(", "), "spark read topics that this job does not");

@@ -33,7 +33,7 @@ pub async fn serve(State(watched): State<Arc<Watched>>) -> Response {
     let executors: Vec<_> = watched.executors.iter().map(tranche_executor::Monitor::status).collect();
     let mut families = executor_families(&executors);
     if let Some(driver) = &watched.driver {
-        families.extend(driver_families(&driver.status(), driver.is_ready(), driver.batches().last()));
+        families.extend(driver_families(&driver.status(), driver.is_ready(), driver.batches().pop().as_deref()));
     }
     families.retain(|family| !family.samples.is_empty());
     let mut registry = Registry::with_prefix("tranche");

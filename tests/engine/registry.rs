@@ -1,7 +1,10 @@
 //! Formats through a real schema registry: Apicurio, by its Confluent API.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
 
 use tranche_testkit::{HttpReply, Process, Scratch, free_port, http, output_of, unique_name};
 
@@ -141,4 +144,52 @@ fn avro_output_registers_its_schema_unless_it_breaks_the_subjects_rule() {
     let misfit = writing("SELECT CAST(id AS TEXT) AS id FROM t");
     misfit.run(&[]).exits(2).says(&["the registry refuses", &format!("{output}-value")]);
     assert_eq!(kafka().read_all(&output).len(), 3);
+}
+
+/// Stands before the registry, and answers with `failure` while that is not 0.
+#[derive(Default)]
+struct Gate {
+    failure: AtomicU16,
+    refusals: AtomicUsize,
+}
+
+impl Gate {
+    fn serve(&self, listener: &TcpListener) {
+        for mut stream in listener.incoming().flatten() {
+            let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head: Vec<String> = head.collect();
+            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+            let HttpReply { status, body } = match self.failure.load(SeqCst) {
+                0 => http("GET", &Registry::shared().address, path, &[], "").unwrap(),
+                status => {
+                    self.refusals.fetch_add(1, SeqCst);
+                    HttpReply { status, body: String::new() }
+                }
+            };
+            write!(stream, "HTTP/1.0 {status} \r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok();
+        }
+    }
+}
+
+#[test]
+fn a_job_that_skips_bad_records_waits_for_a_registry_that_fails() {
+    let (gate, listener) = (Arc::new(Gate::default()), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (topic, url) = (kafka().topic(1), format!("http://{}{API}", listener.local_addr().unwrap()));
+    let server = gate.clone();
+    std::thread::spawn(move || server.serve(&listener));
+    let job = reading(&topic, "avro").with(json!({"registry": {"url": url}, "sql": "SELECT id FROM t"}));
+    let job = job.with_source(json!({"on_bad_record": "skip", "schema": "id BIGINT"}));
+    let mut process = job.start(&[]).ready();
+
+    gate.failure.store(503, SeqCst);
+    Registry::shared().fill(&topic, "events", "avro_versions");
+    for status in [503, 401, 404] {
+        gate.failure.store(status, SeqCst);
+        let before = gate.refusals.load(SeqCst);
+        process.wait_for("two more refusals", |_| gate.refusals.load(SeqCst) >= before + 2);
+        assert!(job.batches().is_empty());
+    }
+    gate.failure.store(0, SeqCst);
+    process.wait_for("the records", |_| job.total("input_rows") == 3);
+    assert_eq!(ids(&process.stop().succeeds().rows()), [1, 1 << 40, 3]);
 }

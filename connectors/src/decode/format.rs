@@ -58,7 +58,10 @@ impl PayloadFormat {
             (Format::Json, Some(declared)) => (declared, Syntax::Json),
             (Format::Json, None) => (json_schema::columns(&subjects.require("JSON").await?.schema)?, Syntax::Json),
             (Format::Avro, Some(declared)) if encoding.schema_file.is_none() && writers.is_some() => {
-                (declared, Syntax::Avro { pinned: None, is_always_framed: true })
+                // Aliases and defaults still come from the subject, if there is one.
+                let found = subjects.find(None).await?.filter(|found| found.schema_type == "AVRO");
+                let pinned = found.as_ref().map(avro::Schema::from_registry).transpose()?.map(Arc::new);
+                (declared, Syntax::Avro { pinned, is_always_framed: true })
             }
             (Format::Avro, declared) => {
                 let schema = match &encoding.schema_file {
@@ -73,7 +76,9 @@ impl PayloadFormat {
                     Syntax::Avro { pinned: Some(Arc::new(schema)), is_always_framed },
                 )
             }
-            (Format::Protobuf, Some(declared)) if encoding.schema_file.is_none() && writers.is_some() => {
+            (Format::Protobuf, Some(declared))
+                if encoding.schema_file.is_none() && encoding.message.is_none() && writers.is_some() =>
+            {
                 (declared, Syntax::Protobuf(None))
             }
             (Format::Protobuf, declared) => {

@@ -75,6 +75,13 @@ async fn an_older_pin_reads_newer_records_with_no_registry_at_the_start() {
 }
 
 #[tokio::test]
+async fn listed_columns_keep_the_subjects_aliases_and_defaults() {
+    let registry = Registry::start().await;
+    let source = registry.source("events", "format = 'avro'\nschema = 'shop TEXT, tags ARRAY<TEXT>'");
+    assert_eq!(read(&source, records("avro_versions")).await[0], r#"{"shop":"a","tags":["none"]}"#);
+}
+
+#[tokio::test]
 async fn defaults_of_every_shape_fill_what_the_writer_lacks() {
     let registry = Registry::start().await;
     let old = registry.add("t-value", record_schema(json!([])));

@@ -110,3 +110,15 @@ async fn a_table_that_does_not_fit_is_reported_and_nothing_is_created() {
     verify(job(&missing, ""), &rows).await.unwrap();
     assert_eq!(query(&format!("SELECT to_regclass('{missing}')")), [r"\N"]);
 }
+
+#[tokio::test]
+async fn a_delete_needs_no_value_for_a_domain_that_forbids_nulls() {
+    let label = unique_name("label");
+    query(&format!("CREATE DOMAIN {label} AS text NOT NULL"));
+    let name = table(&format!("id bigint PRIMARY KEY, label {label}"));
+    query(&format!("INSERT INTO {name} VALUES (1, 'a')"));
+    let deletes = Arc::new(BooleanArray::from(vec![true, false]));
+    let rows = batch([("id", integers([1, 2])), ("label", texts([None, Some("b")])), ("_delete", deletes)]);
+    job(&name, "key = ['id']").write(&rows).await;
+    assert_eq!(query(&format!("SELECT * FROM {name}")), ["2|b"]);
+}

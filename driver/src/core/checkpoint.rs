@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tranche_common::{
     BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Partition, QueryShape, Result,
-    ShardSet, SinkKind, StagedFile, StateManifest, Timestamp, WriterId,
+    ShardSet, SinkKind, StageId, StagedFile, StateManifest, Timestamp, WriterId,
 };
 
 use super::{Loss, Position, SinkRole};
@@ -101,6 +101,20 @@ pub struct Pending {
     /// Lanes of the last stage that committed these same rows under an earlier batch number, and must not run again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finished: Vec<(LaneId, LaneReport)>,
+    /// Lanes after a shuffle that committed their dead letters under an earlier batch number.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lettered: Vec<(StageId, LaneId)>,
+}
+
+impl Pending {
+    pub(super) fn new(plan: BatchPlan) -> Self {
+        Self { plan: Arc::new(plan), is_settling: false, finished: Vec::new(), lettered: Vec::new() }
+    }
+
+    /// Part of it is committed already, so no other plan can take its place.
+    pub(super) fn is_carried(&self) -> bool {
+        !(self.finished.is_empty() && self.lettered.is_empty())
+    }
 }
 
 impl Checkpoint {
@@ -158,7 +172,8 @@ impl Checkpoint {
     /// Whether a job that is now defined as `wanted` may go on from here.
     pub fn check_fit(&self, wanted: &Definition, reset_state: bool) -> Result<()> {
         let differences = wanted.shape.state_differences(&self.definition.shape);
-        if !differences.is_empty() && !reset_state && self.batch > BatchId(0) && !self.has_no_state_to_lose() {
+        let has_begun = self.batch > BatchId(0) || (self.pending.is_some() && self.definition.shape.is_stateful());
+        if !differences.is_empty() && !reset_state && has_begun && !self.has_no_state_to_lose() {
             return Err(Error::bad_job(format!(
                 "the query does not fit the state in the checkpoint: {}",
                 differences.join("; ")
@@ -169,8 +184,10 @@ impl Checkpoint {
             let Some(earlier) = self.definition.sink(role).filter(|&sink| Some(sink) != wanted.sink(role)) else {
                 continue;
             };
+            // The output's markers also name the staged dead letters of their lanes.
+            let has_markers = [earlier.kind, self.definition.sink.kind].contains(&SinkKind::Transactional);
             let unfinished = match &self.pending {
-                Some(pending) if earlier.kind == SinkKind::Transactional => pending.plan.batch,
+                Some(pending) if has_markers => pending.plan.batch,
                 _ if !self.sink(role).to_publish.is_empty() => self.batch,
                 _ => continue,
             };

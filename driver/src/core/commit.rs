@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{ExecutorId, LaneInput, LanePlan, LaneReport, SinkKind, TaskReport, Timestamp};
+use tranche_common::{ExecutorId, LaneInput, LanePlan, LaneReport, SinkKind, StageId, TaskReport, Timestamp};
 
 use super::outbox::millis;
 use super::run::{Lane, Run};
@@ -43,7 +43,9 @@ impl Core {
         for role in SinkRole::BOTH.into_iter().filter(|&role| self.sinks.is_kind(role, SinkKind::Transactional)) {
             for (writer, stage, place) in writers_of(&run.plan, role) {
                 let lane = &run.stages[stage][place];
-                let has_written = |report: &LaneReport| role == SinkRole::Output || report.dead_letter_rows > 0;
+                let writes_letters = !run.lettered.contains(&(StageId(stage as u32), lane.id));
+                let has_written =
+                    |report: &LaneReport| role == SinkRole::Output || (writes_letters && report.dead_letter_rows > 0);
                 if lane.attempts > 0 && lane.report.as_ref().is_some_and(has_written) {
                     self.working.sink_mut(role).note_commit(writer, run.plan.batch);
                 }

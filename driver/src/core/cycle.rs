@@ -71,7 +71,7 @@ impl Core {
             self.working.definition =
                 Arc::new(Definition { sink, dead_letter, ..Definition::clone(&self.working.definition) });
         }
-        self.sinks.open(&self.working, self.epoch);
+        self.sinks.open(&self.working);
         if self.goal != Goal::Settled {
             self.tables.freshen(&mut self.out);
         }
@@ -93,7 +93,7 @@ impl Core {
         self.phase = Phase::Between;
         let Some(pending) = &self.working.pending else { return };
 
-        let (was_settling, is_carried) = (pending.is_settling, !pending.finished.is_empty());
+        let (was_settling, is_carried) = (pending.is_settling, pending.is_carried());
         self.can_run_pending &=
             pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
         self.is_resuming = true;
@@ -180,7 +180,7 @@ impl Core {
     fn send_orders(&mut self) {
         let has_begun = self.run.as_ref().is_some_and(Run::has_begun);
         if !has_begun {
-            self.sinks.open(&self.working, self.epoch);
+            self.sinks.open(&self.working);
         }
         if self.run.as_mut().is_some_and(|run| !run.is_complete() && run.take_desertion(&self.roster, &mut self.out)) {
             self.sinks.fence_all();

@@ -28,6 +28,7 @@ impl Core {
         match event {
             ExecutorEvent::Heartbeat { memory_used } => member.memory_used = memory_used,
             ExecutorEvent::Leaving => member.is_leaving = true,
+            ExecutorEvent::Closed if member.is_leaving => self.remove_executor(seat, Departure::Left),
             ExecutorEvent::Closed => self.remove_executor(seat, Departure::Closed),
             ExecutorEvent::Compacted(outcome) => self.compactor.on_outcome(outcome, &mut self.out),
             ExecutorEvent::Started(attempt) => self.run.iter_mut().for_each(|run| run.on_started(attempt)),

@@ -52,6 +52,7 @@ pub use event::{
 };
 pub use position::{Loss, LossCause, Position, Span};
 pub use progress::{AttemptEnd, LaneProgress, Nearness, ProgressRecord, TaskProgress};
+pub(crate) use roster::MOST_SLOTS;
 pub use settings::{Goal, Settings, Setup, SourceSettings};
 pub use status::{
     BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Standing, Status, Totals,
@@ -120,8 +121,18 @@ pub struct Core {
 impl Core {
     /// Fails if the job does not fit its checkpoint.
     pub fn new(setup: Setup, now: Now) -> Result<Self> {
-        let Setup { settings, epoch, checkpoint, definition, assigns_earlier_sql, goal, min_executors, reset_state } =
-            setup;
+        let is_new_job = setup.has_created_job && setup.epoch == Epoch(1);
+        let Setup {
+            settings,
+            epoch,
+            checkpoint,
+            definition,
+            assigns_earlier_sql,
+            goal,
+            min_executors,
+            reset_state,
+            ..
+        } = setup;
         settings.check(&definition.shape)?;
         checkpoint.check_fit(&definition, reset_state)?;
         if checkpoint.is_drained && !matches!(goal, Goal::Drained | Goal::Settled) {
@@ -149,7 +160,7 @@ impl Core {
             may_have_losers: false,
             out: outbox::Outbox { now, ..Default::default() },
             journal: journal::Journal::new(checkpoint.clone()),
-            sinks: sinks::Sinks::new(&definition),
+            sinks: sinks::Sinks::new(&definition, is_new_job),
             roster: roster::Roster::new(&checkpoint),
             looks: looks::Looks::new(settings.interval),
             inputs: inputs::Inputs::new(&checkpoint, &settings, goal != Goal::Stopped, now.steady),

@@ -109,7 +109,7 @@ impl Core {
         };
         self.throttle.spend(&quotas, &mut self.inputs.watches, plan.batch, now);
         self.set_pace(&quotas, readable);
-        self.working.pending = Some(Pending { plan: Arc::new(plan), is_settling: false, finished: Vec::new() });
+        self.working.pending = Some(Pending::new(plan));
         Ok(Next::Planned)
     }
 

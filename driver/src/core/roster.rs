@@ -8,7 +8,7 @@ use tranche_common::{ExecutorId, LaneAttempt, LaneId, Lease, StageId};
 use super::outbox::Outbox;
 use super::{Checkpoint, ExecutorInfo, Standing};
 
-const MOST_SLOTS: u32 = 4096;
+pub const MOST_SLOTS: u32 = 4096;
 /// How long after the first executor a new driver waits for the others that held state.
 const REUNION: Duration = Duration::from_millis(500);
 /// One bad batch may be an outage that hit everybody.

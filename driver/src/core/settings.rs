@@ -25,6 +25,8 @@ pub struct Setup {
     /// The first batch waits for this many.
     pub min_executors: usize,
     pub reset_state: bool,
+    /// This driver wrote the job's first entry. A checkpoint that was rolled back to that entry looks the same.
+    pub has_created_job: bool,
 }
 
 /// When the core stops by itself. A job whose sources all have an `end` also stops there.

@@ -4,11 +4,10 @@
 //! committed. Without a shuffle, those lanes' ranges are booked and the rest is planned afresh. After a shuffle, a
 //! committed lane holds rows of every range, so the plan is carried over to a new batch number without that lane.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::OnDataLoss;
-use tranche_common::{BatchPlan, Error, LaneInput, Marker, Result, SinkKind, Task, Verdict};
+use tranche_common::{BatchPlan, Error, LaneInput, Marker, Result, SinkKind, StageId, Task, Verdict};
 
 use super::inputs::Sight;
 use super::looks::Ticket;
@@ -40,17 +39,17 @@ impl Core {
     /// Whether the running batch waits for a partition that has long been unreadable, while others have data.
     pub(super) fn is_blocked_by_a_partition(&self, run: &Run) -> bool {
         let looked_at = self.looks.answered.sent_at;
-        let is_carried = self.working.pending.as_ref().is_some_and(|pending| !pending.finished.is_empty());
+        let is_carried = self.working.pending.as_ref().is_some_and(Pending::is_carried);
         if is_carried || looked_at < run.planned_at + BLOCKED_FOR {
             return false;
         }
+        let others_have_data =
+            || self.inputs.active(&self.working).any(|(position, watch)| watch.readable(position) > 0);
         let blocks = |task: &Task| {
             let sight = self.working.index_of(&task.partition, 0).map(|index| &self.inputs.watches[index].sight);
             match sight {
-                Ok(Sight::Unreadable { since, .. }) => {
-                    looked_at >= *since + BLOCKED_FOR
-                        && self.inputs.active(&self.working).any(|(position, watch)| watch.readable(position) > 0)
-                }
+                Ok(Sight::Unreadable { since, .. }) => looked_at >= *since + BLOCKED_FOR && others_have_data(),
+                Ok(Sight::Unknown) => others_have_data(),
                 Ok(Sight::Missing { since }) => looked_at >= *since + BLOCKED_FOR,
                 _ => false,
             }
@@ -63,7 +62,7 @@ impl Core {
     pub(super) fn step_settling(&mut self, settlement: Settlement) -> Result<()> {
         let Some(run) = &self.run else { return Ok(()) };
         if !settlement.has_voided {
-            self.sinks.open(&self.working, self.epoch);
+            self.sinks.open(&self.working);
             let marker =
                 Marker { job_id: self.working.job_id, batch: run.plan.batch, digest: run.digest, report: None };
             for role in SinkRole::BOTH {
@@ -87,7 +86,9 @@ impl Core {
         }
 
         let finished = run.output_lanes().iter().filter(|lane| lane.report.is_some()).count();
-        if run.stages.len() == 1 || finished == 0 {
+        let cannot_run = self.goal == Goal::Settled || !self.can_run_pending;
+        // Letters made after a shuffle belong to no range of offsets, so only the same plan can leave them out.
+        if run.stages.len() == 1 || (finished == 0 && (run.lettered.is_empty() || cannot_run)) {
             let tasks = self.book_tasks(&run, false);
             self.end_batch(run, tasks, true);
             return Ok(());
@@ -100,7 +101,6 @@ impl Core {
             self.book_whole(run);
             return Ok(());
         }
-        let cannot_run = self.goal == Goal::Settled || !self.can_run_pending;
         let accepts_loss = self.settings.sources.values().any(|source| source.on_data_loss == OnDataLoss::Skip);
         if cannot_run && (accepts_loss || self.reset_state) {
             self.give_up(run);
@@ -142,6 +142,9 @@ impl Core {
                 match (role, report) {
                     (_, None) => {}
                     (SinkRole::Output, Some(report)) => run.stages[stage][place].report = Some(report.clone()),
+                    (SinkRole::DeadLetter, Some(_)) if stage > 0 => {
+                        run.lettered.push((StageId(stage as u32), plan.stages[stage][place].lane));
+                    }
                     (SinkRole::DeadLetter, Some(_)) => {
                         for task in plan.stages[stage][place].input.tasks() {
                             if let Ok(index) = self.working.index_of(&task.partition, 0) {
@@ -180,11 +183,11 @@ impl Core {
             let report = lane.report.clone()?;
             Some((lane.id, tranche_common::LaneReport { staged_dead_letters: Vec::new(), ..report }))
         });
-        let finished = finished.collect();
+        let (finished, lettered) = (finished.collect(), run.lettered.clone());
         self.end_batch(run, Vec::new(), true);
 
         let trimmed = if is_input_in_doubt { self.trim_to_what_is_left(&mut plan) } else { Ok(()) };
-        self.working.pending = Some(Pending { plan: Arc::new(plan), is_settling: false, finished });
+        self.working.pending = Some(Pending { finished, lettered, ..Pending::new(plan) });
         self.is_resuming = true;
         self.start_pending();
         trimmed

@@ -14,6 +14,7 @@ const LEAST_WRITERS_PREPARED: u32 = 4;
 #[derive(Debug)]
 struct Line {
     kind: SinkKind,
+    may_have_markers: bool,
     /// The front one may be out.
     queue: VecDeque<SinkRequest>,
     is_out: bool,
@@ -31,9 +32,10 @@ struct Line {
 pub(super) struct Sinks(BTreeMap<SinkRole, Line>);
 
 impl Sinks {
-    pub fn new(definition: &Definition) -> Self {
+    pub fn new(definition: &Definition, is_new_job: bool) -> Self {
         let line = |kind| Line {
             kind,
+            may_have_markers: kind == SinkKind::Transactional && !is_new_job,
             queue: VecDeque::new(),
             is_out: false,
             failures: 0,
@@ -56,13 +58,12 @@ impl Sinks {
         self.0.get(&role).is_some_and(|line| line.kind == kind)
     }
 
-    /// Prepares, fences and checks the writers that the checkpoint names and this driver has not yet. In a job's first
-    /// epoch no marker can be there, so fencing is left to the lanes.
-    pub fn open(&mut self, checkpoint: &Checkpoint, epoch: Epoch) {
+    /// Prepares, fences and checks the writers that the checkpoint names and this driver has not yet. A new job has
+    /// no marker there, so fencing is left to its lanes.
+    pub fn open(&mut self, checkpoint: &Checkpoint) {
         for (&role, line) in &mut self.0 {
             let named = checkpoint.sink(role).writers.len() as u32;
-            let needs_check = line.kind == SinkKind::Transactional && epoch > Epoch(1);
-            let fence: Vec<WriterId> = (line.checked..named).filter(|_| needs_check).map(WriterId).collect();
+            let fence: Vec<WriterId> = (line.checked..named).filter(|_| line.may_have_markers).map(WriterId).collect();
             line.checked = line.checked.max(named);
             if named.max(1) > line.prepared || !fence.is_empty() {
                 line.prepared = named.max(line.prepared).max(LEAST_WRITERS_PREPARED);

@@ -13,9 +13,7 @@ use tranche_proto::to_executor::Message;
 use tranche_proto::{Dismissal, Prepared};
 
 use super::service::{Call, CallId, Outbox};
-use crate::core::{Event, ExecutorEvent, ExecutorInfo};
-
-const MAX_SLOTS: u32 = 4096;
+use crate::core::{Event, ExecutorEvent, ExecutorInfo, MOST_SLOTS};
 
 /// An assignment, ready to send.
 #[derive(Clone)]
@@ -193,9 +191,9 @@ impl Roster {
         let is_same_process = |other: &Link| other.info.id == executor && other.incarnation == incarnation;
         let earlier = self.links.iter().find(|(_, other)| is_same_process(other)).map(|(&id, _)| id);
         self.links.insert(id, link);
-        if executor.0.is_empty() || !(1..=MAX_SLOTS).contains(&slots) {
+        if executor.0.is_empty() || !(1..=MOST_SLOTS).contains(&slots) {
             return self
-                .end(id, Parting::refusal(format!("an executor needs an --id, and --slots from 1 to {MAX_SLOTS}")));
+                .end(id, Parting::refusal(format!("an executor needs an --id, and --slots from 1 to {MOST_SLOTS}")));
         }
         if let Some(earlier) = earlier {
             self.end(earlier, Parting::dismissal("it has dialled again"));

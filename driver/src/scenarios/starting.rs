@@ -4,7 +4,7 @@ use tranche_common::{JobId, Offset, Timestamp};
 use tranche_testkit::{Kafka, Record};
 
 use super::rig::{Rig, assert_says, records};
-use crate::{CheckOptions, RunUntil, StartOptions, check, start_at};
+use crate::{CheckOptions, RunUntil, check, start_at};
 
 fn rows(rig: &Rig) -> u64 {
     rig.progress().iter().map(|batch| batch.input_rows).sum()
@@ -133,7 +133,7 @@ async fn check_writes_nothing_and_start_at_writes_once() {
 
     let import = async |topic: &str| {
         let positions = BTreeMap::from([(topic.to_owned(), BTreeMap::from([(1, Offset(4))]))]);
-        start_at(rig.spec(), &rig.planner(), positions, StartOptions::default()).await
+        start_at(rig.spec(), &rig.planner(), positions, false).await
     };
     assert_says(&import("another").await.unwrap_err(), 2, &["another"]);
     import(&topic).await.unwrap();

@@ -106,6 +106,7 @@ pub fn first_start(partitions: i32) -> Setup {
         goal: Goal::Stopped,
         min_executors: 1,
         reset_state: false,
+        has_created_job: true,
     }
 }
 

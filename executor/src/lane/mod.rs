@@ -70,7 +70,8 @@ impl<'a> Lane<'a> {
             Target::Shuffle(Outbox::open(&facilities.peers, *job_id, id, &order.destinations, patience))
         };
         let writer = WriterId::for_dead_letters(id.stage, id.lane, stages);
-        let dead_letters = pipeline.dead_letter().map(|sink| transaction(sink, Role::DeadLetter, writer));
+        let dead_letters = pipeline.dead_letter().filter(|_| !order.has_committed_letters);
+        let dead_letters = dead_letters.map(|sink| transaction(sink, Role::DeadLetter, writer));
         Outlet::new(pipeline.job(), target, dead_letters, &order.dead_lettered)
     }
 
@@ -130,11 +131,13 @@ impl<'a> Lane<'a> {
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
         let (mut state, mut changes) = (loan.as_mut().and_then(Loan::begin_change), Vec::new());
+        let mut held = facilities.memory.reserve("the batch's changes to the state of DISTINCT");
         while query.runs_in_parts(id.stage)
             && let Some(part) = parcels.split_first_part()
         {
             let mut emitted = runner.run_part(part, state.as_deref_mut()).await?;
             outlet.watch.lap(Phase::Query);
+            held.resize(held.bytes() + emitted.delta.iter().map(crate::ipc::size).sum::<usize>() as u64)?;
             changes.append(&mut emitted.delta);
             outlet.take_merged(emitted, origin).await?;
             outlet.watch.yield_if_due().await;

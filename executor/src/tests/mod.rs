@@ -141,6 +141,7 @@ impl Bench {
             destinations: Vec::new(),
             state: StateManifest::default(),
             dead_lettered: Vec::new(),
+            has_committed_letters: false,
         }
     }
 }

@@ -5,10 +5,10 @@ use tranche_common::{Error, Offset, Result};
 use super::damaged;
 use crate::metadata::present;
 
-pub(super) const HEADER_BYTES: usize = 61;
+pub(crate) const HEADER_BYTES: usize = 61;
 /// The length counts what follows it, and the checksum covers what follows it.
-const AFTER_LENGTH: usize = 12;
-const AFTER_CHECKSUM: usize = 21;
+pub(crate) const AFTER_LENGTH: usize = 12;
+pub(crate) const AFTER_CHECKSUM: usize = 21;
 const MAGIC_AT: usize = 16;
 
 #[derive(Clone, Copy, Debug)]

@@ -10,6 +10,7 @@ mod tests;
 use tranche_common::{Error, Offset};
 
 pub(crate) use self::codec::Decompressor;
+pub(crate) use self::header::{AFTER_CHECKSUM, AFTER_LENGTH, HEADER_BYTES};
 pub(crate) use self::segment::{AbortedTransaction, Extent, Segment};
 
 /// A fetch may be damaged on its way, so another attempt is worth making.

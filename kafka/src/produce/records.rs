@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::OutputTopic;
+use crate::batch::HEADER_BYTES;
 use crate::varint::{self, Input};
 
-/// The fixed part of a record batch.
-pub(super) const BATCH_HEADER_BYTES: usize = 61;
 /// The most that a record's length, attributes, two deltas and two lengths can take.
 const MAX_RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5 + 5 + 5;
 
@@ -34,7 +33,7 @@ pub struct Record {
 impl Record {
     /// An upper bound on the uncompressed size of a batch that holds only this record.
     pub fn size_alone(&self) -> usize {
-        BATCH_HEADER_BYTES + self.size()
+        HEADER_BYTES + self.size()
     }
 
     pub(super) fn size(&self) -> usize {

@@ -3,13 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -36,22 +33,14 @@ impl Tls {
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let checks_chain = flag(settings, "enable.ssl.certificate.verification").unwrap_or(true);
-        let trusted = if checks_chain { authorities(settings)? } else { Vec::new() };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
+        let trusted = checks_chain.then(|| authorities(settings)).transpose()?;
         let checks_name = !is(settings, "ssl.endpoint.identification.algorithm", "none");
-        let algorithms = provider.signature_verification_algorithms;
+        let check = crate::CertificateCheck::new(trusted, checks_name, &provider);
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(Error::bug)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier {
-                roots,
-                trusted,
-                checks_chain,
-                checks_name,
-                algorithms,
-            }));
+            .with_custom_certificate_verifier(Arc::new(check));
         let config = match (pem(settings, "ssl.certificate")?, pem(settings, "ssl.key")?) {
             (None, None) => builder.with_no_client_auth(),
             (Some(chain), Some(key)) => {
@@ -120,101 +109,4 @@ fn authorities(settings: &KafkaSettings) -> Result<Vec<CertificateDer<'static>>>
             .remedy("set ssl.ca.location to a PEM file, or install the system's CA certificates"));
     }
     Ok(found.certs)
-}
-
-/// rustls's own checks, with the two switches that librdkafka has.
-#[derive(Debug)]
-struct Verifier {
-    roots: RootCertStore,
-    trusted: Vec<CertificateDer<'static>>,
-    checks_chain: bool,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.checks_chain {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            match verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            ) {
-                // `openssl req -x509` marks a self-signed certificate as an authority, which rustls refuses as a
-                // server's, after it has checked the dates. Like OpenSSL, take it if it is the very one that is trusted.
-                Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                    if self.trusted.iter().any(|trusted| trusted.as_ref() == certificate.as_ref()) => {}
-                outcome => outcome?,
-            }
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tranche_testkit::Certificates;
-
-    use super::*;
-
-    fn accepts(presented: &Path, trusted: &Path, host: &str, checks_name: bool) -> bool {
-        let [presented, trusted] = [presented, trusted].map(|path| CertificateDer::from_pem_file(path).unwrap());
-        let mut roots = RootCertStore::empty();
-        roots.add(trusted.clone()).unwrap();
-        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-        let verifier = Verifier { roots, trusted: vec![trusted], checks_chain: true, checks_name, algorithms };
-        verifier.verify_server_cert(&presented, &[], &host.try_into().unwrap(), &[], UnixTime::now()).is_ok()
-    }
-
-    #[test]
-    fn turning_the_name_check_off_leaves_the_chain_check_on() {
-        let (ours, theirs) = (Certificates::generate(), Certificates::generate());
-        assert!(accepts(&ours.server_cert, &ours.ca, "localhost", true));
-        assert!(!accepts(&ours.server_cert, &ours.ca, "other.example", true));
-        assert!(accepts(&ours.server_cert, &ours.ca, "other.example", false));
-        assert!(!accepts(&theirs.server_cert, &ours.ca, "localhost", false));
-    }
-
-    #[test]
-    fn a_self_signed_authority_serves_only_if_it_is_the_trusted_one() {
-        let (ours, theirs) = (Certificates::generate(), Certificates::generate());
-        assert!(accepts(&ours.ca, &ours.ca, "localhost", false));
-        assert!(!accepts(&ours.ca, &ours.ca, "other.example", true));
-        assert!(!accepts(&theirs.ca, &ours.ca, "localhost", false));
-    }
 }

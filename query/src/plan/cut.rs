@@ -44,12 +44,9 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     cutter.finish(plan)
 }
 
-/// A job has one watermark. It is the batch time if any aggregate is over windows on `now()`.
+/// A job has one watermark. It is the batch time if any aggregate or DISTINCT is over windows on `now()`.
 fn watermark_base(plan: &LogicalPlan) -> TimeBase {
-    let is_on_now = |node: &LogicalPlan| {
-        let grouping = Grouping::of(node).ok().flatten();
-        grouping.is_some_and(|grouping| grouping.windowing().is_some_and(|of| of.base == Some(TimeBase::Batch)))
-    };
+    let is_on_now = |node: &LogicalPlan| Grouping::of(node).ok().flatten().is_some_and(|grouping| grouping.is_on_now());
     if any_node(plan, is_on_now) { TimeBase::Batch } else { TimeBase::Event }
 }
 
@@ -148,7 +145,7 @@ impl Cutter<'_> {
         if is_distinct_on || (grouping.aggregates.is_empty() && windowing.is_none() && mode != Mode::Complete) {
             return Ok(Emit::FirstRows);
         }
-        let is_last = self.lowest_grouping(rest)?.is_none();
+        let is_last = !any_node(rest, |node| flows(node) && !matches!(Grouping::of(node), Ok(None)));
         match (mode, windowing) {
             (Mode::Complete | Mode::Update, _) if is_session(grouping) && (is_last || mode == Mode::Complete) => {
                 let reason = "sessions merge as rows arrive, so a row that was already written could not be taken back";

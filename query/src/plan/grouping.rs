@@ -72,6 +72,10 @@ impl<'a> Grouping<'a> {
         Windowing::of_keys(&self.key_lineage).filter(|_| matches!(self.node, LogicalPlan::Aggregate(_)))
     }
 
+    pub fn is_on_now(&self) -> bool {
+        Windowing::of_keys(&self.key_lineage).is_some_and(|of| of.base == Some(TimeBase::Batch))
+    }
+
     pub fn has_grouping_sets(&self) -> bool {
         self.keys.iter().any(|key| matches!(key, Expr::GroupingSet(_)))
     }

@@ -196,6 +196,16 @@ impl Keyed {
         results.collect()
     }
 
+    /// A log holds many batches of keys that DISTINCT has since forgotten, which need not fit in memory together.
+    fn without_forgotten(&self, logged: &RecordBatch, closed: i64) -> SqlResult<RecordBatch> {
+        if self.operator.timing.is_none() || self.operator.ttl.is_some() {
+            return Ok(logged.clone());
+        }
+        let (starts_over, times) = (logged.column(1).as_boolean(), logged.column(2).as_primitive::<Int64Type>());
+        let is_kept = |row| starts_over.value(row) && times.value(row) >= closed;
+        Ok(filter_record_batch(logged, &BooleanBuffer::collect_bool(logged.num_rows(), is_kept).into())?)
+    }
+
     /// Looks for dead keys as often as the rows that have come, or the time that has passed, pay for, and rebuilds
     /// the table once a quarter of it is dead.
     fn sweep(&mut self, progress: Progress) -> SqlResult<()> {
@@ -216,7 +226,11 @@ impl Keyed {
 }
 
 impl Store for Keyed {
-    fn replay(&mut self, logged: &RecordBatch, _: i64) -> SqlResult<()> {
+    fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()> {
+        let logged = &self.without_forgotten(logged, closed)?;
+        if logged.num_rows() == 0 {
+            return Ok(());
+        }
         let (seen, starts_over) = (logged.column(0).as_primitive::<Int64Type>(), logged.column(1).as_boolean());
         let times = self.operator.timing.as_ref().map(|_| logged.column(2).as_primitive::<Int64Type>());
         let (keys, states) = self.operator.split(logged, 2 + usize::from(times.is_some()));

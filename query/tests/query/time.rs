@@ -143,3 +143,39 @@ async fn windows_on_now_need_no_event_time() {
     }
     assert_eq!(found, ["@0|@10|2", "@10|@20|1"]);
 }
+
+#[tokio::test]
+async fn an_aggregate_above_a_second_window_counts_each_row_once_in_update_mode() {
+    let sql = "WITH fine AS (SELECT window_start, k, count(*) AS n FROM tumble(t, ts, INTERVAL '10 seconds') GROUP BY 1, 2), \
+               coarse AS (SELECT window_end, k, sum(n) AS n FROM tumble(fine, window_start, INTERVAL '1 minute') GROUP BY 1, 2) \
+               SELECT window_end, sum(n) FROM coarse GROUP BY window_end";
+    let mut cluster = Cluster::of(Mode::Update, sql).await;
+    let mut found = cluster.send_until(&[event(1, "a", 1, 1)], 10).await.lines;
+    found.extend(cluster.send_until(&[event(2, "a", 1, 11)], 20).await.lines);
+    found.extend(cluster.drain().await.lines);
+    assert_eq!(found.last().unwrap(), "@60|2");
+}
+
+#[tokio::test]
+async fn distinct_over_windows_on_now_follows_the_batch_time() {
+    let sql = "SELECT DISTINCT ON (window_start, k) id FROM tumble(t, now(), INTERVAL '10 seconds')";
+    let mut cluster = Cluster::of(Mode::Append, sql).await;
+    assert!(cluster.query.shape().on_batch_time);
+    let mut found = Vec::new();
+    for second in [1, 5, 9, 10, 25] {
+        let now = second * SECOND;
+        found.extend(cluster.batch(&[event(second, "a", 1, 0)], now, Some(Timestamp(now))).await.unwrap().lines);
+    }
+    assert_eq!(found, ["1", "10", "25"]);
+}
+
+#[tokio::test]
+async fn a_restart_does_not_load_the_keys_that_distinct_has_forgotten() {
+    let mut cluster = Cluster::of(Mode::Append, "SELECT DISTINCT ON (id) id FROM t").await;
+    for second in 0..10 {
+        cluster.send_until(&[event(second, "a", 0, second)], second).await;
+    }
+    cluster.restart(2);
+    assert_eq!(cluster.keys(), 1);
+    assert_eq!(cluster.send(&[event(9, "a", 0, 9)]).await.lines, NOTHING);
+}

@@ -5,6 +5,7 @@ import * as panels from "./panels.js";
 import { short, show, span } from "./text.js";
 
 const POLL_MS = 1000;
+const TASKS_FETCHED = 5000;
 const BATCHES_KEPT = 300;
 const SAMPLES_KEPT = 600;
 
@@ -48,7 +49,9 @@ function samplesOf(history) {
 async function refresh() {
   const next = await get("status");
   if (next.epoch !== status?.epoch || next.job_id !== status?.job_id) [batches, lastReading, pinned] = [[], null, null];
-  const fresh = await get(`batches?after=${batches.at(-1)?.batch ?? 0}&limit=${BATCHES_KEPT}`);
+  // A batch lists a task for each partition, and the answer must arrive in time over a slow link.
+  const limit = Math.min(BATCHES_KEPT, Math.ceil(TASKS_FETCHED / Math.max(next.partitions.length, 1)));
+  const fresh = await get(`batches?after=${batches.at(-1)?.batch ?? 0}&limit=${limit}`);
   status = next;
   batches = [...batches, ...fresh].slice(-BATCHES_KEPT);
   const reading = { time: Date.now(), rows: status.totals.input_rows };

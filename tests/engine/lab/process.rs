@@ -15,7 +15,8 @@ pub fn tranche(launcher: &[String]) -> Command {
     let binary = std::env::var("TRANCHE_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_tranche").to_owned());
     let mut words = launcher.iter().chain([&binary]);
     let mut command = Command::new(words.next().unwrap());
-    command.args(words);
+    // No result may depend on the host's zone, so every test runs in an odd one.
+    command.args(words).env("TZ", "<+0545>-5:45");
     for (name, _) in std::env::vars_os() {
         if ["TRANCHE_", "AWS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);

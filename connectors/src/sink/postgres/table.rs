@@ -19,8 +19,11 @@ const TABLE: &str = "
             OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indexprs IS NOT NULL) AS has_rules
     FROM pg_class c WHERE c.oid = to_regclass($1)";
 
+/// A domain is named by its base type, because a delete sends nulls that the domain may forbid.
 const COLUMNS: &str = "
-    SELECT attname::text, format_type(atttypid, atttypmod) AS type_name, attnotnull,
+    SELECT attname::text, attnotnull,
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
+            AS type_name,
         atthasdef OR attidentity <> '' OR typdefault IS NOT NULL AS has_default,
         attgenerated <> '' AS is_generated, atttypmod <> -1 AS is_bounded, typtype = 'd' AS is_domain
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid

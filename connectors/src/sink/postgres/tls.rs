@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tranche_common::{Error, Result};
+use tranche_kafka::CertificateCheck;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Mode {
@@ -77,11 +74,8 @@ impl TlsOptions {
     pub fn connector(&self) -> Result<MakeRustlsConnect> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mode = self.mode();
-        let verifier = Verifier {
-            roots: matches!(mode, Mode::VerifyCa | Mode::VerifyFull).then(|| self.roots()).transpose()?,
-            checks_name: mode == Mode::VerifyFull,
-            algorithms: provider.signature_verification_algorithms,
-        };
+        let trusted = matches!(mode, Mode::VerifyCa | Mode::VerifyFull).then(|| self.trusted()).transpose()?;
+        let verifier = CertificateCheck::new(trusted, mode == Mode::VerifyFull, &provider);
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(Error::bug)?
@@ -105,13 +99,11 @@ impl TlsOptions {
         Ok(MakeRustlsConnect::new(config))
     }
 
-    fn roots(&self) -> Result<RootCertStore> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match self.root_certificates.as_deref() {
-            None | Some("system") => rustls_native_certs::load_native_certs().certs,
-            Some(path) => certificates("sslrootcert", path)?,
-        });
-        Ok(roots)
+    fn trusted(&self) -> Result<Vec<CertificateDer<'static>>> {
+        match self.root_certificates.as_deref() {
+            None | Some("system") => Ok(rustls_native_certs::load_native_certs().certs),
+            Some(path) => certificates("sslrootcert", path),
+        }
     }
 }
 
@@ -126,54 +118,4 @@ fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'stati
 fn unreadable(parameter: &str, path: &str, why: impl std::fmt::Display) -> Error {
     Error::bad_job(format!("cannot use {path} as PostgreSQL's `{parameter}`: {why}"))
         .remedy("give the absolute path of a PEM file, with no password on it")
-}
-
-/// Checks as much of the server's certificate as the mode asks for. The handshake's signature is always checked.
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        server_name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(end_entity)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
-            if self.checks_name {
-                verify_server_name(&certificate, server_name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

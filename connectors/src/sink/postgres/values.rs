@@ -15,11 +15,11 @@ use tranche_common::{Error, Result};
 
 use super::numeric;
 use super::types::{Wire, element, plain};
+use crate::decode::time::MICROS_PER_DAY;
 use crate::encode::{RowEncoder, Rows};
 
 /// PostgreSQL counts from 2000.
 const EPOCH_DAYS: i32 = 10_957;
-const MICROS_A_DAY: i64 = 86_400_000_000;
 const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 
@@ -188,11 +188,11 @@ impl Typed {
                 out.extend(days.ok_or(OUT_OF_RANGE)?.to_be_bytes());
             }
             Self::Time(array) => {
-                let micros = Some(array.value(row)).filter(|micros| (0..=MICROS_A_DAY).contains(micros));
+                let micros = Some(array.value(row)).filter(|micros| (0..=MICROS_PER_DAY).contains(micros));
                 out.extend(micros.ok_or(OUT_OF_RANGE)?.to_be_bytes());
             }
             Self::Timestamp(array) => {
-                let micros = array.value(row).checked_sub(i64::from(EPOCH_DAYS) * MICROS_A_DAY);
+                let micros = array.value(row).checked_sub(i64::from(EPOCH_DAYS) * MICROS_PER_DAY);
                 out.extend(micros.filter(|micros| TIMESTAMPS.contains(micros)).ok_or(OUT_OF_RANGE)?.to_be_bytes());
             }
             Self::Interval(array) => {

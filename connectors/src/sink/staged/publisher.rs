@@ -34,7 +34,7 @@ impl Publisher {
 
     /// Puts `batch` on the receipt before any of it can be seen. Returns the batch that was there.
     async fn begin_publishing(&self, job_id: JobId, batch: BatchId) -> Result<BatchId> {
-        // A driver that was paused must not take its successor's receipt back.
+        // A replaced driver stops here. One paused just after this read can lower the receipt until the next publish.
         let found = self.folder.receipt(job_id).await?.map(|receipt| receipt.batch).unwrap_or_default();
         if found > batch {
             return Err(self.folder.overtaken(found, batch));

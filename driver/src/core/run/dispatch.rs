@@ -105,6 +105,7 @@ impl Run {
             destinations: self.destinations(stage, place, roster),
             state,
             dead_lettered: dead_lettered_tasks(input, checkpoint),
+            has_committed_letters: self.lettered.contains(&(id.stage, id.lane)),
         };
         out.send(Command::Order(executor, Box::new(order)));
     }

@@ -30,6 +30,8 @@ pub(super) struct Run {
     pub digest: PlanDigest,
     /// In step with `plan.stages`.
     pub stages: Vec<Vec<Lane>>,
+    /// As in [`Pending::lettered`].
+    pub lettered: Vec<(StageId, LaneId)>,
     pub planned_at: Duration,
     pub timeline: Vec<LaneProgress>,
     /// Some attempt did not succeed, so the batch's time says nothing about its size, and it may have left files.
@@ -97,6 +99,7 @@ impl Run {
             plan: pending.plan.clone(),
             digest: pending.plan.digest(),
             stages,
+            lettered: pending.lettered.clone(),
             planned_at: now,
             timeline: Vec::new(),
             had_setback: false,

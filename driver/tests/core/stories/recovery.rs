@@ -167,6 +167,19 @@ fn a_half_committed_shuffle_is_carried_over_without_its_finished_lane() {
 }
 
 #[test]
+fn letters_made_after_a_shuffle_are_not_written_again_by_a_settled_batch() {
+    let mut script = mid_batch(&[10, 10], |setup| {
+        setup.definition.shape = shape(2, false);
+        setup.definition.dead_letter = Some(sink(SinkKind::Transactional));
+    });
+    script.commit("1.1", SinkRole::DeadLetter);
+    script.restart("with a lower max_batch_records", |setup| setup.settings.rate.max_batch_records = Some(4));
+    script.join("c");
+    script.finish_batch();
+    assert_story!(script);
+}
+
+#[test]
 fn seek_settles_what_is_pending() {
     let mut script = mid_batch(&[10, 10], |_| {});
     script.commit("0.1", SinkRole::Output);
@@ -231,5 +244,28 @@ fn a_change_of_sink_waits_for_the_batch() {
     script.finish_batch();
     script.markers.clear();
     script.restart("with another sink", |setup| setup.definition.sink = other);
+    assert_story!(script);
+}
+
+#[test]
+fn the_state_of_an_unfinished_first_batch_is_not_dropped_unasked() {
+    let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, true));
+    script.restart("with another key", |setup| {
+        change_sql(setup);
+        setup.definition.shape.stages[1].state.as_mut().unwrap().keys = vec!["other".to_owned()];
+    });
+    assert_story!(script);
+}
+
+#[test]
+fn staged_dead_letters_cannot_move_while_a_marker_may_name_them() {
+    let mut script = mid_batch(&[10, 10], |setup| setup.definition.dead_letter = Some(sink(SinkKind::Staged)));
+    script.restart("with no sink for dead letters", |setup| setup.definition.dead_letter = None);
+    assert_story!(script);
+}
+
+#[test]
+fn a_first_epoch_checks_the_markers_of_a_job_that_it_did_not_create() {
+    let script = mid_batch(&[10, 10], |setup| setup.has_created_job = false);
     assert_story!(script);
 }

@@ -69,6 +69,7 @@ fn order(order: &LaneOrder) -> String {
     parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
     parts.extend(order.tables.values().cloned());
     parts.extend(order.dead_lettered.iter().map(|task| format!("no dead letters for task {task}")));
+    parts.extend(order.has_committed_letters.then(|| "no dead letters".to_owned()));
     parts.join(", ")
 }
 

@@ -6,13 +6,11 @@ use bytes::{BufMut, Bytes};
 use lz4::{BlockMode, BlockSize, ContentChecksum};
 use tranche_common::{Error, Result};
 
-use crate::produce::records::{BATCH_HEADER_BYTES, field_size, varint_size};
+use crate::batch::{AFTER_CHECKSUM, AFTER_LENGTH, HEADER_BYTES};
+use crate::produce::records::{field_size, varint_size};
 use crate::produce::{Codec, Record, Records};
 use crate::varint;
 
-/// The batch's length counts the bytes after itself, and so does its CRC.
-const LENGTH_END: usize = 12;
-const CRC_END: usize = 21;
 const IS_TRANSACTIONAL: i16 = 0x10;
 
 /// What a broker knows a producer by. A higher epoch shuts out the lower ones.
@@ -43,7 +41,7 @@ impl OpenBatch {
     #[inline]
     pub fn push(&mut self, records: &Records, record: &Record) {
         if self.count == 0 {
-            self.bytes.resize(BATCH_HEADER_BYTES, 0);
+            self.bytes.resize(HEADER_BYTES, 0);
             (self.first_timestamp, self.max_timestamp) = (record.timestamp_ms, record.timestamp_ms);
         }
         let (key, value) = (records.bytes(&record.key), records.bytes(&record.value));
@@ -89,14 +87,14 @@ impl Sealer {
         let OpenBatch { mut bytes, count, first_timestamp, max_timestamp } = batch;
         let mut codec = Codec::None;
         if self.codec != Codec::None {
-            self.compress(&bytes[BATCH_HEADER_BYTES..]).map_err(|error| Error::bug(error).context("compressing"))?;
-            if BATCH_HEADER_BYTES + self.scratch.len() < bytes.len() {
-                bytes = [&[0; BATCH_HEADER_BYTES], &self.scratch[..]].concat();
+            self.compress(&bytes[HEADER_BYTES..]).map_err(|error| Error::bug(error).context("compressing"))?;
+            if HEADER_BYTES + self.scratch.len() < bytes.len() {
+                bytes = [&[0; HEADER_BYTES], &self.scratch[..]].concat();
                 codec = self.codec;
             }
         }
 
-        let mut header = &mut bytes[CRC_END..];
+        let mut header = &mut bytes[AFTER_CHECKSUM..];
         header.put_i16(codec as i16 | if self.is_transactional { IS_TRANSACTIONAL } else { 0 });
         header.put_i32(count - 1);
         header.put_i64(first_timestamp);
@@ -106,9 +104,9 @@ impl Sealer {
         header.put_i32(sequence);
         header.put_i32(count);
 
-        let (length, crc) = (bytes.len() - LENGTH_END, crc_fast::crc32_iscsi(&bytes[CRC_END..]));
+        let (length, crc) = (bytes.len() - AFTER_LENGTH, crc_fast::crc32_iscsi(&bytes[AFTER_CHECKSUM..]));
         let (base_offset, leader_epoch, format) = (0, -1, 2);
-        let mut header = &mut bytes[..CRC_END];
+        let mut header = &mut bytes[..AFTER_CHECKSUM];
         header.put_i64(base_offset);
         header.put_i32(length as i32);
         header.put_i32(leader_epoch);
@@ -168,7 +166,7 @@ mod tests {
     use super::*;
 
     fn seal(codec: Codec, rows: &[(Option<Vec<u8>>, i64)]) -> (Bytes, usize) {
-        let (mut records, mut batch, mut bound) = (Records::default(), OpenBatch::default(), BATCH_HEADER_BYTES);
+        let (mut records, mut batch, mut bound) = (Records::default(), OpenBatch::default(), HEADER_BYTES);
         for (value, timestamp_ms) in rows {
             let value = value.as_ref().map(|value| records.push_bytes(value));
             let record = Record { timestamp_ms: *timestamp_ms, value, ..Record::default() };
@@ -199,9 +197,9 @@ mod tests {
         let noise: Vec<u8> = std::iter::repeat_with(rand::random).take(5000).collect();
         for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
             let (shrunk, _) = seal(codec, &[(Some(vec![b'a'; 5000]), 0)]);
-            assert!(shrunk.len() < 500 && shrunk[CRC_END + 1] & 7 == codec as u8, "{codec:?}");
+            assert!(shrunk.len() < 500 && shrunk[AFTER_CHECKSUM + 1] & 7 == codec as u8, "{codec:?}");
             let (kept, bound) = seal(codec, &[(Some(noise.clone()), 0)]);
-            assert!(kept.len() <= bound && kept[CRC_END + 1] & 7 == 0, "{codec:?}");
+            assert!(kept.len() <= bound && kept[AFTER_CHECKSUM + 1] & 7 == 0, "{codec:?}");
         }
     }
 }

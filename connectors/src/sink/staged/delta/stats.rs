@@ -9,12 +9,12 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 use tranche_common::{Error, Result};
 
+use crate::decode::time::MICROS_PER_DAY;
 use crate::encode::RowEncoder;
 use crate::schema::children;
 
 /// Delta's own default.
 const MAX_COLUMNS: usize = 32;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The years 1 to 9999, which every reader parses, less the last day, which rounding up could leave.
 const READABLE_DAYS: std::ops::Range<i64> = -719_162..2_932_896;
 
