@@ -83,16 +83,17 @@ impl ServerCertVerifier for CertificateCheck {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
+    use rustls::crypto::aws_lc_rs;
+    use rustls::pki_types::pem::PemObject;
     use tranche_testkit::Certificates;
 
     use super::*;
 
     fn accepts(presented: &Path, trusted: &Path, host: &str, checks_name: bool) -> bool {
         let [presented, trusted] = [presented, trusted].map(|path| CertificateDer::from_pem_file(path).unwrap());
-        let mut roots = RootCertStore::empty();
-        roots.add(trusted.clone()).unwrap();
-        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-        let verifier = Verifier { roots, trusted: vec![trusted], checks_chain: true, checks_name, algorithms };
+        let verifier = CertificateCheck::new(Some(vec![trusted]), checks_name, &aws_lc_rs::default_provider());
         verifier.verify_server_cert(&presented, &[], &host.try_into().unwrap(), &[], UnixTime::now()).is_ok()
     }
 

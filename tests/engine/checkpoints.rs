@@ -34,9 +34,9 @@ fn a_deleted_checkpoint_with_the_sink_kept_is_refused_and_a_new_job_drops_nothin
         let (job, written) = job_into(sink, &topic_of(1, 20));
         job.run(&[]).succeeds();
         fs::remove_dir_all(job.checkpoint()).unwrap();
-        job.run(&[]).is_refused().says(&["--new"]);
+        job.run(&[]).gets_refused().says(&["--new"]);
         kafka().delete_group(&job.name);
-        job.run(&[]).is_refused().says(&["--new"]);
+        job.run(&[]).gets_refused().says(&["--new"]);
 
         // The new job's batch numbers are lower than those in the old markers.
         kafka().send(&job.topic, numbered(20..25));
@@ -47,7 +47,7 @@ fn a_deleted_checkpoint_with_the_sink_kept_is_refused_and_a_new_job_drops_nothin
 }
 
 #[test]
-fn a_rolled_back_checkpoint_with_the_sink_kept_is_refused() {
+fn a_rolled_back_checkpoint_with_the_sink_kept_gets_refused() {
     each(["kafka", "postgres"], |sink| {
         let (job, written) = job_into(sink, &topic_of(1, 10));
         job.run(&[]).succeeds();
@@ -57,7 +57,7 @@ fn a_rolled_back_checkpoint_with_the_sink_kept_is_refused() {
 
         restore(&job.checkpoint(), &backup);
         for flags in [&[][..], &["--new"]] {
-            job.run(flags).is_refused().says(&["checkpoint", "remedy"]);
+            job.run(flags).gets_refused().says(&["checkpoint", "remedy"]);
         }
         assert_eq!(written(), sorted(0..30));
     });
@@ -112,7 +112,7 @@ fn missing_newest_journal_entries_are_recovered_from_or_refused_but_never_repeat
             job.run(&[]).succeeds();
             assert_eq!(written(), sorted(0..25));
         } else {
-            job.run(&[]).is_refused().says(&["checkpoint"]);
+            job.run(&[]).gets_refused().says(&["checkpoint"]);
             assert_eq!(written(), sorted(0..20));
         }
     });

@@ -154,7 +154,7 @@ fn a_job_starts_where_spark_committed() {
     job.call("import-spark", &[folder]).exits(2).says(&["--reset-state"]);
     assert!(job.call("import-spark", &[folder, "--reset-state"]).succeeds().stdout.contains("began batch 2"));
     assert_eq!(sorted(job.printed_ids()), sorted((0..30).filter(|id| id % 3 == 2 || *id >= 24)));
-    job.call("import-spark", &[folder, "--reset-state"]).is_refused();
+    job.call("import-spark", &[folder, "--reset-state"]).gets_refused();
 }
 
 #[test]

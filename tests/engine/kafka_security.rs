@@ -49,7 +49,7 @@ fn a_wrong_password_an_unknown_authority_and_a_missing_certificate_are_named() {
         READERS.iter().flat_map(|reader| cases.iter().map(move |case| (reader, case))),
         |(reader, (access, change, cause))| {
             let job = secured_job(&topic, *access).with_reader(reader).with(json!({"kafka": change}));
-            let refusal = job.run(&[]).is_refused();
+            let refusal = job.run(&[]).gets_refused();
             assert!(refusal.stderr.to_lowercase().contains(cause), "{}", refusal.stderr);
             assert!(refusal.stdout.is_empty() && !refusal.stderr.contains("wr0ng-w0rd"));
         },

@@ -51,9 +51,9 @@ fn a_file_that_is_missing_or_is_not_toml_exits_2() {
 #[test]
 fn a_first_start_fails_on_a_missing_topic_and_does_not_create_it() {
     let job = Job::reading("no-such-topic");
-    job.run(&[]).is_refused().says(&["no-such-topic", "remedy"]);
+    job.run(&[]).gets_refused().says(&["no-such-topic", "remedy"]);
     assert_eq!(kafka().partition_count("no-such-topic"), 0);
-    Job::reading(&topic_of(1, 1)).writing("no-such-output").run(&[]).is_refused().says(&["no-such-output"]);
+    Job::reading(&topic_of(1, 1)).writing("no-such-output").run(&[]).gets_refused().says(&["no-such-output"]);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn an_executor_gets_the_job_text_only_with_the_token_and_never_its_secrets() {
 
     for token in ["", "another"] {
         job.variables.insert("TRANCHE_TOKEN", token.into());
-        job.executor("stranger", &[]).finish().is_refused().says(&["TRANCHE_TOKEN"]);
+        job.executor("stranger", &[]).finish().gets_refused().says(&["TRANCHE_TOKEN"]);
     }
     assert!(!tap.saw("SELECT") && !tap.saw(&job.topic));
 
@@ -158,7 +158,7 @@ fn a_certificate_of_the_clusters_authority_is_needed_on_every_port() {
 }
 
 #[test]
-fn listening_beyond_loopback_without_a_token_is_refused() {
+fn listening_beyond_loopback_without_a_token_gets_refused() {
     let job = Job::reading(&kafka().topic(1));
     for (command, flag) in [("driver", "--listen"), ("run", "--http")] {
         job.call(command, &[flag, "0.0.0.0:0"]).exits(2).says(&[flag, "TRANCHE_TOKEN", "--insecure"]);

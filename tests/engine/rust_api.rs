@@ -39,7 +39,7 @@ fn custom_functions_run_on_a_cluster_and_an_executor_without_them_is_turned_away
 
     kafka().send(&topic, ["a@x.org", "longer@x.org", "b@y.org"]);
     let first = driver(&program, &job, &["--until-caught-up"]);
-    job.executor("plain", &[]).finish().is_refused().says(&["domain"]);
+    job.executor("plain", &[]).finish().gets_refused().says(&["domain"]);
     let _executor = executor(&program, &job);
     first.finish().succeeds();
 

@@ -37,7 +37,7 @@ fn a_start_and_an_end_in_time_go_by_kafkas_timestamps() {
 fn a_start_at_a_group_takes_over_from_another_consumer_once() {
     let (topic, group) = (topic_of(2, 10), unique_name("g"));
     let job = Job::reading(&topic).with(json!({"group": group})).with_source(json!({"start": "group"}));
-    job.run(&[]).is_refused().says(&[&group]);
+    job.run(&[]).gets_refused().says(&[&group]);
 
     kafka().commit_group_offsets(&group, &topic, &[4, 3]);
     assert_eq!(sorted(job.printed_ids()), [7, 8, 9]);
@@ -46,7 +46,7 @@ fn a_start_at_a_group_takes_over_from_another_consumer_once() {
 }
 
 #[test]
-fn a_start_that_leaves_out_a_partition_is_refused() {
+fn a_start_that_leaves_out_a_partition_gets_refused() {
     let topic = topic_of(2, 4);
     Job::reading(&topic).with_source(json!({"start": {&topic: {"0": 1}}})).run(&[]).exits(2).says(&[&topic, "start"]);
 }

@@ -96,7 +96,7 @@ fn a_full_disk_publishes_nothing_partial_and_is_waited_out() {
 }
 
 #[test]
-fn a_checkpoint_that_was_rolled_back_or_deleted_is_refused() {
+fn a_checkpoint_that_was_rolled_back_or_deleted_gets_refused() {
     each(SINKS, |sink| {
         let topic = topic_of(2, 10);
         let mut job = writing(&topic, sink);
@@ -110,10 +110,10 @@ fn a_checkpoint_that_was_rolled_back_or_deleted_is_refused() {
         // With another group each time, only the sink can tell.
         restore(&job.checkpoint(), &backup);
         job.change(json!({"group": format!("{}-2", job.name)}));
-        job.run(&[]).is_refused().says(&["holds batch", "rolled back", "--new"]);
+        job.run(&[]).gets_refused().says(&["holds batch", "rolled back", "--new"]);
         fs::remove_dir_all(job.checkpoint()).unwrap();
         job.change(json!({"group": format!("{}-3", job.name)}));
-        job.run(&[]).is_refused().says(&["there is no checkpoint", "--new"]);
+        job.run(&[]).gets_refused().says(&["there is no checkpoint", "--new"]);
         assert_holds(&out, 0..20);
 
         job.run(&["--new"]).succeeds();
@@ -158,7 +158,7 @@ fn a_job_writes_to_s3_and_names_a_missing_bucket() {
         let (s3, mut job) = (S3::shared(), writing(&topic_of(1, 10), sink));
         job.variables.extend(s3.env());
         job.change(json!({"sink": {"path": "s3://no-such-bucket/out"}}));
-        job.run(&[]).is_refused().says(&["s3://no-such-bucket/out", "does not exist"]);
+        job.run(&[]).gets_refused().says(&["s3://no-such-bucket/out", "does not exist"]);
 
         let location = s3.location();
         job.change(json!({"sink": {"path": location}}));

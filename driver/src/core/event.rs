@@ -159,7 +159,7 @@ pub enum SinkRequest {
     /// `void` for each writer. The reply has the markers that then stand.
     Void {
         writers: Vec<WriterId>,
-        marker: Marker,
+        marker: Box<Marker>,
     },
     Publish {
         batch: BatchId,

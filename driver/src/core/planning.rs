@@ -1,6 +1,5 @@
 //! Whether there is a batch to run now, and what is in it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::{BatchClock, BatchPlan, Result, Timestamp};

@@ -68,7 +68,7 @@ impl Core {
             for role in SinkRole::BOTH {
                 if self.sinks.is_kind(role, SinkKind::Transactional) {
                     let writers = writers_of(&run.plan, role).map(|(writer, ..)| writer).collect();
-                    self.sinks.request(role, SinkRequest::Void { writers, marker: marker.clone() });
+                    self.sinks.request(role, SinkRequest::Void { writers, marker: Box::new(marker.clone()) });
                 }
             }
             self.phase = Phase::Settling(Settlement { has_voided: true, ..settlement });

@@ -165,7 +165,7 @@ impl Finished {
 
     /// For a refusal that may count as either a bad job or a failure.
     #[track_caller]
-    pub fn is_refused(self) -> Self {
+    pub fn gets_refused(self) -> Self {
         assert!(matches!(self.status, Some(1 | 2)), "exit status {:?}, after:\n{}", self.status, tail(&self.stderr));
         self
     }

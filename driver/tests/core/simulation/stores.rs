@@ -67,7 +67,7 @@ impl Sink {
             SinkRequest::Void { writers, marker } => {
                 for &writer in writers.iter().take(steps) {
                     let standing = self.open(writer).1.filter(|standing| standing.batch >= marker.batch);
-                    let standing = standing.unwrap_or_else(|| marker.clone());
+                    let standing = standing.unwrap_or_else(|| *marker.clone());
                     self.commit(writer, standing.clone(), &[]);
                     reply.markers.insert(writer, standing);
                 }

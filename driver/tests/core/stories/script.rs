@@ -299,7 +299,7 @@ impl Script {
             SinkRequest::Void { writers, marker } => {
                 for &writer in &writers {
                     if self.markers.get(&(role, writer)).is_none_or(|standing| standing.batch < marker.batch) {
-                        self.markers.insert((role, writer), marker.clone());
+                        self.markers.insert((role, writer), *marker.clone());
                     }
                 }
                 writers
