@@ -47,7 +47,7 @@ fn a_deleted_checkpoint_with_the_sink_kept_is_refused_and_a_new_job_drops_nothin
 }
 
 #[test]
-fn a_rolled_back_checkpoint_with_the_sink_kept_gets_refused() {
+fn a_rolled_back_checkpoint_with_the_sink_kept_is_refused() {
     each(["kafka", "postgres"], |sink| {
         let (job, written) = job_into(sink, &topic_of(1, 10));
         job.run(&[]).succeeds();

@@ -158,7 +158,7 @@ fn a_certificate_of_the_clusters_authority_is_needed_on_every_port() {
 }
 
 #[test]
-fn listening_beyond_loopback_without_a_token_gets_refused() {
+fn listening_beyond_loopback_without_a_token_is_refused() {
     let job = Job::reading(&kafka().topic(1));
     for (command, flag) in [("driver", "--listen"), ("run", "--http")] {
         job.call(command, &[flag, "0.0.0.0:0"]).exits(2).says(&[flag, "TRANCHE_TOKEN", "--insecure"]);

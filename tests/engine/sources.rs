@@ -46,7 +46,7 @@ fn a_start_at_a_group_takes_over_from_another_consumer_once() {
 }
 
 #[test]
-fn a_start_that_leaves_out_a_partition_gets_refused() {
+fn a_start_that_leaves_out_a_partition_is_refused() {
     let topic = topic_of(2, 4);
     Job::reading(&topic).with_source(json!({"start": {&topic: {"0": 1}}})).run(&[]).exits(2).says(&[&topic, "start"]);
 }

@@ -83,8 +83,9 @@ fn a_full_disk_publishes_nothing_partial_and_is_waited_out() {
         let mut running = job.start(&[]);
         let out = PathBuf::from(format!("/proc/{}/root{}", running.id(), out.display()));
 
-        running.wait_for("more failures than max_attempts", |running| {
-            running.get("/api/v1/status").is_some_and(|status| status.matches("No space left").count() > 4)
+        let is_repeated = |fault: &Value| fault.to_string().contains("No space left") && number(&fault["count"]) > 4;
+        running.wait_for_status("more failures than max_attempts", |status| {
+            status["faults"].as_array().unwrap().iter().any(is_repeated)
         });
         assert_holds(&out, 0..0);
         fs::remove_file(out.join("_ballast")).unwrap();
@@ -96,7 +97,7 @@ fn a_full_disk_publishes_nothing_partial_and_is_waited_out() {
 }
 
 #[test]
-fn a_checkpoint_that_was_rolled_back_or_deleted_gets_refused() {
+fn a_checkpoint_that_was_rolled_back_or_deleted_is_refused() {
     each(SINKS, |sink| {
         let topic = topic_of(2, 10);
         let mut job = writing(&topic, sink);

@@ -1,5 +1,6 @@
 //! A producer on librdkafka, for the settings that the direct client lacks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -29,6 +30,8 @@ pub(super) struct RdkafkaProducer {
     transactional_id: Option<String>,
     options: ProducerOptions,
     began: Instant,
+    /// Those written to since `began`.
+    topics: BTreeSet<Arc<str>>,
     is_idle: bool,
 }
 
@@ -109,6 +112,7 @@ impl RdkafkaProducer {
             transactional_id: transactional_id.map(str::to_owned),
             options: options.clone(),
             began: Instant::now(),
+            topics: BTreeSet::new(),
             is_idle: true,
         };
         if transactional_id.is_some() {
@@ -153,11 +157,21 @@ impl RdkafkaProducer {
         let subject = self.transactional_id.as_ref().map_or("Kafka".to_owned(), |id| format!("transactional id {id}"));
         let fatal = self.native.client().fatal_error().map(|(code, _)| translate_code(code, &subject));
         let undelivered = || self.events().first_undelivered.lock().clone();
-        let error = fatal.or_else(undelivered).unwrap_or_else(|| translate(error, &subject));
+        let error =
+            fatal.or_else(|| self.denied_topic()).or_else(undelivered).unwrap_or_else(|| translate(error, &subject));
         match self.transactional_id {
             Some(_) => blame_the_clock(error, self.began, self.options.transaction_timeout),
             None => error,
         }
+    }
+
+    /// When the coordinator denies a topic, its records fail only as purged. librdkafka gives the reason to the next
+    /// transactional call, and beginning is the one that cannot commit anything.
+    fn denied_topic(&self) -> Option<Error> {
+        self.transactional_id.as_ref()?;
+        let code = self.native.begin_transaction().err()?.rdkafka_error_code()?;
+        let topics = Vec::from_iter(self.topics.iter().map(|name| &**name)).join(" or ");
+        (code == RDKafkaErrorCode::TopicAuthorizationFailed).then(|| translate_code(code, &format!("topic {topics}")))
     }
 
     fn check_deliveries(&self) -> Result<()> {
@@ -189,6 +203,7 @@ impl Producer for RdkafkaProducer {
             return Err(Error::bug("a Kafka producer was used again after a failure"));
         }
         self.began = Instant::now();
+        self.topics.clear();
         match self.transactional_id {
             Some(_) => self.native.begin_transaction().map_err(|error| self.cause(&error)),
             None => Ok(()),
@@ -196,6 +211,7 @@ impl Producer for RdkafkaProducer {
     }
 
     async fn send(&mut self, records: &Records) -> Result<()> {
+        self.topics.extend(records.topics.iter().map(|topic| topic.name.clone()));
         for record in &records.records {
             while let Err(error) = self.enqueue(records, record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
