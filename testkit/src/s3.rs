@@ -85,7 +85,9 @@ impl S3 {
 
     /// The URL of every object under an `s3://` location, however deep.
     pub fn objects(&self, location: &str) -> Vec<String> {
-        let path = format!("{}/?limit=100000", location.replacen("s3://", "/buckets/", 1));
+        let escape = |byte: u8| if byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
+        let path: String = location.replacen("s3://", "/buckets/", 1).bytes().map(escape).collect();
+        let path = format!("{path}/?limit=100000");
         let reply = http("GET", &self.filer, &path, &[("Accept", "application/json")], "").expect("a listing");
         if reply.status == 404 {
             return Vec::new();
