@@ -6,7 +6,7 @@ use tranche_common::job::OnDataLoss;
 use tranche_common::{Error, Offset, Result};
 
 use super::inputs::{Sight, Watch};
-use super::{Core, Loss, LossCause, Position};
+use super::{Core, Loss, LossCause, Position, Span};
 
 /// A broker's metadata may lack a topic for a moment.
 const MISSING_UNTIL_DELETED: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ impl Core {
             self.out.fault(format!("skipping lost input: {}", self.describe_gap(gap)));
             let (position, watch) = (&mut self.working.positions[gap.index], &mut self.inputs.watches[gap.index]);
             let (partition, from) = (position.partition.clone(), position.next);
-            let mut until = from;
+            let (mut until, committed_ahead) = (from, position.committed_ahead.clone());
             watch.diverges_at = None;
             match gap.cause {
                 LossCause::Expired => {
@@ -64,7 +64,10 @@ impl Core {
                     watch.sight = Sight::Ignored;
                 }
             }
-            self.working.record_loss(Loss { time: self.out.now.wall, partition, cause: gap.cause, from, until });
+            for (from, until) in without((from, until), &committed_ahead) {
+                let (time, partition) = (self.out.now.wall, partition.clone());
+                self.working.record_loss(Loss { time, partition, cause: gap.cause, from, until });
+            }
             self.journal.is_dirty = true;
         }
         Ok(())
@@ -145,4 +148,16 @@ fn find_gap(position: &Position, watch: &Watch, looked_at: Duration) -> Option<(
     // What expires beyond the source's `end` was never going to be read.
     let resume_at = watch.stop_at.map_or(offsets.earliest, |stop_at| stop_at.min(offsets.earliest));
     (position.next < resume_at).then_some((LossCause::Expired, resume_at))
+}
+
+/// What is left of a lost span without the pieces that a settled batch committed, which are in order and begin after it
+/// does. An empty span stays, since it still records its cause.
+fn without((mut from, until): Span, committed: &[Span]) -> Vec<Span> {
+    let mut left = Vec::new();
+    for piece in committed.iter().filter(|piece| piece.0 < until) {
+        left.extend((from < piece.0).then_some((from, piece.0)));
+        from = piece.1;
+    }
+    left.extend((from < until || left.is_empty()).then_some((from, until)));
+    left
 }
