@@ -30,7 +30,7 @@ pub struct HttpReply {
     pub body: String,
 }
 
-/// One plain HTTP request. It speaks HTTP/1.0, so the reply is never chunked and ends with the connection.
+/// One plain HTTP request. It speaks HTTP/1.0, so the reply is never chunked.
 pub fn http(method: &str, address: &str, path: &str, headers: &[(&str, &str)], body: &str) -> io::Result<HttpReply> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
@@ -41,11 +41,25 @@ pub fn http(method: &str, address: &str, path: &str, headers: &[(&str, &str)], b
     stream.write_all(request.as_bytes())?;
 
     let mut reply = Vec::new();
-    stream.read_to_end(&mut reply)?;
+    let mut piece = [0; 16 << 10];
+    while !is_whole(&reply) {
+        match stream.read(&mut piece)? {
+            0 => break,
+            count => reply.extend_from_slice(&piece[..count]),
+        }
+    }
     let reply = String::from_utf8_lossy(&reply);
     let parsed = reply.split_once("\r\n\r\n").and_then(|(head, body)| {
         let status = head.split(' ').nth(1)?.parse().ok()?;
         Some(HttpReply { status, body: body.to_owned() })
     });
     parsed.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the reply is not HTTP"))
+}
+
+/// SeaweedFS often takes seconds to close a connection, so a reply that gives its length is not read to the close.
+fn is_whole(reply: &[u8]) -> bool {
+    let Some(end) = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n") else { return false };
+    let head = String::from_utf8_lossy(&reply[..end]).to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse::<usize>().ok());
+    length.is_some_and(|length| reply.len() >= end + 4 + length)
 }
