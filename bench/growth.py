@@ -144,6 +144,7 @@ class Growth:
                 for number in range(160_000):
                     producer.produce(job.source, b'{"id":%d}' % number, None, number % count)
                     if number % 800 == 0:
+                        producer.poll(0)
                         time.sleep(0.1)
                 producer.flush(60)
                 await_rows(job, processes, 160_000)
