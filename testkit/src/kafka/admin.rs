@@ -120,7 +120,11 @@ impl Kafka {
     fn wait_for_leaders(&self, topic: &str, partitions: i32) {
         wait_for("the topic's leaders", || self.leaders(topic).len() == partitions as usize);
         for partition in 0..partitions {
-            wait_for("a leader to answer", || self.admin().inner().fetch_watermarks(topic, partition, ONE_TRY).is_ok());
+            let answers =
+                |admin: &AdminClient<DefaultClientContext>| admin.inner().fetch_watermarks(topic, partition, ONE_TRY);
+            // The shared client may hold on to a leader that has moved.
+            let fresh = || self.client_config(&[]).create().unwrap();
+            wait_for("a leader to answer", || answers(self.admin()).is_ok() || answers(&fresh()).is_ok());
         }
     }
 }
