@@ -142,8 +142,10 @@ impl RegistryClient {
         }
         let reply = self.send(&["schemas", "ids", &id.to_string()], None, None).await?;
         // A proxy with no registry behind it says 404 too, but with no code, or else to everything.
-        if reply.status == StatusCode::NOT_FOUND && reply.refusal().error_code.is_some() {
-            if reply.refusal().error_code != Some(SCHEMA_NOT_FOUND) && self.latest(subject).await?.is_none() {
+        if reply.status == StatusCode::NOT_FOUND
+            && let Some(code) = reply.refusal().error_code
+        {
+            if code != SCHEMA_NOT_FOUND && self.latest(subject).await?.is_none() {
                 self.subjects().await?;
             }
             let mut missing = self.missing.lock();

@@ -135,6 +135,14 @@ impl Column {
         }
     }
 
+    /// A date, as days since 1970. A TIMESTAMP takes its midnight in UTC.
+    pub(crate) fn push_days(&mut self, days: i64) -> Attempt {
+        match self.kind {
+            Kind::Timestamp => self.push_time(i128::from(days) * 86_400, EpochUnit::Seconds),
+            _ => self.push_integer(days),
+        }
+    }
+
     /// The power of ten between a number as it is written and as it is stored.
     fn shift(&self) -> i32 {
         match self.kind {

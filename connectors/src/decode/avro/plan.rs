@@ -161,9 +161,7 @@ fn push_default(schema: &Schema, id: TypeId, value: &Value, column: &mut Column)
         (Value::Bool(value), ..) => return column.push_boolean(*value),
         (Value::Number(number), ..) => {
             return match (number.as_i64(), scalar) {
-                (Some(days), Some(Scalar::Date)) if column.kind == Kind::Timestamp => {
-                    column.push_time(i128::from(days) * 86_400, tranche_common::job::EpochUnit::Seconds)
-                }
+                (Some(days), Some(Scalar::Date)) => column.push_days(days),
                 (Some(ticks), Some(Scalar::Time(unit) | Scalar::Timestamp(unit))) => {
                     column.push_time(ticks.into(), unit)
                 }

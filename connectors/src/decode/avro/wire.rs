@@ -110,10 +110,8 @@ impl<'a> Datum<'a> {
                 [byte @ (0 | 1)] => column.push_boolean(byte == 1),
                 [byte] => Err(Fault::new(format_args!("the byte {byte} is not a boolean"))),
             },
-            Scalar::Date if column.kind == Kind::Timestamp => {
-                column.push_time(i128::from(self.long()?) * 86_400, tranche_common::job::EpochUnit::Seconds)
-            }
-            Scalar::Int | Scalar::Long | Scalar::Date => column.push_integer(self.long()?),
+            Scalar::Date => column.push_days(self.long()?),
+            Scalar::Int | Scalar::Long => column.push_integer(self.long()?),
             Scalar::Time(unit) | Scalar::Timestamp(unit) => column.push_time(self.long()?.into(), unit),
             Scalar::Float => column.push_single(f32::from_le_bytes(self.input.array()?)),
             Scalar::Double => column.push_float(f64::from_le_bytes(self.input.array()?)),
