@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +47,7 @@ SELECT i AS id,
 FROM range($records) AS numbers(i)
 """
 
-# About 700 bytes of nested JSON, with escapes and text beyond ASCII.
+# About 650 bytes of nested JSON, with escapes and text beyond ASCII.
 ORDERS = f"""
 SELECT i AS id,
     ['new', 'paid', 'sent', 'returned'][1 + draw(i, 0) % 4] AS status,
@@ -73,13 +74,14 @@ FIELD_ORDERS = 8
 
 EVENT_TYPES = dict.fromkeys(["id", "ts", "user_id"], "long") | dict.fromkeys(["shop", "kind", "country"], "string")
 EVENT_TYPES |= {"quantity": "long", "price": "long", "visit": "string", "url": "string"}
-AVRO_SCHEMA = json.dumps(
-    {
-        "type": "record",
-        "name": "Event",
-        "fields": [{"name": name, "type": kind} for name, kind in EVENT_TYPES.items()],
-    }
-)
+
+
+def avro_schema(names: Iterable[str]) -> str:
+    fields = [{"name": name, "type": EVENT_TYPES[name]} for name in names]
+    return json.dumps({"type": "record", "name": "Event", "fields": fields})
+
+
+AVRO_SCHEMA = avro_schema(EVENT_TYPES)
 # Avro's long in hex, for numbers that are not negative: doubled, then seven bits a byte, lowest first.
 AVRO_LONG = """CREATE MACRO avro_long(n) AS concat({})""".format(
     ", ".join(
@@ -113,11 +115,12 @@ class Input:
     codec: str = "lz4"
 
 
+IS_SPOILED = "id % 100 = 0"
 ROWS = {"lines": LINES, "events": EVENTS, "orders": ORDERS}
 INPUTS = {
     "lines": Input("lines", "encode(line)"),
     "events": Input("events", "encode(to_json(input))"),
-    "spoiled": Input("events", "encode(left(to_json(input), if(id % 100 = 0, 150, 1000)))"),
+    "spoiled": Input("events", f"encode(left(to_json(input), if({IS_SPOILED}, 150, 1000)))"),
     "avro": Input("events", avro_record()),
     "orders": Input("orders", shuffled_json(), "zstd"),
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 import duckdb
 from broker import Job
 from cluster import free_port
+from engine import SLOTS
 from processes import Processes
 
 
@@ -44,10 +45,12 @@ def psql(job: Job, *commands: str) -> list[str]:
 
 
 def prepare(job: Job, rows: Path, columns: dict[str, str]) -> None:
-    """Creates the table, and the same rows as a CSV file, before any clock runs."""
+    """Creates the table, and the same rows as a CSV file for each slot, before any clock runs."""
     with duckdb.connect() as db:
         db.execute("SET enable_progress_bar = false")
-        db.execute(f"COPY (SELECT {', '.join(columns)} FROM '{rows}') TO '{job.folder}/rows.csv' (HEADER false)")
+        for slot in range(SLOTS):
+            share = f"SELECT {', '.join(columns)} FROM '{rows}' WHERE id % {SLOTS} = {slot}"
+            db.execute(f"COPY ({share}) TO '{job.folder}/rows-{slot}.csv' (HEADER false)")
     os.sync()
     definition = ", ".join(f"{name} {kind}" for name, kind in columns.items())
     subprocess.run(psql(job, f'CREATE TABLE "{job.sink}" ({definition})', "CHECKPOINT"), check=True)
@@ -58,7 +61,7 @@ def export_and_drop(job: Job, path: Path) -> None:
 
 
 class Copy:
-    """Loads the rows from a CSV file, with no Kafka and no JSON."""
+    """Loads the rows from CSV files, over as many connections as the engines have slots, with no Kafka and no JSON."""
 
     exactly_once = True
 
@@ -66,7 +69,9 @@ class Copy:
         """It comes with the server."""
 
     def start(self, job: Job, processes: Processes) -> None:
-        processes.start(*psql(job, f"\\copy \"{job.sink}\" FROM 'rows.csv' CSV"))
+        (job.folder / "slots").write_text("".join(f"{slot}\n" for slot in range(SLOTS)))
+        copy = psql(job, f"\\copy \"{job.sink}\" FROM 'rows-{{}}.csv' CSV")
+        processes.start("xargs", "--arg-file=slots", f"--max-procs={SLOTS}", "-I{}", *copy)
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
         raise RuntimeError("COPY has no workers to lose")

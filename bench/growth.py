@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import answers
 import data
 import psutil
 from broker import Broker, Job
@@ -72,6 +73,13 @@ def await_rows(job: Job, processes: Processes, rows: int) -> None:
         time.sleep(0.1)
 
 
+def expect(job: Job, columns: dict[str, str], sql: str, **tables: str) -> None:
+    """The committed output must be the rows that DuckDB gives."""
+    actual = answers.digest("FROM output", output=answers.saved_output(job, columns))
+    if actual != (expected := answers.digest(sql, **tables)):
+        raise RuntimeError(f"wrong result in {job.sink}: (rows, checksum) is {actual}, not {expected}")
+
+
 class Growth:
     def __init__(self, broker: Broker, program: str) -> None:
         self.broker, self.program = broker, program
@@ -97,7 +105,9 @@ class Growth:
         with self.broker.job("etl", data.PARTITIONS, source) as job, Processes(job.folder) as processes:
             job_file(job, {"sql": SQL["etl"]}, FIELDS["etl"])
             start(job, processes)
-            return self._rates(job, processes, records)
+            rates = self._rates(job, processes, records)
+            answers.check(job, records)
+            return rates
 
     def _rates(self, job: Job, processes: Processes, records: int) -> Figures:
         await_rows(job, processes, records)
@@ -122,15 +132,20 @@ class Growth:
 
     def bad_records(self) -> dict[str, Figures]:
         records, results = 16_000_000, {}
-        self.broker.create("dead-letters", 1)
-        for label, kind in (("none", "events"), ("1%", "spoiled")):
-            source = data.topic(self.broker, kind, records)
-            with self.broker.job("etl", data.PARTITIONS, source) as job, Processes(job.folder) as processes:
-                job_file(
-                    job, {"sql": SQL["etl"]}, FIELDS["etl"], dead_letter={"type": "kafka", "topic": "dead-letters"}
-                )
+        for label, kind, good in (("none", "events", "true"), ("1%", "spoiled", f"NOT ({data.IS_SPOILED})")):
+            source, rows = data.topic(self.broker, kind, records), f"'{data.parquet(kind, records)}'"
+            with (
+                self.broker.job("etl", data.PARTITIONS, source) as job,
+                self.broker.job("letters", 1, source) as letters,
+                Processes(job.folder) as processes,
+            ):
+                job_file(job, {"sql": SQL["etl"]}, FIELDS["etl"], dead_letter={"type": "kafka", "topic": letters.sink})
                 self._run(job, processes)
                 results[label] = self._rates(job, processes, records)
+                etl = answers.ANSWERS["etl"]
+                expect(job, etl.columns, etl.expected, input=f"(FROM {rows} WHERE {good})")
+                bad = f"SELECT id % {data.PARTITIONS}, id // {data.PARTITIONS} FROM {rows} WHERE NOT ({good})"
+                expect(letters, {"partition": "BIGINT", "offset": "BIGINT"}, bad)
         return results
 
     def partitions(self) -> dict[str, Figures]:
@@ -148,6 +163,7 @@ class Growth:
                         time.sleep(0.1)
                 producer.flush(60)
                 await_rows(job, processes, 160_000)
+                expect(job, {"id": "BIGINT"}, "FROM range(160000)")
                 warm = batches(job)[len(batches(job)) // 2 :]
                 results[f"{count} partitions"] = {"batch_ms": statistics.median(batch["duration_ms"] for batch in warm)}
         return results
@@ -162,6 +178,8 @@ class Growth:
                     job_file(job, {"sql": sql, "order": order}, "id BIGINT")
                     self._run(job, processes, "--slots", 2)
                     results[f"order = {order}"] = self._rates(job, processes, records)
+                    digests = f"SELECT range, md5(range::TEXT) FROM range({records})"
+                    expect(job, {"id": "BIGINT", "digest": "TEXT"}, digests)
         return results
 
     def idle(self) -> dict[str, Figures]:

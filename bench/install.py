@@ -18,12 +18,13 @@ def install(engine: str, package: str, jars: str) -> Path:
     """`package` is the project's own distribution on PyPI, and `jars` its class path. Returns that folder."""
     root = HOME / package.replace("==", "-")
     folder = root / jars
-    if not (root / "complete").exists():
+    pom, stamp = JVM / f"{engine}.pom.xml", root / "complete"
+    if not stamp.exists() or stamp.read_text() != pom.read_text():
         shutil.rmtree(root, ignore_errors=True)
         run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", root, package)
         goal = ["dependency:copy-dependencies", "-DexcludeTransitive", f"-DoutputDirectory={folder}"]
-        run("mvn", "-q", "-B", "-f", JVM / f"{engine}.pom.xml", *goal)
-        (root / "complete").touch()
+        run("mvn", "-q", "-B", "-f", pom, *goal)
+        stamp.write_text(pom.read_text())
     source = JVM / f"{engine.title()}Job.java"
     jar = folder / "job.jar"
     if not jar.exists() or jar.stat().st_mtime < source.stat().st_mtime:

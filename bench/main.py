@@ -12,13 +12,16 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from subprocess import SubprocessError
 
+import duckdb
 import flink
 import live
 import throughput
 from answers import ANSWERS
 from broker import Broker
 from cluster import Cluster
+from confluent_kafka import KafkaException
 from database import Copy, postgres
 from engine import Engine
 from flink import Flink
@@ -147,7 +150,7 @@ def main() -> int:
             outcome: Figures | str
             try:
                 outcome = {k: round(v, 3) for k, v in measurement(workload, broker, engine, options.scale)().items()}
-            except RuntimeError as error:
+            except (RuntimeError, OSError, SubprocessError, KafkaException, duckdb.Error) as error:
                 outcome, failed = str(error), True
             print(f"{workload}, {label}: {outcome}", file=sys.stderr)
             results.setdefault(workload, {}).setdefault(label, []).append(outcome)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from broker import Job
-from data import AVRO_SCHEMA
+from data import AVRO_SCHEMA, avro_schema
 from engine import BULK_CONSUMER, BULK_PRODUCER, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
 from install import LOGGING, install
 from processes import Processes
@@ -18,12 +18,13 @@ def parsed(query: str) -> str:
     return f"(SELECT inline(array(from_json(CAST(value AS STRING), '{FIELDS[query]}'))) FROM kafka)"
 
 
+AVRO_READ = avro_schema(column.split()[0] for column in FIELDS["etl"].split(","))
 DECODE = {
     "wordcount": "SELECT explode(split(CAST(value AS STRING), ' ')) AS word FROM kafka",
     "etl": f"SELECT * FROM {parsed('etl')}",
     "parquet": f"SELECT * FROM {parsed('parquet')}",
     "wide": f"SELECT * FROM {parsed('wide')}",
-    "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map()))) FROM kafka",
+    "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map('avroSchema', '{AVRO_READ}')))) FROM kafka",
     "window": f"SELECT timestamp_millis(ts) AS ts, shop, price FROM {parsed('window')}",
     "relay": f"SELECT from_json(CAST(value AS STRING), '{FIELDS['relay']}') AS record FROM kafka",
 }
