@@ -42,6 +42,10 @@ pub struct ChaosArgs {
     #[arg(long, value_name = "G", value_enum, default_value_t)]
     pub(super) guarantee: Guarantee,
 
+    /// The client that the job reads and writes Kafka with
+    #[arg(long, value_name = "CLIENT", value_enum, default_value_t)]
+    pub(super) reader: Reader,
+
     /// The database for --sink postgres. Chaos creates a schema of its own there, and drops it afterwards
     #[arg(long, value_name = "URL")]
     pub(super) postgres_url: Option<String>,
@@ -84,6 +88,13 @@ pub(super) enum Guarantee {
     #[default]
     ExactlyOnce,
     AtLeastOnce,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Reader {
+    #[default]
+    Direct,
+    Rdkafka,
 }
 
 impl ChaosArgs {

@@ -2,7 +2,7 @@
 
 use toml::{Table, Value, toml};
 
-use super::args::{ChaosArgs, Workload};
+use super::args::{ChaosArgs, Workload, name_of};
 
 /// Record N goes to partition N modulo this.
 pub(super) const PARTITIONS: u64 = 12;
@@ -58,7 +58,7 @@ impl Workload {
 
 pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -> String {
     let (sql, bootstrap) = (args.job.sql(), args.bootstrap.replace("${", "$${"));
-    let timeout = format!("{}ms", args.executor_timeout.as_millis());
+    let (timeout, reader) = (format!("{}ms", args.executor_timeout.as_millis()), name_of(args.reader));
     let mut source = toml! {
         topics = [topic]
         format = "json"
@@ -83,6 +83,7 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
 
         [schedule]
         executor_timeout = timeout
+        reader = reader
     };
     job.insert("source".into(), Value::Table(Table::from_iter([("numbers".to_owned(), Value::Table(source))])));
     job.insert("sink".into(), Value::Table(sink));

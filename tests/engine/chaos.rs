@@ -35,6 +35,11 @@ fn a_copy_to_kafka_survives_every_kind_of_fault() {
 }
 
 #[test]
+fn a_copy_through_librdkafka_survives() {
+    assert_survives(8, &["--seed", "1", "--reader", "rdkafka"]);
+}
+
+#[test]
 fn windows_into_postgres_survive_and_leave_no_schema_behind() {
     let postgres = Postgres::shared();
     assert_survives(8, &["--seed", "1", "--job", "window", "--sink", "postgres", "--postgres-url", &postgres.url()]);
