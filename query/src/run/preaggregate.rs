@@ -22,15 +22,16 @@ pub(super) struct PreAggregate {
 
 impl PreAggregate {
     pub fn new(operator: &Arc<Operator>) -> SqlResult<Self> {
-        let time = || Field::new("time", DataType::Int64, false);
-        let mut keys = match operator.window() {
-            None => Vec::new(),
-            Some(Window::Fixed(_)) => vec![time()],
-            Some(Window::Session { .. }) => vec![time(), Field::new("suspect", DataType::Binary, true)],
+        let keys = match operator.window() {
+            None => KeyIndex::new(&operator.keys)?,
+            Some(Window::Fixed(_)) => KeyIndex::by_pane(&operator.keys)?,
+            Some(Window::Session { .. }) => {
+                let leading =
+                    [Field::new("time", DataType::Int64, false), Field::new("suspect", DataType::Binary, true)];
+                KeyIndex::new(&[&leading[..], &operator.keys].concat())?
+            }
         };
-        keys.extend(operator.keys.iter().cloned());
-        let (keys, accumulators) = (KeyIndex::new(&keys)?, Accumulators::new(operator)?);
-        Ok(Self { operator: operator.clone(), keys, accumulators, spans: Vec::new() })
+        Ok(Self { operator: operator.clone(), keys, accumulators: Accumulators::new(operator)?, spans: Vec::new() })
     }
 
     /// `input` starts with each row's pane, or for sessions with its time. `suspects` names each row of a session that

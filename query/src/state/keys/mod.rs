@@ -3,23 +3,23 @@
 //! One BIGINT and one TEXT are the commonest keys, and have tables of their own: a bucket holds only a key's number,
 //! in 4 bytes where DataFusion's take 16 to 32, so large state is smaller and small state stays in the CPU's cache.
 
-use std::hash::BuildHasher;
+mod numbered;
+mod paned;
+mod texts;
+
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ByteView, Int64Array, MAX_INLINE_VIEW_LEN, StringViewArray, StringViewBuilder, make_view,
-};
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::array::{ArrayRef, AsArray, Int64Array, StringViewArray};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use datafusion::logical_expr::{EmitTo, GroupSelection};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupClustering;
-use hashbrown::{DefaultHashBuilder, HashTable};
 
+use self::numbered::Numbered;
+use self::paned::Paned;
+use self::texts::Texts;
 use crate::error::SqlResult;
-
-/// A block of long keys is as large as all before it, up to this.
-const MAX_BLOCK_BYTES: usize = 1 << 20;
 
 pub(crate) struct KeyIndex {
     table: Table,
@@ -32,6 +32,7 @@ enum Table {
     Keyless,
     Integers(Numbered<i64>),
     Texts(Texts),
+    Paned(Box<Paned>),
     General(Box<dyn GroupValues>),
 }
 
@@ -44,6 +45,17 @@ impl KeyIndex {
             _ => Table::General(new_group_values(Arc::new(Schema::new(keys.to_vec())), &GroupClustering::None)?),
         };
         Ok(Self { table, len: 0, groups: Vec::new() })
+    }
+
+    /// For rows that lead with the start of their window's pane, which is never null.
+    pub fn by_pane(keys: &[Field]) -> SqlResult<Self> {
+        let index = Self::new(keys)?;
+        match index.table {
+            Table::Integers(_) | Table::Texts(_) => {
+                Ok(Self { table: Table::Paned(Box::new(Paned::new(index))), len: 0, groups: Vec::new() })
+            }
+            _ => Self::new(&[&[Field::new("pane", DataType::Int64, false)], keys].concat()),
+        }
     }
 
     /// Each row's group, and how many groups there now are.
@@ -63,6 +75,7 @@ impl KeyIndex {
                 texts.intern(keys[0].as_string_view(), &mut self.groups);
                 texts.views.keys.len()
             }
+            Table::Paned(paned) => paned.intern(keys, &mut self.groups)?,
             Table::General(values) => {
                 values.intern(keys, &mut self.groups)?;
                 values.len()
@@ -85,6 +98,7 @@ impl KeyIndex {
             Table::Keyless => 0,
             Table::Integers(integers) => integers.bytes(),
             Table::Texts(texts) => texts.views.bytes(),
+            Table::Paned(paned) => paned.bytes(),
             Table::General(values) => values.size(),
         }
     }
@@ -103,6 +117,7 @@ impl KeyIndex {
                 vec![Arc::new(groups.iter().map(|&group| integers.key(group)).collect::<Int64Array>())]
             }
             Table::Texts(texts) => vec![Arc::new(texts.keys(groups))],
+            Table::Paned(paned) => paned.keys(groups.iter().copied())?,
             Table::General(values) => values.values_preserving(GroupSelection::try_from_indices(groups, self.len)?)?,
         })
     }
@@ -118,144 +133,21 @@ impl KeyIndex {
                 let (nulls, blocks) = (views.nulls(), blocks.into_iter().map(Buffer::from_vec).collect::<Vec<_>>());
                 vec![Arc::new(StringViewArray::try_new(views.keys.into(), blocks, nulls)?)]
             }
+            Table::Paned(mut paned) => paned.keys(0..self.len)?,
             Table::General(mut values) => values.emit(EmitTo::All)?,
         })
     }
 }
 
-#[derive(Default)]
-struct Numbered<K> {
-    /// Places in `keys`. The null key is not in here.
-    buckets: HashTable<u32>,
-    keys: Vec<K>,
-    null: Option<usize>,
-    hasher: DefaultHashBuilder,
-}
-
-impl<K: Copy + Default + Eq + std::hash::Hash> Numbered<K> {
-    #[inline]
-    fn find(&self, hash: u64, is_wanted: impl Fn(K) -> bool) -> Option<usize> {
-        self.buckets.find(hash, |&place| is_wanted(self.keys[place as usize])).map(|&place| place as usize)
-    }
-
-    /// `hash_of` hashes any key that is held.
-    #[inline(never)]
-    fn add(&mut self, key: K, hash: u64, hash_of: impl Fn(&DefaultHashBuilder, K) -> u64) -> usize {
-        let Self { buckets, keys, hasher, .. } = self;
-        let place = u32::try_from(keys.len()).expect("a lane holds fewer than 2^32 keys");
-        buckets.insert_unique(hash, place, |&other| hash_of(hasher, keys[other as usize]));
-        keys.push(key);
-        place as usize
-    }
-
-    fn null_number(&mut self) -> usize {
-        *self.null.get_or_insert_with(|| {
-            self.keys.push(K::default());
-            self.keys.len() - 1
-        })
-    }
-
-    #[inline]
-    fn number_of(&mut self, key: Option<K>) -> usize {
-        let Some(key) = key else { return self.null_number() };
-        let hash = self.hasher.hash_one(key);
-        self.find(hash, |held| held == key).unwrap_or_else(|| self.add(key, hash, |hasher, key| hasher.hash_one(key)))
-    }
-
-    fn key(&self, number: usize) -> Option<K> {
-        (self.null != Some(number)).then(|| self.keys[number])
-    }
-
-    fn nulls(&self) -> Option<NullBuffer> {
-        self.null.map(|null| (0..self.keys.len()).map(|number| number != null).collect())
-    }
-
-    fn bytes(&self) -> usize {
-        self.buckets.allocation_size() + self.keys.capacity() * size_of::<K>()
-    }
-}
-
-/// Keys as Arrow's views. A short one is all in its view, and a long one points into `blocks`.
-#[derive(Default)]
-struct Texts {
-    views: Numbered<u128>,
-    blocks: Vec<Vec<u8>>,
-    block_bytes: usize,
-}
-
-impl Texts {
-    fn intern(&mut self, column: &StringViewArray, groups: &mut Vec<usize>) {
-        groups.extend(column.views().iter().enumerate().map(|(row, &view)| {
-            if column.is_null(row) {
-                self.views.null_number()
-            } else if is_short(view) {
-                let hash = self.views.hasher.hash_one(view);
-                self.views.find(hash, |held| held == view).unwrap_or_else(|| self.add(view, hash))
-            } else {
-                self.number_of_long(view, column.value(row).as_bytes())
-            }
-        }));
-    }
-
-    fn number_of_long(&mut self, view: u128, text: &[u8]) -> usize {
-        let hash = self.views.hasher.hash_one(text);
-        // A view's low half is the length and the first four bytes.
-        let is_same = |held: u128| held as u64 == view as u64 && long_text(&self.blocks, held) == text;
-        self.views.find(hash, is_same).unwrap_or_else(|| {
-            let view = self.store(text);
-            self.add(view, hash)
-        })
-    }
-
-    fn add(&mut self, view: u128, hash: u64) -> usize {
-        self.views.add(view, hash, |hasher, held| match is_short(held) {
-            true => hasher.hash_one(held),
-            false => hasher.hash_one(long_text(&self.blocks, held)),
-        })
-    }
-
-    fn store(&mut self, text: &[u8]) -> u128 {
-        if self.blocks.last().is_none_or(|block| block.capacity() - block.len() < text.len()) {
-            let capacity = self.block_bytes.min(MAX_BLOCK_BYTES).max(text.len());
-            self.blocks.push(Vec::with_capacity(capacity));
-            self.block_bytes += capacity;
-        }
-        let last = self.blocks.len() - 1;
-        let view = make_view(text, last as u32, self.blocks[last].len() as u32);
-        self.blocks[last].extend_from_slice(text);
-        view
-    }
-
-    fn keys(&self, groups: &[usize]) -> StringViewArray {
-        let mut keys = StringViewBuilder::with_capacity(groups.len());
-        for view in groups.iter().map(|&group| self.views.key(group)) {
-            let inline = view.unwrap_or_default().to_le_bytes();
-            let text = view.map(|view| match is_short(view) {
-                true => &inline[4..][..view as u32 as usize],
-                false => long_text(&self.blocks, view),
-            });
-            keys.append_option(text.map(|text| str::from_utf8(text).expect("it was copied from TEXT")));
-        }
-        keys.finish()
-    }
-}
-
-#[inline]
-fn is_short(view: u128) -> bool {
-    view as u32 <= MAX_INLINE_VIEW_LEN
-}
-
-fn long_text(blocks: &[Vec<u8>], view: u128) -> &[u8] {
-    let ByteView { length, buffer_index, offset, .. } = view.into();
-    &blocks[buffer_index as usize][offset as usize..][..length as usize]
-}
-
 #[cfg(test)]
 mod tests {
     use arrow::array::UInt32Array;
-    use arrow::compute::take;
+    use arrow::compute::{take, take_arrays};
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
 
     use super::*;
+    use crate::batch::int64s;
 
     /// `column` holds each of its first `distinct` values three times over.
     fn assert_numbers(column: ArrayRef, distinct: usize) {
@@ -276,5 +168,40 @@ mod tests {
         assert_numbers(Arc::new(numbers().collect::<Int64Array>()), 5000);
         let text = |key: i64| if key == 0 { String::new() } else { format!("{}{key}", "é".repeat(key as usize % 9)) };
         assert_numbers(Arc::new(numbers().map(|key| key.map(text)).collect::<StringViewArray>()), 5000);
+    }
+
+    #[test]
+    fn a_long_key_is_charged_once_for_each_of_its_panes() {
+        let mut index = KeyIndex::by_pane(&[Field::new("key", DataType::Utf8View, true)]).unwrap();
+        let keys = StringViewArray::from_iter_values(std::iter::repeat_n("k".repeat(1000), 4000));
+        index.intern(&[int64s((0..4000).map(|row| row % 2000)), Arc::new(keys)], 4000).unwrap();
+        assert!((2_000_000..2_200_000).contains(&index.bytes()), "{}", index.bytes());
+    }
+
+    #[test]
+    fn each_pair_of_a_pane_and_a_key_has_one_number() {
+        let mut dice = ChaCha8Rng::seed_from_u64(1);
+        let panes: ArrayRef = int64s((0..20_000).map(|row| (row / 2000 + dice.random_range(-2..1)) * 10));
+        let numbers: Int64Array =
+            (0..20_000).map(|_| Some(dice.random_range(0..700)).filter(|&key| key != 7)).collect();
+        let text = |key: i64| format!("{}{key}", "é".repeat(key as usize % 9));
+        let texts: StringViewArray = numbers.iter().map(|key| key.map(text)).collect();
+        for column in [Arc::new(numbers) as ArrayRef, Arc::new(texts)] {
+            let key = Field::new("key", column.data_type().clone(), true);
+            let mut general = KeyIndex::new(&[Field::new("pane", DataType::Int64, false), key.clone()]).unwrap();
+            let mut paned = KeyIndex::by_pane(&[key]).unwrap();
+            assert!(matches!((&general.table, &paned.table), (Table::General(_), Table::Paned(_))));
+            let mut groups = Vec::new();
+            for from in (0..20_000).step_by(1000) {
+                let piece = [panes.slice(from, 1000), column.slice(from, 1000)];
+                let (own, len) = paned.intern(&piece, 1000).unwrap();
+                assert_eq!(len, general.intern(&piece, 1000).unwrap().1);
+                groups.extend_from_slice(own);
+            }
+            let whole = [panes.clone(), column];
+            assert_eq!(paned.keys(&groups).unwrap(), whole);
+            let groups = UInt32Array::from_iter_values(groups.iter().map(|&group| group as u32));
+            assert_eq!(take_arrays(&paned.into_keys().unwrap(), &groups, None).unwrap(), whole);
+        }
     }
 }
