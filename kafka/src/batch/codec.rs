@@ -14,31 +14,36 @@ const JAVA_SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const JAVA_SNAPPY_HEADER_BYTES: usize = 16;
 /// Snappy's best is 64 bytes from 3, so a block that claims more than this is refused before room is made for it.
 const MAX_SNAPPY_RATIO: usize = 22;
+/// Where a whole block fits, lz4 decompresses in place and not through a buffer of its own. Kafka's are of 64 KiB.
+const LEAST_ROOM: usize = 128 << 10;
 
 pub(crate) struct Decompressor {
     limit: usize,
-    plain: Vec<u8>,
+    /// It keeps its length from batch to batch, so that it is not cleared again each time.
+    buffer: Vec<u8>,
+    filled: usize,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Decompressor {
     pub fn new(limit: usize) -> Self {
-        Self { limit, plain: Vec::new(), zstd: None }
+        Self { limit, buffer: Vec::new(), filled: 0, zstd: None }
     }
 
     /// The records of the batch that was decompressed last.
     pub(super) fn plain(&self) -> &[u8] {
-        &self.plain
+        &self.buffer[..self.filled]
     }
 
     /// Gives back the room that an unusually large batch took.
     pub fn shrink(&mut self) {
-        self.plain.clear();
-        self.plain.shrink_to(4 * Chunk::FULL_BYTES);
+        self.filled = 0;
+        self.buffer.truncate(4 * Chunk::FULL_BYTES);
+        self.buffer.shrink_to(4 * Chunk::FULL_BYTES);
     }
 
     pub(super) fn decompress(&mut self, header: &BatchHeader, packed: &[u8]) -> Result<()> {
-        self.plain.clear();
+        self.filled = 0;
         let outcome = match header.codec() {
             1 => self.drain(flate2::bufread::MultiGzDecoder::new(packed)),
             2 => self.snappy(packed),
@@ -58,9 +63,20 @@ impl Decompressor {
         })
     }
 
-    fn drain(&mut self, decoder: impl Read) -> io::Result<()> {
-        let size = decoder.take(self.limit as u64 + 1).read_to_end(&mut self.plain)?;
-        if size > self.limit { Err(ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+    /// At least `bytes` after what has been filled.
+    fn room(&mut self, bytes: usize) -> &mut [u8] {
+        self.buffer.resize(self.buffer.len().max(self.filled + bytes), 0);
+        &mut self.buffer[self.filled..]
+    }
+
+    fn drain(&mut self, mut decoder: impl Read) -> io::Result<()> {
+        while self.filled <= self.limit {
+            match decoder.read(self.room(LEAST_ROOM))? {
+                0 => return Ok(()),
+                bytes => self.filled += bytes,
+            }
+        }
+        Err(ErrorKind::FileTooLarge.into())
     }
 
     fn zstd(&mut self, packed: &[u8]) -> io::Result<()> {
@@ -90,15 +106,14 @@ impl Decompressor {
     }
 
     fn snappy_block(&mut self, block: &[u8]) -> io::Result<()> {
-        let (start, size) = (self.plain.len(), snap::raw::decompress_len(block)?);
+        let size = snap::raw::decompress_len(block)?;
         if size / MAX_SNAPPY_RATIO > block.len() {
             return Err(ErrorKind::InvalidData.into());
         }
-        if size > self.limit - start {
+        if size > self.limit - self.filled {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        self.plain.resize(start + size, 0);
-        snap::raw::Decoder::new().decompress(block, &mut self.plain[start..])?;
+        self.filled += snap::raw::Decoder::new().decompress(block, self.room(size))?;
         Ok(())
     }
 }
