@@ -98,6 +98,9 @@ impl Parser<'_> {
     #[inline(never)]
     fn next_field(&mut self, at: usize, previous: usize, shape: &mut Shape) -> Attempt<(usize, usize)> {
         let input = self.input;
+        if let Some(recalled) = shape.recall(previous, input, at) {
+            return Ok(recalled);
+        }
         let mut next = blanks(input, at);
         if previous != shape::START {
             if peek(input, next) != b',' {
