@@ -102,8 +102,9 @@ async fn run_job_under_faults(args: &ChaosArgs, fleet: &mut Fleet, input: &str) 
     let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let (job, sink, guarantee) = (name_of(args.job), name_of(args.sink), name_of(args.guarantee));
     say(format_args!(
-        "seed {seed}: the {job} job into {sink}, {guarantee}, on 2 drivers and {} executors",
-        args.executors
+        "seed {seed}: the {job} job into {sink}, {guarantee}, on 2 drivers and {} executors, with the {} reader",
+        args.executors,
+        name_of(args.reader)
     ));
     let feeder = Feeder::start(&args.bootstrap, input, args.rate);
     fleet.start().await?;
