@@ -6,18 +6,19 @@ import sys
 from pathlib import Path
 
 WIDTH, LABELS, LONGEST_BAR, ROW = 720, 170, 470, 20
+# PostgreSQL is left out, since its server does most of that work.
+CHARTED = ["etl", "window", "wordcount", "wide", "avro", "parquet"]
 COLOURS = {"spark": "#9aa5b1", "flink": "#616e7c", "tranche": "#0b7285"}
 
 
 def medians(path: Path) -> dict[str, dict[str, float]]:
-    """By workload and engine. PostgreSQL is left out, since its server does most of that work."""
+    """By workload and engine."""
     rates: dict[str, dict[str, float]] = {}
     for workload, rows in json.loads(path.read_text()).items():
-        for label, runs in rows.items():
+        for label, runs in rows.items() if workload in CHARTED else ():
             if any(isinstance(run, str) for run in runs):
                 sys.exit(f"{workload}, {label} has a void run: measure it again")
-            if workload != "postgres" and "records_per_cpu_s" in runs[0]:
-                rates.setdefault(workload, {})[label] = statistics.median(run["records_per_cpu_s"] for run in runs)
+            rates.setdefault(workload, {})[label] = statistics.median(run["records_per_cpu_s"] for run in runs)
     return rates
 
 

@@ -121,6 +121,7 @@ class Growth:
         }
 
     def backlog(self) -> dict[str, Figures]:
+        self._etl(1_600_000, self._run)  # a broker is slow with its first transactions
         return {f"{n:,} records": self._etl(n, self._run) for n in (1_600_000, 16_000_000)}
 
     def layout(self) -> dict[str, Figures]:

@@ -38,6 +38,8 @@ Results = dict[str, dict[str, list[Figures | str]]]
 ENGINES = ["spark", "flink", "psql", "tranche"]
 COLUMNS = {
     **{query: ["records_per_s", "records_per_cpu_s", "wall_s", "peak_mb", "other_cores"] for query in ANSWERS},
+    # The server does most of the work, and it is no part of the engine.
+    "postgres": ["records_per_s", "wall_s"],
     "latency": ["p50_ms", "p99_ms", "cores", "other_cores"],
     "start": ["first_output_s", "other_cores"],
     "recovery": ["longest_gap_s", "duplicates"],

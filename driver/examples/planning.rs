@@ -98,18 +98,19 @@ fn main() {
     bench.answer_all();
 
     let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
-    let mut note = |what, took| times.entry(what).or_default().push(took);
+    let mut note = |what, took| *times.entry(what).or_default().push_mut(took);
     bench.feed(vec![look(&partitions, &leaders, 1)]);
     note("first plan, with no earlier placement", bench.feed(vec![look(&partitions, &leaders, 1)]));
     bench.answer_all();
     for batch in 2..=BATCHES {
         assert!(std::mem::take(&mut bench.is_looking) && bench.orders.len() > EXECUTORS * 9 / 10);
-        note("take in a look", bench.feed(vec![look(&partitions, &leaders, batch)]));
+        let mut whole = note("take in a look", bench.feed(vec![look(&partitions, &leaders, batch)]));
         let mut outcomes: Vec<Event> = bench.orders.drain(..).map(outcome).collect();
         let last = outcomes.split_off(outcomes.len() - 1);
-        note("take in all reports but the last", bench.feed(outcomes));
-        note("commit, then plan and place the next batch", bench.feed(last));
-        note("send the orders", bench.answer_all());
+        whole += note("take in all reports but the last", bench.feed(outcomes));
+        whole += note("commit, then plan and place the next batch", bench.feed(last));
+        whole += note("send the orders", bench.answer_all());
+        note("all four steps of a batch", whole);
     }
     println!("{PARTITIONS} partitions on {EXECUTORS} executors");
     for (what, mut times) in times {
