@@ -16,8 +16,8 @@ use crate::cli::Cli;
 use crate::cli::flags::{CapacityFlags, JobFlags};
 use crate::commands::run::LocalCluster;
 use crate::planner::Planner;
-use crate::process::logging;
 use crate::process::network::Network;
+use crate::process::{allocator, logging};
 
 /// This runtime carries gRPC, heartbeats and the driver's I/O. Lanes compute on threads of their own.
 const CONTROL_THREADS: usize = 2;
@@ -72,6 +72,7 @@ impl Engine {
                 return ExitCode::from(usage.exit_code() as u8);
             }
         };
+        allocator::return_memory_sooner();
         logging::start(cli.log_format, cli.command.runs_a_job());
         match block_on(|| cli.command.execute(self.planner)) {
             Ok(()) => ExitCode::SUCCESS,
@@ -99,6 +100,7 @@ impl Engine {
     }
 
     async fn run_locally(&self, job: &Job, flags: JobFlags, shutdown: CancellationToken) -> Result<()> {
+        allocator::return_memory_sooner();
         let network = Network::new(&Default::default())?;
         let cluster = LocalCluster { executors: 1, capacity: CapacityFlags::default(), flags, network, http: None };
         cluster.run(job.spec.clone(), self.planner.clone(), shutdown).await

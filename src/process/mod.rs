@@ -1,5 +1,6 @@
 //! What the operating system gives a Tranche process: its streams, signals, ports and memory.
 
+pub mod allocator;
 pub mod logging;
 pub mod memory;
 pub mod network;
