@@ -17,6 +17,10 @@ use tranche_common::job::Backpressure;
 use tranche_common::{ExecutorId, LaneOrder, LaneOutcome, LaneReport, Partition, Phases, TaskReport};
 use tranche_driver::core::{Command, Core, Event, ExecutorEvent, PartitionView, SinkReply, Site};
 
+/// As in the `tranche` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PARTITIONS: i32 = 10_000;
 const BROKERS: usize = 100;
 const EXECUTORS: usize = 1_000;
