@@ -1,6 +1,7 @@
 //! Times the driver's core alone, with 10,000 partitions on 100 brokers and 1,000 executors.
 //!
-//! `cargo run --release -p tranche-driver --example planning`
+//! The variables give the allocator the settings that it has in the `tranche` binary:
+//! `MIMALLOC_ALLOW_THP=0 MIMALLOC_PURGE_DELAY=100 cargo run --release -p tranche-driver --example planning`
 
 #![allow(clippy::disallowed_methods)]
 
@@ -17,7 +18,6 @@ use tranche_common::job::Backpressure;
 use tranche_common::{ExecutorId, LaneOrder, LaneOutcome, LaneReport, Partition, Phases, TaskReport};
 use tranche_driver::core::{Command, Core, Event, ExecutorEvent, PartitionView, SinkReply, Site};
 
-/// As in the `tranche` binary.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -4,7 +4,8 @@ use std::ffi::c_long;
 
 use mimalloc::sys::{mi_option_purge_delay, mi_option_set_default};
 
-/// At the default of a second, what one batch frees still counts towards the peak of the next few.
+/// Arenas wait four times this long. At the default of a second, what one batch frees still counts towards the peak
+/// of the next few.
 const PURGE_DELAY_MILLIS: c_long = 100;
 
 pub fn return_memory_sooner() {
