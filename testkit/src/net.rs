@@ -1,10 +1,12 @@
 //! Ports, and just enough HTTP to ask a local server a question.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
 
 const FIRST_PORT: u32 = 12_000;
 const PORTS: u32 = 20_000;
@@ -15,8 +17,16 @@ pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_fields().0 % PORTS));
     (0..PORTS)
         .map(|_| (FIRST_PORT + NEXT.fetch_add(1, Ordering::Relaxed) % PORTS) as u16)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .expect("a free port on loopback")
+        .find(|port| probe(*port).is_ok())
+        .expect("a free port")
+}
+
+/// Binds but never listens. A child that another thread is starting holds a copy of every socket until its exec, and
+/// the copy of a listener would keep the port from its server.
+fn probe(port: u16) -> io::Result<()> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)).into())
 }
 
 /// `127.0.0.1:PORT`, with a port from [`free_port`].
