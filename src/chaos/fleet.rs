@@ -208,7 +208,7 @@ fn check_patience(started: Instant, what: &str) -> Result<()> {
 fn free_addresses(count: usize) -> Result<Vec<String>> {
     let mut addresses = BTreeSet::new();
     for _ in 0..1000 {
-        let address = format!("127.0.0.1:{}", rand::random_range(10_000..32_000));
+        let address = format!("127.0.0.1:{}", rand::random_range(10_000..22_000));
         addresses.extend(TcpListener::bind(&address).is_ok().then_some(address));
         if addresses.len() == count {
             return Ok(addresses.into_iter().collect());

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-const FIRST_PORT: u32 = 12_000;
-const PORTS: u32 = 20_000;
+/// Above the ports of `tranche chaos`, which runs beside other tests.
+const FIRST_PORT: u32 = 22_000;
+const PORTS: u32 = 10_000;
 
 /// A port that nothing listens on. It lies below the range that the kernel gives to outgoing connections and is not
 /// handed out twice, so it stays free while its server starts or restarts.

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tranche_common::{Epoch, ErrorKind};
-use tranche_testkit::Kafka;
+use tranche_testkit::{Kafka, free_address};
 
 use super::rig::{Rig, assert_says, records, until};
 use crate::journal::Journal;
@@ -70,9 +70,9 @@ async fn take_over_replaces_an_idle_driver_but_a_job_that_does_not_fit_leaves_it
 async fn a_driver_that_restarts_on_its_own_address_does_not_wait_for_itself() {
     let mut rig = Rig::reading(&Kafka::shared().topic(1), "");
     rig.rest = "[schedule]\nexecutor_timeout = '10m'".to_owned();
-    let first = rig.start(|_| {}).await.ready().await;
-    let address = first.address.clone();
-    first.kill().await;
+    let address = free_address();
+    rig.start_on(&address, |_| {}).await.ready().await.kill().await;
+    until("the port to close", async || TcpStream::connect(&address).await.is_err()).await;
     assert_eq!(rig.start_on(&address, |_| {}).await.ready().await.monitor.status().epoch, Epoch(2));
 }
 

@@ -83,8 +83,10 @@ async fn a_peer_of_another_protocol_version_is_told_so() {
 
 #[tokio::test]
 async fn a_closed_port_is_told_from_a_bad_address() {
-    let (listener, address) = listen().await;
-    drop(listener);
+    // Bound without listening, so that no other test is given the port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = closed.local_addr().unwrap().to_string();
     let open = Security::default();
     assert!(matches!(open.dial(&address).await, Err(TransportError::Unreachable { is_refused: true, .. })));
     assert!(matches!(open.dial("no-port").await, Err(TransportError::BadAddress { .. })));
