@@ -1,6 +1,6 @@
 //! The example programs that extend the engine, and a job that runs inside this process.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -10,13 +10,6 @@ use tranche::{Commit, Engine, Error, Result, Sink, SinkWriter, async_trait};
 use tranche_testkit::{Postgres, free_address};
 
 use crate::lab::*;
-
-/// `cargo test` builds the examples beside the binary, unless it is given one test to build.
-fn example(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_BIN_EXE_tranche")).with_file_name("examples").join(name);
-    assert!(path.exists(), "{} is missing: run `cargo build --examples`", path.display());
-    path
-}
 
 fn executor(program: &Path, job: &Job) -> Running {
     Running::spawn(Command::new(program).args(["executor", "--slots", "1", "--driver", &job.driver_addresses[0]]))

@@ -15,7 +15,7 @@ pub use tranche_testkit::{Kafka, Signal, wait_for};
 
 pub use self::feeder::Feeder;
 pub use self::job::Job;
-pub use self::process::{Finished, Running, tranche};
+pub use self::process::{Finished, Running, example, tranche};
 pub use self::proxy::{Proxy, Request};
 
 pub const READERS: [&str; 2] = ["direct", "rdkafka"];

@@ -1,6 +1,7 @@
 //! Processes of the `tranche` binary.
 
 use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -23,6 +24,13 @@ pub fn tranche(launcher: &[String]) -> Command {
         }
     }
     command
+}
+
+/// `cargo test` builds the examples beside the binary, unless it is given one test to build.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_tranche")).with_file_name("examples").join(name);
+    assert!(path.exists(), "{} is missing: run `cargo build --examples`", path.display());
+    path
 }
 
 /// Killed when it is dropped. If the test is failing then, the end of its log is shown.
