@@ -10,6 +10,7 @@ use crate::lab::*;
 use crate::registry::Registry;
 
 const SOURCES: &str = include_str!("../../docs/sources.md");
+const TABLES: &str = include_str!("../../docs/tables.md");
 const SINKS: &str = include_str!("../../docs/sinks.md");
 const FILES: &str = include_str!("../../docs/files-and-delta.md");
 
@@ -108,7 +109,7 @@ fn dead_letters() {
 
 #[test]
 fn joined_tables() {
-    let [text, shops, input, output] = blocks(SOURCES, "Joined tables");
+    let [text, shops, input, output] = blocks(TABLES, "Joined tables");
     let mut job = fed(text, input);
     fs::write(job.folder.join("shops.csv"), shops).unwrap();
     let database = database();

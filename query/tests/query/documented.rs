@@ -1,4 +1,4 @@
-//! Runs the examples of `docs/sql.md` on that page's rows, and compares them with the results that it prints.
+//! Runs the examples of `docs/sql.md` and `docs/state.md`, and compares them with the results that the pages print.
 
 use tranche_common::job::Mode;
 use tranche_query::Query;
@@ -6,7 +6,7 @@ use tranche_query::Query;
 use crate::cluster::Cluster;
 use crate::data::{Event, event, input, sorted};
 
-const PAGE: &str = include_str!("../../../docs/sql.md");
+const PAGE: &str = concat!(include_str!("../../../docs/sql.md"), include_str!("../../../docs/state.md"));
 
 /// The rows of the first table in `text`, as `lines` would write them.
 fn table(text: &str) -> Vec<String> {
