@@ -62,7 +62,8 @@ pub(super) const SCHEDULE: &[&str] = &[
     "reader",
 ];
 pub(super) const REGISTRY: &[&str] = &["url", "username", "password"];
-pub(super) const TABLE: &[&str] = &["path", "url", "query", "schema", "refresh"];
+pub(super) const TABLE: &[&str] =
+    &["path", "url", "query", "schema", "refresh", "encoding", "null", "decimal", "date_format"];
 pub(super) const CONSOLE_SINK: &[&str] = &["type", "format"];
 pub(super) const DISCARD_SINK: &[&str] = &["type"];
 pub(super) const KAFKA_SINK: &[&str] =
