@@ -61,8 +61,7 @@ pub trait Committer: Send + Sync {
         Ok(BTreeMap::new())
     }
 
-    /// Shuts out the writer's attempts and commits `void`, unless the writer has already committed that batch or a
-    /// later one. Returns the marker that then stands.
+    /// Shuts out the writer's attempts, commits what [`Marker::voiding`] gives unless that is there, and returns it.
     async fn void(&self, _writer: WriterId, void: &Marker) -> Result<Marker> {
         Ok(void.clone())
     }

@@ -1,4 +1,4 @@
-//! Numbers and names that must not be mixed up.
+//! Numbers and names that must not be mixed up. Journals and markers hold each as the bare number or string inside it.
 
 use std::fmt;
 use std::sync::Arc;

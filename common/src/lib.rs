@@ -4,6 +4,7 @@ mod committer;
 mod error;
 mod ids;
 pub mod job;
+mod lettered;
 mod marker;
 mod memory;
 mod order;
@@ -13,6 +14,7 @@ mod shape;
 mod shards;
 mod state;
 pub mod store;
+pub mod stored;
 pub mod text;
 mod time;
 
@@ -22,6 +24,7 @@ pub use ids::{
     Attempt, BatchId, Epoch, ExecutorId, JobId, LaneId, Lease, Offset, Partition, PlanDigest, StageId, TopicId,
     WriterId,
 };
+pub use lettered::{Lettered, LetteredOffsets, OffsetSet};
 pub use marker::{Marker, Verdict};
 pub use memory::{MemoryBudget, Reservation};
 pub use order::{Assignment, Destination, LaneAttempt, LaneOrder};

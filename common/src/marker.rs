@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, JobId, LaneReport, PlanDigest};
+use crate::{BatchId, JobId, LaneReport, PlanDigest, stored};
 
 /// Written in the same transaction as a lane's rows. A sink keeps the last one for each writer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "stored::Marker", into = "stored::Marker")]
 pub struct Marker {
     pub job_id: JobId,
     pub batch: BatchId,
@@ -40,5 +41,19 @@ impl Marker {
             }
             _ => Verdict::Write,
         }
+    }
+
+    /// The marker that must stand in place of `found` once this void marker has given the lane up. A lane that has
+    /// committed keeps its report, sealed if an attempt could otherwise add dead letters to it.
+    #[must_use]
+    pub fn voiding(&self, found: Option<&Self>) -> Self {
+        let Some(found) = found.filter(|found| found.job_id == self.job_id && found.batch >= self.batch) else {
+            return self.clone();
+        };
+        let mut standing = found.clone();
+        if let Some(report) = standing.report.as_mut().filter(|_| found.batch == self.batch) {
+            report.is_sealed = report.lettered.is_some();
+        }
+        standing
     }
 }

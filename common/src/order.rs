@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
 use crate::{
-    Attempt, BatchClock, BatchId, Epoch, JobId, LaneId, LaneInput, Lease, PlanDigest, ShardSet, StageId, StateManifest,
+    Attempt, BatchClock, BatchId, Epoch, JobId, LaneId, LaneInput, Lease, Lettered, PlanDigest, ShardSet, StageId,
+    StateManifest,
 };
 
 /// The job, sent once on each connection and again if its SQL changes after an unfinished batch.
@@ -46,8 +47,12 @@ pub struct LaneOrder {
     pub destinations: Vec<Destination>,
     /// The committed state of this lane's shards.
     pub state: StateManifest,
-    /// The `sequence` of each task whose dead letters a settled batch has already committed. Its bad and late records
-    /// are counted, but not written again.
+    /// An earlier attempt at this batch may have committed dead letters.
+    pub is_rerun: bool,
+    /// What settled batches have committed dead letters for.
+    pub lettered: Lettered,
+    /// The `sequence` of each task whose dead letters a settled batch committed without listing them. Its bad and late
+    /// records are counted, but not written again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dead_lettered: Vec<u32>,
     /// The same for the whole of a lane after a shuffle.

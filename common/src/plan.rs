@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, LaneId, Offset, Partition, PlanDigest, ShardSet, Timestamp, TopicId};
+use crate::{BatchId, LaneId, Offset, Partition, ShardSet, Timestamp, TopicId};
 
 /// The reading and processing of `[from, until)` of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub enum LaneInput {
 }
 
 /// The work of one batch that shares a slot, its fetch requests and one sink transaction.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LanePlan {
     pub lane: LaneId,
     pub input: LaneInput,
@@ -50,24 +50,17 @@ pub struct BatchClock {
     pub closed: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BatchPlan {
     pub batch: BatchId,
     pub clock: BatchClock,
     /// For each joined table, the path within the checkpoint of the version that this batch sees.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, String>,
     /// The lanes of each stage. Stage 0 has none in a batch that only closes windows.
     pub stages: Vec<Vec<LanePlan>>,
 }
 
 impl BatchPlan {
-    /// Markers store this, so a field added to a plan must be left out of its JSON while it has its default.
-    pub fn digest(&self) -> PlanDigest {
-        let bytes = serde_json::to_vec(self).expect("a plan has only string keys");
-        PlanDigest(xxhash_rust::xxh3::xxh3_64(&bytes))
-    }
-
     pub fn tasks(&self) -> impl Iterator<Item = (LaneId, &Task)> {
         let readers = self.stages.first().into_iter().flatten();
         readers.flat_map(|plan| plan.input.tasks().iter().map(|task| (plan.lane, task)))

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, LaneAttempt, Offset, Partition, StagedFile, StateChange, Timestamp};
+use crate::{Error, LaneAttempt, Lettered, Offset, Partition, StagedFile, StateChange, Timestamp};
 
 /// What a finished lane did. A marker stores it, so a retry that finds the lane done can answer with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,15 @@ pub struct LaneReport {
     pub staged: Vec<StagedFile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged_dead_letters: Vec<StagedFile>,
+    /// Only in the marker of dead letters: what they are for. Absent if 0.1.0 wrote it, or the list is too long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lettered: Option<Lettered>,
+    /// A hash in place of a list that is too long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lettered_digest: Option<u64>,
+    /// The batch is being settled, so no attempt may add to `lettered`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_sealed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +55,8 @@ pub struct LaneOutcome {
     pub phases: Phases,
     /// The first few bad records that were skipped or dead-lettered.
     pub bad_records: Vec<BadRecordSample>,
+    /// What looks like a mistake although no record is bad, in sentences.
+    pub warnings: Vec<String>,
 }
 
 /// Where an attempt's time went, in microseconds.

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueryShape {
-    /// Equal in two processes only if they planned the same query over the same columns.
+    /// Equal in two processes only if they planned the same query over the same columns. It may differ between
+    /// releases, so nothing that is stored may depend on it.
     pub fingerprint: u64,
     /// A chain: stage 0 reads Kafka, and the last stage writes the output.
     pub stages: Vec<StageShape>,
@@ -16,11 +17,13 @@ pub struct QueryShape {
     pub keeps_order: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StageShape {
     pub partitioning: Partitioning,
     /// What the stage keeps between batches.
     pub state: Option<StateSignature>,
+    /// What decides a row's shard, in a keyed stage that keeps no state. 0.1.0 did not journal it.
+    pub shuffled_by: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +38,7 @@ pub enum Partitioning {
 }
 
 /// The meaning of a stage's state, in words fit to show to a user.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StateSignature {
     /// Such as `aggregate` or `distinct on`.
     pub operator: String,
@@ -50,6 +53,16 @@ pub struct StateSignature {
 impl QueryShape {
     pub fn is_stateful(&self) -> bool {
         self.stages.iter().any(|stage| stage.state.is_some())
+    }
+
+    /// Whether each row goes to the lanes that it went to under `planned`, so that this query can run some lanes of a
+    /// batch whose others that one has committed.
+    pub fn routes_like(&self, planned: &Self, is_same_sql: bool) -> bool {
+        let is_alike = |(now, was): (&StageShape, &StageShape)| {
+            let has_same_keys = now.shuffled_by == was.shuffled_by || (was.shuffled_by.is_none() && is_same_sql);
+            (now.partitioning, &now.state) == (was.partitioning, &was.state) && has_same_keys
+        };
+        self.stages.len() == planned.stages.len() && self.stages.iter().zip(&planned.stages).all(is_alike)
     }
 
     /// How the state that `stored` wrote differs from what this query needs. Empty if it fits.

@@ -21,6 +21,10 @@ impl ShardSet {
         self.0.iter().flat_map(|&(from, until)| (from..until).map(ShardId))
     }
 
+    pub(crate) fn runs(&self) -> &[(u32, u32)] {
+        &self.0
+    }
+
     pub fn len(&self) -> usize {
         self.0.iter().map(|&(from, until)| (until - from) as usize).sum()
     }

@@ -77,7 +77,13 @@ fn look(partitions: &[Partition], leaders: &[Arc<Site>], batch: i64) -> Event {
 
 fn outcome((executor, order): (ExecutorId, Box<LaneOrder>)) -> Event {
     let report = LaneReport { tasks: vec![TaskReport::default(); order.input.tasks().len()], ..LaneReport::default() };
-    let outcome = LaneOutcome { id: order.id, result: Ok(report), phases: Phases::default(), bad_records: Vec::new() };
+    let outcome = LaneOutcome {
+        id: order.id,
+        result: Ok(report),
+        phases: Phases::default(),
+        bad_records: Vec::new(),
+        warnings: Vec::new(),
+    };
     Event::Executor(executor, ExecutorEvent::Outcome(Box::new(outcome)))
 }
 

@@ -130,18 +130,18 @@ impl<'a> Admission<'a> {
     /// The plan that an unfinished batch began under, if that is not `current` and can still be made.
     pub async fn plan_earlier(&self, checkpoint: &Checkpoint, current: &PreparedJob) -> Result<Option<PreparedJob>> {
         let earlier = &checkpoint.definition;
-        let is_same = earlier.sql == current.job.sql && earlier.pinned_schemas == current.spec.pinned_schemas;
-        if checkpoint.pending.is_none() || is_same {
+        if checkpoint.pending.is_none() || current.definition().is_unedited_since(earlier) {
             return Ok(None);
         }
-        let (sql_override, pinned_schemas) = (Some(earlier.sql.clone()), earlier.pinned_schemas.clone());
-        let spec = JobSpec { sql_override, pinned_schemas, ..self.spec.clone() };
+        let Some(spec) = self.spec.as_it_was(&earlier.sql, earlier.settings.as_ref(), &earlier.pinned_schemas) else {
+            return Ok(None);
+        };
         match self
             .waits
             .outlast("a schema or table", || self.planner.prepare(spec.clone(), Some(checkpoint.shards)))
             .await
         {
-            Ok(prepared) => Ok((prepared.shape.fingerprint == earlier.shape.fingerprint).then_some(prepared)),
+            Ok(prepared) => Ok(prepared.shape.routes_like(&earlier.shape, true).then_some(prepared)),
             Err(error) if error.kind == ErrorKind::BadJob => Ok(None),
             Err(error) => Err(error),
         }

@@ -72,7 +72,7 @@ struct Mandate {
     writer: Writer,
     stored: Stored,
     prepared: PreparedJob,
-    /// For an unfinished batch that began under other SQL.
+    /// For an unfinished batch that began under other SQL or settings.
     earlier: Option<PreparedJob>,
     has_created_job: bool,
 }

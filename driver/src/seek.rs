@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 use tranche_common::job::{self, JobSpec};
-use tranche_common::{Error, Offset, Partition, Result};
+use tranche_common::{Error, Offset, Partition, Result, Timestamp};
 use tranche_proto::transport::Security;
 
 use crate::admission::Admission;
 use crate::commands::{command_waits, not_started};
-use crate::core::{Checkpoint, Goal, Settings, Setup};
+use crate::core::{Checkpoint, Goal, Position, Settings, Setup, is_ahead_of_clock};
 use crate::election::Incumbent;
 use crate::input::Input;
 use crate::journal::{Reign, Tail};
@@ -47,6 +48,8 @@ pub struct Seek {
     /// One for each partition of the sources that move.
     pub moves: Vec<Move>,
     pub resets_state: bool,
+    /// Batch time was ahead of the clock, and is set back to it.
+    pub resets_time: bool,
     pub is_applied: bool,
 }
 
@@ -154,8 +157,24 @@ impl Seeker<'_> {
         } else if checkpoint.is_drained && changes_input {
             return Err(Error::bad_job("the job has been drained").remedy("pass --reset-state to open it again"));
         }
+        let resets_time = self.reset_time(&mut checkpoint);
         let moved = Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(sources), ..stored.clone() };
-        Ok((moved, Seek { moves, resets_state: *reset_state, is_applied: false }))
+        Ok((moved, Seek { moves, resets_state: *reset_state, resets_time, is_applied: false }))
+    }
+
+    /// What a later batch time has closed or expired may still be in the state's files, and must not come back.
+    fn reset_time(&self, checkpoint: &mut Checkpoint) -> bool {
+        let now = Timestamp::now();
+        if !is_ahead_of_clock(checkpoint.clock.time, now) {
+            return false;
+        }
+        let state_follows_it = checkpoint.definition.shape.on_batch_time || self.admission.job.state_ttl.is_some();
+        if state_follows_it && !checkpoint.state.is_empty() {
+            warn!(time = %checkpoint.clock.time, "batch time stays ahead of the clock: setting it back needs --reset-state");
+            return false;
+        }
+        checkpoint.clock.time = now;
+        true
     }
 
     async fn move_source(&self, input: &Input, checkpoint: &mut Checkpoint) -> Result<Vec<Move>> {
@@ -167,13 +186,17 @@ impl Seeker<'_> {
                 (input.start_positions("--to", position, &partitions, &job.group, waits).await?, Vec::new())
             }
         };
-        let mut offsets: BTreeMap<Partition, (Option<Offset>, Option<Offset>)> = BTreeMap::new();
-        for old in checkpoint.positions.extract_if(.., |position| input.reads(&position.partition)) {
-            offsets.insert(old.partition, (Some(old.next), None));
-        }
+        let read = checkpoint.positions.extract_if(.., |position| input.reads(&position.partition));
+        let before: BTreeMap<Partition, Position> = read.map(|old| (old.partition.clone(), old)).collect();
+        let mut offsets: BTreeMap<_, _> =
+            before.values().map(|old| (old.partition.clone(), (Some(old.next), None))).collect();
         for new in positions {
             offsets.entry(new.partition.clone()).or_default().1 = Some(new.next);
-            checkpoint.set_position(new);
+            let old = before.get(&new.partition).filter(|_| self.options.to != SeekTarget::Available);
+            checkpoint.set_position(match old {
+                Some(old) => old.moved_to(new),
+                None => new,
+            });
         }
         losses.into_iter().for_each(|loss| checkpoint.record_loss(loss));
         Ok(offsets.into_iter().map(|(partition, (from, to))| Move { partition, from, to }).collect())

@@ -32,8 +32,6 @@ pub struct Pipeline {
     pub(crate) sources: Vec<PreparedSource>,
     /// Sources with the same settings share one, and so share their fetches.
     pub(crate) clusters: Vec<Cluster>,
-    /// The job's tables, each with its columns fixed.
-    tables: BTreeMap<String, job::Table>,
     query: Query,
     sink: Arc<dyn Sink>,
     dead_letter: Option<Arc<dyn Sink>>,
@@ -73,11 +71,11 @@ impl Pipeline {
             });
         }
 
-        let (mut tables, mut table_schemas) = (BTreeMap::new(), Vec::new());
-        for (name, table) in &job.tables {
+        let mut table_schemas = Vec::new();
+        for (name, table) in &mut job.tables {
             let pinning = tables::pin_columns(name, table, &job.sql, &mut pinned).await;
-            let (table, schema) = pinning.map_err(|error| at(&["table", name], error))?;
-            tables.insert(name.clone(), table);
+            let (with_columns, schema) = pinning.map_err(|error| at(&["table", name], error))?;
+            *table = with_columns;
             table_schemas.push((name.clone(), schema));
         }
 
@@ -92,7 +90,7 @@ impl Pipeline {
         let dead_letter = dead_letter.transpose().map_err(|error| at(&["dead_letter"], error))?;
 
         spec.pinned_schemas = pinned;
-        Ok(Self { spec, job, sources, clusters, tables, query, sink, dead_letter })
+        Ok(Self { spec, job, sources, clusters, query, sink, dead_letter })
     }
 
     /// With `pinned_schemas` filled in.
@@ -100,7 +98,7 @@ impl Pipeline {
         &self.spec
     }
 
-    /// Its `shards` is the number in use.
+    /// Its `shards` is the number in use, and each of its tables has a `schema`.
     pub fn job(&self) -> &Job {
         &self.job
     }
@@ -119,7 +117,7 @@ impl Pipeline {
 
     /// The table as it stands now, as the bytes that the driver stores in the checkpoint.
     pub async fn snapshot_table(&self, name: &str) -> Result<Bytes> {
-        let table = self.tables.get(name).ok_or_else(|| Error::bug(format!("the job has no table {name}")))?;
+        let table = self.job.tables.get(name).ok_or_else(|| Error::bug(format!("the job has no table {name}")))?;
         tables::snapshot(table).await.map_err(|error| error.context(format_args!("table {name}")))
     }
 

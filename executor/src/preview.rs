@@ -5,7 +5,7 @@ use tranche_common::{BadRecordSample, BatchClock, Error, MemoryBudget, Result, S
 use tranche_connectors::sink::Origin;
 use tranche_query::Tables;
 
-use crate::lane::{Outlet, Scanner, Target};
+use crate::lane::{Letters, Outlet, Scanner, Target};
 use crate::{Pipeline, tables};
 
 pub struct Preview {
@@ -14,6 +14,7 @@ pub struct Preview {
     pub bad_rows: u64,
     /// The first few, if `on_bad_record` lets them pass. Under `fail` the first one is an error.
     pub bad_records: Vec<BadRecordSample>,
+    pub warnings: Vec<String>,
 }
 
 impl Pipeline {
@@ -30,7 +31,8 @@ impl Pipeline {
         let one_lane = [ShardSet::all(self.job().shards)];
         let destinations = |stage: u32| if stage + 1 < self.stage_count() { &one_lane[..] } else { &[] };
 
-        let mut outlet = Outlet::new(self.job(), Target::Memory { output: Vec::new(), parcels: Vec::new() }, None, &[]);
+        let mut outlet =
+            Outlet::new(self.job(), Target::Memory { output: Vec::new(), parcels: Vec::new() }, Letters::default());
         Scanner::new(self, &memory).await?.scan(self, tasks, clock, &tables, destinations(0), &mut outlet).await?;
         for stage in (1..self.stage_count()).map(StageId) {
             let Target::Memory { parcels, .. } = &mut outlet.target else { unreachable!("the target never changes") };
@@ -45,6 +47,12 @@ impl Pipeline {
 
         let Target::Memory { output: rows, .. } = outlet.target else { unreachable!("the target never changes") };
         let input_rows = outlet.report.tasks.iter().map(|task| task.rows).sum();
-        Ok(Preview { rows, input_rows, bad_rows: outlet.report.bad_rows, bad_records: outlet.rejects.samples })
+        Ok(Preview {
+            rows,
+            input_rows,
+            bad_rows: outlet.report.bad_rows,
+            bad_records: outlet.rejects.samples,
+            warnings: outlet.warnings.into_iter().collect(),
+        })
     }
 }

@@ -182,6 +182,14 @@ fn shape(input: &QueryInput, stages: &[Stage]) -> QueryShape {
             Receiver::Gathered { .. } => Partitioning::Single,
         },
         state: stage.stateful_operator().map(|operator| operator.signature()),
+        shuffled_by: match &stage.receiver {
+            Receiver::Keyed(operator) if !operator.keeps_state() => {
+                let signature = operator.signature();
+                Some(signature.window.into_iter().chain(signature.keys).collect())
+            }
+            Receiver::InOrder(_) => Some(vec!["the Kafka key".to_owned()]),
+            _ => None,
+        },
     };
     let stateful = || stages.iter().filter_map(Stage::stateful_operator);
     QueryShape {

@@ -60,7 +60,7 @@ pub struct SinkSetup {
     pub options: BTreeMap<String, String>,
 }
 
-/// The end of one lane of one batch.
+/// The end of one lane of one batch. A sink for dead letters may get a further one of the same batch, with more letters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Commit {

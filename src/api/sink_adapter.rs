@@ -7,9 +7,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use tranche_common::job::Sink as SinkConfig;
-use tranche_common::{
-    Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, Task, Verdict, WriterId,
-};
+use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, Task, WriterId};
 use tranche_connectors::sink::{self as engine, LaneWriter, Origin, RejectedRow, Role, SinkContext};
 use tranche_executor::SinkFactory;
 
@@ -84,10 +82,11 @@ impl Committer for Adapter {
 
     async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
         let mut writer = self.writer(writer).await?;
-        if Marker::verdict(writer.marker.as_ref(), void.job_id, void.batch, void.digest) == Verdict::Write {
-            writer.commit(void).await?;
+        let standing = void.voiding(writer.marker.as_ref());
+        if writer.marker.as_ref() != Some(&standing) {
+            writer.commit(&standing).await?;
         }
-        writer.marker.ok_or_else(|| Error::bug("a commit left no marker"))
+        Ok(standing)
     }
 }
 

@@ -59,6 +59,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         args.rows as usize - room,
         preview.input_rows
     );
+    preview.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     for bad in &preview.bad_records {
         let place = bad.origin.as_ref().map(|(partition, offset)| format!("{partition} offset {offset}"));
         tracing::warn!(record = place, reason = bad.reason, of = preview.bad_rows, "a bad record was left out");

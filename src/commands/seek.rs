@@ -46,6 +46,9 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let options = SeekOptions { to, source: args.source, reset_state: args.reset_state, apply: args.yes, security };
     let seek = tranche_driver::seek(JobSpec::load(&args.job)?, &planner, options).await?;
     output::print(output::table(["SOURCE", "TOPIC", "PARTITION", "FROM", "TO", "EFFECT"], seek.moves.iter().map(row)))?;
+    if seek.resets_time {
+        output::print("Batch time is ahead of the clock, and a move sets it back.")?;
+    }
     output::print(match (seek.is_applied, seek.resets_state) {
         (true, true) => "Moved. The state and the watermark are cleared.",
         (true, false) => "Moved.",

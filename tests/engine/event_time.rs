@@ -132,3 +132,16 @@ fn late_rows_are_counted_and_change_nothing() {
     assert_eq!(counts(&job.start(&["--drain"]).finish().succeeds().rows()), [(1, 1), (2, 1)]);
     assert_eq!(job.total("late_rows"), 1);
 }
+
+#[test]
+fn short_runs_close_windows_although_one_partition_is_always_empty() {
+    let topic = kafka().topic(2);
+    let sql = "SELECT count(*) AS id FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY window_start";
+    let source = json!({"schema": "ts TIMESTAMP", "event_time": "ts", "idle_after": "20s"});
+    let job = Job::reading(&topic).with_source(source).with(json!({"sql": sql}));
+    kafka().send_to(&topic, 0, [r#"{"ts":0}"#, r#"{"ts":1}"#, r#"{"ts":60000}"#]);
+    assert!(job.printed_ids().is_empty());
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    kafka().send_to(&topic, 0, [r#"{"ts":120000}"#]);
+    assert_eq!(job.printed_ids(), [2, 1]);
+}

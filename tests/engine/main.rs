@@ -31,3 +31,5 @@ mod sinks;
 mod sources;
 mod staged_sinks;
 mod three_brokers;
+mod unfinished;
+mod warnings;

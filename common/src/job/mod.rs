@@ -8,7 +8,7 @@ mod source;
 mod spec;
 
 pub use kafka::{KafkaSettings, Secret};
-pub use parse::KEYS;
+pub use parse::{BatchSettings, KEYS};
 pub use settings::{
     Backpressure, Job, Locality, Mode, Order, Pid, Rate, ReaderChoice, Registry, Schedule, Table, TableOrigin,
 };

@@ -15,8 +15,6 @@ pub struct JobSpec {
     /// Absolute. Relative paths in the text start here.
     pub folder: PathBuf,
     pub text: String,
-    /// The SQL that an unfinished batch began with, where the file's has changed since.
-    pub sql_override: Option<String>,
     /// Schemas that a registry gave at the first start, by subject, and the columns of joined tables.
     pub pinned_schemas: BTreeMap<String, String>,
 }
@@ -34,7 +32,6 @@ impl JobSpec {
             file_name: "job.toml".to_owned(),
             folder: folder.to_owned(),
             text: text.into(),
-            sql_override: None,
             pinned_schemas: BTreeMap::new(),
         }
     }

@@ -40,6 +40,11 @@ pub trait LaneWriter: Send {
     /// buffers are full.
     async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>>;
 
+    /// Fails if a later attempt has shut this one out, as far as the sink can tell before a commit.
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the rows durable, with `marker` in the same transaction. Only a staged sink returns files.
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>>;
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use tranche_common::job::{self, Job};
-use tranche_common::{Error, Marker, Result};
+use tranche_common::{Error, Result};
 
 pub use contract::{LaneWriter, Origin, RejectedRow, Sink};
 
@@ -49,9 +49,4 @@ pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
                 .remedy("use a built-in sink, or run the program that registers this one"));
         }
     })
-}
-
-/// Whether a writer has already committed the batch of `next`, or a later one.
-fn stands_over(found: &Marker, next: &Marker) -> bool {
-    found.job_id == next.job_id && found.batch >= next.batch
 }

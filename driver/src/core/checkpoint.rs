@@ -1,20 +1,19 @@
 //! What a journal entry holds. Each entry is self-contained, so a restart needs only the last one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use tranche_common::stored::JournaledPlan;
 use tranche_common::{
-    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Partition, QueryShape, Result,
-    ShardSet, SinkKind, StageId, StagedFile, StateManifest, Timestamp, WriterId,
+    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Partition, Result, ShardSet,
+    SinkKind, StageId, StagedFile, StateManifest, Timestamp, WriterId,
 };
 
-use super::{Loss, Position, SinkRole};
+use super::{Definition, Loss, Position, SinkRole};
 
 /// Older losses stay only in the count, so that the journal stays flat.
 const LOSSES_KEPT: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub job_id: JobId,
     pub shards: u32,
@@ -27,43 +26,29 @@ pub struct Checkpoint {
     /// Sorted by partition. A partition that leaves the job keeps its position, in case it comes back.
     pub positions: Vec<Position>,
     /// By stage.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub state: Vec<StageState>,
     pub output: SinkRecord,
     pub dead_letter: SinkRecord,
     /// The latest, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
     /// Offsets in all losses ever.
-    #[serde(default)]
     pub lost_records: u64,
     /// Batch `batch + 1`, which may have committed some of its lanes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
-    #[serde(default)]
     pub is_drained: bool,
+    /// Of settled batches, until the next commit.
+    pub lettered_rows: Vec<LetteredRows>,
 }
 
-/// The parts of a job that its checkpoint depends on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Definition {
-    pub sql: String,
-    pub shape: QueryShape,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub pinned_schemas: BTreeMap<String, String>,
-    pub sink: SinkIdentity,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub dead_letter: Option<SinkIdentity>,
+/// The rows that a lane after a shuffle has committed dead letters for, as in [`tranche_common::Lettered::rows`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LetteredRows {
+    pub stage: StageId,
+    pub shards: ShardSet,
+    pub rows: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SinkIdentity {
-    pub kind: SinkKind,
-    /// Of where the sink keeps its markers or files. While it stays the same, they are expected to be there.
-    pub digest: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StageState {
     pub manifest: StateManifest,
     pub memory_bytes: u64,
@@ -71,49 +56,38 @@ pub struct StageState {
     /// The end of the earliest window that is still open.
     pub next_due: Option<Timestamp>,
     /// Who has the shards in memory, by lane. Only a hint, which spares a new driver's executors from loading them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub lane: LaneId,
     pub executor: ExecutorId,
     pub shards: ShardSet,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SinkRecord {
     /// For each writer that a plan has named, by its number, the last batch that it is known to have committed, or zero.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writers: Vec<BatchId>,
     /// The winners of the checkpoint's `batch`, which may not be visible yet.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub to_publish: Vec<StagedFile>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pending {
-    pub plan: Arc<BatchPlan>,
+    pub plan: JournaledPlan,
     /// Durable before the first void marker, so that no driver runs a batch that another has begun to void.
-    #[serde(default)]
     pub is_settling: bool,
     /// Lanes of the last stage that committed these same rows under an earlier batch number, and must not run again.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finished: Vec<(LaneId, LaneReport)>,
-    /// Lanes after a shuffle that committed their dead letters under an earlier batch number.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// Lanes after a shuffle that committed their dead letters under an earlier batch number, without listing them.
     pub lettered: Vec<(StageId, LaneId)>,
 }
 
 impl Pending {
     pub(super) fn new(plan: BatchPlan) -> Self {
-        Self { plan: Arc::new(plan), is_settling: false, finished: Vec::new(), lettered: Vec::new() }
-    }
-
-    /// Part of it is committed already, so no other plan can take its place.
-    pub(super) fn is_carried(&self) -> bool {
-        !(self.finished.is_empty() && self.lettered.is_empty())
+        Self { plan: JournaledPlan::new(plan), is_settling: false, finished: Vec::new(), lettered: Vec::new() }
     }
 }
 
@@ -135,7 +109,14 @@ impl Checkpoint {
             lost_records: 0,
             pending: None,
             is_drained: false,
+            lettered_rows: Vec::new(),
         }
+    }
+
+    /// Part of the pending batch is committed already, so no other plan can take its place.
+    pub(super) fn is_pending_carried(&self) -> bool {
+        let has_committed = |pending: &Pending| !(pending.finished.is_empty() && pending.lettered.is_empty());
+        self.pending.as_ref().is_some_and(has_committed) || !self.lettered_rows.is_empty()
     }
 
     pub fn position(&self, partition: &Partition) -> Option<&Position> {
@@ -154,6 +135,7 @@ impl Checkpoint {
     /// are deleted by the next driver's sweep.
     pub fn reset_state(&mut self) {
         self.state.clear();
+        self.lettered_rows.clear();
         self.clock = BatchClock { time: self.clock.time, watermark: None, closed: None };
         self.is_drained = false;
         for position in &mut self.positions {
@@ -178,7 +160,11 @@ impl Checkpoint {
                 "the query does not fit the state in the checkpoint: {}",
                 differences.join("; ")
             ))
-            .remedy("restore the query, or pass --reset-state to go on from the same offsets with no state"));
+            .remedy(
+                "restore the query; or pass --reset-state to go on from the same offsets with no state, whereupon \
+                 totals start from nothing and overwrite the old ones in a sink with a `key`; or count all input again \
+                 after `tranche seek JOB.toml --to earliest --reset-state --yes`",
+            ));
         }
         for role in SinkRole::BOTH {
             let Some(earlier) = self.definition.sink(role).filter(|&sink| Some(sink) != wanted.sink(role)) else {
@@ -236,15 +222,6 @@ impl Checkpoint {
         match role {
             SinkRole::Output => &mut self.output,
             SinkRole::DeadLetter => &mut self.dead_letter,
-        }
-    }
-}
-
-impl Definition {
-    pub fn sink(&self, role: SinkRole) -> Option<SinkIdentity> {
-        match role {
-            SinkRole::Output => Some(self.sink),
-            SinkRole::DeadLetter => self.dead_letter,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::outbox::millis;
 use super::run::{Lane, Run};
 use super::sinks::writers_of;
 use super::throttle::Sample;
-use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress};
+use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress, warnings};
 
 impl Core {
     /// Every lane has reported.
@@ -56,6 +56,7 @@ impl Core {
     pub(super) fn book_clock_and_state(&mut self, run: &Run) {
         let checkpoint = &mut self.working;
         checkpoint.clock = run.plan.clock;
+        checkpoint.lettered_rows.clear();
         checkpoint.is_drained = run.plan.clock.watermark == Some(Timestamp::MAX);
         if !checkpoint.definition.shape.is_stateful() {
             return;
@@ -99,7 +100,8 @@ impl Core {
             position.finish((task.from, task.until), report.leader_epoch);
             position.max_event_time = position.max_event_time.max(report.max_event_time);
             watch.last_record_time = report.last_record_time.or(watch.last_record_time);
-            watch.quiet_since = self.out.now.steady;
+            watch.stir(self.out.now.steady);
+            position.quiet_since = position.quiet_since.and(Some(self.out.now.wall));
             self.out.totals.offsets += task.from.distance_to(task.until);
 
             let member = lane.winner.as_ref().and_then(|(_, seat)| self.roster.get((*seat)?));
@@ -158,6 +160,9 @@ impl Core {
             state_bytes: checkpoint.state.iter().map(|state| state.memory_bytes).sum(),
             settled: is_settled,
         };
+        if record.input_rows > 0 {
+            self.out.judge_batch(warnings::of_batch(&record));
+        }
         let totals = &mut self.out.totals;
         totals.batches += 1;
         totals.input_rows += record.input_rows;

@@ -7,7 +7,7 @@ use tranche_common::{Epoch, ErrorKind, Result};
 
 use super::planning::Next;
 use super::run::Run;
-use super::{Command, Core, Definition, Goal, Phase, SinkRecord, SinkRole};
+use super::{Command, Core, Definition, Goal, Phase, SinkRecord, SinkRole, warnings};
 
 /// How long a commit waits for a look that is on its way, so as to share its journal write with the next plan.
 const COMMIT_GRACE: Duration = Duration::from_millis(15);
@@ -73,7 +73,14 @@ impl Core {
         }
         self.sinks.open(&self.working);
         if self.goal != Goal::Settled {
+            self.check_clock();
             self.tables.freshen(&mut self.out);
+        }
+    }
+
+    fn check_clock(&mut self) {
+        if let Some(warning) = warnings::of_clock(self.working.clock.time, self.out.now.wall) {
+            self.out.warn(&warning);
         }
     }
 
@@ -93,16 +100,18 @@ impl Core {
         self.phase = Phase::Between;
         let Some(pending) = &self.working.pending else { return };
 
-        let (was_settling, is_carried) = (pending.is_settling, pending.is_carried());
-        self.can_run_pending &=
-            pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
+        let (was_settling, is_carried) = (pending.is_settling, self.working.is_pending_carried());
+        let is_subscribed = pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
+        self.can_run_pending &= self.assigns_earlier_sql || self.settings.has_sources_of(&pending.plan);
         self.is_resuming = true;
         self.start_pending();
         let offsets = self.run.as_ref().map_or(0, Run::offsets);
         if self.goal == Goal::Settled {
             self.settle("the job is being moved", false);
         } else if !self.can_run_pending {
-            self.settle("the job's sources or schemas have changed", false);
+            self.settle("the job that it began under can no longer be planned", false);
+        } else if !is_subscribed && !is_carried {
+            self.settle("it reads a partition that the job no longer does", false);
         } else if was_settling {
             self.settle("an earlier driver began to settle it", false);
         } else if !is_carried && self.settings.rate.max_batch_records.is_some_and(|most| offsets > most) {
@@ -113,27 +122,33 @@ impl Core {
     pub(super) fn start_pending(&mut self) {
         self.reserve_writers();
         let max_attempts = self.settings.schedule.max_attempts;
-        let run = |pending| Run::new(pending, self.epoch, max_attempts, self.out.now.steady);
+        let run = |pending| Run::new(pending, self.epoch, max_attempts, self.is_resuming, self.out.now.steady);
         self.run = self.working.pending.as_ref().map(run);
         self.spent_opening = Duration::ZERO;
         self.phase = Phase::Running;
     }
 
-    fn step_between(&mut self) -> Result<()> {
+    /// Puts what the job file says now in force, in the checkpoint and on the executors.
+    pub(super) fn adopt_job(&mut self) {
         if !Arc::ptr_eq(&self.working.definition, &self.definition) {
             self.journal.is_dirty |= self.working.definition != self.definition;
             self.working.adopt(self.definition.clone());
-            self.can_run_pending = true;
         }
+        self.can_run_pending = true;
         if std::mem::take(&mut self.assigns_earlier_sql) {
             self.roster.revoke_leases();
             self.out.send(Command::AssignCurrentSql);
         }
+    }
+
+    fn step_between(&mut self) -> Result<()> {
+        self.adopt_job();
         let is_stopping = self.stopping.is_requested() || self.goal == Goal::Settled;
         match if is_stopping { Next::Finished } else { self.plan_next()? } {
             Next::Finished => self.close(Ok(())),
             Next::Planned => {
                 self.journal.is_dirty = true;
+                self.check_clock();
                 self.start_pending();
             }
             Next::Looking if self.journal.is_dirty && !self.out.is_due(self.pace.last_ended_at + COMMIT_GRACE) => {}
@@ -150,12 +165,15 @@ impl Core {
                     self.unexplained_losses += 1;
                     self.settle(&error.message, true);
                 }
-                // The SQL may have been changed precisely because this batch fails under it.
+                // The job may have been edited precisely because this batch fails.
                 ErrorKind::BadRecord | ErrorKind::BadJob | ErrorKind::Retry | ErrorKind::Fatal
                     if self.assigns_earlier_sql =>
                 {
                     self.can_run_pending = false;
-                    self.settle(&format!("it fails under the SQL that it began with: {}", error.message), false);
+                    self.settle(
+                        &format!("it fails under the SQL and settings that it began with: {}", error.message),
+                        false,
+                    );
                 }
                 _ => return Err(error),
             }

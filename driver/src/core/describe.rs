@@ -6,7 +6,7 @@ use super::inputs::{Sight, Watch};
 use super::run::Run;
 use super::{
     BadRecordStatus, Core, ExecutorStatus, Fault, Health, Now, PartitionStatus, Phase, Position, StageStatus, Status,
-    Totals,
+    Totals, warnings,
 };
 
 impl Core {
@@ -20,7 +20,14 @@ impl Core {
             .collect();
         let held_by = self.inputs.watermark(checkpoint, self.looks.answered.sent_at).held_by;
         let held_by = held_by.filter(|_| checkpoint.definition.shape.waits_for_watermark);
-        let (health, summary) = self.summarize(&partitions, held_by);
+        let (mut health, mut summary) = self.summarize(&partitions, held_by);
+        let stuck_clock = warnings::of_clock(checkpoint.clock.time, now.wall);
+        if stuck_clock.is_some() && matches!(health, Health::Running | Health::CatchingUp | Health::Idle) {
+            health = Health::Degraded;
+        }
+        if let Some(warning) = stuck_clock.as_deref().or(self.out.batch_warning) {
+            summary = format!("{summary} But {warning}.");
+        }
         let fault = |(time, message, count): &(Timestamp, String, u64)| Fault {
             time: time.to_string(),
             message: message.clone(),

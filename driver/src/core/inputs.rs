@@ -10,7 +10,7 @@ use tranche_common::{BatchId, Offset, Partition, Timestamp, TopicId};
 use super::outbox::Outbox;
 use super::roster::Seat;
 use super::settings::for_partition;
-use super::{Checkpoint, LogOffsets, Look, PartitionView, Position, Settings, Site, SourceSettings};
+use super::{Checkpoint, LogOffsets, Look, Now, PartitionView, Position, Settings, Site, SourceSettings};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) enum Sight {
@@ -45,8 +45,10 @@ pub(super) struct Watch {
     pub stop_at: Option<Offset>,
     /// Its end when first seen, if the job stops once it has caught up.
     pub target: Option<Offset>,
-    /// Since when it has had nothing to read.
+    /// Since when it has had nothing to read, or since this driver started.
     pub quiet_since: Duration,
+    /// How long it had been quiet when this driver started, unless it has had records since.
+    pub quiet_before: Duration,
     pub last_record_time: Option<Timestamp>,
     /// Records a second.
     pub cap: Option<u64>,
@@ -85,6 +87,11 @@ impl Watch {
             fixed_host: for_partition(&source.hosts, partition).map(site),
             ..Self::default()
         }
+    }
+
+    /// It has had records.
+    pub fn stir(&mut self, now: Duration) {
+        (self.quiet_since, self.quiet_before) = (now, Duration::ZERO);
     }
 
     /// Where reading stops for good, if it does.
@@ -141,7 +148,7 @@ impl Watch {
             }
         }
         if !self.is_read_out(position) {
-            self.quiet_since = out.now.steady;
+            self.stir(out.now.steady);
         }
     }
 
@@ -158,9 +165,12 @@ impl Watch {
 }
 
 impl Inputs {
-    pub fn new(checkpoint: &Checkpoint, settings: &Settings, sets_targets: bool, now: Duration) -> Self {
-        let mut watches: Vec<Watch> =
-            checkpoint.positions.iter().map(|position| Watch::new(&position.partition, settings, now)).collect();
+    pub fn new(checkpoint: &Checkpoint, settings: &Settings, sets_targets: bool, now: Now) -> Self {
+        let watch = |position: &Position| Watch {
+            quiet_before: position.quiet_since.map_or(Duration::ZERO, |since| now.wall.since(since)),
+            ..Watch::new(&position.partition, settings, now.steady)
+        };
+        let mut watches: Vec<Watch> = checkpoint.positions.iter().map(watch).collect();
         for (_, task) in checkpoint.pending.iter().flat_map(|pending| pending.plan.tasks()) {
             if let Ok(index) = checkpoint.index_of(&task.partition, 0) {
                 watches[index].end = watches[index].end.max(Some(task.until));

@@ -17,12 +17,14 @@ mod closing;
 mod commit;
 mod compaction;
 mod cycle;
+mod definition;
 mod describe;
 mod event;
 mod garbage;
 mod inputs;
 mod journal;
 mod layout;
+mod letters;
 mod looks;
 mod lost_input;
 mod markers;
@@ -40,12 +42,14 @@ mod sinks;
 mod status;
 mod tables;
 mod throttle;
+mod warnings;
 mod watermark;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use checkpoint::{Checkpoint, Definition, Holder, Pending, SinkIdentity, SinkRecord, StageState};
+pub use checkpoint::{Checkpoint, Holder, LetteredRows, Pending, SinkRecord, StageState};
+pub use definition::{Definition, SinkIdentity};
 pub use event::{
     Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Look, Now, PartitionView, SinkReply, SinkRequest,
     SinkRole, Site,
@@ -58,6 +62,7 @@ pub use status::{
     BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Standing, Status, Totals,
 };
 use tranche_common::{Epoch, Error, Result};
+pub(crate) use warnings::is_ahead_of_clock;
 
 /// A driver that wakes this long after its deadline was itself held up.
 const OVERSLEPT: Duration = Duration::from_millis(500);
@@ -92,7 +97,7 @@ pub struct Core {
     working: Checkpoint,
     /// The pending batch, while the phase is `Running` or `Settling`.
     run: Option<run::Run>,
-    /// The executors are assigned the query that the pending batch was planned for.
+    /// The job that the executors are assigned can run the pending batch.
     can_run_pending: bool,
     /// The pending batch was not sized by this driver.
     is_resuming: bool,
@@ -141,8 +146,8 @@ impl Core {
                  `tranche seek JOB.toml --to available --reset-state --yes`",
             ));
         }
-        let journaled = &checkpoint.definition;
-        let is_same_query = journaled.sql == definition.sql && journaled.shape == definition.shape;
+        let can_run = |pending: &Pending| definition.can_run(&pending.plan, &checkpoint.definition);
+        let can_run_pending = assigns_earlier_sql || checkpoint.pending.as_ref().is_some_and(can_run);
         let mut core = Self {
             epoch,
             goal,
@@ -152,7 +157,7 @@ impl Core {
             phase: Phase::Opening,
             is_ready: false,
             run: None,
-            can_run_pending: is_same_query || assigns_earlier_sql,
+            can_run_pending,
             is_resuming: false,
             spent_opening: Duration::ZERO,
             unexplained_losses: 0,
@@ -163,7 +168,7 @@ impl Core {
             sinks: sinks::Sinks::new(&definition, is_new_job),
             roster: roster::Roster::new(&checkpoint),
             looks: looks::Looks::new(settings.interval),
-            inputs: inputs::Inputs::new(&checkpoint, &settings, goal != Goal::Stopped, now.steady),
+            inputs: inputs::Inputs::new(&checkpoint, &settings, goal != Goal::Stopped, now),
             pace: planning::Pace::default(),
             throttle: throttle::Throttle::new(&settings),
             layout: layout::Layout::new(&checkpoint),
@@ -252,6 +257,9 @@ impl Core {
             Some(error) => self.close(Err(error.clone())),
             None => self.inputs.observe(look, &mut self.working, &self.settings, &mut self.out),
         }
+        // Open windows may wait for a quiet partition, and the next batch may be some runs away.
+        let has_windows = self.working.definition.shape.waits_for_watermark && !self.working.state.is_empty();
+        self.journal.is_dirty |= self.inputs.date_quiet_spells(&mut self.working, self.out.now.wall) && has_windows;
         if let Some(run) = &mut self.run {
             run.saw_kafka_outage |= !self.inputs.is_all_readable();
         }

@@ -19,6 +19,8 @@ pub(super) struct Outbox {
     /// With the time of the latest repeat, and how many there were.
     pub faults: VecDeque<(Timestamp, String, u64)>,
     pub bad_records: VecDeque<(Timestamp, BadRecordSample)>,
+    /// About the last batch that had input.
+    pub batch_warning: Option<&'static str>,
 }
 
 impl Outbox {
@@ -44,12 +46,35 @@ impl Outbox {
 
     /// Logs a fault and keeps it for the status. Repeats are counted, and logged ever more rarely.
     pub fn fault(&mut self, message: String) {
-        let earlier = self.faults.iter().rposition(|(_, known, _)| *known == message);
-        let count = 1 + earlier.and_then(|place| self.faults.remove(place)).map_or(0, |(_, _, count)| count);
+        let count = self.count(&message);
         if count.is_power_of_two() {
             tracing::warn!(count, "{message}");
         }
-        push_bounded(&mut self.faults, (self.now.wall, message, count));
+    }
+
+    /// Like a fault, but logged only once.
+    pub fn warn(&mut self, message: &str) {
+        if self.count(message) == 1 {
+            tracing::warn!("{message}");
+        }
+    }
+
+    pub fn judge_batch(&mut self, warning: Option<&'static str>) {
+        self.batch_warning = warning;
+        let Some(warning) = warning else { return };
+        let count = self.count(warning);
+        if count.is_power_of_two() {
+            let last_bad_record = self.bad_records.back().map(|(_, sample)| sample.reason.as_str());
+            tracing::warn!(count, last_bad_record, "{warning}");
+        }
+    }
+
+    /// Makes `message` the latest fault, and says how often it has come.
+    fn count(&mut self, message: &str) -> u64 {
+        let earlier = self.faults.iter().rposition(|(_, known, _)| known == message);
+        let count = 1 + earlier.and_then(|place| self.faults.remove(place)).map_or(0, |(_, _, count)| count);
+        push_bounded(&mut self.faults, (self.now.wall, message.to_owned(), count));
+        count
     }
 
     pub fn bad_record(&mut self, sample: BadRecordSample) {

@@ -1,29 +1,28 @@
 //! How far a job has come in one partition.
 
 use serde::{Deserialize, Serialize};
-use tranche_common::{Offset, Partition, Timestamp, TopicId};
+use tranche_common::{LetteredOffsets, Offset, Partition, Timestamp, TopicId};
 
 /// `[from, until)`.
 pub type Span = (Offset, Offset);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     pub partition: Partition,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<TopicId>,
     /// Every offset below this is committed, or recorded as lost.
     pub next: Offset,
     /// Of the last record before `next`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader_epoch: Option<i32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_event_time: Option<Timestamp>,
     /// Pieces of a split range, beyond `next`, that a settled batch had committed. Reading one again would double it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub committed_ahead: Vec<Span>,
-    /// Ranges of a settled batch whose dead letters were committed although their output was not.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The records whose dead letters a settled batch committed, although not its output.
+    pub lettered: LetteredOffsets,
+    /// The ranges of such a batch, where its markers did not list the records.
     pub dead_lettered: Vec<Span>,
+    /// When the job last read from it, or first saw it. Only with an event time.
+    pub quiet_since: Option<Timestamp>,
 }
 
 impl Position {
@@ -35,13 +34,27 @@ impl Position {
             leader_epoch: None,
             max_event_time: None,
             committed_ahead: Vec::new(),
+            lettered: LetteredOffsets::default(),
             dead_lettered: Vec::new(),
+            quiet_since: None,
         }
     }
 
     /// Steps over everything below `offset`, and keeps what is known of the rest.
     pub fn skip_to(&mut self, offset: Offset) {
         self.finish((self.next, offset), None);
+    }
+
+    /// After a seek. Only one that goes back asks for what a settled batch has committed to be written again.
+    #[must_use]
+    pub fn moved_to(&self, mut new: Self) -> Self {
+        if new.next >= self.next && new.topic_id == self.topic_id {
+            new.committed_ahead.clone_from(&self.committed_ahead);
+            new.lettered.clone_from(&self.lettered);
+            new.dead_lettered.clone_from(&self.dead_lettered);
+            new.skip_to(new.next);
+        }
+        new
     }
 
     /// Marks a range as done with. Ranges may come in any order.
@@ -57,6 +70,7 @@ impl Position {
         while self.committed_ahead.first().is_some_and(|span| span.0 <= self.next) {
             (self.next, self.leader_epoch) = (self.next.max(self.committed_ahead.remove(0).1), None);
         }
+        self.lettered.forget_before(self.next);
         self.dead_lettered.retain(|span| span.1 > self.next);
     }
 

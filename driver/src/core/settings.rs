@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Rate, Schedule, Subscription};
-use tranche_common::{Epoch, Error, Partition, QueryShape, Result};
+use tranche_common::{BatchPlan, Epoch, Error, Partition, QueryShape, Result};
 
 use super::{Checkpoint, Definition};
 
@@ -18,8 +18,8 @@ pub struct Setup {
     pub checkpoint: Checkpoint,
     /// What the job file says now.
     pub definition: Definition,
-    /// A batch is pending under other SQL, that SQL still plans to the journaled fingerprint, and executors are
-    /// assigned it until [`super::Command::AssignCurrentSql`]. Otherwise such a batch is settled.
+    /// A batch is pending under other SQL or settings, which can still be planned, and executors are assigned those
+    /// until [`super::Command::AssignCurrentSql`]. Otherwise such a batch is settled.
     pub assigns_earlier_sql: bool,
     pub goal: Goal,
     /// The first batch waits for this many.
@@ -114,6 +114,10 @@ impl Settings {
             Order::Key if !shape.is_stateful() && self.mode != Mode::PerBatch => true,
             Order::Key | Order::Partition => !shape.keeps_order,
         }
+    }
+
+    pub(super) fn has_sources_of(&self, plan: &BatchPlan) -> bool {
+        plan.tasks().all(|(_, task)| self.sources.contains_key(&*task.partition.source))
     }
 
     /// The source that reads `partition`, if the job still does.

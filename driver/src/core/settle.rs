@@ -3,11 +3,15 @@
 //! The intention is journaled, every lane's writer is voided, and the markers that then stand say which lanes had
 //! committed. Without a shuffle, those lanes' ranges are booked and the rest is planned afresh. After a shuffle, a
 //! committed lane holds rows of every range, so the plan is carried over to a new batch number without that lane.
+//! If it fails under the job that it began with, an edited job that routes rows the same way finishes it. Only `seek`
+//! gives it up.
 
 use std::time::Duration;
 
 use tranche_common::job::OnDataLoss;
-use tranche_common::{BatchPlan, Error, LaneInput, Marker, Result, SinkKind, StageId, Task, Verdict};
+use tranche_common::{
+    BatchId, BatchPlan, Error, LaneInput, LanePlan, LaneReport, Marker, Result, SinkKind, StageId, Task, Verdict,
+};
 
 use super::inputs::Sight;
 use super::looks::Ticket;
@@ -39,8 +43,7 @@ impl Core {
     /// Whether the running batch waits for a partition that has long been unreadable, while others have data.
     pub(super) fn is_blocked_by_a_partition(&self, run: &Run) -> bool {
         let looked_at = self.looks.answered.sent_at;
-        let is_carried = self.working.pending.as_ref().is_some_and(Pending::is_carried);
-        if is_carried || looked_at < run.planned_at + BLOCKED_FOR {
+        if self.working.is_pending_carried() || looked_at < run.planned_at + BLOCKED_FOR {
             return false;
         }
         let others_have_data =
@@ -87,8 +90,9 @@ impl Core {
 
         let finished = run.output_lanes().iter().filter(|lane| lane.report.is_some()).count();
         let cannot_run = self.goal == Goal::Settled || !self.can_run_pending;
-        // Letters made after a shuffle belong to no range of offsets, so only the same plan can leave them out.
-        if run.stages.len() == 1 || (finished == 0 && (run.lettered.is_empty() || cannot_run)) {
+        // Letters made after a shuffle belong to no range of offsets, so only the same plan is sure to meet them.
+        let has_row_letters = !(run.lettered.is_empty() && self.working.lettered_rows.is_empty());
+        if run.stages.len() == 1 || (finished == 0 && (!has_row_letters || cannot_run)) {
             let tasks = self.book_tasks(&run, false);
             self.end_batch(run, tasks, true);
             return Ok(());
@@ -102,20 +106,28 @@ impl Core {
             return Ok(());
         }
         let accepts_loss = self.settings.sources.values().any(|source| source.on_data_loss == OnDataLoss::Skip);
-        if cannot_run && (accepts_loss || self.reset_state) {
+        if self.goal == Goal::Settled && (accepts_loss || self.reset_state) {
             self.give_up(run);
             return Ok(());
         }
         let batch = run.plan.batch;
+        let can_finish =
+            self.definition.can_finish(&run.plan, &self.working.definition) && self.settings.has_sources_of(&run.plan);
         self.carry_over(run, settlement.look.is_some())?;
-        if cannot_run {
-            return Err(Error::bad_job(format!(
-                "batch {batch} has committed part of its output after a shuffle, so it can only finish as it was planned"
-            ))
-            .remedy(
-                "run the job with the sources and schemas that it had until that batch ends; or set \
-                 on_data_loss = \"skip\" to give up the rest of the batch's output",
-            ));
+        if self.goal == Goal::Settled {
+            return Err(half_committed(batch, "so it must be finished before the job is moved", "run the job first"));
+        }
+        match (self.can_run_pending, can_finish) {
+            (true, _) => {}
+            (false, true) => self.adopt_job(),
+            (false, false) => {
+                let why = "and the edited job has other keys, sources or tables than it needs to finish";
+                return Err(half_committed(
+                    batch,
+                    why,
+                    "undo that edit until the batch ends, or get past a bad row with on_bad_record",
+                ));
+            }
         }
         Ok(())
     }
@@ -142,20 +154,25 @@ impl Core {
                 match (role, report) {
                     (_, None) => {}
                     (SinkRole::Output, Some(report)) => run.stages[stage][place].report = Some(report.clone()),
-                    (SinkRole::DeadLetter, Some(_)) if stage > 0 => {
-                        run.lettered.push((StageId(stage as u32), plan.stages[stage][place].lane));
-                    }
-                    (SinkRole::DeadLetter, Some(_)) => {
-                        for task in plan.stages[stage][place].input.tasks() {
-                            if let Ok(index) = self.working.index_of(&task.partition, 0) {
-                                self.working.positions[index].dead_lettered.push((task.from, task.until));
-                            }
-                        }
-                    }
+                    (SinkRole::DeadLetter, Some(report)) => self.note_letters(run, stage, place, report),
                 }
             }
         }
         Ok(())
+    }
+
+    fn note_letters(&mut self, run: &mut Run, stage: usize, place: usize, report: &LaneReport) {
+        let (id, LanePlan { lane, input }) = (StageId(stage as u32), &run.plan.stages[stage][place]);
+        match &report.lettered {
+            Some(lettered) => self.working.note_lettered(id, input, lettered),
+            // An edited job may reject other records, which would then be neither output nor letters.
+            None if !self.can_run_pending => self.out.fault(format!(
+                "dead letters of batch {} may be written again, because their marker does not list them",
+                run.plan.batch
+            )),
+            None if stage == 0 => self.working.note_lettered_ranges(input),
+            None => run.lettered.push((id, *lane)),
+        }
     }
 
     fn book_whole(&mut self, run: Run) {
@@ -181,7 +198,7 @@ impl Core {
         // Their staged files are published under the number that they were written for.
         let finished = run.output_lanes().iter().filter_map(|lane| {
             let report = lane.report.clone()?;
-            Some((lane.id, tranche_common::LaneReport { staged_dead_letters: Vec::new(), ..report }))
+            Some((lane.id, LaneReport { staged_dead_letters: Vec::new(), ..report }))
         });
         let (finished, lettered) = (finished.collect(), run.lettered.clone());
         self.end_batch(run, Vec::new(), true);
@@ -214,4 +231,11 @@ impl Core {
         plan.stages[0].retain(|lane| !lane.input.tasks().is_empty());
         Ok(())
     }
+}
+
+fn half_committed(batch: BatchId, why: &str, remedy: &str) -> Error {
+    Error::bad_job(format!("batch {batch} has committed part of its output after a shuffle, {why}")).remedy(format!(
+        "{remedy}; or give up the rest of its output, and all state, with \
+         `tranche seek JOB.toml --to available --reset-state --yes`"
+    ))
 }

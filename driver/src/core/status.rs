@@ -13,7 +13,7 @@ pub struct Status {
     pub job_id: JobId,
     pub epoch: Epoch,
     pub health: Health,
-    /// One sentence on what the job is doing or waiting for.
+    /// One sentence on what the job is doing or waiting for, and one more if something looks wrong.
     pub summary: String,
     /// The last batch that was committed.
     pub batch: BatchId,
@@ -50,7 +50,7 @@ pub enum Health {
     Running,
     CatchingUp,
     Idle,
-    /// Batches commit, but part of the input is held up.
+    /// Batches commit, but part of the input is held up, or batch time is stuck.
     Degraded,
     /// Nothing commits until something outside the driver changes.
     Waiting,

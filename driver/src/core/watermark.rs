@@ -6,7 +6,7 @@ use tranche_common::job::EventTime;
 use tranche_common::{Partition, Timestamp};
 
 use super::inputs::{Inputs, Watch};
-use super::{Checkpoint, Position};
+use super::{Checkpoint, Position, is_ahead_of_clock};
 
 #[derive(Debug)]
 pub(super) struct Watermark<'a> {
@@ -22,12 +22,23 @@ impl Watch {
 
     /// Judged at the start of the last look, because nothing is known of the partition since.
     pub fn is_idle(&self, position: &Position, looked_at: Duration) -> bool {
-        let is_long_quiet = |time: &EventTime| looked_at.saturating_sub(self.quiet_since) >= time.idle_after;
-        self.event_time().is_some_and(is_long_quiet) && self.is_read_out(position)
+        let quiet = self.quiet_before + looked_at.saturating_sub(self.quiet_since);
+        self.event_time().is_some_and(|time| quiet >= time.idle_after) && self.is_read_out(position)
     }
 }
 
 impl Inputs {
+    /// Notes the time on each position that lacks one, so that quiet time counts across runs. Says whether any did.
+    pub fn date_quiet_spells(&self, checkpoint: &mut Checkpoint, now: Timestamp) -> bool {
+        let mut has_dated = false;
+        for (position, watch) in checkpoint.positions.iter_mut().zip(&self.watches) {
+            if watch.event_time().is_some() && position.quiet_since.is_none_or(|since| is_ahead_of_clock(since, now)) {
+                (position.quiet_since, has_dated) = (Some(now), true);
+            }
+        }
+        has_dated
+    }
+
     pub fn watermark<'a>(&'a self, checkpoint: &'a Checkpoint, looked_at: Duration) -> Watermark<'a> {
         let mut slowest = self.unborn.first().map(|partition| (None, partition));
         let mut furthest = None;

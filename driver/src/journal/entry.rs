@@ -10,8 +10,14 @@ use uuid::Uuid;
 
 pub(super) const FOLDER: &str = "journal";
 const MAGIC: &str = "tranche-journal";
-const FORMAT: u32 = 1;
+const NEWEST_FORMAT: u32 = 2;
 const NUMBER_DIGITS: usize = 20;
+
+/// What state entries hold.
+pub(crate) trait State: Serialize {
+    /// The lowest format that can express it.
+    fn format(&self) -> u32;
+}
 
 /// Who wrote an entry. Every entry repeats it, so the newest one tells a waiting driver whom to probe.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,11 +88,11 @@ pub(super) enum Flaw {
     UnknownFormat(u32),
 }
 
-impl<T: Serialize> Entry<T> {
+impl<T: State> Entry<&T> {
     pub fn encode(&self) -> Vec<u8> {
         let mut body = serde_json::to_vec(self).expect("a journal entry has only string keys");
         body.push(b'\n');
-        [header(&body).as_bytes(), b"\n", &body].concat()
+        [header(self.state.map_or(1, T::format), &body).as_bytes(), b"\n", &body].concat()
     }
 }
 
@@ -96,12 +102,12 @@ impl<T: DeserializeOwned> Entry<T> {
         let line_end = bytes.iter().position(|&byte| byte == b'\n').ok_or_else(|| damaged("it is cut short"))?;
         let (first_line, body) = (String::from_utf8_lossy(&bytes[..line_end]), &bytes[line_end + 1..]);
         let format = first_line.strip_prefix(MAGIC).and_then(|rest| rest.split(' ').nth(1)?.parse::<u32>().ok());
-        match format {
+        let format = match format {
             None => return Err(damaged("it does not start like a journal entry")),
-            Some(FORMAT) => {}
+            Some(known @ 1..=NEWEST_FORMAT) => known,
             Some(other) => return Err(Flaw::UnknownFormat(other)),
-        }
-        if first_line != header(body) {
+        };
+        if first_line != header(format, body) {
             return Err(damaged(if body.ends_with(b"\n") { "its checksum does not match" } else { "it is cut short" }));
         }
         let entry: Self = serde_json::from_slice(body).map_err(|error| Flaw::Damaged(error.to_string()))?;
@@ -112,8 +118,8 @@ impl<T: DeserializeOwned> Entry<T> {
     }
 }
 
-fn header(body: &[u8]) -> String {
-    format!("{MAGIC} {FORMAT} {:016x}", xxhash_rust::xxh3::xxh3_64(body))
+fn header(format: u32, body: &[u8]) -> String {
+    format!("{MAGIC} {format} {:016x}", xxhash_rust::xxh3::xxh3_64(body))
 }
 
 pub(super) fn path_of(number: u64) -> Path {
@@ -124,4 +130,12 @@ pub(super) fn path_of(number: u64) -> Path {
 pub(super) fn number_of(file_name: &str) -> Option<u64> {
     let is_entry = file_name.len() == NUMBER_DIGITS && file_name.bytes().all(|byte| byte.is_ascii_digit());
     is_entry.then(|| file_name.parse().ok())?
+}
+
+/// An entry's state, and the bytes that this release writes for the same entry.
+#[cfg(test)]
+pub(crate) fn rewrite<T: State + DeserializeOwned>(number: u64, bytes: &[u8]) -> (Option<T>, Vec<u8>) {
+    let Entry { number, reign, states, state } = Entry::<T>::decode(number, bytes).unwrap();
+    let bytes = Entry { number, reign, states, state: state.as_ref() }.encode();
+    (state, bytes)
 }

@@ -23,13 +23,15 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tranche_common::store::Location;
 use tranche_common::{Epoch, Error, JobId, Result};
 use uuid::Uuid;
 
 pub(crate) use self::entry::Reign;
+pub(crate) use self::entry::State;
+#[cfg(test)]
+pub(crate) use self::entry::rewrite;
 use self::entry::{Entry, FOLDER, Flaw, StateNumbers, number_of, path_of};
 pub(crate) use self::writer::{Tenure, Writer};
 use crate::waits::Waits;
@@ -94,7 +96,7 @@ impl Journal {
     }
 
     /// Writes a new job's first entry. `false` if another process has created the job meanwhile.
-    pub async fn create<T: Serialize>(&self, job_id: JobId, state: &T) -> Result<bool> {
+    pub async fn create<T: State>(&self, job_id: JobId, state: &T) -> Result<bool> {
         self.check_create_if_absent().await?;
         let reign = Reign { job_id, epoch: Epoch(0), nonce: Uuid::new_v4(), address: None };
         let mut states = StateNumbers::default();

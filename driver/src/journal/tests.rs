@@ -265,8 +265,8 @@ async fn every_cut_and_every_flipped_byte_of_the_newest_entry_names_the_file() {
 async fn a_later_format_asks_for_a_later_release() {
     let (journal, folder) = in_folder();
     started(&journal, 0).await;
-    std::fs::write(file(&folder, 3), "tranche-journal 2 of some other kind\n").unwrap();
-    assert!(journal.read::<u64>().await.unwrap_err().message.contains("format 2"));
+    std::fs::write(file(&folder, 3), "tranche-journal 3 of some other kind\n").unwrap();
+    assert!(journal.read::<u64>().await.unwrap_err().message.contains("format 3"));
 }
 
 #[tokio::test]
@@ -298,4 +298,10 @@ async fn lost_state_is_never_a_fresh_start() {
     journal.store.put(&Path::from("state/1/delta"), "rows".into()).await.unwrap();
     std::fs::remove_dir_all(folder.path().join(FOLDER)).unwrap();
     assert!(journal.read::<u64>().await.unwrap_err().message.contains("no journal"));
+}
+
+impl State for u64 {
+    fn format(&self) -> u32 {
+        1
+    }
 }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tranche_common::{Error, Result};
 
 use super::cleanup::Cleanup;
-use super::entry::{Entry, Reign};
+use super::entry::{Entry, Reign, State};
 use super::{Creation, Journal, Tail};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,11 +35,15 @@ pub(crate) struct Tenure {
 impl Journal {
     /// Ends the reign that wrote `tail`, and returns its last state. `None` if another claim came between: read the
     /// journal again.
-    pub async fn claim<T: DeserializeOwned>(&self, mut tail: Tail<T>, reign: Reign) -> Result<Option<(Writer, T)>> {
+    pub async fn claim<T: State + DeserializeOwned>(
+        &self,
+        mut tail: Tail<T>,
+        reign: Reign,
+    ) -> Result<Option<(Writer, T)>> {
         let began = Instant::now();
         let number = loop {
             let number = tail.newest + 1;
-            let entry = Entry::<()> { number, reign: reign.clone(), states: tail.states.clone(), state: None };
+            let entry = Entry::<&T> { number, reign: reign.clone(), states: tail.states.clone(), state: None };
             let Creation::Taken(bytes) = self.create_entry(number, entry.encode().into()).await? else { break number };
             // Following a busy driver entry by entry catches up with it, which listing each time might never do.
             match self.decode::<T>(number, &bytes)? {
@@ -73,7 +76,7 @@ impl Writer {
 
     /// Returns once `state` is durable, having waited out a full disk or a store that is away. This is one request to
     /// the store. If the future is dropped, the writer must not be used again.
-    pub async fn append<T: Serialize>(&mut self, state: &T) -> Result<()> {
+    pub async fn append<T: State>(&mut self, state: &T) -> Result<()> {
         let Tenure { journal, reign, next, confirmed_at } = &self.tenure;
         let (number, began) = (next.load(Ordering::Acquire), Instant::now());
         let mut states = self.cleanup.remaining();

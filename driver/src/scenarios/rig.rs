@@ -204,7 +204,13 @@ async fn serve(driver: &str) -> Option<()> {
                     |task: &Task| TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() };
                 let result =
                     Ok(LaneReport { tasks: input.tasks().iter().map(report).collect(), ..LaneReport::default() });
-                let outcome = LaneOutcome { id, result, phases: Phases::default(), bad_records: Vec::new() };
+                let outcome = LaneOutcome {
+                    id,
+                    result,
+                    phases: Phases::default(),
+                    bad_records: Vec::new(),
+                    warnings: Vec::new(),
+                };
                 from_executor::Message::Outcome(serde_json::to_vec(&outcome).unwrap().into())
             }
             to_executor::Message::Dismissal(_) => return None,
@@ -217,7 +223,7 @@ async fn serve(driver: &str) -> Option<()> {
 impl Planner for StandIn {
     async fn prepare(&self, spec: JobSpec, _shards: Option<u32>) -> Result<PreparedJob> {
         let job = spec.parse()?;
-        let mut stages = vec![StageShape { partitioning: Partitioning::Ranges, state: None }];
+        let mut stages = vec![StageShape { shuffled_by: None, partitioning: Partitioning::Ranges, state: None }];
         if job.sql.contains("GROUP BY") {
             let state = StateSignature {
                 operator: "aggregate".into(),
@@ -225,7 +231,7 @@ impl Planner for StandIn {
                 keys: vec![job.sql.clone()],
                 values: vec![],
             };
-            stages.push(StageShape { partitioning: Partitioning::Keyed, state: Some(state) });
+            stages.push(StageShape { shuffled_by: None, partitioning: Partitioning::Keyed, state: Some(state) });
         }
         let fingerprint = xxhash_rust::xxh3::xxh3_64(job.sql.as_bytes());
         let shape =

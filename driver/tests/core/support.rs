@@ -60,6 +60,7 @@ pub fn shape(stages: usize, is_stateful: bool) -> QueryShape {
         values: vec!["count(*)".to_owned()],
     };
     let stage = |stage| StageShape {
+        shuffled_by: None,
         partitioning: if stage == 0 { Partitioning::Ranges } else { Partitioning::Keyed },
         state: (is_stateful && stage == 1).then(signature),
     };
@@ -87,6 +88,7 @@ pub fn first_start(partitions: i32) -> Setup {
     };
     let definition = Definition {
         sql: "SELECT * FROM t".to_owned(),
+        settings: None,
         shape: shape(1, false),
         pinned_schemas: BTreeMap::new(),
         sink: sink(SinkKind::Transactional),

@@ -7,6 +7,7 @@
 //!
 //! [`Verdict::Write`]: tranche_common::Verdict::Write
 
+mod letters;
 mod origin;
 mod outlet;
 mod pool;
@@ -24,6 +25,7 @@ use tranche_common::{Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, Resul
 use tranche_connectors::sink::{Origin, Role};
 use tranche_query::Tables;
 
+pub use letters::Letters;
 pub use outlet::{Outlet, Target};
 pub use pool::Pool;
 pub use scanner::Scanner;
@@ -56,7 +58,8 @@ impl<'a> Lane<'a> {
             tracing::debug!(id = ?self.order.id, %error, "lane failed");
             catch_panic(outlet.abort().map(Ok)).await.ok();
         }
-        LaneOutcome { id: self.order.id, result, phases: outlet.watch.phases, bad_records: outlet.rejects.samples }
+        let (bad_records, warnings) = (outlet.rejects.samples, outlet.warnings.into_iter().collect());
+        LaneOutcome { id: self.order.id, result, phases: outlet.watch.phases, bad_records, warnings }
     }
 
     fn outlet(self) -> Outlet<'a> {
@@ -70,9 +73,8 @@ impl<'a> Lane<'a> {
             Target::Shuffle(Outbox::open(&facilities.peers, *job_id, id, &order.destinations, patience))
         };
         let writer = WriterId::for_dead_letters(id.stage, id.lane, stages);
-        let dead_letters = pipeline.dead_letter().filter(|_| !order.has_committed_letters);
-        let dead_letters = dead_letters.map(|sink| transaction(sink, Role::DeadLetter, writer));
-        Outlet::new(pipeline.job(), target, dead_letters, &order.dead_lettered)
+        let dead_letters = pipeline.dead_letter().map(|sink| transaction(sink, Role::DeadLetter, writer));
+        Outlet::new(pipeline.job(), target, Letters::new(dead_letters, order))
     }
 
     async fn work(self, outlet: &mut Outlet<'a>) -> Result<LaneReport> {
@@ -80,7 +82,7 @@ impl<'a> Lane<'a> {
         let order = self.order;
         self.workshop.states.evict_before(order.id.batch);
         let claim = (order.id.stage.0 > 0).then(|| facilities.inboxes.claim(*job_id, order.id)).transpose()?;
-        let done = outlet.open().await?;
+        let done = outlet.open(order.is_rerun).await?;
         outlet.watch.lap(Phase::Open);
         if let Some(report) = done {
             return Ok(report);

@@ -1,13 +1,16 @@
 //! Where all that a query emits goes, and the count of it.
 
+use std::collections::BTreeSet;
+
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter, filter_record_batch};
-use tranche_common::job::Job;
+use tranche_common::job::{Job, OnBadRecord};
 use tranche_common::{Error, LaneReport, Result};
 use tranche_connectors::encode::RowEncoder;
 use tranche_connectors::sink::{Origin, RejectedRow};
 use tranche_query::{Emitted, Parcel, Rejected};
 
+use super::letters::Letters;
 use super::origin::Input;
 use super::rejects::Rejects;
 use super::stopwatch::{Phase, Stopwatch};
@@ -30,21 +33,28 @@ pub struct Outlet<'a> {
     pub target: Target<'a>,
     pub rejects: Rejects<'a>,
     pub report: LaneReport,
+    pub warnings: BTreeSet<String>,
     pub watch: Stopwatch,
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(job: &'a Job, target: Target<'a>, dead_letters: Option<Transaction<'a>>, lettered: &'a [u32]) -> Self {
-        let rejects = Rejects::new(job, dead_letters, lettered);
-        Self { target, rejects, report: LaneReport::default(), watch: Stopwatch::start() }
+    pub fn new(job: &'a Job, target: Target<'a>, letters: Letters<'a>) -> Self {
+        let (report, warnings) = Default::default();
+        Self { target, rejects: Rejects::new(job, letters), report, warnings, watch: Stopwatch::start() }
     }
 
     /// Returns the stored report if an earlier attempt has committed the lane.
-    pub async fn open(&mut self) -> Result<Option<LaneReport>> {
-        match &mut self.target {
-            Target::Sink(sink) => sink.open().await,
-            _ => Ok(None),
+    pub async fn open(&mut self, is_rerun: bool) -> Result<Option<LaneReport>> {
+        if let Target::Sink(sink) = &mut self.target
+            && let Some(report) = sink.open().await?
+        {
+            sink.keep_warm();
+            return Ok(Some(report));
         }
+        if is_rerun {
+            self.rejects.letters.recall().await?;
+        }
+        Ok(None)
     }
 
     pub async fn begin(&mut self) -> Result<()> {
@@ -88,7 +98,7 @@ impl<'a> Outlet<'a> {
             self.rejects.end_chunk(input);
         }
         self.rejects.late(emitted.late_rows, emitted.late_origins, input)?;
-        self.rejects.write_if_many().await?;
+        self.rejects.letters.write_if_many().await?;
         self.watch.lap(Phase::Write);
         Ok(())
     }
@@ -100,6 +110,9 @@ impl<'a> Outlet<'a> {
         origin: Origin<'_>,
         mut trace: Option<(&Input<'_>, UInt32Array)>,
     ) -> Result<()> {
+        if trace.is_none() && self.rejects.letters.has_earlier_rows() {
+            rows = self.without_lettered_rows(rows)?;
+        }
         loop {
             let refused = self.write(&rows, origin).await?;
             if refused.is_empty() {
@@ -107,17 +120,34 @@ impl<'a> Outlet<'a> {
             }
             let mut passes = vec![true; rows.num_rows()];
             refused.iter().for_each(|refused| passes[refused.row] = false);
-            let passes = BooleanArray::from(passes);
-            if let Some((input, input_rows)) = &mut trace {
-                for RejectedRow { row, reason } in refused {
-                    self.rejects.bad_record(input, input.records[input_rows.value(row) as usize], reason)?;
+            if let Some((input, input_rows)) = &trace {
+                let record_of = |row: usize| input.records[input_rows.value(row) as usize];
+                // A record that has a letter gives no output, not even the rows of it that the sink would take.
+                if input.source.on_bad_record == OnBadRecord::DeadLetter {
+                    let records: BTreeSet<u32> = refused.iter().map(|refused| record_of(refused.row)).collect();
+                    passes = (0..rows.num_rows()).map(|row| !records.contains(&record_of(row))).collect();
                 }
-                *input_rows = filter(input_rows, &passes).map_err(Error::bug)?.as_primitive().clone();
+                for RejectedRow { row, reason } in refused {
+                    self.rejects.bad_record(input, record_of(row), reason)?;
+                }
             } else {
                 self.reject_rows(&rows, refused)?;
             }
+            let passes = BooleanArray::from(passes);
+            if let Some((_, input_rows)) = &mut trace {
+                *input_rows = filter(input_rows, &passes).map_err(Error::bug)?.as_primitive().clone();
+            }
             rows = filter_record_batch(&rows, &passes).map_err(Error::bug)?;
         }
+    }
+
+    /// Leaves out the rows that the sink refused in an earlier attempt, although it might take them now.
+    fn without_lettered_rows(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let json_of = json_of(&rows);
+        let mut is_lettered = |row| json_of(row).is_some_and(|json| self.rejects.letters.claim_row(&json));
+        let passes: BooleanArray = (0..rows.num_rows()).map(|row| Some(!is_lettered(row))).collect();
+        self.rejects.bad_count += passes.false_count() as u64;
+        filter_record_batch(&rows, &passes).map_err(Error::bug)
     }
 
     async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
@@ -138,18 +168,24 @@ impl<'a> Outlet<'a> {
 
     /// With no record to keep, a dead letter keeps the row as JSON.
     fn reject_rows(&mut self, rows: &RecordBatch, refused: Vec<RejectedRow>) -> Result<()> {
-        let mut as_json = RowEncoder::json(rows.schema_ref()).and_then(|encoder| encoder.bind(rows)).ok();
-        for RejectedRow { row, reason } in refused {
-            let mut json = Vec::new();
-            let is_encoded = as_json.as_mut().is_some_and(|rows| rows.write(row, &mut json));
-            self.rejects.bad_row(is_encoded.then_some(&json), reason)?;
-        }
-        Ok(())
+        let json_of = json_of(rows);
+        refused
+            .into_iter()
+            .try_for_each(|refused| self.rejects.bad_row(json_of(refused.row).as_deref(), refused.reason))
     }
 
     /// Commits the dead letters, and only then lets the output be seen. Returns the bytes shuffled to other executors.
     pub async fn commit(&mut self) -> Result<u64> {
-        self.rejects.commit(&mut self.report).await?;
+        let Rejects { letters, bad_count, late_count, .. } = &mut self.rejects;
+        (self.report.bad_rows, self.report.late_rows) = (*bad_count, *late_count);
+        letters.write().await?;
+        // An attempt that has lost the output to a later one must not reject what that one lets through.
+        if let Target::Sink(sink) = &mut self.target
+            && letters.has_written()
+        {
+            sink.confirm().await?;
+        }
+        self.warnings.extend(letters.commit(&mut self.report).await?);
         let mut shuffled_bytes = 0;
         match &mut self.target {
             Target::Sink(sink) => self.report.staged = sink.commit(self.report.clone()).await?,
@@ -166,6 +202,14 @@ impl<'a> Outlet<'a> {
                 sink.abort().await;
             }
         };
-        tokio::join!(abort_output, self.rejects.abort());
+        tokio::join!(abort_output, self.rejects.letters.abort());
+    }
+}
+
+fn json_of(rows: &RecordBatch) -> impl Fn(usize) -> Option<Vec<u8>> {
+    let encoded = RowEncoder::json(rows.schema_ref()).and_then(|encoder| encoder.bind(rows)).ok();
+    move |row| {
+        let mut json = Vec::new();
+        encoded.as_ref()?.write(row, &mut json).then_some(json)
     }
 }

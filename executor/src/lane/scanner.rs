@@ -95,8 +95,9 @@ impl Scanner {
         report.rows += chunk.records.len() as u64;
         report.last_record_time = (last.timestamp_ms >= 0).then(|| Timestamp::from_millis(last.timestamp_ms));
 
-        let decoded = self.decoders[source].decode(&task.partition, chunk, batch_time).await?;
+        let mut decoded = self.decoders[source].decode(&task.partition, chunk, batch_time).await?;
         report.max_event_time = report.max_event_time.max(decoded.max_event_time);
+        outlet.rejects.leave_out_lettered(&mut decoded, &task.partition, chunk)?;
         let input = Input { source: &pipeline.sources[source].settings, task, chunk, records: &decoded.records };
         for bad in decoded.bad {
             outlet.rejects.bad_record(&input, bad.record, bad.reason)?;

@@ -54,7 +54,7 @@ impl<'a> Transaction<'a> {
         Self { sink, writers, key, job_id, order, writer: None, has_begun: false }
     }
 
-    /// Returns the stored report if an earlier attempt has committed. Nothing more may be done then.
+    /// Returns the stored report if an earlier attempt has committed.
     pub async fn open(&mut self) -> Result<Option<LaneReport>> {
         let (id, digest) = (self.order.id, self.order.digest);
         let writer = match self.writers.take(self.key, self.grant()) {
@@ -80,10 +80,11 @@ impl<'a> Transaction<'a> {
             }
         };
         self.writer = Some(writer);
-        if done.is_some() {
-            self.keep_warm();
-        }
         Ok(done)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.writer.is_some()
     }
 
     pub fn has_begun(&self) -> bool {
@@ -101,6 +102,10 @@ impl<'a> Transaction<'a> {
         self.writer()?.write(rows, origin).await
     }
 
+    pub async fn confirm(&mut self) -> Result<()> {
+        self.writer()?.confirm().await
+    }
+
     pub async fn commit(&mut self, report: LaneReport) -> Result<Vec<StagedFile>> {
         let (job_id, batch, digest) = (self.job_id, self.order.id.batch, self.order.digest);
         let staged = self.writer()?.commit(&Marker { job_id, batch, digest, report: Some(report) }).await?;
@@ -116,7 +121,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn keep_warm(&mut self) {
+    /// Leaves the writer to the next batch.
+    pub fn keep_warm(&mut self) {
         if let Some(writer) = self.writer.take().filter(|writer| writer.is_reusable()) {
             self.writers.0.lock().push(IdleWriter {
                 key: self.key,

@@ -36,7 +36,13 @@ impl Work {
         let (shared, id) = (self.0.clone(), order.id);
         if id.epoch != shared.epoch {
             let result = Err(Error::fenced(format!("this executor works for epoch {}", shared.epoch)));
-            return shared.report(&LaneOutcome { id, result, phases: Phases::default(), bad_records: Vec::new() });
+            return shared.report(&LaneOutcome {
+                id,
+                result,
+                phases: Phases::default(),
+                bad_records: Vec::new(),
+                warnings: Vec::new(),
+            });
         }
         let cancelled = match shared.lanes.entry(id) {
             Entry::Vacant(entry) => entry.insert(shared.ended.child_token()).clone(),

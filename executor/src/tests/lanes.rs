@@ -1,4 +1,4 @@
-use tranche_common::{ErrorKind, Marker, WriterId};
+use tranche_common::{ErrorKind, LaneReport, Marker, WriterId};
 
 use super::ledger::{Commit, row_texts};
 use super::*;
@@ -79,6 +79,61 @@ async fn dead_letters_are_committed_first_and_once() {
     let replanned = link.run(&LaneOrder { dead_lettered: vec![0], ..bench.order(3, 1, 5) }).await.unwrap();
     assert_eq!((replanned.bad_rows, replanned.dead_letter_rows), (3, 0));
     assert!(bench.dead_letters.take_rows().is_empty());
+}
+
+/// The offset of each dead letter since the last call.
+fn lettered_offsets(bench: &Bench) -> Vec<String> {
+    bench.dead_letters.take_rows().iter().map(|letter| letter.split(',').nth(3).unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn a_retry_leaves_out_what_has_a_letter_and_commits_further_letters() {
+    let bench = Bench::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
+    let (_driver, _running, mut link) = bench.attached().await;
+    let mut order = bench.order(1, 0, 3);
+    bench.output.books().commit = Commit::IsFenced;
+    for (refused, letters) in [("1", vec!["0"]), ("2", vec!["1"]), ("1", vec![])] {
+        bench.output.books().rejected_row = Some(refused);
+        link.run(&order).await.unwrap_err();
+        assert_eq!(lettered_offsets(&bench), letters);
+        order = retry(&order);
+    }
+    (bench.output.books().commit, bench.output.books().rejected_row) = (Commit::Succeeds, None);
+    let report = link.run(&order).await.unwrap();
+    assert_eq!((report.output_rows, report.bad_rows, report.dead_letter_rows), (1, 2, 2));
+    assert_eq!((bench.output.take_rows(), lettered_offsets(&bench)), (vec!["3".to_owned()], vec![]));
+
+    let marker = bench.dead_letters.books().markers[&WriterId(0)].clone();
+    let sealed = Marker { report: None, ..marker.clone() }.voiding(Some(&marker));
+    bench.dead_letters.books().markers.insert(WriterId(0), sealed);
+    bench.output.books().markers.clear();
+    assert_eq!(link.run(&retry(&order)).await.unwrap_err().kind, ErrorKind::Fenced);
+}
+
+#[tokio::test]
+async fn letters_that_a_marker_does_not_list_are_repeated_rather_than_lost() {
+    for (count, repeated) in [(1, vec![]), (2, vec!["1"])] {
+        let bench = Bench::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
+        bench.output.books().rejected_row = Some("2");
+        let (_driver, _running, mut link) = bench.attached().await;
+        let order = retry(&bench.order(1, 0, 3));
+        let report = Some(LaneReport { dead_letter_rows: count, ..LaneReport::default() });
+        let marker = Marker { job_id: bench.assignment.job_id, batch: order.id.batch, digest: order.digest, report };
+        bench.dead_letters.books().markers.insert(WriterId(0), marker);
+        link.run(&order).await.unwrap();
+        assert_eq!(lettered_offsets(&bench), repeated);
+    }
+}
+
+#[tokio::test]
+async fn a_record_with_a_letter_gives_none_of_its_rows() {
+    let top = "sql = 'SELECT unnest([id * 10, id * 10 + 1]) AS n FROM t'";
+    let bench = Bench::new(top, "on_bad_record = 'dead-letter'", THREE).await;
+    bench.output.books().rejected_row = Some("21");
+    let (_driver, _running, mut link) = bench.attached().await;
+    link.run(&bench.order(1, 0, 3)).await.unwrap();
+    assert_eq!(bench.output.take_rows(), ["10", "11", "30", "31"]);
+    assert_eq!(lettered_offsets(&bench), ["1"]);
 }
 
 #[tokio::test]

@@ -140,6 +140,8 @@ impl Bench {
             upstream: Vec::new(),
             destinations: Vec::new(),
             state: StateManifest::default(),
+            is_rerun: false,
+            lettered: Default::default(),
             dead_lettered: Vec::new(),
             has_committed_letters: false,
         }
@@ -151,6 +153,7 @@ fn retry(order: &LaneOrder) -> LaneOrder {
     LaneOrder {
         id: LaneAttempt { attempt: order.id.attempt.next(), ..order.id },
         lease: order.lease.next(),
+        is_rerun: true,
         ..order.clone()
     }
 }

@@ -1,6 +1,7 @@
 //! What the tests are written with: jobs, their processes, input, and ways to catch a job at a chosen moment.
 
 mod feeder;
+mod gate;
 mod job;
 mod process;
 mod proxy;
@@ -14,6 +15,7 @@ pub use serde_json::{Value, json};
 pub use tranche_testkit::{Kafka, Signal, wait_for};
 
 pub use self::feeder::Feeder;
+pub use self::gate::Gate;
 pub use self::job::Job;
 pub use self::process::{Finished, Running, example, tranche};
 pub use self::proxy::{Proxy, Request};

@@ -1,5 +1,6 @@
 //! From a job file's text to a [`Job`]. A key is either used or refused, and every refusal shows its line.
 
+mod batch_settings;
 mod document;
 mod excerpt;
 mod kafka;
@@ -12,6 +13,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use batch_settings::BatchSettings;
 use document::{Document, Field, Section};
 pub use keys::KEYS;
 use toml::de::DeTable;
@@ -86,7 +88,7 @@ pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
             checkpoint: location(&top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?)?,
             mode,
             order,
-            sql: spec.sql_override.as_deref().unwrap_or(sql).to_owned(),
+            sql: sql.to_owned(),
             group: top.optional("group", Field::text)?.unwrap_or_else(|| name.clone()),
             state_ttl: top.optional("state_ttl", Field::positive_duration)?,
             shards: top.optional("shards", |shards| shards.count(1..=MAX_SHARDS))?.unwrap_or(128),

@@ -20,7 +20,7 @@ use self::layout::Layout;
 use self::markers::Markers;
 use self::routing::{Router, TOPIC_MAX_AGE};
 use self::writer::KafkaWriter;
-use super::{LaneWriter, Sink, SinkContext, stands_over};
+use super::{LaneWriter, Sink, SinkContext};
 
 const CONCURRENT_FENCES: usize = 16;
 /// A topic that was created a moment ago is not yet known to every broker.
@@ -149,14 +149,15 @@ impl Committer for KafkaSink {
     }
 
     async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
-        if self.0.markers.is_some() {
-            let mut writer = KafkaWriter::open(self.0.clone(), writer).await?;
-            if let Some(found) = writer.marker().filter(|found| stands_over(found, void)) {
-                return Ok(found.clone());
-            }
-            writer.commit_alone(void).await?;
+        if self.0.markers.is_none() {
+            return Ok(void.clone());
         }
-        Ok(void.clone())
+        let mut writer = KafkaWriter::open(self.0.clone(), writer).await?;
+        let standing = void.voiding(writer.marker());
+        if writer.marker() != Some(&standing) {
+            writer.commit_alone(&standing).await?;
+        }
+        Ok(standing)
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {

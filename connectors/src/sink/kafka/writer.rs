@@ -9,7 +9,7 @@ use tranche_kafka::produce::{Producer, Records};
 
 use super::Destination;
 use super::routing::{FRESH, Keyless, TOPIC_MAX_AGE};
-use crate::sink::{LaneWriter, Origin, RejectedRow, stands_over};
+use crate::sink::{LaneWriter, Origin, RejectedRow};
 
 /// A buffer that one large write has grown past this is not kept.
 const MAX_KEPT_BYTES: usize = 8 << 20;
@@ -87,6 +87,10 @@ impl LaneWriter for KafkaWriter {
         Ok(rejected)
     }
 
+    async fn confirm(&mut self) -> Result<()> {
+        self.producer.flush().await
+    }
+
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
         if let Some(markers) = &self.destination.markers {
             markers.encode(&self.destination.router.topics, self.writer, marker, &mut self.records).await?;
@@ -111,4 +115,9 @@ impl LaneWriter for KafkaWriter {
     fn is_reusable(&self) -> bool {
         self.producer.is_reusable()
     }
+}
+
+/// Whether a writer has already committed the batch of `next`, or a later one.
+fn stands_over(found: &Marker, next: &Marker) -> bool {
+    found.job_id == next.job_id && found.batch >= next.batch
 }

@@ -27,7 +27,7 @@ use table::Table;
 use target::Target;
 use writer::PostgresWriter;
 
-use super::{LaneWriter, Sink, SinkContext, stands_over};
+use super::{LaneWriter, Sink, SinkContext};
 
 /// A commit that the server could still lose would leave the journal ahead of the table. Under a stricter isolation
 /// level, a lock that was waited for is an error.
@@ -136,12 +136,12 @@ impl Committer for Database {
     async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
         let client = self.connect().await?;
         let claim = self.markers.claim_one(&client, writer).await?;
-        if let Some(found) = claim.marker.filter(|found| stands_over(found, void)) {
-            return Ok(found);
+        let standing = void.voiding(claim.marker.as_ref());
+        if claim.marker.as_ref() != Some(&standing) {
+            let statements = self.markers.statements(&client).await?;
+            self.markers.hold(&client, &statements, (writer, claim.generation), Some(&standing)).await?;
         }
-        let statements = self.markers.statements(&client).await?;
-        self.markers.hold(&client, &statements, (writer, claim.generation), Some(void)).await?;
-        Ok(void.clone())
+        Ok(standing)
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {

@@ -104,7 +104,9 @@ impl Run {
             upstream: upstream.unwrap_or_default(),
             destinations: self.destinations(stage, place, roster),
             state,
-            dead_lettered: dead_lettered_tasks(input, checkpoint),
+            is_rerun: self.is_resumed || id.attempt > Attempt(1),
+            lettered: checkpoint.lettered_for(id.stage, input),
+            dead_lettered: checkpoint.dead_lettered_tasks(input),
             has_committed_letters: self.lettered.contains(&(id.stage, id.lane)),
         };
         out.send(Command::Order(executor, Box::new(order)));
@@ -121,14 +123,4 @@ impl Run {
         };
         receivers.iter().zip(&self.plan.stages[stage + 1]).filter_map(destination).collect()
     }
-}
-
-fn dead_lettered_tasks(input: &LaneInput, checkpoint: &Checkpoint) -> Vec<u32> {
-    if checkpoint.definition.dead_letter.is_none() {
-        return Vec::new();
-    }
-    let tasks = input.tasks().iter().filter(|task| {
-        checkpoint.position(&task.partition).is_some_and(|position| position.is_dead_lettered(task.from))
-    });
-    tasks.map(|task| task.sequence).collect()
 }

@@ -8,12 +8,10 @@ mod outcome;
 mod speculation;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{
-    Attempt, BatchPlan, Epoch, Error, ExecutorId, LaneAttempt, LaneId, LaneReport, Lease, PlanDigest, StageId,
-};
+use tranche_common::stored::JournaledPlan;
+use tranche_common::{Attempt, Epoch, Error, ExecutorId, LaneAttempt, LaneId, LaneReport, Lease, PlanDigest, StageId};
 
 use super::outbox::{Outbox, millis};
 use super::roster::{Roster, Seat};
@@ -26,7 +24,7 @@ const DESERTED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Run {
-    pub plan: Arc<BatchPlan>,
+    pub plan: JournaledPlan,
     pub digest: PlanDigest,
     /// In step with `plan.stages`.
     pub stages: Vec<Vec<Lane>>,
@@ -42,6 +40,8 @@ pub(super) struct Run {
     pub saw_kafka_outage: bool,
     epoch: Epoch,
     max_attempts: u32,
+    /// Another driver may have sent its lanes out.
+    is_resumed: bool,
     /// Counts orders, which puts all attempts of the batch in one sequence.
     orders_sent: u64,
     /// Where every unfinished lane runs, once shuffles between executors keep failing.
@@ -87,7 +87,7 @@ struct Live {
 }
 
 impl Run {
-    pub fn new(pending: &Pending, epoch: Epoch, max_attempts: u32, now: Duration) -> Self {
+    pub fn new(pending: &Pending, epoch: Epoch, max_attempts: u32, is_resumed: bool, now: Duration) -> Self {
         let lanes_of = |plans: &Vec<tranche_common::LanePlan>| {
             plans.iter().map(|plan| Lane { id: plan.lane, ..Lane::default() }).collect()
         };
@@ -107,6 +107,7 @@ impl Run {
             saw_kafka_outage: false,
             epoch,
             max_attempts,
+            is_resumed,
             orders_sent: 0,
             gathering: None,
             cut_off: None,

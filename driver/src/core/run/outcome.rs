@@ -26,6 +26,7 @@ impl Run {
         let live = lane.live.remove(attempt);
         if outcome.result.is_ok() && lane.report.is_none() {
             outcome.bad_records.into_iter().for_each(|sample| out.bad_record(sample));
+            outcome.warnings.iter().for_each(|warning| out.warn(warning));
         }
         let end = if outcome.result.is_ok() { AttemptEnd::Done } else { AttemptEnd::Failed };
         if let Some(bar) = self.draw(&live, end, out) {

@@ -21,11 +21,15 @@ macro_rules! ensure {
 impl World {
     /// Holds at every moment, even if the job has failed.
     pub fn audit_output(&self) -> Result<(), String> {
+        let mut seen = BTreeMap::new();
         for (role, sink) in &self.sinks {
-            let mut seen = BTreeSet::new();
             for row in &sink.visible {
-                ensure!(seen.insert((row.partition, row.offset)), "{row:?} is in the {} twice", role.name());
-                ensure!(self.scenario.is_bad(*row) == (*role == SinkRole::DeadLetter), "{row:?} is in the wrong sink");
+                let earlier = seen.insert((row.partition, row.offset), role);
+                ensure!(earlier != Some(role), "{row:?} is in the {} twice", role.name());
+                ensure!(earlier.is_none(), "{row:?} is in both sinks");
+                let is_bad = self.scenario.is_bad(*row);
+                let may_be_either = !is_bad && self.scenario.is_doubtful(*row);
+                ensure!(may_be_either || is_bad == (*role == SinkRole::DeadLetter), "{row:?} is in the wrong sink");
             }
         }
         let is_shuffled = self.scenario.stages() > 1;

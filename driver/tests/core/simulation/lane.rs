@@ -32,7 +32,11 @@ struct Handle {
 enum Step {
     AwaitUpstream,
     Open(SinkRole),
+    /// Reads what the dead letters of an earlier attempt are for.
+    Recall,
     Compute,
+    /// Checks that the output is still this attempt's.
+    Confirm,
     Commit(SinkRole),
     Push,
     Report,
@@ -47,6 +51,8 @@ pub struct Attempt {
     pub rows: Vec<Row>,
     pub dead_letters: Vec<Row>,
     pub report: LaneReport,
+    /// What the marker of its dead letters holds.
+    pub letters: LaneReport,
 }
 
 pub struct Executor {
@@ -81,9 +87,10 @@ impl World {
                 if executor.connection != Some(connection) => {}
             Input::Order(connection, order) => {
                 let id = order.id;
-                let (handles, rows, dead_letters, report) = Default::default();
+                let (handles, rows, dead_letters, report, letters) = Default::default();
                 let (step, is_cancelled) = (Step::AwaitUpstream, false);
-                let attempt = Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report };
+                let attempt =
+                    Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report, letters };
                 assert!(executor.attempts.insert(id, Box::new(attempt)).is_none(), "{id:?} was sent twice");
                 self.wake(index, id);
             }
@@ -147,7 +154,13 @@ impl World {
                 self.executors[index].warm.insert((role, writer), handle);
             }
         }
-        let outcome = Box::new(LaneOutcome { id, result, phases: Phases::default(), bad_records: Vec::new() });
+        let outcome = Box::new(LaneOutcome {
+            id,
+            result,
+            phases: Phases::default(),
+            bad_records: Vec::new(),
+            warnings: Vec::new(),
+        });
         if self.dice.one_in(30) {
             self.count("message duplicated");
             self.tell_driver(attempt.connection, ExecutorEvent::Outcome(outcome.clone()));
@@ -172,10 +185,19 @@ impl World {
                         attempt.report = report;
                         Step::Report
                     }
-                    None => Step::Compute,
+                    None => Step::Recall,
                 }
             }
-            Step::AwaitUpstream | Step::Open(SinkRole::Output) | Step::Compute => {
+            Step::AwaitUpstream | Step::Open(SinkRole::Output) | Step::Recall => {
+                if attempt.order.is_rerun && self.kind(SinkRole::DeadLetter) == Some(SinkKind::Transactional) {
+                    attempt.letters = self.open(index, attempt, SinkRole::DeadLetter)?.unwrap_or_default();
+                }
+                if attempt.letters.is_sealed {
+                    return Err(Error::fenced("the batch was settled"));
+                }
+                Step::Compute
+            }
+            Step::Compute => {
                 self.compute(index, attempt)?;
                 match (attempt.dead_letters.is_empty(), is_last) {
                     (false, _) => Step::Open(SinkRole::DeadLetter),
@@ -183,19 +205,25 @@ impl World {
                     (true, false) => Step::Push,
                 }
             }
-            Step::Open(role)
-                if self.kind(role) == Some(SinkKind::Staged) || self.open(index, attempt, role)?.is_none() =>
-            {
-                Step::Commit(role)
+            Step::Open(role) => {
+                let is_open = self.kind(role) == Some(SinkKind::Staged) || attempt.handles.contains_key(&role);
+                if !is_open && self.open(index, attempt, role)?.is_some() {
+                    return Err(Error::fenced("a later attempt has committed the letters"));
+                }
+                Step::Confirm
+            }
+            Step::Confirm => {
+                if attempt.handles.contains_key(&SinkRole::Output) {
+                    self.confirm(attempt, SinkRole::Output)?;
+                }
+                Step::Commit(SinkRole::DeadLetter)
             }
             Step::Commit(SinkRole::Output) => {
                 self.commit(attempt, SinkRole::Output)?;
                 Step::Report
             }
-            Step::Open(role) | Step::Commit(role) => {
-                if step == Step::Commit(role) {
-                    self.commit(attempt, role)?;
-                }
+            Step::Commit(role) => {
+                self.commit(attempt, role)?;
                 if is_last { Step::Commit(SinkRole::Output) } else { Step::Push }
             }
             Step::Push => return self.push(attempt).map(|()| None),
@@ -238,23 +266,33 @@ impl World {
         }
     }
 
+    fn confirm(&mut self, attempt: &Attempt, role: SinkRole) -> Result<()> {
+        let is_held = self.sinks[&role].is_held(self.writer(role, attempt.order.id), attempt.handles[&role].generation);
+        if is_held || self.sabotage == Some(Sabotage::NoFencing) {
+            return Ok(());
+        }
+        self.count("attempt was fenced");
+        Err(Error::fenced("a newer attempt holds the writer"))
+    }
+
     fn commit(&mut self, attempt: &mut Attempt, role: SinkRole) -> Result<()> {
         let (id, digest) = (attempt.order.id, attempt.order.digest);
         let writer = self.writer(role, id);
+        if attempt.handles.contains_key(&role) {
+            self.confirm(attempt, role)?;
+        }
         let sink = self.sinks.get_mut(&role).expect("both exist");
-        let (rows, staged) = match role {
-            SinkRole::Output => (&attempt.rows, &mut attempt.report.staged),
-            SinkRole::DeadLetter => (&attempt.dead_letters, &mut attempt.report.staged_dead_letters),
+        let (rows, report, staged) = match role {
+            SinkRole::Output => (&attempt.rows, attempt.report.clone(), &mut attempt.report.staged),
+            SinkRole::DeadLetter => {
+                (&attempt.dead_letters, attempt.letters.clone(), &mut attempt.report.staged_dead_letters)
+            }
         };
         let Some(handle) = attempt.handles.get_mut(&role) else {
             *staged = sink.stage(id, rows);
             return Ok(());
         };
-        if !sink.is_held(writer, handle.generation) && self.sabotage != Some(Sabotage::NoFencing) {
-            self.count("attempt was fenced");
-            return Err(Error::fenced("a newer attempt holds the writer"));
-        }
-        let marker = Marker { job_id: JOB, batch: id.batch, digest, report: Some(attempt.report.clone()) };
+        let marker = Marker { job_id: JOB, batch: id.batch, digest, report: Some(report) };
         sink.commit(writer, handle.marker.insert(marker).clone(), rows);
         Ok(())
     }

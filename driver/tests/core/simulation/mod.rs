@@ -98,6 +98,11 @@ fn without_the_marker_check_output_is_doubled() {
 }
 
 #[test]
+fn a_retry_that_decides_anew_puts_a_record_in_both_sinks() {
+    caught(Sabotage::NoRecall, |violation| violation.contains("both sinks"));
+}
+
+#[test]
 fn output_before_the_plan_is_durable_leaves_the_sink_ahead_of_the_journal() {
     caught(Sabotage::OutputBeforePlan, |violation| violation.contains("knows nothing of"));
 }

@@ -1,19 +1,21 @@
 //! The simulated query: it passes rows on, sets bad ones aside, and in a stateful job counts them by shard.
 
 use tranche_common::{
-    Compaction, CompactionOutcome, Error, LaneInput, Result, StageId, StateChange, StateFile, TaskReport,
+    Compaction, CompactionOutcome, Error, LaneInput, Offset, Result, StageId, StateChange, StateFile, TaskReport,
 };
 use tranche_driver::core::ExecutorEvent;
 
 use super::lane::Attempt;
 use super::scenario::Row;
 use super::stores::file_name;
-use super::world::World;
+use super::world::{Sabotage, World};
 use crate::support::SHARDS;
 
 impl World {
     pub fn compute(&mut self, index: usize, attempt: &mut Attempt) -> Result<()> {
-        let Attempt { order, rows, dead_letters, report, .. } = attempt;
+        let Attempt { order, rows, dead_letters, report, letters, .. } = attempt;
+        let mut earlier = order.lettered.clone();
+        earlier.extend(letters.lettered.get_or_insert_default());
         for task in order.input.tasks() {
             let log = &self.scenario.logs[task.partition.index as usize];
             assert!(task.from < task.until && task.until.0 <= log.end(self.now), "{task:?} is not in the log");
@@ -24,15 +26,30 @@ impl World {
             }
             for offset in task.from.0..task.until.0 {
                 let row = Row { partition: task.partition.index, offset, count: 0 };
-                match (self.scenario.is_bad(row), order.dead_lettered.contains(&task.sequence)) {
-                    (false, _) => rows.push(row),
-                    (true, false) => dead_letters.push(row),
-                    (true, true) => self.count("dead letters were not repeated"),
+                let is_lettered = earlier.of_partition(&task.partition).bad.contains(Offset(offset));
+                if is_lettered && self.sabotage != Some(Sabotage::NoRecall) {
+                    self.count("dead letters were not repeated");
+                } else if self.scenario.is_bad(row) || (self.scenario.is_doubtful(row) && self.dice.one_in(2)) {
+                    if !is_lettered {
+                        dead_letters.push(row);
+                        letters
+                            .lettered
+                            .get_or_insert_default()
+                            .of_partition(&task.partition)
+                            .bad
+                            .insert(Offset(offset));
+                    }
+                } else {
+                    rows.push(row);
                 }
             }
             report.tasks.push(TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() });
         }
-        report.dead_letter_rows = dead_letters.len() as u64;
+        if letters.dead_letter_rows > 0 && !dead_letters.is_empty() {
+            self.count("a retry had further dead letters");
+        }
+        letters.dead_letter_rows += dead_letters.len() as u64;
+        report.dead_letter_rows = letters.dead_letter_rows;
 
         let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
         let parcels = &mut self.executors[index].parcels;

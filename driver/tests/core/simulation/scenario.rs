@@ -118,6 +118,13 @@ impl Scenario {
         self.setup.definition.shape.stages.len() as u32
     }
 
+    /// The sink takes such a row at some attempts and refuses it at others, as one with a foreign key may.
+    pub fn is_doubtful(&self, row: Row) -> bool {
+        let definition = &self.setup.definition;
+        let can_refuse = self.stages() == 1 && definition.sink.kind == SinkKind::Transactional;
+        can_refuse && definition.dead_letter.is_some() && row.offset % 7 == 3
+    }
+
     pub fn is_bad(&self, row: Row) -> bool {
         self.setup.definition.dead_letter.is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
     }

@@ -66,8 +66,7 @@ impl Sink {
             }
             SinkRequest::Void { writers, marker } => {
                 for &writer in writers.iter().take(steps) {
-                    let standing = self.open(writer).1.filter(|standing| standing.batch >= marker.batch);
-                    let standing = standing.unwrap_or_else(|| *marker.clone());
+                    let standing = marker.voiding(self.open(writer).1.as_ref());
                     self.commit(writer, standing.clone(), &[]);
                     reply.markers.insert(writer, standing);
                 }

@@ -46,6 +46,7 @@ pub const MUST_HAPPEN: &[&str] = &[
     "shuffle was carried over",
     "piece was committed ahead",
     "dead letters were not repeated",
+    "a retry had further dead letters",
     "input was skipped",
     "state files were merged",
     "state files were deleted",
@@ -56,6 +57,7 @@ pub const MUST_HAPPEN: &[&str] = &[
 pub enum Sabotage {
     NoFencing,
     NoMarkerCheck,
+    NoRecall,
     OutputBeforePlan,
 }
 

@@ -1,7 +1,7 @@
 //! A driver starts from a journal that another left, or finds that the log has changed.
 
 use tranche_common::job::{OnDataLoss, Order};
-use tranche_common::{Error, Offset, SinkKind, TopicId};
+use tranche_common::{Error, Lettered, Offset, SinkKind, TopicId};
 use tranche_driver::core::{Goal, Setup, SinkIdentity, SinkRole};
 
 use super::assert_story;
@@ -220,6 +220,72 @@ fn a_batch_that_its_own_sql_cannot_finish_is_settled() {
     script.join("c");
     script.finish("0.0");
     script.fail("0.1", Error::bad_record("division by zero"));
+    assert_story!(script);
+}
+
+/// Lane 1 has committed after a shuffle, and the rest of the batch fails under the SQL that it began with.
+fn failing_after_an_edit(edit: impl FnOnce(&mut Setup)) -> Script {
+    let mut script = mid_batch(&[10, 10], |setup| {
+        setup.definition.shape = shape(2, true);
+        skip_loss(setup);
+    });
+    script.commit("1.1", SinkRole::Output);
+    script.restart("with other SQL", |setup| {
+        change_sql(setup);
+        edit(setup);
+    });
+    script.join("c");
+    script.fail("1.0", Error::bad_record("division by zero"));
+    script
+}
+
+#[test]
+fn mended_sql_finishes_half_a_shuffle() {
+    let mut script = failing_after_an_edit(|_| {});
+    assert_eq!(script.journal.as_ref().unwrap().definition.sql, "SELECT id FROM t");
+    script.finish_batch();
+    assert_eq!(script.status().totals.lost_records, 0);
+    assert_story!(script);
+}
+
+#[test]
+fn sql_with_other_keys_neither_finishes_nor_gives_up_half_a_shuffle() {
+    let script = failing_after_an_edit(|setup| {
+        setup.definition.shape.stages[1].state.as_mut().unwrap().keys = vec!["other".to_owned()];
+        setup.reset_state = true;
+    });
+    assert!(script.journal.as_ref().unwrap().losses.is_empty());
+    assert_story!(script);
+}
+
+#[test]
+fn a_release_that_plans_to_another_fingerprint_finishes_half_a_shuffle() {
+    let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, true));
+    script.commit("1.1", SinkRole::Output);
+    script.restart("of a later release", |setup| setup.definition.shape.fingerprint += 1);
+    script.join("c");
+    script.finish_batch();
+    assert_eq!(script.progress.iter().map(|batch| (batch.batch.0, batch.input_rows)).collect::<Vec<_>>(), [(1, 20)]);
+}
+
+#[test]
+fn a_seek_hands_the_listed_letters_on_to_the_next_batch() {
+    let mut script = mid_batch(&[10, 10], |setup| {
+        setup.definition.shape = shape(2, false);
+        setup.definition.dead_letter = Some(sink(SinkKind::Transactional));
+    });
+    let mut lettered = Lettered::default();
+    lettered.of_partition(&partition(0)).bad.insert(Offset(3));
+    script.lettered = Some(lettered);
+    script.commit("0.0", SinkRole::DeadLetter);
+    script.lettered = Some(Lettered { rows: vec![77], ..Lettered::default() });
+    script.commit("1.1", SinkRole::DeadLetter);
+    script.restart("to seek", |setup| setup.goal = Goal::Settled);
+    assert!(script.markers.values().filter_map(|marker| marker.report.as_ref()).all(|report| report.is_sealed));
+    script.restart("to run", |setup| setup.goal = Goal::Stopped);
+    script.join("c");
+    script.finish_batch();
+    script.produce(0, 1);
     assert_story!(script);
 }
 

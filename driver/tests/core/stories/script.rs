@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::{
-    Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Marker, Offset,
-    Partition, Phases, SinkKind, StagedFile, StateChange, StateFile, TaskReport, Timestamp, Verdict, WriterId,
+    Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Lettered, Marker,
+    Offset, Partition, Phases, SinkKind, StagedFile, StateChange, StateFile, TaskReport, Timestamp, Verdict, WriterId,
 };
 use tranche_driver::core::{
     Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, LogOffsets, PartitionView, ProgressRecord, Setup,
@@ -34,6 +34,8 @@ pub struct Script {
     pub kafka_error: Option<Error>,
     /// What shard lanes report.
     pub next_due: Option<Timestamp>,
+    /// What markers of dead letters list.
+    pub lettered: Option<Lettered>,
     /// Commands are left out of the transcript.
     pub is_muted: bool,
     now: Duration,
@@ -182,7 +184,8 @@ impl Script {
         match Marker::verdict(self.markers.get(&(role, writer)), JOB, batch, digest) {
             Verdict::Done(report) if !is_staged => report.clone(),
             _ => {
-                let report = self.report(order);
+                let lettered = self.lettered.clone().filter(|_| role == SinkRole::DeadLetter);
+                let report = LaneReport { lettered, ..self.report(order) };
                 self.markers
                     .insert((role, writer), Marker { job_id: JOB, batch, digest, report: Some(report.clone()) });
                 report
@@ -215,7 +218,13 @@ impl Script {
     }
 
     fn answer(&mut self, executor: &ExecutorId, order: &LaneOrder, how: &str, result: Result<LaneReport, Error>) {
-        let outcome = LaneOutcome { id: order.id, result, phases: Phases::default(), bad_records: Vec::new() };
+        let outcome = LaneOutcome {
+            id: order.id,
+            result,
+            phases: Phases::default(),
+            bad_records: Vec::new(),
+            warnings: Vec::new(),
+        };
         self.from(&executor.0, &format!("{how} {}", name(order.id)), ExecutorEvent::Outcome(Box::new(outcome)));
     }
 
@@ -298,9 +307,7 @@ impl Script {
             SinkRequest::Open { fence, .. } => fence,
             SinkRequest::Void { writers, marker } => {
                 for &writer in &writers {
-                    if self.markers.get(&(role, writer)).is_none_or(|standing| standing.batch < marker.batch) {
-                        self.markers.insert((role, writer), *marker.clone());
-                    }
+                    self.markers.insert((role, writer), marker.voiding(self.markers.get(&(role, writer))));
                 }
                 writers
             }

@@ -36,6 +36,21 @@ fn an_empty_partition_holds_the_watermark_until_it_is_idle() {
 }
 
 #[test]
+fn quiet_time_counts_across_runs_until_a_record_arrives() {
+    let mut script = Script::start(&[31, 0, 0], windowed);
+    script.join("a");
+    script.finish_batch();
+    let idle = |script: &Script| script.status().partitions.iter().map(|it| it.is_idle).collect::<Vec<_>>();
+    script.wait(6_000);
+    script.restart("", |_| {});
+    assert_eq!(idle(&script), [false; 3]);
+    script.wait(5_000);
+    script.produce(2, 1);
+    script.restart("", |_| {});
+    assert_eq!(idle(&script), [true, true, false]);
+}
+
+#[test]
 fn a_partition_that_cannot_be_read_to_its_end_is_never_idle() {
     let mut script = Script::start(&[31, 0, 0], windowed);
     script.join("a");

@@ -68,6 +68,12 @@ fn order(order: &LaneOrder) -> String {
     let mut parts = vec![format!("batch {} lane {}, lease {}, {input}", order.id.batch, name(order.id), order.lease)];
     parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
     parts.extend(order.tables.values().cloned());
+    for (partition, offsets) in &order.lettered.records {
+        parts.extend(
+            offsets.bad.runs().map(|(from, until)| format!("p{}[{from},{until}) has letters", partition.index)),
+        );
+    }
+    parts.extend(order.lettered.rows.iter().map(|row| format!("row {row} has a letter")));
     parts.extend(order.dead_lettered.iter().map(|task| format!("no dead letters for task {task}")));
     parts.extend(order.has_committed_letters.then(|| "no dead letters".to_owned()));
     parts.join(", ")

@@ -1,19 +1,25 @@
-//! What a state entry of the journal holds. No secret and none of the job file's text but its SQL goes in.
+//! What a state entry of the journal holds. No secret goes in.
+
+mod checkpoint;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tranche_common::job::{Job, PerPartition, Sink};
+use tranche_common::job::{BatchSettings, Job, PerPartition, Sink};
 use tranche_common::store::Location;
 use tranche_common::{BatchId, Committer, Offset};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::PreparedJob;
 use crate::core::{Checkpoint, Definition, SinkIdentity};
+use crate::journal::State;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stored {
+    #[serde(with = "checkpoint")]
     pub checkpoint: Arc<Checkpoint>,
     /// Every source whose `start` has been turned into positions.
     pub sources: Arc<BTreeMap<String, StartedSource>>,
@@ -43,6 +49,12 @@ pub(crate) struct PinnedEnd {
     pub offsets: PerPartition<Offset>,
 }
 
+impl State for Stored {
+    fn format(&self) -> u32 {
+        checkpoint::format(&self.checkpoint)
+    }
+}
+
 impl PreparedJob {
     pub(crate) fn definition(&self) -> Definition {
         let identity = |config: &Sink, committer: &Arc<dyn Committer>| SinkIdentity {
@@ -56,6 +68,7 @@ impl PreparedJob {
             pinned_schemas: self.spec.pinned_schemas.clone(),
             sink: identity(&self.job.sink, &self.sink),
             dead_letter: dead_letter.map(|(config, committer)| identity(config, committer)),
+            settings: BatchSettings::of(&self.spec, &self.job),
         }
     }
 }

@@ -1,0 +1,133 @@
+//! The part of a job file that decides what a batch makes of its records. The journal holds it, so that an unfinished
+//! batch ends as it began, whatever the file says by then.
+
+use std::collections::BTreeMap;
+
+use toml::{Table, Value};
+
+use super::variables;
+use crate::job::{Job, JobSpec};
+
+const TOP: [&str; 3] = ["mode", "order", "state_ttl"];
+/// These steer only the driver.
+const OF_THE_DRIVER: [&str; 5] = ["start", "end", "max_rates", "hosts", "on_data_loss"];
+/// These are taken as the file has them now. One is how a user gets a batch past a bad record, and one holds secrets.
+const ALWAYS_CURRENT: [&str; 2] = ["on_bad_record", "kafka"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BatchSettings {
+    /// TOML, with variables expanded. A source that has `kafka` settings of its own has an empty table of that name.
+    pub text: String,
+    /// The columns of each joined table.
+    pub tables: BTreeMap<String, String>,
+}
+
+impl BatchSettings {
+    /// `job` is what `spec` gave, with the columns of its tables fixed.
+    pub fn of(spec: &JobSpec, job: &Job) -> Option<Self> {
+        let mut file: Table = spec.text.parse().ok()?;
+        file.retain(|key, _| key == "source" || TOP.contains(&key));
+        for (_, source) in file.get_mut("source")?.as_table_mut()? {
+            let source = source.as_table_mut()?;
+            let has_own_kafka = source.contains_key("kafka");
+            source.retain(|key, _| !OF_THE_DRIVER.contains(&key) && !ALWAYS_CURRENT.contains(&key));
+            source.extend(has_own_kafka.then(|| ("kafka".to_owned(), Table::new().into())));
+        }
+        file.iter_mut().try_for_each(|(_, value)| expand(value, spec))?;
+        let tables = job.tables.iter().map(|(name, table)| Some((name.clone(), table.schema.clone()?)));
+        Some(Self { text: toml::to_string(&file).ok()?, tables: tables.collect::<Option<_>>()? })
+    }
+
+    /// `None` if a source is gone from `file`, and its `kafka` settings with it.
+    fn put_into(&self, file: &mut Table) -> Option<()> {
+        let mut earlier: Table = self.text.parse().ok()?;
+        for (name, source) in earlier.get_mut("source")?.as_table_mut()? {
+            let (source, current) = (source.as_table_mut()?, file.get("source")?.get(name));
+            if source.remove("kafka").is_some() && current.is_none() {
+                return None;
+            }
+            source.extend(ALWAYS_CURRENT.iter().filter_map(|&key| Some((key.to_owned(), current?.get(key)?.clone()))));
+        }
+        // A batch reads the version of a table that the checkpoint holds, so the path is never opened.
+        let table = |(name, columns): (&String, &String)| {
+            let keys = [("path", "unread.parquet".to_owned()), ("schema", literal(columns))];
+            (name.clone(), Value::from(BTreeMap::from(keys)))
+        };
+        file.retain(|key, _| !TOP.contains(&key));
+        file.extend(earlier);
+        file.insert("table".to_owned(), self.tables.iter().map(table).collect::<Table>().into());
+        Some(())
+    }
+}
+
+impl JobSpec {
+    /// The job as it was when a batch began. 0.1.0 journaled no `settings`, and the file's then stand in.
+    pub fn as_it_was(
+        &self,
+        sql: &str,
+        settings: Option<&BatchSettings>,
+        pinned_schemas: &BTreeMap<String, String>,
+    ) -> Option<Self> {
+        let mut file: Table = self.text.parse().ok()?;
+        file.insert("sql".to_owned(), sql.into());
+        settings.map_or(Some(()), |settings| settings.put_into(&mut file))?;
+        Some(Self { text: toml::to_string(&file).ok()?, pinned_schemas: pinned_schemas.clone(), ..self.clone() })
+    }
+}
+
+fn expand(value: &mut Value, spec: &JobSpec) -> Option<()> {
+    match value {
+        Value::String(text) => {
+            *text = literal(&variables::expand(text, &|name| std::env::var(name).ok(), &spec.folder).ok()?);
+        }
+        Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, spec))?,
+        Value::Table(table) => table.iter_mut().try_for_each(|(_, item)| expand(item, spec))?,
+        _ => {}
+    }
+    Some(())
+}
+
+/// What expands to `text`.
+fn literal(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::job::{Mode, OnBadRecord};
+
+    fn spec(top: &str, sources: &str) -> JobSpec {
+        let fixed =
+            "name = 'j'\ncheckpoint = 'c'\nsql = 'now'\nkafka.'bootstrap.servers' = 'b:1'\nsink.type = 'discard'";
+        JobSpec::from_text(format!("{fixed}\n{top}\n{sources}"), Path::new("/jobs"))
+    }
+
+    #[test]
+    fn a_job_is_made_again_as_it_was_but_for_secrets_and_the_way_past_a_bad_record() {
+        let was = spec(
+            "mode = 'update'\nstate_ttl = '${UNSET_TTL:-7d}'\ntable.n = { url = 'postgres://u:hush@h/d', query = 'q', schema = 'n INT' }",
+            "source.a = { topics = ['a'], format = 'json', schema = '\"$${id}\" INT', kafka.'sasl.password' = 'hush' }
+             source.b = { topics = ['b'] }",
+        );
+        let settings = BatchSettings::of(&was, &was.parse().unwrap()).unwrap();
+        assert!(!format!("{settings:?}").contains("hush"), "{settings:?}");
+
+        let is = spec(
+            "",
+            "source.a = { topics = ['c'], start.c.0 = 5, on_bad_record = 'skip', kafka.'sasl.password' = 'new' }",
+        );
+        let job = is.as_it_was("then", Some(&settings), &BTreeMap::new()).unwrap().parse().unwrap();
+        assert_eq!((&*job.sql, job.mode, job.state_ttl), ("then", Mode::Update, Some(Duration::from_secs(7 * 86_400))));
+        let (a, b) = (&job.sources["a"], &job.sources["b"]);
+        assert_eq!((a.value.schema.as_deref(), a.on_bad_record), (Some("\"${id}\" INT"), OnBadRecord::Skip));
+        assert!(a.subscription.includes_topic("a") && b.subscription.includes_topic("b"));
+        assert_eq!((&*a.kafka.0["sasl.password"], job.tables["n"].schema.as_deref()), ("new", Some("n INT")));
+
+        let without_a = spec("", "source.b = { topics = ['b'] }");
+        assert_eq!(without_a.as_it_was("then", Some(&settings), &BTreeMap::new()), None);
+    }
+}
