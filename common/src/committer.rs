@@ -71,9 +71,15 @@ pub trait Committer: Send + Sync {
         Ok(None)
     }
 
-    /// Makes the files of a committed batch visible.
-    async fn publish(&self, _job_id: JobId, _batch: BatchId, _files: &[StagedFile]) -> Result<()> {
-        Ok(())
+    /// Makes the files of a committed batch visible. Returns those that have vanished: if there are any, the batch is
+    /// not yet published.
+    async fn publish(&self, _job_id: JobId, _batch: BatchId, _files: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        Ok(Vec::new())
+    }
+
+    /// What [`Self::publish`] would return. Writes nothing.
+    async fn vanished(&self, _job_id: JobId, _batch: BatchId, _files: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        Ok(Vec::new())
     }
 
     /// The last batch of this job that a staged sink shows, if it can tell.

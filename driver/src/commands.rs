@@ -10,6 +10,7 @@ use crate::admission::{Admission, PATIENCE};
 use crate::core::Checkpoint;
 use crate::input::Subscribed;
 use crate::journal::Journal;
+use crate::needs::{self, Needs};
 use crate::stored::Stored;
 use crate::waits::Waits;
 use crate::{Planner, PreparedJob};
@@ -29,6 +30,8 @@ pub struct Checked {
     pub prepared: PreparedJob,
     /// What a run would do, in sentences.
     pub notes: Vec<String>,
+    /// What a run would read from the checkpoint, which only an executor can verify.
+    pub needs: Needs,
 }
 
 pub(crate) fn command_waits() -> Waits {
@@ -64,20 +67,21 @@ fn offsets_in(checkpoint: &Checkpoint, job: &Job) -> Offsets {
 pub async fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Result<Checked> {
     let admission = Admission::new(spec, planner, command_waits())?;
     if options.offline {
-        return Ok(Checked { prepared: admission.plan_first().await?, notes: Vec::new() });
+        return Ok(Checked { prepared: admission.plan_first().await?, notes: Vec::new(), needs: Needs::default() });
     }
     let Some(tail) = admission.journal.read::<Stored>().await? else {
         let prepared = admission.plan_first().await?;
         let partitions = admission.first_entry(&prepared, options.new, None).await?.checkpoint.positions.len();
         let note = format!("There is no checkpoint yet, so a run would start the job. Partitions: {partitions}.");
-        return Ok(Checked { prepared, notes: vec![note] });
+        return Ok(Checked { prepared, notes: vec![note], needs: Needs::default() });
     };
     let checkpoint = &tail.state.checkpoint;
     let prepared = admission.plan_resumed(checkpoint).await?;
     checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
     admission.verify_sinks(&prepared).await?;
     admission.with_current_sources(&tail.state).await?;
-    if let Err(error) = admission.check_not_rolled_back(checkpoint).await {
+    let staged = needs::check_staged(checkpoint, &prepared).await;
+    if let Err(error) = admission.check_not_rolled_back(checkpoint).await.and(staged) {
         // A running driver may have gone on since the journal was read.
         tokio::time::sleep(Duration::from_millis(100)).await;
         if admission.journal.read::<Stored>().await?.is_none_or(|now| now.state == tail.state) {
@@ -99,7 +103,7 @@ pub async fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) 
             format!("Input is lost in {partition} ({cause}): see `on_data_loss` and `tranche seek`.")
         }));
     }
-    Ok(Checked { prepared, notes })
+    Ok(Checked { needs: Needs::of(checkpoint, &prepared), prepared, notes })
 }
 
 /// Creates a job that begins at `positions`, in place of its `start`. Other partitions are read from their beginning.

@@ -13,6 +13,7 @@ mod executors;
 mod input;
 mod journal;
 mod monitor;
+mod needs;
 mod planner;
 #[cfg(test)]
 mod scenarios;
@@ -26,5 +27,6 @@ pub use self::commands::{CheckOptions, Checked, Offsets, check, offsets, start_a
 pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::driver::{Driver, DriverOptions, RunUntil};
 pub use self::monitor::Monitor;
+pub use self::needs::Needs;
 pub use self::planner::{Planner, PreparedJob, TableSource};
 pub use self::seek::{Move, Seek, SeekOptions, SeekTarget, seek};

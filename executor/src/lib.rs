@@ -3,6 +3,7 @@
 //! [`Pipeline`] is a job made ready to run. [`Executor`] runs one for each driver that it meets, on two runtimes: the
 //! caller's carries only gRPC and heartbeats, so that no amount of computing makes the executor look dead.
 
+mod damage;
 mod executor;
 mod ipc;
 mod lane;
@@ -17,7 +18,9 @@ mod tables;
 mod tests;
 mod workshop;
 
+pub use damage::verify_table_version;
 pub use executor::{Executor, ExecutorOptions};
 pub use monitor::{ExecutorStatus, Monitor};
 pub use pipeline::{Extensions, Pipeline, SinkFactory};
 pub use preview::Preview;
+pub use state::verify_state_file;

@@ -21,6 +21,8 @@ mod network_cuts;
 mod page;
 mod peer_security;
 mod placement;
+#[cfg(target_os = "linux")]
+mod ports;
 mod queries;
 mod rates;
 mod reading_ranges;

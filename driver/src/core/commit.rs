@@ -7,8 +7,8 @@ use tranche_common::{ExecutorId, LaneInput, LanePlan, LaneReport, SinkKind, Stag
 use super::outbox::millis;
 use super::run::{Lane, Run};
 use super::sinks::writers_of;
-use super::throttle::Sample;
 use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress, warnings};
+use super::throttle::{Sample, scatter_of};
 
 impl Core {
     /// Every lane has reported.
@@ -30,6 +30,7 @@ impl Core {
                 warm_up: Duration::from_micros(warm_up),
                 started_late: self.pace.started_late,
                 had_setback: run.had_setback,
+                scatter: scatter_of(&run),
             };
             self.throttle.observe(sample, self.out.now.steady);
             self.layout.last_batch_took = Some(sample.took.saturating_sub(sample.warm_up));

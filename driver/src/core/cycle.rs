@@ -37,7 +37,8 @@ impl Core {
             return;
         }
         self.announce();
-        self.sinks.poll(&mut self.out);
+        self.poll_sinks();
+        self.tables.poll(&mut self.out);
         if self.goal != Goal::Settled && !matches!(self.phase, Phase::Closing) {
             self.looks.poll(&mut self.out);
         }

@@ -95,6 +95,9 @@ impl Core {
         if let Some(sentence) = held_up(partitions, "is held by an open transaction", |p| p.open_transaction.as_ref()) {
             return (Health::Degraded, sentence);
         }
+        if let Some(sentence) = self.tables.staleness() {
+            return (Health::Degraded, sentence);
+        }
 
         let lag = self.inputs.lag(&self.working);
         if self.pace.has_backlog || (self.run.is_none() && self.throttle.budget().is_some_and(|budget| lag > budget)) {

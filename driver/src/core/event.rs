@@ -171,11 +171,13 @@ pub enum SinkRequest {
     },
 }
 
-/// Empty for `Publish` and `Sweep`.
+/// Empty for `Sweep`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SinkReply {
     pub markers: BTreeMap<WriterId, Marker>,
     pub published_batch: Option<BatchId>,
+    /// Files that `Publish` did not find.
+    pub vanished: Vec<StagedFile>,
 }
 
 impl SinkRole {

@@ -60,10 +60,7 @@ impl Core {
     pub(super) fn take_garbage(&mut self) -> Vec<String> {
         let mut paths = std::mem::take(&mut self.garbage.replaced);
         let pending = self.pending_batch();
-        // A table that is being loaded may already be in the listing.
-        let is_ripe = |(_, then_pending): &mut (_, Option<BatchId>)| {
-            (then_pending.is_none() || *then_pending != pending) && !self.tables.is_loading()
-        };
+        let is_ripe = |(_, then_pending): &mut (_, Option<BatchId>)| then_pending.is_none() || *then_pending != pending;
         paths.extend(self.garbage.listed.take_if(is_ripe).into_iter().flat_map(|(listed, _)| listed));
         if paths.is_empty() {
             return paths;

@@ -43,6 +43,7 @@ mod status;
 mod tables;
 mod throttle;
 mod warnings;
+mod vanished;
 mod watermark;
 
 use std::sync::Arc;
@@ -63,6 +64,7 @@ pub use status::{
 };
 use tranche_common::{Epoch, Error, Result};
 pub(crate) use warnings::is_ahead_of_clock;
+pub(crate) use vanished::vanished_error;
 
 /// A driver that wakes this long after its deadline was itself held up.
 const OVERSLEPT: Duration = Duration::from_millis(500);

@@ -96,8 +96,7 @@ impl Core {
         }
 
         let seats = self.roster.usable(now);
-        let are_tables_ready = self.tables.freshen(&mut self.out);
-        if !self.has_enough_executors() || !are_tables_ready {
+        if !self.has_enough_executors() || !self.tables.freshen(&mut self.out) {
             return Ok(Next::Nothing);
         }
         let plan = BatchPlan {

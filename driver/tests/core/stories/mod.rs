@@ -7,7 +7,9 @@ mod rates;
 mod recovery;
 mod script;
 mod state;
+mod tables;
 mod transcript;
+mod vanished;
 
 /// Compares a script's transcript with the snapshot named after the test.
 macro_rules! assert_story {

@@ -32,6 +32,10 @@ pub struct Script {
     pub journal_error: Option<Error>,
     pub sink_error: Option<Error>,
     pub kafka_error: Option<Error>,
+    /// Staged files that publishing does not find.
+    pub vanished: Vec<StagedFile>,
+    /// Loads of tables end when the story says so.
+    pub holds_tables: bool,
     /// What shard lanes report.
     pub next_due: Option<Timestamp>,
     /// What markers of dead letters list.
@@ -291,7 +295,9 @@ impl Script {
             Command::Sink(role, request) => {
                 return Some(Event::SinkAnswered(role, unless(&self.sink_error).map(|()| self.serve(role, request))));
             }
-            Command::LoadTable { name, path } => return Some(Event::TableLoaded { name, result: Ok(path) }),
+            Command::LoadTable { name, path } if !self.holds_tables => {
+                return Some(Event::TableLoaded { name, result: Ok(path) });
+            }
             Command::ListFiles => return Some(Event::FilesListed(Ok(self.files.clone()))),
             Command::WaitForData(offsets) => self.awaited = offsets,
             Command::Order(executor, order) => self.orders.push((executor, *order)),
@@ -311,9 +317,13 @@ impl Script {
                 }
                 writers
             }
-            SinkRequest::Publish { .. } | SinkRequest::Sweep { .. } => Vec::new(),
+            SinkRequest::Publish { mut files, .. } => {
+                files.retain(|file| self.vanished.contains(file));
+                return SinkReply { vanished: files, ..SinkReply::default() };
+            }
+            SinkRequest::Sweep { .. } => Vec::new(),
         };
         let marker_of = |writer| Some((writer, self.markers.get(&(role, writer))?.clone()));
-        SinkReply { markers: writers.into_iter().filter_map(marker_of).collect(), published_batch: None }
+        SinkReply { markers: writers.into_iter().filter_map(marker_of).collect(), ..SinkReply::default() }
     }
 }
