@@ -137,6 +137,92 @@ fn a_folder_that_was_emptied_gets_only_new_rows() {
     });
 }
 
+/// Kills the job with its first batch committed and not published, since a plain file stands where `blocked` should be
+/// a folder. Returns the staged files there.
+fn killed_before_publishing(job: &Job, blocked: &str) -> Vec<PathBuf> {
+    let blocked = job.folder.join(blocked);
+    fs::create_dir_all(blocked.parent().unwrap()).unwrap();
+    fs::write(&blocked, "").unwrap();
+    let mut running = job.start(&[]);
+    wait_for("publishing to fail", || running.log().contains(blocked.to_str().unwrap()));
+    running.kill();
+    fs::remove_file(&blocked).unwrap();
+    let files = files_in(blocked.parent().unwrap()).into_keys();
+    files.filter(|path| path.extension().is_some_and(|ending| ending == "staged")).collect()
+}
+
+#[test]
+fn staged_files_that_vanished_stop_the_job_until_they_are_put_back_or_given_up() {
+    let cases = SINKS.into_iter().flat_map(|sink| ["put back", "available", "earliest"].map(|remedy| (sink, remedy)));
+    each(cases, |(sink, remedy)| {
+        let topic = topic_of(1, 10);
+        let settings = json!({"sql": "SELECT id, id / 100 AS p FROM t", "sink": {"partition_by": ["p"]}});
+        let job = writing(&topic, sink).with(settings);
+        let [staged] = &killed_before_publishing(&job, "out/p=0")[..] else { panic!("not one staged file") };
+        let (name, aside) = (staged.file_name().unwrap().to_str().unwrap(), job.folder.join("aside"));
+        fs::rename(staged, &aside).unwrap();
+        kafka().send(&topic, numbered(10..20));
+        for stopped in [job.call("check", &[]), job.run(&[]), job.run(&[])] {
+            stopped.exits(1).says(&["10 rows of batch 1", name, "--to available --yes"]);
+        }
+
+        if remedy == "put back" {
+            fs::rename(aside, staged).unwrap();
+        } else {
+            job.call("seek", &["--to", remedy, "--yes"]).succeeds().says(&["recording a loss", name]);
+        }
+        job.run(&[]).succeeds();
+        assert_holds(&job.folder.join("out"), if remedy == "available" { 10..20 } else { 0..20 });
+        let status = job.start(&[]).ready().wait_for_status("a status", |_| true);
+        let on_record = (number(&status["totals"]["lost_records"]), status["losses"].as_array().unwrap().len());
+        assert_eq!(on_record, if remedy == "put back" { (0, 0) } else { (10, 1) });
+    });
+}
+
+#[test]
+fn staged_dead_letters_that_vanished_stop_the_job() {
+    each(SINKS, |sink| {
+        let topic = kafka().topic(1);
+        kafka().send(&topic, [r#"{"id":0}"#, "{"]);
+        let job = Job::reading(&topic).with_source(json!({"on_bad_record": "dead-letter"}));
+        let job = job.with(json!({"dead_letter": {"type": sink, "path": "dead", "partition_by": ["source"]}}));
+        killed_before_publishing(&job, "dead/source=t");
+        fs::remove_dir_all(job.folder.join("dead/_tranche")).unwrap();
+        job.run(&[]).exits(1).says(&["batch 1", "dead-letter sink", ".staged"]);
+        job.call("seek", &["--to", "available", "--yes"]).succeeds();
+        job.run(&[]).succeeds();
+    });
+}
+
+#[test]
+fn published_files_that_were_taken_away_after_a_kill_do_not_stop_the_job() {
+    each(SINKS, |sink| {
+        let job = writing(&topic_of(1, 10), sink);
+        let mut running = job.start(&[]);
+        running.wait_for("the batch", |_| job.total("output_rows") == 10);
+        running.kill();
+        data_files(&job.folder.join("out")).iter().for_each(|file| fs::remove_file(file).unwrap());
+        job.call("check", &[]).succeeds();
+        job.run(&[]).succeeds();
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_long_delta_log_is_read_with_few_open_files() {
+    let mut job = writing(&topic_of(1, 10), "delta");
+    job.run(&[]).succeeds();
+    for version in 2..500 {
+        let commit = job.folder.join(format!("out/_delta_log/{version:020}.json"));
+        fs::write(commit, "{\"commitInfo\":{}}\n").unwrap();
+    }
+    job.launcher = ["prlimit", "--nofile=150"].map(String::from).into();
+    kafka().send(&job.topic, numbered(10..20));
+    let log = job.run(&["--slots", "1"]).succeeds().stderr;
+    assert!(!log.contains("open files"), "{log}");
+    assert_holds(&job.folder.join("out"), 0..20);
+}
+
 #[test]
 fn dead_letters_go_to_files_beside_a_table() {
     let topic = kafka().topic(1);

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tranche_common::{BatchId, BatchPlan, Epoch, Error, Marker, Result, SinkKind, StageId, WriterId};
+use tranche_common::{BatchId, BatchPlan, Epoch, Error, Marker, Result, SinkKind, StageId, StagedFile, WriterId};
 
-use super::outbox::{Outbox, backoff};
+use super::outbox::backoff;
 use super::{Checkpoint, Command, Core, Definition, SinkReply, SinkRequest, SinkRole, markers};
 
 /// Adding writers later stalls a batch, so a small cluster's are prepared at once.
@@ -18,6 +18,8 @@ struct Line {
     /// The front one may be out.
     queue: VecDeque<SinkRequest>,
     is_out: bool,
+    /// Nothing is sent until the working checkpoint is durable.
+    awaits_journal: bool,
     failures: u32,
     not_before: Duration,
     last_error: Option<Error>,
@@ -38,6 +40,7 @@ impl Sinks {
             may_have_markers: kind == SinkKind::Transactional && !is_new_job,
             queue: VecDeque::new(),
             is_out: false,
+            awaits_journal: false,
             failures: 0,
             not_before: Duration::ZERO,
             last_error: None,
@@ -101,15 +104,6 @@ impl Sinks {
     pub fn outage(&self) -> Option<(SinkRole, &Error)> {
         self.0.iter().find_map(|(&role, line)| Some((role, line.last_error.as_ref()?)))
     }
-
-    pub fn poll(&mut self, out: &mut Outbox) {
-        for (&role, line) in self.0.iter_mut().filter(|(_, line)| !line.is_out) {
-            if let Some(request) = line.queue.front().filter(|_| out.is_due(line.not_before)) {
-                line.is_out = true;
-                out.send(Command::Sink(role, request.clone()));
-            }
-        }
-    }
 }
 
 /// The writers of a sink that a plan's lanes may use, each with its stage and its lane's place there.
@@ -133,6 +127,18 @@ impl Core {
         for &role in self.sinks.0.keys() {
             let count = writers_of(&plan, role).map(|(writer, ..)| writer.0 + 1).max().unwrap_or(0);
             self.working.sink_mut(role).reserve_writers(count);
+        }
+    }
+
+    pub(super) fn poll_sinks(&mut self) {
+        let is_journaled = !self.journal.is_dirty && !self.journal.is_writing();
+        for (&role, line) in &mut self.sinks.0 {
+            line.awaits_journal &= !is_journaled;
+            let may_send = !line.is_out && !line.awaits_journal;
+            if let Some(request) = line.queue.front().filter(|_| may_send && self.out.is_due(line.not_before)) {
+                line.is_out = true;
+                self.out.send(Command::Sink(role, request.clone()));
+            }
         }
     }
 
@@ -166,8 +172,21 @@ impl Core {
                 }
             }
             SinkRequest::Void { .. } => line.standing = reply.markers,
-            SinkRequest::Publish { .. } => self.working.sink_mut(role).to_publish.clear(),
+            SinkRequest::Publish { .. } if reply.vanished.is_empty() => self.working.sink_mut(role).to_publish.clear(),
+            SinkRequest::Publish { batch, .. } => self.on_files_vanished(role, batch, &reply.vanished),
             SinkRequest::Sweep { .. } => {}
         }
+    }
+
+    /// The rest of the batch is published only once the loss is journaled, since a receipt would then hide it.
+    fn on_files_vanished(&mut self, role: SinkRole, batch: BatchId, vanished: &[StagedFile]) {
+        let given_up = self.give_up_files(role, batch, vanished);
+        let Some(line) = self.sinks.0.get_mut(&role) else { return };
+        if given_up.is_err() {
+            line.queue.clear();
+            return self.close(given_up);
+        }
+        line.awaits_journal = true;
+        line.queue.push_front(SinkRequest::Publish { batch, files: self.working.sink(role).to_publish.clone() });
     }
 }

@@ -8,6 +8,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 use tranche_common::{Committer, Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
@@ -105,7 +106,7 @@ impl Services {
                     reply.markers.insert(writer, standing?);
                 }
             }
-            SinkRequest::Publish { batch, files } => sink.publish(job_id, batch, &files).await?,
+            SinkRequest::Publish { batch, files } => reply.vanished = sink.publish(job_id, batch, &files).await?,
             SinkRequest::Sweep { epoch, published } => sink.sweep(job_id, epoch, published).await?,
         }
         Ok(reply)
@@ -117,8 +118,11 @@ impl Services {
     }
 
     async fn store_table(&self, name: &str, path: String) -> Result<String> {
-        let bytes = self.prepared.tables.snapshot(name).await?;
-        let hash = xxh3_128(&bytes);
+        // On a task of its own, since the shell's task runs the batches, and a large table takes seconds to encode.
+        let (tables, wanted) = (self.prepared.tables.clone(), name.to_owned());
+        let loading =
+            tokio::spawn(async move { tables.snapshot(&wanted).await.map(|bytes| (xxh3_128(&bytes), bytes)) });
+        let (hash, bytes) = AbortOnDropHandle::new(loading).await.map_err(Error::bug)??;
         let unchanged = self.tables.lock().get(name).filter(|(last, _)| *last == hash).map(|(_, path)| path.clone());
         if let Some(path) = unchanged {
             return Ok(path);

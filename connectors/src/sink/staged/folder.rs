@@ -8,25 +8,14 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use serde::{Deserialize, Serialize};
 use tranche_common::store::Location;
 use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, Result};
 
-const OWN_FOLDER: &str = "_tranche";
-const RECEIPT: &str = "receipt";
+pub(super) const OWN_FOLDER: &str = "_tranche";
 
 pub(super) struct Folder {
     location: Location,
     store: OnceLock<Arc<dyn ObjectStore>>,
-}
-
-/// How far a job has come in this folder. It shows up a checkpoint that was deleted or rolled back.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Receipt {
-    pub job_id: JobId,
-    pub name: String,
-    /// The last batch whose publishing has begun, or zero.
-    pub batch: BatchId,
 }
 
 impl Folder {
@@ -85,43 +74,14 @@ impl Folder {
         first.map_err(|error| self.error(error))
     }
 
-    pub async fn receipt(&self, job_id: JobId) -> Result<Option<Receipt>> {
-        self.read_receipt(&receipt_path(job_id)).await
-    }
-
-    /// Of every job that has been here.
-    pub async fn receipts(&self) -> Result<Vec<Receipt>> {
-        let listing = self.store()?.list_with_delimiter(Some(&OWN_FOLDER.into())).await;
-        let mut receipts = Vec::new();
-        for file in listing.map_err(|error| self.error(error))?.objects {
-            if file.location.extension() == Some(RECEIPT) {
-                receipts.extend(self.read_receipt(&file.location).await?);
-            }
-        }
-        Ok(receipts)
-    }
-
-    async fn read_receipt(&self, path: &Path) -> Result<Option<Receipt>> {
-        let store = self.store()?;
-        let Some(bytes) = self.found(async { store.get(path).await?.bytes().await }.await)? else { return Ok(None) };
-        serde_json::from_slice(&bytes).map(Some).map_err(|error| {
-            Error::fatal(format!("{path} in {self} is damaged: {error}"))
-                .remedy("delete that file, if you are sure that the job's checkpoint was not rolled back")
-        })
-    }
-
-    /// False if the job has one already.
-    pub async fn create_receipt(&self, receipt: &Receipt) -> Result<bool> {
-        self.create(&receipt_path(receipt.job_id), serde_json::to_vec(receipt).map_err(Error::bug)?.into()).await
-    }
-
-    pub async fn replace_receipt(&self, receipt: &Receipt) -> Result<()> {
-        let content = serde_json::to_vec(receipt).map_err(Error::bug)?;
-        let written = self.store()?.put(&receipt_path(receipt.job_id), content.into()).await;
-        written.map(drop).map_err(|error| self.error(error))
+    pub async fn has(&self, path: &Path) -> Result<bool> {
+        Ok(self.found(self.store()?.head(path).await)?.is_some())
     }
 
     pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
         let mut deletions = self.store()?.delete_stream(stream::iter(paths.into_iter().map(Ok)).boxed());
         while let Some(deleted) = deletions.next().await {
             self.found(deleted)?;
@@ -170,10 +130,6 @@ pub(super) fn final_name(job_id: JobId, id: LaneAttempt, number: u32, extension:
 
 fn staging_folder(job_id: JobId) -> String {
     format!("{OWN_FOLDER}/{job_id}")
-}
-
-fn receipt_path(job_id: JobId) -> Path {
-    format!("{OWN_FOLDER}/{job_id}.{RECEIPT}").into()
 }
 
 fn delete_local_files(folder: &std::path::Path, is_unwanted: impl Fn(&str) -> bool) -> std::io::Result<()> {

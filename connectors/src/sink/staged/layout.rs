@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use tranche_common::{Error, Result};
 
@@ -50,9 +50,13 @@ pub(super) struct Layout {
 
 impl Layout {
     pub fn new(given: &SchemaRef, format: Format, partition_by: &[String]) -> Result<Self> {
-        let mut data_columns = columns::value_columns(given, &[])?;
         let fields = given.fields().iter().map(|field| stored_field(field, format));
-        let stored = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+        Self::storing(given, fields.collect::<Result<_>>()?, format, partition_by)
+    }
+
+    pub fn storing(given: &SchemaRef, stored: Fields, format: Format, partition_by: &[String]) -> Result<Self> {
+        let mut data_columns = columns::value_columns(given, &[])?;
+        let stored = Arc::new(Schema::new(stored));
         let partition_by = partition_by.iter().map(|name| PartitionColumn::new(name, given, &stored));
         let partition_by = partition_by.collect::<Result<Vec<_>>>()?;
         data_columns.retain(|&place| partition_by.iter().all(|column| column.place != place));

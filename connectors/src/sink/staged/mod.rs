@@ -10,6 +10,7 @@ mod held;
 mod layout;
 mod partitions;
 mod publisher;
+mod receipts;
 mod types;
 mod upload;
 mod writer;
@@ -17,6 +18,7 @@ mod writer;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::OnceCell;
 use tranche_common::job::{self, FileFormat};
 use tranche_common::store::Location;
 use tranche_common::{Committer, Error, JobId, Result, WriterId};
@@ -30,6 +32,8 @@ use super::{LaneWriter, Role, Sink, SinkContext};
 pub(super) struct StagedSink {
     folder: Arc<Folder>,
     layout: Arc<Layout>,
+    /// `layout`, in the types of the Delta table as this process first finds it.
+    fitted: OnceCell<Arc<Layout>>,
     publisher: Arc<Publisher>,
 }
 
@@ -59,7 +63,7 @@ impl StagedSink {
         let folder = Arc::new(Folder::new(path.clone()));
         let table = (format == Format::Delta).then(|| delta::Table::new(folder.clone(), &layout)).transpose()?;
         let publisher = Arc::new(Publisher::new(folder.clone(), context.job.name.clone(), table));
-        Ok(Self { folder, layout, publisher })
+        Ok(Self { folder, layout, fitted: OnceCell::new(), publisher })
     }
 }
 
@@ -70,11 +74,15 @@ impl Sink for StagedSink {
     }
 
     async fn open(&self, job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {
-        // A driver takes a staged file that it cannot find as published, so it must see what this process writes.
-        if self.folder.receipt(job_id).await?.is_none() {
+        // The driver publishes what this process writes, so they must share the folder.
+        if self.publisher.receipts.read(job_id).await?.is_none() {
             return Err(Error::fatal(format!("this executor does not see what the driver wrote in {}", self.folder))
                 .remedy("give every host the same storage at `path`; if the folder was deleted, start the job again"));
         }
-        Ok(Box::new(StagedWriter::new(self.folder.clone(), self.layout.clone(), job_id)))
+        let layout = match &self.publisher.table {
+            Some(table) => self.fitted.get_or_try_init(|| table.fit(&self.layout)).await?,
+            None => &self.layout,
+        };
+        Ok(Box::new(StagedWriter::new(self.folder.clone(), layout.clone(), job_id)))
     }
 }

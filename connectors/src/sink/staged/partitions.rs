@@ -105,13 +105,17 @@ fn describe(key: &[u8], layout: &Layout) -> Result<Partition, String> {
     let is_delta = layout.format == Format::Delta;
     let mut partition = Partition::default();
     for (PartitionColumn { name, place, .. }, value) in layout.partition_by.iter().zip(key.split(|&byte| byte == END)) {
+        let stored = layout.stored.field(*place).data_type();
         let value = str::from_utf8(value).ok();
+        // Delta's protocol has only this form for a time with no zone.
+        let is_zoneless = is_delta && matches!(stored, DataType::Timestamp(_, None));
+        let zoneless = value.filter(|_| is_zoneless).map(|value| value.trim_end_matches('Z').replace('T', " "));
+        let value = zoneless.as_deref().or(value);
         let field = layout.given.field(*place);
         if is_delta && value.is_none() && !field.is_nullable() {
             return Err(format!("column `{name}` is NOT NULL, but Delta reads an empty partition value as null"));
         }
-        let is_time = layout.stored.field(*place).data_type().is_temporal();
-        if is_delta && is_time && value.is_some_and(|value| value.starts_with(['+', '-'])) {
+        if is_delta && stored.is_temporal() && value.is_some_and(|value| value.starts_with(['+', '-'])) {
             return Err(format!("column `{name}` is outside the years 0 to 9999, which Delta's readers refuse"));
         }
         partition.values.insert(name.clone(), value.into());

@@ -1,62 +1,99 @@
 //! The driver's side: moves a committed batch's files into sight.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use parking_lot::Mutex;
 use tracing::warn;
 use tranche_common::{BatchId, Committer, Epoch, Error, JobId, Result, SinkKind, StagedFile};
 
 use super::delta::{LOG_FOLDER, Table};
-use super::folder::{Folder, Receipt};
+use super::folder::Folder;
+use super::receipts::Receipts;
 
 const MOVES_AT_ONCE: usize = 16;
 
 pub(super) struct Publisher {
     folder: Arc<Folder>,
-    job_name: String,
-    table: Option<Table>,
-    /// The last batch that this process put on the receipt. It outlasts a folder that is emptied while the job runs.
-    receipted: AtomicU64,
+    pub receipts: Receipts,
+    pub table: Option<Table>,
+    /// The staged paths of the files of an unfinished batch that this process has put in sight. A reader may take them
+    /// away before the batch is tried again.
+    shown: Mutex<HashSet<String>>,
 }
 
 impl Publisher {
     pub fn new(folder: Arc<Folder>, job_name: String, table: Option<Table>) -> Self {
-        Self { folder, job_name, table, receipted: AtomicU64::new(0) }
+        Self { receipts: Receipts::new(folder.clone(), job_name), folder, table, shown: Mutex::default() }
     }
 
-    fn receipt(&self, job_id: JobId, batch: BatchId) -> Receipt {
-        Receipt { job_id, name: self.job_name.clone(), batch }
-    }
-
-    /// Puts `batch` on the receipt before any of it can be seen. Returns the batch that was there.
-    async fn begin_publishing(&self, job_id: JobId, batch: BatchId) -> Result<BatchId> {
-        // A replaced driver stops here. One paused just after this read can lower the receipt until the next publish.
-        let found = self.folder.receipt(job_id).await?.map(|receipt| receipt.batch).unwrap_or_default();
-        if found > batch {
-            return Err(self.folder.overtaken(found, batch));
-        }
-        if found < batch {
-            self.folder.replace_receipt(&self.receipt(job_id, batch)).await?;
-        }
-        Ok(found.max(BatchId(self.receipted.swap(batch.0, Ordering::Relaxed))))
-    }
-
-    /// Whether the file is now under its final name, by this call or an earlier one.
+    /// Whether the file has come under its final name, by this call or an earlier one.
     async fn move_into_sight(&self, file: &StagedFile) -> Result<bool> {
-        let store = self.folder.store()?;
-        let from = Path::parse(&file.staged_path).map_err(Error::bug)?;
-        let to = Path::parse(&file.final_path).map_err(Error::bug)?;
-        let Err(error) = store.rename(&from, &to).await else { return Ok(true) };
-        // Not every S3 server answers 404 to a copy whose source is gone, so the source itself is asked for.
-        if self.folder.found(store.head(&from).await)?.is_some() {
-            return Err(self.folder.error(error));
+        if self.shown.lock().contains(&file.staged_path) {
+            return Ok(true);
         }
-        Ok(self.folder.found(store.head(&to).await)?.is_some())
+        let (from, to) = paths_of(file)?;
+        if let Err(error) = self.folder.store()?.rename(&from, &to).await {
+            // Not every S3 server answers 404 to a copy whose source is gone, so the source itself is asked for.
+            if self.folder.has(&from).await? {
+                return Err(self.folder.error(error));
+            }
+            if !self.folder.has(&to).await? {
+                return Ok(false);
+            }
+        }
+        // A table's files are in sight only once its log names them.
+        if self.table.is_none() {
+            self.shown.lock().insert(file.staged_path.clone());
+        }
+        Ok(true)
     }
+
+    async fn exists(&self, file: &StagedFile) -> Result<bool> {
+        let (from, to) = paths_of(file)?;
+        Ok(self.folder.has(&from).await? || self.folder.has(&to).await?)
+    }
+
+    /// Those of `files` that `checks` do not find, unless their batch has been published and they were taken away since.
+    async fn lost(
+        &self,
+        job_id: JobId,
+        batch: BatchId,
+        files: &[StagedFile],
+        checks: Vec<impl Future<Output = Result<bool>>>,
+    ) -> Result<Vec<StagedFile>> {
+        let are_found: Vec<bool> = stream::iter(checks).buffered(MOVES_AT_ONCE).try_collect().await?;
+        let mut gone: Vec<_> =
+            files.iter().zip(are_found).filter(|(_, is)| !is).map(|(file, _)| file.clone()).collect();
+        if !gone.is_empty() {
+            let shown = self.receipts.shown(job_id, batch).await?;
+            gone.retain(|file| !shown.contains(&file.staged_path));
+        }
+        let Some(example) = gone.first() else { return Ok(gone) };
+
+        let receipt = self.receipts.read(job_id).await?;
+        let was_published = match (&receipt, &self.table) {
+            (Some(receipt), _) if receipt.covers(batch) => true,
+            (_, Some(table)) => table.has_batch(job_id, batch).await?,
+            (Some(receipt), None) if receipt.batch == batch => {
+                warn!(
+                    path = %self.folder, %batch, files = gone.len(), example = example.final_path,
+                    "files of the last batch are gone, and count as published: a receipt of 0.1.0 cannot tell"
+                );
+                true
+            }
+            (_, None) => false,
+        };
+        Ok(if was_published { Vec::new() } else { gone })
+    }
+}
+
+fn paths_of(file: &StagedFile) -> Result<(Path, Path)> {
+    Ok((Path::parse(&file.staged_path).map_err(Error::bug)?, Path::parse(&file.final_path).map_err(Error::bug)?))
 }
 
 #[async_trait]
@@ -67,7 +104,7 @@ impl Committer for Publisher {
 
     async fn verify(&self) -> Result<()> {
         // A listing takes a plain file for an empty folder, and a read does not.
-        self.folder.receipt(JobId::default()).await?;
+        self.receipts.read(JobId::default()).await?;
         match &self.table {
             Some(table) => table.verify().await,
             None if self.folder.has_files_in(LOG_FOLDER).await? => Err(Error::bad_job(format!(
@@ -80,11 +117,10 @@ impl Committer for Publisher {
     }
 
     async fn prepare(&self, job_id: JobId, _writers: u32) -> Result<()> {
-        let first = self.receipt(job_id, BatchId(0));
-        if self.folder.receipt(job_id).await?.is_none()
-            && self.folder.create_receipt(&first).await?
+        if self.receipts.read(job_id).await?.is_none()
+            && self.receipts.create_first(job_id).await?
             && self.table.is_some()
-            && self.folder.create_receipt(&first).await?
+            && self.receipts.create_first(job_id).await?
         {
             return Err(Error::fatal(format!("{} ignores create-if-absent, which a Delta log needs", self.folder))
                 .remedy("use a store that honours If-None-Match, or type = \"files\""));
@@ -96,51 +132,46 @@ impl Committer for Publisher {
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {
-        let mut receipts = self.folder.receipts().await?.into_iter();
-        Ok(receipts.find(|found| found.name == self.job_name && found.batch > BatchId(0)).map(|found| found.job_id))
+        self.receipts.namesake().await
     }
 
-    async fn publish(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<()> {
-        if let Some(table) = &self.table
-            && table.holds(job_id, batch).await?
-        {
-            return Ok(());
-        }
-        let before = self.begin_publishing(job_id, batch).await?;
-        let moves: Vec<_> = files.iter().map(|file| self.move_into_sight(file)).collect();
-        let are_in_sight: Vec<bool> = stream::iter(moves).buffered(MOVES_AT_ONCE).try_collect().await?;
-        let with = |wanted: bool| -> Vec<&StagedFile> {
-            files.iter().zip(&are_in_sight).filter(|(_, is)| **is == wanted).map(|(file, _)| file).collect()
+    async fn publish(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        let is_logged = match &self.table {
+            Some(table) => table.holds(job_id, batch).await?,
+            None => false,
         };
-        let (shown, gone) = (with(true), with(false));
+        let draft = self.receipts.begin(job_id, batch).await?;
+        if !is_logged && !draft.standing.as_ref().is_some_and(|receipt| receipt.covers(batch)) {
+            let moves = files.iter().map(|file| self.move_into_sight(file)).collect();
+            let lost = self.lost(job_id, batch, files, moves).await;
+            if !lost.as_ref().is_ok_and(Vec::is_empty) {
+                let shown = Vec::from_iter(self.shown.lock().iter().cloned());
+                if !shown.is_empty() {
+                    // Without the note, a later driver can only be too careful.
+                    self.receipts.note_shown(&draft, shown).await.ok();
+                }
+                return lost;
+            }
+            if let Some(table) = self.table.as_ref().filter(|_| !files.is_empty()) {
+                table.commit(job_id, batch, files).await?;
+            }
+        }
+        self.receipts.finish(draft).await?;
+        self.shown.lock().clear();
+        Ok(Vec::new())
+    }
 
-        if let Some(example) = gone.first() {
-            // Once publishing has begun, a reader may have taken the file; and a new receipt means an emptied folder.
-            if before > BatchId(0) && before < batch {
-                let rows: u64 = gone.iter().map(|file| file.rows).sum();
-                return Err(Error::fatal(format!(
-                    "{rows} rows of batch {batch} were deleted from {} before they were published, in {} among others",
-                    self.folder, example.staged_path
-                ))
-                .remedy("put the files back, or `tranche seek` to before that batch; a restart goes on without them"));
-            }
-            if before < batch || self.table.is_some() {
-                warn!(path = %self.folder, %batch, files = gone.len(), "files of the last batch are no longer there");
-            }
-        }
-        match &self.table {
-            Some(table) if !shown.is_empty() => table.commit(job_id, batch, &shown).await,
-            _ => Ok(()),
-        }
+    async fn vanished(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        self.lost(job_id, batch, files, files.iter().map(|file| self.exists(file)).collect()).await
     }
 
     async fn published_batch(&self, job_id: JobId) -> Result<Option<BatchId>> {
-        let receipted = self.folder.receipt(job_id).await?.map(|receipt| receipt.batch);
+        let begun = self.receipts.last_begun(job_id).await?;
         let logged = match &self.table {
             Some(table) => table.last_batch(job_id).await?,
             None => None,
         };
-        Ok(receipted.filter(|batch| *batch > BatchId(0)).max(logged))
+        Ok(begun.max(logged))
     }
 
     async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()> {

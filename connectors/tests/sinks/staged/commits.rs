@@ -19,6 +19,10 @@ fn one_subject_of_each_sink() -> [Subject; 2] {
     ["parquet", "delta"].map(|kind| Subject::new(kind, &["part"]))
 }
 
+fn receipt_path() -> String {
+    format!("_tranche/{JOB}.receipt")
+}
+
 /// Drops `work` at its wait of this number. Returns its outcome if it had none.
 async fn cut_off<T>(mut waits_left: u64, work: impl Future<Output = T>) -> Option<T> {
     let mut work = std::pin::pin!(work);
@@ -109,7 +113,8 @@ async fn a_driver_that_stalls_while_it_publishes_adds_nothing_and_learns_that_it
             if waits > 0
                 && let Some(outcome) = cut_off(waits, &mut publishing).await
             {
-                outcome.unwrap();
+                assert_eq!(outcome.unwrap(), []);
+                assert_eq!(subject.files_ending(".draft").await, [""; 0]);
                 subject.assert_holds(0..batch as i64 * 10, "after every stall").await;
                 assert!(waits > 1, "no publishing stalled");
                 break;
@@ -120,9 +125,9 @@ async fn a_driver_that_stalls_while_it_publishes_adds_nothing_and_learns_that_it
 
             let outcome = publishing.await.map_err(|error| error.kind);
             assert!(outcome == Err(ErrorKind::Replaced) || (outcome.is_ok() && waits > 0), "{waits}: {outcome:?}");
-            if waits == 0 {
-                assert_eq!(stalled.published_batch(JOB).await.unwrap(), Some(BatchId(batch + 1)));
-            }
+            assert_eq!(stalled.published_batch(JOB).await.unwrap(), Some(BatchId(batch + 1)), "{waits}");
+            let receipt: Value = serde_json::from_slice(&subject.read(&receipt_path()).await).unwrap();
+            assert_eq!(receipt["batch"], batch + 1, "{waits}");
         }
     }
 }
@@ -186,14 +191,59 @@ async fn the_folder_tells_how_far_a_job_has_come() {
 }
 
 #[tokio::test]
-async fn a_winner_that_was_deleted_is_reported() {
+async fn a_winner_that_vanished_is_reported_until_it_is_put_back_or_given_up() {
+    for subject in one_subject_of_each_sink() {
+        for (batch, is_put_back) in [(1, true), (2, false)] {
+            let files = stage(&*subject.sink().await, attempt(batch, 1), &rows_of(batch)).await;
+            let (odd, bytes) = (files[1].staged_path.as_str().into(), subject.read(&files[1].staged_path).await);
+            subject.store.delete(&odd).await.unwrap();
+            for _restart in 0..3 {
+                let driver = subject.sink().await.committer();
+                assert_eq!(driver.vanished(JOB, BatchId(batch), &files).await.unwrap(), files[1..]);
+                assert_eq!(driver.publish(JOB, BatchId(batch), &files).await.unwrap(), files[1..]);
+            }
+            if is_put_back {
+                subject.store.put(&odd, bytes.into()).await.unwrap();
+            }
+            let left = if is_put_back { &files[..] } else { &files[..1] };
+            assert_eq!(subject.sink().await.committer().publish(JOB, BatchId(batch), left).await.unwrap(), []);
+        }
+        let mut found: Vec<i64> = subject.ids_by_file().await.into_values().flatten().collect();
+        found.sort_unstable();
+        assert_eq!(found, Vec::from_iter((0..10).chain((10..20).step_by(2))));
+        assert_eq!(subject.files_ending(".draft").await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_published_file_may_be_taken_away() {
     for subject in one_subject_of_each_sink() {
         let sink = subject.sink().await;
-        run_batch(&*sink, 1, &rows_of(1)).await;
-        let files = stage(&*sink, attempt(2, 1), &rows(10..11)).await;
-        subject.store.delete(&files[0].staged_path.as_str().into()).await.unwrap();
-        assert_refused(sink.committer().publish(JOB, BatchId(2), &files).await, "before they were published");
-        subject.sink().await.committer().publish(JOB, BatchId(2), &files).await.unwrap();
-        subject.assert_holds(0..10, "after going on without it").await;
+        let files = stage(&*sink, attempt(1, 1), &rows_of(1)).await;
+        sink.committer().publish(JOB, BatchId(1), &files).await.unwrap();
+        for file in &files {
+            subject.store.delete(&file.final_path.as_str().into()).await.unwrap();
+        }
+        let ours = subject.read(&receipt_path()).await;
+        let of_0_1_0 = format!(r#"{{"job_id":"{JOB}","name":"{}","batch":1}}"#, subject.job.name);
+        for receipt in [ours, of_0_1_0.into()] {
+            subject.store.put(&receipt_path().into(), receipt.into()).await.unwrap();
+            let driver = subject.sink().await.committer();
+            assert_eq!(driver.vanished(JOB, BatchId(1), &files).await.unwrap(), []);
+            assert_eq!(driver.publish(JOB, BatchId(1), &files).await.unwrap(), []);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_published_part_of_a_stopped_batch_may_be_taken_away() {
+    let subject = Subject::new("parquet", &["part"]);
+    let sink = subject.sink().await;
+    let files = stage(&*sink, attempt(1, 1), &rows_of(1)).await;
+    subject.store.delete(&files[1].staged_path.as_str().into()).await.unwrap();
+    assert_eq!(sink.committer().publish(JOB, BatchId(1), &files).await.unwrap(), files[1..]);
+    subject.store.delete(&files[0].final_path.as_str().into()).await.unwrap();
+    for driver in [sink.committer(), subject.sink().await.committer()] {
+        assert_eq!(driver.publish(JOB, BatchId(1), &files).await.unwrap(), files[1..]);
     }
 }

@@ -160,3 +160,53 @@ async fn the_log_is_checkpointed_and_may_then_be_cleaned_up() {
     assert_eq!(subject.files_ending(".json").await, [10, 11].map(|version| format!("_delta_log/{version:020}.json")));
     assert_eq!(subject.sink().await.committer().published_batch(JOB).await.unwrap(), Some(BatchId(11)));
 }
+
+#[tokio::test]
+async fn checkpoints_keep_up_with_commits_that_come_back_to_back() {
+    let subject = Subject::new("delta", &[]);
+    subject.commit(0, &table(|table| table["configuration"]["delta.checkpointInterval"] = json!("2"))).await;
+    let sink = subject.sink().await;
+    for batch in 1..=100 {
+        run_batch(&*sink, batch, &rows_of(batch)).await;
+    }
+    let version = |file: &String| file["_delta_log/".len()..][..20].parse::<u64>().unwrap();
+    let checkpoints = subject.files_ending(".checkpoint.parquet").await;
+    let versions: Vec<u64> = [0].into_iter().chain(checkpoints.iter().map(version)).chain([100]).collect();
+    assert!(versions.windows(2).all(|pair| pair[1] - pair[0] <= 30), "{versions:?}");
+}
+
+#[tokio::test]
+async fn a_column_with_no_zone_gets_files_values_and_statistics_with_none() {
+    let noon = TimestampMicrosecondArray::from(vec![1_709_294_400_001_500]).with_timezone("UTC");
+    let noon = Arc::new(noon) as ArrayRef;
+    let inner = Arc::new(StructArray::try_from(vec![("at", noon.clone())]).unwrap());
+    let input = batch([("local", noon.clone()), ("zoned", noon.clone()), ("inner", inner), ("part", noon)]);
+    let mut inner = column("inner", "");
+    inner["type"] = json!({"type": "struct", "fields": [column("at", "timestamp_ntz")]});
+    let existing = table(|table| {
+        let features = ["timestampNtz"];
+        table["protocol"] = json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features});
+        let [local, part] = ["local", "part"].map(|name| column(name, "timestamp_ntz"));
+        table["columns"] = json!([local, column("zoned", "timestamp"), inner, part]);
+        table["partitionColumns"] = json!(["part"]);
+    });
+    let subject = Subject::new("delta", &["part"]);
+    subject.commit(0, &existing).await;
+    subject.publish(&input).await;
+
+    let add = subject.actions("add").await.remove(0);
+    assert_eq!(add["partitionValues"], json!({"part": "2024-03-01 12:00:00.001500"}));
+    let stats: Value = serde_json::from_str(add["stats"].as_str().unwrap()).unwrap();
+    let greatest = "2024-03-01T12:00:00.002";
+    assert_eq!(
+        stats["maxValues"],
+        json!({"local": greatest, "zoned": format!("{greatest}Z"), "inner": {"at": greatest}})
+    );
+    let rows = subject.parquet(&subject.visible_files().await[0]).await.remove(0);
+    for (times, zone) in
+        [(&rows["local"], None), (&rows["zoned"], Some("UTC")), (rows["inner"].as_struct().column(0), None)]
+    {
+        let times = times.as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
+        assert_eq!((times.value(0), times.timezone()), (1_709_294_400_001_500, zone));
+    }
+}

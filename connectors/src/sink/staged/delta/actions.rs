@@ -44,7 +44,7 @@ pub(super) fn creation(table: &Definition) -> Bytes {
     ])
 }
 
-pub(super) fn append(job_id: JobId, batch: BatchId, files: &[&StagedFile]) -> Bytes {
+pub(super) fn append(job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Bytes {
     let (now, id) = (chrono::Utc::now().timestamp_millis(), application_id(job_id));
     let opening = [
         json!({"commitInfo": {

@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Fields};
 use serde_json::{Value, json};
 use tranche_common::{Error, Result};
 
+use super::zoneless;
 use crate::schema::children;
 use crate::sink::staged::layout::Layout;
 
@@ -53,9 +54,12 @@ impl Definition {
             return Err(Error::bad_job(format!("it is partitioned by {partition_by}, not {:?}", self.partition_by))
                 .remedy(format!("set partition_by = {partition_by}, or write to another `path`")));
         }
-        let schema = serde_json::from_str(metadata["schemaString"].as_str().unwrap_or_default());
-        check_columns("", &self.stored, &self.given, &schema.map_err(Error::fatal)?)
+        check_columns("", &self.stored, &self.given, &schema(metadata)?)
     }
+}
+
+pub(super) fn schema(metadata: &Value) -> Result<Value> {
+    serde_json::from_str(metadata["schemaString"].as_str().unwrap_or_default()).map_err(Error::fatal)
 }
 
 pub(super) fn checkpoint_interval(metadata: &Value) -> u64 {
@@ -166,6 +170,7 @@ fn check_type(path: &str, stored: &DataType, given: &Fields, found: &Value) -> R
             check_nulls(path, may_be_null(given, 1), &found["valueContainsNull"])?;
             check_child(0, "keyType").and_then(|()| check_child(1, "valueType"))
         }
+        (DataType::Timestamp(..), None) if found == zoneless::TYPE_NAME => Ok(()),
         _ => {
             let kind = |of: &Value| of.as_str().or(of["type"].as_str()).unwrap_or_default().replace(' ', "");
             let (found, wanted) = (kind(found), kind(&delta_type(stored)?));

@@ -1,7 +1,8 @@
 //! The calls into `delta_kernel`. They block, so each has a thread, which a process that exits does not wait for.
 
+use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use delta_kernel::{Engine, KernelError, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
@@ -15,8 +16,8 @@ use crate::sink::staged::folder::Folder;
 
 /// The store is rooted at the table. This scheme makes the kernel sort listings, which not every store does.
 const ROOT: &str = "file:///";
-/// The pause after a checkpoint, in multiples of what it took.
-const REST: u32 = 10;
+/// The kernel's own default is 1,000, about all that a process may have open.
+const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
 
 pub(super) struct Found {
     pub version: u64,
@@ -44,14 +45,14 @@ pub(super) async fn load(folder: Arc<Folder>, application_id: String) -> Result<
     loading.await.map_err(|_| Error::bug("reading a Delta log ended without an answer"))?
 }
 
-/// Starts one, and answers with when the next may begin. A failure only makes readers slower.
-pub(super) fn checkpoint(folder: Arc<Folder>) -> oneshot::Receiver<Instant> {
+/// Starts one, and answers with what it took. A failure only makes readers slower.
+pub(super) fn checkpoint(folder: Arc<Folder>) -> oneshot::Receiver<Duration> {
     on_a_thread(move || {
         let began = Instant::now();
         if let Err(error) = with_snapshot(&folder, |snapshot, engine| snapshot.checkpoint(engine, None)) {
             warn!(error = error.message, "cannot write a checkpoint of the Delta log");
         }
-        Instant::now() + began.elapsed() * REST
+        began.elapsed()
     })
 }
 
@@ -69,7 +70,8 @@ fn with_snapshot<T>(
     static EXECUTOR: OnceLock<Result<Arc<TokioMultiThreadExecutor>>> = OnceLock::new();
     let start = || TokioMultiThreadExecutor::new_owned_runtime(Some(1), None).map(Arc::new).map_err(Error::fatal);
     let executor = EXECUTOR.get_or_init(start).clone()?;
-    let engine = DefaultEngineBuilder::new(folder.store()?.clone()).with_task_executor(executor).build();
+    let engine = DefaultEngineBuilder::new(folder.store()?.clone()).with_task_executor(executor);
+    let engine = engine.with_buffer_size(FILES_AT_ONCE).build();
     let outcome = Snapshot::builder_for(ROOT).build(&engine).and_then(|snapshot| work(&snapshot, &engine));
     outcome.map_err(|error| classify(error, folder))
 }

@@ -4,20 +4,21 @@
 //! `txn`. It needs no snapshot: it reads just the commits that others made since the last one.
 
 mod actions;
+mod checkpoints;
 mod definition;
 mod kernel;
 mod stats;
+mod zoneless;
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use futures::FutureExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::Mutex;
 use tranche_common::{BatchId, Error, JobId, Result, StagedFile};
 
 pub(super) use self::actions::details;
+use self::checkpoints::Checkpoints;
 use self::definition::Definition;
 use super::folder::Folder;
 use super::layout::Layout;
@@ -31,8 +32,7 @@ pub(super) struct Table {
     wanted: Definition,
     /// Absent while a commit's outcome is in doubt.
     head: Mutex<Option<Head>>,
-    /// Answers, once the running checkpoint has ended, with when the next may begin.
-    checkpointing: parking_lot::Mutex<Option<oneshot::Receiver<Instant>>>,
+    checkpoints: Mutex<Checkpoints>,
 }
 
 /// The log as of one version, at which the table fits the query.
@@ -43,7 +43,6 @@ struct Head {
     batch: Option<BatchId>,
     checkpointed: u64,
     checkpoint_interval: u64,
-    no_checkpoint_before: Instant,
 }
 
 impl Head {
@@ -54,7 +53,7 @@ impl Head {
 
 impl Table {
     pub fn new(folder: Arc<Folder>, layout: &Layout) -> Result<Self> {
-        Ok(Self { folder, wanted: Definition::of(layout)?, head: Mutex::new(None), checkpointing: None.into() })
+        Ok(Self { folder, wanted: Definition::of(layout)?, head: Mutex::new(None), checkpoints: Mutex::default() })
     }
 
     pub async fn verify(&self) -> Result<()> {
@@ -87,6 +86,21 @@ impl Table {
         Ok(())
     }
 
+    /// How to write files for this table, which exists.
+    pub async fn fit(&self, layout: &Arc<Layout>) -> Result<Arc<Layout>> {
+        if !zoneless::has_timestamp(layout.stored.fields()) {
+            return Ok(layout.clone());
+        }
+        let found = kernel::load(self.folder.clone(), actions::application_id(JobId::default())).await?;
+        let stored = zoneless::fit_fields(layout.stored.fields(), &definition::schema(&found.metadata)?);
+        Layout::storing(&layout.given, stored, layout.format, &self.wanted.partition_by).map(Arc::new)
+    }
+
+    /// Whether the log, as it is now, has this batch or a later one.
+    pub async fn has_batch(&self, job_id: JobId, batch: BatchId) -> Result<bool> {
+        Ok(self.folder.has_files_in(LOG_FOLDER).await? && self.last_batch(job_id).await? >= Some(batch))
+    }
+
     pub async fn last_batch(&self, job_id: JobId) -> Result<Option<BatchId>> {
         let mut known = self.head.lock().await;
         let head = self.catch_up(known.take(), job_id).await?;
@@ -102,7 +116,7 @@ impl Table {
         }
     }
 
-    pub async fn commit(&self, job_id: JobId, batch: BatchId, files: &[&StagedFile]) -> Result<()> {
+    pub async fn commit(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<()> {
         let content = actions::append(job_id, batch, files);
         let mut known = self.head.lock().await;
         for _ in 0..MAX_CONFLICTS {
@@ -111,7 +125,7 @@ impl Table {
                 && self.folder.create(&commit_path(head.version + 1), content.clone()).await?
             {
                 (head.version, head.batch) = (head.version + 1, Some(batch));
-                self.checkpoint_if_due(&mut head);
+                self.checkpoints.lock().await.after_commit(&mut head, &self.folder).await;
             }
             if known.insert(head).batch == Some(batch) {
                 return Ok(());
@@ -157,22 +171,7 @@ impl Table {
             batch: found.transaction.map(|version| BatchId(version.max(0) as u64)),
             checkpointed: found.checkpointed,
             checkpoint_interval: definition::checkpoint_interval(&found.metadata),
-            no_checkpoint_before: Instant::now(),
         })
-    }
-
-    /// A checkpoint's cost grows with the table, so it runs beside the commits.
-    fn checkpoint_if_due(&self, head: &mut Head) {
-        let mut running = self.checkpointing.lock();
-        if let Some(answer) = running.as_mut() {
-            let Some(answer) = answer.now_or_never() else { return };
-            head.no_checkpoint_before = answer.unwrap_or(head.no_checkpoint_before);
-            *running = None;
-        }
-        if head.needs_checkpoint() && Instant::now() >= head.no_checkpoint_before {
-            head.checkpointed = head.version;
-            *running = Some(kernel::checkpoint(self.folder.clone()));
-        }
     }
 }
 

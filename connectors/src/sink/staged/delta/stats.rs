@@ -83,11 +83,16 @@ fn of_column(statistic: Statistic, field: &Field, leaf: usize, footer: &ParquetM
             (has_no_nan && is_finite).then_some(bound)
         }
         DataType::Date32 => READABLE_DAYS.contains(&as_integer()?).then_some(bound),
-        DataType::Timestamp(..) if READABLE_DAYS.contains(&as_integer()?.div_euclid(MICROS_PER_DAY)) => {
+        DataType::Timestamp(_, zone) if READABLE_DAYS.contains(&as_integer()?.div_euclid(MICROS_PER_DAY)) => {
             // The log holds milliseconds.
             let up = if statistic == Statistic::Greatest { 999 } else { 0 };
             let times = bound.as_primitive::<TimestampMicrosecondType>();
-            Some(Arc::new(times.unary::<_, TimestampMicrosecondType>(|time| (time + up).div_euclid(1000) * 1000)))
+            let times = times.unary::<_, TimestampMicrosecondType>(|time| (time + up).div_euclid(1000) * 1000);
+            match zone {
+                Some(_) => Some(Arc::new(times.with_timezone_opt(zone.clone()))),
+                // As text, it gets no `Z`.
+                None => cast(&times, &DataType::Utf8).ok(),
+            }
         }
         DataType::Timestamp(..) => None,
         _ => Some(bound),
