@@ -70,3 +70,12 @@ fn a_small_batch_is_held_back_until_it_is_large_enough_or_has_waited() {
     process.wait_for("the small batch", |_| job.total("input_rows") == 11);
     assert!(millis(&job.batches()[1]["time"]) >= sent + 690);
 }
+
+#[test]
+fn a_file_in_each_of_many_folders_makes_batches_larger_and_not_smaller() {
+    let sink = json!({"type": "files", "path": "out", "partition_by": ["p"]});
+    let job = Job::reading(&topic_of(1, 6000)).with_sink(sink).with(json!({"sql": "SELECT id, id % 1000 AS p FROM t"}));
+    job.run(&[]).succeeds();
+    let sizes: Vec<i64> = job.tasks().iter().map(size).collect();
+    assert!(sizes.iter().sum::<i64>() == 6000 && sizes[..sizes.len() - 1].is_sorted(), "{sizes:?}");
+}

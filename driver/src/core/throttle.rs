@@ -7,12 +7,16 @@ use tranche_common::job::Backpressure;
 
 use super::inputs::Watch;
 use super::layout::MOST_PIECES;
-use super::policy::adaptive::Adaptive;
+use super::policy::adaptive::{Adaptive, Scatter};
 use super::policy::pid::PidController;
 use super::policy::quota::{Claim, share};
-use super::{Position, Settings};
+use super::run::Run;
+use super::{AttemptEnd, LaneProgress, Position, Settings};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// From this many files in a batch, of less than this size on average, time goes on the files and not on their rows.
+const MANY_FILES: usize = 32;
+const SMALL_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug)]
 enum Controller {
@@ -49,6 +53,26 @@ pub(super) struct Sample {
     pub warm_up: Duration,
     pub started_late: Duration,
     pub had_setback: bool,
+    pub scatter: Option<Scatter>,
+}
+
+/// Present if the batch wrote many small files.
+pub(super) fn scatter_of(run: &Run) -> Option<Scatter> {
+    let staged = || run.output_lanes().iter().filter_map(|lane| Some(&lane.report.as_ref()?.staged));
+    let (files, bytes) = (staged().flatten().count(), staged().flatten().map(|file| file.bytes).sum::<u64>());
+    if files < MANY_FILES || bytes / files as u64 >= SMALL_FILE_BYTES {
+        return None;
+    }
+    // Small files are written in a lane's commit, and published after it.
+    let before_commit = |bar: &LaneProgress| bar.phases.fetch + bar.phases.decode + bar.phases.query + bar.phases.write;
+    let slowest_of = |stage: usize| {
+        let bars = run.timeline.iter().filter(|bar| bar.stage.0 as usize == stage && bar.end == AttemptEnd::Done);
+        bars.map(before_commit).max()
+    };
+    Some(Scatter {
+        for_records: Duration::from_micros((0..run.stages.len()).filter_map(slowest_of).sum()),
+        most_files_of_a_lane: staged().map(Vec::len).max()? as u64,
+    })
 }
 
 impl Throttle {
@@ -75,7 +99,11 @@ impl Throttle {
     pub fn observe(&mut self, sample: Sample, now: Duration) {
         match &mut self.controller {
             Controller::Adaptive(adaptive) if !sample.had_setback => {
-                adaptive.observe(sample.offsets, sample.took.saturating_sub(sample.warm_up));
+                let took = sample.took.saturating_sub(sample.warm_up);
+                adaptive.observe(sample.offsets, took);
+                if let Some(scatter) = sample.scatter {
+                    adaptive.allow_for_files(sample.offsets, took, scatter);
+                }
             }
             Controller::Pid(pid) => pid.observe(now, sample.rows, sample.took, sample.started_late),
             _ => {}

@@ -2,6 +2,9 @@
 //!
 //! The two parts are learned apart. A fixed cost above the target, such as a slow journal, would otherwise shrink
 //! batches without end and make them no faster.
+//!
+//! The cost of a file in each of many folders is fixed too, but no line through small batches shows that: it follows the
+//! records until every folder has one. So it is measured instead.
 
 use std::time::Duration;
 
@@ -13,6 +16,16 @@ const MOST_GROWTH: u64 = 16;
 const SHORTEST_TARGET: Duration = Duration::from_secs(1);
 /// Leaves room within a Kafka transaction's default time-out of a minute.
 const LONGEST_TARGET: Duration = Duration::from_secs(20);
+/// A lane stops the job at 20,000 folders, and each further record may bring one.
+const MOST_FILES_OF_A_LANE: u64 = 19_000;
+
+/// Of a batch that wrote many small files.
+#[derive(Clone, Copy, Debug)]
+pub struct Scatter {
+    /// The part of its time that did not go on files or other fixed costs.
+    pub for_records: Duration,
+    pub most_files_of_a_lane: u64,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Sample {
@@ -72,6 +85,22 @@ impl Adaptive {
             (false, _) => LEAST_BUDGET,
         };
         self.budget = fitting.max(floor).max(LEAST_BUDGET);
+
+        // No smaller batch can show whether the cost has become a fixed one, so a larger one has to.
+        if (records, self.budget) == (LEAST_BUDGET, LEAST_BUDGET) && took <= LONGEST_TARGET / 2 {
+            (self.budget, self.anchor) = (2 * LEAST_BUDGET, Some(sample));
+        }
+    }
+
+    /// Follows [`Self::observe`]. Records get as much time as the files took.
+    pub fn allow_for_files(&mut self, records: u64, took: Duration, scatter: Scatter) {
+        if records == 0 {
+            return;
+        }
+        let allowed = took.saturating_sub(scatter.for_records).min(LONGEST_TARGET);
+        let growth = allowed.div_duration_f64(scatter.for_records).min(MOST_GROWTH as f64);
+        let most = records.saturating_mul(MOST_FILES_OF_A_LANE) / scatter.most_files_of_a_lane.max(1);
+        self.budget = self.budget.max((records as f64 * growth) as u64).min(most.max(records)).max(LEAST_BUDGET);
     }
 
     /// Draws a line through two samples, if their sizes are far enough apart for noise not to decide its slope.

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use tranche_common::job::Pid;
 use tranche_common::{LaneId, Offset, ShardSet};
 
-use super::adaptive::Adaptive;
+use super::adaptive::{Adaptive, Scatter};
 use super::pid::PidController;
 use super::placement::{Item, Preference, place};
 use super::quota::{Claim, share};
@@ -219,6 +219,50 @@ fn a_trickle_does_not_shrink_the_adaptive_budget() {
     let learned = adaptive.budget();
     (0..1_000).for_each(|batch| adaptive.observe(1 + batch % 7, Duration::from_millis(8 + batch % 30)));
     assert!(learned > 800_000 && adaptive.budget() >= learned, "{learned} became {}", adaptive.budget());
+}
+
+/// The sizes of ten batches, where a record takes 10 µs and each folder that has one gets a file, which takes 5 ms.
+fn sizes_with_folders(folders: u64) -> Vec<u64> {
+    let mut adaptive = Adaptive::new(Duration::ZERO);
+    let batch = |_| {
+        let records = adaptive.budget();
+        let (files, for_records) = (records.min(folders), Duration::from_micros(10 * records));
+        let took = for_records + Duration::from_millis(5 * files);
+        adaptive.observe(records, took);
+        adaptive.allow_for_files(records, took, Scatter { for_records, most_files_of_a_lane: files });
+        records
+    };
+    (0..10).map(batch).collect()
+}
+
+#[test]
+fn batches_outgrow_the_cost_of_many_folders_but_not_what_a_lane_may_write() {
+    let sizes = sizes_with_folders(5_000);
+    assert_eq!(sizes[..3], [500, 8_000, 30_400]);
+    assert!(sizes[7..].iter().all(|size| (1_000_000..=3_000_000).contains(size)), "{sizes:?}");
+    assert_eq!(sizes_with_folders(u64::MAX).into_iter().max(), Some(19_000));
+}
+
+#[test]
+fn the_least_budget_is_left_once_the_cost_has_become_fixed() {
+    let mut adaptive = Adaptive::new(Duration::ZERO);
+    (0..10).for_each(|_| adaptive.observe(adaptive.budget(), Duration::from_millis(100 * adaptive.budget())));
+    assert!(adaptive.budget() <= 32);
+    (0..20).for_each(|_| adaptive.observe(adaptive.budget(), Duration::from_secs(2)));
+    assert!(adaptive.budget() > 100_000, "{}", adaptive.budget());
+}
+
+proptest! {
+    #[test]
+    fn a_fixed_cost_that_wavers_does_not_drive_the_size_down(fixed_ms in 500..5_000u64, percents in vec(70..130u64, 60)) {
+        let mut adaptive = Adaptive::new(Duration::ZERO);
+        let mut records = 0;
+        for percent in percents {
+            records += adaptive.budget();
+            adaptive.observe(adaptive.budget(), Duration::from_micros(fixed_ms * 10 * percent + adaptive.budget()));
+        }
+        prop_assert!(records > 60 * 5_000, "{} records", records);
+    }
 }
 
 /// The expected rates are worked out from Spark's rule, one term at a time.
