@@ -3,44 +3,45 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::connect_info::Connected;
 use axum::serve::IncomingStream;
+use futures::StreamExt;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tranche_common::{Error, Result};
-use tranche_proto::transport::MutualTls;
+use tranche_proto::transport::{Accepted, MutualTls, Port, Visit};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-type Stream = Either<TcpStream, TlsStream<TcpStream>>;
+type Stream = Either<Accepted, TlsStream<Accepted>>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Peer {
     /// The cluster uses mutual TLS, and this connection does not.
     pub lacks_certificate: bool,
+    pub visit: Visit,
 }
 
 pub struct Listener {
-    socket: TcpListener,
+    port: Port,
     tls: Option<TlsAcceptor>,
     /// Run apart, so that one silent peer holds up no other.
-    handshakes: JoinSet<Option<(Stream, Peer)>>,
+    handshakes: JoinSet<io::Result<(Stream, Peer)>>,
 }
 
 impl Listener {
     pub fn new(socket: TcpListener, tls: Option<&MutualTls>) -> Result<Self> {
         let refuse = |cause| Error::bad_job(format!("cannot serve TLS: {cause}")).remedy("check the three --tls flags");
-        Ok(Self { socket, tls: tls.map(acceptor).transpose().map_err(refuse)?, handshakes: JoinSet::new() })
+        let tls = tls.map(acceptor).transpose().map_err(refuse)?;
+        Ok(Self { port: Port::new(socket), tls, handshakes: JoinSet::new() })
     }
 }
 
@@ -59,13 +60,12 @@ fn acceptor(tls: &MutualTls) -> Result<TlsAcceptor, Box<dyn std::error::Error>> 
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-async fn greet(stream: TcpStream, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
-    let mut first = [0];
-    stream.peek(&mut first).await?;
-    if first[0] == TLS_HANDSHAKE {
-        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false }))
+async fn greet(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
+    let visit = stream.visit();
+    if stream.first_byte().await? == TLS_HANDSHAKE {
+        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, visit }))
     } else {
-        Ok((Either::Left(stream), Peer { lacks_certificate: true }))
+        Ok((Either::Left(stream), Peer { lacks_certificate: true, visit }))
     }
 }
 
@@ -76,14 +76,15 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Stream, Peer) {
         loop {
             tokio::select! {
-                (stream, _) = axum::serve::Listener::accept(&mut self.socket) => {
+                Some(Ok(stream)) = self.port.next() => {
                     let Some(tls) = self.tls.clone() else {
-                        return (Either::Left(stream), Peer { lacks_certificate: false });
+                        let peer = Peer { lacks_certificate: false, visit: stream.visit() };
+                        return (Either::Left(stream), peer);
                     };
-                    self.handshakes.spawn(async { tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(stream, tls)).await.ok()?.ok() });
+                    self.handshakes.spawn(greet(stream, tls));
                 }
                 Some(greeted) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = greeted {
+                    if let Ok(Ok(connection)) = greeted {
                         return connection;
                     }
                 }
@@ -92,12 +93,12 @@ impl axum::serve::Listener for Listener {
     }
 
     fn local_addr(&self) -> io::Result<Peer> {
-        Ok(Peer { lacks_certificate: false })
+        Ok(Peer::default())
     }
 }
 
 impl Connected<IncomingStream<'_, Listener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
-        *stream.remote_addr()
+        stream.remote_addr().clone()
     }
 }

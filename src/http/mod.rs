@@ -50,12 +50,18 @@ pub fn serve(socket: TcpListener, security: &Security, watched: Watched) -> Resu
         .route("/readyz", get(readiness))
         .merge(guarded)
         .with_state(Arc::new(watched))
-        .merge(page);
+        .merge(page)
+        .layer(middleware::map_request(renew_visit));
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         if let Err(error) = axum::serve(listener, routes.into_make_service_with_connect_info::<Peer>()).await {
             tracing::warn!(%error, "the http server stopped");
         }
     })))
+}
+
+async fn renew_visit(ConnectInfo(peer): ConnectInfo<Peer>, request: Request) -> Request {
+    peer.visit.renew();
+    request
 }
 
 async fn guard(

@@ -3,6 +3,7 @@
 
 mod client;
 mod credentials;
+mod port;
 mod server;
 
 use std::path::{Path, PathBuf};
@@ -10,12 +11,12 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::net::TcpListener;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
 use tower_layer::Stack;
 
 pub use client::Connection;
 pub use credentials::{PROTOCOL_VERSION, Token};
+pub use port::{Accepted, Port, Visit};
 pub use server::{Guard, Guarded};
 
 /// How often each side of an executor's stream speaks when it has nothing to say. Any message counts as life.
@@ -139,9 +140,9 @@ impl fmt::Debug for Security {
     }
 }
 
-/// tonic ignores its own `tcp_nodelay` on a listener that was bound beforehand.
-pub fn incoming(listener: TcpListener) -> TcpIncoming {
-    TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(Duration::from_secs(30)))
+/// A connection keeps its place once a call on it has passed the guard.
+pub fn incoming(listener: TcpListener) -> Port {
+    Port::new(listener)
 }
 
 /// Checks the form `HOST:PORT`, without resolving the host.

@@ -8,6 +8,7 @@ use tonic::codegen::http::{HeaderMap, HeaderValue, Request, Response};
 use tonic::codegen::{BoxFuture, Service};
 use tower_layer::Layer;
 
+use super::Visit;
 use super::credentials::{NONCE_HEADER, PROOF_HEADER, PROTOCOL_VERSION, Side, Token, VERSION_HEADER};
 
 pub(super) const OTHER_TOKEN: &str =
@@ -79,6 +80,9 @@ where
             Ok(proof) => (proof, check_version(request.headers())),
             Err(refusal) => (None, Err(refusal)),
         };
+        if let (Ok(()), Some(visit)) = (&admission, request.extensions().get::<Visit>()) {
+            visit.admit();
+        }
         let reply = admission.map(|()| self.service.call(request));
         Box::pin(async move {
             let mut reply = match reply {
