@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
-use tranche_common::Result;
+use futures::{FutureExt, StreamExt, stream};
 use tranche_common::job::JobSpec;
-use tranche_driver::CheckOptions;
-use tranche_executor::Pipeline;
+use tranche_common::{Error, ErrorKind, Result};
+use tranche_driver::{CheckOptions, Checked, Needs};
+use tranche_executor::{Pipeline, verify_state_file, verify_table_version};
 
 use crate::cli::flags::FitFlags;
 use crate::planner::Planner;
 use crate::process::output;
+
+const FILES_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tranche check job.toml\n  tranche check job.toml --offline")]
@@ -26,7 +29,13 @@ pub struct Args {
 
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let options = CheckOptions { offline: args.offline, new: args.fit.new, reset_state: args.fit.reset_state };
-    let checked = tranche_driver::check(JobSpec::load(&args.job)?, &planner, options).await?;
+    let spec = JobSpec::load(&args.job)?;
+    let checked = tranche_driver::check(spec.clone(), &planner, options).await?;
+    let unreadable = unreadable_files(&checked).await?;
+    if !unreadable.is_empty() {
+        // A running job deletes the files that it has stopped needing.
+        refuse_if_needed(unreadable, &tranche_driver::check(spec, &planner, options).await?.needs)?;
+    }
     let pipeline = Pipeline::build(checked.prepared.spec, None, &planner.extensions).await?;
     let query = pipeline.query();
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;
@@ -40,6 +49,33 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         pipeline.job().name,
         if args.offline { " as far as can be seen offline" } else { "" }
     ))
+}
+
+/// Each with its path within the checkpoint.
+async fn unreadable_files(checked: &Checked) -> Result<Vec<(String, Error)>> {
+    let Needs { state_files, table_versions } = &checked.needs;
+    let store = checked.prepared.job.checkpoint.open()?;
+    let mut readings = Vec::new();
+    for file in state_files {
+        readings.push(verify_state_file(&store, file).map(|read| Some((file.path.clone(), read.err()?))).boxed());
+    }
+    for path in table_versions {
+        readings.push(verify_table_version(&store, path).map(|read| Some((path.clone(), read.err()?))).boxed());
+    }
+    let outcomes: Vec<_> = stream::iter(readings).buffered(FILES_AT_ONCE).collect().await;
+    Ok(outcomes.into_iter().flatten().collect())
+}
+
+fn refuse_if_needed(mut unreadable: Vec<(String, Error)>, needs: &Needs) -> Result<()> {
+    let is_state = |path: &String| needs.state_files.iter().any(|file| file.path == *path);
+    unreadable.retain(|(path, _)| is_state(path) || needs.table_versions.contains(path));
+    let mut unreadable = unreadable.into_iter();
+    let Some((_, mut error)) = unreadable.next() else { return Ok(()) };
+    let others: Vec<String> = unreadable.map(|(path, _)| path).collect();
+    if !others.is_empty() {
+        error.message += &format!("; nor can these be read: {}", others.join(", "));
+    }
+    Err(error.with_kind(ErrorKind::Fatal))
 }
 
 fn sql_type(field: &arrow::datatypes::Field) -> String {

@@ -118,6 +118,49 @@ fn missing_newest_journal_entries_are_recovered_from_or_refused_but_never_repeat
     });
 }
 
+/// Takes the one file under `folder` away or damages it, in each way, and has `check` and a run refuse it.
+fn assert_damage_is_refused(job: &Job, folder: &str, remedy: &str) {
+    let (path, bytes) = files_in(&job.checkpoint().join(folder)).pop_first().unwrap();
+    let mut flipped = bytes.clone();
+    flipped[bytes.len() / 4] ^= 1;
+    job.call("check", &[]).succeeds();
+    for damaged in [Some(&flipped[..]), Some(&bytes[..bytes.len() - 3]), None] {
+        damaged.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+        for refusal in [job.call("check", &[]), job.run(&[])] {
+            refusal.exits(1).says(&[path.file_name().unwrap().to_str().unwrap(), remedy]);
+        }
+    }
+}
+
+#[test]
+fn a_missing_or_damaged_state_file_is_refused_with_remedies_that_work() {
+    each([("earliest", 15), ("available", 5)], |(to, count)| {
+        let job = Job::reading(&topic_of(1, 10)).with(json!({"mode": "update", "sql": "SELECT count(*) AS id FROM t"}));
+        assert_eq!(job.printed_ids(), [10]);
+        kafka().send(&job.topic, numbered(10..15));
+        assert_damage_is_refused(&job, "state", &format!("tranche seek JOB.toml --to {to} --reset-state --yes"));
+        job.call("seek", &["--to", to, "--reset-state", "--yes"]).succeeds();
+        job.call("check", &[]).succeeds();
+        assert_eq!(job.printed_ids(), [count]);
+    });
+}
+
+#[test]
+fn a_missing_or_damaged_table_version_is_refused_with_a_remedy_that_works() {
+    let topic = kafka().topic(1);
+    kafka().send(&topic, [r#"{"id":1}"#, "{"]);
+    let sql = "SELECT t.id, count(*) AS n FROM t JOIN names ON t.id = names.id GROUP BY 1";
+    let job =
+        Job::reading(&topic).with(json!({"sql": sql, "mode": "update", "table": {"names": {"path": "names.csv"}}}));
+    fs::write(job.folder.join("names.csv"), "id,name\n1,one\n").unwrap();
+    // The bad record leaves the batch unfinished.
+    job.run(&[]).exits(3);
+    let job = job.with_source(json!({"on_bad_record": "skip"}));
+    assert_damage_is_refused(&job, "tables", "tranche seek JOB.toml --to available --yes");
+    job.call("seek", &["--to", "available", "--yes"]).succeeds();
+    assert_eq!(job.run(&[]).succeeds().rows(), [json!({"id": 1, "n": 1})]);
+}
+
 #[test]
 fn twenty_thousand_tiny_batches_cost_what_two_hundred_do() {
     let job = Job::reading(&topic_of(1, 200)).discarding().with_cap(1);

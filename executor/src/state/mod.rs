@@ -17,6 +17,8 @@ pub use compaction::{compact, merge_allowance};
 use file::{StateReader, StateWriter};
 pub use leftovers::sweep_leftovers;
 
+use crate::damage::explain_state;
+
 /// Files whose indexes are fetched while an earlier one is replayed. Most deltas are small enough to come along.
 const FILES_AHEAD: usize = 16;
 
@@ -40,6 +42,11 @@ pub async fn write_delta(
     Ok(Some(StateFile { path, shards: shards.clone(), bytes }))
 }
 
+/// Reads all that a lane would read of `file`.
+pub async fn verify_state_file(store: &Arc<dyn ObjectStore>, file: &StateFile) -> Result<()> {
+    for_each_logged(store, std::slice::from_ref(file), &file.shards, |_, _| Ok(())).await
+}
+
 /// Shows `visit` each batch of `files` that can hold `shards`, oldest first, with those of them that it counts for.
 async fn for_each_logged(
     store: &Arc<dyn ObjectStore>,
@@ -50,9 +57,9 @@ async fn for_each_logged(
     let open = |file| async move { Result::<_>::Ok((StateReader::open(store.clone(), file).await?, file)) };
     let opening: Vec<_> = files.iter().filter(|file| file.shards.overlaps(shards)).map(open).collect();
     let mut readers = futures::stream::iter(opening).buffered(FILES_AHEAD);
-    while let Some((reader, file)) = readers.try_next().await? {
+    while let Some((reader, file)) = readers.try_next().await.map_err(explain_state)? {
         let live = file.shards.intersection(shards);
-        reader.for_each(&live, |logged| visit(&logged, &live)).await?;
+        reader.for_each(&live, |logged| visit(&logged, &live)).await.map_err(explain_state)?;
     }
     Ok(())
 }
