@@ -19,6 +19,7 @@ use crate::batch::{all_nullable, empty_columns};
 use crate::error::{SqlResult, refusal};
 use crate::shard::shards_of;
 use crate::sql::bounds::Edge;
+use crate::state::meaning::{as_written, checked_length, type_name};
 use crate::window::Window;
 
 /// GROUP BY, DISTINCT and DISTINCT ON in one form.
@@ -154,22 +155,22 @@ impl<'a> Grouping<'a> {
     }
 
     fn key_meaning(&self, key: &Expr, lineage: &Lineage) -> SqlResult<String> {
-        Ok(format!("{} {}", lineage.meaning, key.get_type(self.input.schema())?))
+        Ok(format!("{} {}", lineage.meaning.text()?, type_name(&key.get_type(self.input.schema())?)))
     }
 
     fn aggregate_meaning(&self, call: &Expr) -> SqlResult<String> {
         let AggregateFunction { params, .. } = aggregate_call(call)?;
         let read = params.args.iter().chain(params.order_by.iter().map(|sort| &sort.expr));
         let types = read.filter(|argument| argument.any_column_refs());
-        let types = types.map(|argument| Ok(format!(" {}", argument.get_type(self.input.schema())?)));
-        Ok(format!("{}{}", self.scope.trace(call)?.meaning, types.collect::<SqlResult<String>>()?))
+        let types = types.map(|argument| Ok(format!(" {}", type_name(&argument.get_type(self.input.schema())?))));
+        Ok(format!("{}{}", self.scope.trace(call)?.meaning.text()?, types.collect::<SqlResult<String>>()?))
     }
 
     /// The time at which DISTINCT may forget a key: the end of its window if it has one, else its first row's time.
     fn expiry(&self, watermark: TimeBase) -> SqlResult<Option<(Expr, Timing)>> {
-        let until = |time: &Lineage, shift, delay| {
-            let description = format!("until the watermark passes {}", time.meaning);
-            Timing { window: None, is_deferred: false, shift, delay, base: Some(watermark), description }
+        let until = |time: &Lineage, shift, delay| -> SqlResult<Timing> {
+            let description = format!("until the watermark passes {}", time.meaning.text()?);
+            Ok(Timing { window: None, is_deferred: false, shift, delay, base: Some(watermark), description })
         };
         for (key, lineage) in self.traced_keys() {
             if let Role::Open(Bound { edge, of }) = &lineage.role
@@ -177,7 +178,7 @@ impl<'a> Grouping<'a> {
                 && of.base == Some(watermark)
             {
                 let to_last_instant = if *edge == Edge::Start { window.size - 1 } else { -1 };
-                return Ok(Some((key.clone(), until(lineage, to_last_instant, of.delay))));
+                return Ok(Some((key.clone(), until(lineage, to_last_instant, of.delay)?)));
             }
         }
         let candidates =
@@ -185,7 +186,7 @@ impl<'a> Grouping<'a> {
         for column in candidates {
             let lineage = self.scope.trace(&column)?;
             if watermark == TimeBase::Event && lineage.role == Role::Time(TimeBase::Event) {
-                return Ok(Some((column, until(&lineage, 0, 0))));
+                return Ok(Some((column, until(&lineage, 0, 0)?)));
             }
         }
         Ok(None)
@@ -218,17 +219,19 @@ impl<'a> Grouping<'a> {
 fn by_meaning<'e>(
     traced: impl Iterator<Item = SqlResult<(String, &'e Expr)>>,
 ) -> SqlResult<BTreeMap<String, &'e Expr>> {
-    let mut different: Vec<(String, &Expr)> = Vec::new();
+    let (mut different, mut bytes): (Vec<(String, &Expr)>, _) = (Vec::new(), 0);
     for traced in traced {
         let (meaning, expr) = traced?;
         if !different.iter().any(|(_, known)| is_same(known, expr)) {
+            bytes = checked_length(bytes + meaning.len())?;
             different.push((meaning, expr));
         }
     }
     let mut named = BTreeMap::new();
     for (meaning, expr) in &different {
         let is_shared = different.iter().filter(|(other, _)| other == meaning).count() > 1;
-        let mut name = if is_shared { format!("{meaning} as {}", unaliased(expr)) } else { meaning.clone() };
+        let mut name =
+            if is_shared { format!("{meaning} as {}", as_written(unaliased(expr))?) } else { meaning.clone() };
         while named.contains_key(&name) {
             name.push_str(" again");
         }

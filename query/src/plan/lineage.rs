@@ -2,19 +2,21 @@
 //!
 //! State is matched to a query by these meanings, and the roles say which columns the watermark has a hold on.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
+use std::sync::Arc;
+
+use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
 
 use crate::error::SqlResult;
 use crate::functions::clock::{Reading, reading};
 use crate::sql::bounds::{BoundCall, Edge};
 use crate::sql::leaf::Leaf;
+use crate::state::meaning::Meaning;
 use crate::window::{Fixed, Window};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Lineage {
-    pub meaning: Expr,
+    pub meaning: Meaning,
     pub role: Role,
     /// It is, or was computed from, a bound that holds no real value yet: see [`BoundCall::is_deferred`].
     pub is_deferred: bool,
@@ -46,7 +48,7 @@ pub(crate) struct Bound {
 pub(crate) struct Windowing {
     pub window: Window,
     /// The meaning of the time that it is on.
-    pub time: String,
+    pub time: Arc<str>,
     pub is_deferred: bool,
     /// Absent if no watermark follows that time.
     pub base: Option<TimeBase>,
@@ -55,8 +57,8 @@ pub(crate) struct Windowing {
 }
 
 impl Lineage {
-    pub fn named(name: impl Into<String>) -> Self {
-        Self { meaning: word(name), role: Role::Plain, is_deferred: false }
+    pub fn named(name: impl AsRef<str>) -> Self {
+        Self { meaning: Meaning::word(name.as_ref()), role: Role::Plain, is_deferred: false }
     }
 
     pub fn event_time(name: &str) -> Self {
@@ -68,10 +70,6 @@ impl Lineage {
         let Role::Closed(bound) = &self.role else { return None };
         (bound.edge == Edge::End || matches!(bound.of.window, Window::Fixed(_))).then_some(bound)
     }
-}
-
-fn word(text: impl Into<String>) -> Expr {
-    Expr::Column(Column::new_unqualified(text))
 }
 
 /// The columns that a node's expressions can name.
@@ -108,47 +106,25 @@ impl<'a> Scope<'a> {
         }
         if let Some((call, time)) = BoundCall::of(expr) {
             let time = self.trace(time)?;
-            let of = Windowing::new(call, &time);
-            let meaning = word(format!("{} of {}", call.edge.column(), of.window.describe(&of.time)));
+            let of = Windowing::new(call, &time)?;
+            let meaning = Meaning::word(&format!("{} of {}", call.edge.column(), of.window.describe(&of.time)));
             let is_deferred = call.is_deferred || time.is_deferred;
             let role = if time.is_deferred { Role::Plain } else { Role::Open(Bound { edge: call.edge, of }) };
             return Ok(Lineage { meaning, role, is_deferred });
         }
         let mut is_deferred = false;
-        let meaning = expr.clone().transform_down(without_text_cast).data()?.transform_up(|part| {
-            Ok(Transformed::yes(match part {
-                Expr::Alias(alias) => *alias.expr,
-                Expr::Literal(value, _) => word(literal(&value)),
-                Expr::Column(column) => self.column(&column).map_or(Expr::Column(column), |lineage| {
-                    is_deferred |= lineage.is_deferred;
-                    lineage.meaning.clone()
-                }),
-                other => other,
-            }))
+        let meaning = Meaning::of(expr, &mut |column| {
+            let lineage = self.column(column)?;
+            is_deferred |= lineage.is_deferred;
+            Some(lineage.meaning.clone())
         });
         let role = if reading(expr) == Some(Reading::Now) { Role::Time(TimeBase::Batch) } else { Role::Plain };
-        Ok(Lineage { meaning: meaning.data()?, role, is_deferred })
-    }
-}
-
-/// Which of Arrow's kinds of text a string is coerced to has no bearing on its meaning.
-fn without_text_cast(expr: Expr) -> SqlResult<Transformed<Expr>> {
-    let is_text = |expr: &Expr| expr.as_literal().is_some_and(|value| value.data_type().is_string());
-    Ok(match expr {
-        Expr::Cast(cast) if cast.field.data_type().is_string() && is_text(&cast.expr) => Transformed::yes(*cast.expr),
-        other => Transformed::no(other),
-    })
-}
-
-fn literal(value: &ScalarValue) -> String {
-    match value.try_as_str() {
-        Some(Some(text)) => format!("'{}'", text.replace('\'', "''")),
-        _ => value.to_string(),
+        Ok(Lineage { meaning, role, is_deferred })
     }
 }
 
 impl Windowing {
-    fn new(call: &BoundCall, time: &Lineage) -> Self {
+    fn new(call: &BoundCall, time: &Lineage) -> SqlResult<Self> {
         let (base, delay) = match &time.role {
             Role::Time(base) => (Some(*base), 0),
             Role::Closed(Bound { edge: Edge::End, of }) => (of.base, of.delay),
@@ -157,7 +133,7 @@ impl Windowing {
             }
             _ => (None, 0),
         };
-        Self { window: call.window, time: time.meaning.to_string(), is_deferred: call.is_deferred, base, delay }
+        Ok(Self { window: call.window, time: time.meaning.text()?.into(), is_deferred: call.is_deferred, base, delay })
     }
 
     /// The windows that an aggregate with these keys is over.
@@ -207,13 +183,13 @@ pub(crate) fn lineage(plan: &LogicalPlan) -> SqlResult<Vec<Lineage>> {
             let column = |(&source, field): (&usize, &arrow::datatypes::FieldRef)| {
                 let from = scope.inputs[0].1[source].clone();
                 let meaning = if unnest.struct_type_columns.contains(&source) {
-                    format!("{}.{}", from.meaning, field.name().rsplit('.').next().unwrap_or_default())
+                    from.meaning.between("", &format!(".{}", field.name().rsplit('.').next().unwrap_or_default()))
                 } else if unnest.list_type_columns.iter().any(|(list, _)| *list == source) {
-                    format!("unnest({})", from.meaning)
+                    from.meaning.between("unnest(", ")")
                 } else {
                     return from;
                 };
-                Lineage { is_deferred: from.is_deferred, ..Lineage::named(meaning) }
+                Lineage { meaning, role: Role::Plain, is_deferred: from.is_deferred }
             };
             sources.map(column).collect()
         }
@@ -249,11 +225,8 @@ fn aggregated(aggregate: &Aggregate, scope: &Scope) -> SqlResult<Vec<Lineage>> {
 fn united(scope: &Scope, column: usize) -> Lineage {
     let branches: Vec<&Lineage> = scope.inputs.iter().map(|(_, lineage)| &lineage[column]).collect();
     let first = branches[0];
-    let mut meanings: Vec<String> = branches.iter().map(|branch| branch.meaning.to_string()).collect();
-    meanings.sort_unstable();
-    meanings.dedup();
     Lineage {
-        meaning: if meanings.len() == 1 { first.meaning.clone() } else { word(format!("({})", meanings.join(" | "))) },
+        meaning: Meaning::one_of(branches.iter().map(|branch| &branch.meaning)),
         role: if branches.iter().all(|branch| branch.role == first.role) { first.role.clone() } else { Role::Plain },
         is_deferred: branches.iter().any(|branch| branch.is_deferred),
     }

@@ -7,6 +7,7 @@
 pub(crate) mod groups;
 mod keyed;
 pub(crate) mod keys;
+pub(crate) mod meaning;
 mod sessions;
 mod single;
 mod windows;
