@@ -168,6 +168,10 @@ impl Cluster {
         self.states().map(LaneState::keys).sum()
     }
 
+    pub fn log(&self, stage: StageId) -> &[RecordBatch] {
+        &self.stages[stage.0 as usize - 1].log
+    }
+
     pub fn logged_rows(&self) -> usize {
         self.stages.iter().flat_map(|stage| &stage.log).map(RecordBatch::num_rows).sum()
     }

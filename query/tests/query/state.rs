@@ -1,5 +1,7 @@
 //! State: what it means, when it is forgotten, and what it costs.
 
+mod stored;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
