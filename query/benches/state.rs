@@ -31,7 +31,13 @@ impl Records for NoRecords {
 
 async fn measure(keys: i64) -> Result<()> {
     let schema = Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)]));
-    let source = SourceTable { name: "t".into(), schema: schema.clone(), event_time: None, keeps_late_rows: false };
+    let source = SourceTable {
+        name: "t".into(),
+        schema: schema.clone(),
+        event_time: None,
+        lateness: Default::default(),
+        keeps_late_rows: false,
+    };
     let query = Query::plan(QueryInput {
         sql: "SELECT id, count(*) FROM t GROUP BY id".into(),
         mode: Mode::Update,

@@ -14,10 +14,10 @@ pub struct Parcel {
     pub batch: RecordBatch,
 }
 
-/// A row on which an expression failed. It was left out, and its neighbours were not.
+/// A row on which an expression or an aggregate failed. It was left out, and its neighbours were not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected {
-    /// Its number in the pushed chunk. Absent after a shuffle.
+    /// Its number in the pushed chunk. Absent after a shuffle, where the reason names its window and key.
     pub row: Option<u32>,
     pub reason: String,
 }
@@ -36,7 +36,7 @@ pub struct Emitted {
     pub late_rows: u64,
     /// One for each late record of a source that keeps them.
     pub late_origins: Vec<Vec<u8>>,
-    /// The change to the lane's state, in [`Query::state_schema`](crate::Query::state_schema). It must be durable
-    /// before the lane reports.
+    /// The change to the lane's state, in [`Query::state_schema`](crate::Query::state_schema), with more columns where
+    /// a sum is past its range. It must be durable before the lane reports.
     pub delta: Vec<RecordBatch>,
 }

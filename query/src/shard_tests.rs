@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    BooleanArray, Decimal128Array, DictionaryArray, Int64Array, ListArray, StringArray, StringViewArray, StructArray,
+    BooleanArray, Decimal128Array, DictionaryArray, Int32Builder, Int64Array, ListArray, MapBuilder, StringArray,
+    StringBuilder, StringViewArray, StructArray,
 };
-use arrow::datatypes::{Field, Int32Type, Int64Type};
+use arrow::datatypes::{Field, Int32Type, Int64Type, i256};
+use datafusion::common::ScalarValue;
 
 use super::*;
 
@@ -48,4 +50,27 @@ fn a_value_has_one_shard_however_arrow_holds_it() {
     assert_eq!(shards(&[null_struct(1)]), shards(&[null_struct(2)]));
     let numbers = Int64Array::from(vec![5, 6, 7]);
     assert_eq!(shards(&[Arc::new(numbers.slice(1, 2))]), shards(&[Arc::new(numbers)])[1..]);
+}
+
+/// From the same source as those above. Each is of the value's little-endian bytes, as the Arrow format lays them out.
+#[test]
+fn the_bytes_of_each_type_never_change() {
+    let mut map = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
+    map.keys().append_value("a");
+    map.values().append_value(7);
+    map.append(true).unwrap();
+    let members: [(&str, ArrayRef); 2] =
+        [("n", Arc::new(Int64Array::from(vec![7]))), ("k", Arc::new(StringViewArray::from(vec!["a"])))];
+    let scalars = [
+        ScalarValue::Int32(Some(-7)),
+        ScalarValue::Float64(Some(1.5)),
+        ScalarValue::TimestampMicrosecond(Some(1_700_000_000_000_000), Some("UTC".into())),
+        ScalarValue::Date32(Some(19_783)),
+        ScalarValue::new_interval_mdn(1, 2, 3),
+        ScalarValue::Decimal256(Some(i256::from(-2)), 50, 2),
+        ScalarValue::Binary(Some(vec![0, 255])),
+        ScalarValue::Struct(Arc::new(StructArray::try_from(members.to_vec()).unwrap())),
+        ScalarValue::Map(Arc::new(map.finish())),
+    ];
+    assert_eq!(scalars.map(|value| shards(&[value.to_array().unwrap()])[0]), [73, 18, 102, 94, 77, 76, 84, 89, 68]);
 }

@@ -17,7 +17,7 @@ use bytes::{Buf, BufMut, Bytes};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
 use serde::{Deserialize, Serialize};
-use tranche_common::{Error, Result, ShardSet, StateFile};
+use tranche_common::{Error, Result, ShardId, ShardSet, StateFile};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ipc;
@@ -41,7 +41,13 @@ struct Block {
     offset: u64,
     length: u64,
     checksum: u64,
-    shards: ShardSet,
+    /// Runs of shards, each from its first number until its second.
+    shards: Vec<(u32, u32)>,
+}
+
+fn runs(shards: &ShardSet) -> Vec<(u32, u32)> {
+    let numbers: Vec<u32> = shards.iter().map(|shard| shard.0).collect();
+    numbers.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run[run.len() - 1] + 1)).collect()
 }
 
 /// Nothing is visible at the path until [`Self::finish`].
@@ -59,15 +65,16 @@ impl StateWriter {
         Self { store, path: Path::from(path), index: Index::default(), length: 0, unsent: Vec::new(), upload: None }
     }
 
-    /// Appends batches of one schema, whose rows all belong to `shards`.
+    /// Appends batches whose rows all belong to `shards`. A block has one schema.
     pub async fn add(&mut self, shards: &ShardSet, batches: &[RecordBatch]) -> Result<()> {
         let (mut first, mut bytes) = (0, 0);
         for (last, batch) in batches.iter().enumerate() {
             bytes += ipc::size(batch);
-            if bytes >= BLOCK_BYTES || last + 1 == batches.len() {
+            if bytes >= BLOCK_BYTES || batches.get(last + 1).is_none_or(|next| next.schema_ref() != batch.schema_ref())
+            {
                 let block = ipc::encode(batch.schema_ref(), &batches[first..=last])?;
                 let (offset, length, checksum) = (self.length, block.len() as u64, xxh3_64(&block));
-                self.index.blocks.push(Block { offset, length, checksum, shards: shards.clone() });
+                self.index.blocks.push(Block { offset, length, checksum, shards: runs(shards) });
                 self.write(block).await?;
                 (first, bytes) = (last + 1, 0);
             }
@@ -141,7 +148,7 @@ impl StateReader {
     /// Shows `visit`, in order, every batch that can hold rows of `shards`. It may hold other shards' rows too.
     pub async fn for_each(&self, shards: &ShardSet, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         for block in &self.index.blocks {
-            if block.shards.overlaps(shards) {
+            if block.shards.iter().any(|&(from, until)| (from..until).any(|shard| shards.contains(ShardId(shard)))) {
                 let bytes = self.read_checked(block.offset..block.offset + block.length, block.checksum).await?;
                 ipc::decode(bytes).map_err(|error| self.damaged(error))?.into_iter().try_for_each(&mut visit)?;
             }
@@ -187,3 +194,7 @@ impl StateReader {
 #[cfg(test)]
 #[path = "file_tests.rs"]
 mod tests;
+
+#[cfg(test)]
+#[path = "format_tests.rs"]
+mod format_tests;

@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion::common::{Column, DFSchema, internal_err};
-use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::common::{Column, internal_err};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Projection, cast, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 
 use super::lineage::{Bound, Lineage, Role, Scope, TimeBase, Windowing};
+use super::operator::labels::{Label, shortened};
 use super::operator::{Aggregation, Emit, Operator, Timing};
 use crate::batch::{all_nullable, empty_columns};
-use crate::error::{SqlResult, refusal};
+use crate::error::SqlResult;
 use crate::shard::shards_of;
 use crate::sql::bounds::Edge;
 use crate::state::meaning::{as_written, checked_length, type_name};
@@ -100,7 +98,7 @@ impl<'a> Grouping<'a> {
             Some(windowing) => self
                 .traced_keys()
                 .find_map(|(key, lineage)| Some((key.clone(), on_windows(windowing, own_edge(lineage)?)))),
-            None if emit == Emit::FirstRows => self.expiry(watermark)?,
+            None if emit == Emit::FirstRows => self.expiry(watermark, ttl)?,
             None => None,
         };
         let mut inputs = Inputs::default();
@@ -119,35 +117,49 @@ impl<'a> Grouping<'a> {
         shards_of(&empty_columns(&key_fields), 0, 1)?;
 
         let calls = by_meaning(self.aggregates.iter().map(|call| Ok((self.aggregate_meaning(call)?, call))))?;
-        let mut output_columns = Vec::new();
+        let (mut output_columns, mut labels, mut output) = (Vec::new(), Vec::new(), output.as_ref().clone());
+        let mut written = &self.keys;
         if emit == Emit::FirstRows {
-            let kept = match self.node {
-                LogicalPlan::Distinct(Distinct::On(node)) => &node.select_expr,
-                _ => &self.keys,
-            };
-            output_columns.extend(kept.iter().map(|column| inputs.add(column.clone())));
+            if let LogicalPlan::Distinct(Distinct::On(node)) = self.node {
+                written = &node.select_expr;
+            }
+            output_columns.extend(written.iter().map(|column| inputs.add(column.clone())));
         } else {
             let bounds = if windowing.is_some() { 2 } else { 0 };
-            for (key, lineage) in self.traced_keys() {
-                output_columns.push(match own_edge(lineage) {
-                    Some(edge) => edge as usize,
-                    None => bounds + place_of(key, &keys),
-                });
+            for (column, (key, lineage)) in self.traced_keys().enumerate() {
+                let edge = own_edge(lineage);
+                output_columns.push(edge.map_or_else(|| bounds + place_of(key, &keys), |edge| edge as usize));
+                labels.extend(edge.map(|edge| Label { name: edge.column().to_owned(), column }));
             }
             for call in self.aggregates {
                 output_columns.push(bounds + keys.len() + place_of(call, &calls));
             }
         }
+        for (place, &key) in keys.values().enumerate() {
+            let column = written.iter().position(|column| is_same(column, key)).unwrap_or_else(|| {
+                output.fields = output.fields.iter().cloned().chain([key_fields[place].clone().into()]).collect();
+                output_columns.push(usize::from(timing.is_some()) + place);
+                output_columns.len() - 1
+            });
+            labels.push(Label { name: self.label(key)?, column });
+        }
 
-        let calls = calls.into_iter().map(|(meaning, call)| Ok((meaning, self.over_inputs(call, &mut inputs)?)));
+        let calls = calls.into_iter();
+        let calls =
+            calls.map(|(meaning, call)| Ok(((meaning, self.label(call)?), self.over_inputs(call, &mut inputs)?)));
         let calls = calls.collect::<SqlResult<Vec<_>>>()?;
         let projection = inputs.project(self.input)?;
-        let input = all_nullable(projection.schema().fields());
+        let (input, output) = (all_nullable(projection.schema().fields()), Arc::new(output));
         let is_session = matches!(windowing, Some(Windowing { window: Window::Session { .. }, .. }));
-        let aggregations = calls.into_iter().map(|(meaning, call)| lower(meaning, &call, &input, emit, is_session));
-        let aggregations = aggregations.collect::<SqlResult<_>>()?;
-        let ttl = ttl.filter(|_| windowing.is_none());
-        Ok((Operator { emit, timing, keys: key_fields, aggregations, ttl, input, output, output_columns }, projection))
+        let aggregations =
+            calls.into_iter().map(|(names, call)| Aggregation::new(names, call, &input, emit, is_session));
+        let (keys, aggregations) = (key_fields, aggregations.collect::<SqlResult<_>>()?);
+        let ttl = ttl.filter(|_| timing.as_ref().is_none_or(|timing| timing.reach.is_some()));
+        Ok((Operator { emit, timing, keys, aggregations, ttl, input, output, output_columns, labels }, projection))
+    }
+
+    fn label(&self, expr: &Expr) -> SqlResult<String> {
+        self.scope.trace(expr)?.meaning.text().map(shortened)
     }
 
     fn traced_keys(&self) -> impl Iterator<Item = (&Expr, &Lineage)> {
@@ -166,11 +178,11 @@ impl<'a> Grouping<'a> {
         Ok(format!("{}{}", self.scope.trace(call)?.meaning.text()?, types.collect::<SqlResult<String>>()?))
     }
 
-    /// The time at which DISTINCT may forget a key: the end of its window if it has one, else its first row's time.
-    fn expiry(&self, watermark: TimeBase) -> SqlResult<Option<(Expr, Timing)>> {
-        let until = |time: &Lineage, shift, delay| -> SqlResult<Timing> {
+    /// The time by which DISTINCT forgets a key: the end of its window if it has one, else its rows' event time.
+    fn expiry(&self, watermark: TimeBase, ttl: Option<i64>) -> SqlResult<Option<(Expr, Timing)>> {
+        let until = |time: &Lineage, shift, delay, reach| -> SqlResult<Timing> {
             let description = format!("until the watermark passes {}", time.meaning.text()?);
-            Ok(Timing { window: None, is_deferred: false, shift, delay, base: Some(watermark), description })
+            Ok(Timing { window: None, is_deferred: false, shift, delay, reach, base: Some(watermark), description })
         };
         for (key, lineage) in self.traced_keys() {
             if let Role::Open(Bound { edge, of }) = &lineage.role
@@ -178,7 +190,7 @@ impl<'a> Grouping<'a> {
                 && of.base == Some(watermark)
             {
                 let to_last_instant = if *edge == Edge::Start { window.size - 1 } else { -1 };
-                return Ok(Some((key.clone(), until(lineage, to_last_instant, of.delay)?)));
+                return Ok(Some((key.clone(), until(lineage, to_last_instant, of.delay, None)?)));
             }
         }
         let candidates =
@@ -186,7 +198,8 @@ impl<'a> Grouping<'a> {
         for column in candidates {
             let lineage = self.scope.trace(&column)?;
             if watermark == TimeBase::Event && lineage.role == Role::Time(TimeBase::Event) {
-                return Ok(Some((column, until(&lineage, 0, 0)?)));
+                let is_in_key = self.key_lineage.iter().any(|key| key.role == lineage.role);
+                return Ok(Some((column, until(&lineage, 0, 0, (!is_in_key).then(|| ttl.unwrap_or(0)))?)));
             }
         }
         Ok(None)
@@ -262,7 +275,8 @@ fn on_windows(windowing: &Windowing, edge: Edge) -> Timing {
         Window::Fixed(window) if edge == Edge::End && !is_deferred => -window.size,
         _ => 0,
     };
-    Timing { window: Some(window), is_deferred, shift, delay, base, description: window.describe(&windowing.time) }
+    let description = window.describe(&windowing.time);
+    Timing { window: Some(window), is_deferred, shift, delay, reach: None, base, description }
 }
 
 fn aggregate_call(call: &Expr) -> SqlResult<AggregateFunction> {
@@ -270,46 +284,4 @@ fn aggregate_call(call: &Expr) -> SqlResult<AggregateFunction> {
         Expr::AggregateFunction(call) => Ok(call),
         other => internal_err!("{other} is not an aggregate"),
     }
-}
-
-fn lower(meaning: String, call: &Expr, input: &SchemaRef, emit: Emit, is_session: bool) -> SqlResult<Aggregation> {
-    let (schema, props, context) =
-        (DFSchema::try_from(input.clone())?, ExecutionProps::new(), PhysicalPlanningContext::default());
-    let lowered = LoweredAggregateBuilder::new(call, &schema, input, &props, &context).build()?;
-    let function = lowered.aggregate;
-    let name = function.fun().name();
-    let mut arguments = function.expressions();
-    arguments.extend(function.order_bys().iter().map(|sort| sort.expr.clone()));
-
-    let state_fields = function.state_fields()?;
-    let empty_state = function.create_accumulator()?.state();
-    if !empty_state.is_ok_and(|state| state.len() == state_fields.len()) {
-        let reason = format!("{name} has no partial state that can be merged, so it cannot be split over lanes");
-        return Err(refusal(name, reason, "give its accumulator a state() that matches its state_fields()"));
-    }
-    let state = state_fields.iter().enumerate();
-    let state =
-        state.map(|(part, field)| Field::new(format!("{meaning} part {part}"), field.data_type().clone(), true));
-
-    // The vectorized `min` and `max` of a struct visit every group in every batch.
-    let is_of_structs = matches!(name, "min" | "max") && matches!(function.field().data_type(), DataType::Struct(_));
-    // That of `approx_distinct` keeps a small group in a few bytes, where the single one takes 16 KiB.
-    let is_read_once = emit == Emit::BatchGroups || (emit == Emit::ClosedWindows && name == "approx_distinct");
-    // Sessions merge, which only single accumulators can. Lasting groups must be readable without being used up.
-    let is_vectorized = !is_session
-        && !is_of_structs
-        && function.groups_accumulator_supported()
-        && !function.order_sensitivity().hard_requires()
-        && (is_read_once || function.create_groups_accumulator()?.supports_evaluate_preserving());
-    let is_exact =
-        |field: &Arc<Field>| !field.data_type().is_floating() && !matches!(field.data_type(), DataType::List(_));
-    let depends_on_order = match name {
-        "count" | "min" | "max" | "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" | "approx_distinct" => {
-            false
-        }
-        "sum" | "avg" => !state_fields.iter().all(is_exact),
-        _ => true,
-    };
-    let state = state.collect();
-    Ok(Aggregation { meaning, arguments, filter: lowered.filter, state, is_vectorized, depends_on_order, function })
 }

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Int64Type};
 use crate::batch::{assemble, int64s};
 use crate::error::SqlResult;
 use crate::plan::operator::Operator;
+use crate::plan::operator::stored::to_stored;
 use crate::state::groups::Accumulators;
 use crate::state::keys::KeyIndex;
 use crate::window::{Window, floor};
@@ -61,7 +62,7 @@ impl PreAggregate {
         self.keys.bytes() + self.accumulators.measure() + size_of_val(&self.spans[..])
     }
 
-    /// In the operator's parcel schema.
+    /// Rows for the shuffle.
     pub fn finish(self) -> SqlResult<RecordBatch> {
         let rows = self.keys.len();
         let mut columns = self.keys.into_keys()?;
@@ -70,6 +71,6 @@ impl PreAggregate {
             columns.splice(..1, [starts, int64s(self.spans.iter().map(|&(_, last)| last.saturating_add(gap)))]);
         }
         columns.extend(self.accumulators.into_states()?);
-        assemble(&self.operator.parcel_schema(), columns, rows)
+        to_stored(&assemble(&self.operator.working_parcel_schema(), columns, rows)?)
     }
 }

@@ -10,10 +10,15 @@ use super::pipeline::Pipeline;
 use super::sender::{Chunk, Outlet};
 use crate::batch::{BATCH_ROWS, coalesce, slices, used_bytes};
 use crate::error::{SqlResult, at_run_time, carry};
-use crate::plan::Receiver;
 use crate::plan::operator::Operator;
+use crate::plan::operator::stored::from_stored;
+use crate::plan::{Branch, Receiver};
 use crate::sql::leaf::Input;
-use crate::{Emitted, LaneState, Query, Records, Tables, state};
+use crate::state::sums::with_exact_sums;
+use crate::{Emitted, LaneState, Query, Records, Rejected, Tables, state};
+
+/// Rows that are tried together in the search for those that were rejected.
+const SEARCHED_ROWS: usize = 64;
 
 /// What every stage does with the rows that it has received.
 struct Body {
@@ -27,7 +32,10 @@ impl Body {
     async fn compile(query: &Query, stage: usize, memory: &MemoryBudget) -> SqlResult<Self> {
         let (planned, stage) = (&query.0, &query.0.stages[stage]);
         let engine = Engine::new(planned.session.clone(), memory)?;
-        let pipeline = Pipeline::compile(&stage.branches, &planned.columns_read, &engine).await?;
+        let exact =
+            |branch: &Branch| Ok(Branch { plan: with_exact_sums(&branch.plan)?, schema: branch.schema.clone() });
+        let branches = stage.branches.iter().map(exact).collect::<SqlResult<Vec<_>>>()?;
+        let pipeline = Pipeline::compile(&branches, &planned.columns_read, &engine).await?;
         Ok(Self { engine, pipeline, outlet: Outlet::new(stage.sender.clone(), planned.shards), tracks_rows: false })
     }
 
@@ -47,6 +55,30 @@ impl Body {
         let tracks_origins = self.tracks_rows || self.outlet.needs_origins();
         for (channel, rows) in self.pipeline.run(source, batch, tracks_origins, &mut emitted.rejected)? {
             self.outlet.send(channel, rows, chunk, emitted)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the window and key to the reason of each row of `groups` that was rejected. The pipeline gives only the
+    /// reasons, in the order of their rows, so the rows are found by trying them again.
+    fn blame(&self, operator: &Operator, groups: &RecordBatch, rejected: &mut [Rejected]) -> SqlResult<()> {
+        let failures = |rows: &RecordBatch| {
+            let mut failures = Vec::new();
+            self.pipeline.run(None, rows, false, &mut failures).map(|_| failures.len())
+        };
+        let mut found = Vec::new();
+        for piece in slices(groups, SEARCHED_ROWS) {
+            if found.len() < rejected.len() && (groups.num_rows() <= SEARCHED_ROWS || failures(&piece)? > 0) {
+                for row in slices(&piece, 1) {
+                    found.extend((failures(&row)? > 0).then_some(row));
+                }
+            }
+        }
+        // A volatile function may fail on other rows the second time.
+        if found.len() == rejected.len() {
+            for (rejected, row) in rejected.iter_mut().zip(found) {
+                rejected.reason = operator.blame(&rejected.reason, &row, 0)?;
+            }
         }
         Ok(())
     }
@@ -117,7 +149,8 @@ impl ShardRunner {
         let inlet = match &query.0.stages[stage].receiver {
             Receiver::Keyed(operator) => Inlet::Keyed(operator.clone()),
             Receiver::Gathered { plan, .. } => {
-                Inlet::Gathered(Box::new(body.engine.compile(body.engine.clock.bind(plan)?).await?))
+                let plan = body.engine.clock.bind(&with_exact_sums(plan)?)?;
+                Inlet::Gathered(Box::new(body.engine.compile(plan).await?))
             }
             Receiver::InOrder(_) => Inlet::InOrder,
             Receiver::Kafka => return Err(carry(Error::bug("stage 0 has no shard runner"))),
@@ -164,7 +197,11 @@ impl ShardRunner {
         let received = self.receive(parcels, state, ends_batch, &mut emitted).await.map_err(at_run_time)?;
         let chunk = Chunk { sequence: 0, records: None, keeps_late_rows: false };
         for batch in received.iter().flat_map(|batch| slices(batch, BATCH_ROWS)) {
+            let earlier = emitted.rejected.len();
             self.body.push(None, &batch, chunk, &mut emitted).map_err(at_run_time)?;
+            if let (Inlet::Keyed(operator), rejected @ [_, ..]) = (&self.inlet, &mut emitted.rejected[earlier..]) {
+                self.body.blame(operator, &batch, rejected).map_err(at_run_time)?;
+            }
         }
         Ok(emitted)
     }
@@ -178,9 +215,12 @@ impl ShardRunner {
     ) -> SqlResult<Vec<RecordBatch>> {
         match (&self.inlet, state) {
             (Inlet::Keyed(operator), _) if !operator.keeps_state() => {
-                state::aggregate_batch(operator, &mut rows(parcels), self.clock, &self.body.engine.memory)
+                let memory = &self.body.engine.memory;
+                state::aggregate_batch(operator, &mut keyed_rows(operator, parcels), self.clock, memory, emitted)
             }
-            (Inlet::Keyed(_), Some(state)) => state.advance(&mut rows(parcels), self.clock, ends_batch, emitted),
+            (Inlet::Keyed(operator), Some(state)) => {
+                state.advance(&mut keyed_rows(operator, parcels), self.clock, ends_batch, emitted)
+            }
             (Inlet::Keyed(_), None) => Err(carry(Error::bug("a stateful stage was run without its state"))),
             (Inlet::Gathered(program), _) => {
                 let mut feeds = table_feeds(&self.tables);
@@ -192,11 +232,15 @@ impl ShardRunner {
                 }
                 self.body.engine.run(program, feeds).await
             }
-            (Inlet::InOrder, _) => rows(parcels).collect(),
+            (Inlet::InOrder, _) => coalesce(parcels.map(|parcel| Ok(parcel.map_err(carry)?.1))).collect(),
         }
     }
 }
 
-fn rows(parcels: impl Iterator<Item = Result<(u32, RecordBatch)>>) -> impl Iterator<Item = SqlResult<RecordBatch>> {
-    coalesce(parcels.map(|parcel| parcel.map(|(_, batch)| batch).map_err(carry)))
+fn keyed_rows(
+    operator: &Operator,
+    parcels: impl Iterator<Item = Result<(u32, RecordBatch)>>,
+) -> impl Iterator<Item = SqlResult<RecordBatch>> {
+    let schema = operator.working_parcel_schema();
+    coalesce(parcels.map(move |parcel| from_stored(parcel.map_err(carry)?.1, &schema)))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch};
 use tranche_common::{BatchClock, ShardSet};
 
 use super::pipeline::Rows;
@@ -139,10 +139,12 @@ impl Outlet {
                 let pane = window.pane();
                 times.unary(|time| floor(time, pane))
             }
-            // A tombstone may have no time. It is not late, and its key is kept until the watermark moves.
-            None => Int64Array::from_iter_values(
-                times.iter().map(|time| time.map_or(self.progress.closed, |time| time.saturating_add(timing.shift))),
-            ),
+            // A tombstone may have no time, and stays without one. It is not late.
+            None => {
+                let shifted = |time: i64| time.saturating_add(timing.shift);
+                let values = times.iter().map(|time| time.map_or(self.progress.closed, shifted));
+                Int64Array::new(values.collect(), times.nulls().cloned())
+            }
             Some(_) => times.unary(|time| time.saturating_add(timing.shift)),
         })
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{take, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{EmitTo, GroupSelection, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 
+use super::failures::{Values, blame};
 use super::keys::KeyIndex;
 use super::single::single_accumulator;
 use crate::batch::{conform, evaluate_all, used_bytes};
@@ -23,16 +25,17 @@ pub(crate) struct Accumulators {
     merged_bytes: usize,
 }
 
+pub(super) fn accumulator_for(aggregation: &Aggregation) -> SqlResult<Box<dyn GroupsAccumulator>> {
+    if aggregation.is_vectorized {
+        return aggregation.function.create_groups_accumulator();
+    }
+    let function = aggregation.function.clone();
+    Ok(Box::new(GroupsAccumulatorAdapter::new(move || single_accumulator(&function))))
+}
+
 impl Accumulators {
     pub fn new(operator: &Arc<Operator>) -> SqlResult<Self> {
-        let create = |aggregation: &Aggregation| -> SqlResult<Box<dyn GroupsAccumulator>> {
-            if aggregation.is_vectorized {
-                return aggregation.function.create_groups_accumulator();
-            }
-            let function = aggregation.function.clone();
-            Ok(Box::new(GroupsAccumulatorAdapter::new(move || single_accumulator(&function))))
-        };
-        let each = operator.aggregations.iter().map(create).collect::<SqlResult<_>>()?;
+        let each = operator.aggregations.iter().map(accumulator_for).collect::<SqlResult<_>>()?;
         Ok(Self { operator: operator.clone(), each, len: 0, measured_len: 0, measured_bytes: 0, merged_bytes: 0 })
     }
 
@@ -46,36 +49,54 @@ impl Accumulators {
                 .as_ref()
                 .map(|filter| conform(filter.evaluate(input)?.into_array(input.num_rows())?, &DataType::Boolean));
             let filter = filter.transpose()?;
-            accumulator.update_batch(
-                &arguments,
-                groups,
-                filter.as_ref().map(arrow::array::AsArray::as_boolean),
-                len,
-            )?;
+            let filter = filter.as_ref().map(AsArray::as_boolean);
+            if let Err(error) = accumulator.update_batch(&arguments, groups, filter, len) {
+                let keys = self.operator.split(input, usize::from(self.operator.timing.is_some())).0;
+                return Err(blame(&self.operator, aggregation, error, (keys, groups), |alone, rows| {
+                    let filter = filter.map(|filter| take(filter, rows, None)).transpose()?;
+                    let filter = filter.as_ref().map(AsArray::as_boolean);
+                    alone.update_batch(&take_arrays(&arguments, rows, None)?, &vec![0; rows.len()], filter, 1)
+                }));
+            }
         }
         Ok(())
     }
 
-    /// Adds partial results.
-    pub fn merge(&mut self, mut states: &[ArrayRef], groups: &[usize], len: usize) -> SqlResult<()> {
+    /// Adds partial results. `keys` name a group that fails.
+    pub fn merge(&mut self, (keys, states): (&[ArrayRef], &[ArrayRef]), groups: &[usize], len: usize) -> SqlResult<()> {
         self.len = len;
         self.merged_bytes += used_bytes(states);
+        let mut states = &self.operator.working_states(states)?[..];
         for (aggregation, accumulator) in self.operator.aggregations.iter().zip(&mut self.each) {
             let (own, rest) = states.split_at(aggregation.state.len());
-            accumulator.merge_batch(own, groups, len)?;
+            if let Err(error) = accumulator.merge_batch(own, groups, len) {
+                return Err(blame(&self.operator, aggregation, error, (keys, groups), |alone, rows| {
+                    alone.merge_batch(&take_arrays(own, rows, None)?, &vec![0; rows.len()], 1)
+                }));
+            }
             states = rest;
         }
         Ok(())
     }
 
-    pub fn values(&mut self, groups: &[usize]) -> SqlResult<Vec<ArrayRef>> {
-        let selection = GroupSelection::try_from_indices(groups, self.len)?;
-        self.each.iter_mut().map(|accumulator| accumulator.evaluate_preserving(selection)).collect()
-    }
-
-    /// There must be a group.
-    pub fn into_values(mut self) -> SqlResult<Vec<ArrayRef>> {
-        self.each.iter_mut().map(|accumulator| accumulator.evaluate(EmitTo::All)).collect()
+    /// Of `groups`, or of all. An accumulator that can be read only once is used up, and must be read whole.
+    pub(super) fn values(&mut self, groups: Option<&[usize]>) -> SqlResult<Values> {
+        let (mut values, len) = (Values::default(), self.len);
+        for (aggregation, accumulator) in self.operator.aggregations.iter().zip(&mut self.each) {
+            if !accumulator.supports_evaluate_preserving() {
+                values.columns.push(accumulator.evaluate(EmitTo::All)?);
+                continue;
+            }
+            values.push(aggregation, groups.map_or(len, <[usize]>::len), |rows| {
+                let group = |&row: &usize| groups.map_or(row, |groups| groups[row]);
+                let chosen: Option<Vec<usize>> = rows.map(|rows| rows.iter().map(group).collect());
+                accumulator.evaluate_preserving(match chosen.as_deref().or(groups) {
+                    Some(groups) => GroupSelection::try_from_indices(groups, len)?,
+                    None => GroupSelection::all(len),
+                })
+            })?;
+        }
+        Ok(values)
     }
 
     /// There must be a group.
@@ -119,7 +140,7 @@ impl Groups {
     pub fn merge(&mut self, partials: &RecordBatch, leading: usize) -> SqlResult<Vec<usize>> {
         let (keys, states) = self.accumulators.operator.split(partials, leading);
         let (groups, len) = self.keys.intern(keys, partials.num_rows())?;
-        self.accumulators.merge(states, groups, len)?;
+        self.accumulators.merge((keys, states), groups, len)?;
         Ok(groups.to_vec())
     }
 
@@ -136,9 +157,9 @@ impl Groups {
         Ok([self.keys.into_keys()?, self.accumulators.into_states()?].concat())
     }
 
-    /// The keys, then the final results.
-    pub fn into_results(self) -> SqlResult<Vec<ArrayRef>> {
-        Ok([self.keys.into_keys()?, self.accumulators.into_values()?].concat())
+    /// The keys, and the final results. There must be a group.
+    pub fn into_results(mut self) -> SqlResult<(Vec<ArrayRef>, Values)> {
+        Ok((self.keys.into_keys()?, self.accumulators.values(None)?))
     }
 }
 

@@ -1,4 +1,4 @@
-//! State with no windows: running aggregates, and the keys that DISTINCT has seen.
+//! State that no watermark bounds: running aggregates, and the keys that a DISTINCT with no event time has seen.
 //!
 //! A key expires at an exact moment, but leaves memory only at the next sweep. A logged row that finds its key new or
 //! expired says that it *starts over*, so a replay ignores the key's earlier rows without knowing any clock.
@@ -34,8 +34,6 @@ struct Lives {
     seen: Vec<i64>,
     /// False only in a snapshot of part of a log, whose older part has the beginning.
     began_here: Vec<bool>,
-    /// Of DISTINCT's first row. Empty if there is no watermark.
-    event_times: Vec<i64>,
     /// An accumulator cannot be cleared, so a key that starts over gets a new one. Empty until that first happens.
     slots: Vec<usize>,
     slot_count: usize,
@@ -44,7 +42,6 @@ struct Lives {
 impl Lives {
     fn is_alive(&self, key: usize, ttl: Option<i64>, progress: Progress) -> bool {
         self.seen.get(key).is_some_and(|&seen| ttl.is_none_or(|ttl| seen.saturating_add(ttl) > progress.now))
-            && self.event_times.get(key).is_none_or(|&time| time >= progress.closed)
     }
 
     fn slot(&self, key: usize) -> usize {
@@ -52,7 +49,7 @@ impl Lives {
     }
 
     /// Makes room for keys that the index has just numbered. They are dead until they are noted.
-    fn grow(&mut self, keys: usize, has_times: bool) {
+    fn grow(&mut self, keys: usize) {
         let added = keys - self.began_here.len();
         if !self.slots.is_empty() {
             self.slots.extend(self.slot_count..self.slot_count + added);
@@ -60,13 +57,10 @@ impl Lives {
         self.slot_count += added;
         self.seen.resize(keys, NEVER);
         self.began_here.resize(keys, false);
-        if has_times {
-            self.event_times.resize(keys, i64::MAX);
-        }
     }
 
     /// Records a row of `key`, and gives the slot that it adds to.
-    fn note(&mut self, key: usize, seen: i64, starts_over: bool, event_time: Option<i64>, has_values: bool) -> usize {
+    fn note(&mut self, key: usize, seen: i64, starts_over: bool, has_values: bool) -> usize {
         if starts_over {
             if has_values && self.seen[key] != NEVER {
                 if self.slots.is_empty() {
@@ -76,16 +70,13 @@ impl Lives {
                 self.slot_count += 1;
             }
             self.began_here[key] = true;
-            if let Some(time) = event_time {
-                self.event_times[key] = time;
-            }
         }
         self.seen[key] = seen;
         self.slot(key)
     }
 
     fn bytes(&self) -> usize {
-        8 * (self.seen.capacity() + self.event_times.capacity() + self.slots.capacity()) + self.began_here.capacity()
+        8 * (self.seen.capacity() + self.slots.capacity()) + self.began_here.capacity()
     }
 }
 
@@ -108,35 +99,31 @@ impl Keyed {
     fn add(
         &mut self,
         (keys, states): (&[ArrayRef], &[ArrayRef]),
-        event_times: Option<&ArrayRef>,
         rows: usize,
         progress: Progress,
     ) -> SqlResult<(RecordBatch, Vec<usize>)> {
-        let times = event_times.map(|times| times.as_primitive::<Int64Type>());
         let (groups, len) = self.keys.intern(keys, rows)?;
-        self.lives.grow(len, times.is_some());
+        self.lives.grow(len);
         let (mut starts_over, mut slots) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-        for (row, &key) in groups.iter().enumerate() {
+        for &key in groups {
             let is_first = self.lives.seen[key] == NEVER || !self.lives.is_alive(key, self.operator.ttl, progress);
-            let time = times.map(|times| times.value(row));
-            slots.push(self.lives.note(key, progress.now, is_first, time, !states.is_empty()));
+            slots.push(self.lives.note(key, progress.now, is_first, !states.is_empty()));
             starts_over.push(is_first);
         }
-        self.accumulators.merge(states, &slots, self.lives.slot_count)?;
+        self.accumulators.merge((keys, states), &slots, self.lives.slot_count)?;
         self.rows_since_sweep += rows;
         let leading = [repeated(progress.now, rows), Arc::new(BooleanArray::from(starts_over))];
-        let columns = leading.into_iter().chain(event_times.into_iter().chain(keys).chain(states).cloned());
-        Ok((assemble(&self.operator.log_schema(), columns, rows)?, slots))
+        let columns = leading.into_iter().chain(keys.iter().chain(states).cloned());
+        Ok((assemble(&self.operator.working_log_schema(), columns, rows)?, slots))
     }
 
     fn first_rows(&mut self, parcels: Parcels, step: &mut Step) -> SqlResult<Vec<RecordBatch>> {
         let (operator, mut output) = (self.operator.clone(), Vec::new());
         for parcel in parcels {
             let parcel = &parcel?;
-            let event_times = operator.timing.as_ref().map(|_| parcel.column(0));
-            let (keys, _) = operator.split(parcel, usize::from(event_times.is_some()));
+            let (keys, _) = operator.split(parcel, 0);
             step.reserve(self.bytes() + self.growth_bytes(parcel.num_rows()))?;
-            let (delta, _) = self.add((keys, &[]), event_times, parcel.num_rows(), step.progress)?;
+            let (delta, _) = self.add((keys, &[]), parcel.num_rows(), step.progress)?;
             let is_first = delta.column(1).as_boolean();
             output.push(filter_record_batch(&operator.result(parcel.columns(), parcel.num_rows())?, is_first)?);
             // A duplicate matters only in that it puts off the key's expiry.
@@ -160,16 +147,16 @@ impl Keyed {
         }
         let (rows, mut output) = (touched.len(), Vec::new());
         if rows > 0 {
-            let partials = assemble(&operator.parcel_schema(), touched.into_partials()?, rows)?;
+            let partials = assemble(&operator.working_parcel_schema(), touched.into_partials()?, rows)?;
             for piece in slices(&partials, STATE_BATCH_ROWS) {
                 let (keys, states) = operator.split(&piece, 0);
                 step.reserve(self.bytes() + self.growth_bytes(piece.num_rows()))?;
-                let (delta, slots) = self.add((keys, states), None, piece.num_rows(), step.progress)?;
-                step.log(&delta);
+                let (delta, slots) = self.add((keys, states), piece.num_rows(), step.progress)?;
+                step.log(&delta)?;
                 if operator.emit == Emit::Updates {
-                    let values = self.accumulators.values(&slots)?;
-                    step.hold(&values);
-                    output.push(operator.result(&[keys, &values].concat(), slots.len())?);
+                    let values = self.accumulators.values(Some(&slots))?;
+                    step.hold(&values.columns);
+                    output.push(step.output(&operator, keys, values, slots.len())?);
                 }
                 step.reserve(self.bytes())?;
             }
@@ -188,37 +175,25 @@ impl Keyed {
         }
         let results = alive.chunks(STATE_BATCH_ROWS).map(|keys| {
             let slots: Vec<usize> = keys.iter().map(|&key| self.lives.slot(key)).collect();
-            let columns = [self.keys.keys(keys)?, self.accumulators.values(&slots)?].concat();
-            step.hold(&columns);
+            let (keys, values) = (self.keys.keys(keys)?, self.accumulators.values(Some(&slots))?);
+            step.hold(&keys);
+            step.hold(&values.columns);
             step.reserve(self.bytes())?;
-            self.operator.result(&columns, keys.len())
+            step.output(&self.operator, &keys, values, slots.len())
         });
         results.collect()
-    }
-
-    /// A log holds many batches of keys that DISTINCT has since forgotten, which need not fit in memory together.
-    fn without_forgotten(&self, logged: &RecordBatch, closed: i64) -> SqlResult<RecordBatch> {
-        if self.operator.timing.is_none() || self.operator.ttl.is_some() {
-            return Ok(logged.clone());
-        }
-        let (starts_over, times) = (logged.column(1).as_boolean(), logged.column(2).as_primitive::<Int64Type>());
-        let is_kept = |row| starts_over.value(row) && times.value(row) >= closed;
-        Ok(filter_record_batch(logged, &BooleanBuffer::collect_bool(logged.num_rows(), is_kept).into())?)
     }
 
     /// Looks for dead keys as often as the rows that have come, or the time that has passed, pay for, and rebuilds
     /// the table once a quarter of it is dead.
     fn sweep(&mut self, progress: Progress) -> SqlResult<()> {
-        let ttl = self.operator.ttl;
-        let is_due = self.rows_since_sweep * 4 >= self.keys.len()
-            || ttl.is_some_and(|ttl| self.swept_at.saturating_add(ttl / 2) <= progress.now);
-        if !is_due || (ttl.is_none() && self.operator.timing.is_none()) {
+        let Some(ttl) = self.operator.ttl else { return Ok(()) };
+        if self.rows_since_sweep * 4 < self.keys.len() && self.swept_at.saturating_add(ttl / 2) > progress.now {
             return Ok(());
         }
-        let next_batch = Progress { closed: progress.watermark, ..progress };
-        if self.alive(next_batch).count() * 4 < self.lives.slot_count * 3 {
+        if self.alive(progress).count() * 4 < self.lives.slot_count * 3 {
             let old = std::mem::replace(self, Self::new(&self.operator)?);
-            Box::new(old).export(Some(next_batch))?.iter().try_for_each(|logged| self.replay(logged, i64::MIN))?;
+            Box::new(old).export(Some(progress))?.iter().try_for_each(|logged| self.replay(logged, i64::MIN))?;
         }
         (self.rows_since_sweep, self.swept_at) = (0, progress.now);
         Ok(())
@@ -226,23 +201,18 @@ impl Keyed {
 }
 
 impl Store for Keyed {
-    fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()> {
-        let logged = &self.without_forgotten(logged, closed)?;
-        if logged.num_rows() == 0 {
-            return Ok(());
-        }
+    fn replay(&mut self, logged: &RecordBatch, _: i64) -> SqlResult<()> {
         let (seen, starts_over) = (logged.column(0).as_primitive::<Int64Type>(), logged.column(1).as_boolean());
-        let times = self.operator.timing.as_ref().map(|_| logged.column(2).as_primitive::<Int64Type>());
-        let (keys, states) = self.operator.split(logged, 2 + usize::from(times.is_some()));
+        let (keys, states) = self.operator.split(logged, 2);
         let (groups, len) = self.keys.intern(keys, logged.num_rows())?;
-        self.lives.grow(len, times.is_some());
-        let slots = groups.iter().enumerate().map(|(row, &key)| {
-            let time = times.map(|times| times.value(row));
-            self.lives.note(key, seen.value(row), starts_over.value(row), time, !states.is_empty())
-        });
+        self.lives.grow(len);
+        let slots = groups
+            .iter()
+            .enumerate()
+            .map(|(row, &key)| self.lives.note(key, seen.value(row), starts_over.value(row), !states.is_empty()));
         let slots: Vec<usize> = slots.collect();
         self.rows_since_sweep += slots.len();
-        self.accumulators.merge(states, &slots, self.lives.slot_count)
+        self.accumulators.merge((keys, states), &slots, self.lives.slot_count)
     }
 
     fn advance(&mut self, parcels: Parcels, step: &mut Step) -> SqlResult<Vec<RecordBatch>> {
@@ -266,16 +236,13 @@ impl Store for Keyed {
         let Self { operator, keys, accumulators, lives, .. } = *self;
         let mut columns: Vec<ArrayRef> =
             vec![Arc::new(Int64Array::from(lives.seen)), Arc::new(BooleanArray::from(lives.began_here))];
-        if operator.timing.is_some() {
-            columns.push(Arc::new(Int64Array::from(lives.event_times)));
-        }
         columns.extend(keys.into_keys()?);
         let mut states = accumulators.into_states()?;
         if !lives.slots.is_empty() {
             states =
                 take_arrays(&states, &Int64Array::from_iter_values(lives.slots.iter().map(|&slot| slot as i64)), None)?;
         }
-        let all = assemble(&operator.log_schema(), columns.into_iter().chain(states), rows)?;
+        let all = assemble(&operator.working_log_schema(), columns.into_iter().chain(states), rows)?;
         Ok(logged_rows(&filter_record_batch(&all, &kept)?))
     }
 

@@ -4,33 +4,42 @@
 //! order. So a batch costs what it touches, and a snapshot is just fewer rows of the same kind. A row's shard follows
 //! from its key: one table serves all the shards of a lane, and nothing is done per shard.
 
+mod failures;
 pub(crate) mod groups;
 mod keyed;
 pub(crate) mod keys;
 pub(crate) mod meaning;
+mod repeats;
 mod sessions;
 mod single;
+pub(crate) mod sums;
 mod windows;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use tranche_common::{BatchClock, Error, MemoryBudget, Reservation, Result, ShardId, ShardSet, Timestamp};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::filter;
+use arrow::error::ArrowError;
+use tranche_common::{BatchClock, MemoryBudget, Reservation, Result, ShardId, ShardSet, Timestamp};
 
+use self::failures::Values;
 use self::groups::{Groups, results_of_nothing};
 use self::keyed::Keyed;
+use self::repeats::Repeats;
 use self::sessions::Sessions;
 use self::windows::FixedWindows;
-use crate::Emitted;
-use crate::batch::{STATE_BATCH_ROWS, copy_all, slices, take_rows, used_bytes};
+use crate::batch::{STATE_BATCH_ROWS, conform, copy_all, slices, take_rows, used_bytes};
 use crate::error::{SqlResult, at_run_time, carry};
 use crate::plan::operator::Operator;
+use crate::plan::operator::labels::with_group;
+use crate::plan::operator::stored::{from_stored, to_stored};
 use crate::shard::shards_of;
 use crate::window::{Progress, Window};
+use crate::{Emitted, Rejected};
 
 type Parcels<'a> = &'a mut dyn Iterator<Item = SqlResult<RecordBatch>>;
 
-/// One kind of state. Logged batches are in [`Operator::log_schema`], and have rows.
+/// One kind of state. Logged batches are in [`Operator::working_log_schema`], and have rows.
 trait Store: Send {
     fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()>;
 
@@ -81,14 +90,45 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn log(&mut self, delta: &RecordBatch) {
+    fn log(&mut self, delta: &RecordBatch) -> SqlResult<()> {
+        let delta = to_stored(delta)?;
         self.hold(delta.columns());
-        self.emitted.delta.extend(slices(delta, STATE_BATCH_ROWS));
+        self.emitted.delta.extend(slices(&delta, STATE_BATCH_ROWS));
+        Ok(())
+    }
+
+    /// The output of some groups, which `leading` has the bounds and keys of. A group that has failed is rejected.
+    fn output(
+        &mut self,
+        operator: &Operator,
+        leading: &[ArrayRef],
+        values: Values,
+        rows: usize,
+    ) -> SqlResult<RecordBatch> {
+        let (columns, failures) = ([leading, &values.columns].concat(), values.failures);
+        if failures.is_empty() {
+            return operator.result(&columns, rows);
+        }
+        let labelled = operator.labels.iter().map(|label| {
+            conform(
+                columns[operator.output_columns[label.column]].clone(),
+                operator.output.field(label.column).data_type(),
+            )
+        });
+        let labelled = labelled.collect::<SqlResult<Vec<_>>>()?;
+        for (&row, reason) in &failures {
+            let reason = with_group(reason, operator.labels.iter().zip(&labelled), row)?;
+            self.emitted.rejected.push(Rejected { row: None, reason });
+        }
+        let passes: BooleanArray = (0..rows).map(|row| Some(!failures.contains_key(&row))).collect();
+        let passing = columns.iter().map(|column| filter(column, &passes)).collect::<Result<Vec<_>, ArrowError>>()?;
+        operator.result(&passing, rows - failures.len())
     }
 }
 
 fn new_store(operator: &Arc<Operator>) -> SqlResult<Box<dyn Store>> {
     Ok(match operator.window() {
+        None if operator.timing.is_some() => Box::new(Repeats::new(operator)?),
         None => Box::new(Keyed::new(operator)?),
         Some(Window::Fixed(window)) => Box::new(FixedWindows::new(operator, window)),
         Some(Window::Session { gap }) => Box::new(Sessions::new(operator, gap)?),
@@ -112,23 +152,9 @@ impl LaneState {
     /// Adds the rows of a logged batch that belong to `shards`. Each shard's batches must come oldest first, but a
     /// state that is in use can take on further shards. Windows that `closed` has closed may be skipped.
     pub fn replay(&mut self, logged: &RecordBatch, shards: &ShardSet, closed: Option<Timestamp>) -> Result<()> {
-        self.check_columns(logged)?;
+        let logged = from_stored(logged.clone(), &self.operator.working_log_schema()).map_err(at_run_time)?;
         let closed = self.operator.progress(BatchClock { closed, ..BatchClock::default() }).closed;
-        self.replay_shards(logged, shards, closed).map_err(at_run_time)
-    }
-
-    fn check_columns(&self, logged: &RecordBatch) -> Result<()> {
-        let columns = |schema: &arrow::datatypes::Schema| {
-            schema.fields().iter().map(|field| format!("{}: {}", field.name(), field.data_type())).collect::<Vec<_>>()
-        };
-        let (found, wanted) = (columns(logged.schema_ref()), columns(&self.operator.log_schema()));
-        if found == wanted {
-            return Ok(());
-        }
-        let message =
-            format!("a state file has the columns [{}] and the query needs [{}]", found.join(", "), wanted.join(", "));
-        Err(Error::fatal(message)
-            .remedy("run the query and version that wrote it, or start with no state by --reset-state"))
+        self.replay_shards(&logged, shards, closed).map_err(at_run_time)
     }
 
     fn replay_shards(&mut self, logged: &RecordBatch, shards: &ShardSet, closed: i64) -> SqlResult<()> {
@@ -165,7 +191,7 @@ impl LaneState {
     pub fn into_snapshot(self, clock: BatchClock, is_complete: bool) -> Result<Vec<RecordBatch>> {
         let progress = self.operator.progress(clock);
         let forget = is_complete.then_some(Progress { closed: progress.watermark, ..progress });
-        self.store.export(forget).map_err(at_run_time)
+        self.store.export(forget).and_then(|logged| logged.iter().map(to_stored).collect()).map_err(at_run_time)
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -203,9 +229,10 @@ pub(crate) fn aggregate_batch(
     parcels: Parcels,
     clock: BatchClock,
     memory: &MemoryBudget,
+    emitted: &mut Emitted,
 ) -> SqlResult<Vec<RecordBatch>> {
     let reservation = &mut memory.reserve(format!("the {}", operator.describe()));
-    let (progress, emitted) = (operator.progress(clock), &mut Emitted::default());
+    let progress = operator.progress(clock);
     let mut step = Step { progress, emitted, reservation, ends_batch: true, produced_bytes: 0 };
     if operator.window().is_some() {
         return new_store(operator)?.advance(parcels, &mut step);
@@ -219,7 +246,10 @@ pub(crate) fn aggregate_batch(
     Ok(match groups.len() {
         0 if operator.keys.is_empty() => vec![operator.result(&results_of_nothing(operator)?, 1)?],
         0 => Vec::new(),
-        rows => vec![operator.result(&groups.into_results()?, rows)?],
+        rows => {
+            let (keys, values) = groups.into_results()?;
+            vec![step.output(operator, &keys, values, rows)?]
+        }
     })
 }
 

@@ -14,10 +14,12 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Accumulator;
 use hashbrown::HashMap;
 
+use super::failures::{Values, of_key};
 use super::single::{absorb, single_accumulator};
 use super::{Parcels, Step, Store};
 use crate::batch::{BATCH_ROWS, STATE_BATCH_ROWS, assemble, int64s, slices};
 use crate::error::SqlResult;
+use crate::plan::operator::stored::to_stored;
 use crate::plan::operator::{Operator, SUSPECT_HAS_ORIGIN};
 use crate::window::Progress;
 
@@ -99,7 +101,7 @@ impl Sessions {
     ) -> SqlResult<RecordBatch> {
         let suspects = parcel.column(2).as_binary::<i32>();
         let columns = parcel.columns()[..2].iter().chain(&parcel.columns()[3..]).cloned();
-        let logged = assemble(&self.operator.log_schema(), columns, parcel.num_rows())?;
+        let logged = assemble(&self.operator.working_log_schema(), columns, parcel.num_rows())?;
         if suspects.null_count() == suspects.len() {
             return Ok(logged);
         }
@@ -118,8 +120,14 @@ impl Sessions {
         self.operator.aggregations.iter().map(|aggregation| single_accumulator(&aggregation.function)).collect()
     }
 
-    /// Adds one partial result, and merges the sessions that its span touches.
-    fn add(&mut self, key: &[u8], (mut start, mut end): (i64, i64), mut states: &[ArrayRef]) -> SqlResult<()> {
+    /// Adds one partial result, and merges the sessions that its span touches. `keys` and `row` name it if that fails.
+    fn add(
+        &mut self,
+        key: &[u8],
+        (mut start, mut end): (i64, i64),
+        mut states: &[ArrayRef],
+        (keys, row): (&[ArrayRef], usize),
+    ) -> SqlResult<()> {
         let (key, mut sessions) = self.by_key.remove_entry(key).unwrap_or_else(|| (key.into(), Vec::with_capacity(1)));
         let first = sessions.partition_point(|session| session.end <= start);
         let until = sessions.partition_point(|session| session.start < end);
@@ -139,7 +147,7 @@ impl Sessions {
         let mut accumulators = merged.map_or_else(|| self.fresh_accumulators(), Ok)?;
         for (aggregation, accumulator) in self.operator.aggregations.iter().zip(&mut accumulators) {
             let (own, rest) = states.split_at(aggregation.state.len());
-            accumulator.merge_batch(own)?;
+            accumulator.merge_batch(own).map_err(|error| of_key(&self.operator, aggregation, error, keys, row))?;
             states = rest;
         }
         self.held_bytes += bytes_of(&key, &accumulators);
@@ -179,34 +187,47 @@ impl Sessions {
         }
     }
 
-    /// The bounds, the keys, then a column for each value that `read` gives of the accumulators.
-    fn columns(
-        &self,
-        sessions: &mut [Taken],
-        read: impl Fn(&mut dyn Accumulator) -> SqlResult<Vec<ScalarValue>>,
-    ) -> SqlResult<Vec<ArrayRef>> {
+    fn bounds_and_keys(&self, sessions: &[Taken]) -> SqlResult<Vec<ArrayRef>> {
         let mut columns =
             vec![int64s(sessions.iter().map(|taken| taken.start)), int64s(sessions.iter().map(|taken| taken.end))];
         if !self.operator.keys.is_empty() {
             let parser = self.encoder.parser();
             columns.extend(self.encoder.convert_rows(sessions.iter().map(|taken| parser.parse(&taken.key)))?);
         }
-        for aggregation in 0..self.operator.aggregations.len() {
-            let rows = sessions.iter_mut().map(|taken| read(taken.accumulators[aggregation].as_mut()));
-            let rows = rows.collect::<SqlResult<Vec<_>>>()?;
-            for part in 0..rows[0].len() {
-                columns.push(ScalarValue::iter_to_array(rows.iter().map(|row| row[part].clone()))?);
+        Ok(columns)
+    }
+
+    fn output(&self, sessions: &mut [Taken], step: &mut Step) -> SqlResult<RecordBatch> {
+        let (mut values, all): (Values, Vec<usize>) = (Values::default(), (0..sessions.len()).collect());
+        for (place, aggregation) in self.operator.aggregations.iter().enumerate() {
+            values.push(aggregation, all.len(), |rows| {
+                let results = rows.unwrap_or(&all).iter().map(|&row| sessions[row].accumulators[place].evaluate());
+                ScalarValue::iter_to_array(results.collect::<SqlResult<Vec<_>>>()?)
+            })?;
+        }
+        step.output(&self.operator, &self.bounds_and_keys(sessions)?, values, all.len())
+    }
+
+    fn log_rows(&self, sessions: &mut [Taken]) -> SqlResult<RecordBatch> {
+        let mut columns = self.bounds_and_keys(sessions)?;
+        for place in 0..self.operator.aggregations.len() {
+            let states = sessions.iter_mut().map(|taken| taken.accumulators[place].state());
+            let states = states.collect::<SqlResult<Vec<_>>>()?;
+            for part in 0..states[0].len() {
+                columns.push(ScalarValue::iter_to_array(states.iter().map(|state| state[part].clone()))?);
             }
         }
-        Ok(columns)
+        assemble(&self.operator.working_log_schema(), columns, sessions.len())
     }
 }
 
 impl Store for Sessions {
     fn replay(&mut self, logged: &RecordBatch, _: i64) -> SqlResult<()> {
-        let (_, states) = self.operator.split(logged, 2);
+        let (keys, states) = self.operator.split(logged, 2);
+        let states = self.operator.working_states(states)?;
         self.each_row(logged, 2, |sessions, row, key, start, end| {
-            sessions.add(key, (start, end), &states.iter().map(|state| state.slice(row, 1)).collect::<Vec<_>>())
+            let states: Vec<_> = states.iter().map(|state| state.slice(row, 1)).collect();
+            sessions.add(key, (start, end), &states, (keys, row))
         })
     }
 
@@ -232,7 +253,7 @@ impl Store for Sessions {
             step.reserve(self.bytes() + self.growth_bytes(delta.num_rows()))?;
             self.replay(delta, closed)?;
             if watermark < i64::MAX {
-                step.emitted.delta.extend(slices(delta, STATE_BATCH_ROWS));
+                step.emitted.delta.extend(slices(&to_stored(delta)?, STATE_BATCH_ROWS));
             }
         }
 
@@ -242,8 +263,7 @@ impl Store for Sessions {
             if closing.is_empty() {
                 break;
             }
-            let columns = self.columns(&mut closing, |accumulator| Ok(vec![accumulator.evaluate()?]))?;
-            output.push(self.operator.result(&columns, closing.len())?);
+            output.push(self.output(&mut closing, step)?);
         }
         self.forget_emitted(watermark);
         Ok(output)
@@ -259,12 +279,7 @@ impl Store for Sessions {
                 }
             }
         }
-        let mut logged = Vec::new();
-        for sessions in kept.chunks_mut(BATCH_ROWS) {
-            let columns = self.columns(sessions, |accumulator| accumulator.state())?;
-            logged.push(assemble(&self.operator.log_schema(), columns, sessions.len())?);
-        }
-        Ok(logged)
+        kept.chunks_mut(BATCH_ROWS).map(|sessions| self.log_rows(sessions)).collect()
     }
 
     fn bytes(&mut self) -> usize {

@@ -80,12 +80,16 @@ impl FixedWindows {
 
     fn log_rows(&self, start: i64, table: Groups) -> SqlResult<RecordBatch> {
         let rows = table.len();
-        assemble(&self.operator.log_schema(), [repeated(start, rows)].into_iter().chain(table.into_partials()?), rows)
+        assemble(
+            &self.operator.working_log_schema(),
+            [repeated(start, rows)].into_iter().chain(table.into_partials()?),
+            rows,
+        )
     }
 
-    fn result(&self, start: i64, keys_and_values: Vec<ArrayRef>, rows: usize) -> SqlResult<RecordBatch> {
-        let bounds = vec![repeated(start, rows), repeated(self.window.end(start), rows)];
-        self.operator.result(&[bounds, keys_and_values].concat(), rows)
+    /// The window's bounds, then `keys`.
+    fn with_bounds(&self, start: i64, keys: &[ArrayRef], rows: usize) -> Vec<ArrayRef> {
+        [&[repeated(start, rows), repeated(self.window.end(start), rows)], keys].concat()
     }
 }
 
@@ -116,24 +120,25 @@ impl Store for FixedWindows {
         while let Some((start, table)) = touched.pop_first_if(|_| true) {
             let delta = self.log_rows(start, table)?;
             if window.end(start) > watermark {
-                step.log(&delta);
+                step.log(&delta)?;
             }
             let growth =
                 self.open.by_start.get(&start).map_or(0, |(table, _)| table.keys.growth_bytes(delta.num_rows()));
             step.reserve(self.open.bytes + touched.bytes + growth)?;
             let (table, groups) = self.open.merge(&self.operator, start, &delta)?;
             if self.operator.emit == Emit::Updates {
-                let values = table.accumulators.values(&groups)?;
-                step.hold(&values);
-                let columns = [self.operator.split(&delta, 1).0, &values].concat();
-                output.push(self.result(start, columns, groups.len())?);
+                let values = table.accumulators.values(Some(&groups))?;
+                step.hold(&values.columns);
+                let leading = self.with_bounds(start, self.operator.split(&delta, 1).0, groups.len());
+                output.push(step.output(&self.operator, &leading, values, groups.len())?);
             }
             step.reserve(self.open.bytes + touched.bytes)?;
         }
         while let Some((start, table)) = self.open.pop_first_if(|start| window.end(start) <= watermark) {
             if self.operator.emit != Emit::Updates && window.end(start) > closed {
                 let rows = table.len();
-                output.push(self.result(start, table.into_results()?, rows)?);
+                let (keys, values) = table.into_results()?;
+                output.push(step.output(&self.operator, &self.with_bounds(start, &keys, rows), values, rows)?);
             }
         }
         Ok(output)

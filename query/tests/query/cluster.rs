@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use rand::{RngExt, SeedableRng};
@@ -69,6 +70,11 @@ fn through_ipc(batch: &RecordBatch) -> RecordBatch {
     let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
     writer.write(batch).unwrap();
     StreamReader::try_new(writer.into_inner().unwrap().as_slice(), None).unwrap().next().unwrap().unwrap()
+}
+
+fn without_carries(batch: &RecordBatch) -> SchemaRef {
+    let fields = batch.schema_ref().fields().iter().filter(|field| !field.name().ends_with(" carry"));
+    Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
 }
 
 impl Cluster {
@@ -203,7 +209,7 @@ impl Cluster {
                 let early =
                     if self.query.runs_in_parts(stage.id) { self.dice.random_range(0..=parcels.len()) } else { 0 };
                 let mut parcels = parcels.into_iter().map(|(_, channel, batch)| {
-                    assert_eq!(batch.schema(), self.query.channels(stage.id)[channel as usize]);
+                    assert_eq!(without_carries(&batch), self.query.channels(stage.id)[channel as usize]);
                     Ok((channel, batch))
                 });
                 stage.runner.begin(self.clock, &self.tables, &destinations).await?;
@@ -214,7 +220,7 @@ impl Cluster {
                 parts.push(stage.runner.run(parcels, lane.state.as_mut()).await?);
                 for emitted in parts {
                     let schema = self.query.state_schema(stage.id);
-                    assert!(emitted.delta.iter().all(|delta| Some(delta.schema_ref()) == schema));
+                    assert!(emitted.delta.iter().all(|delta| Some(&without_carries(delta)) == schema));
                     stage.log.extend(emitted.delta.iter().map(through_ipc));
                     outcome.add(&self.query, emitted, &[], &mut sent);
                 }

@@ -1,6 +1,7 @@
 //! The rows that the tests send, and the batch engine that gives the right answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -58,6 +59,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
         name: name.to_owned(),
         schema: schema.clone(),
         event_time: Some("ts".to_owned()),
+        lateness: Duration::ZERO,
         keeps_late_rows: true,
     };
     QueryInput {
@@ -70,6 +72,13 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
         tables: vec![("names".to_owned(), names().schema())],
         functions: Functions::default(),
     }
+}
+
+/// A job in `append` mode with these two settings, in seconds.
+pub fn input_with(sql: &str, lateness: u64, state_ttl: Option<u64>) -> QueryInput {
+    let mut input = QueryInput { state_ttl: state_ttl.map(Duration::from_secs), ..input(Mode::Append, sql) };
+    input.sources[0].lateness = Duration::from_secs(lateness);
+    input
 }
 
 /// Each row as its values with `|` between them. A time is its seconds since 1970.

@@ -10,7 +10,7 @@ use tranche_common::Timestamp;
 use tranche_common::job::Mode;
 
 use crate::cluster::Cluster;
-use crate::data::{Event, SECOND, batch_answer, input, sorted};
+use crate::data::{Event, SECOND, batch_answer, input, input_with, sorted};
 use crate::generate::{Case, case};
 
 const CASES: u64 = 512;
@@ -142,4 +142,45 @@ async fn streaming_equals_batch_in_the_first_half_of_the_cases() {
 #[tokio::test]
 async fn streaming_equals_batch_in_the_second_half_of_the_cases() {
     check_half(1).await;
+}
+
+/// The model knows nothing of batches but which rows were late.
+#[tokio::test]
+async fn distinct_on_drops_the_same_repeats_however_the_input_is_cut() {
+    let (mut coverage, mut repeats) = (Coverage::default(), 0);
+    for seed in 0..CASES / 2 {
+        let dice = &mut Dice::seed_from_u64(seed);
+        let (lateness, state_ttl) = (dice.random_range(0..6), *[None, None, Some(1), Some(9)].choose(dice).unwrap());
+        let mut events = events(dice);
+        for event in &mut events {
+            (event.source, event.partition) = (0, event.k.as_ref().map_or(0, |k| k.len() as u32 % 3));
+        }
+        let keys = ["k", "k, length(k)"].choose(dice).unwrap();
+        let sql = format!("SELECT DISTINCT ON ({keys}) id FROM t");
+        let mut cluster = Cluster::start(input_with(&sql, lateness, state_ttl), dice.random_range(1..=3)).await;
+        // A slow partition can hold the watermark back.
+        let lag = (lateness as i64 + [0, 0, 20].choose(dice).unwrap()) * SECOND;
+        let (mut found, mut on_time, mut rest, mut latest) = (Vec::new(), Vec::new(), &events[..], None);
+        while !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(rest.len().min(dice.random_range(0..16)));
+            on_time.extend(batch.iter().filter(|event| Some(Timestamp(event.ts)) >= cluster.clock.watermark));
+            let time = cluster.clock.time.0 + dice.random_range(0..20) * SECOND;
+            let outcome = cluster.batch(batch, time, latest.map(|latest| Timestamp(latest - lag))).await.unwrap();
+            latest = latest.max(batch.iter().map(|event| event.ts).max());
+            coverage.late_rows += outcome.late_rows;
+            found.extend(outcome.lines);
+            disturb(&mut cluster, dice, &mut coverage);
+        }
+        let reach = lateness.max(state_ttl.unwrap_or(0)) * SECOND as u64;
+        let is_first = |row: &&&Event| {
+            !on_time.iter().any(|other| other.id < row.id && other.k == row.k && other.ts.abs_diff(row.ts) <= reach)
+        };
+        let expected: Vec<String> = on_time.iter().filter(is_first).map(|row| row.id.to_string()).collect();
+        (repeats, coverage.output_rows) =
+            (repeats + on_time.len() - expected.len(), coverage.output_rows + found.len());
+        assert_eq!(sorted(found), sorted(expected), "seed {seed}");
+    }
+    let Coverage { restarts, resizes, snapshots, late_rows, output_rows } = coverage;
+    assert!(restarts.min(resizes).min(snapshots) > 100 && late_rows > 20 && output_rows.min(repeats) > 2000);
 }

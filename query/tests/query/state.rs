@@ -1,6 +1,8 @@
 //! State: what it means, when it is forgotten, and what it costs.
 
+mod blame;
 mod stored;
+mod sums;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,6 +36,17 @@ async fn aggregates_that_trace_back_alike_are_matched_by_their_columns_names() {
     let mut swapped = Cluster::of(Mode::Update, &format!("SELECT sum(loss), sum(gain) {from}")).await;
     swapped.resume_from(first);
     assert_eq!(swapped.send(&[event(3, "a", 1, 0)]).await.lines, ["2|6"]);
+}
+
+#[tokio::test]
+async fn ordered_values_resume_when_an_alias_moves_what_they_are_ordered_by() {
+    let sql = "SELECT any_value(#), array_agg(k ORDER BY id, v) FROM (SELECT *, v AS w FROM t)";
+    let mut first = Cluster::of(Mode::Update, &sql.replace('#', "w")).await;
+    first.send(&[event(3, "c", 1, 0), event(1, "a", 1, 0)]).await;
+    let mut second = Cluster::of(Mode::Update, &sql.replace('#', "v")).await;
+    assert_ne!(first.query.state_schema(StageId(1)), second.query.state_schema(StageId(1)));
+    second.resume_from(first);
+    assert_eq!(second.send(&[event(2, "b", 1, 0)]).await.lines, ["1|[a, b, c]"]);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use tranche_common::Timestamp;
 use tranche_common::job::Mode;
 
 use crate::cluster::Cluster;
-use crate::data::{SECOND, event, input, sorted};
+use crate::data::{SECOND, event, input, input_with, sorted};
 
 const NOTHING: [&str; 0] = [];
 
@@ -93,22 +93,61 @@ async fn a_row_behind_the_watermark_joins_an_open_session_but_never_reopens_one(
 }
 
 #[tokio::test]
-async fn distinct_on_keeps_a_key_until_the_watermark_passes_its_first_row() {
+async fn distinct_on_keeps_a_key_until_every_repeat_of_it_would_be_late() {
     for restarts in [false, true] {
-        let mut cluster = Cluster::of(Mode::Append, "SELECT DISTINCT ON (k) k, id FROM t").await;
-        let rows = [event(1, "a", 0, 10), event(2, "a", 0, 9), event(3, "b", 0, 20)];
+        let mut cluster = Cluster::start(input_with("SELECT DISTINCT ON (k) k, id FROM t", 1, None), 2).await;
+        let rows = [event(1, "a", 0, 10), event(2, "a", 0, 9), event(3, "b", 0, 30)];
         assert_eq!(sorted(cluster.send_until(&rows, 10).await.lines), ["a|1", "b|3"]);
         assert_eq!(cluster.send_until(&[event(4, "a", 0, 10)], 11).await.lines, NOTHING);
         if restarts {
             cluster.restart(3);
         }
-        let outcome = cluster.send(&[event(5, "a", 0, 10), event(6, "a", 0, 30), event(7, "b", 0, 30)]).await;
-        assert_eq!((outcome.lines, outcome.late_ids), (vec!["a|6".to_owned()], vec![5]));
+        let rows = [event(5, "a", 0, 10), event(6, "a", 0, 11), event(7, "a", 0, 30), event(8, "b", 0, 30)];
+        let outcome = cluster.send(&rows).await;
+        assert_eq!((outcome.lines, outcome.late_ids), (vec!["a|7".to_owned()], vec![5]));
         cluster.compact(usize::from(restarts));
         cluster.restart(2);
-        assert_eq!(cluster.send_until(&[event(8, "a", 0, 31)], 100).await.lines, NOTHING);
+        assert_eq!(cluster.send_until(&[event(9, "a", 0, 31)], 100).await.lines, NOTHING);
         cluster.compact(0);
         assert_eq!((cluster.keys(), cluster.logged_rows()), (0, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_within_lateness_or_state_ttl_is_dropped_in_one_batch_or_many() {
+    let first_rows = "SELECT DISTINCT ON (id) id FROM t";
+    let counted = counts("tumble((SELECT DISTINCT ON (id) * FROM t), ts, INTERVAL '1 minute')");
+    for (sql, lateness, state_ttl, rows, expected) in [
+        (first_rows, 10, None, [(1, 0), (2, 11), (3, 11), (1, 8)], &["1", "2", "3"][..]),
+        (first_rows, 10, None, [(1, 0), (1, 10), (1, 20), (1, 31)], &["1", "1"]),
+        (&counted, 0, Some(3600), [(1, 0), (2, 1), (3, 2), (1, 3)], &["@0|@60|3"]),
+    ] {
+        for batch_rows in 1..=4 {
+            let mut cluster = Cluster::start(input_with(sql, lateness, state_ttl), 2).await;
+            let (events, mut found) = (rows.map(|(id, second)| event(id, "a", 0, second)), Vec::new());
+            // Batches are a day apart, and that has no bearing either.
+            for (day, batch) in (0..).zip(events.chunks(batch_rows)) {
+                let watermark = batch.iter().map(|event| Timestamp(event.ts - lateness as i64 * SECOND)).max();
+                let watermark = watermark.max(cluster.clock.watermark);
+                found.extend(cluster.batch(batch, day * 86_400 * SECOND, watermark).await.unwrap().lines);
+                cluster.restart(2);
+            }
+            found.extend(cluster.drain().await.lines);
+            assert_eq!(sorted(found), expected, "{sql} in batches of {batch_rows}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn state_ttl_does_not_end_a_key_that_holds_its_own_time() {
+    for sql in ["SELECT DISTINCT k, ts FROM t", "SELECT DISTINCT window_end, k FROM tumble(t, ts, INTERVAL '1 day')"] {
+        let mut cluster = Cluster::start(input_with(sql, 0, Some(1)), 2).await;
+        for (second, written) in [(0, 1), (60, 0)] {
+            assert_eq!(
+                cluster.batch(&[event(1, "a", 0, 0)], second * SECOND, None).await.unwrap().lines.len(),
+                written
+            );
+        }
     }
 }
 

@@ -4,16 +4,22 @@
 //! shard nor the columns of its state. Each kind of batch has some leading columns of times and flags, then the keys,
 //! then the rest.
 
+mod aggregation;
+pub(crate) mod labels;
+pub(crate) mod stored;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use tranche_common::{BatchClock, StateSignature};
 
+pub(crate) use self::aggregation::Aggregation;
+use self::labels::{Label, with_group};
+use self::stored::without_carries;
 use super::lineage::TimeBase;
-use crate::batch::assemble;
+use crate::batch::{assemble, conform};
 use crate::error::SqlResult;
 use crate::window::{Progress, Window};
 
@@ -38,30 +44,17 @@ pub(crate) enum Emit {
 /// What the leading column of the operator's input is.
 #[derive(Clone, Debug)]
 pub(crate) struct Timing {
-    /// Absent for DISTINCT, which forgets a key when the watermark passes the time.
+    /// Absent for DISTINCT, which forgets a key when the watermark passes the time and its reach.
     pub window: Option<Window>,
     /// The column holds a row's time. Otherwise it holds a bound of the row's one window.
     pub is_deferred: bool,
     /// Added to the column, to give the window's start, or the time for DISTINCT.
     pub shift: i64,
     pub delay: i64,
+    /// For DISTINCT, how far apart in time two rows may be for one to repeat the other. Absent if a key has one time.
+    pub reach: Option<i64>,
     pub base: Option<TimeBase>,
     pub description: String,
-}
-
-#[derive(Debug)]
-pub(crate) struct Aggregation {
-    pub meaning: String,
-    pub function: Arc<AggregateFunctionExpr>,
-    /// Over the operator's input: the arguments, then what it is ordered by.
-    pub arguments: Vec<Arc<dyn PhysicalExpr>>,
-    pub filter: Option<Arc<dyn PhysicalExpr>>,
-    /// The columns of a partial result.
-    pub state: Vec<Field>,
-    /// Whether DataFusion's vectorized accumulator serves. One choice holds for all stages, so that states agree.
-    pub is_vectorized: bool,
-    /// The order in which rows are added can show in the result, if only in a float's last digit.
-    pub depends_on_order: bool,
 }
 
 #[derive(Debug)]
@@ -71,17 +64,34 @@ pub(crate) struct Operator {
     /// Named by their meanings.
     pub keys: Vec<Field>,
     pub aggregations: Vec<Aggregation>,
-    /// In microseconds.
+    /// In microseconds. Of batch time, unless it has become the reach of `timing`.
     pub ttl: Option<i64>,
     /// The time in microseconds if there is one, the keys, then the aggregates' arguments or DISTINCT's output.
     pub input: SchemaRef,
+    /// The columns that the query reads, then any keys that DISTINCT ON does not select, for `labels`.
     pub output: SchemaRef,
     /// For each output column, its place among the window's two bounds, the keys and the aggregates; or for DISTINCT,
     /// in the input.
     pub output_columns: Vec<usize>,
+    /// The bounds that the query groups by, then each key.
+    pub labels: Vec<Label>,
 }
 
 impl Operator {
+    /// Lets DISTINCT ON reach at least as far as rows may be out of order.
+    pub fn with_lateness(mut self, lateness: Option<Duration>) -> Self {
+        if let Some(Timing { reach: Some(reach), .. }) = &mut self.timing {
+            *reach = i64::try_from(lateness.unwrap_or_default().as_micros()).unwrap_or(i64::MAX).max(*reach);
+            if *reach == 0 {
+                tracing::warn!(
+                    "DISTINCT ON drops only repeats that have the same event time: set state_ttl to how far apart they \
+                     may be"
+                );
+            }
+        }
+        self
+    }
+
     pub fn window(&self) -> Option<Window> {
         self.timing.as_ref()?.window
     }
@@ -107,6 +117,12 @@ impl Operator {
         self.aggregations.iter().flat_map(|aggregation| aggregation.state.iter().cloned())
     }
 
+    /// Partial results in the types that the accumulators take.
+    pub fn working_states(&self, states: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
+        let types = self.aggregations.iter().flat_map(|aggregation| &aggregation.working_types);
+        states.iter().zip(types).map(|(state, wanted)| conform(state.clone(), wanted)).collect()
+    }
+
     /// The leading columns of what crosses the shuffle, for an aggregate.
     pub fn parcel_leading(&self) -> Vec<Field> {
         match self.window() {
@@ -118,7 +134,12 @@ impl Operator {
         }
     }
 
+    /// Of a parcel in which no sum has a carry: see [`stored`].
     pub fn parcel_schema(&self) -> SchemaRef {
+        if self.emit == Emit::FirstRows { self.input.clone() } else { without_carries(&self.working_parcel_schema()) }
+    }
+
+    pub fn working_parcel_schema(&self) -> SchemaRef {
         if self.emit == Emit::FirstRows { self.input.clone() } else { self.schema_after(self.parcel_leading()) }
     }
 
@@ -134,7 +155,12 @@ impl Operator {
         }
     }
 
+    /// Of a logged batch in which no sum has a carry.
     pub fn log_schema(&self) -> SchemaRef {
+        without_carries(&self.working_log_schema())
+    }
+
+    pub fn working_log_schema(&self) -> SchemaRef {
         self.schema_after(self.log_leading())
     }
 
@@ -147,6 +173,11 @@ impl Operator {
     /// The output rows, from the columns that [`Self::output_columns`] counts in.
     pub fn result(&self, columns: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
         assemble(&self.output, self.output_columns.iter().map(|&column| columns[column].clone()), rows)
+    }
+
+    /// `reason`, with the window and key of a row of the output.
+    pub fn blame(&self, reason: &str, output: &RecordBatch, row: usize) -> SqlResult<String> {
+        with_group(reason, self.labels.iter().map(|label| (label, output.column(label.column))), row)
     }
 
     pub fn signature(&self) -> StateSignature {
