@@ -152,6 +152,7 @@ fn query_input(
         name: settings.name.clone(),
         schema: format.schema().clone(),
         event_time: settings.event_time.as_ref().map(|event_time| event_time.column.clone()),
+        lateness: settings.event_time.as_ref().map(|event_time| event_time.lateness).unwrap_or_default(),
         keeps_late_rows: settings.on_late == OnLate::DeadLetter,
     };
     QueryInput {

@@ -29,6 +29,8 @@ pub struct SourceTable {
     pub schema: SchemaRef,
     /// The column that drives the watermark.
     pub event_time: Option<String>,
+    /// How far the watermark trails that column.
+    pub lateness: Duration,
     /// Late records are named by [`Records::origin`], and not only counted.
     pub keeps_late_rows: bool,
 }

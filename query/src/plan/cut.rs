@@ -85,7 +85,8 @@ impl Cutter<'_> {
         if is_optional && !streams(&feeder) {
             return Ok(None);
         }
-        let operator = Arc::new(operator);
+        let lateness = self.input.sources.iter().map(|source| source.lateness).max();
+        let operator = Arc::new(operator.with_lateness(lateness));
         self.add_stages(feeder, operator.input.clone(), Sender::Keyed(operator.clone()))?;
         self.receiver = Some(Receiver::Keyed(operator));
         self.operators += 1;
@@ -254,7 +255,7 @@ impl Cutter<'_> {
         }
         let forgets = |stage: &Stage| stage.stateful_operator().is_some_and(|operator| operator.ttl.is_some());
         if self.input.state_ttl.is_some() && !self.stages.iter().any(forgets) {
-            tracing::warn!("state_ttl has no effect: it applies only to DISTINCT and to aggregates with no window");
+            tracing::warn!("state_ttl has no effect: the query has no state, or the watermark ends all of it");
         }
         Ok(self.stages)
     }

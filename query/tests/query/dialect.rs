@@ -86,7 +86,7 @@ async fn other_forms_of_query_give_the_batch_engines_answer() {
         (Mode::Complete, "SELECT arrow_cast(k, 'Dictionary(Int32, Utf8)') AS d, count(*) FROM t GROUP BY 1"),
         (Mode::Complete, "SELECT name, n2 FROM names LEFT JOIN (SELECT v, count(*) AS n2 FROM t GROUP BY v) ON v = n"),
         (Mode::Complete, "SELECT k, sum(n) FROM (SELECT k, v, count(*) AS n FROM t GROUP BY k, v) GROUP BY ROLLUP (k)"),
-        (Mode::Complete, "SELECT count(*) FROM (SELECT DISTINCT ON (k) k, v FROM t)"),
+        (Mode::Complete, "SELECT count(*) FROM (SELECT DISTINCT ON (k) k, v FROM (SELECT k, v FROM t))"),
         (
             Mode::Complete,
             "WITH c AS (SELECT k, sum(v) AS n FROM t GROUP BY k) SELECT k FROM c WHERE n = (SELECT max(n) FROM c)",
