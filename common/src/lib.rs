@@ -33,4 +33,4 @@ pub use report::{BadRecordSample, LaneOutcome, LaneReport, Phases, TaskReport};
 pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
-pub use time::Timestamp;
+pub use time::{LOCAL_TIME_ZONE, Timestamp};

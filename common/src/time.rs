@@ -6,6 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 
+/// The key, in an output field's metadata, of the zone on whose clock its instants are to be shown.
+pub const LOCAL_TIME_ZONE: &str = "tranche.local_time_zone";
+
 /// Microseconds since 1970 in UTC, the unit of SQL's TIMESTAMP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
