@@ -81,7 +81,9 @@ fn value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
         Values::Digits(texts) | Values::Text(texts) => bytes(texts.value(row).as_bytes(), out),
         Values::TextView(texts) => bytes(texts.value(row).as_bytes(), out),
         Values::Binary(values) => bytes(values.value(row), out),
-        Values::Time { ticks, per_second } | Values::Timestamp { ticks, per_second } => match per_second {
+        Values::Time { ticks, per_second }
+        | Values::Timestamp { ticks, per_second }
+        | Values::LocalTime { ticks, per_second } => match per_second {
             1_000_000_000 => long(ticks[row].div_euclid(1000), out),
             _ => long(ticks[row].saturating_mul(1_000_000 / per_second), out),
         },

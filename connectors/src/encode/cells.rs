@@ -8,6 +8,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::json::Label;
+use super::local_time::clock_readings;
 
 pub(super) struct Cells {
     nulls: Option<NullBuffer>,
@@ -41,6 +42,11 @@ pub(super) enum Values {
         ticks: ScalarBuffer<i64>,
         per_second: i64,
     },
+    /// The reading of some zone's clock.
+    LocalTime {
+        ticks: ScalarBuffer<i64>,
+        per_second: i64,
+    },
     Struct(Vec<Member>),
     List {
         offsets: OffsetBuffer<i32>,
@@ -66,6 +72,18 @@ impl Member {
                 Ok(Self { label: Label::new(field.name(), index), cells: Cells::new(array)? })
             })
             .collect()
+    }
+
+    pub(super) fn all_with_local_times(fields: &Fields, arrays: &[ArrayRef]) -> Result<Vec<Self>, ArrowError> {
+        let mut members = Self::all(fields, arrays)?;
+        for (member, (field, array)) in members.iter_mut().zip(fields.iter().zip(arrays)) {
+            if let Values::Timestamp { per_second, .. } = member.cells.values
+                && let Some(readings) = clock_readings(field, array)?
+            {
+                member.cells.values = Values::LocalTime { ticks: natives(&readings), per_second };
+            }
+        }
+        Ok(members)
     }
 }
 
@@ -143,7 +161,7 @@ fn natives<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
-fn per_second(unit: TimeUnit) -> i64 {
+pub(super) fn per_second(unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => 1,
         TimeUnit::Millisecond => 1_000,

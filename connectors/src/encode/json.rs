@@ -72,7 +72,11 @@ fn string_view(texts: &StringViewArray, row: usize, out: &mut Vec<u8>) {
 fn other_value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     match &cells.values {
         Values::Text(texts) => scalar::json_string(texts.value(row).as_bytes(), out),
-        Values::Binary(_) | Values::Date(_) | Values::Time { .. } | Values::Timestamp { .. } => quoted(cells, row, out),
+        Values::Binary(_)
+        | Values::Date(_)
+        | Values::Time { .. }
+        | Values::Timestamp { .. }
+        | Values::LocalTime { .. } => quoted(cells, row, out),
         // JSON has no number for these, and null would lose them.
         Values::Float32(values) if !values[row].is_finite() => quoted(cells, row, out),
         Values::Float64(values) if !values[row].is_finite() => quoted(cells, row, out),

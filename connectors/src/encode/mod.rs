@@ -3,6 +3,7 @@
 mod avro;
 mod cells;
 mod json;
+pub(crate) mod local_time;
 pub(crate) mod scalar;
 mod text;
 
@@ -26,7 +27,7 @@ enum Format {
 }
 
 impl RowEncoder {
-    /// An object a row. Nulls are written, times are RFC 3339 with `Z`, decimals are exact and bytes are base64.
+    /// An object a row. Nulls are written, instants are RFC 3339 with `Z`, decimals are exact and bytes are base64.
     pub fn json(schema: &Schema) -> Result<Self> {
         require_distinct_names(schema).map(|()| Self(Format::Json))
     }
@@ -86,7 +87,9 @@ impl RowEncoder {
                 Layout::Avro { frame: registry::frame(*id) }
             }
         };
-        let columns = Member::all(batch.schema_ref().fields(), batch.columns())
+        // Avro's schema says that a timestamp is an instant.
+        let members = if matches!(layout, Layout::Avro { .. }) { Member::all } else { Member::all_with_local_times };
+        let columns = members(batch.schema_ref().fields(), batch.columns())
             .map_err(|error| Error::bad_record(format!("cannot encode a row: {error}")))?;
         Ok(Rows { layout, columns })
     }

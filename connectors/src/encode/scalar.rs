@@ -81,10 +81,16 @@ pub(super) fn time(ticks: i64, ticks_per_second: i64, out: &mut Vec<u8>) {
 
 /// RFC 3339 in UTC.
 pub(super) fn timestamp(ticks: i64, ticks_per_second: i64, out: &mut Vec<u8>) {
+    local_time(ticks, ticks_per_second, out);
+    out.push(b'Z');
+}
+
+/// ISO 8601 with no zone.
+#[inline]
+pub(super) fn local_time(ticks: i64, ticks_per_second: i64, out: &mut Vec<u8>) {
     date(ticks.div_euclid(ticks_per_second * SECONDS_PER_DAY), out);
     out.push(b'T');
     time(ticks, ticks_per_second, out);
-    out.push(b'Z');
 }
 
 #[inline(always)]

@@ -20,6 +20,7 @@ pub(super) fn value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
         Values::Date(days) => scalar::date(days[row].into(), out),
         Values::Time { ticks, per_second } => scalar::time(ticks[row], *per_second, out),
         Values::Timestamp { ticks, per_second } => scalar::timestamp(ticks[row], *per_second, out),
+        Values::LocalTime { ticks, per_second } => scalar::local_time(ticks[row], *per_second, out),
         Values::Struct(_) | Values::List { .. } | Values::Map { .. } => json::value(cells, row, out),
     }
 }
