@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use tranche_common::Error;
 
@@ -42,7 +43,29 @@ pub(crate) fn carried<T: std::error::Error + 'static>(error: &DataFusionError) -
 /// The innermost cause, without the library's prefixes.
 pub(crate) fn cause(error: &DataFusionError) -> String {
     let message = error.find_root().message();
+    let message = message.split("\nThis issue was likely caused").next().unwrap_or_default();
     message.trim_start_matches("Error during planning: ").trim_end().to_owned()
+}
+
+fn is_unsupported(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::NotYetImplemented(_)),
+        other => matches!(other, DataFusionError::NotImplemented(_) | DataFusionError::SchemaError(..)),
+    }
+}
+
+/// Whether a failure can be the fault of a row's values, and not of the query, the engine or the process.
+pub(crate) fn may_be_a_row(error: &DataFusionError) -> bool {
+    use DataFusionError::{Internal, IoError, ResourcesExhausted};
+    !matches!(error.find_root(), ResourcesExhausted(_) | IoError(_) | Internal(_))
+        && !is_unsupported(error)
+        && carried::<Error>(error).is_none()
+}
+
+/// A mistake in the query that showed only when it ran.
+pub(crate) fn of_the_query(error: &DataFusionError) -> Error {
+    Error::bad_job(format!("the query cannot run: {}", cause(error)))
+        .remedy("correct sql; no record is at fault, so on_bad_record does not apply and none was given up")
 }
 
 /// A failure while a batch runs that no single row can be blamed for.
@@ -54,6 +77,7 @@ pub(crate) fn at_run_time(error: DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(reason) => Error::fatal(format!("the query ran out of memory: {reason}"))
             .remedy("raise --memory, or make batches smaller with max_batch_records; the checkpoint is whole"),
         DataFusionError::Internal(reason) => Error::bug(format!("the query failed: {reason}")),
+        _ if is_unsupported(&error) => of_the_query(&error),
         _ => Error::bad_record(format!("the query failed on this batch: {}", cause(&error))).remedy(
             "no single record is at fault, so on_bad_record does not apply; guard the expression with CASE, NULLIF \
              or TRY_CAST, or cast to a wider type",

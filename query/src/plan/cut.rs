@@ -15,11 +15,14 @@ use super::flow::{any_node, flows, streams};
 use super::grouping::Grouping;
 use super::lineage::{TimeBase, Windowing};
 use super::operator::Emit;
-use super::rules::{self, Rows};
-use super::{Branch, Receiver, Sender, Stage};
+use super::rules::{self, PER_BATCH, Rows};
+use super::{Branch, Receiver, Sender, Stage, silence};
 use crate::QueryInput;
 use crate::error::{SqlResult, refusal};
+use crate::sql::digits::Literals;
 use crate::sql::leaf::{Input, Leaf};
+use crate::sql::local_time::LocalTimes;
+use crate::sql::{decimals, optimizer, probe};
 use crate::window::Window;
 
 pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Vec<Stage>> {
@@ -29,9 +32,11 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     }
     rules::check_output_names(&plan)?;
     rules::check_unnests(&plan)?;
+    let local_times = LocalTimes::of(&plan)?;
     let mut cutter = Cutter {
         input,
         session,
+        literals: Literals::of(&input.sql),
         watermark: watermark_base(&plan),
         stages: Vec::new(),
         receiver: Some(Receiver::Kafka),
@@ -41,7 +46,7 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     while let Some(rest) = cutter.cut_next_operator(&plan)? {
         plan = rest;
     }
-    cutter.finish(plan)
+    cutter.finish(plan, &local_times)
 }
 
 /// A job has one watermark. It is the batch time if any aggregate or DISTINCT is over windows on `now()`.
@@ -53,6 +58,7 @@ fn watermark_base(plan: &LogicalPlan) -> TimeBase {
 struct Cutter<'a> {
     input: &'a QueryInput,
     session: &'a SessionState,
+    literals: Literals,
     watermark: TimeBase,
     stages: Vec<Stage>,
     /// Of the stage that is being filled.
@@ -79,6 +85,9 @@ impl Cutter<'_> {
         }
 
         let emit = self.emit(&grouping, &rest)?;
+        if emit == Emit::Updates {
+            silence::check(&rest)?;
+        }
         let ttl = self.input.state_ttl.map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX).max(1));
         let (operator, feeder) = grouping.plan(emit, ttl, self.watermark, leaf.schema.clone())?;
         let feeder = self.optimize(feeder)?;
@@ -166,8 +175,10 @@ impl Cutter<'_> {
             (_, None) => Err(refusal(
                 if grouping.keys.is_empty() { "select" } else { "group" },
                 "an aggregate with no window is never final, and mode = \"append\" writes only final rows",
-                "set mode = \"update\" for the groups that change, \"complete\" for all groups, or \"per-batch\" for \
-                 each batch alone; or select FROM tumble(...) and GROUP BY window_start, window_end",
+                format!(
+                    "set mode = \"update\" for the groups that change, or \"complete\" for all groups; or select FROM \
+                     tumble(...) and GROUP BY window_start, window_end; {PER_BATCH}"
+                ),
             )),
         }
     }
@@ -196,7 +207,9 @@ impl Cutter<'_> {
 
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
-        self.session.optimizer().optimize(plan, self.session, |_, _| {})
+        let plan = optimizer::optimize(self.session, decimals::make_exact(plan, &self.literals)?)?;
+        probe::try_calls(&plan, self.session, &self.input.functions)?;
+        Ok(plan)
     }
 
     /// Ends the current stage with `plan`, gathering rows into one more stage if some of it does not stream.
@@ -235,15 +248,16 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    fn finish(mut self, plan: LogicalPlan) -> SqlResult<Vec<Stage>> {
+    fn finish(mut self, plan: LogicalPlan, local_times: &LocalTimes) -> SqlResult<Vec<Stage>> {
         if self.input.mode == Mode::Complete && self.rows != Rows::Whole {
             let reason = "mode = \"complete\" writes all groups of an aggregate, and this query has none";
             return Err(refusal("select", reason, "add a GROUP BY, or use mode = \"append\""));
         }
         let names: Vec<String> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let plan = self.optimize(plan)?;
+        let plan = local_times.to_instants(self.optimize(plan)?)?;
         let fields =
             plan.schema().fields().iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name));
+        let fields = fields.enumerate().map(|(column, field)| local_times.mark(column, field));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         if self.input.order == Order::Key && self.stages.is_empty() && streams(&plan) {
             let received = Leaf::standing_for(Input::Stage(0), &plan)?.scan_as("received")?;
@@ -269,7 +283,9 @@ fn bypassed(node: &LogicalPlan) -> datafusion::error::DataFusionError {
     refusal(
         if matches!(node, LogicalPlan::Distinct(_)) { "distinct" } else { "group" },
         "the stream is read both through an aggregate or DISTINCT and beside it, and a job keeps its state in one chain",
-        "put the sources together with UNION ALL below one GROUP BY, using FILTER to tell them apart; or split the \
-         query into two jobs; mode = \"per-batch\" runs any SQL over each batch alone",
+        format!(
+            "put the sources together with UNION ALL below one GROUP BY, using FILTER to tell them apart; or split the \
+             query into two jobs; {PER_BATCH}"
+        ),
     )
 }

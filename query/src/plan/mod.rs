@@ -6,6 +6,7 @@ mod grouping;
 pub(crate) mod lineage;
 pub(crate) mod operator;
 mod rules;
+mod silence;
 
 use std::sync::Arc;
 

@@ -25,7 +25,8 @@ pub(super) enum Rows {
     Whole,
 }
 
-const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL over each batch alone";
+pub(super) const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL, but over each batch alone: rows of different \
+                                    batches never meet, so it loses every pair or group that spans batches";
 
 /// Refuses the lowest node that needs more rows at once than it would be given.
 pub(super) fn check(plan: &LogicalPlan, rows: Rows) -> SqlResult<()> {

@@ -19,6 +19,7 @@ use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, e
 use crate::error::{SqlResult, carried, carry, cause};
 use crate::functions::clock::reading;
 use crate::plan::flow::{any_expr, any_node, lookup};
+use crate::sql::leaf::{Input, Leaf};
 
 /// What an entry of the index takes, besides its key's bytes.
 const INDEX_ENTRY_BYTES: usize = 80;
@@ -41,6 +42,8 @@ pub(super) struct LookupJoin {
     pair_schema: SchemaRef,
     schema: SchemaRef,
     table: Program,
+    /// The `[table]`s that `table` reads.
+    table_names: Vec<String>,
     table_reads_clock: bool,
     index: Option<Index>,
     memory: MemoryBudget,
@@ -88,6 +91,13 @@ impl LookupJoin {
             table_keys.push(engine.expr(table_key, sides.table.schema())?);
             key_types.push(table_key.get_type(sides.table.schema())?);
         }
+        let mut table_names = Vec::new();
+        any_node(sides.table, |node| {
+            if let Some(Input::Table(name)) = Leaf::of(node).map(|leaf| leaf.input.clone()) {
+                table_names.push(name);
+            }
+            false
+        });
         let pair_schema = join.left.schema().join(join.right.schema())?;
         Ok(Self {
             kind: sides.kind,
@@ -101,6 +111,7 @@ impl LookupJoin {
             filter: join.filter.as_ref().map(|filter| engine.expr(filter, &pair_schema)).transpose()?,
             pair_schema: all_nullable(pair_schema.fields()),
             schema,
+            table_names,
             table_reads_clock: any_node(sides.table, |node| any_expr(node, |expr| reading(expr).is_some())),
             table: engine.compile(sides.table.clone()).await?,
             index: None,
@@ -109,6 +120,8 @@ impl LookupJoin {
     }
 
     pub async fn refresh(&mut self, tables: &Tables, engine: &Engine) -> SqlResult<()> {
+        let mut tables = tables.clone();
+        tables.retain(|name, _| self.table_names.contains(name));
         let is_current = |index: &Index| {
             tables.iter().all(|(name, rows)| index.made_from.get(name).is_some_and(|known| Arc::ptr_eq(known, rows)))
         };
@@ -116,7 +129,7 @@ impl LookupJoin {
             return Ok(());
         }
         self.index = None;
-        let batches = engine.run(&self.table, table_feeds(tables)).await;
+        let batches = engine.run(&self.table, table_feeds(&tables)).await;
         let index = batches.and_then(|batches| self.index_of(&batches, tables));
         self.index = Some(index.map_err(|error| {
             match carried::<Error>(&error) {
@@ -130,7 +143,7 @@ impl LookupJoin {
         Ok(())
     }
 
-    fn index_of(&self, batches: &[RecordBatch], tables: &Tables) -> SqlResult<Index> {
+    fn index_of(&self, batches: &[RecordBatch], made_from: Tables) -> SqlResult<Index> {
         let schema = all_nullable(self.table.logical.schema().fields());
         let batches = batches.iter().map(|batch| assemble(&schema, batch.columns().iter().cloned(), batch.num_rows()));
         let rows = concat_batches(&schema, &batches.collect::<SqlResult<Vec<_>>>()?)?;
@@ -144,7 +157,7 @@ impl LookupJoin {
             by_key.entry(keys.bytes(row).into()).or_default().push(row as u32);
         }
         let has_null_key = (0..rows.num_rows()).any(|row| keys.has_null(row));
-        Ok(Index { made_from: tables.clone(), rows, by_key, has_null_key, _reservation: reservation })
+        Ok(Index { made_from, rows, by_key, has_null_key, _reservation: reservation })
     }
 
     fn keys(&self, exprs: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> SqlResult<Keys> {

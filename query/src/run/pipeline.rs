@@ -11,16 +11,14 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Ar
 use arrow::compute::{FilterBuilder, concat, concat_batches, take};
 use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
 use datafusion::common::internal_err;
-use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
-use tranche_common::Error;
 
 use super::engine::Engine;
 use super::lookup::LookupJoin;
 use super::unnest::Unnester;
 use crate::batch::{all_nullable, assemble, conform, evaluate_all, take_rows};
-use crate::error::{SqlResult, carried, cause};
+use crate::error::{SqlResult, carry, cause, may_be_a_row, of_the_query};
 use crate::plan::{Branch, flow};
 use crate::sql::leaf::{Input, Leaf};
 use crate::{Rejected, Tables};
@@ -192,20 +190,20 @@ impl Pipeline {
     }
 }
 
-/// Whether a failure can be the fault of a row's values, and not of the process.
-fn may_be_a_row(error: &DataFusionError) -> bool {
-    let is_of_the_process =
-        matches!(error.find_root(), DataFusionError::ResourcesExhausted(_) | DataFusionError::IoError(_));
-    !is_of_the_process && carried::<Error>(error).is_none()
-}
-
 impl Path {
     fn run(&self, mut rows: Rows) -> SqlResult<Option<Rows>> {
         for step in &self.steps {
             if rows.len() == 0 {
                 return Ok(None);
             }
-            rows = step.apply(rows)?;
+            let single = (rows.len() == 1).then(|| rows.slice(0, 0));
+            rows = step.apply(rows).map_err(|error| match single.map(|no_rows| step.apply(no_rows)) {
+                // It fails without the row too.
+                Some(Err(again)) if may_be_a_row(&error) && cause(&again) == cause(&error) => {
+                    carry(of_the_query(&error))
+                }
+                _ => error,
+            })?;
         }
         Ok(Some(rows))
     }

@@ -1,6 +1,7 @@
 //! A planning error as the user sees it: the cause, the line of SQL with a caret, and a remedy.
 
 use datafusion::common::SchemaError;
+use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -14,6 +15,7 @@ use crate::error::{Refusal, carried, cause};
 /// Characters of a long line that are shown on each side of the caret.
 const CONTEXT_CHARS: usize = 80;
 const MAX_CAUSE_CHARS: usize = 1500;
+const SEE_THE_DIALECT: &str = "correct sql; docs/sql.md describes the dialect";
 
 /// A line and a column, both from 1.
 type Place = (usize, usize);
@@ -35,7 +37,7 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
     }
     let is_unknown_form = matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::NotImplemented(_));
     for &(keyword, reason, remedy) in foreign::KEYWORDS.iter().filter(|_| is_unknown_form) {
-        if let Some(place) = find_word(sql, keyword) {
+        if let Some(place) = find_keyword(sql, keyword) {
             return (reason.to_owned(), remedy.to_owned(), Some(place));
         }
     }
@@ -49,7 +51,7 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
         }
         _ => {
             let cause = cause(error);
-            let quoted = cause.split('\'').nth(1).unwrap_or_default();
+            let quoted = &cause.split('\'').nth(1).unwrap_or_default().to_owned();
             if cause.starts_with("table '") {
                 let name = quoted.trim_start_matches("datafusion.public.");
                 let sources = input.sources.iter().map(|source| source.name.as_str());
@@ -57,17 +59,53 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
                 let remedy = format!("use one of: {}; names keep their case", known.join(", "));
                 return (format!("there is no table named {name}"), remedy, place.or_else(|| find_word(sql, name)));
             }
-            if cause.starts_with("Invalid function")
-                && let Some(remedy) = foreign::remedy_for_function(quoted)
-            {
-                return (format!("there is no function named {quoted}"), remedy.to_owned(), find_word(sql, quoted));
+            if cause.starts_with("Invalid function") {
+                let remedy = unknown_function(quoted, cause.split('\'').nth(3));
+                return (
+                    format!("there is no function named {quoted}"),
+                    remedy,
+                    place.or_else(|| find_word(sql, quoted)),
+                );
             }
+            if let Some((cause, place)) = without_dump(&cause) {
+                return (cause, SEE_THE_DIALECT.to_owned(), place.or_else(|| find_word(sql, "select")));
+            }
+            let cause = in_short(cause, matches!(error.find_root(), DataFusionError::NotImplemented(_)));
             let help = error.diagnostic().and_then(|diagnostic| diagnostic.helps.first());
-            let remedy = help.map_or("correct sql; docs/sql.md describes the dialect", |help| &help.message).to_owned();
+            let remedy = help.map_or(SEE_THE_DIALECT, |help| &help.message).to_owned();
             let place = place.or_else(|| find_word(sql, quoted)).or_else(|| find_word(sql, "select"));
             (cause, remedy, place)
         }
     }
+}
+
+/// DataFusion always names the nearest function, however far that is.
+fn unknown_function(name: &str, nearest: Option<&str>) -> String {
+    let is_a_slip = |nearest: &&str| levenshtein(&name.to_lowercase(), nearest) <= (name.len() / 4).min(2);
+    foreign::remedy_for_function(name)
+        .or_else(|| nearest.filter(is_a_slip).map(|nearest| format!("did you mean {nearest}?")))
+        .unwrap_or_else(|| SEE_THE_DIALECT.to_owned())
+}
+
+/// DataFusion lists every signature that a call missed, and may name what it lacks with no more than a keyword.
+fn in_short(cause: String, is_unsupported: bool) -> String {
+    let lists_signatures =
+        ["failed to match any signature", "Failed to coerce arguments"].iter().any(|words| cause.contains(words));
+    let call = cause.split_once("argument types '").and_then(|(_, rest)| rest.split_once(")'")?.0.split_once('('));
+    match call {
+        Some((name, types)) if lists_signatures => format!("{name} does not take arguments of the types ({types})"),
+        _ if is_unsupported && !cause.contains("support") => format!("this is not supported: {cause}"),
+        _ => cause,
+    }
+}
+
+/// A sentence in place of a message that prints a syntax tree, and the first place that the tree names.
+fn without_dump(cause: &str) -> Option<(String, Option<Place>)> {
+    let place = cause.split_once("Span(Location(")?.1.split_once(')').and_then(|(place, _)| {
+        let (line, column) = place.split_once(',')?;
+        Some((line.parse().ok()?, column.parse().ok()?))
+    });
+    Some(("this form of SQL is not supported".to_owned(), place))
 }
 
 fn syntax_error(sql: &str, mistake: &ParserError) -> (String, String, Option<Place>) {
@@ -80,7 +118,10 @@ fn syntax_error(sql: &str, mistake: &ParserError) -> (String, String, Option<Pla
     });
     let lines = || sql.trim_end().lines();
     let end = (lines().count(), lines().last().map_or(0, |line| line.chars().count()) + 1);
-    let (message, place) = located.unwrap_or((message, end));
+    let (mut message, place) = located.unwrap_or((message, end));
+    if message.starts_with("No infix parser") {
+        message = "an operator is not known";
+    }
     let remedy = "correct the syntax there; a name that is a keyword or has odd characters needs \"double quotes\"";
     (format!("sql does not parse: {message}"), remedy.to_owned(), Some(place))
 }
@@ -103,26 +144,29 @@ fn schema_error(mistake: &SchemaError) -> (String, String, &str) {
             (cause, format!("say which one, as in TABLE.{}", field.name), &field.name)
         }
         SchemaError::DuplicateQualifiedField { name, .. } | SchemaError::DuplicateUnqualifiedField { name } => {
-            let remedy = match name.contains('(') {
-                true => {
-                    "calls that differ only by a CAST get the same name: cast in a subquery, under a name of its own"
-                }
-                false => "rename one with AS",
-            };
+            let remedy = "rename one with AS";
             (format!("two columns are named {name}"), remedy.to_owned(), name.split('(').next().unwrap_or(name))
         }
     }
 }
 
-/// The first use of a keyword or name outside strings and comments.
-fn find_word(sql: &str, word: &str) -> Option<Place> {
-    if word.is_empty() {
-        return None;
-    }
+fn find_token(sql: &str, test: impl Fn(&Token) -> bool) -> Option<Place> {
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().ok()?;
-    let is_word = |token: &Token| matches!(token, Token::Word(found) if found.value.eq_ignore_ascii_case(word));
-    let start = tokens.iter().find(|token| is_word(&token.token))?.span.start;
+    let start = tokens.iter().find(|token| test(&token.token))?.span.start;
     Some((start.line as usize, start.column as usize))
+}
+
+fn find_keyword(sql: &str, word: &str) -> Option<Place> {
+    find_token(sql, |token| matches!(token, Token::Word(found) if found.value.eq_ignore_ascii_case(word)))
+}
+
+/// The first use of a keyword, name or operator outside strings and comments, or else a string that is all of `word`.
+fn find_word(sql: &str, word: &str) -> Option<Place> {
+    let is_written = |token: &Token| match token {
+        Token::SingleQuotedString(text) => text == word,
+        operator => operator.to_string() == word,
+    };
+    find_keyword(sql, word).or_else(|| find_token(sql, is_written)).filter(|_| !word.is_empty())
 }
 
 fn excerpt(sql: &str, (line, column): Place) -> Option<String> {

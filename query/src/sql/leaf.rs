@@ -15,6 +15,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
+use super::decimals::Exact;
+use super::facts;
 use crate::batch::assemble;
 use crate::error::SqlResult;
 use crate::plan::lineage::{Lineage, lineage};
@@ -38,6 +40,8 @@ pub(crate) struct Leaf {
     pub input: Input,
     pub schema: SchemaRef,
     pub lineage: Vec<Lineage>,
+    /// Empty for a source or a table, whose DOUBLEs are never exact.
+    pub exact: Vec<Option<Exact>>,
 }
 
 impl Leaf {
@@ -48,14 +52,15 @@ impl Leaf {
             _ => Lineage::named(name),
         };
         let lineage = schema.fields().iter().map(|field| column(field.name())).collect();
-        Arc::new(Self { input, schema: schema.clone(), lineage })
+        Arc::new(Self { input, schema: schema.clone(), lineage, exact: Vec::new() })
     }
 
     /// A leaf with the columns of `plan`, renamed so that no two are alike.
     pub fn standing_for(input: Input, plan: &LogicalPlan) -> SqlResult<Arc<Self>> {
         let fields = plan.schema().fields().iter().enumerate();
         let fields = fields.map(|(index, field)| field.as_ref().clone().with_name(format!("c{index}")));
-        Ok(Arc::new(Self { input, schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), lineage: lineage(plan)? }))
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(Arc::new(Self { input, schema, lineage: lineage(plan)?, exact: facts::columns(plan) }))
     }
 
     /// The leaf that `plan` scans, if it is such a scan.

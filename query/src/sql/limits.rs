@@ -1,7 +1,11 @@
-//! Limits on the size of a query. Planning recurses over its trees, so one past them could overflow the stack.
+//! Limits on the size of a query. Planning recurses over its trees, so one past them could overflow the stack, or
+//! take all memory.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
+use std::ptr;
 
+use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -14,6 +18,11 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_WORDS: usize = 10_000;
 const MAX_SELECTS_AND_JOINS: usize = 100;
 const MAX_EXPRESSION_DEPTH: usize = 200;
+/// What the parts of a query count for, by how long they take to plan.
+const VALUE_SIZE: usize = 1;
+const WORD_SIZE: usize = 10;
+const TABLE_SIZE: usize = 300;
+const MAX_SIZE: usize = 3 * MAX_WORDS * WORD_SIZE;
 
 const REMEDY: &str = "write a chain of OR as IN (...), or move long lists of values to a [table]";
 
@@ -38,29 +47,108 @@ pub(super) fn check_text(sql: &str) -> SqlResult<()> {
     Ok(())
 }
 
-pub(super) fn check_depth(query: &ast::Statement) -> SqlResult<()> {
-    match query.visit(&mut Depth(0)) {
-        ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(()) => Err(refusal(
+pub(super) fn check_size(query: &ast::Statement) -> SqlResult<()> {
+    query.visit(&mut Size::default()).break_value().map_or(Ok(()), Err)
+}
+
+/// Measures a query as the planner will write it out: a WITH name at each of its uses, and some operands twice.
+#[derive(Default)]
+struct Size {
+    /// The size so far of each query and expression that is being visited.
+    open: Vec<usize>,
+    depth: usize,
+    names: HashMap<String, usize>,
+    /// The name of each query in a WITH.
+    named: HashMap<*const ast::Query, String>,
+    repeated: HashSet<*const ast::Expr>,
+}
+
+impl Size {
+    fn add(&mut self, size: usize) -> ControlFlow<DataFusionError> {
+        let Some(total) = self.open.last_mut() else { return ControlFlow::Continue(()) };
+        *total += size;
+        if *total <= MAX_SIZE {
+            return ControlFlow::Continue(());
+        }
+        ControlFlow::Break(refusal(
             "",
-            format!("an expression chains more than the limit of {MAX_EXPRESSION_DEPTH} operators"),
-            REMEDY,
-        )),
+            "sql is too large to plan once it is written out, with each WITH name in full wherever it is used, and with \
+             two copies of what BETWEEN, CASE and coalesce test",
+            "use each WITH name fewer times, or give a nested expression a name in a subquery; or split the query into \
+             two jobs",
+        ))
+    }
+
+    fn add_use_of(&mut self, name: &ast::Ident) -> ControlFlow<DataFusionError> {
+        self.add(self.names.get(&name.value).copied().unwrap_or(0))
     }
 }
 
-struct Depth(usize);
+impl Visitor for Size {
+    type Break = DataFusionError;
 
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > MAX_EXPRESSION_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<DataFusionError> {
+        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.named.extend(tables.map(|table| (&raw const *table.query, table.alias.name.value.clone())));
+        self.open.push(0);
+        ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-        self.0 -= 1;
+    fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<DataFusionError> {
+        let size = self.open.pop().unwrap_or(0);
+        let Some(name) = self.named.remove(&ptr::from_ref(query)) else { return self.add(size) };
+        // Two scopes may have the same name.
+        self.names.entry(name).and_modify(|known| *known = size.max(*known)).or_insert(size);
         ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &ast::TableFactor) -> ControlFlow<DataFusionError> {
+        if let ast::TableFactor::Table { name, args, .. } = table {
+            let name = match args.as_ref().and_then(|window| window.args.first()).and_then(argument) {
+                Some(ast::Expr::Identifier(name)) => Some(name),
+                _ => name.0.last().and_then(ast::ObjectNamePart::as_ident),
+            };
+            name.into_iter().try_for_each(|name| self.add_use_of(name))?;
+        }
+        self.add(TABLE_SIZE)
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<DataFusionError> {
+        self.depth += 1;
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            let reason = format!("an expression chains more than the limit of {MAX_EXPRESSION_DEPTH} operators");
+            return ControlFlow::Break(refusal("", reason, REMEDY));
+        }
+        self.repeated.extend(repeated_operands(expr).into_iter().map(ptr::from_ref));
+        self.open.push(if matches!(expr, ast::Expr::Value(_)) { VALUE_SIZE } else { WORD_SIZE });
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<DataFusionError> {
+        self.depth -= 1;
+        let (size, is_repeated) = (self.open.pop().unwrap_or(0), self.repeated.remove(&ptr::from_ref(expr)));
+        self.add(if is_repeated { 2 * size } else { size })
+    }
+}
+
+/// The operands that DataFusion may copy when it spells `expr` out in simpler terms.
+fn repeated_operands(expr: &ast::Expr) -> Vec<&ast::Expr> {
+    match expr {
+        ast::Expr::Between { expr, .. } => vec![expr],
+        ast::Expr::AnyOp { left, right, .. } | ast::Expr::AllOp { left, right, .. } => vec![left, right],
+        ast::Expr::Case { conditions, .. } => conditions.iter().map(|when| &when.condition).collect(),
+        ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. })
+            if ["coalesce", "nvl", "ifnull"].contains(&name.to_string().to_lowercase().as_str()) =>
+        {
+            list.args.iter().rev().skip(1).filter_map(argument).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn argument(argument: &ast::FunctionArg) -> Option<&ast::Expr> {
+    match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
     }
 }

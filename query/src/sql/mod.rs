@@ -1,23 +1,32 @@
 //! From SQL text to DataFusion's logical plan.
 
 pub(crate) mod bounds;
+pub(crate) mod decimals;
 pub(crate) mod diagnostics;
+pub(crate) mod digits;
+pub(crate) mod exprs;
+pub(crate) mod facts;
 pub(crate) mod foreign;
 pub(crate) mod leaf;
 mod limits;
+pub(crate) mod local_time;
+pub(crate) mod optimizer;
+mod patterns;
+pub(crate) mod probe;
+mod twins;
 mod window_tables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef};
-use datafusion::common::TableReference;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{SchemaError, TableReference};
 use datafusion::config::Dialect;
+use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::optimizer::Optimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
@@ -28,9 +37,6 @@ use self::window_tables::WindowTables;
 use crate::batch::{BATCH_ROWS, timestamp_type};
 use crate::error::{SqlResult, refusal};
 use crate::{QueryInput, functions};
-
-/// These rules can drop a source from a plan, and with it the rows that make a batch happen.
-const SKIPPED_RULES: [&str; 4] = ["eliminate_filter", "eliminate_join", "eliminate_limit", "propagate_empty_relation"];
 
 /// How `hop` is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,15 +58,15 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
             return Err(refusal(name, format!("{name} is both a source and a table"), "rename one of them"));
         }
     }
-    let rules = Optimizer::new().rules.into_iter().filter(|rule| !SKIPPED_RULES.contains(&rule.name()));
     let mut state = SessionStateBuilder::new()
         .with_config(config(input.mode))
         .with_default_features()
-        .with_optimizer_rules(rules.collect())
-        .with_type_planner(Arc::new(Timestamps))
+        .with_optimizer_rules(optimizer::rules())
+        .with_type_planner(Arc::new(Types))
         .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops })])
         .build();
-    for function in functions::built_in().map(Arc::new).chain(input.functions.scalar.iter().cloned()) {
+    let ours = functions::built_in().chain(functions::growing::functions(&state)).chain([twins::function()]);
+    for function in ours.map(Arc::new).chain(input.functions.scalar.iter().cloned()) {
         state.register_udf(function)?;
     }
     for function in &input.functions.aggregate {
@@ -95,24 +101,54 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
         let first_word = sql.split_whitespace().next().unwrap_or_default();
         refusal(first_word, "sql must be a query", "write one SELECT; its rows go to [sink]")
     };
-    let statement = session.sql_to_statement(sql, &Dialect::Generic)?;
-    match &statement {
-        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => limits::check_depth(query)?,
-        _ => return Err(not_a_query()),
-    }
-    let plan = session.statement_to_plan(statement).await?;
+    let parse = || match session.sql_to_statement(sql, &Dialect::Generic)? {
+        Statement::Statement(query) if matches!(*query, ast::Statement::Query(_)) => Ok(query),
+        _ => Err(not_a_query()),
+    };
+    let query = parse()?;
+    limits::check_size(&query)?;
+    let plan = match session.statement_to_plan(Statement::Statement(query)).await {
+        // Only now, because it changes the names of columns that have no alias.
+        Err(error) if is_about_equal_names(&error) => {
+            let mut query = parse()?;
+            twins::wrap(&mut query);
+            twins::unwrap(session.statement_to_plan(Statement::Statement(query)).await?)?
+        }
+        plan => plan?,
+    };
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
-    session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})
+    let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
+    probe::check_written(&plan)?;
+    Ok(plan)
 }
 
-/// Makes TIMESTAMP in a cast or a literal the same type as in a source's schema.
-#[derive(Debug)]
-struct Timestamps;
+fn is_about_equal_names(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::SchemaError(mistake, _) => matches!(
+            **mistake,
+            SchemaError::DuplicateQualifiedField { .. }
+                | SchemaError::DuplicateUnqualifiedField { .. }
+                | SchemaError::AmbiguousReference { .. }
+        ),
+        DataFusionError::Plan(reason) => reason.contains("require unique expression names"),
+        _ => false,
+    }
+}
 
-impl TypePlanner for Timestamps {
+/// Makes TIMESTAMP in a cast or a literal the same type as in a source's schema, and marks a cast to DOUBLE.
+#[derive(Debug)]
+struct Types;
+
+impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> SqlResult<Option<FieldRef>> {
-        let is_timestamp = matches!(sql_type, ast::DataType::Timestamp(None, _));
-        Ok(is_timestamp.then(|| Arc::new(Field::new("", timestamp_type(), true))))
+        let (name, data_type) = match sql_type {
+            ast::DataType::Timestamp(None, _) => ("", timestamp_type()),
+            ast::DataType::Double(ast::ExactNumberInfo::None)
+            | ast::DataType::DoublePrecision
+            | ast::DataType::Float8 => (decimals::WRITTEN_DOUBLE, DataType::Float64),
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new(name, data_type, true))))
     }
 }

@@ -34,6 +34,11 @@ impl RelationPlanner for WindowTables {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> SqlResult<RelationPlanning> {
+        // DataFusion would ignore it.
+        if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = relation {
+            let remedy = "filter on a hash, as in WHERE md5(key) < '1' for one key in 16";
+            return Err(refusal("tablesample", "TABLESAMPLE is not supported", remedy));
+        }
         let TableFactor::Table { name, alias, args: Some(arguments), .. } = &relation else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };

@@ -1,0 +1,114 @@
+//! DataFusion's optimizer, kept from dropping a source, from folding an overflow and from growing a plan without bound.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+use super::exprs::rewrite_keeping_names;
+use crate::error::SqlResult;
+use crate::functions::{checked, map};
+
+/// These rules can drop a source from a plan, and with it the rows that make a batch happen.
+const SKIPPED_RULES: [&str; 4] = ["eliminate_filter", "eliminate_join", "eliminate_limit", "propagate_empty_relation"];
+/// The parts that a filter may have after it has gained some by moving below a projection.
+const MAX_PUSHED_PARTS: usize = 300;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+pub(super) fn rules() -> Vec<Rule> {
+    let mut rules: Vec<Rule> = Vec::new();
+    for rule in Optimizer::new().rules {
+        match rule.name() {
+            "simplify_expressions" => rules.extend([Arc::new(CheckConstants), rule]),
+            "push_down_filter" => rules.push(Arc::new(PushSmallFilters(rule))),
+            name if SKIPPED_RULES.contains(&name) => {}
+            _ => rules.push(rule),
+        }
+    }
+    rules
+}
+
+/// The plan as it runs. Our own operators go in last, because the optimizer cannot see into them.
+pub(crate) fn optimize(session: &SessionState, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+    let replace = |node: LogicalPlan| {
+        let schema = merge_schema(&node.inputs());
+        rewrite_keeping_names(node, |expr| {
+            let checked = expr.transform_up(|part| Ok(checked::replace(part, &schema)))?;
+            checked.transform_data(|expr| expr.transform_up(|part| map::replace(part, &schema)))
+        })
+    };
+    session.optimizer().optimize(plan, session, |_, _| {})?.transform_up_with_subqueries(replace).data()
+}
+
+/// Arithmetic on constants is done by the optimizer, so it must be checked before then.
+#[derive(Debug)]
+struct CheckConstants;
+
+impl OptimizerRule for CheckConstants {
+    fn name(&self) -> &str {
+        "check_constants"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, node: LogicalPlan, _: &dyn OptimizerConfig) -> SqlResult<Transformed<LogicalPlan>> {
+        let schema = merge_schema(&node.inputs());
+        let check = |part: Expr| {
+            Ok(if part.any_column_refs() { Transformed::no(part) } else { checked::replace(part, &schema) })
+        };
+        rewrite_keeping_names(node, |expr| expr.transform_up(check))
+    }
+}
+
+/// A filter moves below a projection by taking in its expressions. In a chain, each step can multiply its size.
+#[derive(Debug)]
+struct PushSmallFilters(Rule);
+
+impl OptimizerRule for PushSmallFilters {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, node: LogicalPlan, config: &dyn OptimizerConfig) -> SqlResult<Transformed<LogicalPlan>> {
+        let (mut predicates, mut below) = (Vec::new(), &node);
+        while let LogicalPlan::Filter(filter) = below {
+            predicates.push(&filter.predicate);
+            below = &filter.input;
+        }
+        if let LogicalPlan::Projection(projection) = below {
+            let parts_below = |part: &Expr| {
+                let place = part.try_as_col().and_then(|column| projection.schema.maybe_index_of_column(column));
+                place.map_or_else(|| weight(part), |place| parts(&projection.expr[place], weight))
+            };
+            let before: usize = predicates.iter().map(|predicate| parts(predicate, weight)).sum();
+            let after: usize = predicates.iter().map(|predicate| parts(predicate, parts_below)).sum();
+            if after > before.max(MAX_PUSHED_PARTS) {
+                return Ok(Transformed::no(node));
+            }
+        }
+        self.0.rewrite(node, config)
+    }
+}
+
+fn weight(part: &Expr) -> usize {
+    usize::from(!matches!(part, Expr::Alias(_)))
+}
+
+fn parts(expr: &Expr, weight: impl Fn(&Expr) -> usize) -> usize {
+    let mut parts = 0;
+    let _ = expr.apply(|part| {
+        parts += weight(part);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    parts
+}
