@@ -1,12 +1,14 @@
 //! Arithmetic that fails where DataFusion's would wrap around, or pass the digits of its type.
+//!
+//! A whole tree of operators becomes one call, because DataFusion takes cubic time to plan calls within calls.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Field, FieldRef, Float64Type};
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, exec_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, exec_err, internal_datafusion_err};
 use datafusion::functions::math::power;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
@@ -17,57 +19,78 @@ use datafusion::physical_expr_common::datum::apply;
 use crate::error::SqlResult;
 use crate::sql::exprs::operands;
 
+/// A step of a formula in postfix order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Operation {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
+enum Step {
+    NextArgument,
+    Binary(Operator),
     Negate,
     Power,
 }
 
-/// The checked form of `expr`, if it is an operation that could overflow unnoticed.
-pub(crate) fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let operation = match &expr {
-        Expr::BinaryExpr(binary) if binary.op == Operator::Plus => Operation::Add,
-        Expr::BinaryExpr(binary) if binary.op == Operator::Minus => Operation::Subtract,
-        Expr::BinaryExpr(binary) if binary.op == Operator::Multiply => Operation::Multiply,
-        Expr::BinaryExpr(binary) if binary.op == Operator::Divide => Operation::Divide,
-        Expr::Negative(_) => Operation::Negate,
-        Expr::ScalarFunction(call) if call.func == power() => Operation::Power,
+/// Checks all the arithmetic in `expr`.
+pub(crate) fn all(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<Expr>> {
+    expr.transform_up(|part| Ok(replace(part, schema)))
+}
+
+/// Checks the arithmetic on constants in `expr`, which simplifying it would do unchecked.
+pub(crate) fn constants(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<Expr>> {
+    expr.transform_up(|part| Ok(if part.any_column_refs() { Transformed::no(part) } else { replace(part, schema) }))
+}
+
+fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let step = match &expr {
+        Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => Step::Binary(binary.op),
+        Expr::Negative(_) => Step::Negate,
+        Expr::ScalarFunction(call) if call.func == power() => Step::Power,
         _ => return Transformed::no(expr),
     };
-    let (Ok(result), operands) = (expr.get_type(schema), operands(&expr)) else { return Transformed::no(expr) };
-    let may_overflow = match (operation, &result) {
-        (Operation::Power, _) | (_, DataType::Decimal128(DECIMAL128_MAX_PRECISION, _)) => true,
-        (Operation::Divide, _) => false,
-        // The difference of two dates is an integer too.
-        _ => result.is_integer() && operands[operands.len() - 1].get_type(schema).is_ok_and(|last| last.is_integer()),
+    let operands = operands(&expr);
+    let type_of = |operand: &Expr| {
+        formula(operand).map_or_else(|| operand.get_type(schema).ok(), |(of, _)| Some(of.result.clone()))
     };
-    if !may_overflow {
-        return Transformed::no(expr);
+    // The last operand tells most cases, without a walk down the left of a long chain.
+    let result = match type_of(operands[operands.len() - 1]) {
+        _ if step == Step::Power => Some(DataType::Float64),
+        Some(last) if last.is_integer() => type_of(operands[0]).filter(|first| *first == last),
+        Some(DataType::Decimal128(..)) => expr
+            .get_type(schema)
+            .ok()
+            .filter(|result| matches!(result, DataType::Decimal128(DECIMAL128_MAX_PRECISION, _))),
+        _ => None,
+    };
+    let Some(result) = result else { return Transformed::no(expr) };
+    let (mut steps, mut arguments) = (Vec::new(), Vec::new());
+    for operand in operands {
+        let inner = formula(operand).map(|(inner, arguments)| (&inner.steps[..], arguments));
+        let (its_steps, its_arguments) = inner.unwrap_or((&[Step::NextArgument], std::slice::from_ref(operand)));
+        steps.extend_from_slice(its_steps);
+        arguments.extend_from_slice(its_arguments);
     }
-    let checked = Checked { operation, result, signature: Signature::variadic_any(Volatility::Immutable) };
-    Transformed::yes(ScalarUDF::from(checked).call(operands.into_iter().cloned().collect()))
+    steps.push(step);
+    let formula = Formula { steps, result, signature: Signature::variadic_any(Volatility::Immutable) };
+    Transformed::yes(ScalarUDF::from(formula).call(arguments))
+}
+
+pub(crate) fn is_division(expr: &Expr) -> bool {
+    formula(expr).is_some_and(|(formula, _)| formula.steps.last() == Some(&Step::Binary(Operator::Divide)))
+}
+
+fn formula(expr: &Expr) -> Option<(&Formula, &[Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Some((call.func.inner().downcast_ref()?, &call.args))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    operation: Operation,
+struct Formula {
+    steps: Vec<Step>,
     result: DataType,
     signature: Signature,
 }
 
-impl ScalarUDFImpl for Checked {
+impl ScalarUDFImpl for Formula {
     fn name(&self) -> &str {
-        match self.operation {
-            Operation::Add => "+",
-            Operation::Subtract | Operation::Negate => "-",
-            Operation::Multiply => "*",
-            Operation::Divide => "/",
-            Operation::Power => "pow",
-        }
+        "arithmetic"
     }
 
     fn signature(&self) -> &Signature {
@@ -79,7 +102,7 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> SqlResult<FieldRef> {
-        let is_nullable = self.operation == Operation::Power || call.arg_fields.iter().any(|field| field.is_nullable());
+        let is_nullable = call.arg_fields.iter().any(|field| field.is_nullable());
         Ok(Arc::new(Field::new(self.name(), self.result.clone(), is_nullable)))
     }
 
@@ -87,24 +110,42 @@ impl ScalarUDFImpl for Checked {
         true
     }
 
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {
-        let kernel = match self.operation {
-            Operation::Add => numeric::add,
-            Operation::Subtract => numeric::sub,
-            Operation::Multiply => numeric::mul,
-            Operation::Divide => numeric::div,
-            Operation::Negate => return Ok(numeric::neg(&call.args[0].to_array(call.number_rows)?)?.into()),
-            Operation::Power => return finite_power(call),
-        };
-        apply(&call.args[0], &call.args[1], |left, right| {
-            let result = kernel(left, right)?;
-            // Arrow notices only what passes 128 bits, which hold some numbers of 39 digits.
-            if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
-                decimals.validate_decimal_precision(DECIMAL128_MAX_PRECISION)?;
-            }
-            Ok(result)
-        })
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {
+        let (mut arguments, mut stack) = (std::mem::take(&mut call.args).into_iter(), Vec::new());
+        let present =
+            |value: Option<ColumnarValue>| value.ok_or_else(|| internal_datafusion_err!("a formula lacks an operand"));
+        for &step in &self.steps {
+            let last = present(if step == Step::NextArgument { arguments.next() } else { stack.pop() })?;
+            let value = match step {
+                Step::NextArgument => last,
+                Step::Binary(operator) => binary(&present(stack.pop())?, operator, &last)?,
+                Step::Negate => numeric::neg(&last.into_array(call.number_rows)?)?.into(),
+                Step::Power => {
+                    finite_power(ScalarFunctionArgs { args: vec![present(stack.pop())?, last], ..call.clone() })?
+                }
+            };
+            stack.push(value);
+        }
+        present(stack.pop())
     }
+}
+
+fn binary(left: &ColumnarValue, operator: Operator, right: &ColumnarValue) -> SqlResult<ColumnarValue> {
+    let kernel = match operator {
+        Operator::Plus => numeric::add,
+        Operator::Minus => numeric::sub,
+        Operator::Multiply => numeric::mul,
+        Operator::Divide => numeric::div,
+        _ => numeric::rem,
+    };
+    apply(left, right, |left, right| {
+        let result = kernel(left, right)?;
+        // Arrow notices only what passes 128 bits, which hold some numbers of 39 digits.
+        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
+            decimals.validate_decimal_precision(DECIMAL128_MAX_PRECISION)?;
+        }
+        Ok(result)
+    })
 }
 
 fn finite_power(call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {

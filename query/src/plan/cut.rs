@@ -22,7 +22,7 @@ use crate::error::{SqlResult, refusal};
 use crate::sql::digits::Literals;
 use crate::sql::leaf::{Input, Leaf};
 use crate::sql::local_time::LocalTimes;
-use crate::sql::{decimals, optimizer, probe};
+use crate::sql::{decimals, optimizer};
 use crate::window::Window;
 
 pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Vec<Stage>> {
@@ -207,9 +207,7 @@ impl Cutter<'_> {
 
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
-        let plan = optimizer::optimize(self.session, decimals::make_exact(plan, &self.literals)?)?;
-        probe::try_calls(&plan, self.session, &self.input.functions)?;
-        Ok(plan)
+        optimizer::optimize(self.session, decimals::make_exact(plan, &self.literals)?, &self.input.functions)
     }
 
     /// Ends the current stage with `plan`, gathering rows into one more stage if some of it does not stream.

@@ -73,7 +73,7 @@ impl Size {
         ControlFlow::Break(refusal(
             "",
             "sql is too large to plan once it is written out, with each WITH name in full wherever it is used, and with \
-             two copies of what BETWEEN, CASE and coalesce test",
+             two copies of each subquery and of what BETWEEN, CASE and coalesce test",
             "use each WITH name fewer times, or give a nested expression a name in a subquery; or split the query into \
              two jobs",
         ))
@@ -127,7 +127,10 @@ impl Visitor for Size {
     fn post_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<DataFusionError> {
         self.depth -= 1;
         let (size, is_repeated) = (self.open.pop().unwrap_or(0), self.repeated.remove(&ptr::from_ref(expr)));
-        self.add(if is_repeated { 2 * size } else { size })
+        // The checks of a plan go over a subquery twice, and so over one within that four times.
+        let is_subquery =
+            matches!(expr, ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. });
+        self.add(if is_repeated || is_subquery { 2 * size } else { size })
     }
 }
 

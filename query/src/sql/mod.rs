@@ -12,7 +12,7 @@ mod limits;
 pub(crate) mod local_time;
 pub(crate) mod optimizer;
 mod patterns;
-pub(crate) mod probe;
+mod probe;
 mod twins;
 mod window_tables;
 
@@ -107,15 +107,15 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
     };
     let query = parse()?;
     limits::check_size(&query)?;
-    let plan = match session.statement_to_plan(Statement::Statement(query)).await {
-        // Only now, because it changes the names of columns that have no alias.
-        Err(error) if is_about_equal_names(&error) => {
-            let mut query = parse()?;
-            twins::wrap(&mut query);
-            twins::unwrap(session.statement_to_plan(Statement::Statement(query)).await?)?
-        }
-        plan => plan?,
-    };
+    let has_twins = twins::has_twin_unnests(&query);
+    let mut plan = session.statement_to_plan(Statement::Statement(query)).await;
+    // Only if need be, because it changes the names of columns that have no alias.
+    if has_twins || plan.as_ref().is_err_and(is_about_equal_names) {
+        let mut query = parse()?;
+        twins::wrap(&mut query);
+        plan = twins::unwrap(session.statement_to_plan(Statement::Statement(query)).await?);
+    }
+    let plan = plan?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::merge_schema;
@@ -9,6 +10,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::exprs::rewrite_keeping_names;
+use super::probe;
+use crate::Functions;
 use crate::error::SqlResult;
 use crate::functions::{checked, map};
 
@@ -32,16 +35,20 @@ pub(super) fn rules() -> Vec<Rule> {
     rules
 }
 
-/// The plan as it runs. Our own operators go in last, because the optimizer cannot see into them.
-pub(crate) fn optimize(session: &SessionState, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
-    let replace = |node: LogicalPlan| {
+/// The plan as it runs, unless it has a mistake. Our own operators go in last: the optimizer cannot see into them.
+pub(crate) fn optimize(session: &SessionState, plan: LogicalPlan, registered: &Functions) -> SqlResult<LogicalPlan> {
+    let plan = session.optimizer().optimize(plan, session, |_, _| {})?;
+    let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
+    probe::try_calls(&plan, session, registered)?;
+    rewrite(plan, checked::all)
+}
+
+fn rewrite(plan: LogicalPlan, rule: fn(Expr, &DFSchema) -> SqlResult<Transformed<Expr>>) -> SqlResult<LogicalPlan> {
+    let rewrite_node = |node: LogicalPlan| {
         let schema = merge_schema(&node.inputs());
-        rewrite_keeping_names(node, |expr| {
-            let checked = expr.transform_up(|part| Ok(checked::replace(part, &schema)))?;
-            checked.transform_data(|expr| expr.transform_up(|part| map::replace(part, &schema)))
-        })
+        rewrite_keeping_names(node, |expr| rule(expr, &schema))
     };
-    session.optimizer().optimize(plan, session, |_, _| {})?.transform_up_with_subqueries(replace).data()
+    plan.transform_up_with_subqueries(rewrite_node).data()
 }
 
 /// Arithmetic on constants is done by the optimizer, so it must be checked before then.
@@ -59,10 +66,7 @@ impl OptimizerRule for CheckConstants {
 
     fn rewrite(&self, node: LogicalPlan, _: &dyn OptimizerConfig) -> SqlResult<Transformed<LogicalPlan>> {
         let schema = merge_schema(&node.inputs());
-        let check = |part: Expr| {
-            Ok(if part.any_column_refs() { Transformed::no(part) } else { checked::replace(part, &schema) })
-        };
-        rewrite_keeping_names(node, |expr| expr.transform_up(check))
+        rewrite_keeping_names(node, |expr| checked::constants(expr, &schema))
     }
 }
 

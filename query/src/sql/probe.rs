@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::array::{
     Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray,
-    StructArray,
+    StructArray, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
@@ -19,7 +19,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::functions::datetime::expr_fn::to_char;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, ident, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ident, lit};
 use datafusion::physical_expr::create_physical_expr;
 
 use super::exprs::{literal_text, operands, with_operands};
@@ -28,7 +28,7 @@ use super::patterns;
 use crate::Functions;
 use crate::batch::conform;
 use crate::error::{SqlResult, cause, refusal};
-use crate::functions::growing;
+use crate::functions::{checked, growing};
 
 /// 2001-11-23 12:34:56
 const SOME_SECOND: i64 = 1_006_518_896;
@@ -82,7 +82,11 @@ impl Probe<'_> {
         let is_case = matches!(expr, Expr::Case(_));
         operands(expr).into_iter().try_for_each(|operand| self.visit(operand, is_in_case || is_case))?;
         // A condition may keep a named constant from the call, as it often keeps a zero from a division.
-        if is_in_case || !matches!(expr, Expr::ScalarFunction(_)) {
+        let is_call = match expr {
+            Expr::BinaryExpr(binary) => !binary.op.is_numerical_operators() && !binary.op.is_logic_operator(),
+            other => matches!(other, Expr::ScalarFunction(_) | Expr::SimilarTo(_)),
+        };
+        if is_in_case || !is_call {
             return self.try_call(expr, is_in_case);
         }
         let spelt_out = |operand: &Expr| self.inputs.fact(operand).map_or(operand.clone(), |value| (*value.0).clone());
@@ -94,7 +98,7 @@ impl Probe<'_> {
         let is_constant = operands.iter().all(|operand| operand.as_literal().is_some());
         match expr {
             // `ELSE 1 / 0` is how SQL rejects a row on purpose.
-            Expr::BinaryExpr(binary) if binary.op == Operator::Divide && is_constant && is_in_case => return Ok(()),
+            _ if is_in_case && is_constant && checked::is_division(expr) => return Ok(()),
             Expr::BinaryExpr(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::Like(_) | Expr::SimilarTo(_) => {}
             // A program's own function may have effects, and may fail in the same words on all that it does not know.
             Expr::ScalarFunction(call) if self.registered.scalar.iter().any(|own| own.name() == call.name()) => {
@@ -108,7 +112,9 @@ impl Probe<'_> {
             zone.parse::<Tz>().map_err(|error| mistake(expr, &cause(&error.into())))?;
         }
         let failure = match patterns::for_parsing(expr) {
-            [_, ..] if !is_constant => self.failure_of_patterns(expr),
+            patterns @ [_, ..] if !is_constant && patterns.iter().all(|pattern| literal_text(pattern).is_some()) => {
+                self.failure_of_patterns(expr)
+            }
             _ => self.failure_of_samples(expr, &operands),
         };
         failure.map_or(Ok(()), |failure| Err(mistake(expr, &failure)))
@@ -120,15 +126,21 @@ impl Probe<'_> {
             ScalarValue::List(list) => Some(list.values().len()),
             _ => None,
         });
+        // With no constant to blame, only the types can be wrong, and then nulls fail too.
+        let nulls = operands.iter().all(|operand| operand.as_literal().is_none()).then_some(None);
         let mut failures = Vec::new();
-        for size in lengths.chain([1, 0, 2]) {
+        for size in nulls.into_iter().chain(lengths.chain([1, 0, 2]).map(Some)) {
             let (mut columns, mut stand_ins) = (Vec::new(), Vec::new());
             for (place, &operand) in operands.iter().enumerate() {
                 if operand.as_literal().is_some() {
                     stand_ins.push(operand.clone());
                     continue;
                 }
-                let values = samples(&operand.get_type(&self.inputs.schema).ok()?, size, size..size + 1)?;
+                let data_type = operand.get_type(&self.inputs.schema).ok()?;
+                let values = match size {
+                    Some(size) => samples(&data_type, size, size..size + 1)?,
+                    None => new_null_array(&data_type, 1),
+                };
                 columns.push((format!("sample {place}"), values));
                 stand_ins.push(ident(format!("sample {place}")));
             }

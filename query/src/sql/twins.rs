@@ -2,6 +2,7 @@
 //!
 //! Its names leave out casts and parentheses. While the query is planned, each is wrapped in a call that shows in names.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::{DataType, FieldRef};
@@ -19,6 +20,28 @@ use super::exprs::{literal_text, rewrite_keeping_names};
 use crate::error::SqlResult;
 
 const NAME: &str = "__named";
+
+/// DataFusion refuses most calls that share a name, but it takes two of `unnest` for one.
+pub(super) fn has_twin_unnests(query: &ast::Statement) -> bool {
+    let mut by_name = HashMap::new();
+    let visit = |expr: &ast::Expr| {
+        if !matches!(expr, ast::Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("unnest")) {
+            return ControlFlow::Continue(());
+        }
+        let (mut name, text) = (expr.clone(), expr.to_string());
+        let _ = visit_expressions_mut(&mut name, |part| {
+            if let ast::Expr::Cast { expr: inner, .. } | ast::Expr::Nested(inner) = part {
+                *part = (**inner).clone();
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        match by_name.insert(name.to_string(), text.clone()) {
+            Some(other) if other != text => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        }
+    };
+    ast::visit_expressions(query, visit).is_break()
+}
 
 pub(super) fn wrap(query: &mut ast::Statement) {
     let _ = visit_expressions_mut(query, |expr| {
