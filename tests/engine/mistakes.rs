@@ -82,3 +82,15 @@ fn a_record_that_does_not_decode_exits_3_and_nothing_past_it_is_committed() {
         assert_eq!((job.offsets(), ids(&rows_in(kafka(), &output))), (vec![4], vec![0, 1, 2, 3]));
     }
 }
+
+#[test]
+fn a_mistake_in_the_query_exits_2_even_if_bad_records_are_skipped() {
+    let topic = topic_of(1, 3);
+    for (call, hint) in [("regexp_like(CAST(id AS TEXT), '[a')", "unclosed"), ("to_char(now(), 'YYYY-MM')", "'%Y-%m'")]
+    {
+        let job = Job::reading(&topic).with_source(json!({"on_bad_record": "skip"}));
+        let job = job.with(json!({"sql": format!("SELECT {call} FROM t")}));
+        job.run(&[]).exits(2).says(&[call, hint]);
+        assert!(!job.checkpoint().exists());
+    }
+}

@@ -143,3 +143,15 @@ fn a_running_job_joins_each_new_version_of_a_table_and_keeps_the_last_good_one()
     std::fs::remove_file(&file).unwrap();
     assert_eq!(name_for(2), "new");
 }
+
+#[test]
+fn money_local_times_maps_and_headers_reach_the_sink_as_they_were_meant() {
+    let topic = kafka().topic(1);
+    kafka().send(&topic, [r#"{"price": 1.15, "ts": "2024-02-29T23:30:00Z", "m": {"a": 1}, "n": {"7": 2}}"#]);
+    let schema = "price DECIMAL(12,2), ts TIMESTAMP, m MAP<TEXT, INT>, n MAP<INT, INT>";
+    let sql = "SELECT round(price * 1.1, 2) AS gross, date_trunc('day', ts AT TIME ZONE 'Europe/Berlin') AS day, \
+               m['a'] + n[7] AS both, header(_headers, 'absent') AS header FROM t";
+    let job = Job::reading(&topic).with_source(json!({"schema": schema, "metadata": ["headers"]}));
+    let rows = job.with(json!({"sql": sql})).run(&[]).succeeds().rows();
+    assert_eq!(rows, [json!({"gross": 1.27, "day": "2024-03-01T00:00:00", "both": 3, "header": null})]);
+}

@@ -139,3 +139,17 @@ async fn avro_that_cannot_be_registered_says_why() {
     registry.contents().failure = None;
     encoder.register().await.unwrap();
 }
+
+#[test]
+fn a_local_time_is_its_clocks_reading_with_no_zone() {
+    // Midnight in Berlin, in winter and in summer.
+    let instants = single(TimestampSecondArray::from(vec![1_709_247_600, 1_719_784_800]));
+    let mut field = instants.schema().field(0).clone();
+    field.metadata_mut().insert(tranche_common::LOCAL_TIME_ZONE.to_owned(), "Europe/Berlin".to_owned());
+    let schema = Arc::new(arrow::datatypes::Schema::new(vec![field]));
+    let batch = RecordBatch::try_new(schema.clone(), instants.columns().to_vec()).unwrap();
+    let mut written = Vec::new();
+    RowEncoder::json(&schema).unwrap().bind(&batch).unwrap().write(0, &mut written);
+    RowEncoder::csv(&schema).unwrap().bind(&batch).unwrap().write(1, &mut written);
+    assert_eq!(String::from_utf8(written).unwrap(), r#"{"v":"2024-03-01T00:00:00"}2024-07-01T00:00:00"#);
+}

@@ -112,6 +112,25 @@ async fn keys_and_aggregates_that_trace_back_alike_stay_apart() {
     assert_batch_answers([(Mode::Append, pairs)]).await;
 }
 
+#[tokio::test]
+async fn calls_that_differ_only_by_a_cast_or_parentheses_both_run() {
+    let renamed = "(SELECT *, CAST(v AS DECIMAL(12,2)) AS d, v * (id + 1) AS x, CAST(v AS TEXT) AS s FROM t)";
+    for (mode, ours, theirs) in [
+        (Mode::Complete, "sum(v) a, sum(CAST(v AS DECIMAL(12,2))) b FROM t", "sum(v), sum(d) FROM t"),
+        (Mode::Complete, "sum(v * (id + 1)) a, sum(v * id + 1) b FROM t", "sum(x), sum(v * id + 1) FROM t"),
+        (Mode::Append, "unnest([v]) a, unnest([CAST(v AS DECIMAL(12,2))]) b FROM t", "v, d FROM t"),
+        (Mode::Complete, "v, v::TEXT AS s, count(*) FROM t GROUP BY 1, 2", "v, s, count(*) FROM t GROUP BY 1, 2"),
+        (
+            Mode::Complete,
+            "sum(v) OVER () a, sum(CAST(v AS DECIMAL(12,2))) OVER () b FROM (SELECT v FROM t GROUP BY v)",
+            "sum(v) OVER (), sum(d) OVER () FROM (SELECT v, d FROM t GROUP BY v, d)",
+        ),
+    ] {
+        let theirs = format!("SELECT {}", theirs.replace("FROM t", &format!("FROM {renamed}")));
+        assert_eq!(streamed(mode, &format!("SELECT {ours}")).await, sorted(batch_answer(&theirs, &events()).await));
+    }
+}
+
 /// Each query is a task, so that one failure does not hide the others.
 async fn assert_batch_answers(queries: impl IntoIterator<Item = (Mode, &'static str)>) {
     let mut failed = Vec::new();

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Accumulator, ColumnarValue, Volatility, create_udaf, create_udf};
+use tranche_common::LOCAL_TIME_ZONE;
 use tranche_common::job::Mode;
 use tranche_query::{Functions, Query, QueryInput};
 
@@ -53,6 +54,50 @@ async fn json_functions_follow_a_path_and_give_null_for_anything_else() {
 
     let error = Query::plan(input(Mode::Append, "SELECT json_get_int(v, 'a') FROM t")).await.unwrap_err();
     assert!(error.message.contains("takes JSON as TEXT"), "{error}");
+}
+
+async fn row_of(columns: &str, from: &str) -> String {
+    let mut cluster = Cluster::of(Mode::Append, &format!("SELECT {columns} FROM (SELECT *, {from} FROM t)")).await;
+    let outcome = cluster.send(&[event(1, "a", 7, 0)]).await;
+    outcome.lines.into_iter().chain(outcome.rejected.into_iter().map(|(_, reason)| reason)).collect()
+}
+
+#[tokio::test]
+async fn a_map_is_read_by_any_key_that_fits() {
+    let maps = "map([k], [id]) AS m, map([CAST(v AS INT)], [k]) AS n, map([k], [map([CAST(v AS INT)], [id])]) AS deep";
+    assert_eq!(row_of("m['a'], m['b'], m[k], m[NULL]", maps).await, "1|NULL|1|NULL");
+    assert_eq!(row_of("n[7], n['7'] AS text, n[v], n[v + 9000000000], deep['a'][7]", maps).await, "a|a|a|NULL|1");
+    let error = Query::plan(input(Mode::Append, "SELECT map([v], [k])[7.5] FROM t")).await.unwrap_err();
+    assert!(error.message.contains("7.5 cannot be a key"), "{error}");
+}
+
+#[tokio::test]
+async fn header_gives_the_last_value_of_a_name() {
+    let headers = "[{key: k, value: X'31'}, {key: 'raw', value: X'ff'}, {key: 'a', value: X'32'}, \
+                   {key: 'empty', value: CAST(NULL AS BYTEA)}] AS h";
+    let columns = "header(h, 'a'), header(h, k), header(h, 'A'), header(h, 'empty'), header_bytes(h, 'raw')";
+    assert_eq!(row_of(columns, headers).await, "2|2|NULL|NULL|ff");
+    assert!(row_of("header(h, 'raw')", headers).await.contains("header_bytes"));
+}
+
+#[tokio::test]
+async fn a_local_time_leaves_as_its_instant_with_its_zone_named() {
+    let sql = "SELECT day, day AT TIME ZONE 'Europe/Berlin' AS instant, CAST(day AS DATE) AS date, max(ts) AS last \
+               FROM (SELECT ts, date_trunc('day', ts AT TIME ZONE 'Europe/Berlin') AS day FROM t) GROUP BY day";
+    let mut cluster = Cluster::of(Mode::Update, sql).await;
+    // 00:30 on 1 July 2024 in Berlin.
+    let found = cluster.send(&[event(1, "a", 0, 1_719_786_600)]).await.lines;
+    assert_eq!(found, ["2024-06-30T22:00:00|@1719784800|2024-07-01|@1719786600"]);
+    let zones = cluster.query.output_schema().fields().iter().map(|field| field.metadata().get(LOCAL_TIME_ZONE));
+    assert!(zones.map(|zone| zone.map(String::as_str)).eq([Some("Europe/Berlin"), None, None, None]));
+
+    for column in [
+        "[ts AT TIME ZONE 'Asia/Tokyo']",
+        "CASE WHEN v > 0 THEN ts AT TIME ZONE 'Asia/Tokyo' ELSE ts AT TIME ZONE 'Europe/Berlin' END",
+    ] {
+        let error = Query::plan(input(Mode::Append, &format!("SELECT {column} AS x FROM t"))).await.unwrap_err();
+        assert!(error.message.contains("as if they were in UTC"), "{error}");
+    }
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use tranche_query::{Query, QueryInput};
 use crate::cluster::Cluster;
 use crate::data::{event, input};
 
-async fn refusal(input: QueryInput) -> Error {
+pub async fn refusal(input: QueryInput) -> Error {
     let sql = input.sql.clone();
     let error = Query::plan(input).await.expect_err(&sql);
     assert!(error.kind == ErrorKind::BadJob && error.remedy.is_some(), "{sql}: {error:?}");
@@ -18,7 +18,7 @@ async fn refusal(input: QueryInput) -> Error {
 }
 
 /// Each case is some SQL, and words that its refusal must have.
-async fn assert_refused(mode: Mode, cases: &[(&str, &str)]) {
+pub async fn assert_refused(mode: Mode, cases: &[(&str, &str)]) {
     let windows =
         "(SELECT window_start, window_end, k, count(*) AS n FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY 1, 2, 3)";
     let mut wrong = Vec::new();
@@ -203,4 +203,64 @@ async fn forms_of_spark_and_flink_are_answered_with_ours() {
         ("SELECT id FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts) = 1", "DISTINCT ON"),
     ];
     assert_refused(Mode::Update, &cases).await;
+}
+
+#[tokio::test]
+async fn what_the_dialect_lacks_is_said_in_a_plain_sentence() {
+    let cases = [
+        ("SELECT k RLIKE 'a' FROM t", "regexp_like"),
+        ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (A B) DEFINE A AS v > 1)", "MATCH_RECOGNIZE is not supported"),
+        ("SELECT * FROM t PIVOT (sum(v) FOR k IN ('a'))", "FILTER"),
+        ("SELECT * FROM t TABLESAMPLE (10 PERCENT)", "TABLESAMPLE is not supported"),
+        ("SELECT v DIV 2 FROM t", "DIV is not supported"),
+        ("SELECT TOP 3 * FROM t", "not supported: TOP"),
+        ("SELECT ts AT TIME ZONE k FROM t", "not supported"),
+        ("SELECT k COLLATE \"C\" FROM t", "not supported"),
+        ("SELECT hour(ts) FROM t", "date_part('hour', time)"),
+        ("SELECT uper(k) FROM t", "did you mean upper?"),
+        ("SELECT frobnicate(k) FROM t", "no function named frobnicate"),
+        ("SELECT sum(k) FROM t", "sum does not take arguments of the types"),
+    ];
+    assert_refused(Mode::PerBatch, &cases).await;
+    for (sql, _) in cases {
+        let error = refusal(input(Mode::PerBatch, sql)).await.to_string();
+        assert!(error.len() < 400 && !error.contains('{'), "{error}");
+        assert_eq!(error.to_lowercase().contains("did you mean"), sql.contains("uper"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn per_batch_mode_is_offered_only_with_its_cost() {
+    for sql in [
+        "SELECT t.id FROM t JOIN u ON t.v = u.v",
+        "SELECT k, count(*) FROM t GROUP BY k",
+        "SELECT lag(v) OVER (ORDER BY ts) FROM t",
+        "SELECT DISTINCT v FROM t UNION ALL SELECT v FROM u",
+    ] {
+        let remedy = refusal(input(Mode::Append, sql)).await.remedy.unwrap();
+        assert!(remedy.split_once("per-batch").unwrap().1.contains("loses every pair"), "{remedy}");
+    }
+}
+
+#[tokio::test]
+async fn update_mode_refuses_to_wait_for_silence() {
+    let having = |condition: &str| format!("SELECT k FROM t GROUP BY k HAVING {condition}");
+    for sql in [
+        having("max(ts) < now() - INTERVAL '5 seconds'"),
+        having("count(*) > 1 AND now() - max(ts) >= INTERVAL '5 seconds'"),
+        having("NOT to_unixtime(max(ts)) + 5 > to_unixtime(now())"),
+        "SELECT k FROM (SELECT k, date_part('epoch', now() - max(ts)) AS idle FROM t GROUP BY k) WHERE idle > 5".into(),
+        "SELECT k, max(ts) < now() - INTERVAL '1 hour' AS _delete FROM t GROUP BY k".into(),
+    ] {
+        assert_refused(Mode::Update, &[(&sql, "session(TABLE, now()")]).await;
+    }
+    for condition in ["max(ts) > now() - INTERVAL '5 seconds'", "date_part('hour', now()) >= min(v)"] {
+        let mut cluster = Cluster::of(Mode::Update, &having(condition)).await;
+        assert_eq!(cluster.send(&[event(1, "a", 0, 0)]).await.lines, ["a"]);
+    }
+
+    let silences = "SELECT k FROM session(t, now(), INTERVAL '5 seconds') GROUP BY k, window_end";
+    let mut cluster = Cluster::of(Mode::Append, silences).await;
+    assert_eq!(cluster.send_until(&[event(1, "a", 0, 0)], 1).await.lines, [""; 0]);
+    assert_eq!(cluster.send_until(&[], 6).await.lines, ["a"]);
 }

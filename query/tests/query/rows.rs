@@ -1,8 +1,11 @@
 //! Queries with no state: order, rejected rows, tables, and the columns that are read.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use tranche_common::job::{Mode, Order};
 use tranche_common::{BatchClock, ErrorKind, MemoryBudget, Partitioning, ShardSet, Timestamp};
 use tranche_query::{Query, QueryInput, Records};
@@ -122,6 +125,29 @@ async fn each_batch_joins_the_version_of_the_table_that_it_is_given() {
     assert_eq!(cluster.send(&numbered([1, 2])).await.lines, ["two"]);
     cluster.tables.insert("names".to_owned(), Arc::default());
     assert_eq!(cluster.send(&numbered([1, 2])).await.lines, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_join_is_indexed_again_only_when_a_table_that_it_reads_changes() {
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counter = runs.clone();
+    let counted = move |arguments: &[ColumnarValue]| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Ok(arguments[0].clone())
+    };
+    let counted = create_udf("counted", vec![DataType::Int64], DataType::Int64, Volatility::Stable, Arc::new(counted));
+    let sql = "SELECT others.name FROM t JOIN names ON v = counted(names.n) JOIN others ON id = others.n";
+    let mut input = input(Mode::Append, sql);
+    input.tables.push(("others".to_owned(), names().schema()));
+    input.functions.scalar.push(Arc::new(counted));
+    let mut cluster = Cluster::start(input, 1).await;
+    let mut after_loading = async |table: &str, rows: RecordBatch| {
+        cluster.tables.insert(table.to_owned(), Arc::new(vec![rows]));
+        (cluster.send(&[event(2, "a", 1, 0)]).await.lines.len(), runs.swap(0, Ordering::Relaxed))
+    };
+    assert_eq!(after_loading("others", names()).await, (2, 1));
+    assert_eq!(after_loading("others", names().slice(0, 2)).await, (1, 0));
+    assert_eq!(after_loading("names", names().slice(1, 2)).await, (0, 1));
 }
 
 #[tokio::test]
