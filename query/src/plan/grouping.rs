@@ -15,6 +15,7 @@ use super::operator::labels::{Label, shortened};
 use super::operator::{Aggregation, Emit, Operator, Timing};
 use crate::batch::{all_nullable, empty_columns};
 use crate::error::SqlResult;
+use crate::functions::checked;
 use crate::shard::shards_of;
 use crate::sql::bounds::Edge;
 use crate::state::meaning::{as_written, checked_length, type_name};
@@ -213,13 +214,14 @@ impl<'a> Grouping<'a> {
         let filter = call.params.filter.take().map(|filter| *filter);
         let sort_keys = call.params.order_by.iter_mut().map(|sort| &mut sort.expr);
         for argument in call.params.args.iter_mut().chain(sort_keys) {
-            *argument = match (simplifier.simplify(argument.clone())?, &filter) {
+            let checked = checked::constants(argument.clone(), self.input.schema())?.data;
+            *argument = match (simplifier.simplify(checked)?, &filter) {
                 // Some functions insist on a literal.
                 (constant @ Expr::Literal(..), _) => constant,
-                (computed, Some(filter)) if !matches!(computed, Expr::Column(_)) => {
-                    inputs.column_for(when(filter.clone(), computed).end()?)
-                }
-                (other, _) => inputs.column_for(other),
+                (column @ Expr::Column(_), _) => inputs.column_for(column),
+                // As it was written, because folding its constants would make them inexact.
+                (_, Some(filter)) => inputs.column_for(when(filter.clone(), argument.clone()).end()?),
+                (_, None) => inputs.column_for(argument.clone()),
             };
         }
         call.params.filter = filter.map(|filter| Box::new(inputs.column_for(filter)));

@@ -6,10 +6,9 @@ use arrow::array::{ArrayRef, UInt32Array, new_null_array};
 use arrow::compute::take;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::GroupsAccumulator;
-use tranche_common::Error;
 
 use super::groups::accumulator_for;
-use crate::error::{SqlResult, carried, cause};
+use crate::error::{SqlResult, cause, may_be_a_row};
 use crate::plan::operator::labels::with_group;
 use crate::plan::operator::{Aggregation, Operator};
 
@@ -39,7 +38,7 @@ impl Values {
         while let Some(piece) = pieces.pop() {
             match (evaluate(Some(piece)), piece) {
                 (Ok(_), _) => passing.extend(piece),
-                (Err(error), _) if !may_be_a_group(&error) => return Err(error),
+                (Err(error), _) if !may_be_a_row(&error) => return Err(error),
                 (Err(error), &[row]) => _ = self.failures.entry(row).or_insert_with(|| reason(aggregation, &error)),
                 (Err(_), _) => pieces.extend([&piece[piece.len() / 2..], &piece[..piece.len() / 2]]),
             }
@@ -82,7 +81,7 @@ pub(super) fn of_key(
     keys: &[ArrayRef],
     row: usize,
 ) -> DataFusionError {
-    if !may_be_a_group(&error) {
+    if !may_be_a_row(&error) {
         return error;
     }
     let labels = &operator.labels[operator.labels.len() - keys.len()..];
@@ -91,11 +90,4 @@ pub(super) fn of_key(
 
 fn reason(aggregation: &Aggregation, error: &DataFusionError) -> String {
     format!("{} failed: {}", aggregation.label, cause(error))
-}
-
-/// Whether a failure can be the fault of a group's values, and not of the query or the process.
-fn may_be_a_group(error: &DataFusionError) -> bool {
-    use DataFusionError::{Internal, IoError, NotImplemented, ResourcesExhausted};
-    !matches!(error.find_root(), ResourcesExhausted(_) | IoError(_) | Internal(_) | NotImplemented(_))
-        && carried::<Error>(error).is_none()
 }

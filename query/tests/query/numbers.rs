@@ -97,3 +97,10 @@ async fn an_overflow_fails_its_row_and_no_other() {
     let error = gathered.batch(&[event(1, "", i64::MAX, 0)], 0, None).await.unwrap_err();
     assert!(error.message.contains("overflow"), "{error}");
 }
+
+#[tokio::test]
+async fn the_constants_in_an_aggregates_argument_are_exact() {
+    let mut cluster = Cluster::of(Mode::Update, &format!("SELECT max(price * (1 - 0.07)) FROM {ROWS}")).await;
+    assert_eq!(cluster.send(&[event(1, "100", 0, 0)]).await.lines, ["93.0"]);
+    crate::refusals::assert_refused(Mode::Update, &[("SELECT sum(9223372036854775807 + 1) FROM t", "overflow")]).await;
+}
