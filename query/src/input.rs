@@ -54,4 +54,9 @@ pub trait Records {
     /// Asked for only if the source keeps late rows and the row may be late. It comes back in
     /// [`Emitted::late_origins`](crate::Emitted::late_origins), from the next stage if only the state can tell.
     fn origin(&self, row: u32) -> Vec<u8>;
+
+    /// For each row, a number that only the rows of its record have, if any record gave several.
+    fn shared(&self) -> Option<&[u32]> {
+        None
+    }
 }

@@ -7,8 +7,8 @@ use tranche_common::{ExecutorId, LaneInput, LanePlan, LaneReport, SinkKind, Stag
 use super::outbox::millis;
 use super::run::{Lane, Run};
 use super::sinks::writers_of;
-use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress, warnings};
 use super::throttle::{Sample, scatter_of};
+use super::{Core, Goal, Holder, Nearness, ProgressRecord, SinkRole, StageState, TaskProgress, warnings};
 
 impl Core {
     /// Every lane has reported.

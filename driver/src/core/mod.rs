@@ -42,8 +42,8 @@ mod sinks;
 mod status;
 mod tables;
 mod throttle;
-mod warnings;
 mod vanished;
+mod warnings;
 mod watermark;
 
 use std::sync::Arc;
@@ -63,8 +63,8 @@ pub use status::{
     BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Standing, Status, Totals,
 };
 use tranche_common::{Epoch, Error, Result};
-pub(crate) use warnings::is_ahead_of_clock;
 pub(crate) use vanished::vanished_error;
+pub(crate) use warnings::is_ahead_of_clock;
 
 /// A driver that wakes this long after its deadline was itself held up.
 const OVERSLEPT: Duration = Duration::from_millis(500);

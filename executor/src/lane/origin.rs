@@ -43,6 +43,10 @@ impl Records for Input<'_> {
         }
         packed
     }
+
+    fn shared(&self) -> Option<&[u32]> {
+        self.records.windows(2).any(|pair| pair[0] == pair[1]).then_some(self.records)
+    }
 }
 
 /// A chunk of the one record that was packed.

@@ -137,6 +137,15 @@ async fn a_record_with_a_letter_gives_none_of_its_rows() {
 }
 
 #[tokio::test]
+async fn an_array_of_events_is_bad_as_a_whole() {
+    let records = [r#"[{"id":1},{"id":2}]"#, r#"[{"id":3},{"id":0},{"id":5}]"#, r#"{"id":6}"#];
+    let top = "mode = 'complete'\nsql = 'SELECT sum(n) FROM (SELECT id, 30 / id AS n FROM t) WHERE n > 0'";
+    let bench = Bench::new(top, "on_bad_record = 'skip'", &records).await;
+    let preview = bench.pipeline.preview(&bench.tasks(0, 3)).await.unwrap();
+    assert_eq!((row_texts(&preview.rows[0]), preview.bad_rows), (vec!["50".to_owned()], 1));
+}
+
+#[tokio::test]
 async fn a_batch_joins_the_version_of_a_table_that_its_order_names() {
     let top = "sql = 'SELECT name FROM t JOIN names ON t.id = names.id'\ntable.names.path = 'names.csv'";
     let bench = Bench::new(top, "", THREE).await;

@@ -4,7 +4,7 @@
 //! order of rows, and can say which input row each output row came from. A path holds nothing between chunks, so a
 //! chunk that fails can be tried again in halves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
@@ -39,6 +39,13 @@ impl Rows {
         let filter = FilterBuilder::new(keep).optimize().build();
         let origins = self.origins.as_ref().map(|origins| filter.filter(origins)).transpose()?;
         Ok(Self { batch: filter.filter_record_batch(&self.batch)?, origins: origins.map(as_origins) })
+    }
+
+    /// A record is bad as a whole. `records` is as in [`Records::shared`](crate::Records::shared).
+    pub fn without_records_of(&self, rejected: &[Rejected], records: &[u32]) -> SqlResult<Self> {
+        let Some(origins) = &self.origins else { return internal_err!("rows of shared records have no origins") };
+        let bad: BTreeSet<u32> = rejected.iter().filter_map(|rejected| Some(records[rejected.row? as usize])).collect();
+        self.filter(&BooleanArray::from_unary(origins, |row| !bad.contains(&records[row as usize])))
     }
 
     /// `batch`, whose rows were made from the rows `from` of these.

@@ -52,8 +52,12 @@ impl Body {
         chunk: Chunk,
         emitted: &mut Emitted,
     ) -> SqlResult<()> {
-        let tracks_origins = self.tracks_rows || self.outlet.needs_origins();
-        for (channel, rows) in self.pipeline.run(source, batch, tracks_origins, &mut emitted.rejected)? {
+        let shared = chunk.records.and_then(Records::shared);
+        let tracks_origins = self.tracks_rows || self.outlet.needs_origins() || shared.is_some();
+        for (channel, mut rows) in self.pipeline.run(source, batch, tracks_origins, &mut emitted.rejected)? {
+            if let Some(records) = shared.filter(|_| !emitted.rejected.is_empty()) {
+                rows = rows.without_records_of(&emitted.rejected, records)?;
+            }
             self.outlet.send(channel, rows, chunk, emitted)?;
         }
         Ok(())
