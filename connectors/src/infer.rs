@@ -1,8 +1,11 @@
 //! Guesses a format and columns from samples.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::{DataType, Field, Fields};
 use tranche_common::job::{EpochUnit, Format};
 
+use crate::decode::column::path_of;
 use crate::decode::fault::{Attempt, Fault};
 use crate::decode::json::{BYTE_ORDER_MARK, scan};
 use crate::decode::{protobuf, time};
@@ -18,8 +21,8 @@ pub struct Inferred {
     pub format: Format,
     /// SQL columns, for JSON.
     pub schema: Option<String>,
-    /// What the numbers in TIMESTAMP columns mean.
-    pub epoch_unit: EpochUnit,
+    /// What the numbers in TIMESTAMP columns mean, by the columns' paths.
+    pub epoch_units: BTreeMap<String, EpochUnit>,
     /// The records name their schemas by id, and cannot be read without the registry.
     pub needs_registry: bool,
 }
@@ -29,12 +32,12 @@ pub fn infer(samples: &[&[u8]]) -> Inferred {
     let is_most = |count: usize| 2 * count > samples.len();
     let mut rows = Guess::Unknown;
     let bodies = samples.iter().map(|sample| unframe(sample).map_or(*sample, |(_, body)| body));
-    if is_most(bodies.filter(|body| rows.observe_object(body).is_ok()).count()) {
-        let mut epoch_unit = None;
-        rows.find_epochs(&mut epoch_unit);
+    if is_most(bodies.filter(|body| rows.observe_record(body).is_ok()).count()) {
+        let mut epoch_units = BTreeMap::new();
+        rows.find_epochs("", &mut epoch_units);
         if let Some(fields) = rows.columns() {
-            let (schema, epoch_unit) = (Some(fields_to_sql(&fields)), epoch_unit.unwrap_or_default());
-            return Inferred { format: Format::Json, schema, epoch_unit, needs_registry: false };
+            let schema = Some(fields_to_sql(&fields));
+            return Inferred { format: Format::Json, schema, epoch_units, needs_registry: false };
         }
     }
     // Registries count their ids up from a small number.
@@ -69,6 +72,16 @@ pub(crate) enum Guess {
 }
 
 impl Guess {
+    /// One object, or an array of them.
+    fn observe_record(&mut self, record: &[u8]) -> Attempt {
+        let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record).trim_ascii();
+        if scan::peek(record, 0) != b'[' || scan::skip(record, 0, 0)? != record.len() {
+            return self.observe_object(record);
+        }
+        let event = |at| scan::skip(record, at, 1).and_then(|end| self.observe_object(&record[at..end]).map(|()| end));
+        scan::items(record, 0, event).map(drop)
+    }
+
     /// A record that is not a JSON object is a fault, and changes nothing.
     pub(crate) fn observe_object(&mut self, record: &[u8]) -> Attempt {
         let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record).trim_ascii();
@@ -121,6 +134,7 @@ impl Guess {
                     b't' | b'f' => Self::Boolean,
                     b'"' => Self::of_string(&input[at + 1..end - 1]),
                     b'{' | b'[' => Self::Text,
+                    _ if scan::non_finite(input, at).is_some() => Self::Float,
                     _ => Self::of_number(&input[at..end]),
                 });
                 Ok(end)
@@ -158,24 +172,19 @@ impl Guess {
         };
     }
 
-    /// Integers become TIMESTAMP if they are named like a time and lie between 2001 and 2100, all in one unit.
-    fn find_epochs(&mut self, unit: &mut Option<EpochUnit>) {
-        const SECONDS: std::ops::Range<i128> = 978_307_200..4_102_444_800;
-        const UNITS: [(EpochUnit, i128); 4] = [
-            (EpochUnit::Seconds, 1),
-            (EpochUnit::Millis, 1_000),
-            (EpochUnit::Micros, 1_000_000),
-            (EpochUnit::Nanos, 1_000_000_000),
-        ];
+    /// Integers become TIMESTAMP if they are named like a time and lie between 1990 and 2100 in one unit.
+    fn find_epochs(&mut self, parent: &str, units: &mut BTreeMap<String, EpochUnit>) {
         let Self::Struct(members) = self else { return };
         for (name, member) in members {
-            member.find_epochs(unit);
-            let &mut Self::Integer { min, max } = member else { continue };
-            let fits =
-                |per_second: i128| SECONDS.contains(&(min / per_second)) && SECONDS.contains(&(max / per_second));
-            let found = UNITS.iter().find(|(_, per_second)| fits(*per_second)).map(|(unit, _)| *unit);
-            if found.is_some_and(|found| is_named_like_a_time(name) && *unit.get_or_insert(found) == found) {
+            let path = path_of(parent, name);
+            member.find_epochs(&path, units);
+            if let Self::Integer { min, max } = *member
+                && let Some(unit) = time::likely_unit(min)
+                && time::likely_unit(max) == Some(unit)
+                && is_named_like_a_time(name)
+            {
                 *member = Self::Timestamp;
+                units.insert(path, unit);
             }
         }
     }

@@ -12,6 +12,9 @@ pub const MAX_TYPE_DEPTH: usize = 32;
 /// Columns and nested fields in one schema. Named types that refer to each other can multiply without bound.
 pub const MAX_SCHEMA_FIELDS: usize = 10_000;
 
+/// How far a binary decimal may move its point, either way.
+pub const MAX_DECIMAL_SCALE: u32 = 1000;
+
 /// The largest answer from a schema registry.
 pub const MAX_REGISTRY_REPLY_BYTES: usize = 8 << 20;
 

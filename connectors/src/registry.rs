@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Client, StatusCode};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tranche_common::{Error, Result, job};
-use url::Url;
+use url::{Url, form_urlencoded};
+use uuid::Uuid;
 
 use crate::decode::fault::excerpt;
 use crate::limits::MAX_REGISTRY_REPLY_BYTES;
@@ -45,14 +46,39 @@ pub(crate) fn unframe(record: &[u8]) -> Option<(u32, &[u8])> {
     }
 }
 
-/// A schema with all that it refers to. The journal pins this as JSON.
-#[derive(Debug, Serialize, Deserialize)]
+/// What a record calls its writer's schema. Only a header can hold a GUID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum SchemaId {
+    Number(u32),
+    Guid(Uuid),
+}
+
+impl SchemaId {
+    /// The id in a header's value, and what follows it.
+    pub(crate) fn in_header(value: &[u8]) -> Option<(Self, &[u8])> {
+        match value {
+            [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (Self::Guid(Uuid::from_bytes(*guid)), rest)),
+            _ => unframe(value).map(|(id, rest)| (Self::Number(id), rest)),
+        }
+    }
+}
+
+impl std::fmt::Display for SchemaId {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(out),
+            Self::Guid(guid) => guid.fmt(out),
+        }
+    }
+}
+
+/// A schema with all that it refers to.
+#[derive(Clone, Debug)]
 pub(crate) struct Registered {
     /// `AVRO`, `PROTOBUF` or `JSON`.
     pub(crate) schema_type: String,
     pub(crate) schema: String,
     /// By the name that refers to it: a type for Avro, a file for Protobuf.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) references: Vec<(String, String)>,
 }
 
@@ -93,8 +119,8 @@ pub(crate) struct RegistryClient {
     url: Url,
     credentials: Option<(String, Option<String>)>,
     http: OnceLock<Result<Client>>,
-    found: Mutex<HashMap<u32, Arc<Registered>>>,
-    missing: Mutex<HashMap<u32, Instant>>,
+    found: Mutex<HashMap<SchemaId, Arc<Registered>>>,
+    missing: Mutex<HashMap<SchemaId, Instant>>,
 }
 
 impl RegistryClient {
@@ -132,19 +158,23 @@ impl RegistryClient {
     }
 
     /// `None` only if the id does not exist. `subject` is where such schemas are expected to be registered.
-    pub(crate) async fn by_id(&self, id: u32, subject: &str) -> Result<Option<Arc<Registered>>> {
+    pub(crate) async fn by_id(&self, id: SchemaId, subject: &str) -> Result<Option<Arc<Registered>>> {
         if let Some(found) = self.found.lock().get(&id) {
             return Ok(Some(found.clone()));
         }
         // The registry's ids are signed, and it answers a larger one as it would a wrong path.
-        if i32::try_from(id).is_err() || self.missing.lock().get(&id).is_some_and(|at| at.elapsed() < MISSING_FOR) {
+        let is_too_large = matches!(id, SchemaId::Number(number) if i32::try_from(number).is_err());
+        if is_too_large || self.missing.lock().get(&id).is_some_and(|at| at.elapsed() < MISSING_FOR) {
             return Ok(None);
         }
-        let reply = self.send(&["schemas", "ids", &id.to_string()], None, None).await?;
+        let reply = self.ask_for(id, subject).await?;
         // A proxy with no registry behind it says 404 too, but with no code, or else to everything.
         if reply.status == StatusCode::NOT_FOUND
             && let Some(code) = reply.refusal().error_code
         {
+            if code != SCHEMA_NOT_FOUND && matches!(id, SchemaId::Guid(_)) {
+                return Err(self.outage("cannot look up the GUID in a record's header".to_owned()));
+            }
             if code != SCHEMA_NOT_FOUND && self.latest(subject).await?.is_none() {
                 self.subjects().await?;
             }
@@ -156,6 +186,25 @@ impl RegistryClient {
         let found = Arc::new(self.with_references(self.parse(&reply)?).await?);
         self.found.lock().insert(id, found.clone());
         Ok(Some(found))
+    }
+
+    /// Confluent's server looks in its other contexts only if the request names a subject. It may then deny an id that
+    /// belongs to another subject, so that one is asked for again.
+    async fn ask_for(&self, id: SchemaId, subject: &str) -> Result<Reply> {
+        let name = id.to_string();
+        if let SchemaId::Guid(_) = id {
+            return self.send(&["schemas", "guids", &name], None, None).await;
+        }
+        let query = form_urlencoded::Serializer::new(String::new()).append_pair("subject", subject).finish();
+        let reply = self.send(&["schemas", "ids", &name], Some(&query), None).await?;
+        if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::FORBIDDEN) {
+            let second = self.send(&["schemas", "ids", &name], None, None).await?;
+            // Only two denials say that the id does not exist.
+            if reply.status == StatusCode::NOT_FOUND || second.status.is_success() {
+                return Ok(second);
+            }
+        }
+        Ok(reply)
     }
 
     /// The id of an Avro schema, which the registry adds to the subject unless it is there already.

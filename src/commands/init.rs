@@ -55,7 +55,7 @@ pub async fn execute(args: Args) -> Result<()> {
 /// The format is the one that most records have, and a job would stop at any other.
 fn fits(value: &[u8], inferred: &Inferred) -> bool {
     match inferred.format {
-        Format::Json => infer(&[value]).format == Format::Json || value.trim_ascii() == b"{}",
+        Format::Json => infer(&[value]).format == Format::Json || matches!(value.trim_ascii(), b"{}" | b"[]"),
         _ => !inferred.needs_registry || infer(&[value]).needs_registry,
     }
 }
@@ -91,6 +91,16 @@ fn quoted(text: &str) -> String {
     toml::Value::from(text.replace("${", "$${")).to_string()
 }
 
+/// One unit if the columns agree, and else a table. `None` for the default.
+fn epoch_unit(inferred: &Inferred) -> Option<String> {
+    let units = &inferred.epoch_units;
+    let first = *units.values().next()?;
+    if units.values().all(|&unit| unit == first) {
+        return (first != EpochUnit::default()).then(|| quoted(first.name()));
+    }
+    Some(toml::Value::Table(units.iter().map(|(path, unit)| (path.clone(), unit.name().into())).collect()).to_string())
+}
+
 fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred, has_misfits: bool) -> String {
     let table: String = topic.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
     // The topic's own name may be a consumer group that others use.
@@ -113,16 +123,13 @@ fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred, has_misf
         Format::Csv => "csv",
         Format::Avro => "avro",
         Format::Protobuf => "protobuf",
+        Format::Long => "long",
+        Format::Int => "int",
     };
     lines
         .push(format!("\n[source.{table}]\ntopics = [{}]\nstart = \"earliest\"\nformat = \"{format}\"", quoted(topic)));
     lines.extend(inferred.schema.iter().map(|columns| format!("schema = {}", quoted(columns))));
-    lines.extend(match inferred.epoch_unit {
-        EpochUnit::Millis => None,
-        EpochUnit::Seconds => Some("epoch_unit = \"s\"".to_owned()),
-        EpochUnit::Micros => Some("epoch_unit = \"us\"".to_owned()),
-        EpochUnit::Nanos => Some("epoch_unit = \"ns\"".to_owned()),
-    });
+    lines.extend(epoch_unit(inferred).map(|unit| format!("epoch_unit = {unit}")));
     if has_misfits {
         lines.push(format!("on_bad_record = \"skip\"    # some of the topic's records are not {format}"));
     }

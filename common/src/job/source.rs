@@ -25,7 +25,12 @@ pub struct Source {
     pub key: Option<Encoding>,
     /// Without repeats, in the order of [`Metadata`].
     pub metadata: Vec<Metadata>,
+    /// For each column that `column_units` does not name.
     pub epoch_unit: EpochUnit,
+    /// By a column's path, such as `order.placed` or `_key.day`.
+    pub column_units: BTreeMap<String, EpochUnit>,
+    /// The scales of the decimals that Kafka Connect wrote as base64, by the same paths.
+    pub base64_scales: BTreeMap<String, i32>,
     pub event_time: Option<EventTime>,
     pub on_bad_record: OnBadRecord,
     pub on_late: OnLate,
@@ -100,6 +105,9 @@ pub enum Format {
     Csv,
     Avro,
     Protobuf,
+    /// Only for keys: eight bytes and four, big-endian, as Java's serializers write them.
+    Long,
+    Int,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,6 +128,18 @@ pub enum EpochUnit {
     Seconds,
     Micros,
     Nanos,
+}
+
+impl EpochUnit {
+    /// As the job file spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Millis => "ms",
+            Self::Seconds => "s",
+            Self::Micros => "us",
+            Self::Nanos => "ns",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,16 +2,17 @@
 
 use std::fmt::Display;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, i256};
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use tranche_common::job::EpochUnit;
 
 use super::column::{Column, Kind};
 use super::fault::{Attempt, Fault, excerpt, utf8};
-use super::number::Scaled;
+use super::number::{Scaled, with_point};
 use super::time;
 use crate::encode::scalar;
+use crate::limits::MAX_DECIMAL_SCALE;
 use crate::schema::type_to_sql;
 
 impl Column {
@@ -33,15 +34,65 @@ impl Column {
             Kind::Date => time::parse_date(bare).filter(|days| time::DAYS.contains(days)),
             Kind::Time => time::parse_time(bare),
             Kind::Timestamp => time::parse_timestamp(bare).filter(|micros| time::MICROS.contains(micros)),
-            _ => None,
+            _ => return self.push_numeric_text(bare),
         };
-        match parsed {
-            Some(word) => self.push_word(word),
-            // 20240301 is more likely a day in March than a count of days.
-            None if self.kind == Kind::Date => return Err(refuse(self)),
-            None => self.push_number(bare)?,
-        }
+        let Some(word) = parsed else { return self.push_time_in_digits(bare) };
+        self.has_stated_time = true;
+        self.push_word(word);
         Ok(())
+    }
+
+    fn push_numeric_text(&mut self, text: &[u8]) -> Attempt {
+        if let Some(scale) = self.base64_scale {
+            return self.push_base64_decimal(text, scale);
+        }
+        self.push_number(text).map_err(|fault| {
+            let holds_fractions = self.is_number() && self.kind != Kind::Integer;
+            // A word of four letters is base64 too, so only a DECIMAL is suspect without the padding.
+            let is_suspect = text.ends_with(b"=") || matches!(self.kind, Kind::Decimal { .. });
+            if !holds_fractions
+                || !is_suspect
+                || Scaled::parse(text, 0).is_some()
+                || text.is_empty()
+                || STANDARD.decode(text).is_err()
+            {
+                return fault;
+            }
+            fault.hint(
+                "if it is Kafka Connect's base64, give its scale in base64_scale, or set Debezium's \
+                 decimal.handling.mode to string, or the converter's decimal.format to NUMERIC",
+            )
+        })
+    }
+
+    /// Kafka Connect's decimal in JSON.
+    pub(super) fn push_base64_decimal(&mut self, text: &[u8], scale: i32) -> Attempt {
+        let bytes = STANDARD.decode(text).ok().filter(|bytes| !bytes.is_empty());
+        let refuse = || Fault::new(format_args!("expected a decimal in base64, found {}", excerpt(text)));
+        self.push_big_endian_decimal(&bytes.ok_or_else(refuse)?, scale)
+    }
+
+    /// Text under DATE, TIME or TIMESTAMP that has no separators. It is a number only if it cannot mean a day or an hour.
+    fn push_time_in_digits(&mut self, text: &[u8]) -> Attempt {
+        if self.has_own_unit {
+            return self.push_number(text);
+        }
+        let compact = time::parse_compact(text).filter(|micros| time::MICROS.contains(micros));
+        let is_ambiguous = match (self.kind, compact) {
+            (Kind::Time, _) => time::resembles_clock(text, self.epoch_unit),
+            (Kind::Timestamp, None) => time::resembles_date(text, self.epoch_unit),
+            (Kind::Timestamp, Some(micros)) => return self.push_time(micros.into(), EpochUnit::Micros),
+            (_, Some(micros)) if micros % time::MICROS_PER_DAY == 0 => {
+                return self.push_days(micros / time::MICROS_PER_DAY);
+            }
+            _ => return Err(self.mismatch(excerpt(text))),
+        };
+        if !is_ambiguous {
+            return self.push_number(text);
+        }
+        Err(self.mismatch(excerpt(text)).hint(
+            "declare the column as TEXT and parse it in SQL, or if it is a number, name the column in epoch_unit",
+        ))
     }
 
     /// A number in decimal digits.
@@ -102,11 +153,23 @@ impl Column {
         }
     }
 
-    /// A decimal whose unscaled value is in two's complement, of any length.
-    pub(crate) fn push_big_endian_decimal(&mut self, bytes: &[u8], scale: u8) -> Attempt {
-        let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
-        let unscaled = bytes.iter().try_fold(sign, |sum, &byte| Some(sum.checked_mul(256)? | i128::from(byte)));
-        self.push_decimal(unscaled.ok_or_else(|| self.out_of_range("a decimal of over 38 digits"))?, scale)
+    /// A decimal whose unscaled value is in two's complement. It may have more digits than the column keeps.
+    pub(crate) fn push_big_endian_decimal(&mut self, bytes: &[u8], scale: i32) -> Attempt {
+        let sign = bytes.first().map_or(0, |&first| first as i8 >> 7);
+        let unscaled =
+            bytes.iter().try_fold(i128::from(sign), |sum, &byte| Some(sum.checked_mul(256)? | i128::from(byte)));
+        if let (Some(unscaled), Ok(scale)) = (unscaled, u8::try_from(scale)) {
+            return self.push_decimal(unscaled, scale);
+        }
+        if scale.unsigned_abs() > MAX_DECIMAL_SCALE {
+            return Err(Fault::new(format_args!(
+                "a decimal's scale, {scale}, is past the limit of {MAX_DECIMAL_SCALE}"
+            )));
+        }
+        let widen = |sum: i256, &byte| Some(sum.checked_mul(256.into())? | i256::from(i32::from(byte)));
+        let unscaled = bytes.iter().try_fold(i256::from(sign), widen);
+        let unscaled = unscaled.ok_or_else(|| self.out_of_range("a decimal of over 76 digits"))?;
+        self.push_number(with_point(&unscaled.to_string(), scale).as_bytes())
     }
 
     pub(crate) fn push_boolean(&mut self, value: bool) -> Attempt {
@@ -129,6 +192,7 @@ impl Column {
 
     /// An instant, or a time of day, from a format that states its unit.
     pub(crate) fn push_time(&mut self, value: i128, unit: EpochUnit) -> Attempt {
+        self.has_stated_time = true;
         match self.kind {
             Kind::Time | Kind::Timestamp => self.push_scaled(Scaled::of(value, time::shift_to_micros(unit)), || value),
             _ => self.push_decimal(value, 0),
@@ -154,7 +218,7 @@ impl Column {
 
     fn push_scaled<D: Display>(&mut self, scaled: Scaled, written: impl Fn() -> D) -> Attempt {
         let fits = match self.kind {
-            Kind::Integer | Kind::Date => {
+            Kind::Integer | Kind::Date | Kind::Boolean => {
                 let value = scaled.exact().ok_or_else(|| self.mismatch(written()))?;
                 match (i64::try_from(value), u64::try_from(value)) {
                     (Ok(value), _) => self.try_push_plain(value),
@@ -193,7 +257,7 @@ impl Column {
     #[cold]
     fn out_of_range(&self, value: impl Display) -> Fault {
         let fault = Fault::new(format_args!("{value} is out of range for {}", self.type_name()));
-        if matches!(self.kind, Kind::Time | Kind::Timestamp) { fault.hint("check epoch_unit") } else { fault }
+        if self.is_time() { fault.hint("check epoch_unit") } else { fault }
     }
 
     fn type_name(&self) -> String {

@@ -13,13 +13,25 @@ struct Detail {
     /// Such as `order.lines.price`. Empty if the whole record is at fault.
     column: String,
     cause: String,
+    is_missing: bool,
 }
 
 impl Fault {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(Box::new(Detail { column: String::new(), cause: cause.to_string() }))
+        Self(Box::new(Detail { column: String::new(), cause: cause.to_string(), is_missing: false }))
+    }
+
+    /// A value that must be there is not, perhaps because the record has it under another name.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn missing(cause: &str) -> Self {
+        Self(Box::new(Detail { is_missing: true, ..*Self::new(cause).0 }))
+    }
+
+    pub(crate) fn is_missing(&self) -> bool {
+        self.0.is_missing
     }
 
     #[cold]

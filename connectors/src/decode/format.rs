@@ -5,20 +5,29 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use prost_reflect::MessageDescriptor;
-use tranche_common::job::{Encoding, EpochUnit, Format, Subscription};
+use tranche_common::job::{Encoding, EpochUnit, Format};
 use tranche_common::{Error, Result};
 
+use super::part::Part;
+use super::subjects::{Rules, Subjects};
 use super::writers::WriterSource;
 use super::{avro, json_schema, protobuf};
 use crate::parse_schema;
-use crate::registry::{Registered, RegistryClient};
 use crate::schema::TEXT;
 
 pub(super) struct PayloadFormat {
+    pub(super) part: Part,
     pub(super) fields: Fields,
+    /// The job file lists the columns.
+    pub(super) is_declared: bool,
     /// The payload is one bare value, and `fields` is the column `value` that holds it.
     pub(super) is_bare: bool,
+    /// The columns that a new job would have, if this job's were made by earlier rules and differ.
+    pub(super) newer_fields: Option<Fields>,
     pub(super) epoch_unit: EpochUnit,
+    /// These two are by a column's path within the payload.
+    pub(super) column_units: BTreeMap<String, EpochUnit>,
+    pub(super) base64_scales: BTreeMap<String, i32>,
     pub(super) syntax: Syntax,
     /// Where the ids in records are looked up, if records carry any.
     pub(super) writers: Option<WriterSource>,
@@ -26,6 +35,8 @@ pub(super) struct PayloadFormat {
 
 pub(super) enum Syntax {
     Plain,
+    /// A big-endian integer of this many bytes.
+    Integer(usize),
     Json,
     Csv {
         delimiter: u8,
@@ -38,63 +49,49 @@ pub(super) enum Syntax {
     Protobuf(Option<MessageDescriptor>),
 }
 
+/// The type of a whole payload, and the one that the newest rules give it if that differs.
+type Whole = (DataType, Option<DataType>);
+
 impl PayloadFormat {
-    pub(super) async fn resolve(
-        encoding: &Encoding,
-        epoch_unit: EpochUnit,
-        subjects: &mut Subjects<'_>,
-    ) -> Result<Self> {
+    pub(super) async fn resolve(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Self> {
         let declared =
             encoding.schema.as_deref().map(parse_schema).transpose().map_err(|error| error.context("schema"))?;
-        let declared = declared.map(|schema| DataType::Struct(schema.fields().clone()));
-        let writers = subjects.writer_source(encoding.format);
-        let (whole, syntax) = match (encoding.format, declared) {
-            (Format::Text, _) => (TEXT, Syntax::Plain),
-            (Format::Bytes, _) => (DataType::Binary, Syntax::Plain),
+        let declared = declared.map(|schema| (DataType::Struct(schema.fields().clone()), None));
+        let ((whole, newer), syntax) = match (encoding.format, declared) {
+            (Format::Text, _) => ((TEXT, None), Syntax::Plain),
+            (Format::Bytes, _) => ((DataType::Binary, None), Syntax::Plain),
+            (Format::Long, _) => ((DataType::Int64, None), Syntax::Integer(8)),
+            (Format::Int, _) => ((DataType::Int32, None), Syntax::Integer(4)),
             (Format::Csv, Some(declared)) => (declared, Syntax::Csv { delimiter: encoding.delimiter.unwrap_or(b',') }),
             (Format::Csv, None) => {
                 return Err(Error::bad_job("CSV needs a schema").remedy("list the columns in schema"));
             }
             (Format::Json, Some(declared)) => (declared, Syntax::Json),
-            (Format::Json, None) => (json_schema::columns(&subjects.require("JSON").await?.schema)?, Syntax::Json),
-            (Format::Avro, Some(declared)) if encoding.schema_file.is_none() && writers.is_some() => {
-                // Aliases and defaults still come from the subject, if there is one.
-                let found = subjects.find(None).await?.filter(|found| found.schema_type == "AVRO");
-                let pinned = found.as_ref().map(avro::Schema::from_registry).transpose()?.map(Arc::new);
-                (declared, Syntax::Avro { pinned, is_always_framed: true })
+            (Format::Json, None) => {
+                let (found, rules) = subjects.require("JSON").await?;
+                (derive(Some(rules), subjects, |rules| json_schema::columns(&found, rules))?, Syntax::Json)
             }
-            (Format::Avro, declared) => {
-                let schema = match &encoding.schema_file {
-                    Some(path) => avro::Schema::from_file(path)?,
-                    None => avro::Schema::from_registry(&subjects.require("AVRO").await?)?,
-                };
-                // Unframed Avro can start with a zero byte too, so only the subject makes framing certain.
-                let is_always_framed =
-                    encoding.schema_file.is_none() || subjects.find(schema.full_name()).await?.is_some();
-                (
-                    declared.map_or_else(|| schema.column_type(), Ok)?,
-                    Syntax::Avro { pinned: Some(Arc::new(schema)), is_always_framed },
-                )
-            }
-            (Format::Protobuf, Some(declared))
-                if encoding.schema_file.is_none() && encoding.message.is_none() && writers.is_some() =>
-            {
-                (declared, Syntax::Protobuf(None))
-            }
-            (Format::Protobuf, declared) => {
-                let name = encoding.message.as_deref();
-                let message = match &encoding.schema_file {
-                    Some(path) => protobuf::message_in_file(path, name)?,
-                    None => protobuf::message_in_registry(&subjects.require("PROTOBUF").await?, name)?,
-                };
-                (declared.map_or_else(|| protobuf::columns(&message), Ok)?, Syntax::Protobuf(Some(message)))
-            }
+            (Format::Avro, declared) => resolve_avro(encoding, declared, subjects).await?,
+            (Format::Protobuf, declared) => resolve_protobuf(encoding, declared, subjects).await?,
         };
-        let (fields, is_bare) = match whole {
-            DataType::Struct(fields) => (fields, false),
-            bare => (vec![Field::new("value", bare, !matches!(syntax, Syntax::Plain))].into(), true),
+        let is_bare = !matches!(whole, DataType::Struct(_));
+        let fields = |whole| match whole {
+            DataType::Struct(fields) => fields,
+            bare => vec![Field::new("value", bare, !matches!(syntax, Syntax::Plain))].into(),
         };
-        Ok(Self { fields, is_bare, epoch_unit, syntax, writers })
+        let (source, part) = (subjects.source, subjects.part);
+        Ok(Self {
+            part,
+            fields: fields(whole),
+            is_declared: encoding.schema.is_some(),
+            is_bare,
+            newer_fields: newer.map(fields),
+            epoch_unit: source.epoch_unit,
+            column_units: within(part, source.key.is_some(), &source.column_units),
+            base64_scales: within(part, source.key.is_some(), &source.base64_scales),
+            syntax,
+            writers: subjects.writer_source(encoding.format),
+        })
     }
 
     /// The type of the payload as one column, which is how a key appears.
@@ -103,86 +100,72 @@ impl PayloadFormat {
     }
 }
 
-/// Finds the subject of a source's keys or values, and pins its schema.
-pub(super) struct Subjects<'a> {
-    pub(super) client: Option<Arc<RegistryClient>>,
-    pub(super) pinned: &'a mut BTreeMap<String, String>,
-    pub(super) subscription: &'a Subscription,
-    /// `-key` or `-value`.
-    pub(super) suffix: &'static str,
+async fn resolve_avro(
+    encoding: &Encoding,
+    declared: Option<Whole>,
+    subjects: &mut Subjects<'_>,
+) -> Result<(Whole, Syntax)> {
+    let (schema, rules) = match (&encoding.schema_file, &declared) {
+        (Some(path), _) => (avro::Schema::from_file(path)?, None),
+        (None, Some(declared)) if subjects.client.is_some() => {
+            // Aliases and defaults still come from the subject, if there is one.
+            let found = subjects.find(None).await?.filter(|(found, _)| found.schema_type == "AVRO");
+            let pinned = found.map(|(found, _)| avro::Schema::from_registry(&found)).transpose()?.map(Arc::new);
+            return Ok((declared.clone(), Syntax::Avro { pinned, is_always_framed: true }));
+        }
+        (None, _) => {
+            let (found, rules) = subjects.require("AVRO").await?;
+            (avro::Schema::from_registry(&found)?, Some(rules))
+        }
+    };
+    // Unframed Avro can start with a zero byte too, so only the subject makes framing certain.
+    let is_always_framed = encoding.schema_file.is_none() || subjects.find(schema.full_name()).await?.is_some();
+    let whole = declared.map_or_else(|| derive(rules, subjects, |rules| schema.column_type(rules)), Ok)?;
+    Ok((whole, Syntax::Avro { pinned: Some(Arc::new(schema)), is_always_framed }))
 }
 
-impl Subjects<'_> {
-    fn writer_source(&self, format: Format) -> Option<WriterSource> {
-        let schema_type = match format {
-            Format::Json => "JSON",
-            Format::Avro => "AVRO",
-            Format::Protobuf => "PROTOBUF",
-            Format::Text | Format::Bytes | Format::Csv => return None,
-        };
-        Some(WriterSource { client: self.client.clone()?, subject: self.usual_subject(), schema_type })
-    }
+async fn resolve_protobuf(
+    encoding: &Encoding,
+    declared: Option<Whole>,
+    subjects: &mut Subjects<'_>,
+) -> Result<(Whole, Syntax)> {
+    let name = encoding.message.as_deref();
+    let (message, rules) = match (&encoding.schema_file, &declared) {
+        (Some(path), _) => (protobuf::message_in_file(path, name)?, None),
+        (None, Some(declared)) if name.is_none() && subjects.client.is_some() => {
+            return Ok((declared.clone(), Syntax::Protobuf(None)));
+        }
+        (None, _) => {
+            let (found, rules) = subjects.require("PROTOBUF").await?;
+            (protobuf::message_in_registry(&found, name)?, Some(rules))
+        }
+    };
+    let whole = declared.map_or_else(|| derive(rules, subjects, |rules| protobuf::columns(&message, rules)), Ok)?;
+    Ok((whole, Syntax::Protobuf(Some(message))))
+}
 
-    fn topics(&self) -> Vec<&String> {
-        match self.subscription {
-            Subscription::Topics(topics) => topics.iter().collect(),
-            Subscription::Assign(partitions) => partitions.keys().collect(),
-            Subscription::Pattern(_) => Vec::new(),
-        }
+/// The columns of a schema, by the rules that its subject was pinned with. A schema file has no `pinned` rules.
+fn derive(
+    pinned: Option<Rules>,
+    subjects: &mut Subjects<'_>,
+    columns: impl Fn(Rules) -> Result<DataType>,
+) -> Result<Whole> {
+    let (first, second) = (columns(Rules::First), columns(Rules::Second));
+    // No job can have begun with rules that refuse its schema.
+    let Some(first) = first.ok().filter(|first| second.as_ref().ok() != Some(first)) else {
+        return Ok((second?, None));
+    };
+    match pinned.map_or_else(|| subjects.rules_for_file(), Ok)? {
+        Rules::First => Ok((first, second.ok())),
+        Rules::Second => Ok((second?, None)),
     }
+}
 
-    fn usual_subject(&self) -> String {
-        format!("{}{}", self.topics().first().map_or("TOPIC", |topic| topic), self.suffix)
-    }
-
-    /// Whether one of Confluent's three naming strategies gives `subject` for this source.
-    fn is_ours(&self, subject: &str, record_name: Option<&str>) -> bool {
-        let by_record = record_name.and_then(|name| subject.strip_suffix(name)?.strip_suffix('-'));
-        let is_subscribed = |topic: &str| match self.subscription {
-            Subscription::Pattern(pattern) => pattern.is_match(topic),
-            _ => self.topics().iter().any(|ours| *ours == topic),
-        };
-        record_name == Some(subject) || subject.strip_suffix(self.suffix).or(by_record).is_some_and(is_subscribed)
-    }
-
-    async fn require(&mut self, schema_type: &str) -> Result<Registered> {
-        if self.client.is_none() {
-            return Err(Error::bad_job("there is no schema").remedy("set schema or schema_file, or add [registry]"));
-        }
-        match self.find(None).await? {
-            Some(found) if found.schema_type == schema_type => Ok(found),
-            Some(found) => {
-                Err(Error::bad_job(format!("the topic's schema is {}, not {schema_type}", found.schema_type))
-                    .remedy(format!("set format = \"{}\"", found.schema_type.to_lowercase())))
-            }
-            None => Err(Error::bad_job(format!("the schema registry has no subject {}", self.usual_subject()))
-                .remedy("check the registry's url and the topic's name, or list the columns in schema")),
-        }
-    }
-
-    async fn find(&mut self, record_name: Option<&str>) -> Result<Option<Registered>> {
-        let Some(client) = self.client.clone() else { return Ok(None) };
-        let mut candidates = Vec::from_iter(self.topics().iter().map(|topic| format!("{topic}{}", self.suffix)));
-        if let Some(name) = record_name {
-            candidates.extend(self.topics().iter().map(|topic| format!("{topic}-{name}")).chain([name.to_owned()]));
-        }
-        let mut known =
-            candidates.iter().chain(self.pinned.keys().filter(|subject| self.is_ours(subject, record_name)));
-        if let Some(pinned) = known.find_map(|subject| self.pinned.get(subject)) {
-            let damaged = |error| Error::fatal(format!("the schema that the checkpoint pins is damaged: {error}"));
-            return serde_json::from_str(pinned).map(Some).map_err(damaged);
-        }
-        if let Subscription::Pattern(_) = self.subscription {
-            candidates = client.subjects().await?;
-            candidates.retain(|subject| self.is_ours(subject, record_name));
-            candidates.sort();
-        }
-        for subject in candidates {
-            if let Some(found) = client.latest(&subject).await? {
-                self.pinned.insert(subject, serde_json::to_string(&found).map_err(Error::bug)?);
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
-    }
+/// Those of a source's settings by column that are for `part`, by their paths within it.
+fn within<T: Copy>(part: Part, has_key: bool, settings: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    let own = settings.iter().filter_map(|(path, &setting)| {
+        let in_key = path.strip_prefix(Part::Key.prefix()).filter(|_| has_key);
+        (in_key.is_some() == (part == Part::Key)).then(|| (in_key.unwrap_or(path).to_owned(), setting))
+    });
+    own.collect()
 }

@@ -79,6 +79,18 @@ impl Scaled {
     }
 }
 
+/// An integer's digits, divided by ten to the power of `scale`, with no exponent.
+pub(crate) fn with_point(unscaled: &str, scale: i32) -> String {
+    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
+    let places = scale.unsigned_abs() as usize;
+    if scale <= 0 {
+        return format!("{unscaled}{}", "0".repeat(if digits == "0" { 0 } else { places }));
+    }
+    let padded = format!("{digits:0>width$}", width = places + 1);
+    let (whole, fraction) = padded.split_at(padded.len() - places);
+    format!("{sign}{whole}.{fraction}")
+}
+
 fn sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [b'-', rest @ ..] => (true, rest),

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use tranche_common::job::{self, Metadata, Source, Tombstones};
+use tranche_common::job::{self, Encoding, Metadata, Source, Tombstones};
 use tranche_common::{Error, Result};
 
-use super::format::{PayloadFormat, Subjects};
+use super::column::Column;
+use super::format::{PayloadFormat, Syntax};
+use super::part::Part;
 use super::payload::Payload;
+use super::subjects::Subjects;
 use super::{Decoder, EventTime, Output, metadata};
 use crate::registry::RegistryClient;
 use crate::schema::{timestamp_type, type_to_sql};
@@ -25,40 +28,45 @@ pub struct SourceFormat {
 }
 
 impl SourceFormat {
-    /// Reads schema files. Asks the registry only for a subject that it needs and `pinned` lacks, and pins the answer.
+    /// For a job with no checkpoint yet. Reads schema files. Asks the registry only for a subject that it needs and
+    /// `pinned` lacks, and pins the answer.
     pub async fn resolve(
         source: &Source,
         registry: Option<&job::Registry>,
         pinned: &mut BTreeMap<String, String>,
     ) -> Result<Self> {
-        Self::resolve_unnamed(source, registry, pinned)
-            .await
-            .map_err(|error| error.context(format!("source {}", source.name)))
+        Self::resolve_for(source, registry, pinned, false).await
     }
 
-    async fn resolve_unnamed(
+    /// If the job `is_resumed`, `pinned` is its checkpoint's, and a schema file gives the columns that it always has.
+    pub async fn resolve_for(
         source: &Source,
         registry: Option<&job::Registry>,
         pinned: &mut BTreeMap<String, String>,
+        is_resumed: bool,
     ) -> Result<Self> {
-        let client = registry.map(RegistryClient::new).transpose()?.map(Arc::new);
-        let mut subjects = Subjects { client, pinned, subscription: &source.subscription, suffix: "-value" };
-        let value = PayloadFormat::resolve(&source.value, source.epoch_unit, &mut subjects).await?;
-        subjects.suffix = "-key";
+        let resolved = async {
+            let client = registry.map(RegistryClient::new).transpose()?.map(Arc::new);
+            Self::resolve_unnamed(Subjects { client, pinned, source, part: Part::Value, is_resumed }).await
+        };
+        resolved.await.map_err(|error| error.context(format!("source {}", source.name)))
+    }
+
+    async fn resolve_unnamed(mut subjects: Subjects<'_>) -> Result<Self> {
+        let source = subjects.source;
+        let value = resolve_part(&source.value, &mut subjects).await?;
+        subjects.part = Part::Key;
         let key = match &source.key {
-            Some(encoding) => {
-                let key = PayloadFormat::resolve(encoding, source.epoch_unit, &mut subjects).await;
-                Some(key.map_err(|error| error.context("key"))?)
-            }
+            Some(encoding) => Some(resolve_part(encoding, &mut subjects).await.map_err(|error| error.context("key"))?),
             None => None,
         };
-        let (fields, outputs): (Vec<_>, Vec<_>) = columns(source, &value, key.as_ref())?.into_iter().unzip();
+        let (fields, outputs): (Vec<_>, Vec<_>) = columns(source, &value, key.as_deref())?.into_iter().unzip();
         let schema = Arc::new(Schema::new(fields));
         let event_time = match &source.event_time {
             Some(event_time) => Some((find_event_time(&schema, &outputs, &event_time.column)?, event_time.clone())),
             None => None,
         };
-        Ok(Self { schema, outputs: outputs.into(), value: Arc::new(value), key: key.map(Arc::new), event_time })
+        Ok(Self { schema, outputs: outputs.into(), value, key, event_time })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -88,7 +96,7 @@ impl SourceFormat {
         Decoder {
             schema: Arc::new(self.schema.project(columns).expect("the columns are in the schema")),
             value: Payload::new(&self.value, &decoded),
-            key: key.map(|key| Payload::new(key, &Vec::from_iter(0..key.fields.len()))),
+            key: key.map(Payload::of_every_column),
             keeps_tombstones: self.outputs.contains(&Output::Tombstone),
             event_time: self.event_time.as_ref().map(|(column, settings)| EventTime {
                 name: settings.column.clone(),
@@ -98,6 +106,47 @@ impl SourceFormat {
             outputs,
         }
     }
+}
+
+async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Arc<PayloadFormat>> {
+    let format = Arc::new(PayloadFormat::resolve(encoding, subjects).await?);
+    let (mut payload, is_json) = (Payload::of_every_column(&format), matches!(format.syntax, Syntax::Json));
+    let units = format.column_units.keys();
+    require_columns(&mut payload, ("epoch_unit", units), ("a TIMESTAMP or TIME column", Column::is_time))?;
+    let (scales, takes_scale) = (format.base64_scales.keys(), |column: &Column| is_json && column.is_number());
+    require_columns(&mut payload, ("base64_scale", scales), ("a numeric column of JSON", takes_scale))?;
+    // A job that has run with such a column may go on.
+    if format.is_declared && !subjects.is_resumed {
+        require_fields(&payload)?;
+    }
+    Ok(format)
+}
+
+/// Each of the `paths` that the job's `key` names must be a column that `fits`.
+fn require_columns<'a>(
+    payload: &mut Payload,
+    (key, mut paths): (&str, impl Iterator<Item = &'a String>),
+    (kind, fits): (&str, impl Fn(&Column) -> bool),
+) -> Result<()> {
+    let (prefix, mut fitting) = (payload.format.part.prefix(), Vec::new());
+    payload.rows.each_leaf(&mut |column| fitting.extend(fits(column).then(|| column.path.clone())));
+    let Some(stranger) = paths.find(|path| !fitting.contains(path)) else { return Ok(()) };
+    let remedy = match Vec::from_iter(fitting.iter().map(|path| format!("{prefix}{path}"))) {
+        fitting if fitting.is_empty() => "declare it as one in schema".to_owned(),
+        fitting => format!("name one, in the same case: {}", fitting.join(", ")),
+    };
+    Err(Error::bad_job(format!("{key} names \"{prefix}{stranger}\", which is not {kind}")).remedy(remedy))
+}
+
+/// Where a schema file describes every record, a column that it lacks could only ever be null.
+fn require_fields(payload: &Payload) -> Result<()> {
+    let Some(survey) = payload.survey_of_file() else { return Ok(()) };
+    let Some(&column) = survey.lacking(&payload.rows).first() else { return Ok(()) };
+    let remedy = match survey.spellings(column).next() {
+        Some(field) => format!("write it as the file does: {field}"),
+        None => "correct the name, or leave the column out".to_owned(),
+    };
+    Err(Error::bad_job(format!("schema lists {}, but schema_file has no such field", column.path)).remedy(remedy))
 }
 
 fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) -> Result<Vec<(Field, Output)>> {

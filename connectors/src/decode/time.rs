@@ -10,6 +10,9 @@ pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub(crate) const DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 pub(crate) const MICROS: RangeInclusive<i64> = *DAYS.start() * MICROS_PER_DAY..=(*DAYS.end() + 1) * MICROS_PER_DAY - 1;
 
+/// The years that digits with no separators are taken to name.
+const COMPACT_YEARS: RangeInclusive<i64> = 1900..=2199;
+
 /// The power of ten that turns the unit into microseconds.
 pub(crate) fn shift_to_micros(unit: EpochUnit) -> i32 {
     match unit {
@@ -22,6 +25,13 @@ pub(crate) fn shift_to_micros(unit: EpochUnit) -> i32 {
 
 pub(crate) fn micros_per(unit: EpochUnit) -> Option<i64> {
     u32::try_from(shift_to_micros(unit)).ok().map(|shift| 10i64.pow(shift))
+}
+
+/// The unit in which `number` is an instant from 1990 to 2100. No number has two.
+pub(crate) fn likely_unit(number: i128) -> Option<EpochUnit> {
+    const SECONDS: std::ops::Range<i128> = 631_152_000..4_102_444_800;
+    let fits = |unit: &EpochUnit| SECONDS.contains(&(number / 10i128.pow((6 - shift_to_micros(*unit)) as u32)));
+    [EpochUnit::Seconds, EpochUnit::Millis, EpochUnit::Micros, EpochUnit::Nanos].into_iter().find(fits)
 }
 
 /// Days since 1970. A time may follow only if it is midnight, which is how spreadsheets write dates.
@@ -47,6 +57,60 @@ pub(crate) fn parse_timestamp(text: &[u8]) -> Option<i64> {
     Some(midnight + time - text.zone_seconds()? * 1_000_000)
 }
 
+/// ISO 8601's basic format, as microseconds since 1970: `20240301`, `20240301120000` or `20240301T120000Z`.
+pub(crate) fn parse_compact(text: &[u8]) -> Option<i64> {
+    let mut text = Cursor(text);
+    let year = text.digits(4).filter(|year| text.0.get(4) == Some(&b'T') || COMPACT_YEARS.contains(year))?;
+    let (month, day) = (text.digits(2)?, text.digits(2)?);
+    let days = NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?.to_epoch_days();
+    let midnight = i64::from(days) * MICROS_PER_DAY;
+    if text.0.is_empty() {
+        return Some(midnight);
+    }
+    text.eat(b"T ");
+    let (hours, minutes, seconds) = (text.digits(2)?, text.digits(2)?, text.digits(2)?);
+    let time = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + text.fraction()?;
+    (hours < 24 && minutes < 60 && seconds <= 60).then_some(midnight + time - text.zone_seconds()? * 1_000_000)
+}
+
+/// Whether digits that [`parse_compact`] does not read may yet be a date, such as `01032024` or `202403011200`.
+pub(crate) fn resembles_date(text: &[u8], unit: EpochUnit) -> bool {
+    let number = |at: usize, count| Cursor(&text[at..]).digits(count).unwrap_or(0);
+    let is_year = |at| COMPACT_YEARS.contains(&number(at, 4));
+    let is_day_and_month = |at| {
+        let (first, second) = (number(at, 2), number(at + 2, 2));
+        (1..=12).contains(&first.min(second)) && first.max(second) <= 31
+    };
+    match text.len() {
+        _ if has_leading_zero(text) => true,
+        6 => is_year(0) && (1..=12).contains(&number(4, 2)) || is_day_and_month(2),
+        // Today's seconds have ten digits.
+        10 if unit == EpochUnit::Seconds => false,
+        10 | 12 | 17 => is_year(0) && is_day_and_month(4),
+        // A far year, as in 99991231, stands for "never".
+        8 | 14 => number(0, 4) >= 1000 && is_day_and_month(4) || is_day_and_month(0) && is_year(4),
+        _ => false,
+    }
+}
+
+/// Whether digits may be a time of day with no colons, such as `0930` or `143000`.
+pub(crate) fn resembles_clock(text: &[u8], unit: EpochUnit) -> bool {
+    let whole = text.split(|&byte| byte == b'.').next().unwrap_or(text);
+    let number = Cursor(&whole[..whole.len().min(6)]).digits(whole.len());
+    match (whole.len(), number) {
+        _ if has_leading_zero(text) => true,
+        // Most of a day's seconds have five digits.
+        (5, _) if unit == EpochUnit::Seconds => false,
+        (3 | 4, Some(number)) => number <= 2400 && number % 100 < 60,
+        (5 | 6, Some(number)) => number <= 240_000 && number / 100 % 100 < 60 && number % 100 < 60,
+        _ => false,
+    }
+}
+
+fn has_leading_zero(text: &[u8]) -> bool {
+    matches!(text, [b'0', b'0'..=b'9', ..]) && text.iter().all(|&byte| byte.is_ascii_digit() || byte == b'.')
+}
+
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
@@ -68,16 +132,23 @@ impl Cursor<'_> {
         if self.eat(b":").is_some() {
             // A leap second counts as the first of the next minute.
             seconds = self.digits(2).filter(|&seconds| seconds <= 60)?;
-            if self.eat(b".,").is_some() {
-                micros = self.digits(1)? * 100_000;
-                let mut weight = 10_000;
-                while let Some(digit) = self.digits(1) {
-                    micros += digit * weight;
-                    weight /= 10;
-                }
-            }
+            micros = self.fraction()?;
         }
         Some(((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + micros)
+    }
+
+    /// Of a second, in microseconds. Zero if there is none.
+    #[inline(always)]
+    fn fraction(&mut self) -> Option<i64> {
+        if self.eat(b".,").is_none() {
+            return Some(0);
+        }
+        let (mut micros, mut weight) = (self.digits(1)? * 100_000, 10_000);
+        while let Some(digit) = self.digits(1) {
+            micros += digit * weight;
+            weight /= 10;
+        }
+        Some(micros)
     }
 
     /// Reads all that is left.

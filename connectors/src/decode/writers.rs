@@ -6,31 +6,22 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use futures::{StreamExt, TryStreamExt};
 use tranche_common::{ErrorKind, Result};
-use tranche_kafka::{Chunk, Record, Span};
 
 use super::fault::{Attempt, Fault};
-use crate::registry::{Registered, RegistryClient, unframe};
+use crate::registry::{Registered, RegistryClient, SchemaId};
 
 /// Damaged records can each name another id.
 const CONCURRENT_LOOK_UPS: usize = 8;
 
-/// The key or the value.
-pub(super) type Part = fn(&Record) -> Span;
-
-pub(super) fn payloads(chunk: &Chunk, part: Part) -> impl Iterator<Item = &[u8]> {
-    chunk.records.iter().filter_map(move |record| chunk.bytes(part(record)))
-}
-
 #[derive(Clone)]
 pub(super) struct WriterSource {
     pub(super) client: Arc<RegistryClient>,
-    pub(super) subject: String,
     pub(super) schema_type: &'static str,
 }
 
 pub(super) struct Writers<Plan> {
     source: WriterSource,
-    plans: HashMap<u32, Attempt<Plan>, RandomState>,
+    plans: HashMap<SchemaId, Attempt<Plan>, RandomState>,
 }
 
 impl<Plan> Writers<Plan> {
@@ -38,9 +29,14 @@ impl<Plan> Writers<Plan> {
         Self { source, plans: HashMap::default() }
     }
 
-    /// Fetches the schemas that [`Self::unknown_ids`] found.
-    pub(super) async fn learn(&mut self, ids: Vec<u32>, plan: impl Fn(&Registered) -> Result<Plan>) -> Result<()> {
-        let WriterSource { client, subject, schema_type } = &self.source;
+    /// Fetches the schemas that [`Self::unknown_ids`] found. `subject` is that of the chunk's topic.
+    pub(super) async fn learn(
+        &mut self,
+        ids: Vec<SchemaId>,
+        subject: &str,
+        plan: impl Fn(&Registered) -> Result<Plan>,
+    ) -> Result<()> {
+        let WriterSource { client, schema_type } = &self.source;
         let look_ups = futures::stream::iter(ids.clone()).map(|id| client.by_id(id, subject));
         let schemas: Vec<_> = look_ups.buffered(CONCURRENT_LOOK_UPS).try_collect().await?;
         for (id, schema) in ids.into_iter().zip(schemas) {
@@ -60,12 +56,12 @@ impl<Plan> Writers<Plan> {
         Ok(())
     }
 
-    /// The ids that a chunk's payloads name for the first time.
-    pub(super) fn unknown_ids<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) -> Vec<u32> {
+    /// Those of a chunk's ids that are new.
+    pub(super) fn unknown_ids(&mut self, named: impl Iterator<Item = SchemaId>) -> Vec<SchemaId> {
         // An id that was missing may exist by now.
         self.plans.retain(|_, plan| plan.is_ok());
         let (mut ids, mut last) = (Vec::new(), None);
-        for (id, _) in payloads.filter_map(unframe) {
+        for id in named {
             if last.replace(id) != Some(id) && !self.plans.contains_key(&id) {
                 ids.push(id);
             }
@@ -77,7 +73,7 @@ impl<Plan> Writers<Plan> {
 
     /// `id` is from the chunk that [`Self::learn`] last saw.
     #[inline]
-    pub(super) fn plan(&mut self, id: u32) -> Attempt<&mut Plan> {
+    pub(super) fn plan(&mut self, id: SchemaId) -> Attempt<&mut Plan> {
         self.plans.get_mut(&id).expect("every id of a chunk is looked up first").as_mut().map_err(|fault| fault.clone())
     }
 }

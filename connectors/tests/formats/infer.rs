@@ -19,7 +19,7 @@ async fn the_inferred_schema_reads_every_good_sample() {
         r#"o STRUCT<x ARRAY<BOOLEAN>, "a b" TEXT>, mixed TEXT, big DECIMAL(38,0)"#
     );
     let inferred = of(&samples);
-    assert_eq!((inferred.format, inferred.epoch_unit), (Format::Json, EpochUnit::Seconds));
+    assert_eq!((inferred.format, inferred.epoch_units["created_at"]), (Format::Json, EpochUnit::Seconds));
     assert_eq!(inferred.schema.unwrap(), expected);
     let found = read(&(json_source(expected) + "epoch_unit = 's'"), &samples[..2]).await;
     assert!(found.iter().all(|row| row.starts_with('{')), "{found:?}");

@@ -33,6 +33,7 @@ pub(super) const SOURCE: &[&str] = &[
     "key",
     "metadata",
     "epoch_unit",
+    "base64_scale",
     "event_time",
     "lateness",
     "idle_after",

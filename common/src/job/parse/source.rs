@@ -21,6 +21,7 @@ const FORMATS: &[(&str, Format)] = &[
     ("avro", Format::Avro),
     ("protobuf", Format::Protobuf),
 ];
+const KEY_FORMATS: &[(&str, Format)] = &[("long", Format::Long), ("int", Format::Int)];
 const METADATA: &[(&str, Metadata)] = &[
     ("topic", Metadata::Topic),
     ("partition", Metadata::Partition),
@@ -49,7 +50,12 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
     }
     let section = field.section()?.allow(keys::SOURCE)?;
     let subscription = subscription(&section)?;
-    let key = section.optional("key", |key| encoding(&key.section()?.allow(keys::KEY)?, around))?;
+    let key_formats = [FORMATS, KEY_FORMATS].concat();
+    let key = section.optional("key", |key| encoding(&key.section()?.allow(keys::KEY)?, &key_formats, around))?;
+    let (epoch_unit, column_units) = match section.get("epoch_unit").filter(Field::is_table) {
+        Some(units) => (EpochUnit::default(), per_column(&units, &|unit| unit.choice(EPOCH_UNITS))?),
+        None => (section.choice("epoch_unit", EPOCH_UNITS)?, BTreeMap::new()),
+    };
     let mut metadata = section.optional("metadata", |all| all.list(|one| one.choice(METADATA)))?.unwrap_or_default();
     metadata.extend(key.as_ref().map(|_| Metadata::Key));
     metadata.sort();
@@ -63,10 +69,14 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
         name: field.key.to_owned(),
         start: section.optional("start", |start| position(start, &subscription))?.unwrap_or(Position::Earliest),
         end: section.optional("end", |end| position(end, &subscription))?,
-        value: encoding(&section, around)?,
+        value: encoding(&section, FORMATS, around)?,
         key,
         metadata,
-        epoch_unit: section.choice("epoch_unit", EPOCH_UNITS)?,
+        epoch_unit,
+        column_units,
+        base64_scales: section
+            .optional("base64_scale", |scales| per_column(scales, &|scale| Ok(scale.count(0..=76)? as i32)))?
+            .unwrap_or_default(),
         event_time: event_time(&section)?,
         on_bad_record: section.choice(
             "on_bad_record",
@@ -188,8 +198,25 @@ fn per_partition<'a, T>(
     Ok(topics)
 }
 
-fn encoding(section: &Section<'_>, around: &Surroundings<'_>) -> Result<Encoding> {
-    let format = section.choice("format", FORMATS)?;
+/// `{ column = value }`. A member of a STRUCT is `a.b`, in quotes or not.
+fn per_column<'a, T>(field: &Field<'a>, read: &impl Fn(&Field<'a>) -> Result<T>) -> Result<BTreeMap<String, T>> {
+    if !field.is_table() {
+        return Err(field.error("must name its columns").remedy("write it like { price = 2 }"));
+    }
+    let mut columns = BTreeMap::new();
+    for column in field.section()?.fields() {
+        if column.is_table() {
+            let members = per_column(&column, read)?.into_iter();
+            columns.extend(members.map(|(member, value)| (format!("{}.{member}", column.key), value)));
+        } else {
+            columns.insert(column.key.to_owned(), read(&column)?);
+        }
+    }
+    Ok(columns)
+}
+
+fn encoding(section: &Section<'_>, formats: &[(&str, Format)], around: &Surroundings<'_>) -> Result<Encoding> {
+    let format = section.choice("format", formats)?;
     let encoding = Encoding {
         format,
         schema: section.optional("schema", Field::text)?,
@@ -209,6 +236,9 @@ fn encoding(section: &Section<'_>, around: &Surroundings<'_>) -> Result<Encoding
             "has no effect: text and bytes have one column, `value`",
             "set `format` to \"json\", \"csv\", \"avro\" or \"protobuf\"",
         )?,
+        Format::Long | Format::Int => {
+            section.refuse(&["schema", "schema_file"], "has no effect: this key is one number", "remove it")?;
+        }
         Format::Json | Format::Csv => {
             section.refuse(&["schema_file"], "is only for Avro and Protobuf", "list the columns in `schema`")?;
             if format == Format::Csv || !around.has_registry {

@@ -4,13 +4,14 @@ use arrow::datatypes::{DataType, Field};
 use tranche_common::{Error, Result};
 
 use super::schema::{Scalar, Schema, Type, TypeId};
+use crate::decode::subjects::Rules;
 use crate::limits::{MAX_SCHEMA_FIELDS, MAX_TYPE_DEPTH};
 use crate::schema::{TEXT, TIME, array_of, map_of, timestamp_type};
 
 impl Schema {
-    pub(crate) fn column_type(&self) -> Result<DataType> {
+    pub(in crate::decode) fn column_type(&self, rules: Rules) -> Result<DataType> {
         let refuse = |why: String| Error::bad_job(why).remedy("list the columns that the query reads in schema");
-        let mut walk = Walk { schema: self, open: Vec::new(), visits: 0 };
+        let mut walk = Walk { schema: self, rules, open: Vec::new(), visits: 0 };
         match walk.column(self.root) {
             _ if walk.visits > MAX_SCHEMA_FIELDS => {
                 Err(refuse(format!("the schema has over {MAX_SCHEMA_FIELDS} fields")))
@@ -22,6 +23,7 @@ impl Schema {
 
 struct Walk<'a> {
     schema: &'a Schema,
+    rules: Rules,
     /// The nested types around the one at hand.
     open: Vec<TypeId>,
     visits: usize,
@@ -39,6 +41,7 @@ impl Walk<'_> {
         self.open.push(id);
         let schema = self.schema;
         let column = match &schema.types[id] {
+            _ if self.rules != Rules::First && schema.instants.contains(&id) => Some(timestamp_type()),
             Type::Scalar(scalar) => Some(scalar_type(*scalar)),
             Type::Null | Type::Enum(_) => Some(TEXT),
             Type::Array(item) => self.column(*item).map(array_of),
@@ -55,7 +58,12 @@ impl Walk<'_> {
                 } else if are_all([Scalar::Float, Scalar::Double]) {
                     Some(DataType::Float64)
                 } else {
-                    self.members(choices.iter().map(|&id| (schema.label(id), id)))
+                    let rules = self.rules;
+                    let is_shared =
+                        |id| choices.iter().any(|&other| other != id && schema.label(other) == schema.label(id));
+                    let name =
+                        |id| if rules != Rules::First && is_shared(id) { schema.name(id) } else { schema.label(id) };
+                    self.members(choices.iter().map(|&id| (name(id), id)))
                 }
             }
         };
@@ -66,7 +74,7 @@ impl Walk<'_> {
     fn members<'a>(&mut self, members: impl Iterator<Item = (&'a str, TypeId)>) -> Option<DataType> {
         let mut fields: Vec<Field> = Vec::new();
         for (name, id) in members {
-            // Branches from two namespaces can share a label. They then share a member too.
+            // By the first rules, branches from two namespaces that share a label share a member too.
             if fields.iter().all(|field| field.name() != name) {
                 fields.extend(self.column(id).map(|column| Field::new(name, column, true)));
             }

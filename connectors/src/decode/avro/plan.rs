@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use arrow::datatypes::Fields;
 
+use super::defaults::DefaultStep;
 use super::schema::{RecordField, Scalar, Schema, Type, TypeId};
-use super::wire::push_scalar_bytes;
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::{Attempt, Fault};
+use crate::decode::fault::Fault;
+use crate::decode::format::PayloadFormat;
+use crate::decode::survey::Survey;
+use crate::schema::children;
 
 /// How one value of the writer's schema goes into one column.
 pub(super) enum Step {
@@ -19,6 +22,8 @@ pub(super) enum Step {
     Map(Box<Step>),
     Union(Vec<Step>),
     Record(RecordStep),
+    /// Debezium's record of a scale and an unscaled value.
+    VariableDecimal,
     /// The value can never fit. It is a fault only in a record that has such a value.
     Refuse(Fault),
 }
@@ -37,77 +42,140 @@ pub(super) enum FieldStep {
     Read { member: usize, step: Step },
 }
 
-pub(super) struct DefaultStep {
-    pub(super) member: usize,
-    pinned: Arc<Schema>,
-    type_id: TypeId,
-    value: Value,
-}
-
 pub(super) struct Planner<'a> {
     pub(super) writer: &'a Schema,
-    /// It gives defaults and aliases.
+    /// It gives defaults, aliases, logical types and the branches of unions.
     pub(super) pinned: Option<&'a Arc<Schema>>,
+    pub(super) format: &'a PayloadFormat,
+    pub(super) survey: Survey,
 }
 
-impl Planner<'_> {
-    pub(super) fn rows(&self, rows: &Column, is_bare: bool) -> Step {
+impl<'a> Planner<'a> {
+    pub(super) fn rows(&mut self, rows: &Column) -> Step {
         let (root, pinned) = (self.writer.root, self.pinned.map(|pinned| pinned.root));
-        if is_bare {
-            return self.only_member(root, rows, rows.children.first().map(|_| 0), pinned);
+        if self.format.is_bare {
+            return self.only_member(root, rows, Some("value"), pinned);
         }
         // Null is a row of nulls, which NOT NULL must be asked about. It is not a null row.
         let row = |step| if let Step::Null = step { Step::Record(RecordStep::default()) } else { step };
-        match self.value(root, rows, pinned, false) {
+        match self.value(root, rows, pinned, &[]) {
             Step::Union(branches) => Step::Union(branches.into_iter().map(row).collect()),
             step => row(step),
         }
     }
 
-    /// `pinned` is the same place in the pinned schema. `has_siblings` says that a union offers other types here.
-    fn value(&self, id: TypeId, column: &Column, pinned: Option<TypeId>, has_siblings: bool) -> Step {
-        let label = self.writer.label(id);
+    /// `pinned` is the same place in the pinned schema. `siblings` are the writer's choices here, if it has a union.
+    fn value(&mut self, id: TypeId, column: &Column, pinned: Option<TypeId>, siblings: &[TypeId]) -> Step {
+        let writer = self.writer;
         let choices = self.pinned.zip(pinned).map_or(Vec::new(), |(schema, id)| schema.choices(id));
-        let is_alike = |choice: &TypeId| self.pinned.is_some_and(|schema| schema.label(*choice) == label);
-        let twin = choices.iter().copied().find(is_alike).or(choices.first().copied().filter(|_| choices.len() == 1));
+        let matched = self.pinned.and_then(|schema| schema.branch_for(&choices, writer, id));
+        let twin = matched.or(choices.first().copied().filter(|_| choices.len() == 1));
         let twin_type = self.pinned.zip(twin).map(|(schema, id)| &schema.types[id]);
         let inner = match twin_type {
             Some(Type::Array(inner) | Type::Map(inner)) => Some(*inner),
             _ => None,
         };
-        let is_branch = column.kind == Kind::Struct && (has_siblings || choices.len() > 1);
-        let member = column.children.iter().position(|member| member.name() == label);
-        match (&self.writer.types[id], column.kind) {
+        match (&writer.types[id], column.kind) {
             (Type::Null, _) => Step::Null,
             (Type::Union(branches), _) => {
-                let has_siblings = self.writer.choices(id).len() > 1;
-                Step::Union(branches.iter().map(|&branch| self.value(branch, column, pinned, has_siblings)).collect())
+                let siblings = writer.choices(id);
+                Step::Union(branches.iter().map(|&branch| self.value(branch, column, pinned, &siblings)).collect())
             }
-            _ if is_branch && member.is_some() => self.only_member(id, column, member, twin),
+            (_, Kind::Struct) if let Some(step) = self.branch(id, column, &choices, siblings) => step,
             (Type::Record(fields), Kind::Struct) => match twin_type {
-                Some(Type::Record(pinned)) => self.record(fields, column, pinned),
-                _ => self.record(fields, column, &[]),
+                Some(Type::Record(pinned)) if matched.is_some_and(|twin| self.is_version(id, fields, twin, pinned)) => {
+                    self.record(fields, column, pinned)
+                }
+                _ if choices.is_empty() => self.record(fields, column, &[]),
+                _ => self.other_record(id, fields, column),
             },
-            _ if is_branch && choices.len() > 1 => self.only_member(id, column, None, None),
-            (Type::Array(item), Kind::List) => Step::Array(self.value(*item, &column.children[0], inner, false).into()),
-            (Type::Map(value), Kind::Map) => Step::Map(self.value(*value, &column.children[1], inner, false).into()),
-            (Type::Scalar(scalar), _) if column.children.is_empty() && column.kind != Kind::Struct => {
-                Step::Scalar(*scalar)
+            (Type::Record(fields), _) if is_variable_decimal(writer, id, fields) => Step::VariableDecimal,
+            (Type::Array(item), Kind::List) => Step::Array(self.value(*item, &column.children[0], inner, &[]).into()),
+            (Type::Map(value), Kind::Map) => Step::Map(self.value(*value, &column.children[1], inner, &[]).into()),
+            (Type::Scalar(written), _) if column.children.is_empty() && column.kind != Kind::Struct => {
+                scalar(*written, twin_type.filter(|_| !column.has_own_unit), column)
             }
             (Type::Enum(_), _) => Step::Enum(id),
-            _ => Step::Refuse(column.mismatch(format_args!("Avro's {label}"))),
+            _ => Step::Refuse(column.mismatch(format_args!("Avro's {}", writer.label(id)))),
         }
     }
 
-    /// A struct in which the value is one member, if it has that member, and the others are null.
-    fn only_member(&self, id: TypeId, column: &Column, member: Option<usize>, pinned: Option<TypeId>) -> Step {
-        let read = |member| FieldStep::Read { member, step: self.value(id, &column.children[member], pinned, false) };
-        Step::Record(RecordStep { fields: vec![member.map_or(FieldStep::Skip(id), read)], ..RecordStep::default() })
+    /// A STRUCT's members, with those of the rows that are not decoded.
+    fn members(&self, column: &Column) -> Fields {
+        if column.path.is_empty() { self.format.fields.clone() } else { children(column.field.data_type()) }
     }
 
-    fn record(&self, written: &[RecordField], column: &Column, pinned: &[RecordField]) -> Step {
+    /// Reads into a STRUCT that has a member for each branch of a union. `None` if the column is not one of those.
+    fn branch(&mut self, id: TypeId, column: &Column, choices: &[TypeId], siblings: &[TypeId]) -> Option<Step> {
+        let (writer, pinned, members) = (self.writer, self.pinned, self.members(column));
+        if choices.len() < 2 && (siblings.len() < 2 || !self.format.is_declared) {
+            return None;
+        }
+        let pinned_member = |choice: TypeId| pinned?.member_for(choice, &members);
+        let matched = pinned.and_then(|schema| schema.branch_for(choices, writer, id));
+        if let Some(name) = writer.member_for(id, &members).or_else(|| pinned_member(matched?)) {
+            let twin = choices.iter().copied().find(|&choice| pinned_member(choice) == Some(name));
+            return Some(self.only_member(id, column, Some(name), twin));
+        }
+        let has_branches = choices.iter().any(|&choice| pinned_member(choice).is_some());
+        // A declared STRUCT may instead list the fields of the union's records.
+        let is_member = |field: &RecordField| members.find(&field.name).is_some();
+        let is_flat = matches!(&writer.types[id], Type::Record(fields) if fields.iter().any(is_member));
+        if !has_branches || is_flat && self.format.is_declared {
+            return None;
+        }
+        Some(match matched {
+            Some(_) => self.only_member(id, column, None, None),
+            None => Step::Refuse(
+                Fault::new(format_args!("it is Avro's {}, which is no branch of the pinned union", writer.name(id)))
+                    .hint("list the columns in schema, with a member of that name"),
+            ),
+        })
+    }
+
+    /// A struct in which the value is the member `name`, if that is decoded, and the others are null.
+    fn only_member(&mut self, id: TypeId, column: &Column, name: Option<&str>, pinned: Option<TypeId>) -> Step {
+        let field = match column.children.iter().position(|member| Some(member.name()) == name) {
+            Some(member) => {
+                self.survey.fill(&column.children[member]);
+                FieldStep::Read { member, step: self.value(id, &column.children[member], pinned, &[]) }
+            }
+            None => FieldStep::Skip(id),
+        };
+        Step::Record(RecordStep { fields: vec![field], ..RecordStep::default() })
+    }
+
+    /// Records in two namespaces that share only their short name are two types.
+    fn is_version(&self, id: TypeId, written: &[RecordField], twin: TypeId, pinned: &[RecordField]) -> bool {
+        let has_moved = |schema: &Arc<Schema>| {
+            schema.name(twin) != self.writer.name(id) && schema.label(twin) == self.writer.label(id)
+        };
+        let is_shared = |field: &RecordField| {
+            pinned.iter().any(|twin| twin.name == field.name || twin.aliases.contains(&field.name))
+        };
+        !self.pinned.is_some_and(has_moved) || written.iter().any(is_shared)
+    }
+
+    /// A record of another type than the pinned one gets none of its defaults. It must fill every column, or else one
+    /// of those that the job lists itself, which may be meant for several types.
+    fn other_record(&mut self, id: TypeId, written: &[RecordField], column: &Column) -> Step {
+        let members = self.members(column);
+        let lacking =
+            Vec::from_iter(members.iter().filter(|member| written.iter().all(|field| field.name != *member.name())));
+        match lacking.first() {
+            Some(member) if !self.format.is_declared || lacking.len() == members.len() => {
+                let (name, member) = (self.writer.name(id), member.name());
+                let fault =
+                    Fault::new(format_args!("it is a {name}, which is not the pinned type and has no field {member}"));
+                Step::Refuse(fault.hint("to read several types, list the columns of them all in schema"))
+            }
+            _ => self.record(written, column, &[]),
+        }
+    }
+
+    fn record(&mut self, written: &[RecordField], column: &Column, pinned: &'a [RecordField]) -> Step {
         let mut fields: Vec<_> = written.iter().map(|field| FieldStep::Skip(field.type_id)).collect();
-        let (mut defaults, mut filled) = (Vec::new(), 0);
+        let (members, mut defaults, mut filled) = (self.members(column), Vec::new(), 0);
         for (member, target) in column.children.iter().enumerate() {
             let twin = pinned.iter().find(|field| field.name == target.name());
             // Either side may be the newer one, and so the one that lists the other's name as an alias.
@@ -115,11 +183,12 @@ impl Planner<'_> {
                 twin.is_some_and(|twin| twin.aliases.contains(&field.name))
                     || field.aliases.iter().any(|alias| alias == target.name())
             };
-            let is_free = |field: &RecordField| column.children.iter().all(|other| other.name() != field.name);
+            let is_free = |field: &RecordField| members.find(&field.name).is_none();
             let by_name = written.iter().position(|field| field.name == target.name());
             let place = by_name.or_else(|| written.iter().position(|field| is_renamed(field) && is_free(field)));
             if let Some(place) = place.filter(|&place| matches!(fields[place], FieldStep::Skip(_))) {
-                let step = self.value(written[place].type_id, target, twin.map(|twin| twin.type_id), false);
+                self.survey.fill(target);
+                let step = self.value(written[place].type_id, target, twin.map(|twin| twin.type_id), &[]);
                 fields[place] = FieldStep::Read { member, step };
                 filled += 1;
             } else if let (Some(pinned), Some(RecordField { type_id, default: Some(value), .. })) = (self.pinned, twin)
@@ -127,77 +196,30 @@ impl Planner<'_> {
                 defaults.push(DefaultStep { member, pinned: pinned.clone(), type_id: *type_id, value: value.clone() });
             }
         }
+        let skipped = written.iter().zip(&fields).filter(|(_, step)| matches!(step, FieldStep::Skip(_)));
+        skipped.for_each(|(field, _)| self.survey.pass_over(column, &field.name));
         Step::Record(RecordStep { fields, defaults, fills_every_member: filled == column.children.len() })
     }
 }
 
-impl DefaultStep {
-    pub(super) fn push(&self, column: &mut Column) -> Attempt {
-        push_default(&self.pinned, self.type_id, &self.value, column)
+/// A value with no logical type has the one that the pinned schema has since given it.
+fn scalar(written: Scalar, twin: Option<&Type>, column: &Column) -> Step {
+    use Scalar::{Bytes, Date, Decimal, Int, Long, Time, Timestamp, Uuid};
+    let meant = match (written, twin) {
+        (Int | Long, Some(&Type::Scalar(logical @ (Date | Time(_) | Timestamp(_))))) => logical,
+        (Bytes { size }, Some(&Type::Scalar(Decimal { precision, scale, .. }))) => Decimal { size, precision, scale },
+        (Bytes { size: Some(16) }, Some(Type::Scalar(Uuid))) => Uuid,
+        _ => written,
+    };
+    match (meant, column.kind) {
+        (Timestamp(_), Kind::Date | Kind::Time) => Step::Refuse(column.mismatch("a timestamp")),
+        (Time(_), Kind::Date | Kind::Timestamp) => Step::Refuse(column.mismatch("a time of day")),
+        (Date, Kind::Time) => Step::Refuse(column.mismatch("a date")),
+        _ => Step::Scalar(meant),
     }
 }
 
-fn push_default(schema: &Schema, id: TypeId, value: &Value, column: &mut Column) -> Attempt {
-    let scalar = if let Type::Scalar(scalar) = schema.types[id] { Some(scalar) } else { None };
-    match (value, &schema.types[id], column.kind) {
-        (Value::Null, ..) => return column.push_absent(),
-        (_, Type::Union(_), _) => {
-            // The default belongs to the first branch that it fits.
-            let (row, mut result) = (column.len(), Err(column.mismatch(format_args!("the default {value}"))));
-            for choice in schema.choices(id) {
-                column.truncate(row);
-                result = match column.children.iter_mut().find(|member| member.name() == schema.label(choice)) {
-                    Some(member) if column.kind == Kind::Struct => {
-                        push_default(schema, choice, value, member).and_then(|()| column.end_partial_struct())
-                    }
-                    _ => push_default(schema, choice, value, column),
-                };
-                if result.is_ok() {
-                    break;
-                }
-            }
-            return result;
-        }
-        (Value::Bool(value), ..) => return column.push_boolean(*value),
-        (Value::Number(number), ..) => {
-            return match (number.as_i64(), scalar) {
-                (Some(days), Some(Scalar::Date)) => column.push_days(days),
-                (Some(ticks), Some(Scalar::Time(unit) | Scalar::Timestamp(unit))) => {
-                    column.push_time(ticks.into(), unit)
-                }
-                (Some(integer), _) => column.push_integer(integer),
-                (None, _) => column.push_float(number.as_f64().unwrap_or(f64::NAN)),
-            };
-        }
-        (
-            Value::String(text),
-            Type::Scalar(scalar @ (Scalar::Bytes { .. } | Scalar::Decimal { .. } | Scalar::Uuid)),
-            _,
-        ) => {
-            // Each character stands for one byte.
-            return push_scalar_bytes(*scalar, &Vec::from_iter(text.chars().map(|byte| byte as u8)), column);
-        }
-        (Value::String(text), ..) => return column.push_bytes(text.as_bytes()),
-        (Value::Array(items), Type::Array(item), Kind::List) => {
-            items.iter().try_for_each(|value| push_default(schema, *item, value, &mut column.children[0]))?;
-        }
-        (Value::Object(entries), Type::Map(item), Kind::Map) => {
-            for (key, value) in entries {
-                column.children[0].push_text(key)?;
-                push_default(schema, *item, value, &mut column.children[1])?;
-            }
-        }
-        (Value::Object(entries), Type::Record(fields), Kind::Struct) => {
-            for member in &mut column.children {
-                let Some(field) = fields.iter().find(|field| field.name == member.name()) else { continue };
-                if let Some(value) = entries.get(&field.name).or(field.default.as_ref()) {
-                    push_default(schema, field.type_id, value, member)?;
-                }
-            }
-            return column.end_partial_struct();
-        }
-        _ => return Err(column.mismatch(format_args!("the default {value}"))),
-    }
-    column.end_items();
-    Ok(())
+fn is_variable_decimal(writer: &Schema, id: TypeId, fields: &[RecordField]) -> bool {
+    let parts = fields.iter().map(|field| (field.name.as_str(), writer.name(field.type_id)));
+    writer.label(id) == "VariableScaleDecimal" && parts.eq([("scale", "int"), ("value", "bytes")])
 }

@@ -1,13 +1,10 @@
 //! Avro schemas (specification 1.12), as a list of types that refer to each other by place.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 
+use arrow::datatypes::Fields;
 use serde_json::Value;
 use tranche_common::job::EpochUnit;
-use tranche_common::{Error, Result};
-
-use crate::registry::Registered;
 
 pub(super) type TypeId = usize;
 
@@ -15,7 +12,11 @@ pub(crate) struct Schema {
     pub(super) types: Vec<Type>,
     pub(super) root: TypeId,
     /// The full names of records, enums and fixed types.
-    names: HashMap<TypeId, String>,
+    pub(super) names: HashMap<TypeId, String>,
+    /// The other names of those types, in full.
+    pub(super) aliases: HashMap<TypeId, Vec<String>>,
+    /// The strings that Debezium says are instants.
+    pub(super) instants: HashSet<TypeId>,
 }
 
 pub(super) enum Type {
@@ -60,33 +61,6 @@ pub(super) struct RecordField {
 }
 
 impl Schema {
-    pub(crate) fn from_file(path: &Path) -> Result<Self> {
-        Self::parse(&tranche_common::text::read(path)?, &[]).map_err(|error| error.context(path.display()))
-    }
-
-    pub(crate) fn from_registry(registered: &Registered) -> Result<Self> {
-        Self::parse(&registered.schema, &registered.references)
-    }
-
-    fn parse(text: &str, references: &[(String, String)]) -> Result<Self> {
-        let refuse = |why: String| {
-            Error::bad_job(format!("not a valid Avro schema: {why}"))
-                .remedy("give the schema as JSON, as in an .avsc file")
-        };
-        let mut parser = Parser::default();
-        for (_, reference) in references.iter().rev() {
-            parser.document(reference).map_err(refuse)?;
-        }
-        let root = parser.document(text).map_err(refuse)?;
-        if let Some(name) = parser.ids.iter().filter(|(_, id)| parser.types[**id].is_none()).map(|(name, _)| name).min()
-        {
-            return Err(refuse(format!("the type {name} is not defined"))
-                .remedy("correct its name, or define it in this schema"));
-        }
-        let names = parser.ids.into_iter().map(|(name, id)| (id, name)).collect();
-        Ok(Self { types: parser.types.into_iter().flatten().collect(), root, names })
-    }
-
     pub(crate) fn full_name(&self) -> Option<&str> {
         self.names.get(&self.root).map(String::as_str)
     }
@@ -110,6 +84,43 @@ impl Schema {
         }
     }
 
+    /// The full name of a record, enum or fixed type, or else the label.
+    pub(super) fn name(&self, id: TypeId) -> &str {
+        self.names.get(&id).map_or_else(|| self.label(id), String::as_str)
+    }
+
+    /// The one of `members` that is named for this branch of a union.
+    pub(super) fn member_for(&self, id: TypeId, members: &Fields) -> Option<&str> {
+        [self.name(id), self.label(id)].into_iter().find(|name| members.find(name).is_some())
+    }
+
+    /// The one of `choices` that reads the writer's type: the same type, then a renamed one, then the first promotion.
+    pub(super) fn branch_for(&self, choices: &[TypeId], writer: &Self, written: TypeId) -> Option<TypeId> {
+        let find = |fits: &dyn Fn(TypeId) -> bool| choices.iter().copied().find(|&choice| fits(choice));
+        let promotions: &[&str] = match writer.name(written) {
+            "int" => &["long", "float", "double"],
+            "long" => &["float", "double"],
+            "float" => &["double"],
+            "string" => &["bytes"],
+            "bytes" => &["string"],
+            _ => &[],
+        };
+        find(&|choice| self.name(choice) == writer.name(written))
+            .or_else(|| find(&|choice| self.is_renamed(choice, writer, written)))
+            .or_else(|| find(&|choice| promotions.contains(&self.name(choice))))
+    }
+
+    /// Either side may be the newer one, and so the one with the alias. A type may also move to another namespace,
+    /// unless a schema has both names, which are then two types.
+    pub(super) fn is_renamed(&self, id: TypeId, writer: &Self, written: TypeId) -> bool {
+        let (Some(own), Some(other)) = (self.names.get(&id), writer.names.get(&written)) else { return false };
+        let has_alias = |schema: &Self, id, name| schema.aliases.get(&id).is_some_and(|all| all.contains(name));
+        let defines = |schema: &Self, name| schema.names.values().any(|known| known == name);
+        has_alias(self, id, other)
+            || has_alias(writer, written, own)
+            || self.label(id) == writer.label(written) && !defines(self, other) && !defines(writer, own)
+    }
+
     /// The types that a value of this type can have, other than null.
     pub(super) fn choices(&self, id: TypeId) -> Vec<TypeId> {
         let mut choices = match &self.types[id] {
@@ -119,184 +130,4 @@ impl Schema {
         choices.retain(|&choice| !matches!(self.types[choice], Type::Null));
         choices
     }
-}
-
-#[derive(Default)]
-struct Parser {
-    /// `None` for a name that has been used and not yet defined.
-    types: Vec<Option<Type>>,
-    ids: HashMap<String, TypeId>,
-}
-
-impl Parser {
-    fn document(&mut self, text: &str) -> Result<TypeId, String> {
-        let json =
-            |text: &str| serde_json::from_slice::<Value>(&blank_comments(text)).map_err(|error| error.to_string());
-        let document = json(text)?;
-        // A registry's whole answer, saved as it came.
-        match document["schema"].as_str().filter(|_| document.get("type").is_none()) {
-            Some(inner) => self.any(&json(inner)?, ""),
-            None => self.any(&document, ""),
-        }
-    }
-
-    fn any(&mut self, schema: &Value, namespace: &str) -> Result<TypeId, String> {
-        let parsed = match (schema, &schema["type"]) {
-            (Value::Array(branches), _) => {
-                let branches =
-                    branches.iter().map(|branch| self.any(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
-                if branches.iter().any(|&branch| matches!(self.types[branch], Some(Type::Union(_)))) {
-                    return Err("a union holds another union".to_owned());
-                }
-                Type::Union(branches)
-            }
-            (Value::String(name), _) | (_, Value::String(name)) => match name.as_str() {
-                "null" => Type::Null,
-                "record" | "error" | "enum" | "fixed" => return self.definition(name, schema, namespace),
-                "array" => Type::Array(self.any(part(schema, "items")?, namespace)?),
-                "map" => Type::Map(self.any(part(schema, "values")?, namespace)?),
-                name => match primitive(name) {
-                    Some(plain) => Type::Scalar(logical(plain, schema)),
-                    None => return Ok(self.reference(name, namespace)),
-                },
-            },
-            _ => return self.any(part(schema, "type")?, namespace),
-        };
-        self.types.push(Some(parsed));
-        Ok(self.types.len() - 1)
-    }
-
-    fn definition(&mut self, kind: &str, schema: &Value, around: &str) -> Result<TypeId, String> {
-        let name = qualify(text(part(schema, "name")?)?, schema["namespace"].as_str().unwrap_or(around));
-        let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
-        let id = self.place_of(name.clone());
-        let defined = match kind {
-            "enum" => Type::Enum(texts(part(schema, "symbols")?)?),
-            "fixed" => {
-                let size =
-                    part(schema, "size")?.as_u64().ok_or_else(|| format!("the size of {name} is not a number"))?;
-                Type::Scalar(logical(Scalar::Bytes { size: Some(size as usize) }, schema))
-            }
-            _ => {
-                let fields = list(part(schema, "fields")?)?.iter().map(|field| self.field(field, namespace));
-                let fields = fields.collect::<Result<Vec<_>, _>>()?;
-                let mut seen = std::collections::HashSet::new();
-                if let Some(repeated) = fields.iter().find(|field| !seen.insert(&field.name)) {
-                    return Err(format!("{name} has two fields named {}", repeated.name));
-                }
-                Type::Record(fields)
-            }
-        };
-        self.types[id] = Some(defined);
-        Ok(id)
-    }
-
-    fn field(&mut self, field: &Value, namespace: &str) -> Result<RecordField, String> {
-        Ok(RecordField {
-            name: text(part(field, "name")?)?.to_owned(),
-            aliases: field.get("aliases").map_or(Ok(Vec::new()), texts)?,
-            type_id: self.any(part(field, "type")?, namespace)?,
-            default: field.get("default").cloned(),
-        })
-    }
-
-    fn reference(&mut self, name: &str, namespace: &str) -> TypeId {
-        let qualified = qualify(name, namespace);
-        self.ids.get(&qualified).or(self.ids.get(name)).copied().unwrap_or_else(|| self.place_of(qualified))
-    }
-
-    fn place_of(&mut self, full_name: String) -> TypeId {
-        *self.ids.entry(full_name).or_insert_with(|| {
-            self.types.push(None);
-            self.types.len() - 1
-        })
-    }
-}
-
-fn qualify(name: &str, namespace: &str) -> String {
-    if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
-}
-
-fn primitive(name: &str) -> Option<Scalar> {
-    Some(match name {
-        "boolean" => Scalar::Boolean,
-        "int" => Scalar::Int,
-        "long" => Scalar::Long,
-        "float" => Scalar::Float,
-        "double" => Scalar::Double,
-        "string" => Scalar::String,
-        "bytes" => Scalar::Bytes { size: None },
-        _ => return None,
-    })
-}
-
-/// A logical type that is unknown or invalid is its plain type, as the specification says.
-fn logical(plain: Scalar, schema: &Value) -> Scalar {
-    use EpochUnit::{Micros, Millis, Nanos};
-    let debezium = || schema["connect.name"].as_str()?.strip_prefix("io.debezium.time.");
-    match (plain, schema["logicalType"].as_str().or_else(debezium).unwrap_or_default()) {
-        (Scalar::Int, "date" | "Date") => Scalar::Date,
-        (Scalar::Int, "time-millis" | "Time") => Scalar::Time(Millis),
-        (Scalar::Long, "time-micros" | "MicroTime") => Scalar::Time(Micros),
-        (Scalar::Long, "NanoTime") => Scalar::Time(Nanos),
-        (Scalar::Long, "timestamp-millis" | "local-timestamp-millis" | "Timestamp") => Scalar::Timestamp(Millis),
-        (Scalar::Long, "timestamp-micros" | "local-timestamp-micros" | "MicroTimestamp") => Scalar::Timestamp(Micros),
-        (Scalar::Long, "timestamp-nanos" | "local-timestamp-nanos" | "NanoTimestamp") => Scalar::Timestamp(Nanos),
-        (Scalar::Bytes { size: Some(16) }, "uuid") => Scalar::Uuid,
-        (Scalar::Bytes { size }, "decimal") => {
-            let scale = schema.get("scale").map_or(Some(0), whole).and_then(|scale| u8::try_from(scale).ok());
-            match (whole(&schema["precision"]), scale) {
-                (Some(precision @ 1..), Some(scale)) if u64::from(scale) <= precision => {
-                    Scalar::Decimal { size, precision: precision.min(38) as u8, scale }
-                }
-                _ => plain,
-            }
-        }
-        _ => plain,
-    }
-}
-
-/// Also `9.0` and `"9"`, which would otherwise turn a decimal into bytes with no word said.
-fn whole(value: &Value) -> Option<u64> {
-    let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
-    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
-}
-
-fn part<'a>(schema: &'a Value, key: &str) -> Result<&'a Value, String> {
-    schema.get(key).ok_or_else(|| format!("{:.60} has no \"{key}\"", schema.to_string()))
-}
-
-fn text(value: &Value) -> Result<&str, String> {
-    value.as_str().ok_or_else(|| format!("{:.60} is not a string", value.to_string()))
-}
-
-fn list(value: &Value) -> Result<&Vec<Value>, String> {
-    value.as_array().ok_or_else(|| format!("{:.60} is not an array", value.to_string()))
-}
-
-fn texts(value: &Value) -> Result<Vec<String>, String> {
-    list(value)?.iter().map(|item| text(item).map(str::to_owned)).collect()
-}
-
-/// Java's parser allows comments, so schema files have them. Line ends stay, to keep an error's line number right.
-fn blank_comments(text: &str) -> Vec<u8> {
-    let (mut bytes, mut at) = (text.as_bytes().to_vec(), 0);
-    while at < bytes.len() {
-        let closer = match &bytes[at..] {
-            [b'/', b'/', ..] => "\n",
-            [b'/', b'*', ..] => "*/",
-            [b'"', ..] => {
-                at = crate::decode::json::scan::string(&bytes, at).map_or(bytes.len(), |string| string.end());
-                continue;
-            }
-            _ => {
-                at += 1;
-                continue;
-            }
-        };
-        let end = text[at + 2..].find(closer).map_or(bytes.len(), |length| at + 2 + length + closer.len());
-        bytes[at..end].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
-        at = end;
-    }
-    bytes
 }

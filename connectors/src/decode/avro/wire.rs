@@ -78,6 +78,10 @@ impl<'a> Datum<'a> {
                 column.end_items();
                 Ok(())
             }
+            Step::VariableDecimal => {
+                let scale = i32::try_from(self.long()?).unwrap_or(i32::MAX);
+                column.push_big_endian_decimal(self.bytes(None)?, scale)
+            }
             Step::Union(_) => self.value(step, column, depth),
             Step::Refuse(fault) => Err(fault.clone()),
         }
@@ -209,7 +213,7 @@ impl<'a> Datum<'a> {
 pub(super) fn push_scalar_bytes(scalar: Scalar, bytes: &[u8], column: &mut Column) -> Attempt {
     match (scalar, uuid::Uuid::from_slice(bytes)) {
         _ if column.kind == Kind::Binary => column.push_bytes(bytes),
-        (Scalar::Decimal { scale, .. }, _) => column.push_big_endian_decimal(bytes, scale),
+        (Scalar::Decimal { scale, .. }, _) => column.push_big_endian_decimal(bytes, scale.into()),
         (Scalar::Uuid, Ok(uuid)) => column.push_text(uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())),
         _ => column.push_bytes(bytes),
     }

@@ -1,8 +1,11 @@
 //! JSON to columns in one pass. The whole record's syntax is checked, but only the columns' values are converted.
 
+pub(super) mod connect;
+mod records;
 pub(crate) mod scan;
 mod shape;
 
+pub(super) use records::JsonRecords;
 use scan::{blanks, expected, peek};
 use shape::Shape;
 
@@ -15,12 +18,14 @@ pub(crate) struct JsonReader {
     shape: Shape,
     /// Where a string with escapes is put together.
     scratch: Vec<u8>,
+    /// An array of objects gives a row for each.
+    takes_arrays: bool,
 }
 
 impl JsonReader {
     /// Every call of [`Self::read`] must pass these same `rows`.
     pub(crate) fn new(rows: &Column) -> Self {
-        Self { shape: Shape::new(rows), scratch: Vec::new() }
+        Self { shape: Shape::new(rows), scratch: Vec::new(), takes_arrays: false }
     }
 
     /// Adds one row. After a fault, the caller truncates `rows`.
@@ -29,13 +34,24 @@ impl JsonReader {
         let mut parser = Parser { input, scratch: &mut self.scratch };
         let end = match peek(input, 0) {
             b'{' => parser.object(0, rows, &mut self.shape, 0)?,
-            _ => parser.unusual_start(rows, &mut self.shape)?,
+            _ => parser.unusual_start(rows, &mut self.shape, self.takes_arrays)?,
         };
         match blanks(input, end) {
             end if end == input.len() => Ok(()),
             end => Err(expected("the record to end after one object", input, end)),
         }
     }
+}
+
+/// Where a record's first value is.
+fn start(input: &[u8]) -> usize {
+    blanks(input, if input.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 })
+}
+
+/// Adds any one value of valid JSON to `column`.
+pub(super) fn push_value(json: &[u8], column: &mut Column) -> Attempt {
+    let mut parser = Parser { input: json, scratch: &mut Vec::new() };
+    parser.value(0, column, &mut Shape::around(column), 0, 0).map(drop)
 }
 
 struct Parser<'a> {
@@ -45,11 +61,14 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     #[inline(never)]
-    fn unusual_start(&mut self, rows: &mut Column, shape: &mut Shape) -> Attempt<usize> {
-        let input = self.input;
-        let at = blanks(input, if input.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
+    fn unusual_start(&mut self, rows: &mut Column, shape: &mut Shape, takes_arrays: bool) -> Attempt<usize> {
+        let (input, at) = (self.input, start(self.input));
         match input[at..] {
             [b'{', ..] => self.object(at, rows, shape, 0),
+            [b'[', ..] if takes_arrays => scan::items(input, at, |item| match peek(input, item) {
+                b'{' => self.object(item, rows, shape, 1),
+                _ => Err(expected("a JSON object for each event", input, item)),
+            }),
             // The text `null` is a row of nulls. It is not a tombstone, which has no text at all.
             [b'n', b'u', b'l', b'l', ..] => rows.end_partial_struct().map(|()| at + 4),
             [] => Err(Fault::new("the record is empty, which is not JSON")),
@@ -147,7 +166,7 @@ impl Parser<'_> {
 
     #[inline(never)]
     fn number(&self, at: usize, column: &mut Column) -> Attempt<usize> {
-        let end = scan::number(self.input, at)?;
+        let end = scan::number(self.input, at).or_else(|fault| scan::non_finite(self.input, at).ok_or(fault))?;
         column.push_number(&self.input[at..end]).map(|()| end)
     }
 
@@ -183,6 +202,10 @@ impl Parser<'_> {
                 // SAFETY: valid JSON is ASCII outside its strings, and `scan::skip` has checked each of those.
                 unsafe { column.push_utf8(input, at..end) };
             }
+            (b'{', _) if column.is_number() => {
+                end = scan::skip(input, at, depth)?;
+                connect::push_variable_scale(&input[at..end], column)?;
+            }
             (b'{', _) => return Err(column.mismatch("an object")),
             (b'[', _) => return Err(column.mismatch("an array")),
             (b't', _) => {
@@ -197,7 +220,10 @@ impl Parser<'_> {
                 end = scan::literal(input, at, b"null")?;
                 column.push_absent()?;
             }
-            _ => return Err(expected("a value", input, at)),
+            _ => {
+                end = scan::non_finite(input, at).ok_or_else(|| expected("a value", input, at))?;
+                column.push_number(&input[at..end])?;
+            }
         }
         Ok(end)
     }

@@ -209,12 +209,19 @@ pub(crate) fn literal<const N: usize>(input: &[u8], at: usize, word: &[u8; N]) -
     if input[at..].first_chunk() == Some(word) { Ok(at + N) } else { Err(expected("a value", input, at)) }
 }
 
+/// `NaN` and the infinities are not JSON, but Python and others write them bare.
+#[cold]
+pub(crate) fn non_finite(input: &[u8], at: usize) -> Option<usize> {
+    let rest = input.get(at..)?;
+    ["NaN", "Infinity", "-Infinity"].iter().find(|word| rest.starts_with(word.as_bytes())).map(|word| at + word.len())
+}
+
 /// Checks one value of any kind. `depth` counts the objects and arrays around it.
 #[inline(always)]
 pub(crate) fn skip(input: &[u8], at: usize, depth: usize) -> Attempt<usize> {
     match peek(input, at) {
         b'"' => Ok(string(input, at)?.end()),
-        b'0'..=b'9' | b'-' => number(input, at),
+        b'0'..=b'9' | b'-' => number(input, at).or_else(|fault| non_finite(input, at).ok_or(fault)),
         _ => skip_other(input, at, depth),
     }
 }
@@ -229,7 +236,7 @@ fn skip_other(input: &[u8], at: usize, depth: usize) -> Attempt<usize> {
         b'f' => literal(input, at, b"false"),
         b'n' => literal(input, at, b"null"),
         b' ' | b'\t' | b'\n' | b'\r' => skip(input, blanks(input, at), depth),
-        _ => Err(expected("a value", input, at)),
+        _ => non_finite(input, at).ok_or_else(|| expected("a value", input, at)),
     }
 }
 

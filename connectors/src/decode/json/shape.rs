@@ -72,6 +72,11 @@ impl Shape {
         }
     }
 
+    /// A parent whose only child mirrors `column`.
+    pub(super) fn around(column: &Column) -> Self {
+        Self { children: vec![Self::new(column)], fields: HashMap::default(), guesses: Vec::new(), spares: Vec::new() }
+    }
+
     /// The index of the column that reads `field`. It is out of bounds if none does.
     #[inline(always)]
     pub(super) fn column(field: usize) -> usize {

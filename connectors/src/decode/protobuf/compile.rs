@@ -6,43 +6,17 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use prost::Message;
-use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::prost_types::{
+    DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, UninterpretedOption,
+};
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 use tranche_common::{Error, Result, text};
 
+use super::built_in;
 use crate::registry::Registered;
 
 const REGISTERED_NAME: &str = "registered-schema.proto";
-
-/// Files that Confluent's registry knows by itself, and so never lists among a schema's references. Those of
-/// `google/protobuf` come with the compiler.
-const BUILT_IN: [(&str, &str); 6] = [
-    (
-        "confluent/meta.proto",
-        "package confluent; import 'google/protobuf/descriptor.proto';
-         message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-         extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-         extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-         extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-         extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-         extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
-    ),
-    (
-        "confluent/type/decimal.proto",
-        "package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-    ),
-    ("google/type/date.proto", "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
-    (
-        "google/type/timeofday.proto",
-        "package google.type; message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
-    ),
-    (
-        "google/type/money.proto",
-        "package google.type; message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
-    ),
-    ("google/type/latlng.proto", "package google.type; message LatLng { double latitude = 1; double longitude = 2; }"),
-];
 
 pub(crate) fn message_in_file(path: &Path, name: Option<&str>) -> Result<MessageDescriptor> {
     let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -116,16 +90,50 @@ impl FileResolver for Sources {
                 Some(file) => {
                     Ok(File::from_file_descriptor_proto(FileDescriptorProto { name: Some(name.into()), ..file }))
                 }
-                None => File::from_source(name, source),
+                None => parse(name, source),
             };
         }
         if let Some(path) = self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()) {
             let source = text::read(&path).map_err(|error| protox::Error::new(error.message))?;
-            return File::from_source(name, &source);
+            return parse(name, &source);
         }
-        match BUILT_IN.iter().find(|(known, _)| *known == name) {
-            Some((_, source)) => File::from_source(name, &format!("syntax = 'proto3'; {source}")),
-            None => Err(protox::Error::file_not_found(name)),
-        }
+        File::from_source(name, &built_in::source(name).ok_or_else(|| protox::Error::file_not_found(name))?)
     }
+}
+
+/// Drops custom options. They never change a message's bytes, and a registry takes them without their definitions.
+fn parse(name: &str, source: &str) -> Result<File, protox::Error> {
+    let parsed = File::from_source(name, source)?;
+    let mut file = parsed.file_descriptor_proto().clone();
+    file.options.iter_mut().for_each(|options| drop_custom(&mut options.uninterpreted_option));
+    drop_custom_in(&mut file.message_type, &mut file.enum_type, &mut file.extension);
+    // No record is a service.
+    file.service.clear();
+    // Only a file that keeps its source has line numbers in its errors.
+    Ok(if file == *parsed.file_descriptor_proto() { parsed } else { File::from_file_descriptor_proto(file) })
+}
+
+fn drop_custom_in(
+    messages: &mut [DescriptorProto],
+    enums: &mut [EnumDescriptorProto],
+    fields: &mut [FieldDescriptorProto],
+) {
+    for message in messages {
+        message.options.iter_mut().for_each(|options| drop_custom(&mut options.uninterpreted_option));
+        let oneofs = message.oneof_decl.iter_mut().flat_map(|oneof| &mut oneof.options);
+        oneofs.for_each(|options| drop_custom(&mut options.uninterpreted_option));
+        drop_custom_in(&mut message.nested_type, &mut message.enum_type, &mut message.field);
+        drop_custom_in(&mut [], &mut [], &mut message.extension);
+    }
+    for declared in enums {
+        declared.options.iter_mut().for_each(|options| drop_custom(&mut options.uninterpreted_option));
+        let values = declared.value.iter_mut().flat_map(|value| &mut value.options);
+        values.for_each(|options| drop_custom(&mut options.uninterpreted_option));
+    }
+    let fields = fields.iter_mut().flat_map(|field| &mut field.options);
+    fields.for_each(|options| drop_custom(&mut options.uninterpreted_option));
+}
+
+fn drop_custom(options: &mut Vec<UninterpretedOption>) {
+    options.retain(|option| !option.name.iter().any(|part| part.is_extension));
 }

@@ -1,27 +1,33 @@
 //! Protobuf messages, alone or in a registry's framing. No message starts with a zero byte, so each shows which it is.
 
+mod built_in;
+mod columns;
 mod compile;
+mod known;
 mod plan;
 mod wire;
 
+use std::sync::Arc;
+
+pub(super) use columns::columns;
 pub(super) use compile::{message_in_file, message_in_registry};
 use plan::MessagePlan;
-pub(super) use plan::columns;
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use tranche_common::Result;
-use tranche_kafka::Chunk;
 
 use super::binary::{Input, zigzag};
 use super::column::Column;
 use super::fault::{Attempt, Fault};
-use super::writers::{Part, WriterSource, Writers, payloads};
+use super::part::Sent;
+use super::survey::Survey;
+use super::writers::{WriterSource, Writers};
 use crate::limits::MAX_TYPE_DEPTH;
-use crate::registry::{Registered, unframe};
+use crate::registry::Registered;
 
 pub(super) struct ProtobufReader {
     pinned: Option<MessageDescriptor>,
     /// For records that name no schema, or whose schema there is no registry to look up.
-    unframed: Option<MessagePlan>,
+    unframed: Option<Plan>,
     writers: Option<Writers<WriterFile>>,
     /// The index list of the record at hand.
     path: Vec<usize>,
@@ -30,27 +36,55 @@ pub(super) struct ProtobufReader {
 struct WriterFile {
     file: FileDescriptor,
     /// By index list. A topic has few.
-    plans: Vec<(Vec<usize>, MessagePlan)>,
+    plans: Vec<(Vec<usize>, Plan)>,
+}
+
+struct Plan {
+    message: MessagePlan,
+    survey: Arc<Survey>,
+}
+
+impl Plan {
+    fn new(writer: &MessageDescriptor, pinned: Option<&MessageDescriptor>, rows: &Column) -> Self {
+        let mut survey = Survey::default();
+        Self { message: MessagePlan::new(writer, pinned, rows, &mut survey), survey: survey.into() }
+    }
 }
 
 impl ProtobufReader {
     pub(super) fn new(pinned: Option<MessageDescriptor>, source: Option<WriterSource>, rows: &Column) -> Self {
-        let unframed = pinned.as_ref().map(|pinned| MessagePlan::new(pinned, None, &rows.children));
+        let unframed = pinned.as_ref().map(|pinned| Plan::new(pinned, None, rows));
         Self { pinned, unframed, writers: source.map(Writers::new), path: Vec::new() }
     }
 
-    pub(super) async fn prepare(&mut self, chunk: &Chunk, part: Part) -> Result<()> {
+    pub(super) async fn prepare<'a>(&mut self, sent: impl Iterator<Item = Sent<'a>>, subject: &str) -> Result<()> {
         let Some(writers) = &mut self.writers else { return Ok(()) };
         let compile =
             |writer: &Registered| Ok(WriterFile { file: compile::compile_registered(writer)?, plans: Vec::new() });
-        let ids = writers.unknown_ids(payloads(chunk, part));
-        writers.learn(ids, compile).await
+        let ids = writers.unknown_ids(sent.filter_map(Sent::id));
+        writers.learn(ids, subject, compile).await
     }
 
-    pub(super) fn read(&mut self, record: &[u8], rows: &mut Column) -> Attempt {
-        let (id, body) = match unframe(record) {
-            Some((id, rest)) => (Some(id), read_path(rest, &mut self.path)?),
-            None => (None, record),
+    pub(super) fn read(&mut self, sent: Sent<'_>, rows: &mut Column) -> Attempt {
+        let (plan, body) = self.plan(sent, rows)?;
+        wire::read_struct(body, &plan.message, rows)
+    }
+
+    pub(super) fn survey(&mut self, sent: Sent<'_>, rows: &Column) -> Option<Arc<Survey>> {
+        Some(self.plan(sent, rows).ok()?.0.survey.clone())
+    }
+
+    pub(super) fn survey_of_file(&self) -> Option<&Survey> {
+        Some(&self.unframed.as_ref()?.survey)
+    }
+
+    /// The plan of the message that the record names, and that message's bytes.
+    #[inline(always)]
+    fn plan<'a>(&mut self, sent: Sent<'a>, rows: &Column) -> Attempt<(&Plan, &'a [u8])> {
+        let (id, body) = match (sent.frame(), sent.header) {
+            (Some((id, rest)), _) => (Some(id), read_path(rest, &mut self.path)?),
+            (None, Some((id, indices))) => (Some(id), read_path(indices, &mut self.path).map(|_| sent.bytes)?),
+            (None, None) => (None, sent.bytes),
         };
         let Some((id, writers)) = id.zip(self.writers.as_mut()) else {
             let no_schema =
@@ -59,7 +93,7 @@ impl ProtobufReader {
             if let Some(pinned) = self.pinned.as_ref().filter(|_| id.is_some()) {
                 require_same_message(pinned, &self.path)?;
             }
-            return wire::read_struct(body, plan, rows);
+            return Ok((plan, body));
         };
         let WriterFile { file, plans } = writers.plan(id)?;
         let place = match plans.iter().position(|(path, _)| *path == self.path) {
@@ -68,11 +102,11 @@ impl ProtobufReader {
                 let missing = || Fault::new(format_args!("schema {id} has no message at index {:?}", self.path));
                 let message = message_at(file, &self.path).ok_or_else(missing)?;
                 self.pinned.iter().try_for_each(|pinned| require_common_field(pinned, &message))?;
-                plans.push((self.path.clone(), MessagePlan::new(&message, self.pinned.as_ref(), &rows.children)));
+                plans.push((self.path.clone(), Plan::new(&message, self.pinned.as_ref(), rows)));
                 plans.len() - 1
             }
         };
-        wire::read_struct(body, &plans[place].1, rows)
+        Ok((&plans[place].1, body))
     }
 }
 

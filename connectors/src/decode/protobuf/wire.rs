@@ -1,7 +1,6 @@
 //! Protobuf's binary encoding, read by a plan.
 
 use prost_reflect::Kind as Declared;
-use tranche_common::job::EpochUnit;
 
 use super::plan::{Cardinality, MessagePlan, Target, ValuePlan};
 use crate::decode::binary::{Input, zigzag};
@@ -12,7 +11,7 @@ use crate::limits::MAX_RECORD_DEPTH;
 const END_OF_GROUP: u64 = 4;
 
 #[derive(Clone, Copy)]
-enum Wire<'a> {
+pub(super) enum Wire<'a> {
     Varint(u64),
     Fixed64(u64),
     Fixed32(u32),
@@ -66,7 +65,7 @@ fn read_members(bytes: &[u8], plan: &MessagePlan, members: &mut [Column], row: u
 }
 
 fn is_message(plan: &ValuePlan) -> bool {
-    matches!(plan, ValuePlan::Message(_) | ValuePlan::Wrapper(_) | ValuePlan::Timestamp | ValuePlan::Decimal)
+    matches!(plan, ValuePlan::Message(_) | ValuePlan::Wrapper(_) | ValuePlan::Known(_))
 }
 
 /// A message that comes in several parts means the same as those parts end to end.
@@ -124,17 +123,7 @@ fn value(plan: &ValuePlan, wire: Wire<'_>, column: &mut Column) -> Attempt {
         }
         ValuePlan::Message(message) => read_struct(wire.bytes()?, message, column),
         ValuePlan::Wrapper(kind) => scalar(kind, first_fields::<1>(wire)?[0], column),
-        ValuePlan::Timestamp => {
-            let [seconds, nanos] = first_fields(wire)?;
-            let nanos = i128::from(seconds.varint()? as i64) * 1_000_000_000 + i128::from(nanos.varint()? as i32);
-            column.push_time(nanos, EpochUnit::Nanos)
-        }
-        ValuePlan::Decimal => {
-            let [unscaled, _, scale] = first_fields(wire)?;
-            let scale =
-                u8::try_from(scale.varint()?).map_err(|_| Fault::new("a decimal's scale is not from 0 to 255"))?;
-            column.push_big_endian_decimal(unscaled.bytes()?, scale)
-        }
+        ValuePlan::Known(known) => known.push(wire, column),
         ValuePlan::Refuse(fault) => Err(fault.clone()),
     }
 }
@@ -168,7 +157,7 @@ fn push_unsigned(value: u64, column: &mut Column) -> Attempt {
 }
 
 /// Fields 1 to `N` of a well-known message.
-fn first_fields<const N: usize>(message: Wire<'_>) -> Attempt<[Wire<'_>; N]> {
+pub(super) fn first_fields<const N: usize>(message: Wire<'_>) -> Attempt<[Wire<'_>; N]> {
     let mut fields = [Wire::Zero; N];
     each_field(message.bytes()?, |number, wire| {
         if let Some(field) = fields.get_mut(number as usize - 1) {
@@ -180,7 +169,7 @@ fn first_fields<const N: usize>(message: Wire<'_>) -> Attempt<[Wire<'_>; N]> {
 }
 
 #[inline(always)]
-fn each_field<'a>(bytes: &'a [u8], mut read: impl FnMut(u32, Wire<'a>) -> Attempt) -> Attempt {
+pub(super) fn each_field<'a>(bytes: &'a [u8], mut read: impl FnMut(u32, Wire<'a>) -> Attempt) -> Attempt {
     let mut input = Input::new(bytes);
     while !input.rest().is_empty() {
         let tag = input.varint()?;
@@ -224,14 +213,14 @@ fn group<'a>(input: &mut Input<'a>, end_tag: u64, depth: usize) -> Attempt<&'a [
 }
 
 impl<'a> Wire<'a> {
-    fn varint(self) -> Attempt<u64> {
+    pub(super) fn varint(self) -> Attempt<u64> {
         match self {
             Self::Varint(value) => Ok(value),
             other => other.zero(0),
         }
     }
 
-    fn fixed64(self) -> Attempt<u64> {
+    pub(super) fn fixed64(self) -> Attempt<u64> {
         match self {
             Self::Fixed64(value) => Ok(value),
             other => other.zero(0),
@@ -245,7 +234,7 @@ impl<'a> Wire<'a> {
         }
     }
 
-    fn bytes(self) -> Attempt<&'a [u8]> {
+    pub(super) fn bytes(self) -> Attempt<&'a [u8]> {
         match self {
             Self::Bytes(bytes) => Ok(bytes),
             other => other.zero(&[][..]),

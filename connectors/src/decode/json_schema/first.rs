@@ -1,4 +1,5 @@
-//! The columns that a registered JSON Schema describes. What has no one SQL type is TEXT, which keeps its JSON.
+//! The columns of a JSON Schema by the first rules. Jobs that began with these columns keep them, so nothing here may
+//! change.
 
 use arrow::datatypes::{DataType, Field};
 use serde_json::Value;

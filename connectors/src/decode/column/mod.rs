@@ -3,19 +3,12 @@
 //! Arrow's own builders cannot take rows back. Here a bad record is undone by [`Column::truncate`], and a value that
 //! is not null costs one store.
 
+mod finish;
+
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, BooleanBufferBuilder, Decimal128Array, ListArray,
-    MapArray, PrimitiveArray, StringViewArray, StructArray,
-};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
-use arrow::datatypes::{
-    DataType, Date32Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
-    Time64MicrosecondType, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
-};
-use arrow::error::ArrowError;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use tranche_common::job::EpochUnit;
 
 use super::fault::{Attempt, Fault};
@@ -46,7 +39,15 @@ pub(crate) enum Kind {
 pub(crate) struct Column {
     pub(crate) field: FieldRef,
     pub(crate) kind: Kind,
+    /// Such as `order.lines.price`. An ARRAY's items and a MAP's entries have the path of their column.
+    pub(crate) path: String,
     pub(crate) epoch_unit: EpochUnit,
+    /// The job gave this very column its unit, so digits in text are a number even if they look like a date.
+    pub(super) has_own_unit: bool,
+    /// A row since the last `finish` is a time that owes nothing to `epoch_unit`.
+    pub(super) has_stated_time: bool,
+    /// Text is a decimal of this scale, in Kafka Connect's base64.
+    pub(super) base64_scale: Option<i32>,
     pub(crate) children: Vec<Column>,
     /// The integers that need only a multiplication by `plain_factor` to be stored. Empty for most kinds.
     plain: RangeInclusive<i64>,
@@ -69,9 +70,13 @@ impl Column {
 
     /// The field's type must be one that [`crate::parse_schema`] can give.
     pub(crate) fn new(field: FieldRef, epoch_unit: EpochUnit) -> Self {
+        Self::at(field.name().clone(), field, epoch_unit)
+    }
+
+    fn at(path: String, field: FieldRef, epoch_unit: EpochUnit) -> Self {
         let integer = |min: i64, max: i64| (Kind::Integer, Some((min..=max, 1)));
         let (kind, plain) = match field.data_type() {
-            DataType::Boolean => (Kind::Boolean, None),
+            DataType::Boolean => (Kind::Boolean, Some((0..=1, 1))),
             DataType::Int8 => integer(i8::MIN.into(), i8::MAX.into()),
             DataType::Int16 => integer(i16::MIN.into(), i16::MAX.into()),
             DataType::Int32 => integer(i32::MIN.into(), i32::MAX.into()),
@@ -97,10 +102,61 @@ impl Column {
             other => unreachable!("no schema gives a column of {other}"),
         };
         let (plain, plain_factor) = plain.unwrap_or((RangeInclusive::new(1, 0), 0));
-        let children =
-            schema::children(field.data_type()).iter().map(|child| Self::new(child.clone(), epoch_unit)).collect();
+        let child = |child: &FieldRef| {
+            let path = if kind == Kind::Struct { path_of(&path, child.name()) } else { path.clone() };
+            Self::at(path, child.clone(), epoch_unit)
+        };
+        let children = schema::children(field.data_type()).iter().map(child).collect();
         let (nulls, words, wide, bytes) = Default::default();
-        Self { field, kind, epoch_unit, children, plain, plain_factor, len: 0, nulls, words, wide, bytes }
+        Self {
+            field,
+            kind,
+            path,
+            epoch_unit,
+            has_own_unit: false,
+            has_stated_time: false,
+            base64_scale: None,
+            children,
+            plain,
+            plain_factor,
+            len: 0,
+            nulls,
+            words,
+            wide,
+            bytes,
+        }
+    }
+
+    /// For a TIME or TIMESTAMP column that has no rows yet.
+    pub(super) fn set_own_unit(&mut self, unit: EpochUnit) {
+        *self = Self { has_own_unit: true, ..Self::at(self.path.clone(), self.field.clone(), unit) };
+    }
+
+    /// Visits each column in this one that has no children, other than the keys of maps.
+    pub(super) fn each_leaf(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        match self.kind {
+            Kind::Struct | Kind::List => self.children.iter_mut().for_each(|child| child.each_leaf(visit)),
+            Kind::Map => self.children[1].each_leaf(visit),
+            _ => visit(self),
+        }
+    }
+
+    pub(super) fn is_time(&self) -> bool {
+        matches!(self.kind, Kind::Time | Kind::Timestamp)
+    }
+
+    pub(super) fn is_number(&self) -> bool {
+        matches!(self.kind, Kind::Integer | Kind::Float32 | Kind::Float64 | Kind::Decimal { .. })
+    }
+
+    /// Also if there are no rows.
+    pub(super) fn is_all_null(&self) -> bool {
+        self.nulls.len() == self.len
+    }
+
+    /// The rows of a TIMESTAMP column. A null is zero.
+    pub(super) fn words(&self) -> &[i64] {
+        &self.words
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -125,6 +181,11 @@ impl Column {
     pub(crate) fn last_word(&self) -> Option<i64> {
         let is_null = self.nulls.last().is_some_and(|&row| row as usize + 1 == self.len);
         self.words.last().copied().filter(|_| !is_null)
+    }
+
+    /// Any row of a TIMESTAMP column, unless it is null.
+    pub(super) fn word(&self, row: usize) -> Option<i64> {
+        self.nulls.binary_search(&(row as u32)).is_err().then(|| self.words[row])
     }
 
     #[inline(always)]
@@ -203,7 +264,7 @@ impl Column {
     /// A null that the record itself gave, which NOT NULL refuses.
     pub(crate) fn push_absent(&mut self) -> Attempt {
         if !self.field.is_nullable() {
-            return Err(Fault::new("it is NOT NULL, but the value is null or missing"));
+            return Err(Fault::missing("it is NOT NULL, but the value is null or missing"));
         }
         self.push_null();
         Ok(())
@@ -238,93 +299,9 @@ impl Column {
             _ => {}
         }
     }
+}
 
-    /// Takes the rows, and leaves the column empty.
-    pub(crate) fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
-        let largest = self.children.iter().map(Self::len).fold(self.bytes.len(), usize::max);
-        if i32::try_from(largest).is_err() {
-            return Err(ArrowError::OffsetOverflowError(largest));
-        }
-        let len = std::mem::take(&mut self.len);
-        let nulls = self.take_nulls(len);
-        let mut children = self.children.iter_mut().map(Self::finish).collect::<Result<Vec<_>, _>>()?;
-        let array: ArrayRef = match self.field.clone().data_type() {
-            DataType::Boolean => {
-                Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(len, |row| self.words[row] != 0), nulls))
-            }
-            DataType::Int8 => self.primitive::<Int8Type>(nulls, |word| word as i8),
-            DataType::Int16 => self.primitive::<Int16Type>(nulls, |word| word as i16),
-            DataType::Int32 => self.primitive::<Int32Type>(nulls, |word| word as i32),
-            DataType::Int64 => self.take_words::<Int64Type>(nulls),
-            DataType::UInt8 => self.primitive::<UInt8Type>(nulls, |word| word as u8),
-            DataType::UInt16 => self.primitive::<UInt16Type>(nulls, |word| word as u16),
-            DataType::UInt32 => self.primitive::<UInt32Type>(nulls, |word| word as u32),
-            DataType::UInt64 => self.take_words::<UInt64Type>(nulls),
-            DataType::Float32 => self.primitive::<Float32Type>(nulls, |word| f64::from_bits(word as u64) as f32),
-            DataType::Float64 => self.take_words::<Float64Type>(nulls),
-            DataType::Date32 => self.primitive::<Date32Type>(nulls, |word| word as i32),
-            DataType::Time64(_) => self.take_words::<Time64MicrosecondType>(nulls),
-            DataType::Timestamp(..) => self.take_words::<TimestampMicrosecondType>(nulls),
-            decimal @ DataType::Decimal128(..) => {
-                let values = Buffer::from_vec(std::mem::take(&mut self.wide));
-                Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(decimal.clone()))
-            }
-            DataType::Utf8View => Arc::new(self.take_strings(nulls)),
-            DataType::Binary => Arc::new(BinaryArray::try_new(self.offsets(), self.take_bytes(), nulls)?),
-            DataType::Struct(fields) => {
-                Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, len)?)
-            }
-            DataType::List(item) => {
-                Arc::new(ListArray::try_new(item.clone(), self.offsets(), children.remove(0), nulls)?)
-            }
-            DataType::Map(entry, _) => {
-                let entries = StructArray::try_new(schema::children(entry.data_type()), children, None)?;
-                Arc::new(MapArray::try_new(entry.clone(), self.offsets(), entries, nulls, false)?)
-            }
-            other => unreachable!("no schema gives a column of {other}"),
-        };
-        self.words.clear();
-        Ok(array)
-    }
-
-    fn take_nulls(&mut self, len: usize) -> Option<NullBuffer> {
-        if self.nulls.is_empty() {
-            return None;
-        }
-        let mut validity = BooleanBufferBuilder::new(len);
-        validity.append_n(len, true);
-        self.nulls.drain(..).for_each(|row| validity.set_bit(row as usize, false));
-        Some(validity.finish().into())
-    }
-
-    fn primitive<T: ArrowPrimitiveType>(
-        &self,
-        nulls: Option<NullBuffer>,
-        narrow: impl Fn(i64) -> T::Native,
-    ) -> ArrayRef {
-        Arc::new(PrimitiveArray::<T>::new(self.words.iter().copied().map(narrow).collect(), nulls))
-    }
-
-    fn take_words<T: ArrowPrimitiveType>(&mut self, nulls: Option<NullBuffer>) -> ArrayRef {
-        let values = Buffer::from_vec(std::mem::take(&mut self.words));
-        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.field.data_type().clone()))
-    }
-
-    fn take_strings(&mut self, nulls: Option<NullBuffer>) -> StringViewArray {
-        let views = std::mem::take(&mut self.wide).into();
-        let buffers = if self.bytes.is_empty() { Vec::new() } else { vec![self.take_bytes()] };
-        // SAFETY: every view is zero or was made by `push_utf8`, from valid UTF-8 that is inline or in `bytes`. That
-        // never shrinks, and `finish` has checked that its offsets fit.
-        unsafe { StringViewArray::new_unchecked(views, buffers.into(), nulls) }
-    }
-
-    /// The next chunk is likely to be like this one, so its buffer starts large enough.
-    fn take_bytes(&mut self) -> Buffer {
-        let next = Vec::with_capacity((self.bytes.len() + self.bytes.len() / 8).min(2 << 20));
-        Buffer::from_vec(std::mem::replace(&mut self.bytes, next))
-    }
-
-    fn offsets(&self) -> OffsetBuffer<i32> {
-        OffsetBuffer::new(std::iter::once(0).chain(self.words.iter().map(|&end| end as i32)).collect())
-    }
+/// The path of the member `name` of the column at `parent`.
+pub(crate) fn path_of(parent: &str, name: &str) -> String {
+    if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }

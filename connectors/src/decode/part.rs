@@ -1,0 +1,75 @@
+//! A record's key or value as it was sent, and the schema that it names.
+
+use tranche_kafka::{Chunk, Record};
+
+use super::fault::{Attempt, Fault, excerpt};
+use crate::registry::{SchemaId, unframe};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    Key,
+    Value,
+}
+
+/// A key or value that is not null.
+#[derive(Clone, Copy)]
+pub(super) struct Sent<'a> {
+    pub(super) bytes: &'a [u8],
+    /// The id in the record's headers, and what follows it there.
+    pub(super) header: Option<(SchemaId, &'a [u8])>,
+}
+
+impl Part {
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Key { "key" } else { "value" }
+    }
+
+    /// What the paths of its columns start with, for the user.
+    pub(super) fn prefix(self) -> &'static str {
+        if self == Self::Key { "_key." } else { "" }
+    }
+
+    pub(super) fn subject(self, topic: &str) -> String {
+        format!("{topic}-{}", self.name())
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes<'a>(self, chunk: &'a Chunk, record: &Record) -> Option<&'a [u8]> {
+        chunk.bytes(if self == Self::Key { record.key } else { record.value })
+    }
+
+    fn id_header(self) -> &'static str {
+        if self == Self::Key { "__key_schema_id" } else { "__value_schema_id" }
+    }
+
+    /// One search of the chunk's bytes spares most topics a look at each record's headers.
+    pub(super) fn may_have_id_headers(self, chunk: &Chunk) -> bool {
+        chunk.records.iter().any(|record| record.headers.length > 1)
+            && memchr::memmem::find(&chunk.data, self.id_header().as_bytes()).is_some()
+    }
+
+    /// Where Confluent's serializers put the id if they are told to leave the bytes unframed.
+    #[inline(never)]
+    pub(super) fn id_in_header<'a>(self, chunk: &'a Chunk, record: &Record) -> Attempt<Option<(SchemaId, &'a [u8])>> {
+        let name = self.id_header();
+        let Some((_, Some(value))) = chunk.headers(record).filter(|(key, _)| *key == name.as_bytes()).last() else {
+            return Ok(None);
+        };
+        let refuse = || Fault::new(format_args!("its header {name} holds {}, which is no schema's id", excerpt(value)));
+        SchemaId::in_header(value).map(Some).ok_or_else(refuse)
+    }
+}
+
+impl<'a> Sent<'a> {
+    /// The id that the bytes start with, and what follows it.
+    #[inline(always)]
+    pub(super) fn frame(self) -> Option<(SchemaId, &'a [u8])> {
+        unframe(self.bytes).map(|(id, rest)| (SchemaId::Number(id), rest))
+    }
+
+    /// For JSON and Protobuf, which never start with a zero byte, so that a frame is certain.
+    #[inline(always)]
+    pub(super) fn id(self) -> Option<SchemaId> {
+        self.frame().or(self.header).map(|(id, _)| id)
+    }
+}
