@@ -44,11 +44,10 @@ async fn each_column_alone_skips_all_the_others() {
 
 #[tokio::test]
 async fn sql_columns_pick_convert_and_reach_into_recursion() {
-    let source =
-        format!("{SOURCE}schema = 'either TEXT, fee DOUBLE, day TIMESTAMP, parent STRUCT<either INT>, other INT'");
+    let source = format!("{SOURCE}schema = 'either TEXT, fee DOUBLE, day TIMESTAMP, parent STRUCT<either INT>'");
     let expected = [
-        r#"{"either":"five","fee":1234567.89,"day":"2024-03-01T00:00:00Z","parent":{"either":5},"other":null}"#,
-        r#"{"either":null,"fee":-0.01,"day":"1969-12-31T00:00:00Z","parent":null,"other":null}"#,
+        r#"{"either":"five","fee":1234567.89,"day":"2024-03-01T00:00:00Z","parent":{"either":5}}"#,
+        r#"{"either":null,"fee":-0.01,"day":"1969-12-31T00:00:00Z","parent":null}"#,
     ];
     assert_outcomes(&read(&source, records("bare_avro")).await, &expected);
     let misfit = read(&format!("{SOURCE}schema = 'best INT'"), records("bare_avro")).await;

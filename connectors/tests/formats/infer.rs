@@ -36,3 +36,13 @@ fn the_format_is_told_from_the_bytes() {
     assert_eq!(told(of(&["{}"])), (Format::Text, false));
     assert_eq!(told(infer(&[])), (Format::Text, false));
 }
+
+#[test]
+fn arrays_of_events_give_their_columns_and_each_time_its_unit() {
+    let inferred = of(&[r#"[{"ts":1709294400000,"x":NaN},{"o":{"sent_at":1709294400000000},"x":-Infinity}]"#]);
+    assert_eq!(inferred.schema.unwrap(), "ts TIMESTAMP, x DOUBLE, o STRUCT<sent_at TIMESTAMP>");
+    assert_eq!(
+        inferred.epoch_units,
+        [("ts".into(), EpochUnit::Millis), ("o.sent_at".into(), EpochUnit::Micros)].into()
+    );
+}

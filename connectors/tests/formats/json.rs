@@ -7,7 +7,7 @@ use crate::registry_stub::Registry;
 use crate::support::*;
 
 /// Pairs of a JSON value and what it becomes in a column of `sql_type`.
-async fn assert_converts(sql_type: &str, settings: &str, cases: &[(&str, &str)]) {
+pub async fn assert_converts(sql_type: &str, settings: &str, cases: &[(&str, &str)]) {
     let source = json_source(&format!("v {sql_type}")) + settings;
     let found = read(&source, cases.iter().map(|(value, _)| format!(r#"{{"v":{value}}}"#))).await;
     let row = |value: &str| if value.starts_with("bad: ") { value.to_owned() } else { format!(r#"{{"v":{value}}}"#) };
@@ -56,7 +56,7 @@ async fn decimals_round_as_sql_does_and_floats_do_not_overflow() {
     assert_converts("DECIMAL(38,0)", "", &[(&nines, &nines), (&"9".repeat(39), "bad: out of range")]).await;
     let special = [r#""NaN""#, r#""Infinity""#, r#""-Infinity""#].map(|text| (text, text));
     assert_converts("DOUBLE", "", &special).await;
-    assert_converts("DOUBLE", "", &[("3", "3.0"), ("1e999", "bad: out of range"), ("NaN", "bad: invalid JSON")]).await;
+    assert_converts("DOUBLE", "", &[("3", "3.0"), ("1e999", "bad: out of range"), ("nan", "bad: invalid JSON")]).await;
     assert_converts("REAL", "", &[("0.1", "0.1"), ("1e39", "bad: out of range")]).await;
 }
 
@@ -93,15 +93,11 @@ async fn times_agree_with_chrono_in_both_directions() {
 async fn the_other_types() {
     let day = r#""2024-03-01""#;
     let wrong = "bad: expected DATE";
-    assert_converts(
-        "DATE",
-        "",
-        &[(day, day), ("19783", day), (r#""20240301""#, wrong), (r#""2024-03-01 10:00""#, wrong)],
-    )
-    .await;
+    assert_converts("DATE", "", &[(day, day), ("19783", day), (r#""19783""#, wrong), (r#""2024-03-01 10:00""#, wrong)])
+        .await;
     assert_converts("TIME", "", &[(r#""9:30""#, r#""09:30:00""#), ("1500", r#""00:00:01.500""#), ("-1", "bad: range")])
         .await;
-    assert_converts("BOOLEAN", "", &[("true", "true"), (r#""FALSE""#, "false"), ("1", "bad: expected BOOLEAN")]).await;
+    assert_converts("BOOLEAN", "", &[("true", "true"), (r#""FALSE""#, "false"), ("2", "bad: range for BOOLEAN")]).await;
     assert_converts("BYTEA", "", &[(r#""/wA=""#, r#""/wA=""#), (r#""_wA""#, r#""/wA=""#), (r#""!""#, "bad: base64")])
         .await;
     assert_converts("MAP<INT, INT>", "", &[(r#"{"1":2,"3":null}"#, r#"{"1":2,"3":null}"#), (r#"{"x":1}"#, "bad: INT")])
@@ -130,7 +126,7 @@ async fn records_as_people_save_them() {
     let same: [&[u8]; 4] =
         [b"\xEF\xBB\xBF{\"a\":1}", b" {\r\n\t\"a\" : 1\r\n}\r\n", br#"{"\u0061":1}"#, br#"{"A":3,"a":2,"a":1}"#];
     assert_outcomes(&read(&json_source("a INT"), same).await, &[r#"{"a":1}"#; 4]);
-    let wrong: [&[u8]; 5] = [&utf16, br#"[{"a":1}]"#, br#""{\"a\":1}""#, b"{'a':1}", br#"{"a":1,}"#];
+    let wrong: [&[u8]; 5] = [&utf16, br#"[[{"a":1}]]"#, br#""{\"a\":1}""#, b"{'a':1}", br#"{"a":1,}"#];
     let expected =
         ["bad: UTF-16", "bad: a JSON object", "bad: a JSON object", "bad: double quotes", "bad: double quotes"];
     assert_outcomes(&read(&json_source("a INT"), wrong).await, &expected);

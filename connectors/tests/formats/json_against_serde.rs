@@ -82,9 +82,8 @@ fn exact(raw: &RawValue, data_type: &DataType) -> Result<Value, Verdict> {
         (b'-' | b'0'..=b'9', DataType::Float64) => {
             text.parse::<f64>().ok().filter(|float| float.is_finite()).map(Value::from).ok_or(Verdict::Bad)
         }
-        (b'-' | b'0'..=b'9', DataType::Int64) | (b'"', DataType::Int64 | DataType::Float64 | DataType::Boolean) => {
-            Err(Verdict::Undecided)
-        }
+        (b'-' | b'0'..=b'9', DataType::Int64 | DataType::Boolean)
+        | (b'"', DataType::Int64 | DataType::Float64 | DataType::Boolean) => Err(Verdict::Undecided),
         (b'[', DataType::List(item)) => serde_json::from_str::<Vec<&RawValue>>(text)
             .unwrap()
             .into_iter()

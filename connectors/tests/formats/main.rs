@@ -3,6 +3,7 @@
 //! The binary records in `fixtures/` come from other people's serializers: see `fixtures/generate.py`.
 
 mod avro;
+mod avro_resolution;
 mod columns;
 mod csv;
 mod encode;
@@ -10,9 +11,14 @@ mod field_cases;
 mod infer;
 mod json;
 mod json_against_serde;
+mod json_as_it_comes;
+mod json_schema;
+mod kept_columns;
 mod protobuf;
+mod protobuf_known;
 mod registry;
 mod registry_stub;
 mod source;
 mod support;
 mod tables;
+mod warnings;

@@ -17,7 +17,7 @@ const EMPTY: &str = concat!(
     r#""points":null,"history":[]}"#
 );
 
-fn proto(text: &str) -> Value {
+pub fn proto(text: &str) -> Value {
     json!({"schemaType": "PROTOBUF", "schema": text})
 }
 

@@ -1,8 +1,8 @@
-//! The four calls of Confluent's API that Tranche makes, with the statuses and error codes of its reference.
+//! The calls of Confluent's API that Tranche makes, with the statuses and error codes of its reference.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, RawQuery, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -18,7 +18,8 @@ type Shared = Arc<Mutex<Contents>>;
 
 #[derive(Default)]
 pub struct Contents {
-    /// Each has `subject`, `version`, `id` and `schema`, and may have `schemaType` and `references`.
+    /// Each has `subject`, `version`, `id` and `schema`, and may have `schemaType`, `references` and `guid`. One with
+    /// `query` is found by its id only with that query.
     pub versions: Vec<Value>,
     /// The answer to every request, while it is set.
     pub failure: Option<(u16, &'static str)>,
@@ -40,6 +41,7 @@ impl Registry {
         let contents = Arc::new(Mutex::new(Contents { versions, ..Contents::default() }));
         let routes = Router::new()
             .route("/schemas/ids/{id}", get(by_id))
+            .route("/schemas/guids/{guid}", get(by_guid))
             .route("/subjects", get(subjects))
             .route("/subjects/{subject}/versions", post(register))
             .route("/subjects/{subject}/versions/{version}", get(by_version))
@@ -94,8 +96,17 @@ async fn admit(State(contents): State<Shared>, request: Request, next: Next) -> 
     next.run(request).await
 }
 
-async fn by_id(State(contents): State<Shared>, Path(id): Path<i32>) -> Response {
-    match contents.lock().unwrap().versions.iter().find(|entry| entry["id"] == id) {
+async fn by_id(State(contents): State<Shared>, Path(id): Path<i32>, RawQuery(query): RawQuery) -> Response {
+    let is_asked = |wanted: &Value| *wanted == query.as_deref().unwrap_or_default();
+    find(&contents, |entry| entry["id"] == id && entry.get("query").is_none_or(is_asked))
+}
+
+async fn by_guid(State(contents): State<Shared>, Path(guid): Path<String>) -> Response {
+    find(&contents, |entry| entry["guid"] == *guid)
+}
+
+fn find(contents: &Shared, is_wanted: impl Fn(&Value) -> bool) -> Response {
+    match contents.lock().unwrap().versions.iter().find(|entry| is_wanted(entry)) {
         Some(entry) => reply(entry, &["schema", "schemaType", "references"]),
         None => refuse(40403, "Schema not found"),
     }

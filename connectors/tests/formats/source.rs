@@ -138,3 +138,64 @@ async fn a_source_that_cannot_work_is_refused_with_the_remedy() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[tokio::test]
+async fn javas_integer_keys() {
+    let (long, int) = (i64::MIN.to_be_bytes(), (-7i32).to_be_bytes());
+    let chunk = keyed(&[(Some(&long), Some("")), (Some(&int), Some("")), (None, Some(""))]);
+    for (format, expected) in [
+        ("long", [r#"{"_key":-9223372036854775808}"#, r#"bad: format = "int""#, r#"{"_key":null}"#]),
+        ("int", [r#"bad: format = "long""#, r#"{"_key":-7}"#, r#"{"_key":null}"#]),
+    ] {
+        let source = resolve(&format!("key = {{ format = '{format}' }}")).await.unwrap();
+        assert_outcomes(&outcomes(&mut source.decoder(&[1]), &chunk).await, &expected);
+    }
+}
+
+#[tokio::test]
+async fn an_array_of_events_is_read_whole_or_not_at_all() {
+    let settings = "event_time = 'ts'\nmetadata = ['offset']\nkey = { format = 'text' }";
+    let format = resolve(&(json_source("n INT, ts TIMESTAMP") + settings)).await.unwrap();
+    let chunk = keyed(&[
+        (Some(b"a"), Some(r#" [ {"n":1,"ts":7}, {"ts":5,"n":2} ] "#)),
+        (Some(b"b"), Some("[]")),
+        (Some(b"c"), Some(r#"[{"n":3,"ts":99},{"n":"x","ts":1}]"#)),
+        (Some(b"d"), Some(r#"[{"n":4},{"n":5,"ts":99}]"#)),
+        (Some(b"e"), Some(r#"[{"n":6,"ts":99},7]"#)),
+        (Some(b"f"), Some(r#"[{"n":8,"ts":1}]"#)),
+        (Some(b"g"), Some(r#"{"n":9,"ts":1}"#)),
+    ]);
+    let mut decoder = format.decoder(&[0, 2, 3]);
+    let expected = [
+        r#"{"n":1,"_offset":0,"_key":"a"}"#,
+        r#"{"n":2,"_offset":0,"_key":"a"}"#,
+        "bad: column n: expected INT",
+        "bad: the event time is null",
+        "bad: a JSON object for each event",
+        r#"{"n":8,"_offset":5,"_key":"f"}"#,
+        r#"{"n":9,"_offset":6,"_key":"g"}"#,
+    ];
+    assert_outcomes(&outcomes(&mut decoder, &chunk).await, &expected);
+    assert_eq!(try_decode(&mut decoder, &chunk).await.unwrap().max_event_time, Some(Timestamp::from_millis(7)));
+    // With no column read, the wrong value of `n` does no harm.
+    assert_eq!(try_decode(&mut format.decoder(&[]), &chunk).await.unwrap().records, [0, 0, 2, 2, 5, 6]);
+
+    let (key, events) = (vec![b'k'; 1 << 20], format!("[{}]", [r#"{"ts":1}"#; 65].join(",")));
+    assert_outcomes(&outcomes(&mut decoder, &keyed(&[(Some(&key), Some(&events))])).await, &["bad: limit of 64 MiB"]);
+}
+
+#[tokio::test]
+async fn each_column_may_have_its_own_epoch_unit() {
+    let columns = "a TIMESTAMP, b TIMESTAMP, o STRUCT<c ARRAY<TIMESTAMP>>";
+    let units = "epoch_unit = { b = 'us', o.c = 's', '_key.d' = 's' }\nkey = { format = 'json', schema = 'd TIME' }";
+    let format = resolve(&(json_source(columns) + units)).await.unwrap();
+    let chunk = keyed(&[(
+        Some(br#"{"d":"1430"}"#),
+        Some(r#"{"a":1709294400000,"b":1709294400000000,"o":{"c":[1709294400]}}"#),
+    )]);
+    let row =
+        r#"{"a":NOON,"b":NOON,"o":{"c":[NOON]},"_key":{"d":"00:23:50"}}"#.replace("NOON", r#""2024-03-01T12:00:00Z""#);
+    assert_outcomes(&outcomes(&mut every_column(&format), &chunk).await, &[&row]);
+    let message = refusal(&(json_source(columns) + "epoch_unit = { B = 'us' }")).await;
+    assert!(message.contains(r#"epoch_unit names "B""#) && message.contains("a, b, o.c"), "{message}");
+}

@@ -22,18 +22,26 @@ pub fn fixture() -> Value {
 }
 
 pub fn records(group: &str) -> Vec<Vec<u8>> {
-    let fixture = fixture();
-    let encoded = fixture["records"][group].as_array().unwrap();
+    let (fixture, more) = (fixture(), serde_json::from_str::<Value>(include_str!("fixtures/evolution.json")).unwrap());
+    let encoded = fixture["records"][group].as_array().or(more[group].as_array()).unwrap();
     encoded.iter().map(|record| STANDARD.decode(record.as_str().unwrap()).unwrap()).collect()
 }
 
 /// `source` is the text of a job file from the middle of `[source.t]` on.
 pub async fn resolve_pinned(source: &str, pinned: &mut BTreeMap<String, String>) -> Result<SourceFormat> {
+    resolve_for(source, pinned, false).await
+}
+
+pub async fn resolve_for(
+    source: &str,
+    pinned: &mut BTreeMap<String, String>,
+    is_resumed: bool,
+) -> Result<SourceFormat> {
     let top = "name = 'j'\ncheckpoint = 'c'\nsql = 'SELECT * FROM t'\n[kafka]\n'bootstrap.servers' = 'unused:9092'";
     let topics = if source.contains("topics =") || source.contains("pattern =") { "" } else { "topics = ['t']" };
     let text = format!("{top}\n[sink]\ntype = 'discard'\n[source.t]\n{topics}\n{source}");
     let job = JobSpec::from_text(text, Path::new(FIXTURES)).parse().unwrap();
-    SourceFormat::resolve(&job.sources["t"], job.registry.as_ref(), pinned).await
+    SourceFormat::resolve_for(&job.sources["t"], job.registry.as_ref(), pinned, is_resumed).await
 }
 
 pub async fn resolve(source: &str) -> Result<SourceFormat> {
@@ -73,12 +81,14 @@ pub async fn try_decode(decoder: &mut Decoder, chunk: &Chunk) -> Result<Decoded>
     Ok(decoded)
 }
 
-/// For each record that was not skipped: its row as JSON, or `bad: ` and the reason.
+/// For each record that was not skipped: its rows as JSON, or `bad: ` and the reason.
 pub async fn outcomes(decoder: &mut Decoder, chunk: &Chunk) -> Vec<String> {
     let decoded = try_decode(decoder, chunk).await.unwrap();
     let rows = decoded.records.iter().copied().zip(json_lines(&decoded.batch));
     let bad = decoded.bad.iter().map(|bad| (bad.record, format!("bad: {}", bad.reason)));
-    rows.chain(bad).collect::<BTreeMap<_, _>>().into_values().collect()
+    let mut outcomes = Vec::from_iter(rows.chain(bad));
+    outcomes.sort_by_key(|(record, _)| *record);
+    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
 }
 
 pub async fn read<V: AsRef<[u8]>>(source: &str, values: impl IntoIterator<Item = V>) -> Vec<String> {
