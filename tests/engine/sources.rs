@@ -109,7 +109,8 @@ fn init_prints_a_job_that_reads_each_event_of_an_array_with_each_time_in_its_uni
     let job = Job::reading(&kafka().topic(1));
     let event = |id| json!({"id": id, "ts": 1_709_294_400, "trip": {"ended_at": 1_709_294_400_000_000_i64}});
     kafka().send(&job.topic, [json!([event(1), event(2)]), json!([]), event(3)].map(|value| value.to_string()));
-    let printed = call(&["init", "--bootstrap", kafka().bootstrap(), "--topic", &job.topic]).succeeds().stdout;
+    let init = ["init", "--bootstrap", kafka().bootstrap(), "--topic", &job.topic];
+    let printed = Running::spawn(tranche(&[]).args(init)).finish().succeeds().stdout;
     std::fs::write(job.file(), printed + "format = \"json\"").unwrap();
     let noon = "2024-03-01T12:00:00Z";
     let expected = [1, 2, 3].map(|id| json!({"id": id, "ts": noon, "trip": {"ended_at": noon}}));
