@@ -94,7 +94,7 @@ fn main() -> Result<()> {
     let (chunk, total) = events();
     let values = || chunk.records.iter().filter_map(|record| chunk.bytes(record.value));
     let job = JobSpec::from_text(JOB.to_owned(), Path::new(".")).parse()?;
-    let format = block_on(SourceFormat::resolve(&job.sources["events"], None, &mut BTreeMap::new()))?;
+    let format = block_on(SourceFormat::resolve(&job.sources["events"], None, &mut BTreeMap::new(), false))?;
     let mut ours = format.decoder(&Vec::from_iter(0..format.schema().fields().len()));
     let partition = Partition { source: "events".into(), topic: "events".into(), index: 0 };
     time("tranche", total, || {

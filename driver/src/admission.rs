@@ -119,7 +119,10 @@ impl<'a> Admission<'a> {
         match self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.waits).await {
             // Changed SQL may name a column that a subject or a table has gained since.
             Err(error) if error.kind == ErrorKind::BadJob && has_pins && self.job.sql != checkpoint.definition.sql => {
-                let prepared = self.plan(self.spec.clone(), shards, &self.waits).await?;
+                // The rules by which a schema file becomes columns are not a schema, and stay.
+                let mut pinned_schemas = checkpoint.definition.pinned_schemas.clone();
+                pinned_schemas.retain(|name, _| name.ends_with(" rules"));
+                let prepared = self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.waits).await?;
                 warn!("the new SQL does not fit the schemas that were pinned, so today's are pinned instead");
                 Ok(prepared)
             }

@@ -44,7 +44,7 @@ pub(crate) struct PreparedSource {
 }
 
 impl Pipeline {
-    /// `shards` is the journal's number; without one, the job file's holds. It writes nothing, and reads only the
+    /// `shards` is the journal's number; without one, the job is new and its file's holds. It writes nothing, and reads only the
     /// schemas that `spec` has not pinned yet.
     pub async fn build(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
         let mut job = spec.parse()?;
@@ -58,7 +58,7 @@ impl Pipeline {
 
         let (mut sources, mut clusters) = (Vec::new(), Vec::<Cluster>::new());
         for (name, source) in &job.sources {
-            let format = SourceFormat::resolve(source, job.registry.as_ref(), &mut pinned).await;
+            let format = SourceFormat::resolve(source, job.registry.as_ref(), &mut pinned, shards.is_some()).await;
             let format = format.map_err(|error| at(&["source", name, key_at_fault(source, &error)], error))?;
             let known = clusters.iter().position(|cluster| *cluster.settings() == source.kafka);
             if known.is_none() {

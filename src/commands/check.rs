@@ -36,7 +36,8 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         // A running job deletes the files that it has stopped needing.
         refuse_if_needed(unreadable, &tranche_driver::check(spec, &planner, options).await?.needs)?;
     }
-    let pipeline = Pipeline::build(checked.prepared.spec, None, &planner.extensions).await?;
+    let pipeline =
+        Pipeline::build(checked.prepared.spec, Some(checked.prepared.job.shards), &planner.extensions).await?;
     let query = pipeline.query();
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;
     let columns = query.output_schema().fields().iter().map(|field| [field.name().clone(), sql_type(field)]);

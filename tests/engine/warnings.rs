@@ -57,3 +57,15 @@ fn a_batch_that_is_mostly_bad_or_late_is_named_in_the_log_and_the_status() {
     process.wait_for_status("the late batch", says("most records of a batch were late"));
     process.stop().says(&["most records of a batch were bad", "oops", "most records of a batch were late"]);
 }
+
+#[test]
+fn a_column_that_no_record_has_is_named_once_in_the_log_and_in_the_status_and_preview() {
+    let topic = kafka().topic(1);
+    kafka().send(&topic, (0..40).map(|id| format!(r#"{{"userId":{id}}}"#)));
+    let job = Job::reading(&topic).with_source(json!({"schema": "USERID BIGINT"})).with_cap(10);
+    job.call("preview", &[]).succeeds().says(&["USERID", "userId"]);
+    let mut process = job.start(&[]);
+    let status = process.wait_for_status("all rows", |status| status["totals"]["input_rows"] == 40);
+    assert!(status["faults"].to_string().contains("userId"), "{status}");
+    assert_eq!(process.stop().stderr.lines().filter(|line| line.contains("userId")).count(), 1);
+}

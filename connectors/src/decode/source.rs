@@ -28,18 +28,9 @@ pub struct SourceFormat {
 }
 
 impl SourceFormat {
-    /// For a job with no checkpoint yet. Reads schema files. Asks the registry only for a subject that it needs and
-    /// `pinned` lacks, and pins the answer.
-    pub async fn resolve(
-        source: &Source,
-        registry: Option<&job::Registry>,
-        pinned: &mut BTreeMap<String, String>,
-    ) -> Result<Self> {
-        Self::resolve_for(source, registry, pinned, false).await
-    }
-
+    /// Reads schema files. Asks the registry only for a subject that it needs and `pinned` lacks, and pins the answer.
     /// If the job `is_resumed`, `pinned` is its checkpoint's, and a schema file gives the columns that it always has.
-    pub async fn resolve_for(
+    pub async fn resolve(
         source: &Source,
         registry: Option<&job::Registry>,
         pinned: &mut BTreeMap<String, String>,

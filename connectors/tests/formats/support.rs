@@ -41,7 +41,7 @@ pub async fn resolve_for(
     let topics = if source.contains("topics =") || source.contains("pattern =") { "" } else { "topics = ['t']" };
     let text = format!("{top}\n[sink]\ntype = 'discard'\n[source.t]\n{topics}\n{source}");
     let job = JobSpec::from_text(text, Path::new(FIXTURES)).parse().unwrap();
-    SourceFormat::resolve_for(&job.sources["t"], job.registry.as_ref(), pinned, is_resumed).await
+    SourceFormat::resolve(&job.sources["t"], job.registry.as_ref(), pinned, is_resumed).await
 }
 
 pub async fn resolve(source: &str) -> Result<SourceFormat> {

@@ -90,8 +90,10 @@ impl<'a> Letters<'a> {
     /// `chunk` holds the one record. `input` is absent after a shuffle.
     pub fn add_late(&mut self, partition: &Partition, chunk: &Chunk, input: Option<&Input<'_>>) {
         let offset = chunk.records[0].offset;
-        let is_earlier = self.earlier.records.get(partition).is_some_and(|offsets| offsets.late.contains(offset));
-        if !is_earlier && input.is_none_or(|input| !self.unlisted_tasks.contains(&input.task.sequence)) {
+        // Several events of one record may be late.
+        let lists_it = |list: &Lettered| list.records.get(partition).is_some_and(|it| it.late.contains(offset));
+        let has_letter = lists_it(&self.earlier) || lists_it(&self.listed);
+        if !has_letter && input.is_none_or(|input| !self.unlisted_tasks.contains(&input.task.sequence)) {
             self.listed.of_partition(partition).late.insert(offset);
             self.unwritten.push(partition, chunk, 0, "late: the watermark had passed its event time");
         }

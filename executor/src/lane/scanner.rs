@@ -97,6 +97,7 @@ impl Scanner {
 
         let mut decoded = self.decoders[source].decode(&task.partition, chunk, batch_time).await?;
         report.max_event_time = report.max_event_time.max(decoded.max_event_time);
+        outlet.warnings.extend(decoded.warnings.drain(..));
         outlet.rejects.leave_out_lettered(&mut decoded, &task.partition, chunk)?;
         let input = Input { source: &pipeline.sources[source].settings, task, chunk, records: &decoded.records };
         for bad in decoded.bad {

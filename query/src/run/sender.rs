@@ -168,11 +168,16 @@ impl Outlet {
         }
         let on_time: Vec<bool> = times.values().iter().map(|&time| !is_late(time)).collect();
         let numbers: Vec<usize> = (0..rows.len()).collect();
+        let records = chunk.records.filter(|_| chunk.keeps_late_rows);
+        let (shared, mut last_named) = (records.and_then(Records::shared), None);
         for of_one_record in numbers.chunk_by(|&one, &next| origin(&rows, one) == origin(&rows, next)) {
             if of_one_record.iter().all(|&row| !on_time[row]) {
                 emitted.late_rows += 1;
-                let records = chunk.records.filter(|_| chunk.keeps_late_rows);
-                emitted.late_origins.extend(records.map(|records| records.origin(origin(&rows, of_one_record[0]))));
+                let row = origin(&rows, of_one_record[0]);
+                let record = shared.map_or(row, |records| records[row as usize]);
+                if last_named.replace(record) != Some(record) {
+                    emitted.late_origins.extend(records.map(|records| records.origin(row)));
+                }
             }
         }
         rows.filter(&BooleanArray::from(on_time))
