@@ -17,6 +17,7 @@ pub mod store;
 pub mod stored;
 pub mod text;
 mod time;
+mod warning;
 
 pub use committer::{Committer, SinkKind, StagedFile};
 pub use error::{Error, ErrorKind, Result};
@@ -34,3 +35,4 @@ pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};
+pub use warning::warn_once;

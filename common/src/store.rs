@@ -9,7 +9,7 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use url::Url;
 
-use crate::{Error, Result};
+use crate::{Error, Result, warn_once};
 
 const SCHEMES: [&str; 3] = ["s3", "gs", "az"];
 
@@ -26,7 +26,7 @@ impl Location {
     /// A relative path is taken from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let Some((scheme, _)) = text.split_once("://") else {
-            return Ok(Self::Local(folder.join(text)));
+            return local_path(text, folder).map(Self::Local);
         };
         let refuse = |why: String| Error::bad_job(why).remedy("give a path, or a URL of s3://, gs:// or az://");
         let url = Url::parse(text).map_err(|error| refuse(format!("not a valid URL: {error}")))?;
@@ -62,6 +62,25 @@ impl Location {
             }
         }
     }
+}
+
+/// A path of a job file, which is taken from `folder` if it is relative.
+///
+/// A leading `~` is refused, and not expanded: the processes of one job may have different homes. Where a folder of
+/// that name exists, it may hold a job's checkpoint or output, so it stays in use.
+pub fn local_path(text: &str, folder: &Path) -> Result<PathBuf> {
+    if let Some(name) = text.split('/').next().filter(|name| name.starts_with('~')) {
+        let literal = folder.join(name);
+        if !literal.exists() {
+            return Err(Error::bad_job("a path cannot start with `~`, which only a shell expands")
+                .remedy("write ${HOME}/ for the home folder, or put ./ before a name that starts with `~`"));
+        }
+        warn_once(format!(
+            "a path that starts with `{name}` leads into {}, and not to a home folder; put ./ before it to confirm that",
+            literal.display()
+        ));
+    }
+    Ok(folder.join(text))
 }
 
 /// Resolves links and `..`, which a store's paths cannot hold, in a path whose end may not exist yet.

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+pub use encoding_rs::{Encoding, UTF_8};
+
 use crate::{Error, Result};
 
 /// Job files, schemas and secrets are small; a larger file was named by mistake.
@@ -21,26 +23,22 @@ pub fn read(path: &Path) -> Result<String> {
     decode(&bytes).map_err(|error| error.context(path.display()))
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark. The mark is dropped, and every kind of line end becomes `\n`.
+/// UTF-8, or UTF-16 with a byte-order mark: see [`decode_as`].
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let refuse = |why: String| Error::bad_job(why).remedy("save the file as UTF-8");
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => std::str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let line = 1 + rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            format!("line {line} is not valid UTF-8")
-        }),
-    };
-    let text = text.map_err(refuse)?;
-    if text.contains('\0') {
-        return Err(refuse("it holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no byte-order mark".into()));
-    }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    decode_as(bytes, UTF_8)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it starts as UTF-16 but is not valid UTF-16".to_owned())
+/// A byte-order mark overrules `encoding`, and is dropped. Every kind of line end becomes `\n`.
+pub fn decode_as(bytes: &[u8], encoding: &'static Encoding) -> Result<String> {
+    let refuse = |why: String| Err(Error::bad_job(why).remedy("save the file as UTF-8"));
+    let (text, encoding, is_malformed) = encoding.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if is_malformed {
+        let line = 1 + text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count();
+        return refuse(format!("line {line} is not valid {}", encoding.name()));
+    }
+    if text.contains('\0') {
+        return refuse("it holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no byte-order mark".into());
+    }
+    Ok(text)
 }

@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::ipc;
 
 /// Gives `table` columns if it has none: those in `pinned`, or else those of its present rows, which are then pinned.
-/// A pin holds until the SQL or the table's origin changes, so a changed job can use a column that was added since.
+/// A pin holds until the SQL, the table's origin or its notation changes, so a changed job can use a new column.
 pub async fn pin_columns(
     name: &str,
     table: &Table,
@@ -34,7 +34,8 @@ pub async fn pin_columns(
         TableOrigin::Postgres { query, .. } => query,
     };
     let prefix = format!("table {name} #");
-    let key = format!("{prefix}{:016x}", xxh3_64(format!("{origin}\n{sql}").as_bytes()));
+    let notation: String = table.notation.keys().flat_map(|(key, value)| [format!("\n{key}="), value]).collect();
+    let key = format!("{prefix}{:016x}", xxh3_64(format!("{origin}\n{sql}{notation}").as_bytes()));
     if !pinned.contains_key(&key) {
         let (found, _rows) = table::load(table).await?;
         pinned.retain(|other, _| !other.starts_with(&prefix));

@@ -16,7 +16,7 @@ pub use certificates::Certificates;
 pub use kafka::{Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, properties};
 pub use net::{HttpReply, free_address, free_port, http};
 pub use nix::sys::signal::Signal;
-pub use postgres::Postgres;
+pub use postgres::{Pooler, Postgres};
 pub use process::{Process, Scratch, output_of};
 pub use s3::S3;
 pub use wait::{PATIENCE, wait_for, wait_for_some};

@@ -1,9 +1,10 @@
 //! A real PostgreSQL server.
 
 use std::fs::{self, Permissions};
+use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
@@ -28,6 +29,12 @@ pub struct Postgres {
     stand_in: Option<User>,
     certificates: Certificates,
     folder: Scratch,
+}
+
+/// It stops when it is dropped.
+pub struct Pooler {
+    pub url: String,
+    _process: Process,
 }
 
 impl Postgres {
@@ -86,6 +93,28 @@ impl Postgres {
         text.split_terminator('\0').map(|row| row.split('\x1f').map(str::to_owned).collect()).collect()
     }
 
+    /// Starts PgBouncer before this server, with `pool_mode`. It hands out its sessions in turn.
+    pub fn pooler(&self, pool_mode: &str) -> Pooler {
+        let program = on_path("pgbouncer").or_else(|| PathBuf::from("/usr/sbin/pgbouncer").canonicalize().ok());
+        let program = program.expect("this test needs PgBouncer, which is missing: apt install pgbouncer");
+        let port = free_port();
+        let (settings, log) =
+            (self.folder.join(format!("pooler-{port}.ini")), self.folder.join(format!("pooler-{port}.log")));
+        let text = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
+             pool_mode = {pool_mode}\nserver_round_robin = 1\nmin_pool_size = 3\n",
+            self.port
+        );
+        fs::write(&settings, text).expect("the pooler's settings");
+        let mut process = Process::spawn(log_to(self.server_program(program).arg(settings), &log));
+        wait_for("PgBouncer to start", || {
+            assert_alive(&mut process, &log);
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        Pooler { url: format!("postgresql://postgres@127.0.0.1:{port}/postgres"), _process: process }
+    }
+
     /// Ends the server as a crash would.
     pub fn kill(&self) {
         self.server.lock().unwrap().take();
@@ -130,7 +159,7 @@ impl Postgres {
         }
     }
 
-    fn server_program(&self, name: &str) -> Command {
+    fn server_program(&self, name: impl AsRef<Path>) -> Command {
         let mut command = Command::new(self.programs.join(name));
         command.current_dir(self.folder.path());
         if let Some(user) = &self.stand_in {

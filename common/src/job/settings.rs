@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KafkaSettings, Secret, Sink, Source};
+use super::{KafkaSettings, Secret, Sink, Source, Table};
 use crate::store::Location;
 
 /// It may hold secrets, so it is never serialised. [`super::JobSpec`] is what travels.
@@ -147,19 +147,4 @@ pub struct Registry {
     pub url: Secret,
     pub username: Option<String>,
     pub password: Option<Secret>,
-}
-
-/// A table to join against.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Table {
-    pub origin: TableOrigin,
-    /// SQL columns. Without them, the types are inferred.
-    pub schema: Option<String>,
-    pub refresh: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TableOrigin {
-    File(Location),
-    Postgres { url: Secret, query: String },
 }

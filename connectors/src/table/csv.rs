@@ -1,36 +1,96 @@
 //! A CSV file with a header line, as spreadsheets save it.
 
 use arrow::datatypes::{Field, Fields};
+use tranche_common::job::Notation;
 use tranche_common::{Error, Result};
 
-use super::tally::Tally;
+use super::notation::Translator;
+use super::points::Points;
+use super::tally::{Tally, key_for};
 use super::{Batches, Loaded, line_number, places, require_distinct};
+use crate::decode::column::{Column, Kind};
 use crate::decode::csv::{Splitter, skip_blank_lines};
-use crate::decode::fault::excerpt;
-use crate::infer::Guess;
+use crate::decode::fault::{Attempt, excerpt};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down a header is looked for, below a title and notes.
 const MAX_TITLE_ROWS: usize = 20;
+/// The name of a first column that has none. pandas and R write their index so.
+const INDEX: &str = "column1";
 
-pub(super) fn load(text: &str, declared: Option<Fields>) -> Result<Loaded> {
-    let (mut rows, names) = find_header(text, declared.as_ref())?;
-    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+pub(super) fn load(text: &str, declared: Option<Fields>, notation: &Notation) -> Result<Loaded> {
+    let translator = Translator::new(notation);
+    let (mut rows, header) = find_header(text, declared.as_ref())?;
+    let names = column_names(&header);
     require_distinct(&names)?;
     let fields = match declared {
         Some(declared) => declared,
-        None => infer(rows.restart(), &names)?,
+        None => infer(rows.restart(), &header, &translator)?,
     };
     let places = places(&fields, &names)?;
-    let mut batches = Batches::new(fields);
+    let mut points = Points::new(rows.delimiter, fields.len());
+    let mut batches = Batches::new(fields.clone());
     while rows.advance()? {
         rows.require_width(names.len())?;
-        rows.splitter.push_row(&places, &mut batches.rows).map_err(|fault| {
-            rows.error(fault).remedy("correct the value, or give the column another type in the table's schema")
-        })?;
+        for (index, (column, &place)) in batches.rows.children.iter_mut().zip(&places).enumerate() {
+            let field =
+                rows.splitter.field(place).filter(|field| !translator.is_null(field, column.kind == Kind::Text));
+            push(column, field, &translator).map_err(|fault| {
+                let error = rows.error(fault.within(column.name()));
+                match field.filter(|_| is_number(column) || is_date(column)) {
+                    Some(field) => name_key(error, field, is_date(column)),
+                    None => error.remedy("correct the value, or give the column another type in the table's schema"),
+                }
+            })?;
+            if let Some(field) = field.filter(|_| is_number(column) && translator.decimal.is_none()) {
+                points.observe(index, field, rows.current);
+            }
+        }
+        batches.rows.end_struct();
         batches.row_added()?;
     }
+    if let Some((index, at, value)) = points.doubt() {
+        let (line, name) = (line_number(text, at), fields[index].name());
+        let cause =
+            format!("line {line}: column {name:?} holds {value}, whose point may start a fraction or part thousands");
+        return Err(name_key(Error::bad_job(cause), value, false));
+    }
     batches.finish()
+}
+
+fn push(column: &mut Column, field: Option<&str>, translator: &Translator<'_>) -> Attempt {
+    let Some(field) = field else { return column.push_absent() };
+    let translated = if is_number(column) && translator.decimal.is_some() {
+        Some(translator.number(field).ok_or_else(|| column.mismatch(excerpt(field.as_bytes())))?)
+    } else if is_date(column) {
+        translator.date(field)
+    } else {
+        None
+    };
+    column.push_text(translated.as_deref().unwrap_or(field))
+}
+
+fn is_number(column: &Column) -> bool {
+    matches!(column.kind, Kind::Integer | Kind::Float32 | Kind::Float64 | Kind::Decimal { .. })
+}
+
+fn is_date(column: &Column) -> bool {
+    matches!(column.kind, Kind::Date | Kind::Timestamp)
+}
+
+/// Adds the key that would let `value` be read.
+fn name_key(error: Error, value: &str, is_date_column: bool) -> Error {
+    let (key, how) = key_for(value, is_date_column);
+    Error::bad_job(format!("{}; see the table's `{key}`", error.message))
+        .remedy(format!("{how}; or correct the value, or list the columns in `schema` with this one as TEXT"))
+}
+
+fn column_names(header: &[String]) -> Vec<&str> {
+    let mut names: Vec<&str> = header.iter().map(String::as_str).collect();
+    if names[0].is_empty() && !names.contains(&INDEX) {
+        names[0] = INDEX;
+    }
+    names
 }
 
 /// With a schema, the header is the first row that names its columns. Without one, it is the first row.
@@ -45,7 +105,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
             let mut rows = Rows::new(text, start, delimiter);
             for _ in 0..MAX_TITLE_ROWS {
                 let Ok(Some(names)) = rows.header() else { break };
-                if places(declared, &Vec::from_iter(names.iter().map(String::as_str))).is_ok() {
+                if places(declared, &column_names(&names)).is_ok() {
                     return Ok((rows, names));
                 }
             }
@@ -69,32 +129,36 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
     Ok((rows, names))
 }
 
-fn infer(mut rows: Rows<'_>, names: &[&str]) -> Result<Fields> {
+fn infer(mut rows: Rows<'_>, header: &[String], translator: &Translator<'_>) -> Result<Fields> {
+    let names = column_names(header);
     let mut tallies = vec![Tally::new(); names.len()];
     while rows.advance()? {
         rows.require_width(names.len())?;
         for (index, (tally, field)) in tallies.iter_mut().zip(rows.splitter.fields()).enumerate() {
-            tally.observe(field.unwrap_or_default(), rows.current);
-            if names[index].is_empty() && tally.guess != Guess::Unknown {
+            tally.observe(field.unwrap_or_default(), rows.current, translator);
+            if names[index].is_empty() && !tally.is_empty() {
                 return Err(
                     rows.error(format_args!("column {} has a value, but the header gives it no name", index + 1))
                 );
             }
         }
     }
-    let field = |(name, tally): (&&str, Tally)| match tally.obstacle() {
-        None => Ok(Field::new(*name, tally.guess.data_type(), true)),
-        Some((at, value)) => Err(Error::bad_job(format!(
+    let field = |(index, tally): (usize, &Tally)| {
+        let name = names[index];
+        let Some((at, value)) = tally.obstacle() else { return Ok(Field::new(name, tally.data_type(), true)) };
+        let cause = format!(
             "line {}: column {name:?} seems to hold numbers or dates, but {} cannot be read as one",
             line_number(rows.text, *at),
             excerpt(value.as_bytes())
-        ))
-        .remedy(
-            "write numbers like -1234.5 and dates like 2024-03-01, leave a missing value empty, and delete any row of \
-             units or totals; or list the table's columns in its schema, with this one as TEXT",
-        )),
+        );
+        Err(name_key(Error::bad_job(cause), value, false))
     };
-    names.iter().zip(tallies).filter(|(name, _)| !name.is_empty()).map(field).collect()
+    tallies
+        .iter()
+        .enumerate()
+        .filter(|(index, tally)| !(header[*index].is_empty() && tally.is_empty()))
+        .map(field)
+        .collect()
 }
 
 struct Rows<'a> {

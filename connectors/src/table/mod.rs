@@ -4,22 +4,24 @@
 //! and a later version that does not fit them is an error.
 
 mod csv;
+mod file;
 mod json;
+mod notation;
 mod parquet;
+mod points;
 mod postgres;
 mod tally;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Fields, Schema, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use bytes::Bytes;
-use object_store::ObjectStoreExt;
-use tranche_common::job::{EpochUnit, Table, TableOrigin};
-use tranche_common::store::Location;
-use tranche_common::{Error, Result, text};
+use tranche_common::job::{EpochUnit, Notation, Table, TableOrigin};
+use tranche_common::{Error, Result, text, warn_once};
 
 use crate::decode::column::Column;
 use crate::limits::MAX_TABLE_BYTES;
 use crate::parse_schema;
+use crate::schema::type_to_sql;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -31,55 +33,44 @@ pub async fn load(table: &Table) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     match &table.origin {
         TableOrigin::Postgres { url, query } => postgres::load(url, query, declared).await,
         TableOrigin::File(location) => {
-            let (bytes, name) = (fetch(location).await?, location.to_string().to_lowercase());
-            let parsed = tokio::task::spawn_blocking(move || parse(bytes, &name, declared)).await;
+            let (bytes, name, notation) = (file::fetch(location).await?, location.to_string(), table.notation.clone());
+            let parsed = tokio::task::spawn_blocking(move || parse(bytes, &name, declared, &notation)).await;
             let damaged = |_| Error::bad_job("the file is damaged").remedy("write it again");
             parsed.map_err(damaged).flatten().map_err(|error| error.context(location))
         }
     }
 }
 
-async fn fetch(location: &Location) -> Result<Bytes> {
-    let unreadable = |why: &dyn std::fmt::Display| {
-        Error::bad_job(format!("cannot read {location}: {why}")).remedy("set path to one CSV, JSON or Parquet file")
-    };
-    let check_size =
-        |size: u64| if size > MAX_TABLE_BYTES as u64 { Err(too_large().context(location)) } else { Ok(()) };
-    if let Location::Local(path) = location {
-        let metadata = tokio::fs::metadata(path).await.map_err(|error| unreadable(&error))?;
-        if !metadata.is_file() {
-            return Err(unreadable(&"it is not a file"));
-        }
-        check_size(metadata.len())?;
-        return tokio::fs::read(path).await.map(Bytes::from).map_err(|error| unreadable(&error));
-    }
-    let object = match location.open()?.get(&object_store::path::Path::default()).await {
-        Err(object_store::Error::NotFound { .. }) => return Err(unreadable(&"there is no such object")),
-        object => object?,
-    };
-    check_size(object.meta.size)?;
-    Ok(object.bytes().await?)
-}
-
 /// The content decides the format. The name settles only what the content leaves open.
-fn parse(bytes: Bytes, name: &str, declared: Option<Fields>) -> Result<Loaded> {
+fn parse(bytes: Bytes, name: &str, declared: Option<Fields>, notation: &Notation) -> Result<Loaded> {
     let refuse =
         |what: &str| Err(Error::bad_job(format!("it is {what}")).remedy("save the table as CSV, JSON or Parquet"));
+    let is_named = |endings: &[&str]| endings.iter().any(|ending| name.to_lowercase().ends_with(ending));
+    let allow_only = |format: &str, allowed: &[&str]| match notation.keys().find(|(key, _)| !allowed.contains(key)) {
+        Some((key, _)) => {
+            Err(Error::bad_job(format!("it is {format}, and `{key}` is only for CSV")).remedy("remove it"))
+        }
+        None => Ok(()),
+    };
     match bytes[..] {
         [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => return refuse("a spreadsheet or a ZIP archive"),
         [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => return refuse("compressed"),
-        _ if name.ends_with(".parquet") || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1") => {
-            return parquet::load(bytes, declared);
+        _ if is_named(&[".parquet"]) || bytes.starts_with(b"PAR1") && bytes.ends_with(b"PAR1") => {
+            allow_only("Parquet", &[])?;
+            return parquet::load(bytes, name, declared);
         }
         _ => {}
     }
-    let text = text::decode(&bytes)?;
-    let is_named = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    let text = text::decode_as(&bytes, notation.encoding.unwrap_or(text::UTF_8)).map_err(|error| {
+        Error::bad_job(format!("{}; the table's `encoding` says how it was saved", error.message))
+            .remedy("save the file as UTF-8, or set `encoding`, like encoding = \"windows-1252\"")
+    })?;
     let looks_like_json = text.trim_start().starts_with(['{', '[']) && !is_named(&[".csv", ".tsv"]);
     if looks_like_json || is_named(&[".json", ".jsonl", ".ndjson"]) {
-        json::load(&text, declared)
+        allow_only("JSON", &["encoding"])?;
+        json::load(&text, name, declared)
     } else {
-        csv::load(&text, declared)
+        csv::load(&text, declared, notation)
     }
 }
 
@@ -94,7 +85,12 @@ struct Batches {
 
 impl Batches {
     fn new(fields: Fields) -> Self {
-        let rows = Column::of_rows(fields.clone(), EpochUnit::Millis);
+        Self::renaming(fields.clone(), fields)
+    }
+
+    /// `read` is `fields` under the names that the file uses.
+    fn renaming(read: Fields, fields: Fields) -> Self {
+        let rows = Column::of_rows(read, EpochUnit::Millis);
         Self { schema: Schema::new(fields).into(), batches: Vec::new(), bytes: 0, rows }
     }
 
@@ -111,7 +107,7 @@ impl Batches {
 
     fn flush(&mut self) -> Result<()> {
         let rows = self.rows.finish().map_err(|_| too_large())?;
-        self.push(rows.as_struct().into())
+        self.push(RecordBatch::try_new(self.schema.clone(), rows.as_struct().columns().to_vec()).map_err(Error::bug)?)
     }
 
     fn finish(mut self) -> Result<Loaded> {
@@ -125,6 +121,15 @@ impl Batches {
 fn too_large() -> Error {
     Error::bad_job(format!("the table is larger than the limit of {} MiB", MAX_TABLE_BYTES >> 20))
         .remedy("keep only the rows and columns that the query needs")
+}
+
+/// A DECIMAL rounds, as it does in a source. But its scale may have been pinned from an earlier version of the table.
+fn warn_of_rounding(origin: &str, field: &Field) {
+    warn_once(format!(
+        "{origin}: column {:?} is read as {}, which rounds some of its values; give it more digits in the table's schema",
+        field.name(),
+        type_to_sql(field.data_type())
+    ));
 }
 
 /// The place in `names` of each field: the same name, or failing that the same but for case.

@@ -1,20 +1,23 @@
 //! A CSV column's type, when no schema gives it.
 //!
-//! One `n/a`, a row of totals or a decimal comma would turn a column of numbers into TEXT, and a join on it would then
+//! One `unknown`, a row of totals or a decimal comma would turn a column of numbers into TEXT, and a join on it would then
 //! quietly match other rows. So such a column is refused, and only one that is plainly text becomes TEXT.
 
+use arrow::datatypes::DataType;
+
+use super::notation::{GROUP_MARKS, Translator};
 use crate::infer::Guess;
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-/// Between thousands. A plain space is left out, since telephone numbers have it.
-const GROUP_MARKS: [char; 5] = [',', '.', '\'', '\u{A0}', '\u{202F}'];
 
 #[derive(Clone)]
 pub(super) struct Tally {
-    pub guess: Guess,
+    guess: Guess,
+    /// The guess if no value is taken for a date, since `date_format` may fit some plain numbers by chance.
+    undated: Guess,
     /// Numbers, dates and times, in any spelling.
     typed: usize,
-    /// Values such as `n/a`, `Total` or `#REF!`.
+    /// Values such as `unknown`, `Total` or `#REF!`.
     words: usize,
     /// A value such as `01067` or `12a` shows that the column is text.
     has_code: bool,
@@ -24,16 +27,29 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { guess: Guess::Unknown, typed: 0, words: 0, has_code: false, odd: None }
+        Self { guess: Guess::Unknown, undated: Guess::Unknown, typed: 0, words: 0, has_code: false, odd: None }
     }
 
-    pub fn observe(&mut self, field: &str, row_start: usize) {
-        self.guess.observe_field(field);
+    pub fn observe(&mut self, field: &str, row_start: usize, translator: &Translator<'_>) {
+        if translator.is_null(field, false) {
+            return;
+        }
         let value = field.trim();
+        // Only a fraction tells `1 234,5` from a telephone number.
+        let is_spaced = value.contains(' ') && translator.decimal.is_none_or(|point| !value.contains(point));
+        let (number, date) = (translator.number(field).filter(|_| !is_spaced), translator.date(field));
+        let undated = match &number {
+            Some(number) => number,
+            None if translator.decimal.is_some() && value.parse::<f64>().is_ok() => "not a number of this notation",
+            None => field,
+        };
+        let read = date.as_deref().unwrap_or(undated);
+        self.undated.observe_field(undated);
+        self.guess.observe_field(read);
         if self.has_code || value.is_empty() {
             return;
         }
-        if self.guess != Guess::Text || is_plain(value) {
+        if self.guess != Guess::Text || is_plain(read) {
             self.typed += 1;
             return;
         }
@@ -47,9 +63,32 @@ impl Tally {
         self.odd.get_or_insert_with(|| (row_start, value.to_owned()));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.guess == Guess::Unknown
+    }
+
+    pub fn data_type(&self) -> DataType {
+        if self.guess == Guess::Text { &self.undated } else { &self.guess }.data_type()
+    }
+
     /// The value that keeps a column of numbers or dates from being read as one.
     pub fn obstacle(&self) -> Option<&(usize, String)> {
-        self.odd.as_ref().filter(|_| !self.has_code && self.typed > self.words)
+        self.odd.as_ref().filter(|_| self.undated == Guess::Text && !self.has_code && self.typed > self.words)
+    }
+}
+
+/// The key of the table that bears on a value that cannot be read, and how to set it.
+pub(super) fn key_for(value: &str, is_date_column: bool) -> (&'static str, &'static str) {
+    let value = value.trim();
+    if !value.contains(char::is_numeric) || value.starts_with('#') {
+        (
+            "null",
+            "list the texts that mean a missing value, like null = [\"-\", \"NA\"], and delete any row of units or totals",
+        )
+    } else if is_date_column || is_local_date(value) {
+        ("date_format", "give the dates' pattern, like date_format = \"%d/%m/%Y\"")
+    } else {
+        ("decimal", "set decimal = \",\" for numbers like -1.234,5, or decimal = \".\" for numbers like -1,234.5")
     }
 }
 
@@ -59,7 +98,7 @@ fn is_plain(value: &str) -> bool {
     alone != Guess::Text
 }
 
-/// Such as `1,5`, `1.234,5`, `1,234.5`, `(12)`, `12-` or `−12`.
+/// Such as `1,5`, `1.234,5`, `1,234.5`, `(12)`, `12-` or `−12`. A plain space is no mark: telephone numbers have it.
 fn is_local_number(value: &str) -> bool {
     let bracketed = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
     let unsigned = bracketed.or(value.strip_prefix(['-', '−'])).or(value.strip_suffix('-')).unwrap_or(value);
@@ -80,7 +119,7 @@ fn is_local_number(value: &str) -> bool {
     unsigned.matches('.').count() < 3 && (is_whole(unsigned, None) || has_fraction(',') || has_fraction('.'))
 }
 
-/// Such as `31/01/2024`, `1.2.2024 09:30` or `31 Jan 2024`.
+/// Such as `31/01/2024`, `1/2/24`, `1.2.2024 09:30` or `31 Jan 2024`.
 fn is_local_date(value: &str) -> bool {
     let mut parts = value.split(['/', '.', '-', ' ', ',']).filter(|part| !part.is_empty());
     let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
@@ -88,7 +127,13 @@ fn is_local_date(value: &str) -> bool {
         (part.len() <= 2 && is_number(part) && part.parse().is_ok_and(|number: u8| (1..=31).contains(&number)))
             || part.get(..3).is_some_and(|start| MONTHS.iter().any(|month| month.eq_ignore_ascii_case(start)))
     };
-    let is_year = |part: &str| part.len() == 4 && is_number(part) && (part.starts_with("19") || part.starts_with("20"));
+    // `1.2.24` and `1-2-24` may be a version or a code.
+    let has_short_year = value.contains(|character: char| character == '/' || character.is_alphabetic());
+    let is_year = |part: &str| match part.len() {
+        2 => is_number(part) && has_short_year,
+        4 => is_number(part) && (part.starts_with("19") || part.starts_with("20")),
+        _ => false,
+    };
     parts.next().is_some_and(is_day_or_month)
         && parts.next().is_some_and(is_day_or_month)
         && parts.next().is_some_and(is_year)

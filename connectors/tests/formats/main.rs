@@ -20,5 +20,6 @@ mod registry;
 mod registry_stub;
 mod source;
 mod support;
+mod table_values;
 mod tables;
 mod warnings;

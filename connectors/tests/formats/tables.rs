@@ -1,4 +1,6 @@
-use tranche_common::job::{Secret, Table, TableOrigin};
+use std::time::SystemTime;
+
+use tranche_common::job::{Notation, Secret, Table, TableOrigin};
 use tranche_common::store::Location;
 use tranche_common::{ErrorKind, Result};
 use tranche_connectors::schema::to_sql;
@@ -15,8 +17,11 @@ const ROWS: [&str; 2] = [
 const CSV: &str = "id,city,zip,rate,opened\n1,\"Köln, \"\"Süd\"\"\",01067,1.5,2024-03-01\n2,,50667,2,\n";
 
 /// The columns as SQL, and the rows as JSON. It also checks that pinning the columns changes nothing.
-async fn loaded(origin: TableOrigin, schema: Option<&str>) -> Result<(String, Vec<String>)> {
-    let table = Table { origin, schema: schema.map(str::to_owned), refresh: None };
+pub async fn loaded(origin: TableOrigin, schema: Option<&str>) -> Result<(String, Vec<String>)> {
+    load_twice(Table { origin, schema: schema.map(str::to_owned), refresh: None, notation: Notation::default() }).await
+}
+
+async fn load_twice(table: Table) -> Result<(String, Vec<String>)> {
     let (schema, batches) = load(&table).await?;
     assert!(batches.iter().all(|batch| batch.schema() == schema));
     let pinned = load(&Table { schema: Some(to_sql(&schema)), ..table }).await.unwrap();
@@ -24,10 +29,23 @@ async fn loaded(origin: TableOrigin, schema: Option<&str>) -> Result<(String, Ve
     Ok((to_sql(&schema), batches.iter().flat_map(json_lines).collect()))
 }
 
-async fn file(name: &str, bytes: impl AsRef<[u8]>, schema: Option<&str>) -> Result<(String, Vec<String>)> {
+pub async fn file(name: &str, bytes: impl AsRef<[u8]>, schema: Option<&str>) -> Result<(String, Vec<String>)> {
+    file_in(Notation::default(), name, bytes, schema).await
+}
+
+pub async fn file_in(
+    notation: Notation,
+    name: &str,
+    bytes: impl AsRef<[u8]>,
+    schema: Option<&str>,
+) -> Result<(String, Vec<String>)> {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), bytes).unwrap();
-    loaded(TableOrigin::File(Location::Local(folder.path().join(name))), schema).await
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).unwrap();
+    // A new file would be given time to settle.
+    std::fs::File::open(&path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let origin = TableOrigin::File(Location::Local(path));
+    load_twice(Table { origin, schema: schema.map(str::to_owned), refresh: None, notation }).await
 }
 
 #[tokio::test]
@@ -73,7 +91,7 @@ async fn a_late_value_decides_the_type_of_a_long_file() {
 async fn numbers_and_dates_never_become_text_unnoticed() {
     let column = |first: &str, odd: &str| format!("id;v\n1;{first}\n2;{first}\n3;{odd}\n");
     let numbers =
-        ["1,5", "1.234,5", "1,234.5", "1\u{A0}234", "1'234", "(0.75)", "12-", "−12", "１２", "n/a", "#DIV/0!"];
+        ["1,5", "1.234,5", "1,234.5", "1\u{A0}234", "1'234", "(0.75)", "12-", "−12", "１２", "unknown", "#DIV/0!"];
     let dates = ["31/01/2024", "1.2.2024 09:30", "31 Jan 2024", "March 1, 2024"];
     for (first, odd) in numbers.map(|odd| ("1.5", odd)).into_iter().chain(dates.map(|odd| ("2024-03-01", odd))) {
         let error = file("t.csv", column(first, odd), None).await.unwrap_err();
@@ -160,6 +178,19 @@ async fn a_postgres_query() {
     let second = r#"{"Odd \"name\"":null,"picked":null,"f":null,"t":null,"b":null,"bs":null,"tags":null,"j":null,"u":null,"c":null}"#;
     assert_outcomes(&rows, &[first, second]);
     assert_eq!(query("SELECT generate_series(1, 20000)").await.unwrap().1.len(), 20_000);
+
+    let (columns, rows) =
+        query("SELECT 0.000000000012345 AS small, 1.50 AS plain, ARRAY[1 / 3.0] AS thirds").await.unwrap();
+    assert_eq!(columns, "small DECIMAL(38,15), plain DECIMAL(38,10), thirds ARRAY<DECIMAL(38,20)>");
+    assert_eq!(rows, [r#"{"small":0.000000000012345,"plain":1.5000000000,"thirds":[0.33333333333333333333]}"#]);
+    assert!(query("SELECT 1e-40 AS tiny").await.unwrap_err().message.contains("\"tiny\" has 40 digits"));
+
+    let pooler = postgres.pooler("transaction");
+    postgres.query("CREATE TYPE mood AS ENUM ('glad')");
+    for _ in 0..4 {
+        let pooled = TableOrigin::Postgres { url: Secret::new(&pooler.url), query: "SELECT 'glad'::mood AS m".into() };
+        assert_eq!(loaded(pooled, None).await.unwrap().1, [r#"{"m":"glad"}"#]);
+    }
 
     for wrong in
         ["SELECT * FROM nope", "DELETE FROM shops RETURNING f", "SELECT 1; DROP TABLE shops", "SELECT 'infinity'::date"]

@@ -1,6 +1,7 @@
 //! A job file's tables and values, each knowing its line, so that every mistake can be shown in place.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use toml::Spanned;
@@ -168,6 +169,12 @@ impl<'a> Field<'a> {
             return Err(self.error("is empty").remedy("give it a value"));
         }
         Ok(text)
+    }
+
+    /// `text`, which is this field's value, as a path on this machine.
+    pub fn local_path(&self, text: &str) -> Result<PathBuf> {
+        crate::store::local_path(text, &self.document.spec.folder)
+            .map_err(|cause| Error { remedy: cause.remedy, ..self.error(format!("is not usable: {}", cause.message)) })
     }
 
     /// A string, or a bare number, boolean or date as it is written.

@@ -56,7 +56,7 @@ fn add_properties<'a>(section: &Section<'a>, prefix: &str, properties: &mut Vec<
         }
         let mut value = field.list(Field::scalar)?.join(",");
         if PATH_PROPERTIES.contains(&property.as_str()) && !value.is_empty() && value != "probe" {
-            value = field.document.spec.folder.join(value).to_string_lossy().into_owned();
+            value = field.local_path(&value)?.to_string_lossy().into_owned();
         }
         if property == "isolation.level" {
             field.choice(&[("read_committed", ()), ("read_uncommitted", ())])?;

@@ -7,6 +7,7 @@ mod kafka;
 mod keys;
 mod sink;
 mod source;
+mod table;
 mod tuning;
 mod variables;
 
@@ -20,8 +21,7 @@ use toml::de::DeTable;
 use variables::Variables;
 
 use super::{
-    Job, JobSpec, KafkaSettings, Locality, Mode, Order, Position, Registry, Secret, Sink, Source, Subscription, Table,
-    TableOrigin,
+    Job, JobSpec, KafkaSettings, Locality, Mode, Order, Position, Registry, Secret, Sink, Source, Subscription,
 };
 use crate::store::Location;
 use crate::{Error, Result};
@@ -92,7 +92,7 @@ pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
             group: top.optional("group", Field::text)?.unwrap_or_else(|| name.clone()),
             state_ttl: top.optional("state_ttl", Field::positive_duration)?,
             shards: top.optional("shards", |shards| shards.count(1..=MAX_SHARDS))?.unwrap_or(128),
-            tables: top.optional("table", |field| tables(field, &sources))?.unwrap_or_default(),
+            tables: top.optional("table", |field| table::tables(field, &sources))?.unwrap_or_default(),
             rate: top.optional("rate", |field| tuning::rate(field, interval))?.unwrap_or_default(),
             folder: spec.folder.clone(),
             name,
@@ -196,32 +196,6 @@ fn registry(field: &Field<'_>) -> Result<Registry> {
         username: section.optional("username", Field::text)?,
         password: section.optional("password", Field::scalar)?.map(Secret::new),
     })
-}
-
-fn tables(field: &Field<'_>, sources: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Table>> {
-    let table = |field: Field<'_>| {
-        if sources.contains_key(field.key) {
-            return Err(field
-                .key_error(format!("`{}` names both a source and a table", field.key))
-                .remedy("rename one"));
-        }
-        let section = field.section()?.allow(keys::TABLE)?;
-        let origin = match (section.get("path"), section.get("url"), section.get("query")) {
-            (Some(path), None, None) => TableOrigin::File(location(&path)?),
-            (None, Some(url), Some(query)) => {
-                TableOrigin::Postgres { url: Secret::new(url.text()?), query: query.text()? }
-            }
-            _ => {
-                return Err(section
-                    .error("a table needs either `path`, or `url` and `query`")
-                    .remedy("write one of those, like path = \"shops.csv\""));
-            }
-        };
-        let schema = section.optional("schema", Field::text)?;
-        let refresh = section.optional("refresh", Field::positive_duration)?;
-        Ok((field.key.to_owned(), Table { origin, schema, refresh }))
-    };
-    field.section()?.fields().map(table).collect()
 }
 
 /// Two sinks in one place would take each other's markers, files or columns for their own.

@@ -182,6 +182,45 @@ fn a_file_reads_alike_however_it_was_saved() {
     assert!(crate::text::decode(&utf16(JOB)).unwrap_err().message.contains("UTF-16"));
 }
 
+#[test]
+fn a_tilde_starts_no_path_unless_its_folder_exists() {
+    for (place, lines) in [
+        ("sink", "[dead_letter]\ntype = 'files'\npath = '~/lake'"),
+        ("sink", "[dead_letter]\ntype = 'delta'\npath = '~ann/lake'"),
+        ("sink", "[table.shops]\npath = '${UNSET:-~/shops.csv}'"),
+        ("kafka", "'ssl.ca.location' = '~/ca.pem'"),
+        ("kafka", "'sasl.password' = '${file:~/password}'"),
+    ] {
+        assert!(refusal(place, lines).contains("a path cannot start with `~`"), "{lines}");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let checkpoint =
+        |path| parse_in(folder.path(), &JOB.replace("checkpoints/revenue", path)).map(|job| job.checkpoint);
+    let literal = Location::Local(folder.path().join("~/revenue"));
+    assert!(checkpoint("~/revenue").is_err());
+    assert_eq!(checkpoint("./~/revenue").unwrap(), literal);
+    std::fs::create_dir(folder.path().join("~")).unwrap();
+    assert_eq!(checkpoint("~/revenue").unwrap(), literal);
+}
+
+#[test]
+fn a_table_says_how_its_file_is_written() {
+    let table = |keys: &str| format!("[table.shops]\npath = 'shops.csv'\n{keys}");
+    let job = with("sink", &table("encoding = 'latin1'\nnull = ['-', -999]\ndecimal = ','\ndate_format = '%d.%m.%y'"));
+    let keys: Vec<_> = job.unwrap().tables["shops"].notation.keys().map(|(_, value)| value).collect();
+    assert_eq!(keys, ["windows-1252", "-\n-999", ",", "%d.%m.%y"]);
+    for (keys, expected) in [
+        ("encoding = 'ansi'", "windows-1252"),
+        ("decimal = ';'", "must be \".\" or \",\""),
+        ("date_format = 'dd/MM/yyyy'", "%d/%m/%Y"),
+        ("date_format = '%d/%M/%Y'", "a month"),
+        ("date_format = '%Q'", "strftime"),
+    ] {
+        assert!(refusal("sink", &table(keys)).contains(expected), "{keys}");
+    }
+    assert!(refusal("sink", "[table.t]\nurl = 'u'\nquery = 'q'\nnull = 'NA'").contains("only for a CSV file"));
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 

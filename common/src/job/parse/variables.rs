@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::store::local_path;
 use crate::{Error, Result};
 
 /// Defaults and paths may hold variables of their own, this deep.
@@ -45,7 +46,7 @@ fn closing_brace(text: &str) -> Result<usize> {
 
 fn look_up(reference: &str, variables: &Variables<'_>, folder: &Path) -> Result<String> {
     if let Some(path) = reference.strip_prefix("file:") {
-        let text = crate::text::read(&folder.join(expand(path, variables, folder)?));
+        let text = local_path(&expand(path, variables, folder)?, folder).and_then(|path| crate::text::read(&path));
         return Ok(text.map_err(|error| error.context("needs a file"))?.trim_end_matches('\n').to_owned());
     }
     let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, text)| (name, Some(text)));

@@ -1,0 +1,69 @@
+//! A CSV file's own way to write missing values, numbers and dates, turned into the one that columns read.
+
+use chrono::Datelike;
+use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
+use tranche_common::job::Notation;
+
+use crate::decode::time;
+
+/// What R, spreadsheets and databases write. As a number or a date they can mean nothing else, but as text `NA` is Namibia.
+const USUAL_NULLS: [&str; 7] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"];
+/// Between thousands.
+pub(super) const GROUP_MARKS: [char; 6] = [',', '.', '\'', '’', '\u{A0}', '\u{202F}'];
+
+pub(super) struct Translator<'a> {
+    null: Option<&'a [String]>,
+    pub decimal: Option<char>,
+    date_format: Option<Vec<Item<'a>>>,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(notation: &'a Notation) -> Self {
+        let date_format = notation.date_format.as_deref().map(|pattern| StrftimeItems::new(pattern).collect());
+        Self { null: notation.null.as_deref(), decimal: notation.decimal, date_format }
+    }
+
+    pub fn is_null(&self, field: &str, is_text: bool) -> bool {
+        let value = field.trim_ascii();
+        (!is_text && value.is_empty())
+            || match self.null {
+                Some(texts) => texts.iter().any(|text| text == value || text == field),
+                None => !is_text && USUAL_NULLS.contains(&value),
+            }
+    }
+
+    /// With a point before its fraction and no marks between its thousands. `None` if `decimal` is not set, or the
+    /// marks do not stand where it says.
+    pub fn number(&self, field: &str) -> Option<String> {
+        let (point, value) = (self.decimal?, field.trim_ascii());
+        let unsigned = value.strip_prefix(['-', '+']).unwrap_or(value);
+        let (whole, fraction) =
+            unsigned.split_once(point).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
+        let is_mark = |mark: char| mark == ' ' || GROUP_MARKS.contains(&mark);
+        let mark = whole.chars().find(|&mark| is_mark(mark));
+        let groups: Vec<_> = whole.split(|character| Some(character) == mark).collect();
+        let is_grouped = (1..=3).contains(&groups[0].len())
+            && !groups[0].starts_with('0')
+            && groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
+            && groups[1..].iter().all(|group| group.len() == 3);
+        if (mark.is_some() && !is_grouped) || fraction.is_some_and(|fraction| fraction.contains(is_mark)) {
+            return None;
+        }
+        let (sign, fraction) = (&value[..value.len() - unsigned.len()], fraction.map(|digits| format!(".{digits}")));
+        Some(format!("{sign}{}{}", groups.concat(), fraction.unwrap_or_default()))
+    }
+
+    /// In RFC 3339's order. A time may follow a pattern that has none. `None` if the field does not fit `date_format`.
+    pub fn date(&self, field: &str) -> Option<String> {
+        let mut parsed = Parsed::new();
+        let rest = parse_and_remainder(&mut parsed, field.trim_ascii(), self.date_format.as_ref()?.iter()).ok()?;
+        // `%Y` also takes two digits, as a year of the first century.
+        let date = parsed.to_naive_date().ok().filter(|date| date.year() >= 1000)?;
+        let text = match (parsed.hour_mod_12(), parsed.to_fixed_offset()) {
+            (None, _) => format!("{date}{rest}"),
+            (Some(_), Ok(offset)) => format!("{date} {}{rest}{offset}", parsed.to_naive_time().ok()?),
+            (Some(_), Err(_)) => format!("{date} {}{rest}", parsed.to_naive_time().ok()?),
+        };
+        time::parse_timestamp(text.as_bytes()).map(|_| text)
+    }
+}
