@@ -135,3 +135,19 @@ fn one_key_twice_in_a_batch_leaves_its_last_row_in_postgres() {
     let rows = Postgres::shared().query(&format!("SELECT id, note FROM {table} ORDER BY id"));
     assert_eq!(rows, [["1", "'); DROP TABLE t; --"], ["2", "only"]]);
 }
+
+#[test]
+fn a_postgres_column_that_is_altered_under_a_job_gets_the_right_values_and_rounds_aloud() {
+    let (topic, table, postgres) = (kafka().topic(1), unique_name("t"), Postgres::shared());
+    let pooler = postgres.pooler("transaction");
+    let sink = json!({"type": "postgres", "url": pooler.url, "table": table});
+    let job = Job::reading(&topic).with_source(json!({"schema": "id BIGINT, v DOUBLE"})).with_sink(sink);
+    let mut process = job.start(&[]);
+    kafka().send(&topic, [json!({"id": 1, "v": 100}).to_string()]);
+    process.wait_for("the first row", |_| job.total("output_rows") == 1);
+    postgres.query(&format!("ALTER TABLE {table} ALTER v TYPE numeric(12,2)"));
+    kafka().send(&topic, [json!({"id": 2, "v": 200}), json!({"id": 3, "v": 1.005})].map(|row| row.to_string()));
+    process.wait_for("the next rows", |_| job.total("output_rows") == 3);
+    assert_eq!(postgres.query(&format!("SELECT v FROM {table} ORDER BY id")), [["100.00"], ["200.00"], ["1.01"]]);
+    assert_eq!(process.log().matches("rounds values of its column `v`").count(), 1, "{}", process.log());
+}

@@ -4,5 +4,6 @@ mod commits;
 mod fixture;
 mod kafka;
 mod postgres;
+mod postgres_changes;
 mod postgres_tables;
 mod staged;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, Float64Array, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, ListArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use tranche_testkit::{Postgres, unique_name};
 
 use crate::fixture::{ATTEMPT, JOB, JobFile, WRITER, assert_refused, assert_rejected, batch, integers, texts};
@@ -121,4 +124,112 @@ async fn a_delete_needs_no_value_for_a_domain_that_forbids_nulls() {
     let rows = batch([("id", integers([1, 2])), ("label", texts([None, Some("b")])), ("_delete", deletes)]);
     job(&name, "key = ['id']").write(&rows).await;
     assert_eq!(query(&format!("SELECT * FROM {name}")), ["2|b"]);
+}
+
+fn typed<const N: usize>(values: [&str; N], data_type: DataType) -> ArrayRef {
+    cast(&texts(values), &data_type).unwrap()
+}
+
+/// A list for each item.
+fn wrapped(items: ArrayRef) -> ArrayRef {
+    let field = Field::new_list_field(items.data_type().clone(), true);
+    Arc::new(ListArray::new(field.into(), OffsetBuffer::from_lengths(vec![1; items.len()]), items, None))
+}
+
+#[tokio::test]
+async fn text_reaches_any_type_that_the_server_can_parse() {
+    let (mood, address, pair) = (unique_name("mood"), unique_name("address"), unique_name("pair"));
+    query(&format!(
+        "CREATE TYPE {mood} AS ENUM ('glad'); CREATE TYPE {pair} AS (a int, b text);
+         CREATE DOMAIN {address}_base AS inet; CREATE DOMAIN {address} AS {address}_base"
+    ));
+    let plain = [
+        ("inet", "10.0.0.1", "10.0.0", "10.0.0.1"),
+        (&address, "::1", "x", "::1"),
+        ("macaddr", "08-00-2B-01-02-03", "x", "08:00:2b:01:02:03"),
+        ("numeric", "0.123456789012345678901", "1,5", "0.123456789012345678901"),
+        ("bigint", "9007199254740993", "1.5", "9007199254740993"),
+        ("boolean", "yes", "maybe", "t"),
+        ("bit(3)", "101", "1011", "101"),
+        ("interval", "PT90M", "soon", "01:30:00"),
+        ("int4range", "[1,3]", "[3,1]", "[1,4)"),
+        ("tsvector", "b a", "'a", "'a' 'b'"),
+        ("int[]", "{1,2}", "{1", "{1,2}"),
+        ("varchar(2)[]", "{ab}", "{abc}", "{ab}"),
+        (&mood, "glad", "sad", "glad"),
+        (&pair, "(1,x)", "(x,1)", "(1,x)"),
+        ("date", "2024-03-01", "01/02/2024", "2024-03-01"),
+        ("time", "09:30", "25:00", "09:30:00"),
+        ("timestamp", "2024-03-01T14:00:00+02:00", "today", "2024-03-01 12:00:00"),
+    ];
+    let plain = plain.map(|(kind, good, bad, stored)| (kind.to_owned(), texts([good, bad]), stored));
+    let lists = [
+        ("inet[]".to_owned(), wrapped(texts(["::1", "x"])), "{::1}"),
+        (format!("{mood}[]"), wrapped(texts(["glad", "sad"])), "{glad}"),
+        ("date[]".to_owned(), wrapped(texts(["2024-03-01", "01/02/2024"])), "{2024-03-01}"),
+    ];
+    for (kind, values, stored) in plain.into_iter().chain(lists) {
+        for (id, keys) in [("id int", ""), ("id int PRIMARY KEY", "key = ['id']")] {
+            let name = table(&format!("{id}, v {kind}"));
+            let rejected = job(&name, keys).write(&batch([("id", integers([1, 2])), ("v", values.clone())])).await;
+            // A length is checked as the row is stored, where the server names only the type.
+            assert_rejected(&rejected, &[(1, if kind.contains('(') { "type" } else { "column `v`" })]);
+            assert_eq!(query(&format!("SELECT v FROM {name}")), [stored], "{kind} {keys}");
+        }
+    }
+
+    let name = table("v inet PRIMARY KEY, n int");
+    job(&name, "key = ['v']").write(&batch([("v", texts(["::1", "0::1/128"])), ("n", integers([1, 2]))])).await;
+    assert_eq!(query(&format!("SELECT * FROM {name}")), ["::1|2"]);
+}
+
+#[tokio::test]
+async fn a_number_keeps_its_digits_in_a_wider_type() {
+    let written = ["0.1", "19.99", "-1234.567", "16777216"];
+    for source in [DataType::Float32, DataType::Decimal128(38, 18)] {
+        for kind in ["numeric", "double precision"] {
+            let name = table(&format!("v {kind}, s text"));
+            job(&name, "").write(&batch([("v", typed(written, source.clone())), ("s", texts(written))])).await;
+            assert_eq!(query(&format!("SELECT count(*) FROM {name} WHERE v = s::{kind}")), ["4"], "{source} {kind}");
+        }
+    }
+    let name = table("v numeric");
+    job(&name, "").write(&batch([("v", typed(["NaN", "-inf"], DataType::Float32))])).await;
+    assert_eq!(query(&format!("SELECT v FROM {name} ORDER BY v")), ["-Infinity", "NaN"]);
+    let rejected = job(&table("v real"), "").write(&batch([("v", typed(["1e-60", "0"], DataType::Float64))])).await;
+    assert_rejected(&rejected, &[(0, "out of range")]);
+}
+
+#[tokio::test]
+async fn a_key_that_would_be_rounded_is_rejected() {
+    let micros = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    for (kind, values) in [
+        ("numeric(12,2)", typed(["1.15", "1.151"], DataType::Decimal128(12, 4))),
+        ("numeric(12,2)", typed(["1.15", "1.151"], DataType::Float64)),
+        ("numeric(12,2)", typed(["1.15", "1.151"], DataType::Float32)),
+        ("numeric(12,2)", texts(["1.15", "1.151"])),
+        ("numeric(5,-2)", integers([100, 101])),
+        ("numeric(12,2)[]", wrapped(typed(["1.15", "1.151"], DataType::Float64))),
+        ("real", integers([-16_777_216, -16_777_217])),
+        ("double precision", integers([1 << 60, (1 << 60) + 1])),
+        ("timestamptz(0)", typed(["2024-03-01T12:00:00Z", "2024-03-01T12:00:00.2Z"], micros)),
+        ("time(1)", texts(["12:00:00.1", "12:00:00.12"])),
+    ] {
+        let name = table(&format!("k {kind} PRIMARY KEY, n int"));
+        let rejected = job(&name, "key = ['k']").write(&batch([("k", values), ("n", integers([1, 2]))])).await;
+        assert_rejected(&rejected, &[(1, "would round it")]);
+        assert_eq!(query(&format!("SELECT n FROM {name}")), ["1"], "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn an_identity_column_outside_the_key_is_written_and_never_goes_stale() {
+    let name = table("n int GENERATED ALWAYS AS IDENTITY, id int PRIMARY KEY, note text");
+    let write = async |numbers: [i64; 2], note: &str| {
+        let rows = batch([("n", integers(numbers)), ("id", integers([1, 2])), ("note", texts([note, note]))]);
+        job(&name, "key = ['id']").write(&rows).await
+    };
+    assert_eq!(write([5, 6], "first").await, []);
+    assert_rejected(&write([5, 7], "second").await, &[(1, "column `n` differs")]);
+    assert_eq!(query(&format!("SELECT * FROM {name} ORDER BY id")), ["5|1|second", "6|2|first"]);
 }

@@ -15,6 +15,9 @@ use super::tls::TlsOptions;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a host may be silent before its connection counts as dead.
 const SILENCE: Duration = Duration::from_secs(30);
+const PARAMETERS: &str = "application_name, channel_binding, connect_timeout, dbname, host, hostaddr, keepalives, \
+    keepalives_idle, keepalives_interval, keepalives_retries, load_balance_hosts, options, password, port, sslcert, \
+    sslkey, sslmode, sslnegotiation, sslrootcert, target_session_attrs, tcp_user_timeout and user";
 
 /// Opens a connection, which closes when the client is dropped. No error holds the URL.
 pub async fn connect(url: &Secret) -> Result<Client> {
@@ -38,7 +41,7 @@ pub async fn connect(url: &Secret) -> Result<Client> {
 pub(super) fn parse(url: &Secret) -> Result<(Config, TlsOptions)> {
     // The parser's own message may quote part of a password.
     let malformed = || {
-        Error::bad_job("the PostgreSQL `url` is not valid, or has an unknown parameter").remedy(
+        Error::bad_job("the PostgreSQL `url` is not valid").remedy(
             "write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, with any of @ : / ? % in the \
              password percent-encoded",
         )
@@ -52,14 +55,21 @@ pub(super) fn parse(url: &Secret) -> Result<(Config, TlsOptions)> {
     if url[after_user..query_start].contains('@') {
         return Err(malformed());
     }
+    let query = url[query_start..].trim_start_matches('?');
 
     let mut tls = TlsOptions::default();
     let mut others = Vec::new();
-    for parameter in url[query_start..].trim_start_matches('?').split('&').filter(|text| !text.is_empty()) {
-        let (name, value) = parameter.split_once('=').ok_or_else(malformed)?;
+    // After a stray `@`, or the parameter `password`, what looks like a name may be part of a password.
+    let mut may_be_secret = query.contains('@');
+    for (number, parameter) in (1..).zip(query.split('&').filter(|text| !text.is_empty())) {
+        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         if !tls.set(name, &percent_decode_str(value).decode_utf8_lossy())? {
+            if format!("postgres://?{parameter}").parse::<Config>().is_err() {
+                return Err(refuse_parameter(number, Some(name).filter(|_| !may_be_secret)));
+            }
             others.push(parameter);
         }
+        may_be_secret |= name == "password";
     }
     let mut config: Config =
         format!("{}?{}", &url[..query_start], others.join("&")).parse().map_err(|_| malformed())?;
@@ -80,6 +90,13 @@ pub(super) fn parse(url: &Secret) -> Result<(Config, TlsOptions)> {
         config.keepalives_idle(SILENCE / 3).keepalives_interval(SILENCE / 6);
     }
     Ok((config, tls))
+}
+
+fn refuse_parameter(number: usize, name: Option<&str>) -> Error {
+    let is_word = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-.".contains(&byte));
+    let which = name.filter(is_word).map_or_else(|| format!("number {number}"), |name| format!("`{name}`"));
+    Error::bad_job(format!("in the PostgreSQL `url`, the parameter {which} is unknown or has a wrong value"))
+        .remedy(format!("correct or remove it; the parameters are {PARAMETERS}"))
 }
 
 fn address(config: &Config) -> String {
@@ -116,6 +133,12 @@ pub(super) fn classify(error: &tokio_postgres::Error) -> Error {
     let message = format!("PostgreSQL says: {message}");
     match state.code().get(..2) {
         _ if is_about_a_row(error) => Error::bad_record(message),
+        // PgBouncer gives all of its errors one state.
+        Some("08") if message.contains("statement pooling") => {
+            Error::bad_job(message).remedy("put the pooler in transaction or session mode")
+        }
+        // Behind a pooler, another client may have left a statement of the same name. The next one gets a new name.
+        _ if *state == SqlState::DUPLICATE_PSTATEMENT => Error::outage(message),
         // Connection, deadlock, resources such as disk, and shutdown.
         Some("08" | "40" | "53") => Error::outage(message),
         Some("57") if *state != SqlState::QUERY_CANCELED => Error::outage(message),
@@ -159,6 +182,21 @@ mod tests {
         assert_eq!(config.get_password(), Some(&b"p@ss?"[..]));
         assert_eq!((config.get_ssl_mode(), config.get_application_name()), (SslMode::Require, Some("a")));
         assert_eq!(address(&config), "db:6432");
+    }
+
+    #[test]
+    fn a_parameter_that_is_refused_is_named_unless_it_may_be_a_secret() {
+        for (query, which) in [
+            ("sslmode=disable&gssencmode=disable", "`gssencmode`"),
+            ("currentSchema=app", "`currentSchema`"),
+            ("connect_timeout=soon", "`connect_timeout`"),
+            ("pgbouncer", "`pgbouncer`"),
+            ("password=open&sesame=x", "number 2"),
+            ("sesame=x@db/app", "number 1"),
+        ] {
+            let error = parse(&Secret::new(format!("postgres://u:p@db/app?{query}"))).map(|_| ()).unwrap_err();
+            assert!(error.message.contains(which) && !error.message.contains("sesame"), "{error}");
+        }
     }
 
     #[test]

@@ -1,97 +1,155 @@
-//! Getting tuples into the table: straight in, or through a temporary table that is merged by key.
+//! Getting tuples into one version of the table: straight in, or through a temporary table.
 
 use std::pin::Pin;
 
 use bytes::Bytes;
 use futures::SinkExt;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, CopyInSink, Error, Statement};
 
+use super::connection::{classify, describe, is_about_a_row};
+use super::staging::Staging;
 use super::table::Table;
-use super::target::{Target, list, quote};
+use super::target::Target;
 
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: &[u8] = b"\xff\xff";
-/// Its columns are `c0`, `c1` and so on, so that no name of the user's can clash with `rank` or `is_delete`.
-const CHANGES: &str = "pg_temp.tranche_changes";
 
 pub(super) struct Loader {
-    copy: Statement,
-    /// Applies the last change of each key to the table, and empties the temporary one.
-    merge: Option<String>,
+    copy: String,
+    staging: Option<Staging>,
+    /// `copy`, for the length of one transaction. The client cannot run `COPY` without a name.
+    statement: Option<Statement>,
     copying: Option<Pin<Box<CopyInSink<Bytes>>>>,
 }
 
+/// Why tuples did not go in. A number is the place of the column at fault.
+pub(super) enum Refusal {
+    Server(Error),
+    Unparsed(usize, Error),
+    StaleIdentity(usize),
+}
+
 impl Loader {
-    pub async fn new(client: &Client, target: &Target, table: &Table) -> Result<Self, Error> {
-        let (into, merge) = if target.key.is_empty() {
-            (format!("{} ({})", target.quoted(), target.column_list()), None)
-        } else {
-            let columns =
-                table.columns.iter().enumerate().map(|(place, column)| format!("c{place} {}", column.type_name));
-            let create = format!(
-                "CREATE TEMPORARY TABLE {CHANGES} ({}, rank bigint, is_delete boolean) ON COMMIT DELETE ROWS",
-                list(columns)
-            );
-            client.batch_execute(&create).await?;
-            (CHANGES.to_owned(), Some(merge(target)))
+    pub fn new(target: &Target, table: &Table) -> Self {
+        let staging = table.is_staged.then(|| Staging::new(target, table));
+        let into = match &staging {
+            Some(staging) => staging.name.clone(),
+            None => format!("{} ({})", target.quoted(), target.column_list()),
         };
-        let copy = client.prepare(&format!("COPY {into} FROM STDIN (FORMAT binary)")).await?;
-        Ok(Self { copy, merge, copying: None })
+        Self { copy: format!("COPY {into} FROM STDIN (FORMAT binary)"), staging, statement: None, copying: None }
+    }
+
+    /// Call it in each transaction before [`Self::send`], and outside any savepoint.
+    pub async fn start(&mut self, client: &Client) -> Result<(), Error> {
+        let create = async {
+            match &self.staging {
+                Some(staging) => client.batch_execute(&staging.create).await,
+                None => Ok(()),
+            }
+        };
+        let (created, statement) = futures::join!(create, client.prepare(&self.copy));
+        self.statement = Some(created.and(statement)?);
+        Ok(())
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.statement.is_some()
     }
 
     /// The server takes them in while the next ones are made. It may refuse them as late as in [`Self::apply`].
-    pub async fn send(&mut self, client: &Client, tuples: Bytes) -> Result<(), Error> {
+    pub async fn send(&mut self, client: &Client, tuples: Bytes) -> Result<(), Refusal> {
         let copying = match &mut self.copying {
             Some(copying) => copying,
             none => {
-                let copying = none.insert(Box::pin(client.copy_in(&self.copy).await?));
+                let statement = self.statement.as_ref().expect("the loader has started");
+                let copying = none.insert(Box::pin(client.copy_in(statement).await?));
                 copying.feed(Bytes::from_static(HEADER)).await?;
                 copying
             }
         };
-        copying.feed(tuples).await
+        Ok(copying.feed(tuples).await?)
     }
 
     /// Puts all that was sent into the table. Changes stay in the temporary table until the commit, unless `clears`.
-    pub async fn apply(&mut self, client: &Client, clears: bool) -> Result<(), Error> {
+    pub async fn apply(&mut self, client: &Client, clears: bool) -> Result<(), Refusal> {
         let Some(mut copying) = self.copying.take() else { return Ok(()) };
         copying.feed(Bytes::from_static(TRAILER)).await?;
         copying.as_mut().finish().await?;
-        match &self.merge {
-            Some(merge) if clears => client.batch_execute(&format!("{merge}; TRUNCATE {CHANGES}")).await,
-            Some(merge) => client.batch_execute(merge).await,
-            None => Ok(()),
+        let Some(staging) = &self.staging else { return Ok(()) };
+        for (place, parse) in &staging.parses {
+            client.batch_execute(parse).await.map_err(|error| Refusal::Unparsed(*place, error))?;
         }
+        client.batch_execute(&staging.merge).await?;
+        for (place, find) in &staging.stale_identities {
+            if client.execute_typed(find, &[]).await? > 0 {
+                return Err(Refusal::StaleIdentity(*place));
+            }
+        }
+        if clears {
+            client.batch_execute(&format!("TRUNCATE {}", staging.name)).await?;
+        }
+        Ok(())
     }
 
     /// Fails the `COPY`, if one is under way, so that the connection takes statements again.
     pub fn cancel(&mut self) {
         self.copying = None;
     }
+
+    /// Call it before the transaction ends, while the session that has the statement is still ours.
+    pub fn stop(&mut self) {
+        self.cancel();
+        self.statement = None;
+    }
 }
 
-/// Rows are written in the order of their keys, so that two lanes with keys in common wait instead of deadlocking.
-fn merge(target: &Target) -> String {
-    let table = target.quoted();
-    let name = |place: usize| quote(&target.columns[place].name);
-    let key = list(target.key.iter().map(|place| format!("c{place}")));
-    let last_changes = format!("(SELECT DISTINCT ON ({key}) * FROM {CHANGES} ORDER BY {key}, rank DESC) AS change");
-
-    let others = (0..target.columns.len()).filter(|place| !target.key.contains(place));
-    let updates = list(others.map(|place| format!("{0} = excluded.{0}", name(place))));
-    let upsert = format!(
-        "INSERT INTO {table} AS existing ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {last_changes} \
-         WHERE NOT is_delete ON CONFLICT ({}) DO {}",
-        target.column_list(),
-        list((0..target.columns.len()).map(|place| format!("c{place}"))),
-        target.key_list(),
-        if updates.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {updates}") },
-    );
-    if target.delete.is_none() {
-        return upsert;
+impl Refusal {
+    /// The reason to reject a row, if a row is at fault.
+    pub fn reason(&self, target: &Target, table: &Table) -> Option<String> {
+        let (place, error) = match self {
+            Self::StaleIdentity(place) => {
+                return Some(format!(
+                    "column `{}` differs from the stored row's, and cannot be updated while it is GENERATED ALWAYS",
+                    target.columns[*place].name
+                ));
+            }
+            Self::Unparsed(place, error) if is_about_a_row(error) || is_from_a_parser(error) => (Some(*place), error),
+            Self::Server(error) if is_about_a_row(error) => (copied_column(error, target, table), error),
+            _ => return None,
+        };
+        Some(match place {
+            Some(place) => format!("PostgreSQL refuses column `{}`: {}", target.columns[place].name, describe(error)),
+            None => format!("PostgreSQL refuses the row: {}", describe(error)),
+        })
     }
-    let same_key: Vec<_> =
-        target.key.iter().map(|&place| format!("existing.{} = change.c{place}", name(place))).collect();
-    let same_key = same_key.join(" AND ");
-    format!("DELETE FROM {table} AS existing USING {last_changes} WHERE change.is_delete AND {same_key}; {upsert}")
+}
+
+/// Some types report bad text in these states, as `tsvector` and `hstore` do.
+fn is_from_a_parser(error: &Error) -> bool {
+    error.code().is_some_and(|state| [SqlState::SYNTAX_ERROR, SqlState::INTERNAL_ERROR].contains(state))
+}
+
+/// The context of an error in `COPY` ends in the column's name, whatever the server's language.
+fn copied_column(error: &Error, target: &Target, table: &Table) -> Option<usize> {
+    let context = error.as_db_error()?.where_()?;
+    target.columns.iter().enumerate().position(|(place, column)| {
+        let copied_as = if table.is_staged { format!("c{place}") } else { column.name.clone() };
+        context.ends_with(&format!(" {copied_as}"))
+    })
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Server(error)
+    }
+}
+
+impl From<Refusal> for tranche_common::Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Server(error) | Refusal::Unparsed(_, error) => classify(&error),
+            Refusal::StaleIdentity(_) => Self::bug("rows for an identity column were not tried out"),
+        }
+    }
 }

@@ -6,12 +6,14 @@
 
 use std::collections::BTreeMap;
 
+use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Statement};
+use tokio_postgres::types::{ToSql, Type};
 use tranche_common::{Error, JobId, Marker, Result, WriterId};
 
 use super::connection::classify;
 use super::target::Target;
+use super::transaction::at_once;
 use crate::sink::Role;
 
 /// The first three parameters of every statement here.
@@ -30,11 +32,7 @@ pub(super) struct Claim {
     pub marker: Option<Marker>,
 }
 
-/// What a writer runs in each of its transactions.
-pub(super) struct MarkerStatements {
-    lock: Statement,
-    store: Statement,
-}
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 impl Markers {
     pub fn new(job: &str, role: Role, target: &Target) -> Self {
@@ -43,6 +41,11 @@ impl Markers {
             Role::DeadLetter => "dead_letter",
         };
         Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
+    }
+
+    fn parameters<'a>(&'a self, others: &[Parameter<'a>]) -> Vec<Parameter<'a>> {
+        let own: [Parameter<'a>; 3] = [(&self.job, Type::TEXT), (&self.sink, Type::TEXT), (&self.target, Type::TEXT)];
+        [&own, others].concat()
     }
 
     pub fn create_table(&self) -> String {
@@ -61,7 +64,9 @@ impl Markers {
              WHERE NOT EXISTS (SELECT FROM {table} WHERE {OF_THIS_SINK} AND writer = wanted) ON CONFLICT DO NOTHING",
             table = self.table
         );
-        let inserted = client.execute(&insert, &[&self.job, &self.sink, &self.target, &i64::from(writers)]).await;
+        let writers = i64::from(writers);
+        let inserted =
+            at_once(client, client.execute_typed(&insert, &self.parameters(&[(&writers, Type::INT8)]))).await;
         inserted.map(drop).map_err(|error| classify(&error))
     }
 
@@ -77,20 +82,23 @@ impl Markers {
              RETURNING writer, generation, marker"
         );
         let writers: Vec<i64> = writers.iter().map(|writer| writer.0.into()).collect();
-        let parameters: [&(dyn tokio_postgres::types::ToSql + Sync); 4] =
-            [&self.job, &self.sink, &self.target, &writers];
-
-        // A holder may take its lock between the two statements, so the second must not wait for long.
-        client.batch_execute("SET lock_timeout = '100ms'").await.map_err(|error| classify(&error))?;
+        let parameters = self.parameters(&[(&writers, Type::INT8_ARRAY)]);
+        let shut_out = || async {
+            // A holder may take its lock between the last two statements, so the last must not wait for long.
+            let (limited, terminated, raised) = futures::join!(
+                client.batch_execute("SET LOCAL lock_timeout = '100ms'"),
+                client.execute_typed(&terminate, &parameters),
+                client.query_typed(&raise, &parameters)
+            );
+            limited.and(terminated).and(raised)
+        };
         let mut tries_left = 100;
         let rows = loop {
-            client.execute(&terminate, &parameters).await.map_err(|error| classify(&error))?;
-            match client.query(&raise, &parameters).await {
+            match at_once(client, shut_out()).await {
                 Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && tries_left > 0 => tries_left -= 1,
                 raised => break raised.map_err(|error| classify(&error).context(format!("locking {table}")))?,
             }
         };
-        client.batch_execute("RESET lock_timeout").await.map_err(|error| classify(&error))?;
 
         let claim = |row: &tokio_postgres::Row| {
             let marker = row.get::<_, Option<&str>>("marker").map(|text| self.parse(text)).transpose()?;
@@ -111,32 +119,26 @@ impl Markers {
             "SELECT marker FROM {} WHERE {OF_THIS_SINK} AND marker IS NOT NULL ORDER BY writer LIMIT 1",
             self.table
         );
-        let row = client.query_opt(&select, &[&self.job, &self.sink, &self.target]).await;
+        let row = client.query_typed_opt(&select, &self.parameters(&[])).await;
         row.map_err(|error| classify(&error))?.map(|row| Ok(self.parse(row.get(0))?.job_id)).transpose()
-    }
-
-    pub async fn statements(&self, client: &Client) -> Result<MarkerStatements> {
-        let own_row = format!("{OF_THIS_SINK} AND writer = $4 AND generation = $5");
-        let lock = format!("SELECT FROM {} WHERE {own_row} FOR UPDATE", self.table);
-        let store = format!("UPDATE {} SET marker = $6 WHERE {own_row}", self.table);
-        let prepared = futures::try_join!(client.prepare(&lock), client.prepare(&store));
-        prepared.map(|(lock, store)| MarkerStatements { lock, store }).map_err(|error| classify(&error))
     }
 
     /// Locks the row, or stores a marker in it, unless the writer has been shut out since it claimed `generation`.
     pub async fn hold(
         &self,
         client: &Client,
-        statements: &MarkerStatements,
         (writer, generation): (WriterId, i64),
         marker: Option<&Marker>,
     ) -> Result<()> {
-        let (job, sink, target, number) = (&self.job, &self.sink, &self.target, &i64::from(writer.0));
+        let (table, number) = (&self.table, i64::from(writer.0));
+        let own_row = format!("{OF_THIS_SINK} AND writer = $4 AND generation = $5");
+        let holder = self.parameters(&[(&number, Type::INT8), (&generation, Type::INT8)]);
         let rows = match marker {
-            None => client.execute(&statements.lock, &[job, sink, target, number, &generation]).await,
+            None => client.execute_typed(&format!("SELECT FROM {table} WHERE {own_row} FOR UPDATE"), &holder).await,
             Some(marker) => {
                 let text = serde_json::to_string(marker).map_err(Error::bug)?;
-                client.execute(&statements.store, &[job, sink, target, number, &generation, &text]).await
+                let store = format!("UPDATE {table} SET marker = $6 WHERE {own_row}");
+                client.execute_typed(&store, &[&holder[..], &[(&text, Type::TEXT)]].concat()).await
             }
         };
         match rows.map_err(|error| classify(&error))? {

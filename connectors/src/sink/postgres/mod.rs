@@ -1,12 +1,17 @@
 //! The PostgreSQL sink: a lane's rows go in by binary `COPY`, in one transaction with its marker.
 
+mod catalog;
 mod connection;
+mod convert;
 mod loader;
 mod markers;
 mod numeric;
+mod rounding;
+mod staging;
 mod table;
 mod target;
 mod tls;
+mod transaction;
 mod tuples;
 mod types;
 mod values;
@@ -16,7 +21,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 use tranche_common::job::Secret;
 use tranche_common::{Committer, Error, JobId, Marker, Result, SinkKind, WriterId};
 
@@ -25,15 +32,10 @@ pub use connection::connect;
 use markers::Markers;
 use table::Table;
 use target::Target;
+use transaction::at_once;
 use writer::PostgresWriter;
 
 use super::{LaneWriter, Sink, SinkContext};
-
-/// A commit that the server could still lose would leave the journal ahead of the table. Under a stricter isolation
-/// level, a lock that was waited for is an error.
-const SESSION: &str = "
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SET default_transaction_isolation = 'read committed'";
 
 /// Two sessions that create one table at once would collide, even with IF NOT EXISTS. The number spells "tranche".
 const LOCK_FOR_CREATING: &str = "SELECT pg_advisory_xact_lock(32776860087838821)";
@@ -68,16 +70,14 @@ impl Sink for PostgresSink {
 
 impl Database {
     async fn connect(&self) -> Result<Client> {
-        let client = connect(&self.url).await?;
-        client.batch_execute(SESSION).await.map_err(|error| classify(&error))?;
-        Ok(client)
+        connect(&self.url).await
     }
 
     async fn check_may_create(&self, client: &Client, table: &str) -> Result<()> {
         let query = "SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace \
                      WHERE nspname = coalesce($1::text, current_schema())";
-        let schema = client.query_opt(query, &[&self.target.schema]).await.map_err(|error| classify(&error))?;
-        match schema.map(|row| row.get(0)) {
+        let schema = client.query_typed_opt(query, &[(&self.target.schema, Type::TEXT)]).await;
+        match schema.map_err(|error| classify(&error))?.map(|row| row.get(0)) {
             Some(true) => Ok(()),
             Some(false) => Err(Error::fatal(format!("the PostgreSQL user may not create the table {table}"))
                 .remedy("grant CREATE on the schema")),
@@ -88,8 +88,7 @@ impl Database {
 }
 
 async fn exists(client: &Client, table: &str) -> Result<bool> {
-    let row = client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&table]).await;
-    Ok(row.map_err(|error| classify(&error))?.get(0))
+    Ok(catalog::oid(client, table).await.map_err(|error| classify(&error))?.is_some())
 }
 
 #[async_trait]
@@ -100,6 +99,8 @@ impl Committer for Database {
 
     async fn verify(&self) -> Result<()> {
         let client = self.connect().await?;
+        // A pooler in statement mode refuses this.
+        at_once(&client, async { Ok(()) }).await.map_err(|error| classify(&error))?;
         if Table::inspect(&client, &self.target).await?.is_none() {
             self.check_may_create(&client, &self.target.quoted()).await?;
         }
@@ -117,7 +118,7 @@ impl Committer for Database {
         ];
         for (table, create) in tables {
             if !exists(&client, &table).await? {
-                let created = client.batch_execute(&format!("{LOCK_FOR_CREATING}; {create}")).await;
+                let created = at_once(&client, client.batch_execute(&format!("{LOCK_FOR_CREATING}; {create}"))).await;
                 created.map_err(|error| classify(&error).context(format!("creating the table {table}")))?;
             }
         }
@@ -138,8 +139,8 @@ impl Committer for Database {
         let claim = self.markers.claim_one(&client, writer).await?;
         let standing = void.voiding(claim.marker.as_ref());
         if claim.marker.as_ref() != Some(&standing) {
-            let statements = self.markers.statements(&client).await?;
-            self.markers.hold(&client, &statements, (writer, claim.generation), Some(&standing)).await?;
+            let stored = self.markers.hold(&client, (writer, claim.generation), Some(&standing));
+            at_once(&client, stored.map(Ok)).await.map_err(|error| classify(&error))??;
         }
         Ok(standing)
     }

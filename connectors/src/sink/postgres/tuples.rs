@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use bytes::{BufMut, Bytes};
-use tranche_common::Result;
+use tranche_common::{Error, Result, warn_once};
 
 use super::table::Table;
 use super::target::Target;
@@ -19,7 +20,7 @@ pub(super) struct Tuples {
 }
 
 impl Tuples {
-    /// With a key, each tuple ends in its rank, counted from `first_rank`, and whether it is a delete.
+    /// For a staged table, each tuple ends in its rank, counted from `first_rank`, and whether it is a delete.
     pub fn encode(
         rows: &RecordBatch,
         target: &Target,
@@ -30,12 +31,12 @@ impl Tuples {
         let values = columns.map(|(output, column)| Values::new(rows.column(output.index), &column.wire));
         let values = values.collect::<Result<Vec<_>>>()?;
         let deletes = target.delete.map(|index| flags(rows.column(index))).transpose()?;
-        let is_ranked = !target.key.is_empty();
+        let (is_ranked, rounded_keys) = (table.is_staged, check_rounding(rows, target, table)?);
         let fields = (values.len() + if is_ranked { 2 } else { 0 }) as i16;
 
         let mut data = Vec::with_capacity(rows.num_rows() * (2 + 14 * fields as usize));
         let mut bounds = Vec::with_capacity(rows.num_rows() + 1);
-        let mut rejected = Vec::new();
+        let mut rejected = Vec::<RejectedRow>::new();
         for row in 0..rows.num_rows() {
             bounds.push(data.len());
             data.extend(fields.to_be_bytes());
@@ -54,6 +55,11 @@ impl Tuples {
                         .push(RejectedRow { row, reason: format!("column `{}` {flaw}", target.columns[place].name) });
                     break;
                 }
+            }
+            if let Some((_, reason)) = rounded_keys.iter().find(|(rounded, _)| rounded.value(row))
+                && rejected.last().is_none_or(|last| last.row != row)
+            {
+                rejected.push(RejectedRow { row, reason: reason.clone() });
             }
             if is_ranked {
                 data.put_i32(8);
@@ -77,4 +83,28 @@ impl Tuples {
     pub fn longest(&self) -> usize {
         self.bounds.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
     }
+}
+
+/// A column rounds as it was declared to, with a warning. A key that is rounded would overwrite another key's row, so
+/// this gives the rows that have one, with the reason to reject them.
+fn check_rounding(rows: &RecordBatch, target: &Target, table: &Table) -> Result<Vec<(BooleanBuffer, String)>> {
+    let mut keys = Vec::new();
+    for (place, (output, column)) in target.columns.iter().zip(&table.columns).enumerate() {
+        let Some(grain) = &column.grain else { continue };
+        let rounded = grain.rounded(rows.column(output.index)).map_err(Error::bug)?;
+        if rounded.count_set_bits() == 0 {
+            continue;
+        }
+        let (name, type_name) = (&output.name, &column.type_name);
+        if target.key.contains(&place) {
+            keys.push((rounded, format!("column `{name}` is part of the key, and {type_name} would round it")));
+        } else {
+            warn_once(format!(
+                "the PostgreSQL table {} rounds values of its column `{name}`, which is {type_name}; widen the column, \
+                 or round them in the query",
+                target.quoted()
+            ));
+        }
+    }
+    Ok(keys)
 }

@@ -47,6 +47,10 @@ impl Wire {
             (_, &Type::JSONB) => (Self::Jsonb, source.is_string() || source.is_nested()),
             (_, &Type::UUID) => (Self::Uuid, source.is_string()),
             (_, &Type::BYTEA) => (Self::Bytea, source.is_binary() || source.is_string()),
+            // The server would read 01/02/2024, or a time with no zone, by its own settings.
+            (_, &Type::DATE) if source.is_string() => (Self::Date, true),
+            (_, &Type::TIME) if source.is_string() => (Self::Time, true),
+            (_, &Type::TIMESTAMP | &Type::TIMESTAMPTZ) if source.is_string() => (Self::Timestamp, true),
             (_, &Type::DATE) => (Self::Date, matches!(source, DataType::Date32 | DataType::Date64)),
             (_, &Type::TIME) => (Self::Time, matches!(source, DataType::Time32(_) | DataType::Time64(_))),
             (_, &Type::TIMESTAMP | &Type::TIMESTAMPTZ) => (Self::Timestamp, matches!(source, DataType::Timestamp(..))),
@@ -55,6 +59,26 @@ impl Wire {
             _ => return None,
         };
         (fits || source.is_null()).then_some(wire)
+    }
+
+    /// How to send `source` as `text` or `text[]`, for the server to parse as `target`.
+    pub fn as_text(source: &DataType, target: &Type) -> Option<Self> {
+        let is_text = |data_type: &DataType| plain(data_type).is_string() || plain(data_type).is_null();
+        match (element(plain(source)), target.kind()) {
+            // These two cut long text short, with no error.
+            _ if matches!(*target, Type::CHAR | Type::NAME | Type::CHAR_ARRAY | Type::NAME_ARRAY) => None,
+            (Some(item), Kind::Array(_)) if is_text(item) => Self::between(source, &Type::TEXT_ARRAY),
+            _ => is_text(source).then_some(Self::Text),
+        }
+    }
+}
+
+/// Whether it is text in a type that the user made or installed, or an array of such.
+pub(super) fn is_label(target: &Type) -> bool {
+    match target.kind() {
+        Kind::Enum(_) => true,
+        Kind::Array(item) => is_label(item),
+        _ => target.name() == "citext",
     }
 }
 

@@ -1,20 +1,18 @@
 //! One Arrow column as fields of a binary `COPY`.
 
-use std::sync::Arc;
-
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Decimal256Array, Float64Array,
     Int64Array, IntervalMonthDayNanoArray, RecordBatch, StringViewArray, Time64MicrosecondArray,
     TimestampMicrosecondArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use arrow::datatypes::DataType;
 use bytes::BufMut;
 use tranche_common::{Error, Result};
 
+use super::convert::convert;
 use super::numeric;
-use super::types::{Wire, element, plain};
+use super::types::{Wire, plain};
 use crate::decode::time::MICROS_PER_DAY;
 use crate::encode::{RowEncoder, Rows};
 
@@ -26,12 +24,13 @@ const TIMESTAMPS: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331
 /// Why a value cannot be stored. It follows the column's name.
 pub(super) type Flaw = &'static str;
 const OUT_OF_RANGE: Flaw = "is out of range for the table's column";
+const NOT_A_TIME: Flaw = "is not written as the table's column needs, like 2024-03-01, 12:00:00 or both";
 const HOLDS_NUL: Flaw = "holds a NUL character, which PostgreSQL cannot store in text";
 
 pub(super) struct Values {
     nulls: Option<NullBuffer>,
     /// Set if the cast to `typed` lost values: those that are null here, and not in `nulls`.
-    overflows: Option<NullBuffer>,
+    losses: Option<(NullBuffer, Flaw)>,
     typed: Typed,
 }
 
@@ -61,7 +60,7 @@ enum Typed {
 
 impl Values {
     pub fn new(column: &ArrayRef, wire: &Wire) -> Result<Self> {
-        let array = cast(column, &cast_type(plain(column.data_type()), wire)).map_err(Error::bug)?;
+        let array = convert(column, wire).map_err(Error::bug)?;
         let typed = match (wire, array.data_type()) {
             (Wire::Boolean, _) => Typed::Boolean(array.as_boolean().clone()),
             (Wire::Integer { bytes }, _) => Typed::Integer(array.as_primitive().clone(), *bytes),
@@ -87,8 +86,9 @@ impl Values {
                 Typed::Array { offsets: lists.offsets().clone(), elements, element_oid: *element_oid }
             }
         };
-        let overflows = array.logical_nulls().filter(|nulls| nulls.null_count() > column.logical_null_count());
-        Ok(Self { nulls: column.logical_nulls(), overflows, typed })
+        let losses = array.logical_nulls().filter(|nulls| nulls.null_count() > column.logical_null_count());
+        let flaw = if plain(column.data_type()).is_string() { NOT_A_TIME } else { OUT_OF_RANGE };
+        Ok(Self { nulls: column.logical_nulls(), losses: losses.map(|nulls| (nulls, flaw)), typed })
     }
 
     pub fn is_null(&self, row: usize) -> bool {
@@ -102,8 +102,8 @@ impl Values {
         if self.is_null(row) {
             return Ok(());
         }
-        if self.overflows.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            return Err(OUT_OF_RANGE);
+        if let Some((_, flaw)) = self.losses.as_ref().filter(|(nulls, _)| nulls.is_null(row)) {
+            return Err(flaw);
         }
         self.typed.write(row, out)?;
         let length = i32::try_from(out.len() - start - 4).map_err(|_| "is too large")?;
@@ -114,32 +114,6 @@ impl Values {
 
 pub(super) const NULL_FIELD: [u8; 4] = (-1_i32).to_be_bytes();
 
-fn cast_type(source: &DataType, wire: &Wire) -> DataType {
-    match (wire, source) {
-        (Wire::Boolean, _) => DataType::Boolean,
-        (Wire::Integer { .. }, _) => DataType::Int64,
-        (Wire::Real | Wire::Double, _) => DataType::Float64,
-        (Wire::Numeric, DataType::Decimal128(..) | DataType::Decimal256(..)) => source.clone(),
-        (Wire::Numeric, DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale)) => {
-            DataType::Decimal128(*precision, *scale)
-        }
-        (Wire::Numeric, _) if source.is_floating() => DataType::Float64,
-        (Wire::Numeric, _) => DataType::Decimal128(20, 0),
-        (Wire::Text | Wire::Json | Wire::Jsonb, _) if !source.is_string() && !source.is_null() => source.clone(),
-        (Wire::Text | Wire::Json | Wire::Jsonb | Wire::Uuid, _) => DataType::Utf8View,
-        (Wire::Bytea, _) => DataType::Binary,
-        (Wire::Date, _) => DataType::Date32,
-        (Wire::Time, _) => DataType::Time64(TimeUnit::Microsecond),
-        (Wire::Timestamp, DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-        (Wire::Timestamp, _) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        (Wire::Interval, _) => DataType::Interval(IntervalUnit::MonthDayNano),
-        (Wire::Array { .. }, DataType::List(_)) => source.clone(),
-        (Wire::Array { .. }, _) => {
-            DataType::List(Arc::new(Field::new_list_field(element(source).unwrap_or(source).clone(), true)))
-        }
-    }
-}
-
 impl Typed {
     fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Flaw> {
         match self {
@@ -149,7 +123,7 @@ impl Typed {
             Self::Integer(array, _) => out.extend(array.value(row).to_be_bytes()),
             Self::Real(array) => {
                 let (wide, real) = (array.value(row), array.value(row) as f32);
-                if wide.is_finite() && !real.is_finite() {
+                if (wide.is_finite() && !real.is_finite()) || (wide != 0.0 && real == 0.0) {
                     return Err(OUT_OF_RANGE);
                 }
                 out.extend(real.to_be_bytes());

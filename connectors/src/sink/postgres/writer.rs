@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::TryFutureExt;
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 use tranche_common::{Error, LaneAttempt, Marker, Result, StagedFile, WriterId};
 
-use super::Database;
-use super::connection::{classify, describe, is_about_a_row};
-use super::loader::Loader;
-use super::markers::MarkerStatements;
+use super::connection::classify;
+use super::loader::{Loader, Refusal};
 use super::table::Table;
+use super::target::Target;
+use super::transaction::BEGIN;
 use super::tuples::Tuples;
+use super::{Database, catalog};
 use crate::sink::{LaneWriter, Origin, RejectedRow};
 
 /// A row shorter than this fits any index.
@@ -24,9 +25,10 @@ const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct PostgresWriter {
     database: Arc<Database>,
     client: Client,
+    /// The table as it was when it was last inspected.
+    version: catalog::Version,
     table: Table,
     loader: Loader,
-    statements: MarkerStatements,
     /// The writer, and the generation that it claimed.
     holder: (WriterId, i64),
     marker: Option<Marker>,
@@ -39,19 +41,45 @@ impl PostgresWriter {
     pub async fn open(database: Arc<Database>, writer: WriterId) -> Result<Self> {
         let client = database.connect().await?;
         let claim = database.markers.claim_one(&client, writer).await?;
-        let table = Table::inspect(&client, &database.target).await?.ok_or_else(|| {
-            Error::fatal(format!("the PostgreSQL table {} was dropped while the job ran", database.target.quoted()))
-                .remedy("restore it, or restart the job to have it created empty")
-        })?;
-        let loader = Loader::new(&client, &database.target, &table).await.map_err(|error| classify(&error))?;
-        let statements = database.markers.statements(&client).await?;
-        let holder = (writer, claim.generation);
-        Ok(Self { database, client, table, loader, statements, holder, marker: claim.marker, rank: 0, is_idle: true })
+        let target = &database.target;
+        // Read first, so that a change between the two makes the version stale, and not the table.
+        let version = catalog::version(&client, &target.quoted()).await.map_err(|error| classify(&error))?;
+        let (version, table) = version.zip(Table::inspect(&client, target).await?).ok_or_else(|| dropped(target))?;
+        let (loader, holder) = (Loader::new(target, &table), (writer, claim.generation));
+        Ok(Self { database, client, version, table, loader, holder, marker: claim.marker, rank: 0, is_idle: true })
+    }
+
+    /// Binary `COPY` names no types, so bytes that were made for a column's old type would be stored as another value.
+    /// This takes the lock that `COPY` would, which keeps out `ALTER` until the commit, and only then looks at the table.
+    async fn lock_table(&mut self) -> Result<()> {
+        let (client, target) = (&self.client, &self.database.target);
+        let name = target.quoted();
+        let lock = format!("LOCK TABLE ONLY {name} IN ROW EXCLUSIVE MODE");
+        let (locked, version) = futures::join!(client.batch_execute(&lock), catalog::version(client, &name));
+        let version = match locked.and(version) {
+            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => None,
+            version => version.map_err(|error| classify(&error))?,
+        };
+        let version = version.ok_or_else(|| dropped(target))?;
+        if version != self.version {
+            self.table = Table::inspect(client, target).await?.ok_or_else(|| dropped(target))?;
+            (self.version, self.loader) = (version, Loader::new(target, &self.table));
+        }
+        self.loader.start(client).await.map_err(|error| classify(&error))
+    }
+
+    /// The lock does not keep the table's name from passing to another, as when its schema is renamed.
+    async fn check_same_table(&self) -> Result<()> {
+        let name = self.database.target.quoted();
+        match catalog::oid(&self.client, &name).await.map_err(|error| classify(&error))? {
+            Some(oid) if oid == self.version.oid => Ok(()),
+            _ => Err(Error::retry(format!("the PostgreSQL table {name} was replaced while a lane wrote to it"))),
+        }
     }
 
     /// Applies `tuples` under a savepoint. If the server refuses them, halves them until it has found each row at
     /// fault, and then takes the others back too.
-    async fn try_out(&mut self, tuples: &Tuples) -> Result<Vec<RejectedRow>, tokio_postgres::Error> {
+    async fn try_out(&mut self, tuples: &Tuples) -> Result<Vec<RejectedRow>, Refusal> {
         self.loader.apply(&self.client, true).await?;
         self.client.batch_execute("SAVEPOINT whole; SAVEPOINT part").await?;
         let mut rejected = Vec::new();
@@ -64,37 +92,28 @@ impl PostgresWriter {
             match applied {
                 Ok(()) if parts.is_empty() => {}
                 Ok(()) => self.client.batch_execute("RELEASE part; SAVEPOINT part").await?,
-                Err(error) if is_about_a_row(&error) => {
+                Err(refusal) => {
+                    let Some(reason) = refusal.reason(&self.database.target, &self.table) else { return Err(refusal) };
                     self.loader.cancel();
                     self.client.batch_execute("ROLLBACK TO part").await?;
                     if part.len() == 1 {
-                        rejected.push(RejectedRow { row: part.start, reason: self.reason(&error) });
+                        rejected.push(RejectedRow { row: part.start, reason });
                     } else {
                         let middle = part.start.midpoint(part.end);
                         parts.extend([middle..part.end, part.start..middle]);
                     }
                 }
-                Err(error) => return Err(error),
             }
         }
         let end = if rejected.is_empty() { "RELEASE whole" } else { "ROLLBACK TO whole; RELEASE whole" };
         self.client.batch_execute(end).await?;
         Ok(rejected)
     }
+}
 
-    /// The context of an error in `COPY` ends in the column's name, whatever the server's language.
-    fn reason(&self, error: &tokio_postgres::Error) -> String {
-        let context = error.as_db_error().and_then(|refusal| refusal.where_()).unwrap_or_default();
-        let target = &self.database.target;
-        let column = target.columns.iter().enumerate().find(|(place, column)| {
-            let copied_as = if target.key.is_empty() { column.name.clone() } else { format!("c{place}") };
-            context.ends_with(&format!(" {copied_as}"))
-        });
-        match column {
-            Some((_, column)) => format!("PostgreSQL refuses column `{}`: {}", column.name, describe(error)),
-            None => format!("PostgreSQL refuses the row: {}", describe(error)),
-        }
-    }
+fn dropped(target: &Target) -> Error {
+    Error::fatal(format!("the PostgreSQL table {} was dropped or renamed while the job ran", target.quoted()))
+        .remedy("restore it, or restart the job to have it created empty")
 }
 
 #[async_trait]
@@ -107,14 +126,18 @@ impl LaneWriter for PostgresWriter {
         self.is_idle = false;
         self.rank = 0;
         // A deferred constraint would fail the commit, when it is too late to find the row.
-        let begin = self.client.batch_execute("BEGIN; SET CONSTRAINTS ALL IMMEDIATE").map_err(|error| classify(&error));
-        let lock = self.database.markers.hold(&self.client, &self.statements, self.holder, None);
-        futures::try_join!(begin, lock).map(drop)
+        let begin = format!("{BEGIN}; SET CONSTRAINTS ALL IMMEDIATE");
+        let lock = self.database.markers.hold(&self.client, self.holder, None);
+        let (begun, locked) = futures::join!(self.client.batch_execute(&begin), lock);
+        begun.map_err(|error| classify(&error)).and(locked)
     }
 
     async fn write(&mut self, rows: &RecordBatch, _origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
         if rows.num_rows() == 0 {
             return Ok(Vec::new());
+        }
+        if !self.loader.has_started() {
+            self.lock_table().await?;
         }
         let tuples = match Tuples::encode(rows, &self.database.target, &self.table, self.rank)? {
             Ok(tuples) => tuples,
@@ -126,12 +149,17 @@ impl LaneWriter for PostgresWriter {
         } else {
             self.loader.send(&self.client, tuples.bytes(tuples.rows())).await.map(|()| Vec::new())
         };
-        written.map_err(|error| classify(&error))
+        Ok(written?)
     }
 
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
-        self.loader.apply(&self.client, false).await.map_err(|error| classify(&error))?;
-        self.database.markers.hold(&self.client, &self.statements, self.holder, Some(marker)).await?;
+        self.loader.apply(&self.client, false).await?;
+        let has_written = self.loader.has_started();
+        self.loader.stop();
+        let is_same = async { if has_written { self.check_same_table().await } else { Ok(()) } };
+        let (is_same, stored) =
+            futures::join!(is_same, self.database.markers.hold(&self.client, self.holder, Some(marker)));
+        is_same.and(stored)?;
         self.client.batch_execute("COMMIT").await.map_err(|error| classify(&error))?;
         self.marker = Some(marker.clone());
         self.is_idle = true;
@@ -139,7 +167,7 @@ impl LaneWriter for PostgresWriter {
     }
 
     async fn abort(&mut self) {
-        self.loader.cancel();
+        self.loader.stop();
         // If this fails, closing the connection has the same effect.
         let _ = tokio::time::timeout(ABORT_TIMEOUT, self.client.batch_execute("ROLLBACK")).await;
     }
