@@ -64,7 +64,7 @@ pub(super) fn parse(url: &Secret) -> Result<(Config, TlsOptions)> {
     for (number, parameter) in (1..).zip(query.split('&').filter(|text| !text.is_empty())) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         if !tls.set(name, &percent_decode_str(value).decode_utf8_lossy())? {
-            if format!("postgres://?{parameter}").parse::<Config>().is_err() {
+            if format!("postgres://user@host?{parameter}").parse::<Config>().is_err() {
                 return Err(refuse_parameter(number, Some(name).filter(|_| !may_be_secret)));
             }
             others.push(parameter);
@@ -182,6 +182,8 @@ mod tests {
         assert_eq!(config.get_password(), Some(&b"p@ss?"[..]));
         assert_eq!((config.get_ssl_mode(), config.get_application_name()), (SslMode::Require, Some("a")));
         assert_eq!(address(&config), "db:6432");
+        let (config, _) = parse(&Secret::new("postgres://u@db/app?password=a@b:c")).unwrap();
+        assert_eq!(config.get_password(), Some(&b"a@b:c"[..]));
     }
 
     #[test]
