@@ -5,7 +5,7 @@ use tranche_common::job::Notation;
 use tranche_common::{Error, Result};
 
 use super::notation::Translator;
-use super::points::Points;
+use super::points::{Points, is_doubtful};
 use super::tally::{Tally, key_for};
 use super::{Batches, Loaded, line_number, places, require_distinct};
 use crate::decode::column::{Column, Kind};
@@ -35,13 +35,8 @@ pub(super) fn load(text: &str, declared: Option<Fields>, notation: &Notation) ->
         for (index, (column, &place)) in batches.rows.children.iter_mut().zip(&places).enumerate() {
             let field =
                 rows.splitter.field(place).filter(|field| !translator.is_null(field, column.kind == Kind::Text));
-            push(column, field, &translator).map_err(|fault| {
-                let error = rows.error(fault.within(column.name()));
-                match field.filter(|_| is_number(column) || is_date(column)) {
-                    Some(field) => name_key(error, field, is_date(column)),
-                    None => error.remedy("correct the value, or give the column another type in the table's schema"),
-                }
-            })?;
+            push(column, field, &translator)
+                .map_err(|fault| advise(rows.error(fault.within(column.name())), column, field, &translator))?;
             if let Some(field) = field.filter(|_| is_number(column) && translator.decimal.is_none()) {
                 points.observe(index, field, rows.current);
             }
@@ -76,6 +71,17 @@ fn is_number(column: &Column) -> bool {
 
 fn is_date(column: &Column) -> bool {
     matches!(column.kind, Kind::Date | Kind::Timestamp)
+}
+
+/// Gives the remedy for a field that does not fit its column.
+fn advise(error: Error, column: &Column, field: Option<&str>, translator: &Translator<'_>) -> Error {
+    let is_clear = |value: &str| translator.decimal.is_none() && value.parse::<f64>().is_ok() && !is_doubtful(value);
+    match field.map(str::trim) {
+        Some(value) if is_date(column) || (is_number(column) && !is_clear(value)) => {
+            name_key(error, value, is_date(column))
+        }
+        _ => error.remedy("correct the value, or give the column another type in the table's schema"),
+    }
 }
 
 /// Adds the key that would let `value` be read.

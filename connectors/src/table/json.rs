@@ -66,11 +66,13 @@ fn check_keys(origin: &str, path: &str, declared: &DataType, found: &Guess) -> R
     let spare: Vec<_> = members.iter().map(|(key, _)| key).filter(|key| fields.find(key).is_none()).collect();
     for field in fields {
         let name = format!("{path}{}", field.name());
+        let near_miss = spare.iter().find(|key| letters(key) == letters(field.name()));
         if let Some((_, member)) = members.iter().find(|(key, _)| key == field.name()) {
+            if let Some(other) = near_miss {
+                warn_once(format!("{origin}: the key {name:?} is read, and the key {other:?} is not"));
+            }
             check_keys(origin, &format!("{name}."), field.data_type(), member)?;
-        } else if (path.is_empty() && spare.len() == members.len())
-            || spare.iter().any(|key| letters(key) == letters(field.name()))
-        {
+        } else if near_miss.is_some() || (path.is_empty() && spare.len() == members.len()) {
             return Err(Error::bad_job(format!(
                 "no row has the key {name:?} of the schema; the unused keys are {:.300}",
                 format!("{spare:?}")

@@ -23,6 +23,10 @@ impl<'a> Translator<'a> {
         Self { null: notation.null.as_deref(), decimal: notation.decimal, date_format }
     }
 
+    pub fn has_date_format(&self) -> bool {
+        self.date_format.is_some()
+    }
+
     pub fn is_null(&self, field: &str, is_text: bool) -> bool {
         let value = field.trim_ascii();
         (!is_text && value.is_empty())
@@ -36,7 +40,7 @@ impl<'a> Translator<'a> {
     /// marks do not stand where it says.
     pub fn number(&self, field: &str) -> Option<String> {
         let (point, value) = (self.decimal?, field.trim_ascii());
-        let unsigned = value.strip_prefix(['-', '+']).unwrap_or(value);
+        let (sign, unsigned) = without_minus(value).map_or(("", value), |unsigned| ("-", unsigned));
         let (whole, fraction) =
             unsigned.split_once(point).map_or((unsigned, None), |(whole, rest)| (whole, Some(rest)));
         let is_mark = |mark: char| mark == ' ' || GROUP_MARKS.contains(&mark);
@@ -49,8 +53,8 @@ impl<'a> Translator<'a> {
         if (mark.is_some() && !is_grouped) || fraction.is_some_and(|fraction| fraction.contains(is_mark)) {
             return None;
         }
-        let (sign, fraction) = (&value[..value.len() - unsigned.len()], fraction.map(|digits| format!(".{digits}")));
-        Some(format!("{sign}{}{}", groups.concat(), fraction.unwrap_or_default()))
+        let fraction = fraction.map(|digits| format!(".{digits}")).unwrap_or_default();
+        Some(format!("{sign}{}{fraction}", groups.concat()))
     }
 
     /// In RFC 3339's order. A time may follow a pattern that has none. `None` if the field does not fit `date_format`.
@@ -66,4 +70,10 @@ impl<'a> Translator<'a> {
         };
         time::parse_timestamp(text.as_bytes()).map(|_| text)
     }
+}
+
+/// The digits of `-12`, `−12`, or an accountant's `(12)` or `12-`.
+pub(super) fn without_minus(value: &str) -> Option<&str> {
+    let bracketed = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    bracketed.or(value.strip_prefix(['-', '−'])).or(value.strip_suffix('-'))
 }

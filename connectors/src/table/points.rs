@@ -28,12 +28,12 @@ impl Points {
             return;
         }
         let (column, value) = (&mut self.columns[column], field.trim_ascii());
-        match value.trim_start_matches(['-', '+']).split_once('.') {
-            None => column.has_whole_number = true,
-            Some((whole, rest)) if (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3 => {
-                column.doubtful.get_or_insert_with(|| (row_start, value.to_owned()));
-            }
-            Some(_) => self.is_decimal = true,
+        if is_doubtful(value) {
+            column.doubtful.get_or_insert_with(|| (row_start, value.to_owned()));
+        } else if value.contains('.') {
+            self.is_decimal = true;
+        } else {
+            column.has_whole_number = true;
         }
     }
 
@@ -45,4 +45,10 @@ impl Points {
             is_open.then_some((index, *row_start, value.as_str()))
         })
     }
+}
+
+/// Whether the point of a number stands where a mark between thousands would.
+pub(super) fn is_doubtful(number: &str) -> bool {
+    let parts = number.trim_start_matches(['-', '+']).split_once('.');
+    parts.is_some_and(|(whole, rest)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3)
 }

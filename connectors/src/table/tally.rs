@@ -5,7 +5,7 @@
 
 use arrow::datatypes::DataType;
 
-use super::notation::{GROUP_MARKS, Translator};
+use super::notation::{GROUP_MARKS, Translator, without_minus};
 use crate::infer::Guess;
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -40,7 +40,8 @@ impl Tally {
         let (number, date) = (translator.number(field).filter(|_| !is_spaced), translator.date(field));
         let undated = match &number {
             Some(number) => number,
-            None if translator.decimal.is_some() && value.parse::<f64>().is_ok() => "not a number of this notation",
+            // Where the decimal mark is a comma, `2.5` is no number, so a word stands in for it.
+            None if translator.decimal.is_some() && value.parse::<f64>().is_ok() => "word",
             None => field,
         };
         let read = date.as_deref().unwrap_or(undated);
@@ -53,7 +54,7 @@ impl Tally {
             self.typed += 1;
             return;
         }
-        if is_local_number(value) || is_local_date(value) {
+        if is_local_number(value) || is_local_date(value, translator.has_date_format()) {
             self.typed += 1;
         } else if value.starts_with('#') || !value.contains(char::is_numeric) {
             self.words += 1;
@@ -85,7 +86,7 @@ pub(super) fn key_for(value: &str, is_date_column: bool) -> (&'static str, &'sta
             "null",
             "list the texts that mean a missing value, like null = [\"-\", \"NA\"], and delete any row of units or totals",
         )
-    } else if is_date_column || is_local_date(value) {
+    } else if is_date_column || is_local_date(value, true) {
         ("date_format", "give the dates' pattern, like date_format = \"%d/%m/%Y\"")
     } else {
         ("decimal", "set decimal = \",\" for numbers like -1.234,5, or decimal = \".\" for numbers like -1,234.5")
@@ -100,8 +101,7 @@ fn is_plain(value: &str) -> bool {
 
 /// Such as `1,5`, `1.234,5`, `1,234.5`, `(12)`, `12-` or `−12`. A plain space is no mark: telephone numbers have it.
 fn is_local_number(value: &str) -> bool {
-    let bracketed = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-    let unsigned = bracketed.or(value.strip_prefix(['-', '−'])).or(value.strip_suffix('-')).unwrap_or(value);
+    let unsigned = without_minus(value).unwrap_or(value);
     let are_digits = |text: &str| !text.is_empty() && text.chars().all(char::is_numeric);
     let is_whole = |text: &str, point: Option<char>| {
         let mark = text.chars().find(|mark| GROUP_MARKS.contains(mark) && Some(*mark) != point);
@@ -116,21 +116,19 @@ fn is_local_number(value: &str) -> bool {
         unsigned.rsplit_once(point).is_some_and(|(whole, rest)| is_whole(whole, Some(point)) && are_digits(rest))
     };
     // Three points make an IP address.
-    unsigned.matches('.').count() < 3 && (is_whole(unsigned, None) || has_fraction(',') || has_fraction('.'))
+    unsigned.matches('.').count() < 3 && (is_whole(unsigned, None) || [',', '.', '．'].into_iter().any(has_fraction))
 }
 
-/// Such as `31/01/2024`, `1/2/24`, `1.2.2024 09:30` or `31 Jan 2024`.
-fn is_local_date(value: &str) -> bool {
+/// Such as `31/01/2024`, `1.2.2024 09:30` or `31 Jan 2024`. With a short year, `1.2.24` may as well be a version.
+fn is_local_date(value: &str, takes_short_year: bool) -> bool {
     let mut parts = value.split(['/', '.', '-', ' ', ',']).filter(|part| !part.is_empty());
     let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let is_day_or_month = |part: &str| {
         (part.len() <= 2 && is_number(part) && part.parse().is_ok_and(|number: u8| (1..=31).contains(&number)))
             || part.get(..3).is_some_and(|start| MONTHS.iter().any(|month| month.eq_ignore_ascii_case(start)))
     };
-    // `1.2.24` and `1-2-24` may be a version or a code.
-    let has_short_year = value.contains(|character: char| character == '/' || character.is_alphabetic());
     let is_year = |part: &str| match part.len() {
-        2 => is_number(part) && has_short_year,
+        2 => is_number(part) && takes_short_year,
         4 => is_number(part) && (part.starts_with("19") || part.starts_with("20")),
         _ => false,
     };

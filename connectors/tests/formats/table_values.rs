@@ -78,6 +78,7 @@ async fn a_point_that_may_part_thousands_needs_decimal() {
     assert_eq!(summary(read(',', &["-1.234,5", "1 234,5", "1,5E+03"], None).await), "DOUBLE: -1234.5 1234.5 1500.0");
     assert_eq!(summary(read(',', &["1,15", "1 200"], Some("v DECIMAL(6,2)")).await), "DECIMAL(6,2): 1.15 1200.00");
     assert_eq!(summary(read(',', &["1,5", "01067", "a.b"], None).await), r#"TEXT: "1,5" "01067" "a.b""#);
+    assert_eq!(summary(read(',', &["(1.200)", "−5", "7-"], None).await), "BIGINT: -1200 -5 -7");
     assert_eq!(summary(read(',', &["555 123 456"], None).await), r#"TEXT: "555 123 456""#);
     for schema in [None, Some("v DOUBLE")] {
         assert_refused(read(',', &["1,5", "2.5"], schema).await, &["line 3", "2.5", "`decimal`"]);

@@ -90,8 +90,20 @@ async fn a_late_value_decides_the_type_of_a_long_file() {
 #[tokio::test]
 async fn numbers_and_dates_never_become_text_unnoticed() {
     let column = |first: &str, odd: &str| format!("id;v\n1;{first}\n2;{first}\n3;{odd}\n");
-    let numbers =
-        ["1,5", "1.234,5", "1,234.5", "1\u{A0}234", "1'234", "(0.75)", "12-", "−12", "１２", "unknown", "#DIV/0!"];
+    let numbers = [
+        "1,5",
+        "1.234,5",
+        "1,234.5",
+        "1\u{A0}234",
+        "1'234",
+        "(0.75)",
+        "12-",
+        "−12",
+        "１２",
+        "１．５",
+        "unknown",
+        "#DIV/0!",
+    ];
     let dates = ["31/01/2024", "1.2.2024 09:30", "31 Jan 2024", "March 1, 2024"];
     for (first, odd) in numbers.map(|odd| ("1.5", odd)).into_iter().chain(dates.map(|odd| ("2024-03-01", odd))) {
         let error = file("t.csv", column(first, odd), None).await.unwrap_err();
