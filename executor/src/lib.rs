@@ -18,9 +18,9 @@ mod tables;
 mod tests;
 mod workshop;
 
-pub use damage::verify_table_version;
 pub use executor::{Executor, ExecutorOptions};
 pub use monitor::{ExecutorStatus, Monitor};
 pub use pipeline::{Extensions, Pipeline, SinkFactory};
 pub use preview::Preview;
 pub use state::verify_state_file;
+pub use tables::verify_table_version;

@@ -16,6 +16,7 @@ use tranche_connectors::{parse_schema, schema, table};
 use tranche_query::Tables;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::damage::{FOR_TABLE, IF_IT_IS_THERE};
 use crate::ipc;
 
 /// Gives `table` columns if it has none: those in `pinned`, or else those of its present rows, which are then pinned.
@@ -91,11 +92,21 @@ impl TableCache {
     }
 }
 
+/// Reads the whole of the version at `path`.
+pub async fn verify_table_version(store: &Arc<dyn ObjectStore>, path: &str) -> Result<()> {
+    load(store, path, MemoryBudget::new(u64::MAX).reserve("a table")).await.map(drop)
+}
+
 async fn load(store: &Arc<dyn ObjectStore>, path: &str, mut reservation: Reservation) -> Result<Version> {
-    let found = store.get(&Path::from(path)).await?;
-    reservation.resize(found.meta.size)?;
-    let rows = read_snapshot(found.bytes().await?).ok_or_else(|| {
-        Error::fatal(format!("{path} in the checkpoint is damaged")).remedy("restore that file from a backup")
+    let found = store.get(&Path::from(path)).await.map_err(|error| match error {
+        // A stale order may name a version that has been replaced, so this alone does not stop the job.
+        object_store::Error::NotFound { .. } => {
+            Error::retry(format!("table version {path} is missing")).remedy(format!("{FOR_TABLE}. {IF_IT_IS_THERE}"))
+        }
+        other => other.into(),
     })?;
+    reservation.resize(found.meta.size)?;
+    let rows = read_snapshot(found.bytes().await?)
+        .ok_or_else(|| Error::fatal(format!("table version {path} in the checkpoint is damaged")).remedy(FOR_TABLE))?;
     Ok(Version { path: path.to_owned(), rows, _reservation: reservation })
 }

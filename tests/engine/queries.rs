@@ -155,3 +155,15 @@ fn money_local_times_maps_and_headers_reach_the_sink_as_they_were_meant() {
     let rows = job.with(json!({"sql": sql})).run(&[]).succeeds().rows();
     assert_eq!(rows, [json!({"gross": 1.27, "day": "2024-03-01T00:00:00", "both": 3, "header": null})]);
 }
+
+#[test]
+fn a_local_time_is_a_clocks_reading_in_a_column_with_no_zone_and_an_instant_in_one_with() {
+    let (postgres, table) = (tranche_testkit::Postgres::shared(), tranche_testkit::unique_name("days"));
+    postgres.query(&format!("CREATE TABLE {table} (reading timestamp, instant timestamptz)"));
+    let day = "date_trunc('day', CAST(id AS TIMESTAMP) AT TIME ZONE 'Europe/Berlin')";
+    let job =
+        Job::reading(&topic_of(1, 1)).with(json!({"sql": format!("SELECT {day} AS reading, {day} AS instant FROM t")}));
+    job.with_sink(json!({"type": "postgres", "url": postgres.url(), "table": table})).run(&[]).succeeds();
+    let right = format!("SELECT count(*) FROM {table} WHERE reading = '1970-01-01' AND instant = '1969-12-31 23:00Z'");
+    assert_eq!(postgres.query(&right), postgres.query("SELECT 1"));
+}

@@ -87,8 +87,7 @@ impl<'a> Lane<'a> {
         if let Some(report) = done {
             return Ok(report);
         }
-        let tables = self.workshop.tables.get(checkpoint, &facilities.memory, &order.tables).await;
-        let tables = tables.map_err(crate::damage::explain_table)?;
+        let tables = self.workshop.tables.get(checkpoint, &facilities.memory, &order.tables).await?;
         outlet.watch.lap(Phase::Open);
         match (&order.input, claim) {
             (LaneInput::Tasks(tasks), None) => self.read_ranges(tasks, &tables, outlet).await?,

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use tranche_common::{Error, Result, ShardId, ShardSet, StateFile};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::damage::{FOR_STATE, IF_IT_IS_THERE};
 use crate::ipc;
 
 const MAGIC: &[u8; 8] = b"TRNSTATE";
@@ -173,9 +174,8 @@ impl StateReader {
             Ok(_) => Err(self.damaged("it is cut short")),
             // A stale order may name a file that a snapshot has replaced, so this alone does not stop the job.
             Err(object_store::Error::NotFound { .. }) => {
-                Err(Error::retry(format!("state file {} is missing", self.path)).remedy(
-                    "give every executor the checkpoint that the driver has: several hosts need shared storage",
-                ))
+                Err(Error::retry(format!("state file {} is missing", self.path))
+                    .remedy(format!("{FOR_STATE}. {IF_IT_IS_THERE}")))
             }
             // Stores refuse a range past the end as they would report an outage.
             Err(error) => match self.store.head(&self.path).await {
@@ -186,8 +186,7 @@ impl StateReader {
     }
 
     fn damaged(&self, why: impl std::fmt::Display) -> Error {
-        Error::fatal(format!("state file {} in the checkpoint is damaged: {why}", self.path))
-            .remedy("restore that file from a backup, or start again with no state: tranche seek --reset-state")
+        Error::fatal(format!("state file {} in the checkpoint is damaged: {why}", self.path)).remedy(FOR_STATE)
     }
 }
 

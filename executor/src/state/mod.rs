@@ -17,8 +17,6 @@ pub use compaction::{compact, merge_allowance};
 use file::{StateReader, StateWriter};
 pub use leftovers::sweep_leftovers;
 
-use crate::damage::explain_state;
-
 /// Files whose indexes are fetched while an earlier one is replayed. Most deltas are small enough to come along.
 const FILES_AHEAD: usize = 16;
 
@@ -57,9 +55,9 @@ async fn for_each_logged(
     let open = |file| async move { Result::<_>::Ok((StateReader::open(store.clone(), file).await?, file)) };
     let opening: Vec<_> = files.iter().filter(|file| file.shards.overlaps(shards)).map(open).collect();
     let mut readers = futures::stream::iter(opening).buffered(FILES_AHEAD);
-    while let Some((reader, file)) = readers.try_next().await.map_err(explain_state)? {
+    while let Some((reader, file)) = readers.try_next().await? {
         let live = file.shards.intersection(shards);
-        reader.for_each(&live, |logged| visit(&logged, &live)).await.map_err(explain_state)?;
+        reader.for_each(&live, |logged| visit(&logged, &live)).await?;
     }
     Ok(())
 }

@@ -220,7 +220,7 @@ fn encoding(section: &Section<'_>, formats: &[(&str, Format)], around: &Surround
     let encoding = Encoding {
         format,
         schema: section.optional("schema", Field::text)?,
-        schema_file: section.optional("schema_file", |file| Ok(section.document.spec.folder.join(file.text()?)))?,
+        schema_file: section.optional("schema_file", |file| file.local_path(&file.text()?))?,
         message: section.optional("message", Field::text)?,
         delimiter: section.optional("delimiter", delimiter)?,
     };

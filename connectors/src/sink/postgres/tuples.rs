@@ -5,11 +5,13 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use bytes::{BufMut, Bytes};
+use tokio_postgres::types::Type;
 use tranche_common::{Error, Result, warn_once};
 
 use super::table::Table;
 use super::target::Target;
 use super::values::{NULL_FIELD, Values};
+use crate::encode::local_time::clock_readings;
 use crate::sink::RejectedRow;
 use crate::sink::columns::flags;
 
@@ -28,7 +30,13 @@ impl Tuples {
         first_rank: u64,
     ) -> Result<Result<Self, Vec<RejectedRow>>> {
         let columns = target.columns.iter().zip(&table.columns);
-        let values = columns.map(|(output, column)| Values::new(rows.column(output.index), &column.wire));
+        let values = columns.map(|(output, column)| {
+            let (field, values) = (rows.schema_ref().field(output.index), rows.column(output.index));
+            // A column with no zone takes a local time as its clock reads.
+            let readings =
+                if column.type_oid == Type::TIMESTAMP.oid() { clock_readings(field, values) } else { Ok(None) };
+            Values::new(readings.map_err(Error::bug)?.as_ref().unwrap_or(values), &column.wire)
+        });
         let values = values.collect::<Result<Vec<_>>>()?;
         let deletes = target.delete.map(|index| flags(rows.column(index))).transpose()?;
         let (is_ranked, rounded_keys) = (table.is_staged, check_rounding(rows, target, table)?);

@@ -152,6 +152,11 @@ impl LaneWriter for PostgresWriter {
         Ok(written?)
     }
 
+    async fn confirm(&mut self) -> Result<()> {
+        self.loader.apply(&self.client, true).await?;
+        self.database.markers.hold(&self.client, self.holder, None).await
+    }
+
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
         self.loader.apply(&self.client, false).await?;
         let has_written = self.loader.has_started();

@@ -11,6 +11,7 @@ use tranche_common::{Error, Result};
 use super::partitions::PartitionColumn;
 use super::types::stored_type;
 use crate::encode::RowEncoder;
+use crate::encode::local_time::clock_readings;
 use crate::schema::type_to_sql;
 use crate::sink::RejectedRow;
 use crate::sink::columns::{self, DELETE, KAFKA_ONLY};
@@ -75,7 +76,16 @@ impl Layout {
 
     /// `rows` in the stored types, or those of them that have a value which does not fit.
     pub fn convert(&self, rows: &RecordBatch) -> Result<Result<RecordBatch, Vec<RejectedRow>>> {
-        let columns = || rows.columns().iter().zip(self.stored.fields());
+        let given = rows.schema_ref().fields().iter().zip(rows.columns()).zip(self.stored.fields());
+        let given = given.map(|((field, column), stored)| match (self.format, stored.data_type()) {
+            // A column with no zone takes a local time as its clock reads.
+            (Format::Delta, DataType::Timestamp(_, None)) => {
+                Ok(clock_readings(field, column)?.unwrap_or(column.clone()))
+            }
+            _ => Ok(column.clone()),
+        });
+        let given = given.collect::<Result<Vec<_>, ArrowError>>().map_err(Error::bug)?;
+        let columns = || given.iter().zip(self.stored.fields());
         let error = match columns().map(|(column, field)| cast_exactly(column, field)).collect() {
             Ok(columns) => return RecordBatch::try_new(self.stored.clone(), columns).map(Ok).map_err(Error::bug),
             Err(error) => error,
@@ -116,5 +126,11 @@ fn stored_field(field: &Field, format: Format) -> Result<Field> {
         Error::bad_job(format!("the column `{name}` holds {}, which {format} has no type for", type_to_sql(&part)))
             .remedy("cast it in the query, for instance to TEXT")
     };
-    Ok(Field::new(name, stored_type(field.data_type(), format).map_err(refuse)?, true))
+    let stored = Field::new(name, stored_type(field.data_type(), format).map_err(refuse)?, true);
+    // The metadata tells an encoder of text which columns are local times.
+    Ok(if matches!(format, Format::Json | Format::Csv) {
+        stored.with_metadata(field.metadata().clone())
+    } else {
+        stored
+    })
 }
