@@ -13,6 +13,8 @@ pub(super) struct Audit {
     pub doubled: u64,
     /// First copies that came after a later record of their partition, or after a row of a later batch.
     pub reordered: u64,
+    /// The lowest record whose row is short.
+    pub first_lost: Option<u64>,
 }
 
 /// The records of one expected row: their count, and the sum of their numbers.
@@ -56,6 +58,7 @@ impl Audit {
                 Group { count: group.count.saturating_add(row.count), total: group.total.saturating_add(row.total) };
         }
 
+        audit.first_lost = (0..fed).find(|&number| found[group_of(number)].count < expected[group_of(number)].count);
         for (expected, found) in expected.iter().zip(found) {
             // The right count with the wrong sum means that one record stood in for another.
             let swapped = u64::from(found.count == expected.count && found.total != expected.total);
@@ -94,6 +97,10 @@ mod tests {
     #[test]
     fn missing_repeated_and_invented_copies_are_counted() {
         assert_eq!(audit_copy(5, [0, 1, 4]), "2 lost, 0 doubled, 0 reordered");
+        assert_eq!(
+            Audit::of(Workload::Copy, 2, &[Row { id: 0, count: 1, total: 0, batch_time: 0 }]).first_lost,
+            Some(1)
+        );
         assert_eq!(audit_copy(13, (0..13).chain([0, 0])), "0 lost, 2 doubled, 0 reordered");
         assert_eq!(audit_copy(2, [0, 1, 2, -1]), "0 lost, 2 doubled, 0 reordered");
     }

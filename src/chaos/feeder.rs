@@ -16,10 +16,11 @@ use super::workload::{PARTITIONS, record};
 
 /// Short enough that the job rarely waits for input, so that a gap in its output is the fault's.
 const TICK: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Feeder {
     is_stopping: Arc<AtomicBool>,
-    thread: JoinHandle<KafkaResult<u64>>,
+    thread: JoinHandle<KafkaResult<(u64, u64)>>,
 }
 
 #[derive(Default)]
@@ -47,8 +48,11 @@ impl Feeder {
     /// Returns how many records it wrote, once Kafka holds them all.
     pub async fn finish(mut self) -> Result<u64> {
         self.is_stopping.store(true, Ordering::Relaxed);
-        let fed = (&mut self.thread).await.map_err(Error::bug)?;
-        fed.map_err(|error| Error::fatal(format!("cannot feed the job, so its output cannot be judged: {error}")))
+        let unfed = |why: String| Error::fatal(format!("cannot feed the job, so its output cannot be judged: {why}"));
+        match (&mut self.thread).await.map_err(Error::bug)?.map_err(|error| unfed(error.to_string()))? {
+            (fed, held) if fed == held => Ok(fed),
+            (fed, held) => Err(unfed(format!("{fed} records were acknowledged, and the topic holds {held}"))),
+        }
     }
 }
 
@@ -58,7 +62,8 @@ impl Drop for Feeder {
     }
 }
 
-fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> KafkaResult<u64> {
+/// Returns how many records it sent, and how many the topic then holds.
+fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> KafkaResult<(u64, u64)> {
     let mut config = client_config(bootstrap);
     config.set("enable.idempotence", "true").set("linger.ms", "2").set("allow.auto.create.topics", "false");
     let producer: BaseProducer<_> = config.create_with_context(FirstFailure::default())?;
@@ -78,6 +83,8 @@ fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> Ka
         (0..2 * PARTITIONS).for_each(|_| producer.poll(Duration::ZERO));
         thread::sleep(TICK);
     }
-    producer.flush(Duration::from_secs(60))?;
-    producer.context().0.get().cloned().map_or(Ok(fed), Err)
+    producer.flush(TIMEOUT)?;
+    producer.context().0.get().cloned().map_or(Ok(()), Err)?;
+    let end_of = |partition| Ok(producer.client().fetch_watermarks(topic, partition, TIMEOUT)?.1.unsigned_abs());
+    Ok((fed, (0..PARTITIONS as i32).map(end_of).sum::<KafkaResult<u64>>()?))
 }

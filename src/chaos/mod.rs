@@ -81,6 +81,9 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
         let fed = fed?;
         let audit = Audit::of(args.job, fed, &output.read().await?);
         say(format_args!("{fed} records: {audit}"));
+        if let Some(number) = audit.first_lost {
+            say(format_args!("the first that is missing is in the row of record {number}"));
+        }
         Ok(audit)
     };
     let audit = audit.await;
