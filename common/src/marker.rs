@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BatchId, JobId, LaneReport, PlanDigest, stored};
 
 /// Written in the same transaction as a lane's rows. A sink keeps the last one for each writer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "stored::Marker", into = "stored::Marker")]
 pub struct Marker {
     pub job_id: JobId,

@@ -64,13 +64,14 @@ fn with_other_refusals(sql: &str) -> (Job, Gate) {
 #[test]
 fn each_record_ends_in_one_sink_although_a_retry_rejects_others() {
     let queries = ["SELECT id FROM t", "SELECT DISTINCT id FROM t"];
-    let cases = queries.into_iter().flat_map(|query| ["run", "seek", "cap"].map(|way| (query, way)));
+    let cases = queries.into_iter().flat_map(|query| ["run", "seek", "cap", "seek and cap"].map(|way| (query, way)));
     each(cases, |(sql, way)| {
         let (mut job, gate) = with_other_refusals(sql);
-        match way {
-            "seek" => drop(job.call("seek", &["--to", "available", "--yes"]).succeeds()),
-            "cap" => job = job.with_cap(1),
-            _ => {}
+        if way.contains("seek") {
+            job.call("seek", &["--to", "available", "--yes"]).succeeds();
+        }
+        if way.contains("cap") {
+            job = job.with_cap(1);
         }
         job.run(&["--slots", "2"]).succeeds();
         assert_eq!(gate.query("SELECT id FROM kept ORDER BY 1"), ["0", "3", "4"]);

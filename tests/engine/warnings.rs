@@ -55,7 +55,12 @@ fn a_batch_that_is_mostly_bad_or_late_is_named_in_the_log_and_the_status() {
     process.wait_for_status("a good batch", |status| !status["watermark"].is_null() && !says("most")(status));
     kafka().send(&topic, [r#"{"ts":"2024-03-01T11:00:00Z"}"#]);
     process.wait_for_status("the late batch", says("most records of a batch were late"));
-    process.stop().says(&["most records of a batch were bad", "oops", "most records of a batch were late"]);
+    process.stop().says(&[
+        "most records of a batch were bad",
+        "oops",
+        "most records of a batch were late",
+        "left some records out",
+    ]);
 }
 
 #[test]

@@ -243,6 +243,21 @@ async fn an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers(k
     subject.assert_holds(0..2 * LANE, "from both roles");
 }
 
+async fn a_writer_confirms_only_until_it_is_shut_out(kind: Kind) {
+    let subject = Subject::new(kind);
+    let mut writer = subject.open().await;
+    run_until(&mut *writer, ..=Step::Written, 1).await.unwrap();
+    writer.confirm().await.unwrap();
+    writer.commit(&marker(1)).await.unwrap();
+
+    // It has no rows whose writing would fail.
+    writer.begin(ATTEMPT).await.unwrap();
+    writer.confirm().await.unwrap();
+    assert_eq!(subject.open().await.marker(), Some(&marker(1)));
+    assert!(writer.confirm().await.unwrap_err().kind.is_transient());
+    subject.assert_holds(0..LANE, "after the confirmations");
+}
+
 macro_rules! suite {
     ($($module:ident: $kind:expr),*) => {$(
         mod $module {
@@ -250,6 +265,7 @@ macro_rules! suite {
                 a_writer_that_dies_at_any_step_leaves_each_row_once,
                 a_writer_that_dies_inside_its_commit_leaves_each_row_once,
                 a_stalled_writer_shows_nothing_when_it_resumes,
+                a_writer_confirms_only_until_it_is_shut_out,
                 a_driver_fences_every_writer_and_reads_its_marker,
                 a_void_marker_gives_up_only_an_unfinished_lane,
                 an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers

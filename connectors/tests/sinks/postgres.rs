@@ -155,6 +155,17 @@ async fn the_last_row_of_a_key_wins_and_names_stay_names() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_deleted_and_comes_back_in_one_lane_starts_afresh() {
+    let table = unique_name("t");
+    query(&format!("CREATE TABLE {table} (id bigint PRIMARY KEY, note text DEFAULT 'new')"));
+    query(&format!("INSERT INTO {table} VALUES (1, 'old'), (2, 'old')"));
+    let rows =
+        batch([("id", integers([1, 1, 2])), ("_delete", Arc::new(BooleanArray::from(vec![true, false, false])))]);
+    assert_eq!(job(&table, "key = ['id']").write(&rows).await, []);
+    assert_eq!(query(&format!("SELECT * FROM {table} ORDER BY 1")), ["1|new", "2|old"]);
+}
+
+#[tokio::test]
 async fn lanes_with_keys_in_common_both_commit() {
     let (table, ids) = (unique_name("t"), 0..3000);
     let (up, down) = (batch([("id", integers(ids.clone()))]), batch([("id", integers(ids.rev()))]));

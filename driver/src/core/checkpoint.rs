@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tranche_common::stored::JournaledPlan;
 use tranche_common::{
-    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Partition, Result, ShardSet,
+    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Offset, Partition, Result, ShardSet,
     SinkKind, StageId, StagedFile, StateManifest, Timestamp, WriterId,
 };
 
@@ -36,7 +36,7 @@ pub struct Checkpoint {
     /// Batch `batch + 1`, which may have committed some of its lanes.
     pub pending: Option<Pending>,
     pub is_drained: bool,
-    /// Of settled batches, until the next commit.
+    /// Of settled batches.
     pub lettered_rows: Vec<LetteredRows>,
 }
 
@@ -46,6 +46,9 @@ pub struct LetteredRows {
     pub stage: StageId,
     pub shards: ShardSet,
     pub rows: Vec<u64>,
+    /// Smaller batches may take that one's place. The rows can come again until these have got as far as it did.
+    pub ends: Vec<(Partition, Offset)>,
+    pub watermark: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,6 +92,11 @@ impl Pending {
     pub(super) fn new(plan: BatchPlan) -> Self {
         Self { plan: JournaledPlan::new(plan), is_settling: false, finished: Vec::new(), lettered: Vec::new() }
     }
+
+    /// Part of it is committed already, so no other plan can take its place.
+    pub(super) fn is_carried(&self) -> bool {
+        !(self.finished.is_empty() && self.lettered.is_empty())
+    }
 }
 
 impl Checkpoint {
@@ -113,12 +121,6 @@ impl Checkpoint {
         }
     }
 
-    /// Part of the pending batch is committed already, so no other plan can take its place.
-    pub(super) fn is_pending_carried(&self) -> bool {
-        let has_committed = |pending: &Pending| !(pending.finished.is_empty() && pending.lettered.is_empty());
-        self.pending.as_ref().is_some_and(has_committed) || !self.lettered_rows.is_empty()
-    }
-
     pub fn position(&self, partition: &Partition) -> Option<&Position> {
         self.index_of(partition, 0).ok().map(|index| &self.positions[index])
     }
@@ -140,6 +142,9 @@ impl Checkpoint {
         self.is_drained = false;
         for position in &mut self.positions {
             position.max_event_time = None;
+            // With no watermark they would not be late again.
+            let late = std::mem::take(&mut position.lettered.late);
+            late.runs().for_each(|(from, until)| position.lettered.bad.insert_run(from, until));
         }
     }
 

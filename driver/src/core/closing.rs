@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tranche_common::{ErrorKind, Result};
 
-use super::{Command, Core, Phase, SinkRole};
+use super::{Command, Core, Phase, SinkRole, Totals};
 
 /// How long SIGTERM waits for the running batch.
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
@@ -54,6 +54,10 @@ impl Core {
     pub(super) fn stop(&mut self, result: Result<()>) {
         if !matches!(std::mem::replace(&mut self.phase, Phase::Stopped), Phase::Stopped) {
             self.run = None;
+            let Totals { input_rows, bad_rows, late_rows, dead_letter_rows, .. } = self.out.totals;
+            if bad_rows + late_rows > 0 {
+                tracing::warn!(input_rows, bad_rows, late_rows, dead_letter_rows, "this run left some records out");
+            }
             self.out.send(Command::Stop(result));
         }
     }

@@ -18,6 +18,7 @@ impl Core {
         self.book_markers(&run);
         self.book_clock_and_state(&run);
         let tasks = self.book_tasks(&run, false);
+        self.working.forget_lettered_rows(|partition| self.settings.source_of(partition).is_some());
 
         let took = self.out.since(run.planned_at);
         // A batch that another driver planned may have found its lanes done, which says nothing about speed.
@@ -57,7 +58,6 @@ impl Core {
     pub(super) fn book_clock_and_state(&mut self, run: &Run) {
         let checkpoint = &mut self.working;
         checkpoint.clock = run.plan.clock;
-        checkpoint.lettered_rows.clear();
         checkpoint.is_drained = run.plan.clock.watermark == Some(Timestamp::MAX);
         if !checkpoint.definition.shape.is_stateful() {
             return;

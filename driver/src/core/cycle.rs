@@ -101,7 +101,7 @@ impl Core {
         self.phase = Phase::Between;
         let Some(pending) = &self.working.pending else { return };
 
-        let (was_settling, is_carried) = (pending.is_settling, self.working.is_pending_carried());
+        let (was_settling, is_carried) = (pending.is_settling, pending.is_carried());
         let is_subscribed = pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
         self.can_run_pending &= self.assigns_earlier_sql || self.settings.has_sources_of(&pending.plan);
         self.is_resuming = true;

@@ -1,13 +1,13 @@
 //! Dead letters that a settled batch committed without its output. Later batches must neither write them again nor
 //! let their records through.
 
-use tranche_common::{LaneInput, Lettered, StageId};
+use tranche_common::{BatchPlan, LaneInput, Lettered, Offset, Partition, StageId};
 
 use super::{Checkpoint, LetteredRows};
 
 impl Checkpoint {
-    /// Notes what the marker of a lane with this input lists.
-    pub(super) fn note_lettered(&mut self, stage: StageId, input: &LaneInput, lettered: &Lettered) {
+    /// Notes what the marker of a lane of `plan` lists.
+    pub(super) fn note_lettered(&mut self, plan: &BatchPlan, stage: StageId, input: &LaneInput, lettered: &Lettered) {
         for (partition, offsets) in &lettered.records {
             if let Ok(index) = self.index_of(partition, 0) {
                 self.positions[index].lettered.extend(offsets);
@@ -16,8 +16,24 @@ impl Checkpoint {
         if let LaneInput::Shards(shards) = input
             && !lettered.rows.is_empty()
         {
-            self.lettered_rows.push(LetteredRows { stage, shards: shards.clone(), rows: lettered.rows.clone() });
+            self.lettered_rows.push(LetteredRows {
+                stage,
+                shards: shards.clone(),
+                rows: lettered.rows.clone(),
+                ends: plan.tasks().map(|(_, task)| (task.partition.clone(), task.until)).collect(),
+                watermark: plan.clock.watermark,
+            });
         }
+    }
+
+    /// After a commit, forgets the rows that cannot come again. `is_read` says whether the job still reads a partition.
+    pub(super) fn forget_lettered_rows(&mut self, is_read: impl Fn(&Partition) -> bool) {
+        let mut lettered_rows = std::mem::take(&mut self.lettered_rows);
+        let is_ahead = |(partition, end): &(Partition, Offset)| {
+            is_read(partition) && self.position(partition).is_some_and(|position| position.next < *end)
+        };
+        lettered_rows.retain(|found| found.watermark > self.clock.watermark || found.ends.iter().any(is_ahead));
+        self.lettered_rows = lettered_rows;
     }
 
     /// Notes a lane of stage 0 whose marker lists nothing.

@@ -3,12 +3,11 @@
 //! The intention is journaled, every lane's writer is voided, and the markers that then stand say which lanes had
 //! committed. Without a shuffle, those lanes' ranges are booked and the rest is planned afresh. After a shuffle, a
 //! committed lane holds rows of every range, so the plan is carried over to a new batch number without that lane.
-//! If it fails under the job that it began with, an edited job that routes rows the same way finishes it. Only `seek`
-//! gives it up.
+//! If it fails under the job that it began with, an edited job that routes rows the same way finishes it. Only
+//! `seek --reset-state` gives it up.
 
 use std::time::Duration;
 
-use tranche_common::job::OnDataLoss;
 use tranche_common::{
     BatchId, BatchPlan, Error, LaneInput, LanePlan, LaneReport, Marker, Result, SinkKind, StageId, Task, Verdict,
 };
@@ -43,7 +42,8 @@ impl Core {
     /// Whether the running batch waits for a partition that has long been unreadable, while others have data.
     pub(super) fn is_blocked_by_a_partition(&self, run: &Run) -> bool {
         let looked_at = self.looks.answered.sent_at;
-        if self.working.is_pending_carried() || looked_at < run.planned_at + BLOCKED_FOR {
+        let is_carried = self.working.pending.as_ref().is_some_and(Pending::is_carried);
+        if is_carried || looked_at < run.planned_at + BLOCKED_FOR {
             return false;
         }
         let others_have_data =
@@ -90,9 +90,8 @@ impl Core {
 
         let finished = run.output_lanes().iter().filter(|lane| lane.report.is_some()).count();
         let cannot_run = self.goal == Goal::Settled || !self.can_run_pending;
-        // Letters made after a shuffle belong to no range of offsets, so only the same plan is sure to meet them.
-        let has_row_letters = !(run.lettered.is_empty() && self.working.lettered_rows.is_empty());
-        if run.stages.len() == 1 || (finished == 0 && (!has_row_letters || cannot_run)) {
+        // Letters that were made after a shuffle and not listed can be left out only by the same plan.
+        if run.stages.len() == 1 || (finished == 0 && (run.lettered.is_empty() || cannot_run)) {
             let tasks = self.book_tasks(&run, false);
             self.end_batch(run, tasks, true);
             return Ok(());
@@ -105,8 +104,7 @@ impl Core {
             self.book_whole(run);
             return Ok(());
         }
-        let accepts_loss = self.settings.sources.values().any(|source| source.on_data_loss == OnDataLoss::Skip);
-        if self.goal == Goal::Settled && (accepts_loss || self.reset_state) {
+        if self.goal == Goal::Settled && self.reset_state {
             self.give_up(run);
             return Ok(());
         }
@@ -164,7 +162,7 @@ impl Core {
     fn note_letters(&mut self, run: &mut Run, stage: usize, place: usize, report: &LaneReport) {
         let (id, LanePlan { lane, input }) = (StageId(stage as u32), &run.plan.stages[stage][place]);
         match &report.lettered {
-            Some(lettered) => self.working.note_lettered(id, input, lettered),
+            Some(lettered) => self.working.note_lettered(&run.plan, id, input, lettered),
             // An edited job may reject other records, which would then be neither output nor letters.
             None if !self.can_run_pending => self.out.fault(format!(
                 "dead letters of batch {} may be written again, because their marker does not list them",

@@ -225,5 +225,7 @@ stored_form! {
         stage: StageId,
         shards: Shards,
         rows: Vec<u64>,
+        ends: Vec<(Partition, Offset)>,
+        watermark: Option<Timestamp>,
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
-use tranche_common::{Error, LaneOrder, LaneReport, Lettered, Offset, OffsetSet, Partition, Result};
+use tranche_common::{Error, LaneOrder, LaneReport, Lettered, LetteredOffsets, Offset, OffsetSet, Partition, Result};
 use tranche_connectors::dead_letter::DeadLetters;
 use tranche_connectors::sink::{Origin, RejectedRow};
 use tranche_kafka::Chunk;
@@ -19,6 +19,7 @@ use super::transaction::Transaction;
 const BYTES_TO_WRITE: usize = 1 << 20;
 /// A marker must fit in a Kafka record of the default size.
 const MAX_LIST_BYTES: usize = 512 << 10;
+const RUNS_NAMED: usize = 100;
 
 #[derive(Default)]
 pub struct Letters<'a> {
@@ -130,7 +131,7 @@ impl<'a> Letters<'a> {
         self.sink.as_ref().is_some_and(Transaction::has_begun)
     }
 
-    /// Makes what was written durable, and counts it in `report`. Returns a warning if letters had to be repeated.
+    /// Makes what was written durable, and counts it in `report`. Returns a warning if an earlier attempt's are in doubt.
     pub async fn commit(&mut self, report: &mut LaneReport) -> Result<Option<String>> {
         report.dead_letter_rows = self.found.dead_letter_rows + self.count;
         let Some(sink) = &mut self.sink else { return Ok(None) };
@@ -152,7 +153,7 @@ impl<'a> Letters<'a> {
         {
             report.dead_letter_rows = self.count;
             sink.abort().await;
-            return Ok(None);
+            return Ok(self.found.lettered_digest.is_none().then(|| taken_as_written(&self.listed)));
         }
         let mut marker = LaneReport { dead_letter_rows: report.dead_letter_rows, ..LaneReport::default() };
         if list.len() <= MAX_LIST_BYTES {
@@ -174,6 +175,20 @@ impl<'a> Letters<'a> {
         self.earlier.extend(lettered);
         self.earlier.rows.drain(..).for_each(|row| *self.earlier_rows.entry(row).or_default() += 1);
     }
+}
+
+/// 0.1.0 stored only how many letters a lane had, so the records are named for the user to compare.
+fn taken_as_written(listed: &Lettered) -> String {
+    let of_partition = |(partition, offsets): (&Partition, &LetteredOffsets)| {
+        let runs = offsets.bad.runs().chain(offsets.late.runs()).take(RUNS_NAMED);
+        format!("{partition} at {}", Vec::from_iter(runs.map(|(from, until)| format!("[{from}, {until})"))).join(" "))
+    };
+    let rows = (!listed.rows.is_empty()).then(|| format!("{} rows after a shuffle", listed.rows.len()));
+    format!(
+        "0.1.0 committed as many dead letters for the unfinished batch as this release makes, so they are taken to be \
+         for the same records; check that [dead_letter] has them: {}",
+        Vec::from_iter(listed.records.iter().map(of_partition).chain(rows)).join("; ")
+    )
 }
 
 fn in_dead_letter_sink(error: Error) -> Error {

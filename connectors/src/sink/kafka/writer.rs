@@ -87,7 +87,12 @@ impl LaneWriter for KafkaWriter {
         Ok(rejected)
     }
 
+    /// A broker tells a producer that it is fenced only when it writes. The marker of the commit follows this one.
     async fn confirm(&mut self) -> Result<()> {
+        let Some(markers) = &self.destination.markers else { return Ok(()) };
+        let standing = self.marker.clone().unwrap_or_default();
+        markers.encode(&self.destination.router.topics, self.writer, &standing, &mut self.records).await?;
+        self.producer.send(&self.records).await?;
         self.producer.flush().await
     }
 

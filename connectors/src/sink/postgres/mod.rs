@@ -110,12 +110,13 @@ impl Committer for Database {
         Ok(())
     }
 
-    async fn prepare(&self, _job_id: JobId, writers: u32) -> Result<()> {
+    async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()> {
         let client = self.connect().await?;
-        let tables = [
-            (self.target.quoted(), self.target.create_table()),
-            (self.markers.table.clone(), self.markers.create_table()),
-        ];
+        let name = self.target.quoted();
+        if !exists(&client, &name).await? && self.earlier_job().await? == Some(job_id) {
+            tracing::warn!(table = name, "the table that this job wrote to is gone, so it is created again, empty");
+        }
+        let tables = [(name, self.target.create_table()), (self.markers.table.clone(), self.markers.create_table())];
         for (table, create) in tables {
             if !exists(&client, &table).await? {
                 let created = at_once(&client, client.batch_execute(&format!("{LOCK_FOR_CREATING}; {create}"))).await;

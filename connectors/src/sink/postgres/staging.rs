@@ -48,7 +48,7 @@ impl Staging {
                  ON COMMIT DELETE ROWS"
             ),
             parses: columns().filter(|(_, column)| column.parsed_as.is_some()).map(parse).collect(),
-            merge: merge(target, table, &changes),
+            merge: merge(target, table, &typed, &changes),
             stale_identities: columns().filter(|(_, column)| column.is_fixed).map(stale_identity).collect(),
             name,
         }
@@ -68,7 +68,7 @@ fn value(place: usize, column: &Column) -> String {
     column.parsed_as.as_ref().map_or_else(|| format!("c{place}"), |name| format!("c{place}::text::{name}"))
 }
 
-fn merge(target: &Target, table: &Table, changes: &str) -> String {
+fn merge(target: &Target, table: &Table, typed: &str, changes: &str) -> String {
     let (name, places) = (target.quoted(), 0..target.columns.len());
     let insert = format!(
         "INSERT INTO {name} AS existing ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {changes} WHERE NOT is_delete",
@@ -87,7 +87,10 @@ fn merge(target: &Target, table: &Table, changes: &str) -> String {
     if target.delete.is_none() {
         return upsert;
     }
-    format!("DELETE FROM {name} AS existing USING {changes} WHERE change.is_delete AND {}; {upsert}", same_key(target))
+    // A key that is deleted and comes back starts afresh, as it would in two batches.
+    let key = list(target.key.iter().map(|place| format!("c{place}")));
+    let deletes = format!("(SELECT DISTINCT {key} FROM {typed} WHERE is_delete ORDER BY {key}) AS change");
+    format!("DELETE FROM {name} AS existing USING {deletes} WHERE {}; {upsert}", same_key(target))
 }
 
 fn same_key(target: &Target) -> String {

@@ -188,11 +188,12 @@ fn seek_settles_what_is_pending() {
 }
 
 #[test]
-fn seek_gives_up_half_a_shuffle_only_if_loss_is_allowed() {
+fn seek_gives_up_half_a_shuffle_only_with_reset_state() {
     let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, false));
     script.commit("1.1", SinkRole::Output);
     script.restart("to seek", |setup| setup.goal = Goal::Settled);
     script.restart("to seek, with on_data_loss = skip", skip_loss);
+    script.restart("to seek, with --reset-state", |setup| setup.reset_state = true);
     assert_story!(script);
 }
 
@@ -269,7 +270,7 @@ fn a_release_that_plans_to_another_fingerprint_finishes_half_a_shuffle() {
 }
 
 #[test]
-fn a_seek_hands_the_listed_letters_on_to_the_next_batch() {
+fn a_seek_hands_the_listed_letters_on_to_later_batches() {
     let mut script = mid_batch(&[10, 10], |setup| {
         setup.definition.shape = shape(2, false);
         setup.definition.dead_letter = Some(sink(SinkKind::Transactional));
@@ -282,8 +283,12 @@ fn a_seek_hands_the_listed_letters_on_to_the_next_batch() {
     script.commit("1.1", SinkRole::DeadLetter);
     script.restart("to seek", |setup| setup.goal = Goal::Settled);
     assert!(script.markers.values().filter_map(|marker| marker.report.as_ref()).all(|report| report.is_sealed));
-    script.restart("to run", |setup| setup.goal = Goal::Stopped);
+    script.restart("to run in smaller batches", |setup| {
+        setup.goal = Goal::Stopped;
+        setup.settings.rate.max_batch_records = Some(10);
+    });
     script.join("c");
+    script.finish_batch();
     script.finish_batch();
     script.produce(0, 1);
     assert_story!(script);
