@@ -91,7 +91,7 @@ impl Column {
             return self.push_number(text);
         }
         Err(self.mismatch(excerpt(text)).hint(
-            "declare the column as TEXT and parse it in SQL, or if it is a number, name the column in epoch_unit",
+            "declare the column as TEXT and parse it in SQL, or if it is a source's number, name the column in epoch_unit",
         ))
     }
 
@@ -257,7 +257,11 @@ impl Column {
     #[cold]
     fn out_of_range(&self, value: impl Display) -> Fault {
         let fault = Fault::new(format_args!("{value} is out of range for {}", self.type_name()));
-        if self.is_time() { fault.hint("check epoch_unit") } else { fault }
+        if self.is_time() {
+            fault.hint("check epoch_unit, or in a table declare the column as BIGINT and convert it in SQL")
+        } else {
+            fault
+        }
     }
 
     fn type_name(&self) -> String {

@@ -11,6 +11,7 @@ use super::{Batches, Loaded, line_number, places, require_distinct};
 use crate::decode::column::{Column, Kind};
 use crate::decode::csv::{Splitter, skip_blank_lines};
 use crate::decode::fault::{Attempt, excerpt};
+use crate::decode::time;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down a header is looked for, below a title and notes.
@@ -19,7 +20,7 @@ const MAX_TITLE_ROWS: usize = 20;
 const INDEX: &str = "column1";
 
 pub(super) fn load(text: &str, declared: Option<Fields>, notation: &Notation) -> Result<Loaded> {
-    let translator = Translator::new(notation);
+    let translator = Translator::new(notation)?;
     let (mut rows, header) = find_header(text, declared.as_ref())?;
     let names = column_names(&header);
     require_distinct(&names)?;
@@ -57,8 +58,10 @@ fn push(column: &mut Column, field: Option<&str>, translator: &Translator<'_>) -
     let Some(field) = field else { return column.push_absent() };
     let translated = if is_number(column) && translator.decimal.is_some() {
         Some(translator.number(field).ok_or_else(|| column.mismatch(excerpt(field.as_bytes())))?)
-    } else if is_date(column) {
-        translator.date(field)
+    } else if is_date(column) && translator.has_date_format() {
+        // Only ISO text may miss the pattern. Digits would pass for a count since 1970.
+        let iso = || time::parse_timestamp(field.trim_ascii().as_bytes()).map(|_| field.to_owned());
+        Some(translator.date(field).or_else(iso).ok_or_else(|| column.mismatch(excerpt(field.as_bytes())))?)
     } else {
         None
     };

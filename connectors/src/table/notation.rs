@@ -1,8 +1,11 @@
 //! A CSV file's own way to write missing values, numbers and dates, turned into the one that columns read.
 
-use chrono::Datelike;
-use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
+use std::fmt::Write;
+
+use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse, parse_and_remainder};
+use chrono::{DateTime, Datelike};
 use tranche_common::job::Notation;
+use tranche_common::{Error, Result};
 
 use crate::decode::time;
 
@@ -14,13 +17,13 @@ pub(super) const GROUP_MARKS: [char; 6] = [',', '.', '\'', '’', '\u{A0}', '\u{
 pub(super) struct Translator<'a> {
     null: Option<&'a [String]>,
     pub decimal: Option<char>,
-    date_format: Option<Vec<Item<'a>>>,
+    date_format: Option<DateFormat<'a>>,
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(notation: &'a Notation) -> Self {
-        let date_format = notation.date_format.as_deref().map(|pattern| StrftimeItems::new(pattern).collect());
-        Self { null: notation.null.as_deref(), decimal: notation.decimal, date_format }
+    pub fn new(notation: &'a Notation) -> Result<Self> {
+        let date_format = notation.date_format.as_deref().map(DateFormat::new).transpose()?;
+        Ok(Self { null: notation.null.as_deref(), decimal: notation.decimal, date_format })
     }
 
     pub fn has_date_format(&self) -> bool {
@@ -59,8 +62,12 @@ impl<'a> Translator<'a> {
 
     /// In RFC 3339's order. A time may follow a pattern that has none. `None` if the field does not fit `date_format`.
     pub fn date(&self, field: &str) -> Option<String> {
-        let mut parsed = Parsed::new();
-        let rest = parse_and_remainder(&mut parsed, field.trim_ascii(), self.date_format.as_ref()?.iter()).ok()?;
+        let (format, value, mut parsed) = (self.date_format.as_ref()?, field.trim_ascii(), Parsed::new());
+        // Digits that have lost a leading zero could be parted in several ways.
+        if value.len() != format.width && value.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let rest = parse_and_remainder(&mut parsed, value, format.items.iter()).ok()?;
         // `%Y` also takes two digits, as a year of the first century.
         let date = parsed.to_naive_date().ok().filter(|date| date.year() >= 1000)?;
         let text = match (parsed.hour_mod_12(), parsed.to_fixed_offset()) {
@@ -69,6 +76,42 @@ impl<'a> Translator<'a> {
             (Some(_), Err(_)) => format!("{date} {}{rest}", parsed.to_naive_time().ok()?),
         };
         time::parse_timestamp(text.as_bytes()).map(|_| text)
+    }
+}
+
+struct DateFormat<'a> {
+    items: Vec<Item<'a>>,
+    /// Of a date whose fields all have their full number of digits.
+    width: usize,
+}
+
+impl<'a> DateFormat<'a> {
+    fn new(pattern: &'a str) -> Result<Self> {
+        let refuse = |why: &str, remedy: &str| Err(Error::bad_job(format!("`date_format` {why}")).remedy(remedy));
+        let items: Vec<_> = StrftimeItems::new(pattern).collect();
+        if items.contains(&Item::Fixed(Fixed::TimezoneName)) {
+            return refuse(
+                "has %Z, but a name such as CST stands for several zones",
+                "use %z for an offset, or write UTC in its place if all times are in UTC; or list the column as TEXT in \
+                 `schema` and parse it in SQL",
+            );
+        }
+        if items.iter().any(|item| matches!(item, Item::Numeric(Numeric::Nanosecond, _))) {
+            return refuse(
+                "has %f, which counts nanoseconds, so .123 would be read as .000000123",
+                "write %.f in place of .%f, or %3f, %6f or %9f for that many digits",
+            );
+        }
+        // 2001-11-23 12:34:56
+        let (sample, mut text) = (DateTime::from_timestamp_nanos(1_006_518_896_000_000_000), String::new());
+        let mut parsed = Parsed::new();
+        let is_read =
+            write!(text, "{}", sample.format(pattern)).is_ok() && parse(&mut parsed, &text, items.iter()).is_ok();
+        let parts = [parsed.hour_div_12(), parsed.hour_mod_12(), parsed.minute(), parsed.second(), parsed.nanosecond()];
+        if is_read && parts.iter().any(Option::is_some) && parsed.to_naive_time().is_err() {
+            return refuse("has only a part of a time of day", "give it %H and %M, or %I, %M and %p");
+        }
+        Ok(Self { items, width: text.len() })
     }
 }
 

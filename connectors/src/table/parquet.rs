@@ -13,7 +13,9 @@ use tranche_common::job::EpochUnit;
 use tranche_common::{Error, Result};
 
 use super::{BATCH_ROWS, Batches, Loaded, places, require_distinct, warn_of_rounding};
-use crate::decode::column::Column;
+use crate::decode::column::{Column, Kind};
+use crate::decode::fault::Attempt;
+use crate::decode::time;
 use crate::encode::RowEncoder;
 use crate::schema::{TEXT, TIME, array_of, children, map_of, timestamp_type};
 
@@ -85,7 +87,9 @@ fn convert(stored: &ArrayRef, field: &Field, origin: &str) -> Result<ArrayRef> {
             || from.is_null()
             || (*to == TEXT && !from.is_nested())
             || (is_bytes(from) && is_bytes(to))
-            || ((from.is_temporal() || *from == DataType::Boolean) && to.is_integer()) =>
+            || (from.is_temporal() && to.is_integer())
+            || (matches!(from, DataType::Timestamp(..)) && *to == TIME)
+            || (*from == DataType::Boolean && (to.is_integer() || to.is_floating())) =>
         {
             cast_with_options(stored, to, &CastOptions { safe: false, ..CastOptions::default() }).map_err(misfit)?
         }
@@ -93,23 +97,48 @@ fn convert(stored: &ArrayRef, field: &Field, origin: &str) -> Result<ArrayRef> {
     })
 }
 
-/// By the rules for a field of CSV.
+/// By the rules for a field of CSV, except that a number stays one.
 fn convert_as_text(stored: &ArrayRef, field: &Field, origin: &str) -> Result<ArrayRef> {
     let batch = RecordBatch::try_from_iter([("value", stored.clone())]).map_err(Error::bug)?;
     let values = RowEncoder::text(&batch.schema())?.bind(&batch)?;
-    let mut rows = Column::of_rows(vec![field.clone().with_nullable(true)].into(), EpochUnit::Millis);
+    let is_number = stored.data_type().is_numeric();
+    let unit = if is_number { EpochUnit::Micros } else { EpochUnit::Millis };
+    let mut rows = Column::of_rows(vec![field.clone().with_nullable(true)].into(), unit);
     let (column, mut text, mut digits) = (&mut rows.children[0], Vec::new(), 0);
     for row in 0..stored.len() {
         text.clear();
         values.write(row, &mut text);
         let text = String::from_utf8_lossy(&text);
         digits = digits.max(text.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len()));
-        if text.trim().is_empty() { column.push_absent() } else { column.push_text(&text) }.map_err(misfit)?;
+        let pushed = match text.trim() {
+            "" => column.push_absent(),
+            number if is_number => push_number(column, number),
+            _ => column.push_text(&text),
+        };
+        pushed.map_err(misfit)?;
     }
     if matches!(*field.data_type(), DataType::Decimal128(_, scale) if digits > scale as usize) {
         warn_of_rounding(origin, field);
     }
     column.finish().map_err(misfit)
+}
+
+/// Counts are in Parquet's own units: days under DATE, and microseconds under TIME and TIMESTAMP.
+fn push_number(column: &mut Column, number: &str) -> Attempt {
+    let is_in_another_unit = || {
+        let unit = number.parse().ok().and_then(|count: f64| time::likely_unit(count as i128));
+        unit.is_some_and(|unit| unit != EpochUnit::Micros) || time::parse_compact(number.as_bytes()).is_some()
+    };
+    match column.kind {
+        Kind::Timestamp if is_in_another_unit() => Err(column.mismatch(number).hint(
+            "a number counts microseconds here, so declare the column as BIGINT and convert it in SQL, as with \
+             to_timestamp_millis",
+        )),
+        // As a count of days, 20240301 would be past the year 9999.
+        Kind::Date if time::parse_compact(number.as_bytes()).is_some() => column.push_text(number),
+        Kind::Date | Kind::Boolean | Kind::Time | Kind::Timestamp => column.push_number(number.as_bytes()),
+        _ => column.push_text(number),
+    }
 }
 
 fn unreadable(error: impl Display) -> Error {

@@ -102,6 +102,17 @@ async fn dates_follow_date_format() {
     assert_eq!(summary(read("%Y%m%d", &["20240301", "7"]).await), "BIGINT: 20240301 7");
     assert_refused(read("%d/%m/%Y", &["01/02/2024", "12/31/2024"]).await, &["line 3", "`date_format`"]);
     assert_refused(read("%d/%m/%Y", &["01/02/2024", "01/02/24"]).await, &["line 3", "`date_format`"]);
+    assert_refused(read("%d/%m/%Y %H:%M %Z", &["01/03/2024 14:00 CET"]).await, &["%Z"]);
+    assert_refused(read("%d/%m/%Y %T.%f", &["01/03/2024 14:00:00.123"]).await, &["nanoseconds"]);
+    assert_refused(read("%d/%m/%Y %H", &["01/03/2024 14"]).await, &["part of a time"]);
+    assert_refused(read("%d/%m/%Y %I:%M", &["01/03/2024 02:00"]).await, &["part of a time"]);
+    let fraction = read("%d/%m/%Y %T%.f", &["01/03/2024 14:00:00.123"]).await;
+    assert!(summary(fraction).contains("2024-03-01T14:00:00.123"));
+    for (pattern, value) in [("%d%m%Y", "1012024"), ("%d%m%y", "10124"), ("%d/%m/%Y", "1709294400000")] {
+        let notation = Notation { date_format: Some(pattern.to_owned()), ..Notation::default() };
+        let loaded = file_in(notation, "t.csv", column(&["2024-03-01", value]), Some("v TIMESTAMP")).await;
+        assert_refused(loaded, &["line 3", value, "`date_format`"]);
+    }
 }
 
 #[tokio::test]
@@ -161,7 +172,7 @@ async fn parquet(values: ArrayRef, kind: &str) -> Result<(String, Vec<String>)> 
 }
 
 #[tokio::test]
-async fn parquet_is_converted_as_csv_is() {
+async fn parquet_is_converted_only_where_nothing_is_lost() {
     let typed = |text: &str, data_type| cast(&StringArray::from(vec![Some(text), None]), &data_type).unwrap();
     let noon = || typed("2024-03-01T12:00:00", DataType::Timestamp(TimeUnit::Millisecond, None));
     let nested = |value: f64| -> ArrayRef {
@@ -171,7 +182,11 @@ async fn parquet_is_converted_as_csv_is() {
         (typed("2", DataType::Float64), "INT", "2 null"),
         (typed("1.005", DataType::Float64), "DECIMAL(5,2)", "1.01 null"),
         (typed("0.1", DataType::Float32), "DOUBLE", "0.1 null"),
-        (typed("1709294400000", DataType::Int64), "TIMESTAMP", r#""2024-03-01T12:00:00Z" null"#),
+        (typed("1709294400000000", DataType::Int64), "TIMESTAMP", r#""2024-03-01T12:00:00Z" null"#),
+        (typed("19783", DataType::Int32), "DATE", r#""2024-03-01" null"#),
+        (typed("20240301", DataType::Int32), "DATE", r#""2024-03-01" null"#),
+        (typed("1", DataType::Float64), "BOOLEAN", "true null"),
+        (typed("true", DataType::Boolean), "DOUBLE", "1.0 null"),
         (typed("2024-03-01", DataType::Date32), "TIMESTAMP", r#""2024-03-01T00:00:00Z" null"#),
         (Arc::new(BinaryArray::from_vec(vec![b"Oslo"])), "TEXT", r#""Oslo""#),
         (nested(2.0), "STRUCT<x INT>", r#"{"x":2}"#),
@@ -183,6 +198,9 @@ async fn parquet_is_converted_as_csv_is() {
         (typed("1.50", DataType::Decimal128(5, 2)), "BIGINT", "1.50"),
         (typed("1e300", DataType::Float64), "REAL", "out of range"),
         (Arc::new(Int64Array::from(vec![7])), "BOOLEAN", "7"),
+        (typed("0.5", DataType::Float64), "BOOLEAN", "0.5"),
+        (typed("1709294400", DataType::Int64), "TIMESTAMP", "microseconds"),
+        (typed("1709294400000", DataType::Int64), "TIMESTAMP", "to_timestamp_millis"),
         (noon(), "DATE", "12:00"),
         (nested(1.5), "STRUCT<x INT>", "1.5"),
         (nested(1.0), "STRUCT<y INT>", "no column \"y\""),
