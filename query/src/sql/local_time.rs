@@ -11,25 +11,33 @@ use tranche_common::LOCAL_TIME_ZONE;
 
 use super::exprs::{literal_text, operands};
 use super::facts::{self, Fact, Inputs};
+use super::leaf::Leaf;
 use crate::error::{SqlResult, refusal};
 use crate::plan::flow::{any_expr, any_node};
 
+/// A NULL or a literal has none, and takes that of the times that it meets.
 #[derive(Clone, Debug, PartialEq)]
 enum Zone {
+    /// A plain instant.
+    Utc,
     Known(Arc<str>),
     /// It differs from row to row, or between the members of a struct.
     Mixed,
 }
 
 impl Fact for Zone {
+    fn of_leaf(leaf: &Leaf, column: usize) -> Option<Self> {
+        holds_timestamps(leaf.schema.field(column).data_type()).then_some(Self::Utc)
+    }
+
     fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
         let type_of = |expr: &Expr| expr.get_type(&inputs.schema).ok();
         let data_type = type_of(expr).filter(holds_timestamps)?;
         let known = |zone: &str| (!["UTC", "Etc/UTC", "+00:00"].contains(&zone)).then(|| Self::Known(zone.into()));
         let values: Vec<&Expr> = match expr {
             Expr::ScalarFunction(call) if call.name() == "timezone" => {
-                return known(literal_text(call.args.first()?)?)
-                    .filter(|_| matches!(data_type, DataType::Timestamp(_, None)));
+                let zone = known(literal_text(call.args.first()?)?);
+                return zone.filter(|_| matches!(data_type, DataType::Timestamp(_, None))).or(Some(Self::Utc));
             }
             Expr::ScalarFunction(call) if call.name() == "to_local_time" => match type_of(call.args.first()?)? {
                 DataType::Timestamp(_, Some(zone)) if known(&zone).is_some() => return known(&zone),
@@ -42,15 +50,14 @@ impl Fact for Zone {
             }
             _ => operands(expr),
         };
-        let mut zones = values.into_iter().filter(|value| type_of(value).as_ref().is_some_and(holds_timestamps));
-        let first = inputs.fact(zones.next()?);
-        match data_type {
-            DataType::Struct(_) => zones.fold(first, |all, value| match (all, inputs.fact(value)) {
-                (all, zone) if all == zone => all,
-                _ => Some(Self::Mixed),
-            }),
-            _ => zones.fold(first, |all, value| Self::unite(all, inputs.fact(value))),
-        }
+        let times = values.iter().filter(|value| type_of(value).as_ref().is_some_and(holds_timestamps));
+        let zones = times.map(|time| inputs.fact(time));
+        let zone = match data_type {
+            DataType::Struct(_) => zones.map(|zone| zone.or(Some(Self::Utc))).reduce(Self::unite),
+            _ => zones.reduce(Self::unite),
+        };
+        let is_null = matches!(values[..], [value] if type_of(value) == Some(DataType::Null));
+        zone.unwrap_or((!is_null && !is_literal(expr)).then_some(Self::Utc))
     }
 
     fn unite(one: Option<Self>, other: Option<Self>) -> Option<Self> {
@@ -59,6 +66,11 @@ impl Fact for Zone {
             (one, other) => one.or(other),
         }
     }
+}
+
+fn is_literal(expr: &Expr) -> bool {
+    let parts = operands(expr);
+    expr.as_literal().is_some() || (!parts.is_empty() && parts.into_iter().all(is_literal))
 }
 
 fn holds_timestamps(data_type: &DataType) -> bool {
@@ -82,9 +94,10 @@ impl LocalTimes {
         let zones = facts::columns(plan).into_iter().zip(plan.schema().fields()).map(|(zone, field)| {
             let name = field.name();
             let reason = match (zone, field.data_type()) {
+                (Some(Zone::Utc), _) => return Ok(None),
                 (Some(Zone::Known(zone)), DataType::Timestamp(..)) => return Ok(Some(zone)),
                 (Some(Zone::Mixed), DataType::Timestamp(..)) => {
-                    format!("{name} may hold the local times of several zones")
+                    format!("{name} may hold the local times of several zones, or local times among instants")
                 }
                 (Some(_), nested) if holds_timestamps(nested) => format!("{name} has local times inside it"),
                 _ => return Ok(None),

@@ -23,7 +23,8 @@ const FIELDS: &[(&str, &str)] = &[
     ("a", "%p"), ("X", "%z"), ("Z", "%z"), ("z", "%Z"),
 ];
 /// The fields that are no words, and so are a mistake even in a pattern that also has `%` fields.
-const UNMISTAKABLE: [&str; 10] = ["yyyy", "YYYY", "MM", "dd", "DD", "HH", "mm", "MI", "ss", "SSS"];
+const UNMISTAKABLE: [&str; 16] =
+    ["yyyy", "YYYY", "yy", "YY", "MMMM", "MMM", "MM", "dd", "DD", "HH", "hh", "mm", "MI", "ss", "SSS", "SS"];
 
 /// The arguments of `call` that are patterns for reading text.
 pub(super) fn for_parsing(call: &Expr) -> &[Expr] {
@@ -45,7 +46,25 @@ pub(super) fn check(expr: &Expr, schema: &DFSchema) -> SqlResult<()> {
         ("to_char", [time, _]) if !matches!(time.get_type(schema), Ok(DataType::Duration(_))) => &call.args[1..],
         _ => for_parsing(expr),
     };
-    let Some(pattern) = patterns.iter().flat_map(texts).find(|pattern| is_foreign(pattern)) else { return Ok(()) };
+    for pattern in patterns.iter().flat_map(texts) {
+        check_letters(pattern)?;
+        if !["to_char", "to_date"].contains(&call.name()) {
+            check_time_of_day(pattern)?;
+        }
+    }
+    let name = call.name();
+    let counts_seconds = |pattern: &Expr| name == "to_timestamp" && literal_text(pattern) == Some("%s");
+    if !for_parsing(expr).iter().all(counts_seconds) && call.args[0].get_type(schema)?.is_numeric() {
+        let reason = format!("{name} would ignore its pattern, because its first argument is a number and not text");
+        return Err(refusal(name, reason, "write CAST(x AS TEXT), or for a count since 1970 leave the pattern out"));
+    }
+    Ok(())
+}
+
+fn check_letters(pattern: &str) -> SqlResult<()> {
+    if !is_foreign(pattern) {
+        return Ok(());
+    }
     let ours = translate(pattern);
     let remedy = match ours.contains('%') {
         true => format!("write '{ours}'; the fields are those of strftime, as in '%Y-%m-%d %H:%M:%S'"),
@@ -54,6 +73,41 @@ pub(super) fn check(expr: &Expr, schema: &DFSchema) -> SqlResult<()> {
     let reason =
         format!("the letters of the date pattern '{pattern}' would be taken as plain text: a field starts with %");
     Err(refusal(pattern, reason, remedy))
+}
+
+/// Of a pattern for reading. DataFusion takes a time that lacks a part for midnight.
+fn check_time_of_day(pattern: &str) -> SqlResult<()> {
+    let fields: Vec<&str> = pieces(pattern).map(|(_, field)| field).collect();
+    if fields.contains(&"%f") {
+        let reason =
+            format!("%f in the date pattern '{pattern}' counts nanoseconds, so .123 would be read as .000000123");
+        let remedy = match pattern.contains(".%f") {
+            true => format!("write '{}'", pattern.replace(".%f", "%.f")),
+            false => "write %.f for a point and a fraction, or %3f, %6f or %9f for that many digits".to_owned(),
+        };
+        return Err(refusal(pattern, reason, remedy));
+    }
+    let has = |letters: &str| fields.iter().any(|field| field.ends_with(|last| letters.contains(last)));
+    let has_hour = has("HkRTXrc+") || (has("Il") && has("pP"));
+    let is_whole = has("s") || (has_hour && has("MRTXrc+") && (has("STXrc+") || !has("f")));
+    if has("HkIlpPMSf") && !is_whole {
+        let reason = format!("the date pattern '{pattern}' has only a part of a time of day, which would be dropped");
+        let remedy = "give it %H and %M, or %I, %M and %p; for an hour alone, add ':00' to the text with || and ':%M' \
+                      to the pattern";
+        return Err(refusal(pattern, reason, remedy));
+    }
+    Ok(())
+}
+
+/// Each stretch of plain text, with the `%` field that follows it. The last may have none.
+fn pieces(mut pattern: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        let (text, rest) = pattern.split_at(pattern.find('%').unwrap_or(pattern.len()));
+        let last = rest.char_indices().skip(1).find(|&(_, mark)| !mark.is_ascii_digit() && !"-_.:#".contains(mark));
+        let (field, rest) = rest.split_at(last.map_or(rest.len(), |(place, last)| place + last.len_utf8()));
+        pattern = rest;
+        (!text.is_empty() || !field.is_empty()).then_some((text, field))
+    })
 }
 
 /// The literals that `expr` may give.
@@ -75,10 +129,24 @@ fn is_foreign(pattern: &str) -> bool {
     if !pattern.contains('%') {
         return pattern.contains(char::is_alphabetic);
     }
-    // Beside its own field it is a label, as in `dd=%d`.
-    let is_label = |word: &str| pattern.to_lowercase().contains(&translate(word).to_lowercase());
-    let mut words = pattern.split(|letter: char| !letter.is_ascii_alphabetic() && letter != '%');
-    words.any(|word| UNMISTAKABLE.contains(&word) && !is_label(word))
+    pieces(pattern).any(|(text, field)| {
+        let mut words: Vec<&str> =
+            text.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
+        // Just before its own field it is a label, as in `dd=%d` or `mm=%m`.
+        let own = field.chars().last().map(|letter| letter.to_ascii_lowercase());
+        words.pop_if(|word| {
+            word.chars().all(|letter| Some(letter.to_ascii_lowercase()) == own) || (*word == "MI" && own == Some('m'))
+        });
+        words.into_iter().any(|word| is_made_of_fields(word.trim_start_matches('T').trim_end_matches(['T', 'Z'])))
+    })
+}
+
+fn is_made_of_fields(word: &str) -> bool {
+    let mut rest = word;
+    while let Some(after) = UNMISTAKABLE.iter().find_map(|field| rest.strip_prefix(field)) {
+        rest = after;
+    }
+    rest.is_empty() && !word.is_empty()
 }
 
 fn translate(pattern: &str) -> String {
@@ -94,6 +162,7 @@ fn translate(pattern: &str) -> String {
                 let length = after.find(|letter: char| letter.is_ascii_alphabetic()).map_or(1, |place| place + 2);
                 (&rest[..length], length)
             }
+            (_, Some(("mm" | "MM", _))) if ours.ends_with("H:") || ours.ends_with("I:") => ("%M", 2),
             (_, Some(("mm", _))) if mm_is_month => ("%m", 2),
             (_, Some((theirs, field))) => (*field, theirs.len()),
             (_, None) => (&rest[..first.len_utf8()], first.len_utf8()),

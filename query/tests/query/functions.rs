@@ -94,9 +94,21 @@ async fn a_local_time_leaves_as_its_instant_with_its_zone_named() {
     for column in [
         "[ts AT TIME ZONE 'Asia/Tokyo']",
         "CASE WHEN v > 0 THEN ts AT TIME ZONE 'Asia/Tokyo' ELSE ts AT TIME ZONE 'Europe/Berlin' END",
+        "coalesce(ts AT TIME ZONE 'Asia/Tokyo', ts)",
+        "greatest(ts AT TIME ZONE 'Asia/Tokyo', now())",
+        "CASE WHEN v > 0 THEN ts AT TIME ZONE 'Asia/Tokyo' ELSE to_timestamp(v) END",
+        "ts AT TIME ZONE 'Asia/Tokyo' AS x FROM t UNION ALL SELECT ts",
     ] {
         let error = Query::plan(input(Mode::Append, &format!("SELECT {column} AS x FROM t"))).await.unwrap_err();
         assert!(error.message.contains("as if they were in UTC"), "{error}");
+    }
+    for column in [
+        "coalesce(ts AT TIME ZONE 'Asia/Tokyo', TIMESTAMP '2024-03-01')",
+        "CASE WHEN ts < now() THEN ts AT TIME ZONE 'Asia/Tokyo' + INTERVAL '1 day' ELSE NULL END",
+        "ts AT TIME ZONE 'Asia/Tokyo' AS x FROM t UNION ALL SELECT NULL",
+    ] {
+        let query = Query::plan(input(Mode::Append, &format!("SELECT {column} AS x FROM t"))).await.unwrap();
+        assert_eq!(query.output_schema().field(0).metadata()[LOCAL_TIME_ZONE], "Asia/Tokyo", "{column}");
     }
 }
 

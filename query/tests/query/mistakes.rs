@@ -30,6 +30,11 @@ async fn a_call_that_would_fail_on_every_row_is_refused_wherever_it_stands() {
         ("split_part(k, ',', 0)", "must not be zero"),
         ("to_char(ts, '%H:%i')", "to_char"),
         ("to_timestamp(k, '%Q')", "does not know"),
+        ("to_date(id, '%Y%m%d')", "not text"),
+        ("to_timestamp_seconds(v, '%Y%m%d')", "not text"),
+        ("to_timestamp(k, '%Y-%m-%d %H')", "part of a time"),
+        ("to_unixtime(k, '%F %I:%M')", "part of a time"),
+        ("to_timestamp(k, '%Y-%m-%dT%H:%M:%S.%fZ')", "%S%.fZ"),
         ("to_date(k, '%Y-%m')", "all the fields"),
         ("v + CAST('x' AS INT)", "'x'"),
         ("v / (1 - 1)", "zero"),
@@ -59,6 +64,8 @@ async fn a_call_that_only_some_values_fit_is_left_to_the_rows() {
         ("decode(k, 'hex')", "ff", "f"),
         ("regexp_like('a', k)", "a", "[a"),
         ("array_distance(CAST(string_to_array(k, ',') AS DOUBLE[]), [1, 2, 3, 4])", "1,1,1,1", "1"),
+        ("to_date(k, '%Y-%m-%d %H')", "2024-03-01 12", "x"),
+        ("to_timestamp(k, '%F %T%.f')", "2024-03-01 12:00:00.123", "x"),
         ("to_date(k)", "2024-03-01", "x"),
         ("CASE WHEN k = 'a' THEN 1 ELSE 1 / 0 END", "a", "b"),
     ] {
@@ -76,6 +83,11 @@ async fn date_patterns_of_java_and_postgresql_are_answered_with_ours() {
         ("to_char(DATE '2024-03-01', 'Dy, dd Mon yyyy')", "%a, %d %b %Y"),
         ("to_char(ts, CASE WHEN v > 0 THEN '%Y' ELSE 'yyyy-mm' END)", "%Y-%m"),
         ("to_char(ts, '%Y-MM-dd')", "%Y-%m-%d"),
+        ("to_char(ts, '%Y-%m-%d %H:mm')", "%Y-%m-%d %H:%M"),
+        ("to_char(ts, '%Y-%m-%d hh:mm')", "%Y-%m-%d %I:%M"),
+        ("to_char(ts, '%Y-%m-%dTHH:mm')", "%Y-%m-%dT%H:%M"),
+        ("to_char(ts, '%Y-%m-%d %H:MM:%S')", "%Y-%m-%d %H:%M:%S"),
+        ("to_char(ts, '%Y%m%dTHHmmssZ')", "%Y%m%dT%H%M%S%z"),
         ("to_timestamp(k, 'dd/MM/yyyy')", "%d/%m/%Y"),
         ("to_timestamp_millis(k, 'yyyy-MM-dd''T''HH:mmXXX')", "%Y-%m-%dT%H:%M%:z"),
         ("to_date(k, 'yyyyMMdd')", "%Y%m%d"),
@@ -84,8 +96,8 @@ async fn date_patterns_of_java_and_postgresql_are_answered_with_ours() {
     ] {
         assert_refused(Mode::Append, &[(&format!("SELECT {call} FROM t"), &format!("write '{ours}';"))]).await;
     }
-    let mut labelled = Cluster::of(Mode::Append, "SELECT to_char(ts, 'yyyy=%Y/dd=%d') FROM t").await;
-    assert_eq!(labelled.send(&[event(1, "", 0, 0)]).await.lines, ["yyyy=1970/dd=01"]);
+    let mut labelled = Cluster::of(Mode::Append, "SELECT to_char(ts, 'yyyy=%Y/mm=%m/dd=%d') FROM t").await;
+    assert_eq!(labelled.send(&[event(1, "", 0, 0)]).await.lines, ["yyyy=1970/mm=01/dd=01"]);
 }
 
 #[tokio::test]

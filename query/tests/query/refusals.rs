@@ -247,6 +247,10 @@ async fn update_mode_refuses_to_wait_for_silence() {
     let having = |condition: &str| format!("SELECT k FROM t GROUP BY k HAVING {condition}");
     for sql in [
         having("max(ts) < now() - INTERVAL '5 seconds'"),
+        having("max(ts) + INTERVAL '1 hour' < now() + INTERVAL '1 minute'"),
+        having("max(ts) < now() + INTERVAL '-1 day'"),
+        having("max(v) < to_unixtime(now()) * 1000 - 5 * 1000"),
+        having("to_unixtime(now()) - to_unixtime(max(ts)) > max(v)"),
         having("count(*) > 1 AND now() - max(ts) >= INTERVAL '5 seconds'"),
         having("NOT to_unixtime(max(ts)) + 5 > to_unixtime(now())"),
         "SELECT k FROM (SELECT k, date_part('epoch', now() - max(ts)) AS idle FROM t GROUP BY k) WHERE idle > 5".into(),
@@ -254,7 +258,15 @@ async fn update_mode_refuses_to_wait_for_silence() {
     ] {
         assert_refused(Mode::Update, &[(&sql, "session(TABLE, now()")]).await;
     }
-    for condition in ["max(ts) > now() - INTERVAL '5 seconds'", "date_part('hour', now()) >= min(v)"] {
+    for condition in [
+        "max(ts) > now() - INTERVAL '5 seconds'",
+        "date_part('hour', now()) >= min(v)",
+        "max(ts) <= now()",
+        "max(ts) < now() + INTERVAL '1 day'",
+        "NOT max(ts) - INTERVAL '1 day' > now()",
+        "max(v) <= to_unixtime(now()) * 1000",
+        "CAST(max(ts) AS DATE) <= current_date",
+    ] {
         let mut cluster = Cluster::of(Mode::Update, &having(condition)).await;
         assert_eq!(cluster.send(&[event(1, "a", 0, 0)]).await.lines, ["a"]);
     }
