@@ -14,6 +14,9 @@ use tranche_query::{Functions, Query, QueryInput, SourceTable};
 
 use crate::tables;
 
+/// Pinned for each job that began with exact arithmetic, whatever its SQL, because that may be edited later.
+const SQL_RULES: &str = "sql rules";
+
 /// Makes a sink of a program's own, with no I/O.
 pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn Sink>> + Send + Sync>;
 
@@ -79,7 +82,10 @@ impl Pipeline {
             table_schemas.push((name.clone(), schema));
         }
 
-        let query = Query::plan(query_input(&job, &sources, table_schemas, extensions)).await;
+        if shards.is_none() {
+            pinned.insert(SQL_RULES.to_owned(), "2".to_owned());
+        }
+        let query = Query::plan(query_input(&job, &sources, table_schemas, &pinned, extensions)).await;
         let query = query.map_err(|error| at(&["sql"], error))?;
 
         let make_sink = |config, role, schema| build_sink(SinkContext { job: &job, config, role, schema }, extensions);
@@ -146,6 +152,7 @@ fn query_input(
     job: &Job,
     sources: &[PreparedSource],
     tables: Vec<(String, SchemaRef)>,
+    pinned: &BTreeMap<String, String>,
     extensions: &Extensions,
 ) -> QueryInput {
     let source_table = |PreparedSource { settings, format, .. }: &PreparedSource| SourceTable {
@@ -164,6 +171,7 @@ fn query_input(
         sources: sources.iter().map(source_table).collect(),
         tables,
         functions: extensions.functions.clone(),
+        may_have_float_keys: !pinned.contains_key(SQL_RULES),
     }
 }
 

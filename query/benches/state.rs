@@ -47,6 +47,7 @@ async fn measure(keys: i64) -> Result<()> {
         sources: vec![source],
         tables: Vec::new(),
         functions: Functions::default(),
+        may_have_float_keys: false,
     });
     let (query, memory, all) = (query.await?, MemoryBudget::new(u64::MAX), [ShardSet::all(SHARDS)]);
     let (mut reader, mut counter) =

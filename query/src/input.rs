@@ -21,6 +21,8 @@ pub struct QueryInput {
     /// The name and columns of each `[table]`.
     pub tables: Vec<(String, SchemaRef)>,
     pub functions: Functions,
+    /// The job began under 0.1.0, whose state may have keys that were computed in floating point.
+    pub may_have_float_keys: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -2,6 +2,8 @@
 
 pub(crate) mod checked;
 pub(crate) mod clock;
+pub(crate) mod exact;
+pub(crate) mod fraction;
 pub(crate) mod growing;
 mod header;
 mod json;

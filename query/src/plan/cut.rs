@@ -22,7 +22,7 @@ use crate::error::{SqlResult, refusal};
 use crate::sql::digits::Literals;
 use crate::sql::leaf::{Input, Leaf};
 use crate::sql::local_time::LocalTimes;
-use crate::sql::{decimals, optimizer};
+use crate::sql::{decimals, float_keys, optimizer};
 use crate::window::Window;
 
 pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Vec<Stage>> {
@@ -36,7 +36,7 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     let mut cutter = Cutter {
         input,
         session,
-        literals: Literals::of(&input.sql),
+        literals: exact_literals(input, &plan)?,
         watermark: watermark_base(&plan),
         stages: Vec::new(),
         receiver: Some(Receiver::Kafka),
@@ -49,6 +49,19 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     cutter.finish(plan, &local_times)
 }
 
+fn exact_literals(input: &QueryInput, plan: &LogicalPlan) -> SqlResult<Option<Literals>> {
+    let literals = Literals::of(&input.sql);
+    let has_old_state = input.may_have_float_keys && input.mode != Mode::PerBatch;
+    if has_old_state && float_keys::differ(&decimals::make_exact(plan.clone(), &literals)?) {
+        tracing::warn!(
+            "this job began under 0.1.0, and a key of its state is computed from a DECIMAL, so the query keeps that \
+             release's inexact arithmetic; for exact results, start a new job"
+        );
+        return Ok(None);
+    }
+    Ok(Some(literals))
+}
+
 /// A job has one watermark. It is the batch time if any aggregate or DISTINCT is over windows on `now()`.
 fn watermark_base(plan: &LogicalPlan) -> TimeBase {
     let is_on_now = |node: &LogicalPlan| Grouping::of(node).ok().flatten().is_some_and(|grouping| grouping.is_on_now());
@@ -58,7 +71,8 @@ fn watermark_base(plan: &LogicalPlan) -> TimeBase {
 struct Cutter<'a> {
     input: &'a QueryInput,
     session: &'a SessionState,
-    literals: Literals,
+    /// Absent if the query is computed as 0.1.0 did.
+    literals: Option<Literals>,
     watermark: TimeBase,
     stages: Vec<Stage>,
     /// Of the stage that is being filled.
@@ -207,7 +221,11 @@ impl Cutter<'_> {
 
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
-        optimizer::optimize(self.session, decimals::make_exact(plan, &self.literals)?, &self.input.functions)
+        let plan = match &self.literals {
+            Some(literals) => decimals::make_exact(plan, literals)?,
+            None => plan,
+        };
+        optimizer::optimize(self.session, plan, &self.input.functions)
     }
 
     /// Ends the current stage with `plan`, gathering rows into one more stage if some of it does not stream.

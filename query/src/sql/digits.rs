@@ -1,80 +1,21 @@
-//! The digits of a decimal number, and those with which a query's literals were written.
+//! The digits with which a query's literals were written.
 
 use std::collections::HashMap;
 
 use arrow::compute::kernels::cast_utils::parse_decimal;
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Decimal256Type, i256};
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Decimal256Type, i256};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-
-/// A quotient keeps more significant digits than a DOUBLE has, unless that takes more places than this.
-const QUOTIENT_DIGITS: u8 = 18;
-const MAX_QUOTIENT_SCALE: u8 = 40;
-/// The places that Arrow's quotient has beyond those of its dividend.
-pub(super) const PLACES_OF_DIVISION: u8 = 4;
-
-/// How many digits a number may have before and after its point. Together they fit the widest DECIMAL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Digits {
-    pub whole: u8,
-    pub scale: u8,
-}
-
-impl Digits {
-    pub fn new(whole: u8, scale: u8) -> Option<Self> {
-        (whole.checked_add(scale)? <= DECIMAL256_MAX_PRECISION).then_some(Self { whole, scale })
-    }
-
-    pub fn of_type(data_type: &DataType) -> Option<Self> {
-        match *data_type {
-            DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-                let scale = u8::try_from(scale).ok()?;
-                Self::new(precision.checked_sub(scale)?, scale)
-            }
-            DataType::Int64 | DataType::UInt64 => Self::new(20, 0),
-            _ if data_type.is_integer() => Self::new(10, 0),
-            _ => None,
-        }
-    }
-
-    pub fn is_wide(self) -> bool {
-        self.whole + self.scale > DECIMAL128_MAX_PRECISION
-    }
-
-    pub fn data_type(self, is_wide: bool) -> DataType {
-        let (precision, scale) = ((self.whole + self.scale).max(1), self.scale as i8);
-        if is_wide { DataType::Decimal256(precision, scale) } else { DataType::Decimal128(precision, scale) }
-    }
-
-    pub fn or(self, other: Self) -> Option<Self> {
-        Self::new(self.whole.max(other.whole), self.scale.max(other.scale))
-    }
-
-    /// Enough for any result, so that the operation cannot overflow.
-    pub fn after(self, operator: Operator, right: Self) -> Option<Self> {
-        match operator {
-            Operator::Plus | Operator::Minus => self.or(right).and_then(|both| Self::new(both.whole + 1, both.scale)),
-            Operator::Multiply => Self::new(self.whole + right.whole, self.scale + right.scale),
-            Operator::Divide => {
-                let wanted = (self.scale + right.whole + QUOTIENT_DIGITS).min(MAX_QUOTIENT_SCALE);
-                Self::new(self.whole + right.scale, wanted.max(self.scale + PLACES_OF_DIVISION))
-            }
-            Operator::Modulo => self.or(right),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Number {
     unscaled: i256,
-    pub digits: Digits,
+    pub scale: u8,
 }
 
 impl Number {
-    pub fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         let mut scale = DECIMAL256_MAX_PRECISION / 2;
         let mut unscaled = parse_decimal::<Decimal256Type>(text, DECIMAL256_MAX_PRECISION, scale as i8).ok()?;
         if format!("{unscaled}e-{scale}").parse::<f64>() != text.parse() {
@@ -84,12 +25,11 @@ impl Number {
         while scale > 0 && unscaled % ten == i256::ZERO {
             (unscaled, scale) = (unscaled / ten, scale - 1);
         }
-        let whole = (unscaled.wrapping_abs().to_string().len() as u8).saturating_sub(scale);
-        Some(Self { unscaled, digits: Digits::new(whole, scale)? })
+        Some(Self { unscaled, scale })
     }
 
     pub fn value(self) -> ScalarValue {
-        ScalarValue::Decimal256(Some(self.unscaled), self.digits.whole + self.digits.scale, self.digits.scale as i8)
+        ScalarValue::Decimal256(Some(self.unscaled), DECIMAL256_MAX_PRECISION, self.scale as i8)
     }
 }
 

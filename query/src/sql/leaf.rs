@@ -15,8 +15,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-use super::decimals::Exact;
 use super::facts;
+use super::terms::Exact;
 use crate::batch::assemble;
 use crate::error::SqlResult;
 use crate::plan::lineage::{Lineage, lineage};

@@ -6,6 +6,7 @@ pub(crate) mod diagnostics;
 pub(crate) mod digits;
 pub(crate) mod exprs;
 pub(crate) mod facts;
+pub(crate) mod float_keys;
 pub(crate) mod foreign;
 pub(crate) mod leaf;
 mod limits;
@@ -13,6 +14,7 @@ pub(crate) mod local_time;
 pub(crate) mod optimizer;
 mod patterns;
 mod probe;
+mod terms;
 mod twins;
 mod window_tables;
 
@@ -146,7 +148,7 @@ impl TypePlanner for Types {
             ast::DataType::Timestamp(None, _) => ("", timestamp_type()),
             ast::DataType::Double(ast::ExactNumberInfo::None)
             | ast::DataType::DoublePrecision
-            | ast::DataType::Float8 => (decimals::WRITTEN_DOUBLE, DataType::Float64),
+            | ast::DataType::Float8 => (terms::WRITTEN_DOUBLE, DataType::Float64),
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new(name, data_type, true))))

@@ -28,7 +28,7 @@ use super::patterns;
 use crate::Functions;
 use crate::batch::conform;
 use crate::error::{SqlResult, cause, refusal};
-use crate::functions::{checked, growing};
+use crate::functions::{checked, exact, growing};
 
 /// 2001-11-23 12:34:56
 const SOME_SECOND: i64 = 1_006_518_896;
@@ -99,6 +99,8 @@ impl Probe<'_> {
         match expr {
             // `ELSE 1 / 0` is how SQL rejects a row on purpose.
             _ if is_in_case && is_constant && checked::is_division(expr) => return Ok(()),
+            // Its operands would all get the same sample, which makes a zero of `a - b`.
+            _ if exact::is_call(expr) && !is_constant => return Ok(()),
             Expr::BinaryExpr(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::Like(_) | Expr::SimilarTo(_) => {}
             // A program's own function may have effects, and may fail in the same words on all that it does not know.
             Expr::ScalarFunction(call) if self.registered.scalar.iter().any(|own| own.name() == call.name()) => {

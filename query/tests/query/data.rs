@@ -71,6 +71,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
         sources: vec![source("t"), source("u")],
         tables: vec![("names".to_owned(), names().schema())],
         functions: Functions::default(),
+        may_have_float_keys: false,
     }
 }
 

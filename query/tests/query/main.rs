@@ -4,6 +4,7 @@ mod cluster;
 mod data;
 mod dialect;
 mod documented;
+mod fractions;
 mod functions;
 mod generate;
 mod mistakes;

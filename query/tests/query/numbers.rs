@@ -77,6 +77,8 @@ async fn an_overflow_fails_its_row_and_no_other() {
         ("i * i", "1", 50_000),
         ("i + i", "1", 2_000_000_000),
         ("v + 1", "1", i64::MAX),
+        ("v << 40", "1", 1 << 23),
+        ("1 << v", "1", 64),
         ("-2 - v", "1", i64::MAX),
         ("-v", "1", i64::MIN),
         ("abs(v)", "1", i64::MIN),
@@ -92,6 +94,7 @@ async fn an_overflow_fails_its_row_and_no_other() {
         assert!(outcome.lines.len() == 2 && matches!(outcome.rejected[..], [(Some(2), _)]), "{expr}: {outcome:?}");
     }
     assert_eq!(of_one_row("CAST(i AS BIGINT) * i", "1", 50_000).await.lines, ["2500000000"]);
+    assert_eq!(of_one_row("i << 40", "1", -3).await.lines, ["-3298534883328"]);
 
     let mut gathered = Cluster::of(Mode::PerBatch, "SELECT rank() OVER (ORDER BY v * v) FROM t").await;
     let error = gathered.batch(&[event(1, "", i64::MAX, 0)], 0, None).await.unwrap_err();

@@ -1,0 +1,213 @@
+//! The parts of an expression that can be computed exactly, as formulas.
+
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType};
+use datafusion::common::ScalarValue;
+use datafusion::functions::{core, math};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, lit};
+
+use super::digits::Literals;
+use super::facts::{Fact, Inputs};
+use super::leaf::Leaf;
+use crate::functions::exact::{self, Output, Step};
+use crate::functions::fraction::Rounding;
+
+/// Names the target of a cast to DOUBLE that the user wrote. It asks for floating point, and coercion's casts do not.
+pub(super) const WRITTEN_DOUBLE: &str = "DOUBLE";
+
+/// Of a DOUBLE that stands for an exact number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exact {
+    /// Its places, unless they may have no end, as a quotient's may.
+    pub scale: Option<u8>,
+    /// Otherwise it is made of literals and integers alone, and is exact only once it meets a DECIMAL.
+    pub has_decimal: bool,
+    /// It was added up in floating point, and may be off in places that its terms do not have.
+    pub is_sum: bool,
+}
+
+impl Exact {
+    pub fn or(self, other: Self) -> Self {
+        let scale = self.scale.zip(other.scale).map(|(one, other)| one.max(other));
+        Self { scale, has_decimal: self.has_decimal || other.has_decimal, is_sum: false }
+    }
+}
+
+impl Fact for Exact {
+    fn of_leaf(leaf: &Leaf, column: usize) -> Option<Self> {
+        *leaf.exact.get(column)?
+    }
+
+    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+        let (name, argument) = match expr {
+            Expr::AggregateFunction(call) => (call.func.name(), call.params.args.first()?),
+            Expr::WindowFunction(call) => (call.fun.name(), call.params.args.first()?),
+            _ => return Some(Terms { inputs, literals: &Literals::default() }.of_double(expr)?.exact),
+        };
+        let exact = inputs.fact(argument)?;
+        match name {
+            "sum" => Some(Self { is_sum: true, ..exact }),
+            "min" | "max" | "first_value" | "last_value" | "nth_value" => Some(exact),
+            _ => None,
+        }
+    }
+
+    fn unite(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        Some(one?.or(other?))
+    }
+}
+
+pub(super) struct Term {
+    steps: Vec<Step>,
+    arguments: Vec<Expr>,
+    pub exact: Exact,
+}
+
+impl Term {
+    fn new(step: Step, argument: Expr, exact: Exact) -> Self {
+        Self { steps: vec![step], arguments: vec![argument], exact: Exact { is_sum: false, ..exact } }
+    }
+
+    fn number(argument: Expr, scale: u8, has_decimal: bool) -> Self {
+        Self::new(Step::Number, argument, Exact { scale: Some(scale), has_decimal, is_sum: false })
+    }
+
+    fn then(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    fn with(mut self, step: Step, right: Self) -> Self {
+        let scales = self.exact.scale.zip(right.exact.scale);
+        self.exact = self.exact.or(right.exact);
+        self.exact.scale = match step {
+            Step::Binary(Operator::Divide) | Step::OfDecimals(Operator::Divide) => None,
+            Step::Binary(Operator::Multiply) => {
+                scales.map(|(left, right)| left + right).filter(|&scale| scale <= DECIMAL256_MAX_PRECISION)
+            }
+            _ => self.exact.scale,
+        };
+        self.steps.extend(right.steps);
+        self.arguments.extend(right.arguments);
+        self.then(step)
+    }
+
+    pub fn into_call(self, output: Output) -> Expr {
+        exact::call(self.steps, self.arguments, output)
+    }
+}
+
+pub(super) struct Terms<'a> {
+    pub inputs: &'a Inputs<Exact>,
+    pub literals: &'a Literals,
+}
+
+impl Terms<'_> {
+    /// `None` unless `expr` is a DOUBLE that is made of decimals, integers and literals.
+    pub fn of_double(&self, expr: &Expr) -> Option<Term> {
+        match expr {
+            &Expr::Literal(ScalarValue::Float64(Some(double)), _) => {
+                self.literals.written(double).map(|number| Term::number(lit(number.value()), number.scale, false))
+            }
+            Expr::Cast(Cast { expr: number, field })
+                if field.data_type() == &DataType::Float64 && field.name() != WRITTEN_DOUBLE =>
+            {
+                self.of_number(number)
+            }
+            Expr::Column(_) | Expr::ScalarSubquery(_) => {
+                self.inputs.fact(expr).map(|exact| Term::new(Step::Double(exact.scale), expr.clone(), exact))
+            }
+            Expr::Negative(operand) => Some(self.of_double(operand)?.then(Step::Negate)),
+            Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => {
+                Some(self.of_double(&binary.left)?.with(Step::Binary(binary.op), self.of_double(&binary.right)?))
+            }
+            Expr::Case(case) => self.of_case(case),
+            Expr::ScalarFunction(call) => self.of_call(call),
+            _ => None,
+        }
+    }
+
+    /// Of an integer or a DECIMAL. It takes in the quotients of DECIMALs, which Arrow would cut short.
+    pub fn of_number(&self, expr: &Expr) -> Option<Term> {
+        let scale = match expr.get_type(&self.inputs.schema).ok()? {
+            DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => u8::try_from(scale).ok()?,
+            other => return (other.is_integer() || other.is_null()).then(|| Term::number(expr.clone(), 0, false)),
+        };
+        match expr {
+            Expr::Negative(operand) if has_quotient(operand) => Some(self.of_number(operand)?.then(Step::Negate)),
+            Expr::BinaryExpr(binary) if has_quotient(expr) => {
+                let divides = matches!(binary.op, Operator::Divide | Operator::Modulo);
+                let step = if divides { Step::OfDecimals(binary.op) } else { Step::Binary(binary.op) };
+                Some(self.of_number(&binary.left)?.with(step, self.of_number(&binary.right)?))
+            }
+            _ => Some(Term::number(expr.clone(), scale, true)),
+        }
+    }
+
+    /// Their terms, and what holds for all of them.
+    pub fn of_all<'e>(&self, doubles: impl IntoIterator<Item = &'e Expr>) -> Option<(Vec<Term>, Exact)> {
+        let terms = doubles.into_iter().map(|expr| self.of_double(expr)).collect::<Option<Vec<_>>>()?;
+        let exact = terms.iter().map(|term| term.exact).reduce(Exact::or)?;
+        Some((terms, exact))
+    }
+
+    /// The CASE stays, so that a result is computed only for the rows that take it.
+    fn of_case(&self, case: &Case) -> Option<Term> {
+        let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+        let (terms, exact) = self.of_all(results.map(AsRef::as_ref))?;
+        let mut case = case.clone();
+        let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
+        results.zip(terms).for_each(|(result, term)| **result = term.into_call(Output::Fraction));
+        Some(Term::new(Step::Number, Expr::Case(case), exact))
+    }
+
+    /// Not by name, because a program may have registered a function under a built-in's.
+    fn of_call(&self, ScalarFunction { func, args }: &ScalarFunction) -> Option<Term> {
+        if [core::coalesce(), core::nvl()].contains(func) {
+            let (terms, exact) = self.of_all(args)?;
+            let fractions = terms.into_iter().map(|term| term.into_call(Output::Fraction));
+            return Some(Term::new(Step::Number, core::coalesce().call(fractions.collect()), exact));
+        }
+        let steps = [
+            (math::abs(), Step::Abs),
+            (math::round(), Step::Round(Rounding::HalfAwayFromZero)),
+            (math::trunc(), Step::Round(Rounding::TowardZero)),
+            (math::floor(), Step::Round(Rounding::Floor)),
+            (math::ceil(), Step::Round(Rounding::Ceiling)),
+            (core::nullif(), Step::NullIf),
+            (core::greatest(), Step::Greatest),
+            (core::least(), Step::Least),
+        ];
+        match steps.into_iter().find(|(built_in, _)| built_in == func)?.1 {
+            Step::Abs => Some(self.of_double(args.first()?)?.then(Step::Abs)),
+            step @ Step::Round(_) => {
+                let places = args.get(1).cloned().unwrap_or(lit(0));
+                let mut term = self.of_double(args.first()?)?.with(step, self.of_number(&places)?);
+                term.exact.scale = term.exact.scale.into_iter().chain(constant_places(&places)).min();
+                Some(term)
+            }
+            step => self.of_all(args)?.0.into_iter().reduce(|all, term| all.with(step, term)),
+        }
+    }
+}
+
+/// Whether `expr` is a quotient, or arithmetic on one.
+pub(super) fn has_quotient(expr: &Expr) -> bool {
+    match expr {
+        Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => {
+            binary.op == Operator::Divide || has_quotient(&binary.left) || has_quotient(&binary.right)
+        }
+        Expr::Negative(operand) => has_quotient(operand),
+        _ => false,
+    }
+}
+
+fn constant_places(places: &Expr) -> Option<u8> {
+    match places {
+        Expr::Cast(cast) => constant_places(&cast.expr),
+        _ => match places.as_literal()?.cast_to(&DataType::UInt8).ok()? {
+            ScalarValue::UInt8(places) => places.filter(|&places| places <= DECIMAL256_MAX_PRECISION),
+            _ => None,
+        },
+    }
+}
