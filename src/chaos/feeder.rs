@@ -66,6 +66,8 @@ impl Drop for Feeder {
 fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> KafkaResult<(u64, u64)> {
     let mut config = client_config(bootstrap);
     config.set("enable.idempotence", "true").set("linger.ms", "2").set("allow.auto.create.topics", "false");
+    // On a topic this new, a second batch could overtake a first that is refused, which librdkafka counts as delivered.
+    config.set("max.in.flight", "1");
     let producer: BaseProducer<_> = config.create_with_context(FirstFailure::default())?;
 
     let (started, mut fed) = (Instant::now(), 0);

@@ -151,3 +151,27 @@ fn a_postgres_column_that_is_altered_under_a_job_gets_the_right_values_and_round
     assert_eq!(postgres.query(&format!("SELECT v FROM {table} ORDER BY id")), [["100.00"], ["200.00"], ["1.01"]]);
     assert_eq!(process.log().matches("rounds values of its column `v`").count(), 1, "{}", process.log());
 }
+
+#[test]
+fn a_first_batch_that_the_broker_refuses_is_not_lost_behind_a_second() {
+    let cases = READERS.into_iter().flat_map(|reader| [(reader, "exactly-once"), (reader, "at-least-once")]);
+    each(cases, |(reader, guarantee)| {
+        let (topic, output, proxy) = (topic_of(1, 20), kafka().topic(1), Proxy::start());
+        let job = Job::reading(&topic).writing(&output).connecting_to(&proxy.address).with_reader(reader);
+        // librdkafka sends a second batch only while under five records await an answer.
+        let job = job.unthrottled().with(json!({"sink": {"guarantee": guarantee, "kafka": {"batch.size": "1"}}}));
+        proxy.refuse_once(&output);
+        proxy.hold(Request::Produce);
+        let mut process = job.start(&["--until-caught-up"]);
+        process.wait_for("the first batch", |_| proxy.has_refused());
+        // A client that does not wait for the answer sends the second meanwhile.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        proxy.deliver_all();
+        process.finish().succeeds();
+        let mut found = sorted(ids(&rows_in(kafka(), &output)));
+        if guarantee == "at-least-once" {
+            found.dedup();
+        }
+        assert!(found.iter().copied().eq(0..20), "{} rows, from id {:?}", found.len(), found.first());
+    });
+}

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::{Header, Message, OwnedHeaders};
+use rdkafka::message::{BorrowedMessage, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
@@ -59,10 +59,16 @@ impl ProducerContext for Events {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, record)) = result {
-            let subject = || format!("topic {} partition {}", record.topic(), record.partition());
-            self.first_undelivered.lock().get_or_insert_with(|| translate(error, &subject()));
-        }
+        let subject =
+            |record: &BorrowedMessage<'_>| format!("topic {} partition {}", record.topic(), record.partition());
+        let error = match result {
+            Ok(record) if record.offset() >= 0 => return,
+            // Once a batch is acknowledged, librdkafka reports all before it as delivered, with no offset. But a leader
+            // that knows nothing of this producer takes a second batch although it refused the first.
+            Ok(record) => Error::outage(format!("{}: a later batch overtook one that failed", subject(record))),
+            Err((error, record)) => translate(error, &subject(record)),
+        };
+        self.first_undelivered.lock().get_or_insert(error);
     }
 }
 

@@ -38,6 +38,8 @@ struct GateState {
     caught: usize,
     is_delivered: Vec<bool>,
     is_closed: bool,
+    /// A topic, and whether a Produce request for it has been made to fail.
+    refuses: Option<(String, bool)>,
 }
 
 impl Proxy {
@@ -63,6 +65,15 @@ impl Proxy {
     /// From now on, such a request waits, and so does all that follows it on its connection.
     pub fn hold(&self, request: Request) {
         self.update(|state| state.holds = Some(request));
+    }
+
+    /// Has the broker refuse the next Produce request for `topic`, as one does that does not lead it yet.
+    pub fn refuse_once(&self, topic: &str) {
+        self.update(|state| state.refuses = Some((topic.to_owned(), false)));
+    }
+
+    pub fn has_refused(&self) -> bool {
+        self.gate.state.lock().unwrap().refuses.as_ref().is_some_and(|(_, is_done)| *is_done)
     }
 
     /// Lets new requests pass. Those that wait go on waiting.
@@ -113,6 +124,19 @@ impl Drop for Proxy {
 }
 
 impl Gate {
+    /// The request goes out under a name that no topic has.
+    fn misname(&self, frame: &mut [u8]) {
+        if let Some((topic, is_done @ false)) = &mut self.state.lock().unwrap().refuses {
+            *is_done = replace(frame, topic.as_bytes(), topic.to_uppercase().as_bytes());
+        }
+    }
+
+    fn restore_name(&self, frame: &mut [u8]) {
+        if let Some((topic, true)) = &self.state.lock().unwrap().refuses {
+            replace(frame, topic.to_uppercase().as_bytes(), topic.as_bytes());
+        }
+    }
+
     /// Blocks while the request is held, and says whether to deliver it.
     fn admits(&self, api_key: i16) -> bool {
         let mut state = self.state.lock().unwrap();
@@ -130,9 +154,14 @@ fn serve(mut client: TcpStream, broker: &str, gate: Arc<Gate>, [real, proxied]: 
     client.set_nodelay(true)?;
     broker.set_nodelay(true)?;
     let (mut to_client, mut from_broker) = (client.try_clone()?, broker.try_clone()?);
+    let reply_gate = gate.clone();
     thread::spawn(move || {
-        while let Ok(frame) = read_frame(&mut client) {
-            if !gate.admits(i16::from_be_bytes([frame[4], frame[5]])) || broker.write_all(&frame).is_err() {
+        while let Ok(mut frame) = read_frame(&mut client) {
+            let api_key = i16::from_be_bytes([frame[4], frame[5]]);
+            if api_key == Request::Produce as i16 {
+                gate.misname(&mut frame);
+            }
+            if !gate.admits(api_key) || broker.write_all(&frame).is_err() {
                 break;
             }
         }
@@ -141,14 +170,23 @@ fn serve(mut client: TcpStream, broker: &str, gate: Arc<Gate>, [real, proxied]: 
     });
     thread::spawn(move || {
         while let Ok(mut frame) = read_frame(&mut from_broker) {
-            while let Some(start) = frame.windows(real.len()).position(|bytes| bytes == real) {
-                frame[start..start + real.len()].copy_from_slice(&proxied);
-            }
+            replace(&mut frame, &real, &proxied);
+            reply_gate.restore_name(&mut frame);
             let _ = to_client.write_all(&frame);
         }
         to_client.shutdown(Shutdown::Both)
     });
     Ok(())
+}
+
+/// Says whether there was any. The two are of one length.
+fn replace(frame: &mut [u8], old: &[u8], new: &[u8]) -> bool {
+    let mut has_replaced = false;
+    while let Some(start) = frame.windows(old.len()).position(|bytes| bytes == old) {
+        frame[start..start + old.len()].copy_from_slice(new);
+        has_replaced = true;
+    }
+    has_replaced
 }
 
 /// With its length in front.
