@@ -4,11 +4,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::kernels::numeric;
-use arrow::compute::{CastOptions, cast, cast_with_options, try_binary};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Field, FieldRef, Float64Type};
-use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, exec_err, internal_datafusion_err};
 use datafusion::functions::math::power;
@@ -28,7 +26,6 @@ enum Step {
     Binary(Operator),
     Negate,
     Power,
-    ShiftLeft,
 }
 
 /// Checks all the arithmetic in `expr`.
@@ -44,7 +41,6 @@ pub(crate) fn constants(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<
 fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let step = match &expr {
         Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => Step::Binary(binary.op),
-        Expr::BinaryExpr(binary) if binary.op == Operator::BitwiseShiftLeft => Step::ShiftLeft,
         Expr::Negative(_) => Step::Negate,
         Expr::ScalarFunction(call) if call.func == power() => Step::Power,
         _ => return Transformed::no(expr),
@@ -124,7 +120,6 @@ impl ScalarUDFImpl for Formula {
                 Step::NextArgument => last,
                 Step::Binary(operator) => binary(&present(stack.pop())?, operator, &last)?,
                 Step::Negate => numeric::neg(&last.into_array(call.number_rows)?)?.into(),
-                Step::ShiftLeft => shift_left(present(stack.pop())?, last, call.number_rows)?,
                 Step::Power => {
                     finite_power(ScalarFunctionArgs { args: vec![present(stack.pop())?, last], ..call.clone() })?
                 }
@@ -151,20 +146,6 @@ fn binary(left: &ColumnarValue, operator: Operator, right: &ColumnarValue) -> Sq
         }
         Ok(result)
     })
-}
-
-fn shift_left(integers: ColumnarValue, places: ColumnarValue, rows: usize) -> SqlResult<ColumnarValue> {
-    let (narrow, wide) = (integers.data_type(), DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0));
-    let (integers, places) = (cast(&integers.into_array(rows)?, &wide)?, cast(&places.into_array(rows)?, &wide)?);
-    let shift = |integer: i128, places: i128| match places {
-        0..64 => Ok(integer << places),
-        64.. if integer == 0 => Ok(0),
-        _ => Err(ArrowError::ArithmeticOverflow(format!("{integer} << {places}"))),
-    };
-    let shifted: Decimal128Array =
-        try_binary(integers.as_primitive::<Decimal128Type>(), places.as_primitive::<Decimal128Type>(), shift)?;
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    Ok(cast_with_options(&shifted.with_data_type(wide), &narrow, &strict)?.into())
 }
 
 fn finite_power(call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {

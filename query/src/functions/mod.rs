@@ -8,6 +8,7 @@ pub(crate) mod growing;
 mod header;
 mod json;
 pub(crate) mod map;
+pub(crate) mod parsing;
 mod split;
 
 use datafusion::logical_expr::ScalarUDF;

@@ -54,7 +54,7 @@ fn exact_literals(input: &QueryInput, plan: &LogicalPlan) -> SqlResult<Option<Li
     let has_old_state = input.may_have_float_keys && input.mode != Mode::PerBatch;
     if has_old_state && float_keys::differ(&decimals::make_exact(plan.clone(), &literals)?) {
         tracing::warn!(
-            "this job began under 0.1.0, and a key of its state is computed from a DECIMAL, so the query keeps that \
+            "this job began under 0.1.0, and a key of its state is computed with decimal fractions, so the query keeps that \
              release's inexact arithmetic; for exact results, start a new job"
         );
         return Ok(None);

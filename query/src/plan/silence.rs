@@ -1,7 +1,6 @@
 //! Refuses a condition that waits for time to pass, above an aggregate that gives a group only when a row arrives.
 
-use arrow::datatypes::{DataType, IntervalUnit};
-use datafusion::common::ScalarValue;
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::flow::any_node;
@@ -10,6 +9,7 @@ use crate::functions::clock::{Reading, reading};
 use crate::sql::exprs::{literal_text, operands};
 use crate::sql::facts::{self, Fact, Inputs};
 use crate::sql::leaf::{Input, Leaf};
+use crate::sql::shifts::amount;
 
 /// What a value does while time passes and its group gets no row. A condition rises when it becomes true.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +17,8 @@ struct Drift {
     rises: bool,
     falls: bool,
     reads_group: bool,
+    /// Cut back to the start of its day or another period, so that it lags behind the time that it was made of.
+    is_truncated: bool,
     /// The constant that is added to the present and to the group's time, if it is known. Only its sign is used.
     offset: Option<f64>,
 }
@@ -31,6 +33,7 @@ impl Drift {
             rises: self.rises || other.rises,
             falls: self.falls || other.falls,
             reads_group: self.reads_group || other.reads_group,
+            is_truncated: self.is_truncated || other.is_truncated,
             // Of two values of the group, one may be a timeout.
             offset: self
                 .offset
@@ -45,14 +48,21 @@ impl Drift {
     }
 
     /// Of the condition that this is the greater. A bound at the present or after it only guards against wrong clocks.
-    fn exceeds(self, other: Self) -> Self {
-        let Self { rises, falls, reads_group, offset } = self.and(other.opposite());
+    fn exceeds(self, other: Self, or_equals: bool) -> Self {
+        let Self { rises, falls, reads_group, offset, .. } = self.and(other.opposite());
+        // `ts < current_date` and `day < current_date` wait for midnight, and `day <= current_date` does not.
+        let lags = self.is_truncated && !(or_equals && other.is_truncated);
+        let other_lags = other.is_truncated && (or_equals || !self.is_truncated);
         Self {
-            rises: rises && reads_group && offset.is_none_or(|offset| offset < 0.0),
-            falls: falls && reads_group && offset.is_none_or(|offset| offset > 0.0),
+            rises: rises && reads_group && offset.is_none_or(|offset| offset < 0.0 || (offset == 0.0 && lags)),
+            falls: falls && reads_group && offset.is_none_or(|offset| offset > 0.0 || (offset == 0.0 && other_lags)),
             reads_group,
-            offset: None,
+            ..Self::default()
         }
+    }
+
+    fn truncated(self) -> Self {
+        Self { is_truncated: true, ..self }
     }
 
     /// Of a product or a quotient. The present or a group's time that is only scaled gains no offset.
@@ -62,24 +72,12 @@ impl Drift {
     }
 }
 
-/// A number, or an interval in seconds.
-fn amount(value: &ScalarValue) -> Option<f64> {
-    if let Ok(ScalarValue::Float64(number)) = value.cast_to(&DataType::Float64) {
-        return number;
-    }
-    let ScalarValue::IntervalMonthDayNano(Some(interval)) =
-        value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()?
-    else {
-        return None;
-    };
-    Some((f64::from(interval.months) * 30.0 + f64::from(interval.days)) * 86_400.0 + interval.nanoseconds as f64 / 1e9)
-}
-
 impl Fact for Drift {
-    fn of_leaf(leaf: &Leaf, _: usize) -> Option<Self> {
+    fn of_leaf(leaf: &Leaf, column: usize) -> Option<Self> {
         matches!(leaf.input, Input::Stage(_)).then_some(Self {
             reads_group: true,
-            offset: Some(0.0),
+            is_truncated: leaf.schema.field(column).data_type() == &DataType::Date32,
+            offset: Some(leaf.shifts.get(column).copied().flatten().map_or(0.0, |shift| shift.0)),
             ..Self::default()
         })
     }
@@ -90,12 +88,12 @@ impl Fact for Drift {
         let following = |place: usize| Self { offset: drifts.get(place).and_then(|drift| drift.offset), ..all };
         Some(match expr {
             _ if matches!(reading(expr), Some(Reading::Now | Reading::Date)) => {
-                Self { rises: true, offset: Some(0.0), ..all }
+                Self { rises: true, is_truncated: reading(expr) == Some(Reading::Date), offset: Some(0.0), ..all }
             }
             Expr::Literal(value, _) => Self { offset: amount(value), ..all },
             Expr::BinaryExpr(binary) => match binary.op {
-                Operator::Gt | Operator::GtEq => drifts[0].exceeds(drifts[1]),
-                Operator::Lt | Operator::LtEq => drifts[1].exceeds(drifts[0]),
+                Operator::Gt | Operator::GtEq => drifts[0].exceeds(drifts[1], binary.op == Operator::GtEq),
+                Operator::Lt | Operator::LtEq => drifts[1].exceeds(drifts[0], binary.op == Operator::LtEq),
                 Operator::Minus => drifts[0].and(drifts[1].opposite()),
                 Operator::Multiply => drifts[0].scaled(drifts[1], |one, other| one * other),
                 Operator::Divide => drifts[0].scaled(drifts[1], |one, other| one / other),
@@ -103,12 +101,15 @@ impl Fact for Drift {
                 _ => all.stopped(),
             },
             // A range that ends at the present is about what is recent.
-            Expr::Between(between) if between.negated => drifts[1].exceeds(drifts[0]).and(all.stopped()),
+            Expr::Between(between) if between.negated => drifts[1].exceeds(drifts[0], false).and(all.stopped()),
             Expr::Not(_) | Expr::Negative(_) | Expr::IsFalse(_) | Expr::IsNotTrue(_) => all.opposite(),
+            Expr::Cast(cast) if cast.field.data_type() == &DataType::Date32 => all.truncated(),
             Expr::Cast(_) | Expr::TryCast(_) | Expr::IsTrue(_) | Expr::IsNotFalse(_) => all,
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
                 ("to_unixtime" | "coalesce" | "abs", _) => following(0),
-                ("date_trunc" | "date_bin" | "timezone", _) => following(1),
+                ("timezone", _) => following(1),
+                ("date_trunc" | "date_bin", _) => following(1).truncated(),
+                ("to_date", [_]) => all.truncated(),
                 // The hour of the day comes round again, and that of a duration does not.
                 ("date_part", [unit, time])
                     if literal_text(unit).is_some_and(|unit| unit.eq_ignore_ascii_case("epoch"))
@@ -116,7 +117,7 @@ impl Fact for Drift {
                 {
                     following(1)
                 }
-                (name, [_]) if name.starts_with("to_timestamp") || ["from_unixtime", "to_date"].contains(&name) => all,
+                (name, [_]) if name.starts_with("to_timestamp") || name == "from_unixtime" => all,
                 _ => all.stopped(),
             },
             _ => all.stopped(),

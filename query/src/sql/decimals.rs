@@ -4,7 +4,6 @@
 //! the way to the value: it is computed in fractions, and becomes the nearest DOUBLE only where one is needed. That
 //! happens after a plan is cut, so it has no bearing on what state means.
 
-use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::functions::math::expr_fn::round;
@@ -13,7 +12,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, 
 use super::digits::Literals;
 use super::exprs::{operands, rewrite_keeping_names, with_operands};
 use super::facts::Inputs;
-use super::terms::{Exact, Terms, has_quotient};
+use super::terms::{Exact, Terms, has_quotient, scale_of};
 use crate::error::{SqlResult, refusal};
 use crate::functions::exact::{NotFinite, Output};
 use crate::functions::fraction::Rounding;
@@ -84,15 +83,18 @@ impl Decimals<'_> {
         Ok(Transformed::yes(exact))
     }
 
-    /// The exact value with the same type, if a literal or an exact column meets a DECIMAL in `expr`, or if it computes
-    /// with a quotient of DECIMALs.
+    /// The exact value with the same type, if a literal or an exact column meets a DECIMAL in `expr` or is rounded, or
+    /// if it has a quotient of DECIMALs.
     fn in_fractions(&self, expr: &Expr) -> Option<Expr> {
         let terms = Terms { inputs: self.inputs, literals: self.literals };
         match expr {
             Expr::Cast(Cast { expr: double, field }) | Expr::TryCast(TryCast { expr: double, field }) => {
-                let term = terms.of_double(double)?;
+                let quotient = || terms.of_number(double).filter(|term| term.exact.has_decimal && has_quotient(double));
+                let term = terms.of_double(double).or_else(quotient)?;
                 let (scale, rounding) = match field.data_type() {
-                    target if target.is_integer() && term.exact.has_decimal => (0, Rounding::TowardZero),
+                    target if target.is_integer() && (term.exact.has_decimal || term.has_inexact_literal()) => {
+                        (0, Rounding::TowardZero)
+                    }
                     target => (scale_of(target)?, Rounding::HalfAwayFromZero),
                 };
                 let not_finite = if matches!(expr, Expr::TryCast(_)) { NotFinite::Null } else { NotFinite::Fails };
@@ -101,7 +103,8 @@ impl Decimals<'_> {
             Expr::BinaryExpr(binary) if !binary.op.is_numerical_operators() => comparison(&terms, expr),
             Expr::Between(_) | Expr::InList(_) => comparison(&terms, expr),
             Expr::BinaryExpr(_) | Expr::ScalarFunction(_) | Expr::Case(_) => match terms.of_double(expr) {
-                Some(term) => term.exact.has_decimal.then(|| term.into_call(Output::Double)),
+                Some(term) => (term.exact.has_decimal || (term.ends_in_rounding() && term.has_inexact_literal()))
+                    .then(|| term.into_call(Output::Double)),
                 None => dividing_last(&terms, expr),
             },
             _ => None,
@@ -110,26 +113,22 @@ impl Decimals<'_> {
 }
 
 fn comparison(terms: &Terms, expr: &Expr) -> Option<Expr> {
-    let (sides, exact) = terms.of_all(operands(expr)).filter(|(_, exact)| exact.has_decimal)?;
+    let (sides, exact) = terms.of_all(operands(expr), Terms::of_double).filter(|(_, exact)| exact.has_decimal)?;
     let scale = exact.scale.unwrap_or(MAX_COMPARED_SCALE).min(MAX_COMPARED_SCALE);
     let output = Output::Decimal { scale, rounding: Rounding::Floor, not_finite: NotFinite::Extreme };
     with_operands(expr, sides.into_iter().map(|side| side.into_call(output))).ok()
 }
 
-/// A DECIMAL such as `price / 30 * 15`. It is cut off at its type's places, as a quotient alone is, and only once.
+/// A DECIMAL such as `price / 30 * 15`. It is rounded to its type's places, and only once.
 fn dividing_last(terms: &Terms, expr: &Expr) -> Option<Expr> {
-    if !has_quotient(expr) || !operands(expr).into_iter().any(has_quotient) {
+    if !has_quotient(expr) {
         return None;
     }
     let data_type = expr.get_type(&terms.inputs.schema).ok()?;
-    let output =
-        Output::Decimal { scale: scale_of(&data_type)?, rounding: Rounding::TowardZero, not_finite: NotFinite::Fails };
+    let output = Output::Decimal {
+        scale: scale_of(&data_type)?,
+        rounding: Rounding::HalfAwayFromZero,
+        not_finite: NotFinite::Fails,
+    };
     Some(cast(terms.of_number(expr)?.into_call(output), data_type))
-}
-
-fn scale_of(decimal: &DataType) -> Option<u8> {
-    match *decimal {
-        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => u8::try_from(scale).ok(),
-        _ => None,
-    }
 }

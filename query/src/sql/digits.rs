@@ -15,7 +15,7 @@ pub(super) struct Number {
 }
 
 impl Number {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut scale = DECIMAL256_MAX_PRECISION / 2;
         let mut unscaled = parse_decimal::<Decimal256Type>(text, DECIMAL256_MAX_PRECISION, scale as i8).ok()?;
         if format!("{unscaled}e-{scale}").parse::<f64>() != text.parse() {

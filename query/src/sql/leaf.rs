@@ -16,6 +16,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use super::facts;
+use super::shifts::Shift;
 use super::terms::Exact;
 use crate::batch::assemble;
 use crate::error::SqlResult;
@@ -42,6 +43,8 @@ pub(crate) struct Leaf {
     pub lineage: Vec<Lineage>,
     /// Empty for a source or a table, whose DOUBLEs are never exact.
     pub exact: Vec<Option<Exact>>,
+    /// Likewise empty for a source or a table.
+    pub shifts: Vec<Option<Shift>>,
 }
 
 impl Leaf {
@@ -52,7 +55,7 @@ impl Leaf {
             _ => Lineage::named(name),
         };
         let lineage = schema.fields().iter().map(|field| column(field.name())).collect();
-        Arc::new(Self { input, schema: schema.clone(), lineage, exact: Vec::new() })
+        Arc::new(Self { input, schema: schema.clone(), lineage, exact: Vec::new(), shifts: Vec::new() })
     }
 
     /// A leaf with the columns of `plan`, renamed so that no two are alike.
@@ -60,7 +63,13 @@ impl Leaf {
         let fields = plan.schema().fields().iter().enumerate();
         let fields = fields.map(|(index, field)| field.as_ref().clone().with_name(format!("c{index}")));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Ok(Arc::new(Self { input, schema, lineage: lineage(plan)?, exact: facts::columns(plan) }))
+        Ok(Arc::new(Self {
+            input,
+            schema,
+            lineage: lineage(plan)?,
+            exact: facts::columns(plan),
+            shifts: facts::columns(plan),
+        }))
     }
 
     /// The leaf that `plan` scans, if it is such a scan.

@@ -33,7 +33,7 @@ impl Fact for Zone {
     fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
         let type_of = |expr: &Expr| expr.get_type(&inputs.schema).ok();
         let data_type = type_of(expr).filter(holds_timestamps)?;
-        let known = |zone: &str| (!["UTC", "Etc/UTC", "+00:00"].contains(&zone)).then(|| Self::Known(zone.into()));
+        let known = |zone: &str| (!is_utc(zone)).then(|| Self::Known(zone.into()));
         let values: Vec<&Expr> = match expr {
             Expr::ScalarFunction(call) if call.name() == "timezone" => {
                 let zone = known(literal_text(call.args.first()?)?);
@@ -66,6 +66,10 @@ impl Fact for Zone {
             (one, other) => one.or(other),
         }
     }
+}
+
+pub(super) fn is_utc(zone: &str) -> bool {
+    ["UTC", "Etc/UTC", "+00:00"].contains(&zone)
 }
 
 fn is_literal(expr: &Expr) -> bool {

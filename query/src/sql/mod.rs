@@ -1,6 +1,7 @@
 //! From SQL text to DataFusion's logical plan.
 
 pub(crate) mod bounds;
+mod comparisons;
 pub(crate) mod decimals;
 pub(crate) mod diagnostics;
 pub(crate) mod digits;
@@ -8,12 +9,14 @@ pub(crate) mod exprs;
 pub(crate) mod facts;
 pub(crate) mod float_keys;
 pub(crate) mod foreign;
+mod instants;
 pub(crate) mod leaf;
 mod limits;
 pub(crate) mod local_time;
 pub(crate) mod optimizer;
 mod patterns;
 mod probe;
+pub(crate) mod shifts;
 mod terms;
 mod twins;
 mod window_tables;
@@ -67,7 +70,8 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
         .with_type_planner(Arc::new(Types))
         .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops })])
         .build();
-    let ours = functions::built_in().chain(functions::growing::functions(&state)).chain([twins::function()]);
+    let wrapped = [functions::growing::functions(&state), functions::parsing::functions(&state)].concat();
+    let ours = functions::built_in().chain(wrapped).chain([twins::function()]);
     for function in ours.map(Arc::new).chain(input.functions.scalar.iter().cloned()) {
         state.register_udf(function)?;
     }
@@ -120,8 +124,10 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
     let plan = plan?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
+    comparisons::check_quoted_numbers(&plan)?;
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
     probe::check_written(&plan)?;
+    instants::check(&plan)?;
     Ok(plan)
 }
 

@@ -6,6 +6,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::exprs::literal_text;
 use crate::error::{SqlResult, refusal};
+use crate::functions::parsing::{is_parser, with_fraction};
 
 /// Each field of Java's and PostgreSQL's patterns, before any that it starts with.
 #[rustfmt::skip]
@@ -29,14 +30,19 @@ const UNMISTAKABLE: [&str; 16] =
 /// The arguments of `call` that are patterns for reading text.
 pub(super) fn for_parsing(call: &Expr) -> &[Expr] {
     match call {
-        Expr::ScalarFunction(call)
-            if call.name().starts_with("to_timestamp")
-                || ["to_date", "to_time", "to_unixtime"].contains(&call.name()) =>
-        {
-            call.args.get(1..).unwrap_or_default()
-        }
+        Expr::ScalarFunction(call) if is_parser(call.name()) => call.args.get(1..).unwrap_or_default(),
         _ => &[],
     }
+}
+
+/// Whether text that fits `pattern` names its zone, or counts seconds since 1970.
+pub(super) fn reads_an_instant(pattern: &str) -> bool {
+    has_zone(pattern)
+        || pieces(pattern).any(|(text, field)| field == "%s" || ["Z", "UTC", "GMT"].contains(&text.trim()))
+}
+
+fn has_zone(pattern: &str) -> bool {
+    pieces(pattern).any(|(_, field)| field.ends_with(['z', 'Z', '+']))
 }
 
 pub(super) fn check(expr: &Expr, schema: &DFSchema) -> SqlResult<()> {
@@ -50,6 +56,16 @@ pub(super) fn check(expr: &Expr, schema: &DFSchema) -> SqlResult<()> {
         check_letters(pattern)?;
         if !["to_char", "to_date"].contains(&call.name()) {
             check_time_of_day(pattern)?;
+        }
+        if call.name() == "to_char"
+            && has_zone(pattern)
+            && matches!(call.args[0].get_type(schema)?, DataType::Timestamp(_, None))
+        {
+            return Err(refusal(
+                pattern,
+                format!("the date pattern '{pattern}' writes a zone, and this time has none"),
+                "after AT TIME ZONE, add AT TIME ZONE with the same zone again; for UTC, write CAST(... AS TIMESTAMP)",
+            ));
         }
     }
     let name = call.name();
@@ -77,14 +93,12 @@ fn check_letters(pattern: &str) -> SqlResult<()> {
 
 /// Of a pattern for reading. DataFusion takes a time that lacks a part for midnight.
 fn check_time_of_day(pattern: &str) -> SqlResult<()> {
-    let fields: Vec<&str> = pieces(pattern).map(|(_, field)| field).collect();
+    let as_read = with_fraction(pattern);
+    let fields: Vec<&str> = pieces(&as_read).map(|(_, field)| field).collect();
     if fields.contains(&"%f") {
         let reason =
             format!("%f in the date pattern '{pattern}' counts nanoseconds, so .123 would be read as .000000123");
-        let remedy = match pattern.contains(".%f") {
-            true => format!("write '{}'", pattern.replace(".%f", "%.f")),
-            false => "write %.f for a point and a fraction, or %3f, %6f or %9f for that many digits".to_owned(),
-        };
+        let remedy = "write %.f for a point and a fraction, or %3f, %6f or %9f for that many digits";
         return Err(refusal(pattern, reason, remedy));
     }
     let has = |letters: &str| fields.iter().any(|field| field.ends_with(|last| letters.contains(last)));

@@ -1,10 +1,13 @@
 //! The parts of an expression that can be computed exactly, as formulas.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::functions::{core, math};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, lit};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, ScalarUDF, lit};
 
 use super::digits::Literals;
 use super::facts::{Fact, Inputs};
@@ -20,7 +23,7 @@ pub(super) const WRITTEN_DOUBLE: &str = "DOUBLE";
 pub(crate) struct Exact {
     /// Its places, unless they may have no end, as a quotient's may.
     pub scale: Option<u8>,
-    /// Otherwise it is made of literals and integers alone, and is exact only once it meets a DECIMAL.
+    /// Otherwise it is made of literals and integers alone, and is exact only once it meets a DECIMAL or is rounded.
     pub has_decimal: bool,
     /// It was added up in floating point, and may be off in places that its terms do not have.
     pub is_sum: bool,
@@ -92,6 +95,17 @@ impl Term {
         self.then(step)
     }
 
+    /// Whether floating point would start with an error, as it does with 0.57 and does not with 1000.0.
+    pub fn has_inexact_literal(&self) -> bool {
+        let has_places = |part: &Expr| Ok(matches!(part, Expr::Literal(ScalarValue::Decimal256(_, _, 1..), _)));
+        self.steps.iter().any(|step| matches!(step, Step::Double(Some(1..))))
+            || self.arguments.iter().any(|argument| argument.exists(has_places).unwrap_or(false))
+    }
+
+    pub fn ends_in_rounding(&self) -> bool {
+        matches!(self.steps.last(), Some(Step::Round(_)))
+    }
+
     pub fn into_call(self, output: Output) -> Expr {
         exact::call(self.steps, self.arguments, output)
     }
@@ -101,6 +115,9 @@ pub(super) struct Terms<'a> {
     pub inputs: &'a Inputs<Exact>,
     pub literals: &'a Literals,
 }
+
+/// Gives the term of an operand.
+type Reader<T> = fn(&T, &Expr) -> Option<Term>;
 
 impl Terms<'_> {
     /// `None` unless `expr` is a DOUBLE that is made of decimals, integers and literals.
@@ -121,8 +138,8 @@ impl Terms<'_> {
             Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => {
                 Some(self.of_double(&binary.left)?.with(Step::Binary(binary.op), self.of_double(&binary.right)?))
             }
-            Expr::Case(case) => self.of_case(case),
-            Expr::ScalarFunction(call) => self.of_call(call),
+            Expr::Case(case) => self.of_case(case, Self::of_double),
+            Expr::ScalarFunction(call) => self.of_call(call, Self::of_double),
             _ => None,
         }
     }
@@ -140,64 +157,109 @@ impl Terms<'_> {
                 let step = if divides { Step::OfDecimals(binary.op) } else { Step::Binary(binary.op) };
                 Some(self.of_number(&binary.left)?.with(step, self.of_number(&binary.right)?))
             }
+            Expr::Case(case) if has_quotient(expr) => self.of_case(case, Self::of_choice),
+            Expr::ScalarFunction(call) if has_quotient(expr) => match step_of(&call.func) {
+                Some(Step::Abs | Step::Round(_)) => self.of_call(call, Self::of_number),
+                _ => self.of_call(call, Self::of_choice),
+            },
             _ => Some(Term::number(expr.clone(), scale, true)),
         }
     }
 
+    /// Of one of several DECIMALs that coercion has widened to one type.
+    fn of_choice(&self, expr: &Expr) -> Option<Term> {
+        let scale = |expr: &Expr| scale_of(&expr.get_type(&self.inputs.schema).ok()?);
+        match expr {
+            Expr::Cast(cast) if scale(&cast.expr).is_some_and(|own| Some(own) <= scale(expr)) => {
+                self.of_number(&cast.expr)
+            }
+            _ => self.of_number(expr),
+        }
+    }
+
     /// Their terms, and what holds for all of them.
-    pub fn of_all<'e>(&self, doubles: impl IntoIterator<Item = &'e Expr>) -> Option<(Vec<Term>, Exact)> {
-        let terms = doubles.into_iter().map(|expr| self.of_double(expr)).collect::<Option<Vec<_>>>()?;
+    pub fn of_all<'e>(
+        &self,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+        read: Reader<Self>,
+    ) -> Option<(Vec<Term>, Exact)> {
+        let terms = exprs.into_iter().map(|expr| read(self, expr)).collect::<Option<Vec<_>>>()?;
         let exact = terms.iter().map(|term| term.exact).reduce(Exact::or)?;
         Some((terms, exact))
     }
 
     /// The CASE stays, so that a result is computed only for the rows that take it.
-    fn of_case(&self, case: &Case) -> Option<Term> {
+    fn of_case(&self, case: &Case, read: Reader<Self>) -> Option<Term> {
         let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
-        let (terms, exact) = self.of_all(results.map(AsRef::as_ref))?;
+        let (terms, exact) = self.of_all(results.map(AsRef::as_ref), read)?;
         let mut case = case.clone();
         let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
         results.zip(terms).for_each(|(result, term)| **result = term.into_call(Output::Fraction));
         Some(Term::new(Step::Number, Expr::Case(case), exact))
     }
 
-    /// Not by name, because a program may have registered a function under a built-in's.
-    fn of_call(&self, ScalarFunction { func, args }: &ScalarFunction) -> Option<Term> {
-        if [core::coalesce(), core::nvl()].contains(func) {
-            let (terms, exact) = self.of_all(args)?;
+    fn of_call(&self, ScalarFunction { func, args }: &ScalarFunction, read: Reader<Self>) -> Option<Term> {
+        if is_coalesce(func) {
+            let (terms, exact) = self.of_all(args, read)?;
             let fractions = terms.into_iter().map(|term| term.into_call(Output::Fraction));
             return Some(Term::new(Step::Number, core::coalesce().call(fractions.collect()), exact));
         }
-        let steps = [
-            (math::abs(), Step::Abs),
-            (math::round(), Step::Round(Rounding::HalfAwayFromZero)),
-            (math::trunc(), Step::Round(Rounding::TowardZero)),
-            (math::floor(), Step::Round(Rounding::Floor)),
-            (math::ceil(), Step::Round(Rounding::Ceiling)),
-            (core::nullif(), Step::NullIf),
-            (core::greatest(), Step::Greatest),
-            (core::least(), Step::Least),
-        ];
-        match steps.into_iter().find(|(built_in, _)| built_in == func)?.1 {
-            Step::Abs => Some(self.of_double(args.first()?)?.then(Step::Abs)),
+        match step_of(func)? {
+            Step::Abs => Some(read(self, args.first()?)?.then(Step::Abs)),
             step @ Step::Round(_) => {
                 let places = args.get(1).cloned().unwrap_or(lit(0));
-                let mut term = self.of_double(args.first()?)?.with(step, self.of_number(&places)?);
+                let mut term = read(self, args.first()?)?.with(step, self.of_number(&places)?);
                 term.exact.scale = term.exact.scale.into_iter().chain(constant_places(&places)).min();
                 Some(term)
             }
-            step => self.of_all(args)?.0.into_iter().reduce(|all, term| all.with(step, term)),
+            step => self.of_all(args, read)?.0.into_iter().reduce(|all, term| all.with(step, term)),
         }
     }
 }
 
-/// Whether `expr` is a quotient, or arithmetic on one.
+/// Not by name, because a program may have registered a function under a built-in's.
+fn step_of(function: &Arc<ScalarUDF>) -> Option<Step> {
+    let steps = [
+        (math::abs(), Step::Abs),
+        (math::round(), Step::Round(Rounding::HalfAwayFromZero)),
+        (math::trunc(), Step::Round(Rounding::TowardZero)),
+        (math::floor(), Step::Round(Rounding::Floor)),
+        (math::ceil(), Step::Round(Rounding::Ceiling)),
+        (core::nullif(), Step::NullIf),
+        (core::greatest(), Step::Greatest),
+        (core::least(), Step::Least),
+    ];
+    steps.into_iter().find(|(built_in, _)| built_in == function).map(|(_, step)| step)
+}
+
+fn is_coalesce(function: &Arc<ScalarUDF>) -> bool {
+    [core::coalesce(), core::nvl()].contains(function)
+}
+
+pub(super) fn scale_of(decimal: &DataType) -> Option<u8> {
+    match *decimal {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => u8::try_from(scale).ok(),
+        _ => None,
+    }
+}
+
+/// Whether `expr` is a quotient, or a formula with one.
 pub(super) fn has_quotient(expr: &Expr) -> bool {
+    let is_in_choice = |choice: &Expr| match choice {
+        Expr::Cast(cast) => has_quotient(&cast.expr),
+        _ => has_quotient(choice),
+    };
     match expr {
         Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => {
             binary.op == Operator::Divide || has_quotient(&binary.left) || has_quotient(&binary.right)
         }
         Expr::Negative(operand) => has_quotient(operand),
+        Expr::Case(case) => {
+            case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr).any(|then| is_in_choice(then))
+        }
+        Expr::ScalarFunction(call) if is_coalesce(&call.func) || step_of(&call.func).is_some() => {
+            call.args.iter().any(is_in_choice)
+        }
         _ => false,
     }
 }

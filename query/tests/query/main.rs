@@ -2,6 +2,7 @@
 
 mod cluster;
 mod data;
+mod dates;
 mod dialect;
 mod documented;
 mod fractions;

@@ -44,6 +44,60 @@ async fn a_literal_that_meets_a_decimal_is_exact() {
 }
 
 #[tokio::test]
+async fn a_quotient_is_rounded_once() {
+    for (number, expr, expected) in [
+        ("100", "round(price * (1 / FX), 2)", "92.28"),
+        ("100", "round(1 / FX * 1000000, 2)", "922764.60"),
+        ("100", "1 / FX", "0.9228"),
+        ("100", "CAST(1 / FX AS DECIMAL(12,8))", "0.92276460"),
+        ("1.15", "round(price / 7, 6)", "0.164286"),
+        ("-1.15", "price / 7", "-0.164286"),
+        ("1.15", "trunc(price / 7, 6) = 0.164285", "true"),
+        ("49999.99", "round(price / 10000000, 2)", "0.00"),
+        ("49999.99", "round(coalesce(price / 10000000, 0), 2)", "0.00"),
+        ("49999.99", "round(CASE WHEN v > 0 THEN abs(price / 10000000) ELSE price / 0 END, 2)", "0.00"),
+        ("9999999.99", "CAST(price / 10000000 AS BIGINT)", "0"),
+        ("1.15", "price = '1.150'", "true"),
+    ] {
+        let expr = expr.replace("FX", "CAST(price * 0 + 1.0837 AS DECIMAL(10,4))");
+        assert_eq!(of_one_row(&expr, number, 3).await.lines, [expected], "{expr}");
+    }
+}
+
+#[tokio::test]
+async fn whole_cents_times_a_literal_are_rounded_exactly() {
+    for (expr, expected) in [
+        ("CAST(v * 0.57 AS BIGINT)", "57"),
+        ("floor(v * 0.57)", "57.0"),
+        ("ceil(v * 0.07)", "7.0"),
+        ("round(v * 0.145)", "15.0"),
+        ("CAST(v * 0.145 AS DECIMAL(12,0))", "15"),
+        ("CAST(v * CASE WHEN v > 0 THEN 0.57 ELSE 1 END AS INT)", "57"),
+    ] {
+        assert_eq!(of_one_row(expr, "0", 100).await.lines, [expected], "{expr}");
+    }
+}
+
+#[tokio::test]
+async fn a_sum_of_rounded_amounts_has_their_places() {
+    let events = vec![event(1, "4998515.51", 0, 0); 20_000];
+    let sql = format!("SELECT sum(round(price * 1.19, 2)), sum(CAST(price * 1.19 AS DECIMAL(18,2))) FROM {ROWS}");
+    let line = Cluster::of(Mode::Update, &sql).await.send(&events).await.lines.concat();
+    let (double, decimal) = line.split_once('|').unwrap();
+    assert!(double.split_once('.').unwrap().1.len() <= 2, "{double}");
+    // 20,000 times 5948233.46
+    assert_eq!(decimal, "118964669200.00");
+}
+
+#[tokio::test]
+async fn a_quoted_number_is_not_rounded_to_be_compared() {
+    for test in ["price = '1.154'", "'1.145' < price", "price IN ('1', '1.154')", "price BETWEEN '1.154' AND '2'"] {
+        let sql = format!("SELECT id FROM {ROWS} WHERE {test}");
+        crate::refusals::assert_refused(Mode::Append, &[(&sql, "without quotes")]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_value_stays_exact_through_names_and_joins() {
     for sql in [
         format!("SELECT round(gross, 2) FROM (SELECT price * 1.1 AS gross FROM {ROWS})"),
@@ -77,8 +131,6 @@ async fn an_overflow_fails_its_row_and_no_other() {
         ("i * i", "1", 50_000),
         ("i + i", "1", 2_000_000_000),
         ("v + 1", "1", i64::MAX),
-        ("v << 40", "1", 1 << 23),
-        ("1 << v", "1", 64),
         ("-2 - v", "1", i64::MAX),
         ("-v", "1", i64::MIN),
         ("abs(v)", "1", i64::MIN),
@@ -94,6 +146,7 @@ async fn an_overflow_fails_its_row_and_no_other() {
         assert!(outcome.lines.len() == 2 && matches!(outcome.rejected[..], [(Some(2), _)]), "{expr}: {outcome:?}");
     }
     assert_eq!(of_one_row("CAST(i AS BIGINT) * i", "1", 50_000).await.lines, ["2500000000"]);
+    assert_eq!(of_one_row("v << 40", "1", 1 << 23).await.lines, [i64::MIN.to_string()]);
     assert_eq!(of_one_row("i << 40", "1", -3).await.lines, ["-3298534883328"]);
 
     let mut gathered = Cluster::of(Mode::PerBatch, "SELECT rank() OVER (ORDER BY v * v) FROM t").await;
