@@ -62,10 +62,17 @@ fn push(column: &mut Column, field: Option<&str>, translator: &Translator<'_>) -
         // Only ISO text may miss the pattern. Digits would pass for a count since 1970.
         let iso = || time::parse_timestamp(field.trim_ascii().as_bytes()).map(|_| field.to_owned());
         Some(translator.date(field).or_else(iso).ok_or_else(|| column.mismatch(excerpt(field.as_bytes())))?)
+    } else if column.kind == Kind::Timestamp && is_serial_day(field) {
+        return Err(column.mismatch(excerpt(field.as_bytes())));
     } else {
         None
     };
     column.push_text(translated.as_deref().unwrap_or(field))
+}
+
+/// A spreadsheet's count of days, such as 45352.5. As milliseconds it would be in the first minutes of 1970.
+fn is_serial_day(field: &str) -> bool {
+    field.trim_ascii().parse::<f64>().is_ok_and(|days| (10_000.0..100_000.0).contains(&days))
 }
 
 fn is_number(column: &Column) -> bool {

@@ -17,7 +17,7 @@ pub(super) const GROUP_MARKS: [char; 6] = [',', '.', '\'', '’', '\u{A0}', '\u{
 pub(super) struct Translator<'a> {
     null: Option<&'a [String]>,
     pub decimal: Option<char>,
-    date_format: Option<DateFormat<'a>>,
+    date_format: Option<DateFormat>,
 }
 
 impl<'a> Translator<'a> {
@@ -79,16 +79,18 @@ impl<'a> Translator<'a> {
     }
 }
 
-struct DateFormat<'a> {
-    items: Vec<Item<'a>>,
+struct DateFormat {
+    items: Vec<Item<'static>>,
     /// Of a date whose fields all have their full number of digits.
     width: usize,
 }
 
-impl<'a> DateFormat<'a> {
-    fn new(pattern: &'a str) -> Result<Self> {
+impl DateFormat {
+    fn new(pattern: &str) -> Result<Self> {
+        // To chrono, `%f` counts nanoseconds. After a point, people mean a fraction by it.
+        let pattern = &pattern.replace(".%f", "%.f");
         let refuse = |why: &str, remedy: &str| Err(Error::bad_job(format!("`date_format` {why}")).remedy(remedy));
-        let items: Vec<_> = StrftimeItems::new(pattern).collect();
+        let items: Vec<_> = StrftimeItems::new(pattern).map(Item::to_owned).collect();
         if items.contains(&Item::Fixed(Fixed::TimezoneName)) {
             return refuse(
                 "has %Z, but a name such as CST stands for several zones",
@@ -99,7 +101,7 @@ impl<'a> DateFormat<'a> {
         if items.iter().any(|item| matches!(item, Item::Numeric(Numeric::Nanosecond, _))) {
             return refuse(
                 "has %f, which counts nanoseconds, so .123 would be read as .000000123",
-                "write %.f in place of .%f, or %3f, %6f or %9f for that many digits",
+                "write %.f for a point and a fraction, or %3f, %6f or %9f for that many digits",
             );
         }
         // 2001-11-23 12:34:56

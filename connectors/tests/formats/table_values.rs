@@ -103,7 +103,9 @@ async fn dates_follow_date_format() {
     assert_refused(read("%d/%m/%Y", &["01/02/2024", "12/31/2024"]).await, &["line 3", "`date_format`"]);
     assert_refused(read("%d/%m/%Y", &["01/02/2024", "01/02/24"]).await, &["line 3", "`date_format`"]);
     assert_refused(read("%d/%m/%Y %H:%M %Z", &["01/03/2024 14:00 CET"]).await, &["%Z"]);
-    assert_refused(read("%d/%m/%Y %T.%f", &["01/03/2024 14:00:00.123"]).await, &["nanoseconds"]);
+    assert_refused(read("%d/%m/%Y %T:%f", &["01/03/2024 14:00:00:123"]).await, &["nanoseconds"]);
+    assert!(summary(read("%d/%m/%Y %T.%f", &["01/03/2024 14:00:00.123"]).await).contains("14:00:00.123"));
+    assert_refused(file("t.csv", column(&["45352.5"]), Some("v TIMESTAMP")).await, &["line 2", "45352.5"]);
     assert_refused(read("%d/%m/%Y %H", &["01/03/2024 14"]).await, &["part of a time"]);
     assert_refused(read("%d/%m/%Y %I:%M", &["01/03/2024 02:00"]).await, &["part of a time"]);
     let fraction = read("%d/%m/%Y %T%.f", &["01/03/2024 14:00:00.123"]).await;
