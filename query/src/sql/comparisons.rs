@@ -1,17 +1,16 @@
-//! Comparisons whose sides DataFusion would coerce to a type that cannot hold them.
+//! The sides of comparisons, and the text among them that coercion would round.
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::digits::Number;
-use super::exprs::{literal_text, operands, with_operands};
+use super::exprs::operands;
 use crate::error::{SqlResult, refusal};
 
 /// None, unless `expr` is a comparison.
-fn sides(expr: &Expr) -> Vec<&Expr> {
+pub(super) fn sides(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => operands(expr),
         Expr::Between(_) | Expr::InList(_) => operands(expr),
@@ -47,26 +46,4 @@ pub(super) fn check_quoted_numbers(plan: &LogicalPlan) -> SqlResult<()> {
         }
     };
     plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(|part| check(part, node)))).map(drop)
-}
-
-/// A TIMESTAMP is compared with a DATE or with text in nanoseconds, which end in 2262. This compares in microseconds,
-/// where no side has more digits.
-pub(super) fn in_microseconds(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<Expr>> {
-    let coarser = |side: &Expr| {
-        let Expr::Cast(side) = side else { return None };
-        let DataType::Timestamp(TimeUnit::Nanosecond, zone) = side.field.data_type() else { return None };
-        let fits = match side.expr.get_type(schema).ok()? {
-            DataType::Timestamp(unit, _) => unit != TimeUnit::Nanosecond,
-            DataType::Date32 | DataType::Null => true,
-            _ => literal_text(&side.expr)?.split(|mark: char| !mark.is_ascii_digit()).all(|digits| digits.len() <= 6),
-        };
-        fits.then(|| cast((*side.expr).clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
-    };
-    expr.transform_up(|part| {
-        let is_test = !matches!(part, Expr::ScalarFunction(_) | Expr::Case(_));
-        match sides(&part).into_iter().map(coarser).collect::<Option<Vec<_>>>() {
-            Some(sides) if is_test && !sides.is_empty() => with_operands(&part, sides).map(Transformed::yes),
-            _ => Ok(Transformed::no(part)),
-        }
-    })
 }

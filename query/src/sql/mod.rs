@@ -7,6 +7,7 @@ pub(crate) mod diagnostics;
 pub(crate) mod digits;
 pub(crate) mod exprs;
 pub(crate) mod facts;
+mod far_dates;
 pub(crate) mod float_keys;
 pub(crate) mod foreign;
 mod instants;

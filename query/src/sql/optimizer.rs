@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::exprs::rewrite_keeping_names;
-use super::{comparisons, probe};
+use super::{far_dates, probe};
 use crate::Functions;
 use crate::error::SqlResult;
 use crate::functions::{checked, map};
@@ -37,7 +37,7 @@ pub(super) fn rules() -> Vec<Rule> {
 
 /// The plan as it runs, unless it has a mistake. Our own operators go in last: the optimizer cannot see into them.
 pub(crate) fn optimize(session: &SessionState, plan: LogicalPlan, registered: &Functions) -> SqlResult<LogicalPlan> {
-    let plan = rewrite(plan, comparisons::in_microseconds)?;
+    let plan = rewrite(plan, far_dates::in_microseconds)?;
     let plan = session.optimizer().optimize(plan, session, |_, _| {})?;
     let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
     probe::try_calls(&plan, session, registered)?;

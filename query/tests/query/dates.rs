@@ -43,12 +43,20 @@ async fn fractions_and_far_dates_are_read_as_written() {
         ("to_date(k, '%d/%m/%y', '%d/%m/%Y')", "01/02/24", "2024-02-01"),
         ("ts < '9999-12-31'", "", "true"),
         ("ts BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'", "", "true"),
+        (
+            "to_char(date_trunc('day', CAST(k AS TIMESTAMP)), '%F %T%z')",
+            "9999-12-31 23:59:59",
+            "9999-12-31 00:00:00+0000",
+        ),
+        ("date_trunc('day', CAST(k AS TIMESTAMP)) = '1969-12-31'", "1969-12-31 12:00:00", "true"),
+        ("date_trunc('day', ts) = DATE '1970-01-01'", "", "true"),
         ("ts < DATE '9999-12-31'", "", "true"),
         ("CAST(k AS DATE) > ts", "9999-12-31", "true"),
         ("CAST(k AS TIMESTAMP) > CAST(ts AS DATE)", "9999-12-31", "true"),
         ("to_char(ts AT TIME ZONE 'Asia/Tokyo' AT TIME ZONE 'Asia/Tokyo', '%H%:z')", "", "09+09:00"),
     ] {
-        assert_eq!(of_text(expr, text).await.lines, [expected], "{expr}");
+        let outcome = of_text(expr, text).await;
+        assert_eq!(outcome.lines, [expected], "{expr}: {outcome:?}");
     }
 }
 
