@@ -79,6 +79,13 @@ async fn a_record_of_another_type_gets_neither_nulls_nor_defaults() {
 }
 
 #[tokio::test]
+async fn a_struct_that_connect_has_renumbered_is_the_same_type() {
+    let mut pinned = record("ConnectDefault3", json!({"city": "int", "zip": "int"}));
+    pinned["fields"][1]["default"] = json!(7);
+    assert_resolves(record("ConnectDefault2", json!({"city": "int"})), pinned, "", &[2], r#"{"city":1,"zip":7}"#).await;
+}
+
+#[tokio::test]
 async fn a_logical_type_that_was_added_later_holds_for_older_records() {
     let logical = |kind, name| json!({"type": kind, "logicalType": name, "precision": 9, "scale": 2});
     let micros = logical("long", "timestamp-micros");

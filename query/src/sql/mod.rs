@@ -156,6 +156,15 @@ impl TypePlanner for Types {
             ast::DataType::Double(ast::ExactNumberInfo::None)
             | ast::DataType::DoublePrecision
             | ast::DataType::Float8 => (terms::WRITTEN_DOUBLE, DataType::Float64),
+            ast::DataType::Decimal(digits) | ast::DataType::Numeric(digits) => match *digits {
+                ast::ExactNumberInfo::None => (terms::WRITTEN_DECIMAL, DataType::Decimal128(38, 10)),
+                ast::ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale @ 0..)
+                    if scale.unsigned_abs() <= precision =>
+                {
+                    (terms::WRITTEN_DECIMAL, DataType::Decimal128(precision as u8, scale as i8))
+                }
+                _ => return Ok(None),
+            },
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new(name, data_type, true))))

@@ -17,6 +17,8 @@ use crate::functions::fraction::Rounding;
 
 /// Names the target of a cast to DOUBLE that the user wrote. It asks for floating point, and coercion's casts do not.
 pub(super) const WRITTEN_DOUBLE: &str = "DOUBLE";
+/// Likewise to DECIMAL. It asks for rounding, and coercion's casts only widen.
+pub(super) const WRITTEN_DECIMAL: &str = "DECIMAL";
 
 /// Of a DOUBLE that stands for an exact number.
 #[derive(Clone, Copy, Debug)]
@@ -170,7 +172,10 @@ impl Terms<'_> {
     fn of_choice(&self, expr: &Expr) -> Option<Term> {
         let scale = |expr: &Expr| scale_of(&expr.get_type(&self.inputs.schema).ok()?);
         match expr {
-            Expr::Cast(cast) if scale(&cast.expr).is_some_and(|own| Some(own) <= scale(expr)) => {
+            Expr::Cast(cast)
+                if cast.field.name() != WRITTEN_DECIMAL
+                    && scale(&cast.expr).is_some_and(|own| Some(own) <= scale(expr)) =>
+            {
                 self.of_number(&cast.expr)
             }
             _ => self.of_number(expr),
@@ -246,7 +251,7 @@ pub(super) fn scale_of(decimal: &DataType) -> Option<u8> {
 /// Whether `expr` is a quotient, or a formula with one.
 pub(super) fn has_quotient(expr: &Expr) -> bool {
     let is_in_choice = |choice: &Expr| match choice {
-        Expr::Cast(cast) => has_quotient(&cast.expr),
+        Expr::Cast(cast) if cast.field.name() != WRITTEN_DECIMAL => has_quotient(&cast.expr),
         _ => has_quotient(choice),
     };
     match expr {

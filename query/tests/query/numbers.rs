@@ -37,6 +37,8 @@ async fn a_literal_that_meets_a_decimal_is_exact() {
         ("0.123456789012345678", "nullif(fine, 0.123456789012345678)", "NULL"),
         ("99999999999999999999", "fine * 2.5", "2.5e20"),
         ("1.15", "CAST(price AS DOUBLE) * 100.0", "114.99999999999999"),
+        ("20", "CAST(CASE WHEN v > 0 THEN CAST(price / i AS DECIMAL(18,6)) END * 3000000 AS BIGINT)", "20000001"),
+        ("20", "CAST(coalesce(CAST(price / i AS DECIMAL(18,6)), price) * 3000000 AS BIGINT)", "20000001"),
         ("1.15", "v * 0.1", "0.30000000000000004"),
     ] {
         assert_eq!(of_one_row(expr, number, 3).await.lines, [expected], "{expr}");

@@ -86,6 +86,9 @@ impl<'a> Planner<'a> {
                 Some(Type::Record(pinned)) if matched.is_some_and(|twin| self.is_version(id, fields, twin, pinned)) => {
                     self.record(fields, column, pinned)
                 }
+                Some(Type::Record(pinned)) if twin.is_some_and(|twin| self.are_unnamed(id, twin)) => {
+                    self.record(fields, column, pinned)
+                }
                 _ if choices.is_empty() => self.record(fields, column, &[]),
                 _ => self.other_record(id, fields, column),
             },
@@ -154,6 +157,12 @@ impl<'a> Planner<'a> {
             pinned.iter().any(|twin| twin.name == field.name || twin.aliases.contains(&field.name))
         };
         !self.pinned.is_some_and(has_moved) || written.iter().any(is_shared)
+    }
+
+    /// Kafka Connect numbers the structs that have no name, and numbers them anew when one is added.
+    fn are_unnamed(&self, id: TypeId, twin: TypeId) -> bool {
+        let is_unnamed = |schema: &Schema, id| schema.label(id).starts_with("ConnectDefault");
+        is_unnamed(self.writer, id) && self.pinned.is_some_and(|pinned| is_unnamed(pinned, twin))
     }
 
     /// A record of another type than the pinned one gets none of its defaults. It must fill every column, or else one
