@@ -1,5 +1,6 @@
 //! The words that every part of Tranche shares: ids, plans, reports, markers, the job file and error kinds.
 
+mod backoff;
 mod committer;
 mod error;
 mod ids;
@@ -19,6 +20,7 @@ pub mod text;
 mod time;
 mod warning;
 
+pub use backoff::Backoff;
 pub use committer::{Committer, SinkKind, StagedFile};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{
