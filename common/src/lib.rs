@@ -18,6 +18,7 @@ pub mod store;
 pub mod stored;
 pub mod text;
 mod time;
+pub mod tls;
 mod warning;
 
 pub use backoff::Backoff;

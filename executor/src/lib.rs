@@ -5,7 +5,6 @@
 
 mod damage;
 mod executor;
-mod ipc;
 mod lane;
 mod monitor;
 mod pipeline;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
+use tranche_columnar::ipc;
 use tranche_common::job::{Table, TableOrigin};
 use tranche_common::{Error, MemoryBudget, Reservation, Result};
 use tranche_connectors::{parse_schema, schema, table};
@@ -17,7 +18,6 @@ use tranche_query::Tables;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::damage::{FOR_TABLE, IF_IT_IS_THERE};
-use crate::ipc;
 
 /// Gives `table` columns if it has none: those in `pinned`, or else those of its present rows, which are then pinned.
 /// A pin holds until the SQL, the table's origin or its notation changes, so a changed job can use a new column.

@@ -1,7 +1,6 @@
 //! All that speaks to Kafka's brokers. Start at [`Cluster`].
 
 mod batch;
-mod certificate_check;
 mod chunk;
 mod cluster;
 mod embedded;
@@ -14,7 +13,6 @@ mod settings;
 mod varint;
 mod wire;
 
-pub use certificate_check::CertificateCheck;
 pub use chunk::{Chunk, Header, Headers, Record, Span};
 pub use cluster::Cluster;
 pub use embedded::EmbeddedBroker;

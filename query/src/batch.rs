@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, make_array, new_empty_array,
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, concat_batches, take_arrays};
 use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef, TimeUnit};
 use datafusion::physical_expr::PhysicalExpr;
+use tranche_columnar::detach_views;
 
 use crate::error::SqlResult;
 
@@ -60,7 +61,7 @@ pub(crate) fn slices(batch: &RecordBatch, rows: usize) -> impl Iterator<Item = R
 pub(crate) fn copy_out(batch: &RecordBatch, rows: &[u32], batch_rows: usize) -> SqlResult<Vec<RecordBatch>> {
     let copy = |rows: &[u32]| {
         let taken = take_arrays(batch.columns(), &UInt32Array::from(rows.to_vec()), None)?;
-        let columns = taken.into_iter().map(drop_unused_bytes).collect::<SqlResult<Vec<_>>>()?;
+        let columns = taken.into_iter().map(detach_views).collect::<Result<Vec<_>, _>>()?;
         assemble(batch.schema_ref(), columns, rows.len())
     };
     rows.chunks(batch_rows).map(copy).collect()
@@ -73,23 +74,7 @@ pub(crate) fn copy_all(batch: &RecordBatch, batch_rows: usize) -> SqlResult<Vec<
 /// Copies that refer to no other bytes.
 pub(crate) fn detach(columns: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
     let every_row = UInt32Array::from_iter_values(0..columns.first().map_or(0, |column| column.len() as u32));
-    take_arrays(columns, &every_row, None)?.into_iter().map(drop_unused_bytes).collect()
-}
-
-/// A view array keeps every buffer that it was cut from, and Arrow IPC would write them all.
-fn drop_unused_bytes(array: ArrayRef) -> SqlResult<ArrayRef> {
-    Ok(match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        nested if nested.is_nested() => {
-            let data = array.to_data();
-            let children =
-                data.child_data().iter().map(|child| Ok(drop_unused_bytes(make_array(child.clone()))?.to_data()));
-            let children = children.collect::<SqlResult<_>>()?;
-            make_array(data.into_builder().child_data(children).build()?)
-        }
-        _ => array,
-    })
+    Ok(take_arrays(columns, &every_row, None)?.into_iter().map(detach_views).collect::<Result<_, _>>()?)
 }
 
 /// Joins runs of small batches, keeping the order of rows.
@@ -109,25 +94,6 @@ pub(crate) fn coalesce(
             Ok(if run.len() == 1 { run.remove(0) } else { concat_batches(run[0].schema_ref(), &run)? })
         }))
     })
-}
-
-/// The bytes that these rows take, without what a slice shares with its neighbours.
-pub fn used_bytes(columns: &[ArrayRef]) -> usize {
-    let of_column = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
-        DataType::Struct(_) => used_bytes(column.as_struct().columns()),
-        DataType::List(_) => {
-            let lists = column.as_list::<i32>();
-            let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
-            4 * lists.len() + used_bytes(&[lists.values().slice(first, end - first)])
-        }
-        other => match other.primitive_width() {
-            Some(width) => width * column.len(),
-            None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
-        },
-    };
-    columns.iter().map(of_column).sum()
 }
 
 /// SQL counts the two zeros as one value, and all NaNs as one; hashes and row encodings see bits.

@@ -18,7 +18,6 @@ mod sql;
 mod state;
 mod window;
 
-pub use batch::used_bytes;
 pub use emitted::{Emitted, Parcel, Rejected};
 pub use input::{Functions, QueryInput, Records, SourceTable, Tables};
 pub use query::Query;

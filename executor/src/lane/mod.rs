@@ -139,7 +139,7 @@ impl<'a> Lane<'a> {
         {
             let mut emitted = runner.run_part(part, state.as_deref_mut()).await?;
             outlet.watch.lap(Phase::Query);
-            held.resize(held.bytes() + emitted.delta.iter().map(crate::ipc::size).sum::<usize>() as u64)?;
+            held.resize(held.bytes() + emitted.delta.iter().map(tranche_columnar::batch_bytes).sum::<usize>() as u64)?;
             changes.append(&mut emitted.delta);
             outlet.take_merged(emitted, origin).await?;
             outlet.watch.yield_if_due().await;

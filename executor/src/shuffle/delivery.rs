@@ -1,15 +1,11 @@
 //! The rows that one attempt sends to one lane: in memory while there is room, and then in a temporary file.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
+use tranche_columnar::{SpillFile, Spilled, batch_bytes, ipc, trim};
 use tranche_common::{Error, MemoryBudget, Reservation, Result};
-
-use crate::ipc;
 
 /// What a stage that runs in parts takes at a time.
 const PART_BYTES: usize = 2 << 20;
@@ -31,8 +27,7 @@ impl Room {
 pub struct Delivery {
     parts: Vec<Part>,
     reservations: [Reservation; 2],
-    /// The file, which has no name and so cannot outlive the process, and its length.
-    spill: Option<(Arc<File>, u64)>,
+    spill: SpillFile,
 }
 
 struct Part {
@@ -44,18 +39,18 @@ struct Part {
 enum Rows {
     Decoded(RecordBatch),
     Encoded(Bytes),
-    Spilled { file: Arc<File>, offset: u64, length: usize },
+    Spilled(Spilled),
 }
 
 impl Delivery {
     pub fn new(room: &Room) -> Self {
         let reservations = [&room.share, &room.process].map(|budget| budget.reserve("a shuffle"));
-        Self { parts: Vec::new(), reservations, spill: None }
+        Self { parts: Vec::new(), reservations, spill: SpillFile::default() }
     }
 
     pub async fn add_batch(&mut self, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
-        let rows = if self.make_room(ipc::size(&batch)) {
-            Rows::Decoded(ipc::trim(&batch).map_err(Error::bug)?)
+        let rows = if self.make_room(batch_bytes(&batch)) {
+            Rows::Decoded(trim(&batch).map_err(Error::bug)?)
         } else {
             self.spill(ipc::encode(&batch.schema(), &[batch])?).await?
         };
@@ -79,18 +74,11 @@ impl Delivery {
     }
 
     async fn spill(&mut self, bytes: Bytes) -> Result<Rows> {
-        let (spill, length) = (self.spill.clone(), bytes.len());
-        let append = move || {
-            let (file, offset) = match spill {
-                Some(spill) => spill,
-                None => (Arc::new(tempfile::tempfile()?), 0),
-            };
-            file.write_all_at(&bytes, offset)?;
-            Ok((file, offset))
-        };
-        let (file, offset) = tokio::task::spawn_blocking(append).await.map_err(Error::retry)?.map_err(spill_error)?;
-        self.spill = Some((file.clone(), offset + length as u64));
-        Ok(Rows::Spilled { file, offset, length })
+        let mut file = self.spill.clone();
+        let append = move || file.append(&bytes).map(|spilled| (file, spilled));
+        let (file, spilled) = tokio::task::spawn_blocking(append).await.map_err(Error::retry)?.map_err(spill_error)?;
+        self.spill = file;
+        Ok(Rows::Spilled(spilled))
     }
 }
 
@@ -142,9 +130,9 @@ impl Iterator for Received {
 impl Rows {
     fn bytes(&self) -> usize {
         match self {
-            Self::Decoded(batch) => ipc::size(batch),
+            Self::Decoded(batch) => batch_bytes(batch),
             Self::Encoded(bytes) => bytes.len(),
-            Self::Spilled { length, .. } => *length,
+            Self::Spilled(spilled) => spilled.bytes(),
         }
     }
 
@@ -152,11 +140,7 @@ impl Rows {
         let bytes = match self {
             Self::Decoded(batch) => return Ok(batch),
             Self::Encoded(bytes) => bytes,
-            Self::Spilled { file, offset, length } => {
-                let mut bytes = vec![0; length];
-                file.read_exact_at(&mut bytes, offset).map_err(spill_error)?;
-                bytes.into()
-            }
+            Self::Spilled(spilled) => spilled.read().map_err(spill_error)?,
         };
         let batches = ipc::decode(bytes).map_err(|error| Error::retry(error).context("shuffled rows are damaged"))?;
         let [batch] = batches.try_into().map_err(|_| Error::bug("a parcel must hold exactly one batch"))?;

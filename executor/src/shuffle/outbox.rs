@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
+use tranche_columnar::ipc;
 use tranche_common::{Destination, Error, JobId, LaneAttempt, Result};
 use tranche_proto::parcel::Part;
 use tranche_proto::shuffle_client::ShuffleClient;
@@ -20,7 +21,6 @@ use tranche_proto::{Parcel, ParcelEnd, ParcelHeader, ParcelRows};
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Inboxes};
 use super::service::from_status;
-use crate::ipc;
 
 /// A batch of more than twice this size is cut into parcels of about this size.
 const PARCEL_BYTES: usize = 1 << 20;

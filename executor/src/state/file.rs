@@ -15,13 +15,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::{Buf, BufMut, Bytes};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
+use tranche_columnar::{batch_bytes, ipc};
+use tranche_common::store::Upload;
 use tranche_common::{Error, Result, ShardId, ShardSet, StateFile};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::damage::{FOR_STATE, IF_IT_IS_THERE};
-use crate::ipc;
 
 const MAGIC: &[u8; 8] = b"TRNSTATE";
 const VERSION: u32 = 1;
@@ -29,8 +30,6 @@ const TRAILER_BYTES: usize = 24;
 const BLOCK_BYTES: usize = 1 << 20;
 /// A file up to this size is read with one request.
 const TAIL_BYTES: u64 = 256 << 10;
-/// A file up to this size is written with one request, and a larger one in parts of this size.
-const PART_BYTES: usize = 8 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Index {
@@ -53,30 +52,26 @@ fn runs(shards: &ShardSet) -> Vec<(u32, u32)> {
 
 /// Nothing is visible at the path until [`Self::finish`].
 pub struct StateWriter {
-    store: Arc<dyn ObjectStore>,
-    path: Path,
+    upload: Upload,
     index: Index,
-    length: u64,
-    unsent: Vec<Bytes>,
-    upload: Option<WriteMultipart>,
 }
 
 impl StateWriter {
     pub fn new(store: Arc<dyn ObjectStore>, path: &str) -> Self {
-        Self { store, path: Path::from(path), index: Index::default(), length: 0, unsent: Vec::new(), upload: None }
+        Self { upload: Upload::new(store, Path::from(path)), index: Index::default() }
     }
 
     /// Appends batches whose rows all belong to `shards`. A block has one schema.
     pub async fn add(&mut self, shards: &ShardSet, batches: &[RecordBatch]) -> Result<()> {
         let (mut first, mut bytes) = (0, 0);
         for (last, batch) in batches.iter().enumerate() {
-            bytes += ipc::size(batch);
+            bytes += batch_bytes(batch);
             if bytes >= BLOCK_BYTES || batches.get(last + 1).is_none_or(|next| next.schema_ref() != batch.schema_ref())
             {
                 let block = ipc::encode(batch.schema_ref(), &batches[first..=last])?;
-                let (offset, length, checksum) = (self.length, block.len() as u64, xxh3_64(&block));
+                let (offset, length, checksum) = (self.upload.bytes(), block.len() as u64, xxh3_64(&block));
                 self.index.blocks.push(Block { offset, length, checksum, shards: runs(shards) });
-                self.write(block).await?;
+                self.upload.send(block).await?;
                 (first, bytes) = (last + 1, 0);
             }
         }
@@ -91,26 +86,10 @@ impl StateWriter {
         tail.put_u64_le(checksum);
         tail.put_u32_le(VERSION);
         tail.put_slice(MAGIC);
-        self.write(tail.into()).await?;
-        match self.upload {
-            Some(upload) => upload.finish().await?,
-            None => self.store.put(&self.path, PutPayload::from_iter(self.unsent)).await?,
-        };
-        Ok(self.length)
-    }
-
-    async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        self.length += bytes.len() as u64;
-        self.unsent.push(bytes);
-        if self.upload.is_none() && self.length > PART_BYTES as u64 {
-            let upload = self.store.put_multipart(&self.path).await?;
-            self.upload = Some(WriteMultipart::new_with_chunk_size(upload, PART_BYTES));
-        }
-        if let Some(upload) = &mut self.upload {
-            upload.wait_for_capacity(2).await?;
-            self.unsent.drain(..).for_each(|bytes| upload.put(bytes));
-        }
-        Ok(())
+        self.upload.send(tail.into()).await?;
+        let bytes = self.upload.bytes();
+        self.upload.finish().await?;
+        Ok(bytes)
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tranche_common::job::KafkaSettings;
+use tranche_common::tls::CertificateCheck;
 use tranche_common::{Error, Result, text};
 
 use super::errors::socket_error;
@@ -35,7 +36,7 @@ impl Tls {
         let checks_chain = flag(settings, "enable.ssl.certificate.verification").unwrap_or(true);
         let trusted = checks_chain.then(|| authorities(settings)).transpose()?;
         let checks_name = !is(settings, "ssl.endpoint.identification.algorithm", "none");
-        let check = crate::CertificateCheck::new(trusted, checks_name, &provider);
+        let check = CertificateCheck::new(trusted, checks_name, &provider);
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(Error::bug)?

@@ -17,10 +17,10 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tranche_columnar::used_bytes;
 use tranche_common::{MemoryBudget, Reservation};
 
 use crate::Tables;
-use crate::batch::used_bytes;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
 use crate::plan::flow::is_recursive;

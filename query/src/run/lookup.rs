@@ -10,12 +10,13 @@ use datafusion::common::{JoinType, NullEquality, internal_err};
 use datafusion::logical_expr::{ExprSchemable, Join};
 use datafusion::physical_expr::PhysicalExpr;
 use hashbrown::HashMap;
+use tranche_columnar::used_bytes;
 use tranche_common::{Error, MemoryBudget, Reservation};
 
 use super::engine::{Engine, Program, table_feeds};
 use super::pipeline::{Rows, holds};
 use crate::Tables;
-use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, used_bytes};
+use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all};
 use crate::error::{SqlResult, carried, carry, cause};
 use crate::functions::clock::reading;
 use crate::plan::flow::{any_expr, any_node, lookup};

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use tranche_columnar::used_bytes;
 use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet};
 
 use super::engine::{Engine, Program, table_feeds};
 use super::pipeline::Pipeline;
 use super::sender::{Chunk, Outlet};
-use crate::batch::{BATCH_ROWS, coalesce, slices, used_bytes};
+use crate::batch::{BATCH_ROWS, coalesce, slices};
 use crate::error::{SqlResult, at_run_time, carry};
 use crate::plan::operator::Operator;
 use crate::plan::operator::stored::from_stored;

@@ -7,11 +7,12 @@ use arrow::compute::{take, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{EmitTo, GroupSelection, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use tranche_columnar::used_bytes;
 
 use super::failures::{Values, blame};
 use super::keys::KeyIndex;
 use super::single::single_accumulator;
-use crate::batch::{conform, evaluate_all, used_bytes};
+use crate::batch::{conform, evaluate_all};
 use crate::error::SqlResult;
 use crate::plan::operator::{Aggregation, Operator};
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::filter;
 use arrow::error::ArrowError;
+use tranche_columnar::used_bytes;
 use tranche_common::{BatchClock, MemoryBudget, Reservation, Result, ShardId, ShardSet, Timestamp};
 
 use self::failures::Values;
@@ -28,7 +29,7 @@ use self::keyed::Keyed;
 use self::repeats::Repeats;
 use self::sessions::Sessions;
 use self::windows::FixedWindows;
-use crate::batch::{STATE_BATCH_ROWS, conform, copy_all, slices, take_rows, used_bytes};
+use crate::batch::{STATE_BATCH_ROWS, conform, copy_all, slices, take_rows};
 use crate::error::{SqlResult, at_run_time, carry};
 use crate::plan::operator::Operator;
 use crate::plan::operator::labels::with_group;

@@ -3,15 +3,10 @@
 //! An open Parquet file costs memory for each column, so thousands cannot be open. Holding the rows back instead
 //! gives each partition one file, however they are mixed.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
+use tranche_columnar::{SpillFile, Spilled, ipc};
 use tranche_common::{Error, Result};
 
 const MAX_BYTES_IN_MEMORY: usize = 16 << 20;
@@ -22,15 +17,13 @@ pub(super) struct HeldRows {
     bytes_in_memory: usize,
     /// By partition.
     shares: Vec<Share>,
-    /// It has no name, so it goes with the process.
-    spill: Option<File>,
-    spilled_bytes: u64,
+    spill: SpillFile,
 }
 
 #[derive(Default)]
 struct Share {
-    /// Where each of its Arrow streams starts in the spill file, and its length.
-    spilled: Vec<(u64, usize)>,
+    /// Each is an Arrow stream.
+    spilled: Vec<Spilled>,
     /// Places in `batches`, and rows there.
     rows: Vec<(usize, usize)>,
 }
@@ -54,56 +47,36 @@ impl HeldRows {
         let shares = self.shares.iter().enumerate();
         shares
             .filter(|(_, share)| !share.rows.is_empty() || !share.spilled.is_empty())
-            .map(|(partition, share)| (partition, share.spilled.iter().map(|(_, length)| length).sum()))
+            .map(|(partition, share)| (partition, share.spilled.iter().map(Spilled::bytes).sum()))
     }
 
     /// In the order in which they came.
     pub fn rows_of(&self, partition: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let share = &self.shares[partition];
         let in_memory = std::iter::once(&share.rows).filter(|rows| !rows.is_empty());
-        let spilled = share.spilled.iter().map(|&(start, length)| self.read(start, length));
+        let spilled = share.spilled.iter().map(read);
         spilled.chain(in_memory.map(|rows| gather(&self.batches, rows).map_err(Error::bug)))
     }
 
     fn spill(&mut self) -> Result<()> {
-        let file = match &self.spill {
-            Some(file) => file,
-            None => self.spill.insert(tempfile::tempfile().map_err(disk_error)?),
-        };
         for share in self.shares.iter_mut().filter(|share| !share.rows.is_empty()) {
-            let rows = gather(&self.batches, &std::mem::take(&mut share.rows));
-            let stream = rows.and_then(|rows| to_stream(&rows)).map_err(Error::bug)?;
-            file.write_all_at(&stream, self.spilled_bytes).map_err(disk_error)?;
-            share.spilled.push((self.spilled_bytes, stream.len()));
-            self.spilled_bytes += stream.len() as u64;
+            let rows = gather(&self.batches, &std::mem::take(&mut share.rows)).map_err(Error::bug)?;
+            let stream = ipc::encode(&rows.schema(), &[rows])?;
+            share.spilled.push(self.spill.append(&stream).map_err(disk_error)?);
         }
         self.batches.clear();
         self.bytes_in_memory = 0;
         Ok(())
     }
+}
 
-    fn read(&self, start: u64, length: usize) -> Result<RecordBatch> {
-        let mut stream = vec![0; length];
-        let file = self.spill.as_ref().ok_or_else(|| Error::bug("rows were spilled to no file"))?;
-        file.read_exact_at(&mut stream, start).map_err(disk_error)?;
-        let rows = StreamReader::try_new(&stream[..], None).and_then(|mut reader| reader.next().transpose());
-        rows.map_err(Error::retry)?.ok_or_else(|| Error::retry("a temporary file has lost its rows"))
-    }
+fn read(spilled: &Spilled) -> Result<RecordBatch> {
+    let mut batches = ipc::decode(spilled.read().map_err(disk_error)?).map_err(Error::retry)?;
+    batches.pop().ok_or_else(|| Error::retry("a temporary file has lost its rows"))
 }
 
 fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch, ArrowError> {
     interleave_record_batch(&batches.iter().collect::<Vec<_>>(), rows)
-}
-
-fn to_stream(rows: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
-    // A view column's buffers also hold the text of every other partition.
-    let compact = |column: &ArrayRef| match column.as_string_view_opt() {
-        Some(texts) => Arc::new(texts.gc()) as ArrayRef,
-        None => column.clone(),
-    };
-    let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
-    writer.write(&RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?)?;
-    writer.into_inner()
 }
 
 fn disk_error(error: std::io::Error) -> Error {

@@ -12,7 +12,6 @@ mod partitions;
 mod publisher;
 mod receipts;
 mod types;
-mod upload;
 mod writer;
 
 use std::sync::Arc;

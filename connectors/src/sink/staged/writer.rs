@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tracing::debug;
+use tranche_common::store::Upload;
 use tranche_common::{Error, JobId, LaneAttempt, Marker, Result, StagedFile};
 
 use super::delta;
@@ -18,7 +19,6 @@ use super::folder::{Folder, final_name, staged_path};
 use super::held::HeldRows;
 use super::layout::{Format, Layout};
 use super::partitions::{Partition, Partitions};
-use super::upload::Upload;
 use crate::sink::{LaneWriter, Origin, RejectedRow};
 
 /// A store must copy a file within one request's time-out.

@@ -1,5 +1,7 @@
 //! Folders and buckets, behind one interface.
 
+mod upload;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use url::Url;
 
+pub use self::upload::Upload;
 use crate::{Error, Result, warn_once};
 
 const SCHEMES: [&str; 3] = ["s3", "gs", "az"];

@@ -10,7 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayloadMut, Result, WriteMult
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
 
-pub(super) struct Upload {
+pub struct Upload {
     store: Arc<dyn ObjectStore>,
     path: Path,
     /// What has come, until it makes a part.

@@ -1,0 +1,49 @@
+//! Bytes that wait on disk because memory is short.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// A temporary file, made at the first append. It has no name, so it cannot outlive the process.
+#[derive(Clone, Default)]
+pub struct SpillFile {
+    file: Option<Arc<File>>,
+    length: u64,
+}
+
+/// A piece of a [`SpillFile`], which keeps the file open.
+pub struct Spilled {
+    file: Arc<File>,
+    offset: u64,
+    length: usize,
+}
+
+impl SpillFile {
+    /// Blocks.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<Spilled> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Arc::new(tempfile::tempfile()?)),
+        };
+        file.write_all_at(bytes, self.length)?;
+        let spilled = Spilled { file: file.clone(), offset: self.length, length: bytes.len() };
+        self.length += bytes.len() as u64;
+        Ok(spilled)
+    }
+}
+
+impl Spilled {
+    pub fn bytes(&self) -> usize {
+        self.length
+    }
+
+    /// Blocks.
+    pub fn read(&self) -> io::Result<Bytes> {
+        let mut bytes = vec![0; self.length];
+        self.file.read_exact_at(&mut bytes, self.offset)?;
+        Ok(bytes.into())
+    }
+}
