@@ -140,5 +140,4 @@ impl StateManifest {
 }
 
 #[cfg(test)]
-#[path = "state_tests.rs"]
 mod tests;

@@ -112,44 +112,4 @@ impl Waits {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn an_outage_is_named_while_it_lasts() {
-        let (waits, calls) = (Waits::default(), Cell::new(0));
-        let attempt = || async {
-            match calls.replace(calls.get() + 1) {
-                0 => Err(Error::outage("refused")),
-                _ => Ok(waits.gravest()),
-            }
-        };
-        assert_eq!(
-            waits.outlast("the store", attempt).await.unwrap(),
-            Some(("Waiting for the store: refused.".to_owned(), true))
-        );
-        assert!(waits.gravest().is_none());
-    }
-
-    #[tokio::test]
-    async fn patience_ends_with_the_last_cause_even_if_an_attempt_hangs() {
-        let (waits, has_failed) = (Waits::default().for_at_most(Duration::from_millis(100)), Cell::new(false));
-        let attempt = || async {
-            if has_failed.replace(true) {
-                std::future::pending::<()>().await;
-            }
-            Err::<(), _>(Error::outage("refused"))
-        };
-        let message = waits.outlast("the store", attempt).await.unwrap_err().message;
-        assert!(message.contains("gave up on the store") && message.contains("refused"), "{message}");
-    }
-
-    #[tokio::test]
-    async fn a_fatal_error_is_not_retried() {
-        let calls = Cell::new(0);
-        let attempt = || async { Err::<(), _>(Error::fatal(calls.replace(calls.get() + 1))) };
-        assert_eq!(Waits::default().outlast("the store", attempt).await.unwrap_err().message, "0");
-    }
-}
+mod tests;

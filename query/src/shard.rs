@@ -147,5 +147,4 @@ impl Router {
 }
 
 #[cfg(test)]
-#[path = "shard_tests.rs"]
 mod tests;

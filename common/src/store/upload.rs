@@ -6,8 +6,6 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayloadMut, Result, WriteMultipart};
 
-/// A smaller file takes one request. S3 wants at least 5 MiB in a part.
-const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
 
 pub struct Upload {
@@ -20,6 +18,9 @@ pub struct Upload {
 }
 
 impl Upload {
+    /// A smaller file takes one request. S3 wants at least 5 MiB in a part.
+    pub const PART_BYTES: usize = 8 << 20;
+
     pub fn new(store: Arc<dyn ObjectStore>, path: Path) -> Self {
         Self { store, path, beginning: PutPayloadMut::new(), parts: None, bytes: 0 }
     }
@@ -36,9 +37,9 @@ impl Upload {
             return Ok(());
         }
         self.beginning.push(bytes);
-        if self.beginning.content_length() >= PART_BYTES {
+        if self.beginning.content_length() >= Self::PART_BYTES {
             let upload = self.store.put_multipart(&self.path).await?;
-            let parts = self.parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES));
+            let parts = self.parts.insert(WriteMultipart::new_with_chunk_size(upload, Self::PART_BYTES));
             std::mem::take(&mut self.beginning).freeze().into_iter().for_each(|bytes| parts.put(bytes));
         }
         Ok(())

@@ -254,5 +254,4 @@ fn decode<T: DeserializeOwned>(document: &[u8]) -> Result<T, Parting> {
 }
 
 #[cfg(test)]
-#[path = "roster_tests.rs"]
 mod tests;

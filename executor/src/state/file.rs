@@ -170,9 +170,4 @@ impl StateReader {
 }
 
 #[cfg(test)]
-#[path = "file_tests.rs"]
 mod tests;
-
-#[cfg(test)]
-#[path = "format_tests.rs"]
-mod format_tests;

@@ -1,5 +1,6 @@
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
+use object_store::memory::InMemory;
 use tranche_common::store::Location;
 use tranche_common::{ErrorKind, ShardId};
 
@@ -39,7 +40,7 @@ async fn read(store: &Arc<dyn ObjectStore>, file: &StateFile, shards: &ShardSet)
 async fn only_the_blocks_of_the_wanted_shards_are_read() {
     let folder = tempfile::tempdir().unwrap();
     let (store, file) = write(folder.path(), 12, 100_000).await;
-    assert!(file.bytes > PART_BYTES as u64);
+    assert!(file.bytes > Upload::PART_BYTES as u64);
     let mut bytes = std::fs::read(folder.path().join(PATH)).unwrap();
     bytes[5000] ^= 1;
     std::fs::write(folder.path().join(PATH), bytes).unwrap();
@@ -67,4 +68,30 @@ async fn any_flipped_byte_or_cut_is_fatal_and_names_the_file() {
     }
     std::fs::remove_file(folder.path().join(PATH)).unwrap();
     assert!(read(&store, &file, &file.shards).await.unwrap_err().message.contains("missing"));
+}
+
+#[tokio::test]
+async fn the_index_keeps_its_form_and_each_schema_gets_a_block() {
+    let batch = |names: &[&str]| {
+        RecordBatch::try_from_iter(names.iter().map(|name| (name, Arc::new(Int64Array::from(vec![1])) as ArrayRef)))
+    };
+    let batches = [&["sum"][..], &["sum"], &["sum", "carry"], &["sum"]].map(|names| batch(names).unwrap());
+    let (store, shards): (Arc<dyn ObjectStore>, ShardSet) =
+        (Arc::new(InMemory::new()), [0, 1, 5].map(ShardId).into_iter().collect());
+    let mut writer = StateWriter::new(store.clone(), "a.delta");
+    writer.add(&shards, &batches).await.unwrap();
+    let file = StateFile { path: "a.delta".to_owned(), shards: shards.clone(), bytes: writer.finish().await.unwrap() };
+
+    let (reader, mut found) = (StateReader::open(store, &file).await.unwrap(), Vec::new());
+    let visit = |batch| {
+        found.push(batch);
+        Ok(())
+    };
+    reader.for_each(&shards, visit).await.unwrap();
+    assert_eq!((&found[..], reader.index.blocks.len()), (&batches[..], 3));
+    let Block { length, checksum, .. } = reader.index.blocks[0];
+    let start =
+        format!(r#"{{"blocks":[{{"offset":0,"length":{length},"checksum":{checksum},"shards":[[0,2],[5,6]]}},"#);
+    assert!(String::from_utf8_lossy(&reader.tail).contains(&start));
+    assert!(reader.tail.ends_with(b"\x01\0\0\0TRNSTATE"));
 }

@@ -1,0 +1,27 @@
+use super::*;
+
+#[test]
+fn the_portable_path_agrees_for_every_byte_in_every_place() {
+    for (byte, place) in (0..=u8::MAX).flat_map(|byte| (0..WIDTH).map(move |place| (byte, place))) {
+        let plain = *b"abc123\"\\ \n\x80z9/:0";
+        let mut bytes = plain;
+        bytes[place] = byte;
+        let (native, portable) = (Block::new(bytes), portable::Block::new(bytes));
+        assert_eq!(native.non_ascii(), portable.non_ascii());
+        assert_eq!(native.non_digits(), portable.non_digits());
+        assert_eq!(native.json_specials_and_non_ascii(), portable.json_specials_and_non_ascii());
+        assert_eq!(native.equals(Block::new(plain)), portable.equals(portable::Block::new(plain)));
+    }
+}
+
+#[test]
+fn loads_read_zeros_past_the_end() {
+    let bytes: Vec<u8> = (1..=40).collect();
+    for (length, at) in (0..40).flat_map(|length| (0..44).map(move |at| (length, at))) {
+        let input = &bytes[..length];
+        let expected: [u8; WIDTH] = std::array::from_fn(|index| input.get(at + index).copied().unwrap_or(0));
+        assert_eq!(wide_at(input, at).to_le_bytes(), expected);
+        assert_eq!(word_at(input, at).to_le_bytes(), expected[..8]);
+        assert_eq!(Block::at(input, at).equals(Block::new(expected)), 0xFFFF);
+    }
+}
