@@ -1,6 +1,7 @@
-//! The driver's side of a sink. Transactional and staged sinks each use their half, and leave the other's defaults.
+//! What a driver may ask of a sink, by how the sink's output becomes visible.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -40,55 +41,84 @@ pub struct StagedFile {
     pub details: serde_json::Value,
 }
 
-/// Every method may be called again after a failure or a crash, with the same effect as calling it once.
-#[async_trait]
-pub trait Committer: Send + Sync {
-    fn kind(&self) -> SinkKind;
+/// The driver's side of a sink. Every call may be made again after a failure or a crash, with the same effect as making
+/// it once.
+#[derive(Clone)]
+pub enum Committer {
+    Transactional(Arc<dyn TransactionalCommitter>),
+    Staged(Arc<dyn StagedCommitter>),
+    AtLeastOnce(Arc<dyn Verify>),
+    Discard,
+}
 
+#[async_trait]
+pub trait Verify: Send + Sync {
     /// Checks that the sink is reachable and fits the query, and writes nothing.
-    async fn verify(&self) -> Result<()> {
-        Ok(())
-    }
+    async fn verify(&self) -> Result<()>;
+}
+
+#[async_trait]
+pub trait TransactionalCommitter: Verify {
+    /// A job that wrote to this sink under the same name, if it left a trace. Writes nothing.
+    async fn earlier_job(&self) -> Result<Option<JobId>>;
 
     /// Creates what is missing, so that the writers below `writers` can be opened. The driver calls it at its start,
     /// and again before it first uses a higher writer.
-    async fn prepare(&self, _job_id: JobId, _writers: u32) -> Result<()> {
-        Ok(())
-    }
+    async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()>;
 
     /// Shuts out every attempt that holds one of `writers`, then reads their markers, whatever job id they carry.
-    async fn fence(&self, _job_id: JobId, _writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {
-        Ok(BTreeMap::new())
-    }
+    async fn fence(&self, job_id: JobId, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>>;
 
     /// Shuts out the writer's attempts, commits what [`Marker::voiding`] gives unless that is there, and returns it.
-    async fn void(&self, _writer: WriterId, void: &Marker) -> Result<Marker> {
-        Ok(void.clone())
-    }
+    async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker>;
+}
 
+#[async_trait]
+pub trait StagedCommitter: Verify {
     /// A job that wrote to this sink under the same name, if it left a trace. Writes nothing.
-    async fn earlier_job(&self) -> Result<Option<JobId>> {
-        Ok(None)
-    }
+    async fn earlier_job(&self) -> Result<Option<JobId>>;
+
+    /// Creates what is missing, so that lanes can stage files.
+    async fn prepare(&self, job_id: JobId) -> Result<()>;
 
     /// Makes the files of a committed batch visible. Returns those that have vanished: if there are any, the batch is
     /// not yet published.
-    async fn publish(&self, _job_id: JobId, _batch: BatchId, _files: &[StagedFile]) -> Result<Vec<StagedFile>> {
-        Ok(Vec::new())
-    }
+    async fn publish(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>>;
 
     /// What [`Self::publish`] would return. Writes nothing.
-    async fn vanished(&self, _job_id: JobId, _batch: BatchId, _files: &[StagedFile]) -> Result<Vec<StagedFile>> {
-        Ok(Vec::new())
-    }
+    async fn vanished(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>>;
 
-    /// The last batch of this job that a staged sink shows, if it can tell.
-    async fn published_batch(&self, _job_id: JobId) -> Result<Option<BatchId>> {
-        Ok(None)
-    }
+    /// The last batch of this job that the sink shows, if it can tell.
+    async fn published_batch(&self, job_id: JobId) -> Result<Option<BatchId>>;
 
     /// Deletes staged files of epochs up to `epoch` and batches up to `published`: they can only be losers.
-    async fn sweep(&self, _job_id: JobId, _epoch: Epoch, _published: BatchId) -> Result<()> {
-        Ok(())
+    async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()>;
+}
+
+impl Committer {
+    pub fn kind(&self) -> SinkKind {
+        match self {
+            Self::Transactional(_) => SinkKind::Transactional,
+            Self::Staged(_) => SinkKind::Staged,
+            Self::AtLeastOnce(_) => SinkKind::AtLeastOnce,
+            Self::Discard => SinkKind::Discard,
+        }
+    }
+
+    pub async fn verify(&self) -> Result<()> {
+        match self {
+            Self::Transactional(sink) => sink.verify().await,
+            Self::Staged(sink) => sink.verify().await,
+            Self::AtLeastOnce(sink) => sink.verify().await,
+            Self::Discard => Ok(()),
+        }
+    }
+
+    pub async fn earlier_job(&self) -> Result<Option<JobId>> {
+        match self {
+            Self::Transactional(sink) => sink.earlier_job().await,
+            Self::Staged(sink) => sink.earlier_job().await,
+            Self::AtLeastOnce(_) | Self::Discard => Ok(None),
+        }
     }
 }

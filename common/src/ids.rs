@@ -54,6 +54,14 @@ id!(
     /// One marker, and one transactional id, of a sink.
     WriterId(u32)
 );
+id!(
+    /// A stage's place in its query. The number says nothing of what feeds it: ask the [`crate::Topology`].
+    StageId(u32)
+);
+id!(
+    /// One of the places that a job writes to. Each has its own writers, markers and staged files.
+    OutputId(u32)
+);
 counter!(
     /// A driver's reign. The first is 1.
     Epoch(u64)
@@ -61,10 +69,6 @@ counter!(
 counter!(
     /// The first batch is 1.
     BatchId(u64)
-);
-counter!(
-    /// Stage 0 reads Kafka; each later stage reads a shuffle from the one before it.
-    StageId(u32)
 );
 counter!(
     /// How often a lane of one batch has been sent out in one epoch. The first is 1.
@@ -92,16 +96,33 @@ impl Offset {
     }
 }
 
-impl WriterId {
-    /// Writers of a sink are numbered by lane, then stage, so that small clusters use small numbers. Only the last
-    /// stage writes output, so [`Self::for_output`] leaves the stage out.
-    pub fn for_dead_letters(stage: StageId, lane: LaneId, stages: u32) -> Self {
-        Self(lane.0 * stages + stage.0)
+impl StageId {
+    /// The stage's place in a list that has an item for each stage.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl OutputId {
+    pub const SINK: Self = Self(0);
+    pub const DEAD_LETTER: Self = Self(1);
+
+    /// What messages call the output.
+    pub fn name(self) -> &'static str {
+        if self == Self::DEAD_LETTER { "dead-letter sink" } else { "sink" }
     }
 
-    pub fn for_output(lane: LaneId) -> Self {
-        Self(lane.0)
+    /// The output's section of the job file.
+    pub fn section(self) -> &'static str {
+        if self == Self::DEAD_LETTER { "dead_letter" } else { "sink" }
     }
+}
+
+/// A lane within its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LaneKey {
+    pub stage: StageId,
+    pub lane: LaneId,
 }
 
 /// The name that an executor goes by, from `--id`.

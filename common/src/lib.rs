@@ -5,11 +5,11 @@ mod committer;
 mod error;
 mod ids;
 pub mod job;
-mod lettered;
 mod marker;
 mod memory;
 mod order;
 mod plan;
+mod rejections;
 mod report;
 mod shape;
 mod shards;
@@ -19,23 +19,25 @@ pub mod stored;
 pub mod text;
 mod time;
 pub mod tls;
+mod topology;
 mod warning;
 
 pub use backoff::Backoff;
-pub use committer::{Committer, SinkKind, StagedFile};
+pub use committer::{Committer, SinkKind, StagedCommitter, StagedFile, TransactionalCommitter, Verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{
-    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneId, Lease, Offset, Partition, PlanDigest, StageId, TopicId,
-    WriterId,
+    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneId, LaneKey, Lease, Offset, OutputId, Partition, PlanDigest,
+    StageId, TopicId, WriterId,
 };
-pub use lettered::{Lettered, LetteredOffsets, OffsetSet};
 pub use marker::{Marker, Verdict};
 pub use memory::{MemoryBudget, Reservation};
-pub use order::{Assignment, Destination, LaneAttempt, LaneOrder};
+pub use order::{Assignment, CommittedAhead, Destination, LaneAttempt, LaneOrder};
 pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
-pub use report::{BadRecordSample, LaneOutcome, LaneReport, Phases, TaskReport};
+pub use rejections::{OffsetSet, RejectedOffsets, Rejections};
+pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, TaskReport};
 pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};
+pub use topology::{Content, OutputShape, Topology};
 pub use warning::warn_once;

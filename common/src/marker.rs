@@ -52,7 +52,7 @@ impl Marker {
         };
         let mut standing = found.clone();
         if let Some(report) = standing.report.as_mut().filter(|_| found.batch == self.batch) {
-            report.is_sealed = report.lettered.is_some();
+            report.seal();
         }
         standing
     }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
 use crate::{
-    Attempt, BatchClock, BatchId, Epoch, JobId, LaneId, LaneInput, Lease, Lettered, PlanDigest, ShardSet, StageId,
-    StateManifest,
+    Attempt, BatchClock, BatchId, Epoch, JobId, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest, Rejections,
+    ShardSet, StageId, StateManifest,
 };
 
 /// The job, sent once on each connection and again if its SQL changes after an unfinished batch.
@@ -32,6 +32,12 @@ pub struct LaneAttempt {
     pub attempt: Attempt,
 }
 
+impl LaneAttempt {
+    pub fn key(self) -> LaneKey {
+        LaneKey { stage: self.stage, lane: self.lane }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaneOrder {
     pub id: LaneAttempt,
@@ -41,28 +47,34 @@ pub struct LaneOrder {
     pub clock: BatchClock,
     pub tables: BTreeMap<String, String>,
     pub input: LaneInput,
-    /// The lanes of the stage before. This lane starts once it holds one complete attempt from each.
-    pub upstream: Vec<LaneId>,
-    /// The lanes of the next stage that still need this lane's rows. Rows for other shards are dropped.
+    /// The lanes of the stages that feed this one. This lane starts once it holds one complete attempt from each.
+    pub upstream: Vec<LaneKey>,
+    /// The lanes of the stages that this one feeds, if they still need this lane's rows. Rows for other shards are dropped.
     pub destinations: Vec<Destination>,
     /// The committed state of this lane's shards.
     pub state: StateManifest,
-    /// An earlier attempt at this batch may have committed dead letters.
+    /// An earlier attempt at this batch may have committed to some of the lane's outputs.
     pub is_rerun: bool,
-    /// What settled batches have committed dead letters for.
-    pub lettered: Lettered,
-    /// The `sequence` of each task whose dead letters a settled batch committed without listing them. Its bad and late
-    /// records are counted, but not written again.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub dead_lettered: Vec<u32>,
-    /// The same for the whole of a lane after a shuffle.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_committed_letters: bool,
+    /// Only for outputs that hold something.
+    pub committed_ahead: BTreeMap<OutputId, CommittedAhead>,
 }
 
-/// A lane of the next stage. Its rows may arrive before its own order does.
+/// The part of a lane's work that an output holds already, because a batch was settled after that output had committed
+/// and before the others had. It is counted, but not written again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommittedAhead {
+    /// What the output's markers listed.
+    pub rejections: Rejections,
+    /// The `sequence` of each task that was committed with no list.
+    pub tasks: Vec<u32>,
+    /// The same for the whole of a lane after a shuffle.
+    pub is_whole_lane: bool,
+}
+
+/// A lane that is fed by a shuffle. Its rows may arrive before its own order does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
+    pub stage: StageId,
     pub lane: LaneId,
     pub attempt: Attempt,
     pub shards: ShardSet,

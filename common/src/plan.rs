@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, LaneId, Offset, Partition, ShardSet, Timestamp, TopicId};
+use crate::{BatchId, LaneId, LaneKey, Offset, Partition, ShardSet, StageId, Timestamp, TopicId};
 
 /// The reading and processing of `[from, until)` of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,9 +26,9 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LaneInput {
-    /// Stage 0, in order of `sequence`.
+    /// In a stage that reads Kafka, in order of `sequence`.
     Tasks(Vec<Task>),
-    /// Later stages. Together the lanes of a stage own every shard.
+    /// After a shuffle. Together the lanes of a stage own every shard.
     Shards(ShardSet),
 }
 
@@ -56,14 +56,24 @@ pub struct BatchPlan {
     pub clock: BatchClock,
     /// For each joined table, the path within the checkpoint of the version that this batch sees.
     pub tables: BTreeMap<String, String>,
-    /// The lanes of each stage. Stage 0 has none in a batch that only closes windows.
+    /// The lanes of each stage. One that reads Kafka has none in a batch that only closes windows.
     pub stages: Vec<Vec<LanePlan>>,
 }
 
 impl BatchPlan {
+    pub fn lanes_of(&self, stage: StageId) -> &[LanePlan] {
+        self.stages.get(stage.index()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every lane, by stage.
+    pub fn lanes(&self) -> impl Iterator<Item = (LaneKey, &LaneInput)> {
+        let stages = (0..).map(StageId).zip(&self.stages);
+        stages
+            .flat_map(|(stage, lanes)| lanes.iter().map(move |plan| (LaneKey { stage, lane: plan.lane }, &plan.input)))
+    }
+
     pub fn tasks(&self) -> impl Iterator<Item = (LaneId, &Task)> {
-        let readers = self.stages.first().into_iter().flatten();
-        readers.flat_map(|plan| plan.input.tasks().iter().map(|task| (plan.lane, task)))
+        self.lanes().flat_map(|(key, input)| input.tasks().iter().map(move |task| (key.lane, task)))
     }
 }
 

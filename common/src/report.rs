@@ -1,8 +1,10 @@
 //! What an executor tells a driver about a lane.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, LaneAttempt, Lettered, Offset, Partition, StagedFile, StateChange, Timestamp};
+use crate::{Error, LaneAttempt, Offset, OutputId, Partition, Rejections, StagedFile, StateChange, Timestamp};
 
 /// What a finished lane did. A marker stores it, so a retry that finds the lane done can answer with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,26 +12,81 @@ use crate::{Error, LaneAttempt, Lettered, Offset, Partition, StagedFile, StateCh
 pub struct LaneReport {
     /// One for each task of the lane, in the lane's order.
     pub tasks: Vec<TaskReport>,
-    pub output_rows: u64,
     pub bad_rows: u64,
     pub late_rows: u64,
-    /// A lane with no dead letters leaves that sink, and its marker there, alone.
-    pub dead_letter_rows: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<StateChange>,
+    /// Has no empty entry, so that a report equals itself once it has been stored. Fill it with [`Self::set_output`].
+    pub outputs: BTreeMap<OutputId, OutputReport>,
+}
+
+/// What a lane wrote to one output.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputReport {
+    /// A lane that rejects nothing leaves an output of rejects, and its marker there, alone.
+    pub rows: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<StagedFile>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub staged_dead_letters: Vec<StagedFile>,
-    /// Only in the marker of dead letters: what they are for. Absent if 0.1.0 wrote it, or the list is too long.
+    /// Only in the marker of an output of rejects, and not in one that 0.1.0 wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lettered: Option<Lettered>,
-    /// A hash in place of a list that is too long.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lettered_digest: Option<u64>,
-    /// The batch is being settled, so no attempt may add to `lettered`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_sealed: bool,
+    pub listing: Option<Listing>,
+}
+
+/// Which records and rows a lane's dead letters are for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Listing {
+    /// A retry may add to the list.
+    Open(Rejections),
+    /// The batch is being settled, so no attempt may add to the list.
+    Sealed(Rejections),
+    /// A hash in place of a list that is too long for a marker.
+    Digest(u64),
+}
+
+impl LaneReport {
+    /// An empty report if the lane wrote nothing there.
+    pub fn output(&self, output: OutputId) -> &OutputReport {
+        static NOTHING: OutputReport = OutputReport { rows: 0, staged: Vec::new(), listing: None };
+        self.outputs.get(&output).unwrap_or(&NOTHING)
+    }
+
+    pub fn set_output(&mut self, output: OutputId, report: OutputReport) {
+        if report == OutputReport::default() {
+            self.outputs.remove(&output);
+        } else {
+            self.outputs.insert(output, report);
+        }
+    }
+
+    #[must_use]
+    pub fn with_output(mut self, output: OutputId, report: OutputReport) -> Self {
+        self.set_output(output, report);
+        self
+    }
+
+    /// Closes every open list of rejections.
+    pub(crate) fn seal(&mut self) {
+        for report in self.outputs.values_mut() {
+            if let Some(Listing::Open(rejections)) = &mut report.listing {
+                report.listing = Some(Listing::Sealed(std::mem::take(rejections)));
+            }
+        }
+    }
+}
+
+impl OutputReport {
+    pub fn of_rows(rows: u64) -> Self {
+        Self { rows, ..Self::default() }
+    }
+
+    /// The list, open or sealed, if there is one.
+    pub fn rejections(&self) -> Option<&Rejections> {
+        match &self.listing {
+            Some(Listing::Open(rejections) | Listing::Sealed(rejections)) => Some(rejections),
+            Some(Listing::Digest(_)) | None => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

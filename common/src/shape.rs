@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{StageId, Topology};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueryShape {
     /// Equal in two processes only if they planned the same query over the same columns. It may differ between
     /// releases, so nothing that is stored may depend on it.
     pub fingerprint: u64,
-    /// A chain: stage 0 reads Kafka, and the last stage writes the output.
+    /// By [`StageId`].
     pub stages: Vec<StageShape>,
+    pub topology: Topology,
     /// The query holds something back until the watermark passes it, so a risen watermark starts a batch.
     pub waits_for_watermark: bool,
     /// Its windows are on `now()`, so the watermark is the batch time.
@@ -51,6 +54,10 @@ pub struct StateSignature {
 }
 
 impl QueryShape {
+    pub fn stage(&self, stage: StageId) -> &StageShape {
+        &self.stages[stage.index()]
+    }
+
     pub fn is_stateful(&self) -> bool {
         self.stages.iter().any(|stage| stage.state.is_some())
     }
@@ -62,7 +69,7 @@ impl QueryShape {
             let has_same_keys = now.shuffled_by == was.shuffled_by || (was.shuffled_by.is_none() && is_same_sql);
             (now.partitioning, &now.state) == (was.partitioning, &was.state) && has_same_keys
         };
-        self.stages.len() == planned.stages.len() && self.stages.iter().zip(&planned.stages).all(is_alike)
+        self.topology == planned.topology && self.stages.iter().zip(&planned.stages).all(is_alike)
     }
 
     /// How the state that `stored` wrote differs from what this query needs. Empty if it fits.

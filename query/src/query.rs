@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::job::Order;
-use tranche_common::{Error, MemoryBudget, Partitioning, QueryShape, Result, StageId, StageShape};
+use tranche_common::{Error, MemoryBudget, Partitioning, QueryShape, Result, StageId, StageShape, Topology};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{SqlResult, at_run_time};
@@ -195,6 +195,7 @@ fn shape(input: &QueryInput, stages: &[Stage]) -> QueryShape {
     QueryShape {
         fingerprint: fingerprint(input, stages),
         stages: stages.iter().map(stage_shape).collect(),
+        topology: Topology::chain(stages.len()),
         waits_for_watermark: stateful().any(|operator| operator.emit == Emit::ClosedWindows),
         on_batch_time: stateful()
             .filter_map(|operator| operator.timing.as_ref()?.base)

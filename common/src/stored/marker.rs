@@ -1,10 +1,14 @@
 //! A marker as a sink holds it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Form, Partition, Shards};
-use crate::{BatchId, JobId, Offset, OffsetSet, PlanDigest, Timestamp, stored_form};
+use crate::{
+    BatchId, JobId, LaneReport, Listing, Offset, OffsetSet, OutputId, OutputReport, PlanDigest, Timestamp, stored_form,
+};
 
 stored_form! {
     pub struct Marker for crate::Marker {
@@ -27,27 +31,71 @@ impl From<Marker> for crate::Marker {
     }
 }
 
-stored_form! {
-    #[derive(Default)]
-    #[serde(default)]
-    pub struct Report for crate::LaneReport {
-        tasks: Vec<TaskReport>,
-        output_rows: u64,
-        bad_rows: u64,
-        late_rows: u64,
-        dead_letter_rows: u64,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        state: Option<StateChange>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        staged: Vec<StagedFile>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        staged_dead_letters: Vec<StagedFile>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        lettered: Option<Lettered>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        lettered_digest: Option<u64>,
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        is_sealed: bool,
+/// It has fields for the sink and for dead letters, and can hold no other output.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    tasks: Vec<TaskReport>,
+    output_rows: u64,
+    bad_rows: u64,
+    late_rows: u64,
+    dead_letter_rows: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<StateChange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    staged: Vec<StagedFile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    staged_dead_letters: Vec<StagedFile>,
+    #[serde(rename = "lettered", skip_serializing_if = "Option::is_none")]
+    rejections: Option<Rejections>,
+    #[serde(rename = "lettered_digest", skip_serializing_if = "Option::is_none")]
+    rejections_digest: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_sealed: bool,
+}
+
+impl Form<LaneReport> for Report {
+    fn of(working: &LaneReport) -> Self {
+        let (sink, dead_letter) = (working.output(OutputId::SINK), working.output(OutputId::DEAD_LETTER));
+        let fits = |(&output, report): (&OutputId, &OutputReport)| {
+            output == OutputId::DEAD_LETTER || (output == OutputId::SINK && report.listing.is_none())
+        };
+        assert!(working.outputs.iter().all(fits), "no stored form can hold this report");
+        Self {
+            tasks: Form::of(&working.tasks),
+            output_rows: sink.rows,
+            bad_rows: working.bad_rows,
+            late_rows: working.late_rows,
+            dead_letter_rows: dead_letter.rows,
+            state: Form::of(&working.state),
+            staged: Form::of(&sink.staged),
+            staged_dead_letters: Form::of(&dead_letter.staged),
+            rejections: dead_letter.rejections().map(Form::of),
+            rejections_digest: match dead_letter.listing {
+                Some(Listing::Digest(digest)) => Some(digest),
+                _ => None,
+            },
+            is_sealed: matches!(dead_letter.listing, Some(Listing::Sealed(_))),
+        }
+    }
+
+    fn restore(self) -> LaneReport {
+        let listing = match self.rejections.restore() {
+            Some(rejections) if self.is_sealed => Some(Listing::Sealed(rejections)),
+            Some(rejections) => Some(Listing::Open(rejections)),
+            None => self.rejections_digest.map(Listing::Digest),
+        };
+        let sink = OutputReport { rows: self.output_rows, staged: self.staged.restore(), listing: None };
+        let dead_letter =
+            OutputReport { rows: self.dead_letter_rows, staged: self.staged_dead_letters.restore(), listing };
+        let report = LaneReport {
+            tasks: self.tasks.restore(),
+            bad_rows: self.bad_rows,
+            late_rows: self.late_rows,
+            state: self.state.restore(),
+            outputs: BTreeMap::new(),
+        };
+        report.with_output(OutputId::SINK, sink).with_output(OutputId::DEAD_LETTER, dead_letter)
     }
 }
 
@@ -94,44 +142,44 @@ stored_form! {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Lettered {
-    records: Vec<(Partition, LetteredOffsets)>,
+pub struct Rejections {
+    records: Vec<(Partition, RejectedOffsets)>,
     rows: Vec<u64>,
 }
 
-impl Form<crate::Lettered> for Lettered {
-    fn of(working: &crate::Lettered) -> Self {
+impl Form<crate::Rejections> for Rejections {
+    fn of(working: &crate::Rejections) -> Self {
         let records = working.records.iter().map(|(partition, offsets)| (Form::of(partition), Form::of(offsets)));
         Self { records: records.collect(), rows: working.rows.clone() }
     }
 
-    fn restore(self) -> crate::Lettered {
+    fn restore(self) -> crate::Rejections {
         let records = self.records.into_iter().map(|(partition, offsets)| (partition.restore(), offsets.restore()));
-        crate::Lettered { records: records.collect(), rows: self.rows }
+        crate::Rejections { records: records.collect(), rows: self.rows }
     }
 }
 
-impl From<crate::Lettered> for Lettered {
-    fn from(lettered: crate::Lettered) -> Self {
-        Self::of(&lettered)
+impl From<crate::Rejections> for Rejections {
+    fn from(rejections: crate::Rejections) -> Self {
+        Self::of(&rejections)
     }
 }
 
-impl From<Lettered> for crate::Lettered {
-    fn from(lettered: Lettered) -> Self {
-        lettered.restore()
+impl From<Rejections> for crate::Rejections {
+    fn from(rejections: Rejections) -> Self {
+        rejections.restore()
     }
 }
 
 stored_form! {
     #[derive(Default)]
-    pub struct LetteredOffsets for crate::LetteredOffsets {
+    pub struct RejectedOffsets for crate::RejectedOffsets {
         bad: Steps,
         late: Steps,
     }
 }
 
-impl LetteredOffsets {
+impl RejectedOffsets {
     pub fn is_empty(&self) -> bool {
         self.bad.0.is_empty() && self.late.0.is_empty()
     }

@@ -10,7 +10,7 @@ mod plan;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use marker::{Lettered, LetteredOffsets, Marker, Report, StagedFile, StateFile};
+pub use marker::{Marker, RejectedOffsets, Rejections, Report, StagedFile, StateFile};
 pub use plan::{Clock, JournaledPlan, Partition, Shards};
 
 use crate::{BatchId, ExecutorId, JobId, LaneId, Offset, PlanDigest, StageId, Timestamp, TopicId};

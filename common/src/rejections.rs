@@ -1,5 +1,5 @@
-//! What has a committed dead letter. That is a decision: a later attempt leaves these out of its output, whatever it
-//! would make of them itself, and does not write their letters again.
+//! The records and rows that have a committed dead letter. A rejection is a decision: a later attempt leaves them out
+//! of its results, whatever it would make of them itself, and does not write their letters again.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::{Offset, Partition, stored};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "stored::Lettered", into = "stored::Lettered")]
-pub struct Lettered {
-    pub records: BTreeMap<Partition, LetteredOffsets>,
+#[serde(from = "stored::Rejections", into = "stored::Rejections")]
+pub struct Rejections {
+    pub records: BTreeMap<Partition, RejectedOffsets>,
     /// A row after a shuffle has no record, so it goes by a hash of its JSON, or else of why it failed. With repeats.
     pub rows: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LetteredOffsets {
+pub struct RejectedOffsets {
     pub bad: OffsetSet,
     /// These need no leaving out, since the watermark never falls.
     pub late: OffsetSet,
@@ -26,8 +26,8 @@ pub struct LetteredOffsets {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OffsetSet(BTreeMap<Offset, Offset>);
 
-impl Lettered {
-    pub fn of_partition(&mut self, partition: &Partition) -> &mut LetteredOffsets {
+impl Rejections {
+    pub fn of_partition(&mut self, partition: &Partition) -> &mut RejectedOffsets {
         self.records.entry(partition.clone()).or_default()
     }
 
@@ -37,7 +37,7 @@ impl Lettered {
     }
 }
 
-impl LetteredOffsets {
+impl RejectedOffsets {
     pub fn is_empty(&self) -> bool {
         self.bad.0.is_empty() && self.late.0.is_empty()
     }

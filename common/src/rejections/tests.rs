@@ -11,14 +11,14 @@ proptest! {
     #[test]
     fn offsets_come_back_from_their_stored_form(runs in prop::collection::vec((0..60_i64, 1..5_i64), 0..20)) {
         let partition = Partition { source: "s".into(), topic: "t".into(), index: 0 };
-        let (mut lettered, mut expected) = (Lettered::default(), BTreeSet::new());
-        lettered.of_partition(&partition);
+        let (mut rejections, mut expected) = (Rejections::default(), BTreeSet::new());
+        rejections.of_partition(&partition);
         for (from, length) in runs {
-            lettered.of_partition(&partition).bad.insert_run(Offset(from), Offset(from + length));
+            rejections.of_partition(&partition).bad.insert_run(Offset(from), Offset(from + length));
             expected.extend(from..from + length);
         }
-        let read: Lettered = serde_json::from_str(&serde_json::to_string(&lettered).unwrap()).unwrap();
+        let read: Rejections = serde_json::from_str(&serde_json::to_string(&rejections).unwrap()).unwrap();
         let found: BTreeSet<i64> = (0..70).filter(|&at| read.records[&partition].bad.contains(Offset(at))).collect();
-        prop_assert_eq!((read, found), (lettered, expected));
+        prop_assert_eq!((read, found), (rejections, expected));
     }
 }
