@@ -64,7 +64,7 @@ def check(job: Job, records: int) -> int:
     actual = digest(answer.actual, input=f"'{data.parquet(answer.input, records)}'", output=output)
     if actual != expected(job.query, records):
         raise RuntimeError(f"wrong result: (rows, checksum) is {actual}, not {expected(job.query, records)}")
-    return digest("FROM output", output=output)[0]
+    return actual[0] if answer.actual == "FROM output" else digest("FROM output", output=output)[0]
 
 
 def saved_output(job: Job, columns: dict[str, str]) -> str:

@@ -6,6 +6,7 @@ Broker N listens on 127.0.0.(10+N) in rack `rN`, so that each one looks like a h
 """
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -35,6 +36,11 @@ def classpath() -> str:
         (jars / "log4j2.properties").write_text(LOGGING)
         (jars / "complete").touch()
     return f"{jars}:{jars}/*"
+
+
+def kafka_version() -> str:
+    [version] = re.findall(r"kafka-tools</artifactId><version>([^<]+)", (HERE / "jvm" / "kafka.pom.xml").read_text())
+    return f"Kafka {version}"
 
 
 def free_port(host: str = "127.0.0.1") -> int:

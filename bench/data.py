@@ -1,6 +1,7 @@
 """The input: the same rows every time, kept as Parquet in the cache and copied into Kafka."""
 
 import json
+import os
 import random
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -157,4 +158,5 @@ def topic(broker: Broker, kind: str, records: int) -> str:
                     producer.produce(name, value, None, partition)
             if producer.flush(120):
                 raise RuntimeError(f"could not fill {name}")
+    os.sync()  # or the first engine to run would share the disk with the writing of its input
     return name

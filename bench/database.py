@@ -49,8 +49,12 @@ def prepare(job: Job, rows: Path, columns: dict[str, str]) -> None:
     with duckdb.connect() as db:
         db.execute("SET enable_progress_bar = false")
         for slot in range(SLOTS):
-            share = f"SELECT {', '.join(columns)} FROM '{rows}' WHERE id % {SLOTS} = {slot}"
-            db.execute(f"COPY ({share}) TO '{job.folder}/rows-{slot}.csv' (HEADER false)")
+            # Beside the job's folder, so that every run on this input shares the file.
+            csv = job.folder.parent / f"{rows.stem}-{slot}.csv"
+            if not csv.exists():
+                share = f"SELECT {', '.join(columns)} FROM '{rows}' WHERE id % {SLOTS} = {slot}"
+                db.execute(f"COPY ({share}) TO '{csv}' (HEADER false)")
+            (job.folder / f"rows-{slot}.csv").symlink_to(csv)
     os.sync()
     definition = ", ".join(f"{name} {kind}" for name, kind in columns.items())
     subprocess.run(psql(job, f'CREATE TABLE "{job.sink}" ({definition})', "CHECKPOINT"), check=True)
@@ -67,6 +71,9 @@ class Copy:
 
     def prepare(self) -> None:
         """It comes with the server."""
+
+    def version(self) -> str:
+        return f"psql {subprocess.check_output(['psql', '--version'], text=True).split()[2]}"
 
     def start(self, job: Job, processes: Processes) -> None:
         (job.folder / "slots").write_text("".join(f"{slot}\n" for slot in range(SLOTS)))

@@ -32,6 +32,9 @@ class Engine(Protocol):
     def prepare(self) -> None:
         """Installs what is missing, so that no clock runs meanwhile."""
 
+    def version(self) -> str:
+        """The engine's name and version, for the results file."""
+
     def start(self, job: Job, processes: Processes) -> None:
         """Runs the job in one process."""
 

@@ -92,6 +92,9 @@ class Flink:
     def prepare(self) -> None:
         self._jars()
 
+    def version(self) -> str:
+        return f"Flink {PACKAGE.split('==')[1]}"
+
     def start(self, job: Job, processes: Processes) -> None:
         self._write(job, {"execution.target": "local"})
         self._java(processes, "FlinkJob", job.folder)

@@ -16,15 +16,16 @@ from typing import Any
 import answers
 import data
 import psutil
+import tranche
 from broker import Broker, Job
-from cluster import Cluster, free_port
+from cluster import Cluster, free_port, kafka_version
 from confluent_kafka import Producer
 from engine import FIELDS
 from install import HOME
 from processes import Processes
+from results import Figures, new_row, record, summary, table
 from tranche import NO_PAGE, SQL, write_toml
 
-Figures = dict[str, float]
 Batch = dict[str, Any]
 
 KEYS_A_BATCH = 10_000
@@ -133,7 +134,8 @@ class Growth:
 
     def bad_records(self) -> dict[str, Figures]:
         records, results = 16_000_000, {}
-        for label, kind, good in (("none", "events", "true"), ("1%", "spoiled", f"NOT ({data.IS_SPOILED})")):
+        inputs = [("no bad records", "events", "true"), ("1% bad records", "spoiled", f"NOT ({data.IS_SPOILED})")]
+        for label, kind, good in inputs:
             source, rows = data.topic(self.broker, kind, records), f"'{data.parquet(kind, records)}'"
             with (
                 self.broker.job("etl", data.PARTITIONS, source) as job,
@@ -192,7 +194,7 @@ class Growth:
             time.sleep(2)
             before = processes.cpu_seconds()
             time.sleep(20)
-            return {"idle": {"percent_of_a_core": (processes.cpu_seconds() - before) / 20 * 100}}
+            return {"no input": {"percent_of_a_core": (processes.cpu_seconds() - before) / 20 * 100}}
 
     def state(self) -> dict[str, Figures]:
         return {f"{keys:,} keys": self._state(keys) for keys in (1_000_000, 10_000_000)}
@@ -243,20 +245,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)
+    parser.add_argument("--runs", type=int, default=1)
+    tranche.add_record_options(parser)
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    engine = tranche.from_options(parser, options, options.tranche)
+    versions = [engine.version(), kafka_version()]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:
-        growth = Growth(
-            Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch)), str(options.tranche.resolve())
-        )
+        growth = Growth(Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch)), engine.program)
         for name in options.only:
-            rows: dict[str, Figures] = getattr(growth, name)()
-            columns = list(next(iter(rows.values())))
-            print(f"| {name} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-            for label, figures in rows.items():
-                cells = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in figures.values())
-                print(f"| {label} | {' | '.join(cells)} |")
-            print(flush=True)
+            rounds: list[dict[str, Figures]] = [getattr(growth, name)() for _ in range(options.runs)]
+            columns = list(next(iter(rounds[0].values())))
+            row = new_row({label: [each[label] for each in rounds] for label in rounds[0]}, columns, versions)
+            lines = ([label, *map(summary, figures.values())] for label, figures in row["figures"].items())
+            print(table([name, *columns], lines), end="\n\n", flush=True)
+            if options.record:
+                record(name, row)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import signal
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,23 +17,26 @@ import duckdb
 import flink
 import live
 import throughput
+import tranche
 from answers import ANSWERS
 from broker import Broker
-from cluster import Cluster
+from cluster import Cluster, kafka_version
 from confluent_kafka import KafkaException
 from database import Copy, postgres
 from engine import Engine
 from flink import Flink
 from install import HOME
 from processes import undisturbed
+from results import Figures, median, new_row, record, summary, table
 from tranche import Tranche
 
 import spark
 from spark import Spark
 
-Figures = dict[str, float]
-Results = dict[str, dict[str, list[Figures | str]]]
+# By label: the figures of each run, or why it is void.
+Outcomes = dict[str, list[Figures | str]]
 
+BASELINE = "tranche baseline"
 ENGINES = ["spark", "flink", "psql", "tranche"]
 COLUMNS = {
     **{query: ["records_per_s", "records_per_cpu_s", "wall_s", "peak_mb", "other_cores"] for query in ANSWERS},
@@ -46,7 +48,7 @@ COLUMNS = {
 }
 
 
-def contenders(workload: str, program: str) -> dict[str, Engine]:
+def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
     """A label begins with its engine's name."""
     if workload == "latency":
         others: dict[str, Engine] = {
@@ -72,7 +74,14 @@ def contenders(workload: str, program: str) -> dict[str, Engine]:
         others = {"psql COPY": Copy()}
     else:
         others = {"spark": Spark(), "flink": Flink()}
-    return others | {"tranche": Tranche(program)}
+    others["tranche"] = options.tranche
+    if options.baseline:
+        others[BASELINE] = options.baseline
+    return {
+        label: engine
+        for label, engine in others.items()
+        if label.split()[0] in options.engines and not (options.skip and options.skip.search(f"{workload}, {label}"))
+    }
 
 
 def measurement(workload: str, broker: Broker, engine: Engine, scale: float) -> Callable[[], Figures]:
@@ -83,23 +92,58 @@ def measurement(workload: str, broker: Broker, engine: Engine, scale: float) -> 
     return partial(undisturbed, partial(live.latency if workload == "latency" else live.start, broker, engine))
 
 
-def cell(values: list[float]) -> str:
-    def number(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2f}"
+def attempt(title: str, measure: Callable[[], Figures]) -> Figures | str:
+    outcome: Figures | str
+    try:
+        outcome = {name: round(value, 3) for name, value in measure().items()}
+    except (RuntimeError, OSError, SubprocessError, KafkaException, duckdb.Error) as error:
+        outcome = str(error)
+    print(f"{title}: {outcome}", file=sys.stderr)
+    return outcome
 
-    spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
-    return number(statistics.median(values)) + spread
+
+def warm_up(workload: str, broker: Broker, engines: dict[str, Engine], scale: float) -> None:
+    """A cold broker or binary slows the first small run, which would raise the marginal rate of whichever goes first."""
+    records = throughput.small_backlog(workload, scale)
+    for label in filter(engines.__contains__, ("tranche", BASELINE)):
+        attempt(f"{workload}, {label}, warm-up", partial(throughput.run, broker, engines[label], workload, records))
 
 
-def print_tables(results: Results) -> None:
-    for workload, rows in results.items():
-        columns = COLUMNS[workload]
-        print(f"| {workload} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-        for label, runs in rows.items():
-            valid = [run for run in runs if not isinstance(run, str)]
-            cells = [cell([run[column] for run in valid]) if valid == runs else "void" for column in columns]
-            print(f"| {label} | {' | '.join(cells)} |")
-        print()
+def valid_runs(outcomes: Outcomes) -> dict[str, list[Figures]]:
+    """Leaves out each label that has a void run."""
+    valid = {label: [run for run in runs if not isinstance(run, str)] for label, runs in outcomes.items()}
+    return {label: runs for label, runs in valid.items() if runs == outcomes[label]}
+
+
+def outcome_table(workload: str, outcomes: Outcomes) -> str:
+    columns, valid = COLUMNS[workload], valid_runs(outcomes)
+
+    def values(label: str, column: str) -> list[float]:
+        return [run[column] for run in valid[label]]
+
+    def ratio(column: str) -> str:
+        ours, theirs = (median(values(label, column)) for label in ("tranche", BASELINE))
+        return f"{ours / theirs:.3f}" if theirs and column != "other_cores" else ""
+
+    lines = [
+        [label, *(summary(values(label, column)) if label in valid else "void" for column in columns)]
+        for label in outcomes
+    ]
+    if "tranche" in valid and BASELINE in valid:
+        lines.append(["tranche / baseline", *map(ratio, columns)])
+    return table([workload, *columns], lines)
+
+
+def record_outcomes(workload: str, outcomes: Outcomes, versions: list[str], scale: float) -> None:
+    outcomes = {label: runs for label, runs in outcomes.items() if label != BASELINE}
+    valid = valid_runs(outcomes)
+    if valid != outcomes:
+        print(f"{workload} is not recorded: it has a void run", file=sys.stderr)
+        return
+    row = new_row(valid, COLUMNS[workload], [*versions, kafka_version()])
+    if workload in ANSWERS:
+        row["scale"] = scale
+    record(workload, row)
 
 
 def names(known: list[str]) -> Callable[[str], list[str]]:
@@ -118,49 +162,62 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--skip", type=re.compile, metavar="REGEX", help='leaves out each "workload, label" it matches')
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--tranche", metavar="PATH", help="default: tranche, from the search path")
+    parser.add_argument("--baseline", metavar="PATH", help="another Tranche binary, which takes turns with the first")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input of the throughput workloads")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the JSON here, up to date after each run")
+    tranche.add_record_options(parser)
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
     options.engines = options.engines or (ENGINES if options.tranche else ENGINES[:-1])
     program = shutil.which(options.tranche or "tranche")
     if "tranche" in options.engines and not program:
         parser.error("no tranche program: give its path with --tranche")
-    options.tranche = str(Path(program or "tranche").resolve())
+    if (options.record or options.baseline) and "tranche" not in options.engines:
+        parser.error("--record and --baseline need Tranche among the engines: give its path with --tranche")
+    options.tranche = tranche.from_options(parser, options, Path(program or "tranche"))
+    if options.baseline:
+        if not (baseline := shutil.which(options.baseline)):
+            parser.error(f"--baseline: {options.baseline} is not a program")
+        options.baseline = Tranche(str(Path(baseline).resolve()))
+    if options.record and any("tranche" not in contenders(workload, options) for workload in options.workloads):
+        parser.error("--record needs Tranche in every workload, and --skip leaves it out")
     return options
 
 
 def main() -> int:
     options = arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    results: Results = {}
-    plan = [
-        (workload, label, engine)
-        for workload in options.workloads
-        for label, engine in contenders(workload, options.tranche).items()
-        if label.split()[0] in options.engines and not (options.skip and options.skip.search(f"{workload}, {label}"))
-    ]
-    for _, _, engine in plan:
-        engine.prepare()
-    failed = False
+    plan = {workload: engines for workload in options.workloads if (engines := contenders(workload, options))}
+    versions: dict[str, list[str]] = {}
+    for workload, engines in plan.items():
+        for engine in engines.values():
+            engine.prepare()
+        if options.record:
+            versions[workload] = [engine.version() for label, engine in engines.items() if label != BASELINE]
+    first_backlog = next((workload for workload in plan if workload in ANSWERS), None)
+    results: dict[str, Outcomes] = {}
     with (
         tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch,
         Cluster(Path(scratch, "kafka")) as cluster,
-        postgres() if "postgres" in options.workloads else nullcontext("") as database,
+        postgres() if "postgres" in plan else nullcontext("") as database,
     ):
         broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch), database)
-        for workload, label, engine in plan * options.runs:
-            outcome: Figures | str
-            try:
-                outcome = {k: round(v, 3) for k, v in measurement(workload, broker, engine, options.scale)().items()}
-            except (RuntimeError, OSError, SubprocessError, KafkaException, duckdb.Error) as error:
-                outcome, failed = str(error), True
-            print(f"{workload}, {label}: {outcome}", file=sys.stderr)
-            results.setdefault(workload, {}).setdefault(label, []).append(outcome)
-            if options.json:
-                options.json.write_text(json.dumps(results, indent=1))
-    print_tables(results)
+        for workload, engines in plan.items():
+            if options.baseline and workload == first_backlog:
+                warm_up(workload, broker, engines, options.scale)
+            outcomes = results[workload] = {}
+            # The engines take turns, so that a drift of the machine falls on all alike.
+            for label, engine in list(engines.items()) * options.runs:
+                outcome = attempt(f"{workload}, {label}", measurement(workload, broker, engine, options.scale))
+                outcomes.setdefault(label, []).append(outcome)
+                if options.json:
+                    options.json.write_text(json.dumps(results, indent=1))
+            print(outcome_table(workload, outcomes), end="\n\n", flush=True)
+            if options.record:
+                record_outcomes(workload, outcomes, versions[workload], options.scale)
     print(json.dumps(results))
-    return int(failed)
+    return int(any(valid_runs(outcomes) != outcomes for outcomes in results.values()))
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Self
 
 import psutil
+from results import DISTURBED_CORES
 
-DISTURBED_CORES = 0.15
 ATTEMPTS = 3
 
 

@@ -70,6 +70,9 @@ class Spark:
     def prepare(self) -> None:
         self._jars()
 
+    def version(self) -> str:
+        return f"Spark {PACKAGE.split('==')[1]}"
+
     def start(self, job: Job, processes: Processes) -> None:
         self._submit(job, processes, f"local[{SLOTS}]")
 

@@ -14,9 +14,13 @@ SMALL = 4_000_000
 LARGER_BY = 4
 
 
+def small_backlog(query: str, scale: float) -> int:
+    # The records of `wide` are four times as long as the others'.
+    return round(SMALL * scale / (4 if query == "wide" else 1))
+
+
 def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[str, float]:
-    # Its records are four times as long as the others'.
-    records = round(SMALL * scale / (4 if query == "wide" else 1))
+    records = small_backlog(query, scale)
     runs = (partial(run, broker, engine, query, n) for n in (records, records * LARGER_BY))
     # The database's own work shows as `other_cores`, and is no disturbance.
     small, large = (once() if query == "postgres" else undisturbed(once) for once in runs)

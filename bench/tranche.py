@@ -1,6 +1,8 @@
 """Tranche, through its commands and its job file."""
 
+import argparse
 import json
+import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +30,14 @@ NO_PAGE = ["--http", "127.0.0.1:0"]
 @dataclass(frozen=True)
 class Tranche:
     program: str
+    profile: str | None = None
     exactly_once = True
 
     def prepare(self) -> None:
         """The program is built elsewhere."""
+
+    def version(self) -> str:
+        return f"Tranche {subprocess.check_output([self.program, '--version'], text=True).split()[1]} ({self.profile})"
 
     def start(self, job: Job, processes: Processes) -> None:
         end = [] if job.live else ["--drain" if job.query == "window" else "--until-caught-up"]
@@ -43,6 +49,22 @@ class Tranche:
         executor = [self.program, "executor", "--driver", driver, "--slots", 1, "--listen", "127.0.0.1:0", *NO_PAGE]
         workers = [processes.start(*executor, "--id", name) for name in ("e1", "e2")]
         return lambda: workers[0]
+
+
+def add_record_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--record", action="store_true", help="put each row into results.json as it ends")
+    parser.add_argument(
+        "--profile", help="the Cargo profile of the binary, for --record; default: its folder in target/"
+    )
+
+
+def from_options(parser: argparse.ArgumentParser, options: argparse.Namespace, program: Path) -> Tranche:
+    program = program.resolve()
+    in_target = program.parent.parent.name == "target"
+    profile = options.profile or (program.parent.name if in_target else None)
+    if options.record and not profile:
+        parser.error("the binary is not in target/PROFILE/, so --record needs --profile")
+    return Tranche(str(program), profile)
 
 
 def job_file(job: Job) -> Path:

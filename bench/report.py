@@ -1,0 +1,156 @@
+"""Writes the figures of results.json into the docs. Needs only the standard library."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import chart
+from results import DISTURBED_CORES, Row, load, median, summary, table
+
+ROOT = Path(__file__).resolve().parent.parent
+Rows = dict[str, Row]
+
+RATES = ["records_per_cpu_s", "records_per_s", "peak_mb"]
+# By the marker's name: the rows of a table, and its figures.
+TABLES = {
+    "throughput": ([*chart.WORKLOADS, "postgres"], RATES),
+    "latency": (["latency"], ["p50_ms", "p99_ms"]),
+    "start": (["start"], ["first_output_s"]),
+    "recovery": (["recovery"], ["longest_gap_s"]),
+    "rates": (["backlog", "layout", "bad_records", "skew"], RATES),
+    "state": (["state"], ["batch_ms", "state_bytes_a_key", "resident_mb", "restore_s", "join_gap_s"]),
+    "partitions": (["partitions"], ["batch_ms"]),
+    "idle": (["idle"], ["percent_of_a_core"]),
+}
+HEADINGS = {
+    "records_per_cpu_s": "million records a CPU second",
+    "records_per_s": "million records a second",
+    "peak_mb": "peak memory, MB",
+    "p50_ms": "p50, ms",
+    "p99_ms": "p99, ms",
+    "first_output_s": "from the command to the first output, s",
+    "longest_gap_s": "gap in output after a worker is killed, s",
+    "batch_ms": "a batch, ms",
+    "state_bytes_a_key": "state a key, bytes",
+    "resident_mb": "whole process, MB",
+    "restore_s": "restart to first commit, s",
+    "join_gap_s": "gap as a third executor joins, s",
+    "percent_of_a_core": "% of a core",
+}
+# The README's lines: a title, a row and a figure.
+HEADLINES = [
+    ("Filtering JSON, million records a CPU second", "etl", "records_per_cpu_s"),
+    ("Filtering wide, nested JSON in zstd", "wide", "records_per_cpu_s"),
+    ("Word count", "wordcount", "records_per_cpu_s"),
+    ("Windowed sums", "window", "records_per_cpu_s"),
+    ("Peak memory in windowed sums, MB", "window", "peak_mb"),
+    ("Exactly-once latency, p50, ms", "latency", "p50_ms"),
+    ("Exactly-once latency, p99, ms", "latency", "p99_ms"),
+    ("From the command to the first output, s", "start", "first_output_s"),
+    ("Gap after a worker is killed, s", "recovery", "longest_gap_s"),
+]
+
+
+def is_rate(figure: str) -> bool:
+    return figure.startswith("records_per_")
+
+
+def cell(row: Row, label: str, figure: str) -> str:
+    values = row["figures"][label].get(figure)
+    return "" if values is None else summary(values, 1e6 if is_rate(figure) else 1)
+
+
+def runs(row: Row) -> str:
+    others = (figures.get("other_cores") for figures in row["figures"].values())
+    disturbed = any(isinstance(cores, list) and max(cores) >= DISTURBED_CORES for cores in others)
+    return f"{row['runs']}, disturbed" if disturbed else str(row["runs"])
+
+
+def machine(row: Row) -> str:
+    return "{cpu}, {cores} cores, {memory_gb} GB".format_map(row["machine"])
+
+
+def figures_table(rows: Rows, names: list[str], figures: list[str]) -> str:
+    lines = []
+    for name in filter(rows.__contains__, names):
+        row = rows[name]
+        for index, label in enumerate(row["figures"]):
+            title, count = ("", "") if index else (f"`{name}`", runs(row))
+            shown = label if label.startswith(("psql", "order")) else label[0].upper() + label[1:]
+            lines.append([title, count, shown, *(cell(row, label, figure) for figure in figures)])
+    return table(["", "runs", "", *(HEADINGS[figure] for figure in figures)], lines) if lines else "Not measured."
+
+
+def setup_table(rows: Rows) -> str:
+    """Rows that were measured alike share a line."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name in (name for names, _ in TABLES.values() for name in names if name in rows):
+        row = rows[name]
+        scale = f"{row['scale']:g}" if "scale" in row else ""
+        setup = (machine(row), ", ".join(row["versions"]), scale, row.get("date", "not kept"))
+        groups.setdefault(setup, []).append(f"`{name}`")
+    lines = ([", ".join(names), *setup] for setup, names in groups.items())
+    return table(["", "machine", "versions", "scale", "date"], lines) if groups else "Not measured."
+
+
+def best_peer(name: str, row: Row, figure: str) -> str | None:
+    """For latency, only a peer with Tranche's guarantee counts."""
+    peers = [label for label in row["figures"] if label != "tranche" and (name != "latency" or "exactly-once" in label)]
+    best = max if is_rate(figure) else min
+    return best(peers, key=lambda label: median(row["figures"][label][figure])) if peers else None
+
+
+def headline_table(rows: Rows) -> str:
+    lines = []
+    for title, name, figure in HEADLINES:
+        if (row := rows.get(name)) and (peer := best_peer(name, row, figure)):
+            theirs = f"{peer.split()[0].title()}: {cell(row, peer, figure)}"
+            lines.append([title, theirs, cell(row, "tranche", figure), runs(row), machine(row)])
+    header, machines = ["", "best peer", "Tranche", "runs", "machine"], {line[-1] for line in lines}
+    if len(machines) == 1:
+        return f"{table(header[:-1], (line[:-1] for line in lines))}\n\nThe machine: {machines.pop()}."
+    return table(header, lines) if lines else "Not measured."
+
+
+def filled(page: Path, blocks: dict[str, str]) -> str:
+    """The page, with each block between its two markers."""
+    text = page.read_text()
+    for name, block in blocks.items():
+        begin, end = f"<!-- bench/compare report: {name} -->", "<!-- end -->"
+        # A block holds no comment, so a lost end marker cannot swallow the prose up to the next one.
+        found = re.search(f"{re.escape(begin)}((?:(?!<!--).)*){end}", text, re.DOTALL)
+        if not found:
+            sys.exit(f"{page.name} lacks `{begin}`, or the `{end}` after it")
+        text = f"{text[: found.start(1)]}\n\n{block}\n\n{text[found.end(1) :]}"
+    return text
+
+
+def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
+    """The files that differ from the rows, each with the text that it should have."""
+    page, readme = root / "docs" / "performance.md", root / "README.md"
+    blocks = {marker: figures_table(rows, *contents) for marker, contents in TABLES.items()}
+    texts = {
+        page: filled(page, blocks | {"setup": setup_table(rows)}),
+        page.with_suffix(".svg"): chart.draw(rows),
+        readme: filled(readme, {"headlines": headline_table(rows)}),
+    }
+    return {path: text for path, text in texts.items() if not path.exists() or path.read_text() != text}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="compare report", description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the docs are stale")
+    options = parser.parse_args()
+    stale = stale_files(ROOT, load())
+    for path, text in stale.items():
+        if options.check:
+            print(f"{path.relative_to(ROOT)} is stale: run bench/compare report", file=sys.stderr)
+        else:
+            path.write_text(text)
+            print(f"wrote {path.relative_to(ROOT)}")
+    return int(options.check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,72 @@
+"""Merging and rendering, on made-up figures: python3 -B -m unittest discover -s bench"""
+
+import contextlib
+import io
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+
+import report
+import results
+
+
+def row(figure: str, values: dict[str, list[float]], cpu: str = "One") -> results.Row:
+    runs = {label: [{figure: value} for value in each] for label, each in values.items()}
+    made = results.new_row(runs, [figure], ["Tranche 9.9.9 (release)"])
+    made["machine"] = {"cpu": cpu, "cores": 2, "memory_gb": 8}
+    return made
+
+
+ETL = row("records_per_cpu_s", {"spark": [1e5, 2e5, 9e5], "flink": [3e5, 5e5, 4e5], "tranche": [3e6, 1e6, 2.5e6]})
+
+
+class ReportTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.root = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (self.root / "docs").mkdir()
+        for page in ("README.md", "docs/performance.md"):
+            shutil.copy(report.ROOT / page, self.root / page)
+
+    def test_a_row_is_replaced_whole_and_the_others_stay(self) -> None:
+        path, start = self.root / "results.json", row("first_output_s", {"tranche": [0.1]})
+        alone = row("records_per_cpu_s", {"tranche": [7e6]})
+        results.record("start", start, path)
+        results.record("etl", ETL, path)
+        with contextlib.redirect_stderr(io.StringIO()) as warning:
+            results.record("etl", alone, path)
+        self.assertEqual(results.load(path), {"etl": alone, "start": start})
+        self.assertIn("spark; flink", warning.getvalue())
+
+    def test_a_spread_needs_several_known_runs(self) -> None:
+        self.assertEqual([results.summary(v) for v in ([3, 1, 2.5], [2.5], 2.5)], ["2.5 (1 to 3)", "2.5", "2.5"])
+
+    def test_the_best_peer_has_the_best_median(self) -> None:
+        self.assertIn("| Flink: 0.4 (0.3 to 0.5) | 2.5 (1 to 3) | 3 |\n", report.headline_table({"etl": ETL}))
+
+    def test_latency_is_compared_at_the_same_guarantee(self) -> None:
+        peers = {"spark real-time": [1.0], "flink exactly-once, 100 ms": [60.0], "flink exactly-once, 30 ms": [20.0]}
+        latency = row("p50_ms", peers | {"tranche": [5.0]})
+        self.assertEqual(report.best_peer("latency", latency, "p50_ms"), "flink exactly-once, 30 ms")
+
+    def test_different_machines_are_named_by_row(self) -> None:
+        rows = {"etl": ETL, "start": row("first_output_s", {"flink": [7], "tranche": [0.1]}, cpu="Two")}
+        self.assertIn("| 0.1 | 1 | Two, 2 cores, 8 GB |", report.headline_table(rows))
+        self.assertIn("| `etl` | One, 2 cores, 8 GB |", report.setup_table(rows))
+
+    def test_a_disturbed_run_is_marked(self) -> None:
+        self.assertEqual(report.runs(row("other_cores", {"tranche": [0.01, 0.4]})), "2, disturbed")
+
+    def test_only_the_rows_of_the_file_are_written(self) -> None:
+        stale = report.stale_files(self.root, {"etl": ETL})
+        self.assertEqual(len(stale), 3)
+        for path, text in stale.items():
+            path.write_text(text)
+            self.assertNotIn("| `latency` |", text)
+        self.assertEqual(report.stale_files(self.root, {"etl": ETL}), {})
+
+    def test_a_lost_marker_is_refused(self) -> None:
+        page = self.root / "docs" / "performance.md"
+        page.write_text(page.read_text().replace("<!-- end -->", "", 1))
+        with self.assertRaises(SystemExit):
+            report.stale_files(self.root, {})
