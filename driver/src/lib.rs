@@ -1,32 +1,25 @@
-//! Plans, places and commits batches. [`core`] decides, with no I/O; the rest of this crate talks to the journal,
-//! Kafka, the sinks and the executors on its behalf.
+//! Plans, places and commits batches.
+//!
+//! - [`core`] decides, with no I/O.
+//! - `shell` talks to the journal, Kafka, the sinks and the executors on the core's behalf.
+//! - `admin` reads or changes a checkpoint without running its job.
+//! - `stored` holds the frozen forms of what the journal keeps.
 
 // `clippy.toml` keeps clocks and randomness out of the core, which turns these lints back on.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
-mod admission;
-mod commands;
+mod admin;
 pub mod core;
-mod driver;
-mod election;
-mod executors;
-mod input;
-mod journal;
-mod monitor;
-mod needs;
 mod planner;
-#[cfg(test)]
-mod scenarios;
-mod seek;
 mod shell;
-mod sites;
 mod stored;
-mod waits;
+#[cfg(test)]
+mod tests;
 
-pub use self::commands::{CheckOptions, Checked, Offsets, check, offsets, start_at};
+pub use self::admin::{
+    CheckOptions, Checked, Move, Offsets, RequiredFiles, Seek, SeekOptions, SeekTarget, check, offsets, seek, start_at,
+};
 pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
-pub use self::driver::{Driver, DriverOptions, RunUntil};
-pub use self::monitor::Monitor;
-pub use self::needs::Needs;
 pub use self::planner::{Planner, PreparedJob, TableSource};
-pub use self::seek::{Move, Seek, SeekOptions, SeekTarget, seek};
+use self::shell::journal;
+pub use self::shell::{Driver, DriverOptions, Monitor, RunUntil};

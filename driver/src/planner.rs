@@ -7,6 +7,8 @@ use bytes::Bytes;
 use tranche_common::job::{Job, JobSpec};
 use tranche_common::{Committer, QueryShape, Result};
 
+use crate::core::SinkRole;
+
 #[async_trait]
 pub trait Planner: Send + Sync {
     /// Parses and plans `spec`, and writes nothing. `shards` is the journal's number, which overrides the job file's.
@@ -28,4 +30,11 @@ pub struct PreparedJob {
     pub sink: Arc<dyn Committer>,
     pub dead_letter: Option<Arc<dyn Committer>>,
     pub tables: Arc<dyn TableSource>,
+}
+
+impl PreparedJob {
+    pub(crate) fn sinks(&self) -> Vec<(SinkRole, &dyn Committer)> {
+        let dead_letter = self.dead_letter.as_deref().map(|sink| (SinkRole::DeadLetter, sink));
+        [(SinkRole::Output, self.sink.as_ref())].into_iter().chain(dead_letter).collect()
+    }
 }

@@ -10,24 +10,24 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
-use tranche_common::{Committer, Error, Result};
+use tranche_common::{Committer, Error, Offset, Partition, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::PreparedJob;
-use crate::admission::Admission;
 use crate::core::{Checkpoint, Event, SinkReply, SinkRequest, SinkRole};
-use crate::input::{Input, Mirror, Survey};
-use crate::journal::{Tenure, Writer};
-use crate::sites::Sites;
+use crate::shell::hosts::HostResolver;
+use crate::shell::journal::{JournalWriter, Leadership};
+use crate::shell::kafka::{self, GroupMirror, KafkaSource, OffsetPoller};
+use crate::shell::startup::Startup;
 use crate::stored::{ProgressLine, StartedSource, Stored};
 
 pub(crate) struct Services {
-    pub(super) inputs: Vec<Input>,
-    pub(super) tenure: Tenure,
+    sources: Vec<KafkaSource>,
+    leadership: Leadership,
     prepared: PreparedJob,
-    writer: Mutex<Writer>,
-    sources: Arc<BTreeMap<String, StartedSource>>,
-    survey: Mutex<Survey>,
+    writer: Mutex<JournalWriter>,
+    started_sources: Arc<BTreeMap<String, StartedSource>>,
+    poller: Mutex<OffsetPoller>,
     store: Arc<dyn ObjectStore>,
     /// For each joined table, the hash and path of the last version stored.
     tables: parking_lot::Mutex<BTreeMap<String, (u128, String)>>,
@@ -35,39 +35,53 @@ pub(crate) struct Services {
 
 impl Services {
     pub fn new(
-        admission: &Admission<'_>,
+        startup: &Startup<'_>,
         prepared: PreparedJob,
-        writer: Writer,
+        writer: JournalWriter,
         stored: &Stored,
-        sites: Sites,
+        hosts: HostResolver,
     ) -> Self {
-        let inputs = admission.inputs.clone();
+        let sources = startup.sources().to_vec();
         Self {
-            survey: Mutex::new(Survey::new(&inputs, stored, &prepared.job.schedule, sites, admission.waits.clone())),
-            inputs,
-            tenure: writer.tenure().clone(),
+            poller: Mutex::new(OffsetPoller::new(
+                &sources,
+                stored,
+                &prepared.job.schedule,
+                hosts,
+                startup.outages().clone(),
+            )),
+            sources,
+            leadership: writer.leadership().clone(),
             prepared,
             writer: Mutex::new(writer),
-            sources: stored.sources.clone(),
-            store: admission.journal.store().clone(),
+            started_sources: stored.sources.clone(),
+            store: startup.journal().store().clone(),
             tables: Default::default(),
         }
     }
 
-    pub fn mirror(&self) -> Mirror {
-        Mirror::start(self.inputs.clone(), self.prepared.job.group.clone(), self.tenure.clone())
+    pub fn mirror(&self) -> GroupMirror {
+        GroupMirror::start(self.sources.clone(), self.prepared.job.group.clone(), self.leadership.clone())
     }
 
-    pub fn into_writer(self) -> Writer {
+    pub(super) fn leadership(&self) -> &Leadership {
+        &self.leadership
+    }
+
+    pub fn into_writer(self) -> JournalWriter {
         self.writer.into_inner()
     }
 
-    pub(super) async fn look(&self, positions: Option<Arc<Checkpoint>>) -> Event {
-        Event::Looked(self.survey.lock().await.look(positions).await)
+    pub(super) async fn poll_offsets(&self, positions: Option<Arc<Checkpoint>>) -> Event {
+        Event::Looked(self.poller.lock().await.poll(positions).await)
+    }
+
+    pub(super) async fn wait_for_data(&self, positions: Vec<(Partition, Offset)>) {
+        kafka::wait_for_data(&self.sources, positions).await;
     }
 
     pub(super) async fn append(&self, checkpoint: Arc<Checkpoint>, last_progress: Option<ProgressLine>) -> Event {
-        let stored = Stored { checkpoint, sources: self.sources.clone(), last_progress };
+        let stored = Stored { checkpoint, sources: self.started_sources.clone(), last_progress };
         Event::Appended(self.writer.lock().await.append(&stored).await)
     }
 
@@ -85,14 +99,14 @@ impl Services {
 
     async fn call(&self, sink: &dyn Committer, request: SinkRequest) -> Result<SinkReply> {
         // A replaced driver that fenced would shut its successor's lanes out.
-        self.tenure.confirm_unless_recent().await?;
-        let job_id = self.tenure.reign().job_id;
+        self.leadership.confirm_unless_recent().await?;
+        let job_id = self.leadership.owner().job_id;
         let mut reply = SinkReply::default();
         match request {
             SinkRequest::Open { writers, fence } => {
                 sink.prepare(job_id, writers).await?;
                 if !fence.is_empty() {
-                    self.tenure.confirm_unless_recent().await?;
+                    self.leadership.confirm_unless_recent().await?;
                     reply.markers = sink.fence(job_id, &fence).await?;
                 }
                 reply.published_batch = sink.published_batch(job_id).await?;
@@ -118,7 +132,7 @@ impl Services {
     }
 
     async fn store_table(&self, name: &str, path: String) -> Result<String> {
-        // On a task of its own, since the shell's task runs the batches, and a large table takes seconds to encode.
+        // On a task of its own, since the event loop's task runs the batches, and a large table takes seconds to encode.
         let (tables, wanted) = (self.prepared.tables.clone(), name.to_owned());
         let loading =
             tokio::spawn(async move { tables.snapshot(&wanted).await.map(|bytes| (xxh3_128(&bytes), bytes)) });
@@ -127,7 +141,7 @@ impl Services {
         if let Some(path) = unchanged {
             return Ok(path);
         }
-        self.tenure.confirm_unless_recent().await?;
+        self.leadership.confirm_unless_recent().await?;
         self.store.put(&Path::from(path.as_str()), bytes.into()).await?;
         self.tables.lock().insert(name.to_owned(), (hash, path.clone()));
         Ok(path)
@@ -140,7 +154,7 @@ impl Services {
     }
 
     pub(super) async fn delete_files(&self, paths: Vec<String>) {
-        if self.tenure.confirm_unless_recent().await.is_err() {
+        if self.leadership.confirm_unless_recent().await.is_err() {
             return;
         }
         let paths: Vec<_> = paths.into_iter().map(|path| Ok(Path::from(path))).collect();

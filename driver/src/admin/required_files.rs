@@ -1,0 +1,42 @@
+//! The files that a checkpoint names, and that a run could not do without.
+
+use tranche_common::{Result, StateFile};
+
+use crate::PreparedJob;
+use crate::core::{Checkpoint, SinkRole, vanished_error};
+
+/// Paths are relative to the checkpoint.
+#[derive(Clone, Debug, Default)]
+pub struct RequiredFiles {
+    pub state_files: Vec<StateFile>,
+    /// The versions that the unfinished batch reads. Later batches get new ones.
+    pub table_versions: Vec<String>,
+}
+
+impl RequiredFiles {
+    pub(super) fn of(checkpoint: &Checkpoint, prepared: &PreparedJob) -> Self {
+        if !prepared.shape.state_differences(&checkpoint.definition.shape).is_empty() {
+            return Self::default();
+        }
+        let state_files = checkpoint.state.iter().flat_map(|state| &state.manifest.files).cloned().collect();
+        let unfinished = checkpoint.pending.iter().filter(|pending| !pending.is_settling);
+        let table_versions = unfinished.flat_map(|pending| pending.plan.tables.values()).cloned().collect();
+        Self { state_files, table_versions }
+    }
+}
+
+/// Fails if files that are still to be published have vanished.
+pub(super) async fn check_staged(checkpoint: &Checkpoint, prepared: &PreparedJob) -> Result<()> {
+    let sinks = [
+        (SinkRole::Output, Some(&prepared.sink), &checkpoint.output),
+        (SinkRole::DeadLetter, prepared.dead_letter.as_ref(), &checkpoint.dead_letter),
+    ];
+    for (role, sink, record) in sinks {
+        let Some(sink) = sink else { continue };
+        let vanished = sink.vanished(checkpoint.job_id, checkpoint.batch, &record.to_publish).await?;
+        if !vanished.is_empty() {
+            return Err(vanished_error(role, checkpoint.batch, &vanished));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! One journal file: a line with the format version and a checksum, then a line of JSON.
+
+use std::ops::Range;
+
+use object_store::path::Path;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tranche_common::{Epoch, JobId};
+use uuid::Uuid;
+
+pub(super) const FOLDER: &str = "journal";
+const MAGIC: &str = "tranche-journal";
+const NEWEST_FORMAT: u32 = 2;
+const NUMBER_DIGITS: usize = 20;
+
+/// What state entries hold.
+pub(crate) trait State: Serialize {
+    /// The lowest format that can express this state.
+    fn format(&self) -> u32;
+}
+
+/// The driver that wrote an entry. Every entry names its writer, so the newest tells a waiting driver whom to probe.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EpochOwner {
+    pub job_id: JobId,
+    /// Zero in the entry that creates the job.
+    pub epoch: Epoch,
+    /// Drawn for each claim, to tell a write of our own from a rival's.
+    pub nonce: Uuid,
+    /// Where the writer answers probes. Absent if there is nobody to wait for.
+    pub address: Option<String>,
+}
+
+impl EpochOwner {
+    pub fn successor(&self, address: Option<String>) -> Self {
+        Self { job_id: self.job_id, epoch: self.epoch.next(), nonce: Uuid::new_v4(), address }
+    }
+}
+
+/// The numbers of the state entries that may still exist, as ascending runs. The gaps are epoch entries.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct StateNumbers(Vec<Range<u64>>);
+
+impl StateNumbers {
+    pub fn push(&mut self, number: u64) {
+        match self.0.last_mut() {
+            Some(run) if run.end == number => run.end += 1,
+            _ => self.0.push(number..number + 1),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|run| run.end - run.start).sum()
+    }
+
+    pub fn oldest(&self) -> Option<u64> {
+        self.0.first().map(|run| run.start)
+    }
+
+    pub fn newest(&self) -> Option<u64> {
+        self.0.last().map(|run| run.end - 1)
+    }
+
+    pub fn forget(&mut self, deleted: u64) {
+        self.0.retain_mut(|run| {
+            run.start = run.start.max(deleted + 1);
+            !run.is_empty()
+        });
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Entry<T> {
+    /// The same as in the file's name, so that a misplaced copy is found out.
+    pub number: u64,
+    #[serde(rename = "reign")]
+    pub owner: EpochOwner,
+    /// The newest of these holds the job's state: this entry, unless it is an epoch entry.
+    pub states: StateNumbers,
+    /// Absent in an epoch entry, which stays small because it is never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<T>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum EntryError {
+    Damaged(String),
+    UnknownFormat(u32),
+}
+
+impl<T: State> Entry<&T> {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = serde_json::to_vec(self).expect("a journal entry has only string keys");
+        body.push(b'\n');
+        [header(self.state.map_or(1, T::format), &body).as_bytes(), b"\n", &body].concat()
+    }
+}
+
+impl<T: DeserializeOwned> Entry<T> {
+    pub fn decode(number: u64, bytes: &[u8]) -> Result<Self, EntryError> {
+        let damaged = |why: &str| EntryError::Damaged(why.to_owned());
+        let line_end = bytes.iter().position(|&byte| byte == b'\n').ok_or_else(|| damaged("it is cut short"))?;
+        let (first_line, body) = (String::from_utf8_lossy(&bytes[..line_end]), &bytes[line_end + 1..]);
+        let format = first_line.strip_prefix(MAGIC).and_then(|rest| rest.split(' ').nth(1)?.parse::<u32>().ok());
+        let format = match format {
+            None => return Err(damaged("it does not start like a journal entry")),
+            Some(known @ 1..=NEWEST_FORMAT) => known,
+            Some(other) => return Err(EntryError::UnknownFormat(other)),
+        };
+        if first_line != header(format, body) {
+            return Err(damaged(if body.ends_with(b"\n") { "its checksum does not match" } else { "it is cut short" }));
+        }
+        let entry: Self = serde_json::from_slice(body).map_err(|error| EntryError::Damaged(error.to_string()))?;
+        if entry.number != number {
+            return Err(EntryError::Damaged(format!("it is a copy of entry {}", entry.number)));
+        }
+        Ok(entry)
+    }
+}
+
+fn header(format: u32, body: &[u8]) -> String {
+    format!("{MAGIC} {format} {:016x}", xxhash_rust::xxh3::xxh3_64(body))
+}
+
+pub(super) fn path_of(number: u64) -> Path {
+    Path::from(format!("{FOLDER}/{number:0NUMBER_DIGITS$}"))
+}
+
+/// `None` for a stray file.
+pub(super) fn number_of(file_name: &str) -> Option<u64> {
+    let is_entry = file_name.len() == NUMBER_DIGITS && file_name.bytes().all(|byte| byte.is_ascii_digit());
+    is_entry.then(|| file_name.parse().ok())?
+}
+
+/// An entry's state, and the bytes that this release writes for the same entry.
+#[cfg(test)]
+pub(crate) fn rewrite<T: State + DeserializeOwned>(number: u64, bytes: &[u8]) -> (Option<T>, Vec<u8>) {
+    let Entry { number, owner, states, state } = Entry::<T>::decode(number, bytes).unwrap();
+    let bytes = Entry { number, owner, states, state: state.as_ref() }.encode();
+    (state, bytes)
+}

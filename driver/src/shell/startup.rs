@@ -1,0 +1,229 @@
+//! Whether a job may start, or go on from its checkpoint. Every refusal comes before the first write, so a refused
+//! start leaves nothing that would let the next one through, and never replaces a running driver.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+use tranche_common::job::{self, Job, JobSpec};
+use tranche_common::{Error, ErrorKind, JobId, Result};
+use tranche_kafka::TopicPartition;
+use uuid::Uuid;
+
+use crate::core::{Checkpoint, Position, Settings};
+use crate::shell::journal::Journal;
+use crate::shell::kafka::{KafkaSource, OffsetLookup, SubscribedPartition, job_in_group, mirrored_batches};
+use crate::shell::outages::Outages;
+use crate::stored::{StartedSource, Stored};
+use crate::{Planner, PreparedJob};
+
+/// How long a first start, or a command, waits for a server. A job that has started waits for ever.
+pub(crate) const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The group mirror is only a cross-check, so a takeover does not wait long for it.
+const ROLLBACK_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Startup<'a> {
+    job: Job,
+    journal: Journal,
+    sources: Vec<KafkaSource>,
+    outages: Outages,
+    spec: JobSpec,
+    planner: &'a dyn Planner,
+}
+
+/// Gives a source's start, in place of the job file's.
+pub(crate) type StartOverride<'a> = &'a (dyn Fn(&[SubscribedPartition]) -> job::Position + Sync);
+
+impl<'a> Startup<'a> {
+    pub fn new(spec: JobSpec, planner: &'a dyn Planner, outages: Outages) -> Result<Self> {
+        let job = spec.parse()?;
+        tranche_kafka::validate_job(&spec)?;
+        Ok(Self {
+            journal: Journal::open(&job.checkpoint, outages.clone())?,
+            sources: KafkaSource::all_of(&job)?,
+            job,
+            outages,
+            spec,
+            planner,
+        })
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn sources(&self) -> &[KafkaSource] {
+        &self.sources
+    }
+
+    pub fn outages(&self) -> &Outages {
+        &self.outages
+    }
+
+    pub fn lookup<'s>(&'s self, source: &'s KafkaSource) -> OffsetLookup<'s> {
+        OffsetLookup::new(source, &self.job.group, &self.outages)
+    }
+
+    /// Plans the job as a first start would, and reaches no broker or sink.
+    pub async fn plan_first(&self) -> Result<PreparedJob> {
+        self.plan(self.spec.clone(), None, &self.outages.with_timeout(STARTUP_TIMEOUT)).await
+    }
+
+    /// A new job's first entry, which is not yet written.
+    pub async fn first_entry(
+        &self,
+        prepared: &PreparedJob,
+        is_new: bool,
+        start: Option<StartOverride<'_>>,
+    ) -> Result<Stored> {
+        let outages = self.outages.with_timeout(STARTUP_TIMEOUT);
+        let (mut positions, mut started) = (Vec::new(), BTreeMap::new());
+        for source in &self.sources {
+            let partitions = source.partitions(&outages).await?;
+            source.cluster.check_advertised().await?;
+            if partitions.is_empty() {
+                warn!(source = %source.name, "no topic matches the pattern yet");
+            } else if !is_new
+                && let Some(earlier) = job_in_group(source, &self.job.group, &partitions, &outages).await?
+            {
+                return Err(self.not_new(&format!("group {}", self.job.group), earlier));
+            }
+            let start = start.map_or_else(|| source.config.start.clone(), |start| start(&partitions));
+            let lookup = OffsetLookup::new(source, &self.job.group, &outages);
+            positions.extend(start_positions(&lookup, &start, partitions).await?);
+            started.insert(source.name.to_string(), StartedSource { end: lookup.end(None).await? });
+        }
+        for (role, sink) in prepared.sinks() {
+            let what = format!("the {}", role.name());
+            outages.retry(&what, || sink.verify()).await?;
+            if !is_new && let Some(earlier) = outages.retry(&what, || sink.earlier_job()).await? {
+                return Err(self.not_new(&what, earlier));
+            }
+        }
+        let checkpoint = Checkpoint::first(JobId(Uuid::new_v4()), self.job.shards, prepared.definition(), positions);
+        Ok(Stored { checkpoint: Arc::new(checkpoint), sources: Arc::new(started), last_progress: None })
+    }
+
+    fn not_new(&self, evidence: &str, earlier: JobId) -> Error {
+        let checkpoint = &self.job.checkpoint;
+        Error::bad_job(format!(
+            "there is no checkpoint at {checkpoint}, but {evidence} carries the progress of job {earlier}"
+        ))
+        .remedy(
+            "restore that job's checkpoint, or correct `checkpoint`; for a separate job, change `name` and `group`; \
+                 or pass --new to start again from `start`, which may repeat output",
+        )
+    }
+
+    /// Plans the job with what its checkpoint has pinned.
+    pub async fn plan_resumed(&self, checkpoint: &Checkpoint) -> Result<PreparedJob> {
+        let (pinned_schemas, shards) = (checkpoint.definition.pinned_schemas.clone(), Some(checkpoint.shards));
+        let has_pins = !pinned_schemas.is_empty();
+        match self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.outages).await {
+            // Changed SQL may name a column that a subject or a table has gained since.
+            Err(error) if error.kind == ErrorKind::BadJob && has_pins && self.job.sql != checkpoint.definition.sql => {
+                // The rules by which a schema file becomes columns are not a schema, and stay.
+                let mut pinned_schemas = checkpoint.definition.pinned_schemas.clone();
+                pinned_schemas.retain(|name, _| name.ends_with(" rules"));
+                let prepared =
+                    self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.outages).await?;
+                warn!("the new SQL does not fit the schemas that were pinned, so today's are pinned instead");
+                Ok(prepared)
+            }
+            planned => planned,
+        }
+    }
+
+    /// The plan that an unfinished batch began under, if that is not `current` and can still be made.
+    pub async fn plan_earlier(&self, checkpoint: &Checkpoint, current: &PreparedJob) -> Result<Option<PreparedJob>> {
+        let earlier = &checkpoint.definition;
+        if checkpoint.pending.is_none() || current.definition().is_unedited_since(earlier) {
+            return Ok(None);
+        }
+        let Some(spec) = self.spec.as_it_was(&earlier.sql, earlier.settings.as_ref(), &earlier.pinned_schemas) else {
+            return Ok(None);
+        };
+        match self
+            .outages
+            .retry("a schema or table", || self.planner.prepare(spec.clone(), Some(checkpoint.shards)))
+            .await
+        {
+            Ok(prepared) => Ok(prepared.shape.routes_like(&earlier.shape, true).then_some(prepared)),
+            Err(error) if error.kind == ErrorKind::BadJob => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn plan(&self, spec: JobSpec, shards: Option<u32>, outages: &Outages) -> Result<PreparedJob> {
+        let prepared = outages.retry("a schema or table", || self.planner.prepare(spec.clone(), shards)).await?;
+        let key = if prepared.job.schedule.min_tasks.is_some() { "min_tasks" } else { "max_task_records" };
+        Settings::new(&prepared.job).check(&prepared.shape).map_err(|error| spec.locate(&["schedule", key], error))?;
+        Ok(prepared)
+    }
+
+    pub async fn verify_sinks(&self, prepared: &PreparedJob) -> Result<()> {
+        for (role, sink) in prepared.sinks() {
+            self.outages.retry(&format!("the {}", role.name()), || sink.verify()).await?;
+        }
+        Ok(())
+    }
+
+    /// `stored` with offsets for the `start` of each source that is new, and for each `end` that has changed.
+    pub async fn with_current_sources(&self, stored: &Stored) -> Result<Stored> {
+        let mut updated = stored.clone();
+        for source in &self.sources {
+            let started = stored.sources.get(&*source.name);
+            if started.is_none() {
+                info!(source = %source.name, "the source is new to the checkpoint, and begins at its `start`");
+                let partitions = source.partitions(&self.outages).await?;
+                for position in start_positions(&self.lookup(source), &source.config.start, partitions).await? {
+                    Arc::make_mut(&mut updated.checkpoint).set_position(position);
+                }
+            }
+            let end = self.lookup(source).end(started.and_then(|started| started.end.as_ref())).await?;
+            Arc::make_mut(&mut updated.sources).insert(source.name.to_string(), StartedSource { end });
+        }
+        Ok(updated)
+    }
+
+    /// The mirror is written only after the journal, so a later batch in it proves that the journal has lost entries.
+    /// This check guards sinks that keep no markers. No other driver may be committing meanwhile.
+    pub async fn check_not_rolled_back(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let (group, outages) = (&self.job.group, self.outages.with_timeout(ROLLBACK_CHECK_TIMEOUT));
+        let reached = checkpoint.pending.as_ref().map_or(checkpoint.batch, |pending| pending.plan.batch);
+        for source in &self.sources {
+            let read = checkpoint.positions.iter().filter(|position| source.reads(&position.partition));
+            let partitions: Vec<TopicPartition> = read.map(|position| (&position.partition).into()).collect();
+            let mirrored = mirrored_batches(source, group, &partitions, &outages).await.unwrap_or_default();
+            if let Some(ahead) = mirrored.iter().find(|it| it.job_id == checkpoint.job_id && it.batch > reached) {
+                return Err(Error::fatal(format!(
+                    "the checkpoint at {} was rolled back or has lost entries: it ends at batch {reached}, but group \
+                     {group} shows that this job has committed batch {}",
+                    self.job.checkpoint, ahead.batch
+                ))
+                .remedy(
+                    "restore the newest checkpoint; or give up the job's state: delete the checkpoint, set \
+                     start = \"group\" and run with --new",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn start_positions(
+    lookup: &OffsetLookup<'_>,
+    start: &job::Position,
+    mut partitions: Vec<SubscribedPartition>,
+) -> Result<Vec<Position>> {
+    // A partition without a position is read from its beginning, so one that has no leader need not hold up the rest.
+    if *start == job::Position::Earliest && partitions.iter().any(|partition| partition.leader.is_some()) {
+        partitions.retain(|partition| partition.leader.is_some());
+    }
+    lookup.start_positions("`start`", start, &partitions).await
+}
