@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tranche_common::Offset;
 
-use crate::varint::{self, Input};
+use crate::varint::{self, VarintReader};
 
 /// Consecutive records of one task. There may be none, if the chunk only brings a leader epoch.
 #[derive(Debug, Default)]
@@ -14,8 +14,8 @@ pub struct Chunk {
     /// What the records' spans point into.
     pub data: Vec<u8>,
     pub records: Vec<Record>,
-    /// The leader epoch of the last record batch that was read, even one that gave no records. That of a task's last
-    /// chunk belongs with its `until`; if it has none, the epoch there is unknown, and an older one must not be kept.
+    /// The leader epoch of the last record batch that was read, even one that gave no records. The epoch of a task's
+    /// last chunk belongs with the task's `until`. If it is `None`, an older epoch must not be kept in its place.
     pub leader_epoch: Option<i32>,
 }
 
@@ -59,7 +59,7 @@ impl Chunk {
     }
 
     pub fn headers(&self, record: &Record) -> Headers<'_> {
-        let mut input = Input::new(self.bytes(record.headers).unwrap_or_default());
+        let mut input = VarintReader::new(self.bytes(record.headers).unwrap_or_default());
         let left = input.length().unwrap_or(0);
         Headers { input, left }
     }
@@ -111,7 +111,7 @@ pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 /// A record's headers, in order. A reader has already checked that they are well formed.
 #[derive(Clone, Debug)]
 pub struct Headers<'a> {
-    input: Input<'a>,
+    input: VarintReader<'a>,
     left: usize,
 }
 

@@ -67,13 +67,13 @@ impl Cluster {
         }
     }
 
-    /// Asks a broker about these topics, or with `None` about all. It never creates one.
+    /// Asks a broker about these topics, or with `None` about all. Never creates a topic.
     pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
         self.lookup.metadata(topics).await
     }
 
     /// Fails within seconds if the cluster answers and none of the addresses that it advertises can be reached. Any
-    /// other trouble is left for the next call to meet.
+    /// other failure is left for the next call to meet.
     pub async fn check_advertised(&self) -> Result<()> {
         let Ok(metadata) = self.metadata(Some(&[])).await else { return Ok(()) };
         let brokers: Vec<_> = metadata.brokers.values().map(Address::from).collect();
@@ -100,9 +100,9 @@ impl Cluster {
         self.lookup.end_of_epoch(epochs).await
     }
 
-    /// Gives `true` as soon as a look at the end offsets is worthwhile, and `false` after `max_wait`.
+    /// Gives `true` as soon as the end offsets are worth asking for, and `false` after `max_wait`.
     ///
-    /// It is worthwhile when a partition can be read past its position, and also, after a pause, when one is in trouble.
+    /// They are when a partition can be read past its position, and also, after a pause, when a partition fails.
     /// The wait moves at most one record batch from each broker, and cancelling it costs no connection.
     pub async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> bool {
         tokio::time::timeout(max_wait, self.lookup.wait_for_data(positions, max_wait)).await.is_ok()

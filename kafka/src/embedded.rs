@@ -9,14 +9,14 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
 
-use crate::native::{self, Complaints, DropElsewhere};
+use crate::native::{self, DropInBackground, ErrorContext};
 
-/// librdkafka's mock cluster, on loopback, until this is dropped. It keeps only the last 5 MiB of a partition, has no
+/// librdkafka's mock cluster, on loopback, until dropped. The mock keeps only the last 5 MiB of a partition, has no
 /// real transactions, and takes no admin calls.
 pub struct EmbeddedBroker {
     bootstrap: String,
-    producer: DropElsewhere<FutureProducer<Complaints>>,
-    /// The mock cannot move between threads, so one thread holds it until this closes.
+    producer: DropInBackground<FutureProducer<ErrorContext>>,
+    /// The mock cannot move between threads, so one thread holds it until this channel closes.
     _alive: mpsc::Sender<()>,
 }
 
@@ -38,7 +38,7 @@ impl EmbeddedBroker {
         let bootstrap = started.recv().map_err(cannot_start)?.map_err(cannot_start)?;
         let defaults = [("enable.idempotence", "true"), ("message.timeout.ms", "30000")];
         let config = native::client_config(&KafkaSettings::for_bootstrap(&bootstrap), &defaults);
-        let producer = DropElsewhere::new(native::create(&config, Complaints::default())?);
+        let producer = DropInBackground::new(native::create(&config, ErrorContext::default())?);
         Ok(Self { bootstrap, producer, _alive: alive })
     }
 

@@ -8,6 +8,7 @@ mod lookup;
 mod metadata;
 mod native;
 pub mod produce;
+mod properties;
 mod read;
 mod settings;
 mod varint;

@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
 
-use crate::settings::number;
+use crate::properties::number;
 use crate::wire::broker_error;
 
 /// The user's properties over `defaults`. Set what the user may not change afterwards.
@@ -64,24 +64,20 @@ pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     })
 }
 
-/// Keeps librdkafka's last complaint, because a call that fails for it says only that it timed out.
+/// Keeps the last error that librdkafka reported, because the call that then fails says only that it timed out.
 #[derive(Default)]
-pub(crate) struct Complaints {
+pub(crate) struct ErrorContext {
     last: Mutex<Option<Error>>,
 }
 
-impl Complaints {
-    pub fn note(&self, code: RDKafkaErrorCode, reason: &str) {
+impl ErrorContext {
+    pub fn record(&self, code: RDKafkaErrorCode, reason: &str) {
         tracing::debug!(?code, reason, "librdkafka reports an error");
-        let is_refusal = match code {
-            // A connection that breaks during a handshake is reported under the same codes as a refusal.
-            RDKafkaErrorCode::Authentication => !reason.contains("Local: ") && !reason.contains("Disconnected"),
-            RDKafkaErrorCode::SSL => reason.contains("certificate"),
-            RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF => return,
-            _ => false,
-        };
+        if matches!(code, RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) {
+            return;
+        }
         let mut last = self.last.lock();
-        if is_refusal {
+        if is_refused_handshake(code, reason) {
             *last = Some(Error::fatal(reason).remedy("check the sasl.* and ssl.* properties in [kafka]"));
         } else if last.as_ref().is_none_or(|earlier| earlier.kind.is_transient()) {
             *last = Some(Error::outage(reason));
@@ -92,25 +88,35 @@ impl Complaints {
         self.last.lock().take()
     }
 
-    /// The last complaint, if waiting will not mend it.
-    pub fn take_refusal(&self) -> Option<Error> {
+    /// The last error, if waiting will not mend it.
+    pub fn take_fatal(&self) -> Option<Error> {
         self.last.lock().take_if(|error| !error.kind.is_transient())
     }
 }
 
-impl ClientContext for Complaints {
+/// librdkafka reports a connection that breaks during a handshake under the same codes as a refusal, so only the text
+/// tells the two apart.
+fn is_refused_handshake(code: RDKafkaErrorCode, reason: &str) -> bool {
+    match code {
+        RDKafkaErrorCode::Authentication => !reason.contains("Local: ") && !reason.contains("Disconnected"),
+        RDKafkaErrorCode::SSL => reason.contains("certificate"),
+        _ => false,
+    }
+}
+
+impl ClientContext for ErrorContext {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.note(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail), reason);
+        self.record(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail), reason);
     }
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ErrorContext {}
 
-/// One of librdkafka's codes, about `subject`. Its own are below -1, and the rest are the brokers'.
+/// One of librdkafka's codes, about `subject`. librdkafka's own are below -1, and the rest are the brokers'.
 pub(crate) fn native_error(code: RDKafkaErrorCode, subject: impl std::fmt::Display) -> Error {
     match i16::try_from(code as i32) {
         Ok(number @ -1..) => broker_error(number, subject),
@@ -118,16 +124,16 @@ pub(crate) fn native_error(code: RDKafkaErrorCode, subject: impl std::fmt::Displ
     }
 }
 
-/// Drops its client on a thread of its own, because that can block for as long as a broker is away.
-pub(crate) struct DropElsewhere<T: Send + 'static>(Option<T>);
+/// Drops its client on a thread of its own, because dropping can block for as long as a broker is away.
+pub(crate) struct DropInBackground<T: Send + 'static>(Option<T>);
 
-impl<T: Send + 'static> DropElsewhere<T> {
+impl<T: Send + 'static> DropInBackground<T> {
     pub fn new(client: T) -> Self {
         Self(Some(client))
     }
 }
 
-impl<T: Send + 'static> Deref for DropElsewhere<T> {
+impl<T: Send + 'static> Deref for DropInBackground<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -135,7 +141,7 @@ impl<T: Send + 'static> Deref for DropElsewhere<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for DropElsewhere<T> {
+impl<T: Send + 'static> Drop for DropInBackground<T> {
     fn drop(&mut self) {
         let client = self.0.take();
         // If no thread can be made, the closure and its client are dropped here after all.

@@ -42,7 +42,7 @@ const USUAL: &[&str] = &[
     "transaction.timeout.ms",
 ];
 
-/// Like [`crate::Cluster::new`], it refuses any wrong property, but it also shows the line of the job file.
+/// Refuses any wrong property as [`crate::Cluster::new`] does, and also shows the line of the job file.
 pub fn validate_job(spec: &JobSpec) -> Result<()> {
     spec.check_kafka_properties(validate_property)
 }
@@ -72,13 +72,18 @@ fn validate_property(name: &str, value: &str) -> Result<()> {
             };
             Err(Error::bad_job(format!("unknown Kafka property {name}")).remedy(remedy))
         }
-        Err(KafkaError::ClientConfig(_, why, ..)) if why.contains("not supported in this build") => {
+        Err(KafkaError::ClientConfig(_, why, ..)) if is_left_out_of_build(&why) => {
             Err(Error::bad_job(format!("this build of Tranche does not support the Kafka property {name}"))
                 .remedy("build with `--features kerberos` for Kerberos, or `--features oidc` for OIDC"))
         }
         Err(_) => Err(Error::bad_job(format!("the Kafka property {name} has a value that it cannot take"))
             .remedy(allowed_values(name).map_or_else(|| format!("see {REFERENCE}"), |values| format!("use {values}")))),
     }
+}
+
+/// librdkafka gives a missing feature the same code as a bad value, so only the text tells the two apart.
+fn is_left_out_of_build(why: &str) -> bool {
+    why.contains("not supported in this build")
 }
 
 fn instead_of_java(name: &str) -> Option<&'static str> {
@@ -103,20 +108,6 @@ fn allowed_values(name: &str) -> Option<&'static str> {
         "ssl.endpoint.identification.algorithm" => Some("https or none"),
         _ => None,
     }
-}
-
-/// A switch, in any spelling that librdkafka takes.
-pub(crate) fn flag(settings: &KafkaSettings, name: &str) -> Option<bool> {
-    settings.get(name).map(|value| matches!(value.trim().to_ascii_lowercase().as_str(), "true" | "t" | "1"))
-}
-
-/// The first of a property's names that is set to a number.
-pub(crate) fn number(settings: &KafkaSettings, names: &[&str]) -> Option<usize> {
-    names.iter().find_map(|name| settings.get(name)?.trim().parse().ok())
-}
-
-pub(crate) fn is(settings: &KafkaSettings, name: &str, word: &str) -> bool {
-    settings.get(name).is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
 }
 
 #[cfg(test)]

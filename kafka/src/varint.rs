@@ -2,9 +2,9 @@
 
 /// Bytes that are read from the front. Every method gives `None` where they are damaged or end too soon.
 #[derive(Clone, Debug)]
-pub(crate) struct Input<'a>(&'a [u8]);
+pub(crate) struct VarintReader<'a>(&'a [u8]);
 
-impl<'a> Input<'a> {
+impl<'a> VarintReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }

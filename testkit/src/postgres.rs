@@ -20,7 +20,8 @@ host    all postgres 127.0.0.1/32 trust
 hostssl all secured  127.0.0.1/32 scram-sha-256
 ";
 
-/// It offers TLS. The user `postgres` needs nothing, and the user `secured` needs TLS and [`Self::PASSWORD`].
+/// A server that offers TLS. The user `postgres` needs nothing, and the user `secured` needs TLS and
+/// [`Self::PASSWORD`].
 pub struct Postgres {
     server: Mutex<Option<Process>>,
     port: u16,
@@ -31,7 +32,7 @@ pub struct Postgres {
     folder: Scratch,
 }
 
-/// It stops when it is dropped.
+/// A PgBouncer, which stops when dropped.
 pub struct Pooler {
     pub url: String,
     _process: Process,
@@ -93,7 +94,7 @@ impl Postgres {
         text.split_terminator('\0').map(|row| row.split('\x1f').map(str::to_owned).collect()).collect()
     }
 
-    /// Starts PgBouncer before this server, with `pool_mode`. It hands out its sessions in turn.
+    /// Starts PgBouncer before this server, with `pool_mode`. The pooler hands out its sessions in turn.
     pub fn pooler(&self, pool_mode: &str) -> Pooler {
         let program = on_path("pgbouncer").or_else(|| PathBuf::from("/usr/sbin/pgbouncer").canonicalize().ok());
         let program = program.expect("this test needs PgBouncer, which is missing: apt install pgbouncer");
@@ -129,7 +130,7 @@ impl Postgres {
         for setting in ["unix_socket_directories=", "ssl=on", "fsync=off", "timezone=UTC", "max_connections=200"] {
             command.args(["-c", setting]);
         }
-        // SIGKILL would leave its children and its shared memory behind.
+        // SIGKILL would leave the server's children and shared memory behind.
         let mut server = Process::spawn_ending_with(log_to(&mut command, &log), Signal::SIGQUIT);
         wait_for("PostgreSQL to start", || {
             assert_alive(&mut server, &log);

@@ -1,6 +1,6 @@
 //! Processes and folders that cannot outlive the test process.
 //!
-//! A static is never dropped, and a killed test runs no destructor. So each one has a janitor: a shell that waits for
+//! A static is never dropped, and a killed test runs no destructor. So each has an exit hook: a shell that waits for
 //! the end of a pipe, which only the test process holds open, and then cleans up.
 
 use std::ffi::OsStr;
@@ -13,20 +13,20 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-struct Janitor(Child);
+struct ExitHook(Child);
 
-impl Janitor {
-    /// `chore` finds `subject` in `$1`.
-    fn hire(chore: &str, subject: impl AsRef<OsStr>) -> Self {
+impl ExitHook {
+    /// `script` finds `subject` in `$1`.
+    fn spawn(script: &str, subject: impl AsRef<OsStr>) -> Self {
         let mut shell = Command::new("sh");
-        shell.arg("-c").arg(format!("read -r _; {chore}")).arg("janitor").arg(subject);
-        // In a group of its own, it survives the Ctrl-C that ends the tests.
+        shell.arg("-c").arg(format!("read -r _; {script}")).arg("janitor").arg(subject);
+        // In a group of its own, the shell survives the Ctrl-C that ends the tests.
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         Self(shell.spawn().expect("sh starts"))
     }
 }
 
-impl Drop for Janitor {
+impl Drop for ExitHook {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -36,15 +36,15 @@ impl Drop for Janitor {
 /// A temporary folder.
 pub struct Scratch {
     folder: TempDir,
-    _janitor: Janitor,
+    _exit_hook: ExitHook,
 }
 
 impl Scratch {
     pub fn new(purpose: &str) -> Self {
         let folder = TempDir::with_prefix(format!("tranche-{purpose}-")).expect("a temporary folder");
         // The pause lets the servers that write here die first.
-        let janitor = Janitor::hire(r#"sleep 2; rm -rf -- "$1""#, folder.path());
-        Self { folder, _janitor: janitor }
+        let exit_hook = ExitHook::spawn(r#"sleep 2; rm -rf -- "$1""#, folder.path());
+        Self { folder, _exit_hook: exit_hook }
     }
 
     pub fn path(&self) -> &Path {
@@ -56,12 +56,12 @@ impl Scratch {
     }
 }
 
-/// A child process, killed when this is dropped.
+/// A child process, killed when dropped.
 pub struct Process {
     child: Child,
     last_signal: Signal,
     /// Gone once the child is reaped, because its id may then be given to another process.
-    janitor: Option<Janitor>,
+    exit_hook: Option<ExitHook>,
 }
 
 impl Process {
@@ -71,8 +71,8 @@ impl Process {
 
     pub(crate) fn spawn_ending_with(command: &mut Command, last_signal: Signal) -> Self {
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        let janitor = Janitor::hire(&format!(r#"kill -{} "$1""#, last_signal as i32), child.id().to_string());
-        Self { child, last_signal, janitor: Some(janitor) }
+        let exit_hook = ExitHook::spawn(&format!(r#"kill -{} "$1""#, last_signal as i32), child.id().to_string());
+        Self { child, last_signal, exit_hook: Some(exit_hook) }
     }
 
     pub fn id(&self) -> u32 {
@@ -81,7 +81,7 @@ impl Process {
 
     /// Does nothing to a process that has ended.
     pub fn signal(&self, signal: Signal) {
-        if self.janitor.is_some() {
+        if self.exit_hook.is_some() {
             let _ = kill(Pid::from_raw(self.id() as i32), signal);
         }
     }
@@ -90,7 +90,7 @@ impl Process {
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().expect("a child can be waited for");
         if status.is_some() {
-            self.janitor = None;
+            self.exit_hook = None;
         }
         status
     }
@@ -99,7 +99,7 @@ impl Process {
     pub fn kill(&mut self) {
         self.signal(self.last_signal);
         let _ = self.child.wait();
-        self.janitor = None;
+        self.exit_hook = None;
     }
 }
 

@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Read};
 use tranche_common::{Error, Result};
 use zstd::zstd_safe::DCtx;
 
-use super::damaged;
+use super::error::damaged;
 use super::header::BatchHeader;
 use crate::Chunk;
 
-/// Java's framing of snappy: this, two version numbers, then blocks that are each led by their length.
+/// Java's framing of snappy: this magic, two version numbers, then blocks that are each led by their length.
 const JAVA_SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const JAVA_SNAPPY_HEADER_BYTES: usize = 16;
 /// Snappy's best is 64 bytes from 3, so a block that claims more than this is refused before room is made for it.
@@ -19,7 +19,7 @@ const LEAST_ROOM: usize = 128 << 10;
 
 pub(crate) struct Decompressor {
     limit: usize,
-    /// It keeps its length from batch to batch, so that it is not cleared again each time.
+    /// Keeps its length from batch to batch, so that the bytes are not cleared again each time.
     buffer: Vec<u8>,
     filled: usize,
     zstd: Option<DCtx<'static>>,

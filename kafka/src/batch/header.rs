@@ -2,7 +2,7 @@
 
 use tranche_common::{Error, Offset, Result};
 
-use super::damaged;
+use super::error::damaged;
 use crate::metadata::present;
 
 pub(crate) const HEADER_BYTES: usize = 61;
@@ -16,7 +16,7 @@ pub(super) struct BatchHeader {
     /// The size of the whole batch.
     pub bytes: usize,
     pub base_offset: Offset,
-    /// Where the next batch may start. Compaction leaves this as it was, even if it removes the last records.
+    /// Where the next batch may start. Compaction leaves this offset as it was, even if it removes the last records.
     pub next_offset: Offset,
     pub leader_epoch: Option<i32>,
     pub base_timestamp: i64,

@@ -5,12 +5,12 @@ use std::ops::Range;
 use tranche_common::Offset;
 
 use super::header::BatchHeader;
-use crate::varint::Input;
+use crate::varint::VarintReader;
 use crate::{Chunk, Record, Span};
 
 /// How far one batch has been read. A large batch fills several chunks.
 #[derive(Debug)]
-pub(super) struct Records {
+pub(super) struct RecordCursor {
     pub header: BatchHeader,
     /// The next record's place in the batch's decompressed body.
     at: usize,
@@ -19,7 +19,7 @@ pub(super) struct Records {
     next_offset: i64,
 }
 
-impl Records {
+impl RecordCursor {
     pub fn new(header: BatchHeader) -> Self {
         Self { header, at: 0, left: header.count, next_offset: header.base_offset.0 }
     }
@@ -29,14 +29,14 @@ impl Records {
         let header = self.header;
         let is_log_append_time = header.is_log_append_time();
         let (mut left, mut next_offset) = (self.left, self.next_offset);
-        let mut input = Input::new(&body[self.at..]);
+        let mut input = VarintReader::new(&body[self.at..]);
         // What will be copied, to `base` in the chunk.
         let mut run = self.at..self.at;
         let base = chunk.data.len();
         while left > 0 && chunk.records.len() < Chunk::FULL_RECORDS && base + run.len() < Chunk::FULL_BYTES {
             left -= 1;
             let length = input.length()?;
-            let mut fields = Input::new(input.take(length)?);
+            let mut fields = VarintReader::new(input.take(length)?);
             let end = body.len() - input.left();
             let _attributes = fields.take(1)?;
             let timestamp = header.base_timestamp.wrapping_add(fields.varint()?);
@@ -77,7 +77,7 @@ impl Records {
 
 /// Takes a byte string from the fields of a record that will end at `end` in its chunk.
 #[inline(always)]
-fn span(fields: &mut Input, end: usize) -> Option<Span> {
+fn span(fields: &mut VarintReader, end: usize) -> Option<Span> {
     Some(match fields.nullable_bytes()? {
         Some(bytes) => Span { start: (end - fields.left() - bytes.len()) as u32, length: bytes.len() as i32 },
         None => Span::NULL,
@@ -85,7 +85,7 @@ fn span(fields: &mut Input, end: usize) -> Option<Span> {
 }
 
 #[inline(always)]
-fn check_headers(mut fields: Input) -> Option<()> {
+fn check_headers(mut fields: VarintReader) -> Option<()> {
     for _ in 0..fields.length()? {
         let _key = fields.nullable_bytes()??;
         let _value = fields.nullable_bytes()?;
@@ -95,7 +95,7 @@ fn check_headers(mut fields: Input) -> Option<()> {
 
 /// Whether the body of a control batch ends a transaction by aborting it.
 pub(super) fn is_abort_marker(body: &[u8]) -> Option<bool> {
-    let mut input = Input::new(body);
+    let mut input = VarintReader::new(body);
     let (_length, _attributes, _timestamp, _offset) =
         (input.length()?, input.take(1)?, input.varint()?, input.varint()?);
     let version_and_type = input.nullable_bytes()??;

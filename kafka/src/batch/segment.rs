@@ -6,9 +6,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use tranche_common::{Offset, Result};
 
+use super::codec::Decompressor;
+use super::error::damaged;
 use super::header::{BatchHeader, HEADER_BYTES};
-use super::records::{Records, is_abort_marker};
-use super::{Decompressor, damaged};
+use super::records::{RecordCursor, is_abort_marker};
 use crate::Chunk;
 
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +23,7 @@ pub(crate) struct AbortedTransaction {
 pub(crate) struct Extent {
     /// The fetch position after these batches. It may lie past the range.
     pub next_offset: Offset,
-    /// Of the last batch that was looked at. After a gap, that can be one past the range, whose epoch is then the only
+    /// Of the last batch that was read. After a gap, that can be one past the range, whose epoch is then the only
     /// one known to reach as far as the position.
     pub leader_epoch: Option<i32>,
     pub bytes: usize,
@@ -35,8 +36,8 @@ pub(crate) struct Segment {
     batches: Bytes,
     wanted: Range<Offset>,
     extent: Extent,
-    current: Option<Records>,
-    /// Those that have not begun yet, the earliest last.
+    current: Option<RecordCursor>,
+    /// Aborted transactions that have not begun yet, the earliest last.
     coming_aborts: Vec<AbortedTransaction>,
     /// Producers whose open transaction will be aborted.
     aborting: HashSet<i64>,
@@ -76,7 +77,7 @@ impl Segment {
     }
 
     /// Adds records until `chunk` is full, and gives whether the segment is used up. Until it is, `decompressor` may
-    /// serve no other.
+    /// serve no other segment.
     pub fn fill(&mut self, chunk: &mut Chunk, decompressor: &mut Decompressor) -> Result<bool> {
         while !chunk.is_full() {
             if let Some(records) = &mut self.current {
@@ -90,7 +91,7 @@ impl Segment {
             } else if let Some(header) = BatchHeader::read(&self.batches)? {
                 chunk.leader_epoch = header.leader_epoch;
                 if self.open(&header, decompressor)? {
-                    self.current = Some(Records::new(header));
+                    self.current = Some(RecordCursor::new(header));
                 } else {
                     bytes::Buf::advance(&mut self.batches, header.bytes);
                 }

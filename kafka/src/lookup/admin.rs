@@ -6,7 +6,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use tranche_common::Result;
 
-use super::ADMIN_WAIT;
+use super::interface::ADMIN_WAIT;
 use crate::NewTopic;
 use crate::wire::{Client, check, text, topic_name};
 

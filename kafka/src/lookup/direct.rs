@@ -15,37 +15,38 @@ use kafka_protocol::messages::{
 };
 use tranche_common::{Error, Offset, Result, Timestamp};
 
-use super::group::Groups;
-use super::waiting::Watches;
-use super::{Lookup, admin, partitions_of, search_millis};
+use super::admin;
+use super::group::GroupOffsets;
+use super::interface::{Lookup, partitions_of, search_millis};
+use super::waiting::DataWatcher;
 use crate::metadata::present;
-use crate::wire::{Address, Client, Request, check, is_unsupported, topic_name};
+use crate::wire::{Address, Client, Request, RequestError, topic_name};
 use crate::{FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, TopicPartition};
 
 const CONSUMER: BrokerId = BrokerId(-1);
 
 pub(crate) struct DirectLookup {
     client: Client,
-    groups: Groups,
-    watches: Watches,
+    groups: GroupOffsets,
+    watcher: DataWatcher,
 }
 
 /// One partition in a request to its leader.
-struct Asked {
-    /// Its place in the caller's list.
+struct RequestedPartition {
+    /// The partition's place in the caller's list.
     place: usize,
     index: i32,
     leader_epoch: i32,
 }
 
-type ByTopic<'a> = BTreeMap<&'a str, Vec<Asked>>;
+type ByTopic<'a> = BTreeMap<&'a str, Vec<RequestedPartition>>;
 
 /// Topic, partition, error code and what was found.
-type Answer<T> = (TopicName, i32, i16, T);
+type PartitionResponse<T> = (TopicName, i32, i16, T);
 
 impl DirectLookup {
     pub fn new(client: Client) -> Self {
-        Self { groups: Groups::new(client.clone()), watches: Watches::new(client.clone()), client }
+        Self { groups: GroupOffsets::new(client.clone()), watcher: DataWatcher::new(client.clone()), client }
     }
 
     /// Sends all leaders a request at once, and puts their answers in the order of `partitions`.
@@ -54,9 +55,9 @@ impl DirectLookup {
         partitions: &[TopicPartition],
         newest: i16,
         build: impl Fn(&ByTopic, i16) -> R,
-        read: impl Fn(R::Response) -> Vec<Answer<T>>,
-    ) -> Vec<Result<T>> {
-        let mut results: Vec<Option<Result<T>>> = partitions.iter().map(|_| None).collect();
+        read: impl Fn(R::Response) -> Vec<PartitionResponse<T>>,
+    ) -> Vec<Result<T, RequestError>> {
+        let mut results: Vec<Option<Result<T, RequestError>>> = partitions.iter().map(|_| None).collect();
         // Brokers refuse a partition that is named twice, as when two sources read it, so a repeat goes separately.
         let mut repeats = HashMap::<&TopicPartition, usize>::new();
         let mut requests = HashMap::<(Address, usize), ByTopic>::new();
@@ -64,7 +65,11 @@ impl DirectLookup {
             match route {
                 Ok(route) => {
                     let repeat = *repeats.entry(partition).and_modify(|count| *count += 1).or_default();
-                    let asked = Asked { place, index: partition.index, leader_epoch: route.leader_epoch.unwrap_or(-1) };
+                    let asked = RequestedPartition {
+                        place,
+                        index: partition.index,
+                        leader_epoch: route.leader_epoch.unwrap_or(-1),
+                    };
                     requests
                         .entry((route.leader, repeat))
                         .or_default()
@@ -72,23 +77,26 @@ impl DirectLookup {
                         .or_default()
                         .push(asked);
                 }
-                Err(error) => results[place] = Some(Err(error)),
+                Err(error) => results[place] = Some(Err(error.into())),
             }
         }
         let mut calls = Vec::new();
         for ((leader, _), topics) in &requests {
-            calls.push(self.client.call(leader, newest, |version| build(topics, version)));
+            calls.push(self.client.try_call(leader, newest, Duration::ZERO, |version| build(topics, version)));
         }
         for (topics, response) in requests.values().zip(join_all(calls).await) {
-            let keyed = |(topic, index, code, found): Answer<T>| ((topic, index), (code, found));
+            let keyed = |(topic, index, code, found): PartitionResponse<T>| ((topic, index), (code, found));
             let mut answers = response.map(|response| read(response).into_iter().map(keyed).collect::<HashMap<_, _>>());
             for (topic, asked) in topics {
                 let name = topic_name(topic);
-                for &Asked { place, index, .. } in asked {
+                for &RequestedPartition { place, index, .. } in asked {
                     let partition = &partitions[place];
                     let result = match answers.as_mut().map(|answers| answers.remove(&(name.clone(), index))) {
-                        Ok(Some((code, found))) => check(code, partition).map(|()| found),
-                        Ok(None) => Err(Error::outage(format!("the leader of {partition} left it out of its answer"))),
+                        Ok(Some((0, found))) => Ok(found),
+                        Ok(Some((code, _))) => Err(RequestError::from_code(code, partition)),
+                        Ok(None) => {
+                            Err(Error::outage(format!("the leader of {partition} left it out of its answer")).into())
+                        }
                         Err(error) => Err(error.clone()),
                     };
                     results[place] = Some(result.inspect_err(|_| self.client.forget(topic)));
@@ -112,7 +120,7 @@ impl Lookup for DirectLookup {
             OffsetQuery::Time(time) => search_millis(time),
         };
         let read_committed = self.client.config().read_committed && query != OffsetQuery::HighWatermark;
-        let partition = |asked: &Asked| {
+        let partition = |asked: &RequestedPartition| {
             ListOffsetsPartition::default()
                 .with_partition_index(asked.index)
                 .with_current_leader_epoch(asked.leader_epoch)
@@ -129,7 +137,7 @@ impl Lookup for DirectLookup {
                 .with_isolation_level(read_committed.into())
                 .with_topics(topics.collect())
         };
-        self.ask_leaders(partitions, 7, build, |response| {
+        let found = self.ask_leaders(partitions, 7, build, |response| {
             let mut answers = Vec::new();
             for topic in response.topics {
                 answers.extend(topic.partitions.iter().map(|found| {
@@ -140,12 +148,12 @@ impl Lookup for DirectLookup {
                 }));
             }
             answers
-        })
-        .await
+        });
+        found.await.into_iter().map(|found| found.map_err(Error::from)).collect()
     }
 
     async fn end_of_epoch(&self, epochs: &[(TopicPartition, i32)]) -> Vec<Result<Option<Offset>>> {
-        let partition = |asked: &Asked| {
+        let partition = |asked: &RequestedPartition| {
             OffsetForLeaderPartition::default()
                 .with_partition(asked.index)
                 .with_current_leader_epoch(asked.leader_epoch)
@@ -172,7 +180,7 @@ impl Lookup for DirectLookup {
     }
 
     async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) {
-        self.watches.wait(positions, max_wait).await;
+        self.watcher.wait(positions, max_wait).await;
     }
 
     async fn open_transactions(&self, partitions: &[TopicPartition]) -> Vec<Result<Option<OpenTransaction>>> {
@@ -227,6 +235,10 @@ fn oldest_open(producers: &[ProducerState]) -> Option<OpenTransaction> {
     open.min_by_key(|transaction| transaction.first_offset)
 }
 
-fn none_if_unsupported<T>(result: Result<Option<T>>) -> Result<Option<T>> {
-    result.or_else(|error| if is_unsupported(&error) { Ok(None) } else { Err(error) })
+fn none_if_unsupported<T>(result: Result<Option<T>, RequestError>) -> Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(found),
+        Err(RequestError::Unsupported(_)) => Ok(None),
+        Err(RequestError::Failed(error)) => Err(error),
+    }
 }

@@ -7,20 +7,20 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest};
 use parking_lot::Mutex;
-use tranche_common::{ErrorKind, Offset, Result};
+use tranche_common::{Backoff, ErrorKind, Offset, Result};
 
 use crate::metadata::present;
 use crate::wire::{Address, Client, CoordinatorKind, Request, check, text, topic_name};
 use crate::{GroupOffset, TopicPartition};
 
-const BACKOFF: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_millis(100));
 
-pub(super) struct Groups {
+pub(super) struct GroupOffsets {
     client: Client,
     coordinators: Mutex<HashMap<String, Address>>,
 }
 
-impl Groups {
+impl GroupOffsets {
     pub fn new(client: Client) -> Self {
         Self { client, coordinators: Mutex::default() }
     }
@@ -75,7 +75,7 @@ impl Groups {
         .await
     }
 
-    /// Coordinators move and load their state, and a cluster has none until first asked, so outages are waited out a while.
+    /// Coordinators move and load their state, and a cluster has none until first asked, so outages are retried.
     async fn call<R: Request + Clone, T>(
         &self,
         group: &str,
@@ -84,6 +84,7 @@ impl Groups {
         read: impl Fn(R::Response) -> Result<T>,
     ) -> Result<T> {
         let give_up = Instant::now() + self.client.config().timeout;
+        let mut failures = 0;
         loop {
             let attempt = async {
                 let cached = self.coordinators.lock().remove(group);
@@ -99,7 +100,8 @@ impl Groups {
                 Err(error) if error.kind == ErrorKind::Outage && Instant::now() < give_up => {}
                 outcome => return outcome,
             }
-            tokio::time::sleep(BACKOFF).await;
+            failures += 1;
+            tokio::time::sleep(BACKOFF.wait(failures)).await;
         }
     }
 }

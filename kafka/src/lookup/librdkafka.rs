@@ -13,9 +13,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Offset, Result};
 
-use super::{ADMIN_WAIT, Lookup, partitions_of, search_millis};
+use super::interface::{ADMIN_WAIT, Lookup, partitions_of, search_millis};
 use crate::metadata::present;
-use crate::native::{self, Complaints, DropElsewhere, native_error};
+use crate::native::{self, DropInBackground, ErrorContext, native_error};
 use crate::{
     Broker, FoundOffset, GroupOffset, Leadership, Metadata, NewTopic, OffsetQuery, OpenTransaction, Topic,
     TopicPartition,
@@ -24,14 +24,14 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-type Client = BaseConsumer<Complaints>;
+type Client = BaseConsumer<ErrorContext>;
 
 /// A property that one kind of look-up needs, and that librdkafka takes only when a client is made.
 type Override<'a> = Option<(&'static str, &'a str)>;
 
 pub(crate) struct RdkafkaLookup {
     settings: Arc<KafkaSettings>,
-    clients: Mutex<HashMap<String, Arc<DropElsewhere<Client>>>>,
+    clients: Mutex<HashMap<String, Arc<DropInBackground<Client>>>>,
 }
 
 impl RdkafkaLookup {
@@ -39,7 +39,7 @@ impl RdkafkaLookup {
         Self { settings, clients: Mutex::default() }
     }
 
-    fn client(&self, property: Override) -> Result<Arc<DropElsewhere<Client>>> {
+    fn client(&self, property: Override) -> Result<Arc<DropInBackground<Client>>> {
         let key = property.map(|(name, value)| format!("{name}={value}")).unwrap_or_default();
         let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&key) {
@@ -49,7 +49,7 @@ impl RdkafkaLookup {
         if let Some((name, value)) = property {
             config.set(name, value);
         }
-        let client = Arc::new(DropElsewhere::new(native::create(&config, Complaints::default())?));
+        let client = Arc::new(DropInBackground::new(native::create(&config, ErrorContext::default())?));
         clients.insert(key, Arc::clone(&client));
         Ok(client)
     }
@@ -72,7 +72,7 @@ impl RdkafkaLookup {
         let give_up = Instant::now() + 2 * TIMEOUT;
         let code = loop {
             let outcome = tokio::time::timeout(POLL_INTERVAL, &mut answered).await;
-            // Complaints arrive only as the client is polled. A poll that served a log line gives nothing, too.
+            // Errors arrive only as the client is polled. A poll that served a log line gives nothing, too.
             (0..16).for_each(|_| drop(client.poll(Duration::ZERO)));
             match outcome {
                 Ok(Ok(Ok(found))) => {
@@ -82,11 +82,11 @@ impl RdkafkaLookup {
                 Ok(Ok(Err(error))) => break code_of(&error),
                 Ok(Err(_)) => break RDKafkaErrorCode::Fail,
                 Err(_) if Instant::now() > give_up => break RDKafkaErrorCode::OperationTimedOut,
-                Err(_) => client.context().take_refusal().map_or(Ok(()), |error| Err(error.context(&subject)))?,
+                Err(_) => client.context().take_fatal().map_or(Ok(()), |error| Err(error.context(&subject)))?,
             }
         };
         Err(match client.context().take() {
-            Some(complaint) if (code as i32) < -1 => complaint.context(subject),
+            Some(reported) if (code as i32) < -1 => reported.context(subject),
             _ => native_error(code, subject),
         })
     }
@@ -134,10 +134,10 @@ impl RdkafkaLookup {
         self.call(property, "looking up offsets", move |client| client.offsets_for_times(list, TIMEOUT)).await
     }
 
-    fn admin(&self) -> Result<(DropElsewhere<AdminClient<Complaints>>, AdminOptions)> {
-        let client = native::create(&native::client_config(&self.settings, &[]), Complaints::default())?;
+    fn admin(&self) -> Result<(DropInBackground<AdminClient<ErrorContext>>, AdminOptions)> {
+        let client = native::create(&native::client_config(&self.settings, &[]), ErrorContext::default())?;
         let options = AdminOptions::new().request_timeout(Some(ADMIN_WAIT)).operation_timeout(Some(ADMIN_WAIT));
-        Ok((DropElsewhere::new(client), options))
+        Ok((DropInBackground::new(client), options))
     }
 }
 

@@ -7,28 +7,28 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, pending, select_all};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use parking_lot::Mutex;
-use tranche_common::Offset;
+use tranche_common::{Backoff, Offset};
 
-use super::partitions_of;
+use super::interface::partitions_of;
 use crate::TopicPartition;
-use crate::wire::{Address, Ask, Client, Fetch};
+use crate::wire::{Address, Client, Fetch, PartitionFetch};
 
-/// Without this pause, a caller would spin for as long as a partition is in trouble.
-const TROUBLE_PAUSE: Duration = Duration::from_millis(200);
+/// Without this pause, a caller would spin for as long as a partition fails.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_millis(200));
 /// The upper bound limits how long a fetch that nobody waits for any more holds a connection.
 const BROKER_WAIT: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
 
-/// Tells whether a look is worthwhile.
+/// Tells whether the end offsets are worth asking for.
 type Watch = Shared<BoxFuture<'static, bool>>;
 
-/// A broker cannot be told to stop waiting. So each fetch runs as a task, and the next wait takes it up again if it is
-/// about the same positions.
-pub(super) struct Watches {
+/// A broker cannot be told to stop waiting. So each fetch runs as a task, and the next wait takes that fetch up again
+/// if the positions are the same.
+pub(super) struct DataWatcher {
     client: Client,
-    running: Mutex<HashMap<Address, (Vec<Ask>, Watch)>>,
+    running: Mutex<HashMap<Address, (Vec<PartitionFetch>, Watch)>>,
 }
 
-impl Watches {
+impl DataWatcher {
     pub fn new(client: Client) -> Self {
         Self { client, running: Mutex::default() }
     }
@@ -41,34 +41,37 @@ impl Watches {
         }
         let positions: Vec<_> = lowest.into_iter().collect();
         let routes = self.client.routes(&partitions_of(&positions)).await;
-        let is_troubled = routes.iter().any(Result::is_err);
-        let mut by_leader = HashMap::<Address, Vec<Ask>>::new();
+        let has_failed = routes.iter().any(Result::is_err);
+        let mut by_leader = HashMap::<Address, Vec<PartitionFetch>>::new();
         for ((partition, position), route) in positions.into_iter().zip(routes) {
             if let Ok(route) = route {
                 let (topic_id, leader_epoch) = (route.topic_id, route.leader_epoch);
-                let ask = Ask { partition, topic_id, leader_epoch, position, last_epoch: None, max_bytes: 1 };
-                by_leader.entry(route.leader).or_default().push(ask);
+                let wanted =
+                    PartitionFetch { partition, topic_id, leader_epoch, position, last_epoch: None, max_bytes: 1 };
+                by_leader.entry(route.leader).or_default().push(wanted);
             }
         }
         self.running.lock().retain(|leader, _| by_leader.contains_key(leader));
 
         let max_wait = max_wait.clamp(BROKER_WAIT.0, BROKER_WAIT.1);
-        let mut waits = vec![if is_troubled { tokio::time::sleep(TROUBLE_PAUSE).boxed() } else { pending().boxed() }];
-        for (leader, asks) in &by_leader {
-            waits.push(async move { while !self.watch(leader, asks, max_wait).await {} }.boxed());
+        let mut waits = vec![if has_failed { tokio::time::sleep(BACKOFF.wait(1)).boxed() } else { pending().boxed() }];
+        for (leader, requested) in &by_leader {
+            waits.push(async move { while !self.watch(leader, requested, max_wait).await {} }.boxed());
         }
         select_all(waits).await;
     }
 
-    fn watch(&self, leader: &Address, asks: &[Ask], max_wait: Duration) -> Watch {
+    fn watch(&self, leader: &Address, requested: &[PartitionFetch], max_wait: Duration) -> Watch {
         let mut running = self.running.lock();
-        if let Some((_, watch)) = running.get(leader).filter(|(asked, watch)| asked == asks && watch.peek().is_none()) {
+        if let Some((_, watch)) =
+            running.get(leader).filter(|(asked, watch)| asked == requested && watch.peek().is_none())
+        {
             return watch.clone();
         }
-        let fetch = Fetch { leader: leader.clone(), asks: asks.to_vec(), max_bytes: 1, max_wait };
+        let fetch = Fetch { leader: leader.clone(), requested: requested.to_vec(), max_bytes: 1, max_wait };
         let watch =
             tokio::spawn(run(self.client.clone(), fetch)).map(|outcome| outcome.unwrap_or(true)).boxed().shared();
-        running.insert(leader.clone(), (asks.to_vec(), watch.clone()));
+        running.insert(leader.clone(), (requested.to_vec(), watch.clone()));
         watch
     }
 }
@@ -76,20 +79,21 @@ impl Watches {
 async fn run(client: Client, fetch: Fetch) -> bool {
     let began = Instant::now();
     let answers = fetch.send(&client).await;
-    let answered =
-        || fetch.asks.iter().zip(answers.iter().flatten()).filter_map(|(ask, data)| Some((ask, data.as_ref()?)));
+    let answered = || {
+        fetch.requested.iter().zip(answers.iter().flatten()).filter_map(|(wanted, data)| Some((wanted, data.as_ref()?)))
+    };
     let end = |data: &PartitionData| {
         if client.config().read_committed { data.last_stable_offset } else { data.high_watermark }
     };
-    if answered().any(|(ask, data)| data.error_code == 0 && end(data) > ask.position.0) {
+    if answered().any(|(wanted, data)| data.error_code == 0 && end(data) > wanted.position.0) {
         return true;
     }
-    let is_troubled = answers.is_err() || answered().any(|(_, data)| data.error_code != 0);
-    if is_troubled {
-        fetch.asks.iter().for_each(|ask| client.forget(&ask.partition.topic));
+    let has_failed = answers.is_err() || answered().any(|(_, data)| data.error_code != 0);
+    if has_failed {
+        fetch.requested.iter().for_each(|wanted| client.forget(&wanted.partition.topic));
     }
-    if is_troubled || began.elapsed() < fetch.max_wait / 2 {
-        tokio::time::sleep(TROUBLE_PAUSE).await;
+    if has_failed || began.elapsed() < fetch.max_wait / 2 {
+        tokio::time::sleep(BACKOFF.wait(1)).await;
     }
-    is_troubled
+    has_failed
 }

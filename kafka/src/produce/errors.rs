@@ -9,7 +9,7 @@ use tranche_common::{Error, ErrorKind};
 use crate::wire::broker_error;
 
 /// An `Outage` is worth sending again.
-pub(super) fn refusal(code: i16, subject: impl Display) -> Error {
+pub(super) fn produce_error(code: i16, subject: impl Display) -> Error {
     use ResponseError::*;
     let error = ResponseError::try_from_code(code).unwrap_or(Unknown(code));
     let message = format!("{subject}: the broker answered {error}");
@@ -33,7 +33,7 @@ pub(super) fn refusal(code: i16, subject: impl Display) -> Error {
 
 /// A coordinator ends a transaction that runs out of time as it does one that was taken over: by raising the epoch.
 /// Only the clock tells them apart, and a batch that is too slow must not be retried for ever as if it were fenced.
-pub(super) fn blame_the_clock(error: Error, began: Instant, timeout: Duration) -> Error {
+pub(super) fn explain_transaction_timeout(error: Error, began: Instant, timeout: Duration) -> Error {
     let took = began.elapsed();
     if took < timeout || !matches!(error.kind, ErrorKind::Fenced | ErrorKind::Retry) {
         return error;

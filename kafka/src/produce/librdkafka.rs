@@ -15,47 +15,49 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerConte
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
 
-use super::errors::{blame_the_clock, refusal};
-use super::{ABORT_TIMEOUT, Producer, ProducerOptions, Record, Records};
-use crate::native::{Complaints, DropElsewhere, client_config, create, native_error};
+use super::errors::{explain_transaction_timeout, produce_error};
+use super::options::ProducerOptions;
+use super::producer::{ABORT_TIMEOUT, Producer};
+use super::records::{Record, Records};
+use crate::native::{DropInBackground, ErrorContext, client_config, create, native_error};
 
 /// A blocking call is made in slices, so that one whose caller is gone does not hold a thread for long.
 const SLICE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(1);
 
-type Native = ThreadedProducer<Events>;
+type Native = ThreadedProducer<ProducerEvents>;
 
 pub(super) struct RdkafkaProducer {
-    native: Arc<DropElsewhere<Native>>,
+    native: Arc<DropInBackground<Native>>,
     transactional_id: Option<String>,
     options: ProducerOptions,
     began: Instant,
-    /// Those written to since `began`.
+    /// The topics written to since `began`.
     topics: BTreeSet<Arc<str>>,
     is_idle: bool,
 }
 
 #[derive(Default)]
-struct Events {
-    complaints: Complaints,
+struct ProducerEvents {
+    errors: ErrorContext,
     first_undelivered: Mutex<Option<Error>>,
     /// A connection broke or a request timed out, so that request may still arrive.
-    is_disturbed: AtomicBool,
+    has_lost_a_request: AtomicBool,
 }
 
-impl ClientContext for Events {
+impl ClientContext for ProducerEvents {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.is_disturbed.fetch_or(matches!(facility, "FAIL" | "REQTMOUT"), Ordering::Relaxed);
-        self.complaints.log(level, facility, message);
+        self.has_lost_a_request.fetch_or(matches!(facility, "FAIL" | "REQTMOUT"), Ordering::Relaxed);
+        self.errors.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.is_disturbed.store(true, Ordering::Relaxed);
-        self.complaints.error(error, reason);
+        self.has_lost_a_request.store(true, Ordering::Relaxed);
+        self.errors.error(error, reason);
     }
 }
 
-impl ProducerContext for Events {
+impl ProducerContext for ProducerEvents {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -82,7 +84,7 @@ fn translate_code(code: RDKafkaErrorCode, subject: &str) -> Error {
         _ if code == RDKafkaErrorCode::Fenced => {
             Error::fenced(format!("{subject}: a newer attempt has taken the transactional id"))
         }
-        Ok(number @ -1..) => refusal(number, subject),
+        Ok(number @ -1..) => produce_error(number, subject),
         _ => native_error(code, subject),
     }
 }
@@ -114,7 +116,7 @@ impl RdkafkaProducer {
             config.set("transaction.timeout.ms", options.transaction_timeout.as_millis().to_string());
         }
         let producer = Self {
-            native: Arc::new(DropElsewhere::new(create(&config, Events::default())?)),
+            native: Arc::new(DropInBackground::new(create(&config, ProducerEvents::default())?)),
             transactional_id: transactional_id.map(str::to_owned),
             options: options.clone(),
             began: Instant::now(),
@@ -128,12 +130,12 @@ impl RdkafkaProducer {
                 native.init_transactions(SLICE)
             };
             producer.block_on(options.delivery_timeout, init).await?;
-            producer.events().is_disturbed.store(false, Ordering::Relaxed);
+            producer.events().has_lost_a_request.store(false, Ordering::Relaxed);
         }
         Ok(producer)
     }
 
-    fn events(&self) -> &Events {
+    fn events(&self) -> &ProducerEvents {
         self.native.context()
     }
 
@@ -144,9 +146,9 @@ impl RdkafkaProducer {
             let Err(error) = tokio::task::spawn_blocking(move || call(&native)).await.map_err(Error::bug)? else {
                 return Ok(());
             };
-            self.events().is_disturbed.store(true, Ordering::Relaxed);
-            if let Some(refusal) = self.events().complaints.take_refusal() {
-                return Err(refusal);
+            self.events().has_lost_a_request.store(true, Ordering::Relaxed);
+            if let Some(fatal) = self.events().errors.take_fatal() {
+                return Err(fatal);
             }
             let may_go_on = match &error {
                 KafkaError::Transaction(error) => error.is_retriable(),
@@ -166,7 +168,7 @@ impl RdkafkaProducer {
         let error =
             fatal.or_else(|| self.denied_topic()).or_else(undelivered).unwrap_or_else(|| translate(error, &subject));
         match self.transactional_id {
-            Some(_) => blame_the_clock(error, self.began, self.options.transaction_timeout),
+            Some(_) => explain_transaction_timeout(error, self.began, self.options.transaction_timeout),
             None => error,
         }
     }
@@ -238,7 +240,7 @@ impl Producer for RdkafkaProducer {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        // librdkafka's own flush looks only every 100 ms. Each record ends within `message.timeout.ms`.
+        // librdkafka's own flush checks only every 100 ms. Each record ends within `message.timeout.ms`.
         while self.native.in_flight_count() > 0 {
             self.check_deliveries()?;
             tokio::time::sleep(POLL).await;
@@ -265,6 +267,6 @@ impl Producer for RdkafkaProducer {
     }
 
     fn is_reusable(&self) -> bool {
-        self.is_idle && !self.events().is_disturbed.load(Ordering::Relaxed)
+        self.is_idle && !self.events().has_lost_a_request.load(Ordering::Relaxed)
     }
 }

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use tranche_common::{Error, ErrorKind, Offset, Partition, Result, Task};
 
-use super::patience::Patience;
+use super::retry::Retries;
 use crate::{Chunk, Cluster, NewTopic, OffsetQuery, TopicPartition};
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// A marker is usually the last record but one, before its commit. Each further look goes back this many times as far.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A marker is usually the last record but one, before its commit. Each further read goes back this many times as far.
 const FIRST_WINDOW: i64 = 8;
 /// Only full segments are compacted, and the default one is 1 GiB.
 const SEGMENT_BYTES: usize = 64 << 20;
 
 pub struct MarkerTopic {
-    /// It reads only what is committed.
+    /// Reads only what is committed.
     cluster: Cluster,
     name: Arc<str>,
 }
@@ -50,18 +50,18 @@ impl MarkerTopic {
         let ask = || async {
             self.cluster.offsets(&new, OffsetQuery::HighWatermark).await.into_iter().try_for_each(|end| end.map(drop))
         };
-        Patience::new(PATIENCE).retry(ask).await
+        Retries::new(RETRY_TIMEOUT).run(ask).await
     }
 
-    /// The last committed value of `key`. It is final only if that transactional id was just taken over: all that the
-    /// id ever committed then lies below the high watermark.
+    /// The last committed value of `key`. The value is final only if that transactional id was just taken over: all
+    /// that the id ever committed then lies below the high watermark.
     pub async fn read(&self, partition: i32, key: &str) -> Result<Option<Vec<u8>>> {
-        Patience::new(PATIENCE).retry(|| self.search(partition, key, OffsetQuery::HighWatermark)).await
+        Retries::new(RETRY_TIMEOUT).run(|| self.search(partition, key, OffsetQuery::HighWatermark)).await
     }
 
-    /// Like [`Self::read`], but it does not wait for an open transaction, so it needs no take-over.
+    /// Like [`Self::read`], but does not wait for an open transaction, and so needs no take-over.
     pub async fn peek(&self, partition: i32, key: &str) -> Result<Option<Vec<u8>>> {
-        Patience::new(PATIENCE).retry(|| self.search(partition, key, OffsetQuery::End)).await
+        Retries::new(RETRY_TIMEOUT).run(|| self.search(partition, key, OffsetQuery::End)).await
     }
 
     async fn search(&self, index: i32, key: &str, end: OffsetQuery) -> Result<Option<Vec<u8>>> {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
 
-use super::Partitioner;
-use crate::settings::flag;
+use super::partitioner::Partitioner;
+use crate::properties::flag;
 
 /// The values are those of a record batch's attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::OutputTopic;
+use super::topics::OutputTopic;
 use crate::batch::HEADER_BYTES;
-use crate::varint::{self, Input};
+use crate::varint::{self, VarintReader};
 
 /// The most that a record's length, attributes, two deltas and two lengths can take.
 const MAX_RECORD_OVERHEAD: usize = 5 + 1 + 10 + 5 + 5 + 5;
@@ -74,7 +74,7 @@ impl Records {
     }
 
     pub(super) fn headers(&self, record: &Record) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let mut input = Input::new(&self.data[record.headers.clone()]);
+        let mut input = VarintReader::new(&self.data[record.headers.clone()]);
         (0..input.length().unwrap_or(0)).map_while(move |_| Some((input.nullable_bytes()??, input.nullable_bytes()?)))
     }
 }

@@ -13,9 +13,9 @@ use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::error::RDKafkaErrorCode;
 use tranche_common::Result;
 
-use super::patience::Patience;
+use super::retry::Retries;
 use crate::Cluster;
-use crate::native::{Complaints, DropElsewhere, client_config, create, native_error};
+use crate::native::{DropInBackground, ErrorContext, client_config, create, native_error};
 use crate::wire::{Client, check, text};
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
@@ -46,10 +46,10 @@ type Config = HashMap<String, String>;
 pub struct OutputTopics {
     cluster: Cluster,
     max_message_bytes: Option<usize>,
-    known: Mutex<HashMap<Arc<str>, Sighting>>,
+    known: Mutex<HashMap<Arc<str>, CachedTopic>>,
 }
 
-struct Sighting {
+struct CachedTopic {
     at: Instant,
     topic: Option<Arc<OutputTopic>>,
 }
@@ -61,16 +61,16 @@ impl OutputTopics {
 
     /// The topic as it was at most `max_age` ago, or `None` if there was no such topic.
     pub async fn get(&self, name: &str, max_age: Duration) -> Result<Option<Arc<OutputTopic>>> {
-        if let Some(sighting) = self.known.lock().get(name).filter(|sighting| sighting.at.elapsed() < max_age) {
-            return Ok(sighting.topic.clone());
+        if let Some(cached) = self.known.lock().get(name).filter(|cached| cached.at.elapsed() < max_age) {
+            return Ok(cached.topic.clone());
         }
         let name: Arc<str> = name.into();
-        let topic = Patience::new(Duration::from_secs(1)).retry(|| self.look_up(&name)).await?.map(Arc::new);
+        let topic = Retries::new(Duration::from_secs(1)).run(|| self.look_up(&name)).await?.map(Arc::new);
         let mut known = self.known.lock();
         if known.len() >= MAX_REMEMBERED {
             known.clear();
         }
-        known.insert(name, Sighting { at: Instant::now(), topic: topic.clone() });
+        known.insert(name, CachedTopic { at: Instant::now(), topic: topic.clone() });
         Ok(topic)
     }
 
@@ -99,7 +99,7 @@ impl OutputTopics {
     }
 }
 
-/// Empty if this user may not see it: writing to a topic does not need that right.
+/// Empty if this user may not see the topic's settings: writing to a topic does not need that right.
 async fn describe(client: &Client, topic: &str) -> Result<Config> {
     const TOPIC: i8 = 2;
     let resource = DescribeConfigsResource::default()
@@ -120,8 +120,8 @@ async fn describe(client: &Client, topic: &str) -> Result<Config> {
 }
 
 async fn describe_natively(cluster: &Cluster, topic: &str) -> Result<Config> {
-    let admin: AdminClient<Complaints> = create(&client_config(cluster.settings(), &[]), Complaints::default())?;
-    let admin = DropElsewhere::new(admin);
+    let admin: AdminClient<ErrorContext> = create(&client_config(cluster.settings(), &[]), ErrorContext::default())?;
+    let admin = DropInBackground::new(admin);
     let options = AdminOptions::new().request_timeout(Some(LOOKUP_TIMEOUT));
     let resource = ResourceSpecifier::Topic(topic);
     let results = admin.describe_configs([&resource], &options).await.map_err(|error| {

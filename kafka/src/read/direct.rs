@@ -1,7 +1,7 @@
 //! The reader that sends Fetch requests itself.
 //!
-//! It holds one response that is being decoded, and at most [`MAX_FETCHES`] more that are on their way, whatever the
-//! number of partitions and the size of their ranges.
+//! The reader holds one response that is being decoded, and at most [`MAX_FETCHES`] more that are on their way,
+//! whatever the number of partitions and the size of their ranges.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,15 +15,16 @@ use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use tranche_common::{Result, Task};
 
-use super::progress::{Fetched, Progress, Room, Step};
-use super::sizing::Sizes;
-use super::{RangeReader, cursor, loss};
+use super::partition::{Fetched, PartitionState, ResponseSpace, Step};
+use super::reader::RangeReader;
+use super::sizing::FetchSizes;
+use super::{cursor, loss};
 use crate::Chunk;
 use crate::batch::Decompressor;
 use crate::lookup::Lookup;
-use crate::wire::{Address, Ask, Client, Fetch};
+use crate::wire::{Address, Client, Fetch, PartitionFetch};
 
-/// Each goes to another broker.
+/// Each fetch goes to a different broker.
 const MAX_FETCHES: usize = 4;
 /// A range's records exist already, so a broker waits only while it catches up after an election.
 const BROKER_WAIT: Duration = Duration::from_millis(100);
@@ -31,13 +32,13 @@ const BROKER_WAIT: Duration = Duration::from_millis(100);
 pub(crate) struct DirectReader {
     client: Client,
     lookup: Arc<dyn Lookup>,
-    partitions: Vec<Progress>,
+    partitions: Vec<PartitionState>,
     /// The brokers of the fetches in `in_flight` and `arrived`.
     busy: Vec<Address>,
     in_flight: FuturesUnordered<BoxFuture<'static, Response>>,
     arrived: VecDeque<Response>,
     decoding: VecDeque<Fetched>,
-    sizes: Sizes,
+    sizes: FetchSizes,
     decompressor: Decompressor,
 }
 
@@ -52,7 +53,7 @@ struct Response {
 impl RangeReader for DirectReader {
     fn start(&mut self, tasks: &[Task]) {
         let now = Instant::now();
-        self.partitions = cursor::queues(tasks).into_iter().map(|cursors| Progress::new(cursors, now)).collect();
+        self.partitions = cursor::queues(tasks).into_iter().map(|cursors| PartitionState::new(cursors, now)).collect();
         self.busy.clear();
         self.in_flight.clear();
         self.arrived.clear();
@@ -61,7 +62,7 @@ impl RangeReader for DirectReader {
 
     async fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
         loop {
-            // This is what sends a new request, and what drains the sockets while records are being decoded.
+            // Polling sends each new request, and drains the sockets while records are being decoded.
             while let Poll::Ready(Some(response)) = futures::poll!(self.in_flight.next()) {
                 self.arrived.push_back(response);
             }
@@ -78,9 +79,9 @@ impl RangeReader for DirectReader {
                 self.decompressor.shrink();
                 return Ok(false);
             }
-            self.examine().await?;
+            self.check_loss().await?;
             self.route().await?;
-            self.launch();
+            self.send_fetches();
             if self.decoding.is_empty() && self.arrived.is_empty() {
                 self.wait().await;
             }
@@ -99,7 +100,7 @@ impl DirectReader {
             in_flight: FuturesUnordered::new(),
             arrived: VecDeque::new(),
             decoding: VecDeque::new(),
-            sizes: Sizes::new(),
+            sizes: FetchSizes::new(),
         }
     }
 
@@ -108,14 +109,14 @@ impl DirectReader {
         match answers {
             Ok(answers) => {
                 let mut used = 0;
-                for ((&place, ask), data) in places.iter().zip(&fetch.asks).zip(answers) {
-                    let room = match used {
-                        0 => Room::Unlimited,
-                        _ if used + ask.max_bytes <= fetch.max_bytes => Room::Asked(ask.max_bytes),
-                        _ => Room::Squeezed,
+                for ((&place, wanted), data) in places.iter().zip(&fetch.requested).zip(answers) {
+                    let space = match used {
+                        0 => ResponseSpace::Unlimited,
+                        _ if used + wanted.max_bytes <= fetch.max_bytes => ResponseSpace::Asked(wanted.max_bytes),
+                        _ => ResponseSpace::Reduced,
                     };
                     used += data.as_ref().and_then(|data| data.records.as_ref()).map_or(0, |records| records.len());
-                    let fetched = self.partitions[place].answered(data, room, self.client.config().read_committed)?;
+                    let fetched = self.partitions[place].answered(data, space, self.client.config().read_committed)?;
                     if let Some(fetched) = fetched {
                         self.sizes.learn(&fetched.cursor.partition, &fetched.segment.extent());
                         self.decoding.push_back(fetched);
@@ -123,9 +124,10 @@ impl DirectReader {
                 }
             }
             Err(error) => {
-                // Those that were waiting for their turn would only fail in the same way, one time-out after another.
+                // The leader's other partitions would only fail in the same way, one time-out after another.
                 for partition in &mut self.partitions {
-                    if matches!(&partition.step, Step::Fetch(route) | Step::Answer(route) if route.leader == fetch.leader)
+                    if let Step::Fetch(route) | Step::InFlight(route) = &partition.step
+                        && route.leader == fetch.leader
                     {
                         partition.fail(error.clone(), Step::Route)?;
                     }
@@ -142,18 +144,19 @@ impl DirectReader {
     /// The places of the partitions that are at a step which `is_at` picks, and whose pause is over.
     fn due(&self, is_at: fn(&Step) -> bool) -> Vec<usize> {
         let now = Instant::now();
-        let is_due = |partition: &Progress| is_at(&partition.step) && partition.due().is_some_and(|due| due <= now);
+        let is_due =
+            |partition: &PartitionState| is_at(&partition.step) && partition.due().is_some_and(|due| due <= now);
         (0..self.partitions.len()).filter(|&place| is_due(&self.partitions[place])).collect()
     }
 
-    async fn examine(&mut self) -> Result<()> {
-        let places = self.due(|step| matches!(step, Step::Examine(_)));
+    async fn check_loss(&mut self) -> Result<()> {
+        let places = self.due(|step| matches!(step, Step::CheckLoss(_)));
         if places.is_empty() {
             return Ok(());
         }
         let cursors: Vec<_> = places.iter().map(|&place| self.partitions[place].cursor().clone()).collect();
-        let findings = loss::examine(&*self.lookup, &cursors).await;
-        places.into_iter().zip(findings).try_for_each(|(place, finding)| self.partitions[place].examined(finding))
+        let checks = loss::check_loss(&*self.lookup, &cursors).await;
+        places.into_iter().zip(checks).try_for_each(|(place, check)| self.partitions[place].loss_checked(check))
     }
 
     async fn route(&mut self) -> Result<()> {
@@ -164,7 +167,7 @@ impl DirectReader {
     }
 
     /// Makes a request for each broker that has partitions waiting and no request out.
-    fn launch(&mut self) {
+    fn send_fetches(&mut self) {
         while self.busy.len() < MAX_FETCHES {
             let idle_leader = self.partitions.iter().find_map(|partition| match &partition.step {
                 Step::Fetch(route) if !self.busy.contains(&route.leader) => Some(route.leader.clone()),
@@ -182,7 +185,7 @@ impl DirectReader {
     /// Takes the leader's partitions in order for as long as they are expected to fit. The first always advances.
     fn plan_fetch(&mut self, leader: Address) -> (Vec<usize>, Fetch) {
         let (config, count) = (self.client.config(), self.partitions.len());
-        let (mut places, mut asks, mut expected) = (Vec::new(), Vec::new(), 0);
+        let (mut places, mut requested, mut expected) = (Vec::new(), Vec::new(), 0);
         for (place, partition) in self.partitions.iter_mut().enumerate() {
             let Step::Fetch(route) = &partition.step else { continue };
             if route.leader != leader {
@@ -193,11 +196,11 @@ impl DirectReader {
             let size =
                 self.sizes.of(&cursor.partition, offsets, count, partition.too_small, config.partition_fetch_bytes);
             expected += size.expected;
-            if expected > config.fetch_bytes && !asks.is_empty() {
+            if expected > config.fetch_bytes && !requested.is_empty() {
                 break;
             }
             places.push(place);
-            asks.push(Ask {
+            requested.push(PartitionFetch {
                 partition: cursor.partition.clone(),
                 topic_id: route.topic_id,
                 leader_epoch: route.leader_epoch,
@@ -205,14 +208,14 @@ impl DirectReader {
                 last_epoch: cursor.leader_epoch,
                 max_bytes: size.limit,
             });
-            partition.step = Step::Answer(route.clone());
+            partition.step = Step::InFlight(route.clone());
         }
-        (places, Fetch { leader, asks, max_bytes: config.fetch_bytes, max_wait: BROKER_WAIT })
+        (places, Fetch { leader, requested, max_bytes: config.fetch_bytes, max_wait: BROKER_WAIT })
     }
 
     /// Until a response arrives, or a partition's pause is over.
     async fn wait(&mut self) {
-        let due = self.partitions.iter().filter_map(Progress::due).min();
+        let due = self.partitions.iter().filter_map(PartitionState::due).min();
         let pause = futures::future::OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into())));
         tokio::select! {
             Some(response) = self.in_flight.next() => self.arrived.push_back(response),

@@ -11,12 +11,12 @@ use rdkafka::error::{IsError, RDKafkaErrorCode};
 use tranche_common::Offset;
 
 use crate::metadata::present;
-use crate::native::Complaints;
+use crate::native::ErrorContext;
 use crate::{Chunk, TopicPartition};
 
-pub(super) struct Queue<'a> {
+pub(super) struct EventQueue<'a> {
     queue: NonNull<c::rd_kafka_queue_t>,
-    _consumer: &'a BaseConsumer<Complaints>,
+    _consumer: &'a BaseConsumer<ErrorContext>,
 }
 
 pub(super) enum Event<'a> {
@@ -38,9 +38,9 @@ pub(super) struct Message<'a> {
 
 struct OwnedEvent(NonNull<c::rd_kafka_event_t>);
 
-impl<'a> Queue<'a> {
+impl<'a> EventQueue<'a> {
     /// Gives `None` for a consumer without a `group.id`.
-    pub fn of(consumer: &'a BaseConsumer<Complaints>) -> Option<Self> {
+    pub fn of(consumer: &'a BaseConsumer<ErrorContext>) -> Option<Self> {
         // SAFETY: the client is alive for `'a`, and the handle is ours to destroy.
         let queue = unsafe { c::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         Some(Self { queue: NonNull::new(queue)?, _consumer: consumer })
@@ -136,7 +136,7 @@ unsafe fn text(start: *const c_char) -> String {
     unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()
 }
 
-impl Drop for Queue<'_> {
+impl Drop for EventQueue<'_> {
     fn drop(&mut self) {
         // SAFETY: this is the only owner of the handle.
         unsafe { c::rd_kafka_queue_destroy(self.queue.as_ptr()) }

@@ -9,21 +9,22 @@ use tokio::sync::mpsc;
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result, Task};
 
+use super::consumer::{Delivery, RangeConsumer};
 use super::cursor::{self, Cursor};
-use super::pump::{Delivery, Pump};
-use super::{RangeReader, loss};
+use super::loss;
+use super::reader::RangeReader;
 use crate::Chunk;
 use crate::lookup::Lookup;
-use crate::native::{self, Complaints};
+use crate::native::{self, ErrorContext};
 
 /// The ranges to read, and where their records go. Closing the channel cancels the rest.
-type Order = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
+type ReadRequest = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
 
 pub(crate) struct RdkafkaReader {
     settings: Arc<KafkaSettings>,
     lookup: Arc<dyn Lookup>,
-    /// The thread ends when this is dropped.
-    orders: Option<std::sync::mpsc::Sender<Order>>,
+    /// The thread ends when this sender is dropped.
+    requests: Option<std::sync::mpsc::Sender<ReadRequest>>,
     unsent: Vec<VecDeque<Cursor>>,
     /// The ranges that name a topic id or a leader epoch, which librdkafka would not check.
     checked: Vec<Cursor>,
@@ -42,7 +43,7 @@ impl RangeReader for RdkafkaReader {
 
     async fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
         if !self.unsent.is_empty() {
-            self.send_order().await?;
+            self.send_request().await?;
         }
         let Some(deliveries) = &mut self.deliveries else { return Ok(false) };
         match deliveries.recv().await {
@@ -57,14 +58,14 @@ impl RangeReader for RdkafkaReader {
                 self.deliveries = None;
                 Ok(false)
             }
-            Some(Delivery::Stuck(error, cursors)) => {
+            Some(Delivery::Failed(error, cursors)) => {
                 if error.kind.is_transient() {
                     loss::confirm(&*self.lookup, &cursors).await?;
                 }
                 Err(error)
             }
             None => {
-                self.orders = None;
+                self.requests = None;
                 Err(Error::retry("the rdkafka reader stopped before the end of its ranges"))
             }
         }
@@ -73,38 +74,38 @@ impl RangeReader for RdkafkaReader {
 
 impl RdkafkaReader {
     pub fn new(settings: Arc<KafkaSettings>, lookup: Arc<dyn Lookup>) -> Self {
-        Self { settings, lookup, orders: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
+        Self { settings, lookup, requests: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
     }
 
-    async fn send_order(&mut self) -> Result<()> {
+    async fn send_request(&mut self) -> Result<()> {
         if !self.checked.is_empty() {
             loss::confirm(&*self.lookup, &self.checked).await?;
         }
-        let orders = self.orders.take().map_or_else(|| self.spawn(), Ok)?;
+        let requests = self.requests.take().map_or_else(|| self.spawn(), Ok)?;
         let (deliver, deliveries) = mpsc::channel(2);
-        // If the thread is gone, the channel closes with this order, and `next` says so.
-        let _ = orders.send((std::mem::take(&mut self.unsent), deliver));
-        (self.orders, self.deliveries) = (Some(orders), Some(deliveries));
+        // If the thread is gone, the channel closes with this request, and `next` says so.
+        let _ = requests.send((std::mem::take(&mut self.unsent), deliver));
+        (self.requests, self.deliveries) = (Some(requests), Some(deliveries));
         Ok(())
     }
 
-    fn spawn(&self) -> Result<std::sync::mpsc::Sender<Order>> {
+    fn spawn(&self) -> Result<std::sync::mpsc::Sender<ReadRequest>> {
         let mut config = native::consumer_config(&self.settings);
-        // librdkafka assigns partitions only within a group. It never joins this one, or commits to it.
+        // librdkafka assigns partitions only within a group. The consumer never joins the group, or commits to it.
         config.set("group.id", "tranche-reader");
-        let (orders, inbox) = std::sync::mpsc::channel::<Order>();
+        let (requests, inbox) = std::sync::mpsc::channel::<ReadRequest>();
         let serve = move || {
-            let consumer: Result<BaseConsumer<Complaints>> = native::create(&config, Complaints::default());
+            let consumer: Result<BaseConsumer<ErrorContext>> = native::create(&config, ErrorContext::default());
             for (queues, deliver) in inbox {
                 match &consumer {
-                    Ok(consumer) => Pump::new(consumer, queues, deliver).run(),
-                    Err(error) => drop(deliver.blocking_send(Delivery::Stuck(error.clone(), Vec::new()))),
+                    Ok(consumer) => RangeConsumer::new(consumer, queues, deliver).run(),
+                    Err(error) => drop(deliver.blocking_send(Delivery::Failed(error.clone(), Vec::new()))),
                 }
             }
         };
         let thread = std::thread::Builder::new().name("kafka-reader".into()).spawn(serve);
         thread
-            .map(|_| orders)
+            .map(|_| requests)
             .map_err(|error| Error::retry(format!("cannot start the rdkafka reader's thread: {error}")))
     }
 }

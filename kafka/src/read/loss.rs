@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tranche_common::{Error, Offset, Result};
+use tranche_common::{Backoff, Error, Offset, Result};
 
 use super::cursor::Cursor;
 use crate::lookup::Lookup;
@@ -10,13 +10,14 @@ use crate::{Metadata, OffsetQuery};
 
 /// How long a partition may give nothing before its lane is handed back to the driver as an outage.
 pub(super) const STALL_LIMIT: Duration = Duration::from_secs(15);
-/// How long a loss must keep showing, if a broker with old news could show it too.
-pub(super) const DOUBT_LIMIT: Duration = Duration::from_secs(3);
+/// How long a loss must keep showing, if a broker with stale metadata could show it too.
+pub(super) const LOSS_CONFIRMATION_TIME: Duration = Duration::from_secs(3);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_millis(200));
 
 const SEEK: &str = "choose where to go on with `tranche seek JOB.toml --to POSITION`";
 
 #[derive(Clone, Debug)]
-pub(super) enum Finding {
+pub(super) enum LossCheck {
     Intact,
     /// The brokers could not say, for this reason.
     Unknown(Error),
@@ -25,10 +26,10 @@ pub(super) enum Finding {
 }
 
 /// Asks the brokers whether each range can still be read.
-pub(super) async fn examine(lookup: &dyn Lookup, cursors: &[Cursor]) -> Vec<Finding> {
+pub(super) async fn check_loss(lookup: &dyn Lookup, cursors: &[Cursor]) -> Vec<LossCheck> {
     let metadata = match topics_of(lookup, cursors).await {
         Ok(metadata) => metadata,
-        Err(error) => return vec![Finding::Unknown(error); cursors.len()],
+        Err(error) => return vec![LossCheck::Unknown(error); cursors.len()],
     };
     let partitions: Vec<_> = cursors.iter().map(|cursor| cursor.partition.clone()).collect();
     let epochs = cursors.iter().filter_map(|cursor| Some((cursor.partition.clone(), cursor.leader_epoch?)));
@@ -39,56 +40,59 @@ pub(super) async fn examine(lookup: &dyn Lookup, cursors: &[Cursor]) -> Vec<Find
         lookup.end_of_epoch(&epochs),
     );
     let mut epoch_ends = epoch_ends.into_iter();
-    let findings = cursors.iter().zip(starts).zip(ends).map(|((cursor, start), end)| {
+    let checks = cursors.iter().zip(starts).zip(ends).map(|((cursor, start), end)| {
         let epoch_end = cursor.leader_epoch.and_then(|_| epoch_ends.next()).unwrap_or(Ok(None));
         if let Some(error) = replaced(cursor, &metadata) {
-            return Ok(Finding::Likely(error));
+            return Ok(LossCheck::Likely(error));
         }
         if let Some(start) = start?.filter(|start| start.offset > cursor.position) {
-            return Ok(Finding::Certain(expired(cursor, start.offset)));
+            return Ok(LossCheck::Certain(expired(cursor, start.offset)));
         }
-        if let Some(fork) = epoch_end?.filter(|end| *end < cursor.position) {
-            return Ok(Finding::Certain(rewritten(cursor, fork)));
+        if let Some(from) = epoch_end?.filter(|end| *end < cursor.position) {
+            return Ok(LossCheck::Certain(rewritten(cursor, from)));
         }
         Ok(end?
             .filter(|end| end.offset < cursor.until)
-            .map_or(Finding::Intact, |end| Finding::Likely(cut(cursor, end.offset))))
+            .map_or(LossCheck::Intact, |end| LossCheck::Likely(cut(cursor, end.offset))))
     });
-    findings.map(|finding: Result<_>| finding.unwrap_or_else(Finding::Unknown)).collect()
+    checks.map(|check: Result<_>| check.unwrap_or_else(LossCheck::Unknown)).collect()
 }
 
-/// Examines the ranges until all are found intact, one is found lost, or the brokers have been away too long.
+/// Checks the ranges until all are found intact, one is found lost, or the brokers have been away too long.
 pub(super) async fn confirm(lookup: &dyn Lookup, cursors: &[Cursor]) -> Result<()> {
     let began = Instant::now();
-    let mut doubted_since = None;
+    let (mut suspected_since, mut failures) = (None, 0);
     loop {
-        let findings = examine(lookup, cursors).await;
-        if findings.iter().all(|finding| matches!(finding, Finding::Intact)) {
+        let checks = check_loss(lookup, cursors).await;
+        if checks.iter().all(|check| matches!(check, LossCheck::Intact)) {
             return Ok(());
         }
-        let is_doubted = findings.iter().any(|finding| matches!(finding, Finding::Likely(_)));
-        doubted_since = is_doubted.then(|| doubted_since.unwrap_or_else(Instant::now));
-        for finding in findings {
-            match finding {
-                Finding::Certain(error) => return Err(error),
-                Finding::Likely(error) if doubted_since.is_some_and(|since| since.elapsed() > DOUBT_LIMIT) => {
+        let is_suspected = checks.iter().any(|check| matches!(check, LossCheck::Likely(_)));
+        suspected_since = is_suspected.then(|| suspected_since.unwrap_or_else(Instant::now));
+        for check in checks {
+            match check {
+                LossCheck::Certain(error) => return Err(error),
+                LossCheck::Likely(error)
+                    if suspected_since.is_some_and(|since| since.elapsed() > LOSS_CONFIRMATION_TIME) =>
+                {
                     return Err(error);
                 }
-                Finding::Unknown(error) if !error.kind.is_transient() || began.elapsed() > STALL_LIMIT => {
+                LossCheck::Unknown(error) if !error.kind.is_transient() || began.elapsed() > STALL_LIMIT => {
                     return Err(error);
                 }
                 _ => {}
             }
         }
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        failures += 1;
+        tokio::time::sleep(BACKOFF.wait(failures)).await;
     }
 }
 
 /// Like [`confirm`], for ranges that have been read: it only matters that they came from the right topics.
 pub(super) async fn confirm_topics(lookup: &dyn Lookup, cursors: &[Cursor]) -> Result<()> {
     let metadata = topics_of(lookup, cursors).await?;
-    let doubted: Vec<_> = cursors.iter().filter(|cursor| replaced(cursor, &metadata).is_some()).cloned().collect();
-    if doubted.is_empty() { Ok(()) } else { confirm(lookup, &doubted).await }
+    let suspected: Vec<_> = cursors.iter().filter(|cursor| replaced(cursor, &metadata).is_some()).cloned().collect();
+    if suspected.is_empty() { Ok(()) } else { confirm(lookup, &suspected).await }
 }
 
 async fn topics_of(lookup: &dyn Lookup, cursors: &[Cursor]) -> Result<Metadata> {
@@ -117,9 +121,9 @@ fn expired(Cursor { partition, position, .. }: &Cursor, start: Offset) -> Error 
         .remedy("step over them with `tranche seek JOB.toml --to available`, or set on_data_loss = \"skip\"")
 }
 
-pub(super) fn rewritten(Cursor { partition, position, .. }: &Cursor, fork: Offset) -> Error {
+pub(super) fn rewritten(Cursor { partition, position, .. }: &Cursor, from: Offset) -> Error {
     let message = format!(
-        "the log of {partition} was rewritten: offsets [{fork}, {position}) are no longer the records that were read"
+        "the log of {partition} was rewritten: offsets [{from}, {position}) are no longer the records that were read"
     );
     Error::lost_input(message).remedy(SEEK)
 }

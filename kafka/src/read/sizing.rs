@@ -19,7 +19,7 @@ struct Density {
     largest_batch: u64,
 }
 
-pub(super) struct Sizes {
+pub(super) struct FetchSizes {
     by_partition: HashMap<TopicPartition, Density>,
     /// The best guess for a partition that has not been seen.
     latest: Density,
@@ -27,12 +27,12 @@ pub(super) struct Sizes {
 
 /// What a fetch will likely bring of one partition, and the most that it should.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Size {
+pub(super) struct FetchSize {
     pub expected: usize,
     pub limit: usize,
 }
 
-impl Sizes {
+impl FetchSizes {
     pub fn new() -> Self {
         Self { by_partition: HashMap::new(), latest: Density { bytes: 128, offsets: 1, largest_batch: 1 } }
     }
@@ -54,14 +54,14 @@ impl Sizes {
         partitions: usize,
         too_small: usize,
         ceiling: usize,
-    ) -> Size {
+    ) -> FetchSize {
         let Density { bytes, offsets: per, largest_batch } = *self.by_partition.get(partition).unwrap_or(&self.latest);
         // Batches of one producer are much alike, so a whole number of them and a little more cuts the least.
         let batches = (offsets.saturating_mul(bytes) / per).div_ceil(largest_batch).min(ceiling as u64 / largest_batch);
         let expected = ((batches.max(1) * largest_batch) as usize).max(too_small.saturating_mul(4));
         let floor = (SHARED_FLOOR / partitions.max(1)).clamp(PARTITION_FLOOR.0, PARTITION_FLOOR.1);
         let limit = (expected + expected / 32).max(floor).min(ceiling);
-        Size { expected: expected.min(limit), limit }
+        FetchSize { expected: expected.min(limit), limit }
     }
 }
 

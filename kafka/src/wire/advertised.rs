@@ -5,32 +5,34 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::select_ok;
 use tokio::time::{Instant, sleep, timeout};
-use tranche_common::{Error, Result};
+use tranche_common::{Backoff, Error, Result};
 
-use super::Address;
-use super::connection::{MISADVERTISED, dial};
+use super::address::Address;
+use super::socket::{MISADVERTISED, dial};
 
-const PATIENCE: Duration = Duration::from_secs(4);
-const ONE_TRY: Duration = Duration::from_secs(2);
-const PAUSE: Duration = Duration::from_millis(200);
-const MOST_NAMED: usize = 5;
+const TIMEOUT: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_millis(200));
+const MAX_NAMED: usize = 5;
 
-/// Fails if `bootstrap` takes connections and none of `brokers` does. A kernel takes them however busy its broker is,
-/// and a broker that has just died leaves others that are up, so neither is mistaken for this.
+/// Fails if `bootstrap` takes connections and none of `brokers` does. A kernel takes connections however busy its
+/// broker is, and a broker that has just died leaves others that are up, so neither is mistaken for a wrong address.
 pub(crate) async fn check_advertised(bootstrap: &[Address], brokers: &[Address]) -> Result<()> {
-    let give_up = Instant::now() + PATIENCE;
+    let give_up = Instant::now() + TIMEOUT;
+    let mut failures = 0;
     let cause = loop {
         match reach_any(brokers).await {
             Ok(()) => return Ok(()),
             Err(cause) if Instant::now() >= give_up => break cause,
-            Err(_) => sleep(PAUSE).await,
+            Err(_) => failures += 1,
         }
+        sleep(BACKOFF.wait(failures)).await;
     };
     if reach_any(bootstrap).await.is_err() {
         return Ok(());
     }
     let name = |address: &Address| format!("broker {} at {address}", address.broker.unwrap_or_default());
-    let named: Vec<_> = brokers.iter().take(MOST_NAMED).map(name).collect();
+    let named: Vec<_> = brokers.iter().take(MAX_NAMED).map(name).collect();
     let message = format!(
         "Kafka at {} answers, but no address that it advertises does ({}): {cause}",
         Address::show_list(bootstrap),
@@ -43,8 +45,10 @@ async fn reach_any(addresses: &[Address]) -> Result<(), String> {
     if addresses.is_empty() {
         return Ok(());
     }
-    match timeout(ONE_TRY, select_ok(addresses.iter().map(|address| dial(address, ONE_TRY).boxed()))).await {
+    match timeout(CONNECT_TIMEOUT, select_ok(addresses.iter().map(|address| dial(address, CONNECT_TIMEOUT).boxed())))
+        .await
+    {
         Ok(outcome) => outcome.map(drop).map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer in {ONE_TRY:?}")),
+        Err(_) => Err(format!("no answer in {CONNECT_TIMEOUT:?}")),
     }
 }

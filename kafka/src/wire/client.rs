@@ -1,4 +1,4 @@
-//! Spare connections, and a cache of which broker leads what.
+//! Idle connections, and a cache of which broker leads what.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,28 +13,33 @@ use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, Metadata
 use parking_lot::Mutex;
 use tranche_common::{Error, ErrorKind, Result, TopicId};
 
-use super::{Address, Connection, Request, WireConfig, broker_error, check, text, topic_name};
+use super::address::Address;
+use super::config::WireConfig;
+use super::connection::Connection;
+use super::errors::{RequestError, broker_error, check};
+use super::request::Request;
+use super::text::{text, topic_name};
 use crate::metadata::present;
 use crate::{Broker, Leadership, Metadata, Topic, TopicPartition};
 
-/// How long one broker has to answer a question that any could, before the next is asked too.
+/// How long one broker has to answer a request that any could, before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(500);
-const MAX_SPARES_PER_BROKER: usize = 256;
+const MAX_IDLE_PER_BROKER: usize = 256;
 
 /// Cheap to clone. A call has a connection to itself, so a slow one holds up no other.
 #[derive(Clone)]
 pub(crate) struct Client {
     config: Arc<WireConfig>,
-    known: Arc<Mutex<Known>>,
+    cache: Arc<Mutex<ClientCache>>,
 }
 
 #[derive(Default)]
-struct Known {
+struct ClientCache {
     brokers: HashMap<i32, Address>,
     controller: Option<i32>,
     topics: HashMap<Arc<str>, Arc<Topic>>,
     last_to_answer: Option<Address>,
-    spares: HashMap<Address, Vec<Connection>>,
+    idle: HashMap<Address, Vec<Connection>>,
 }
 
 /// Where a partition's requests go.
@@ -53,7 +58,7 @@ pub(crate) enum CoordinatorKind {
 
 impl Client {
     pub fn new(config: WireConfig) -> Self {
-        Self { config: Arc::new(config), known: Arc::default() }
+        Self { config: Arc::new(config), cache: Arc::default() }
     }
 
     pub fn config(&self) -> &WireConfig {
@@ -83,10 +88,21 @@ impl Client {
         wait: Duration,
         build: impl Fn(i16) -> R,
     ) -> Result<R::Response> {
-        let mut spare = self.known.lock().spares.get_mut(address).and_then(Vec::pop);
+        Ok(self.try_call(address, newest, wait, build).await?)
+    }
+
+    /// Like [`Self::call_waiting`], for a request that the broker may lack.
+    pub async fn try_call<R: Request>(
+        &self,
+        address: &Address,
+        newest: i16,
+        wait: Duration,
+        build: impl Fn(i16) -> R,
+    ) -> Result<R::Response, RequestError> {
+        let mut idle = self.cache.lock().idle.get_mut(address).and_then(Vec::pop);
         loop {
-            let was_spare = spare.is_some();
-            let mut connection = match spare.take() {
+            let was_idle = idle.is_some();
+            let mut connection = match idle.take() {
                 Some(connection) => connection,
                 None => self.connect(address).await?,
             };
@@ -98,21 +114,21 @@ impl Client {
             };
             if answer.is_ok() {
                 self.keep(connection);
-                return answer;
+                return Ok(answer?);
             }
-            // Brokers close idle connections, and then the other spares are likely closed too.
-            self.known.lock().spares.remove(address);
-            if !was_spare || began.elapsed() >= self.config.timeout {
-                return answer;
+            // Brokers close idle connections, and then the other idle ones are likely closed too.
+            self.cache.lock().idle.remove(address);
+            if !was_idle || began.elapsed() >= self.config.timeout {
+                return Ok(answer?);
             }
         }
     }
 
     fn keep(&self, connection: Connection) {
-        let mut known = self.known.lock();
-        let spares = known.spares.entry(connection.address().clone()).or_default();
-        if spares.len() < MAX_SPARES_PER_BROKER {
-            spares.push(connection);
+        let mut cache = self.cache.lock();
+        let idle = cache.idle.entry(connection.address().clone()).or_default();
+        if idle.len() < MAX_IDLE_PER_BROKER {
+            idle.push(connection);
         }
     }
 
@@ -129,7 +145,7 @@ impl Client {
             }
             match tokio::time::timeout(HEAD_START, asking.next()).await {
                 Ok(Some((address, Ok(answer)))) => {
-                    self.known.lock().last_to_answer = Some(address.clone());
+                    self.cache.lock().last_to_answer = Some(address.clone());
                     return Ok(answer);
                 }
                 Ok(Some((_, Err(error)))) if failure.is_none() || error.kind != ErrorKind::Outage => {
@@ -147,9 +163,9 @@ impl Client {
     }
 
     fn candidates(&self) -> Vec<Address> {
-        let known = self.known.lock();
+        let cache = self.cache.lock();
         let mut candidates: Vec<Address> = Vec::new();
-        for address in known.last_to_answer.iter().chain(&self.config.bootstrap).chain(known.brokers.values()) {
+        for address in cache.last_to_answer.iter().chain(&self.config.bootstrap).chain(cache.brokers.values()) {
             if !candidates.iter().any(|other| other.host == address.host && other.port == address.port) {
                 candidates.push(address.clone());
             }
@@ -157,7 +173,7 @@ impl Client {
         candidates
     }
 
-    /// Asks about these topics, or all, and caches the answer. It fails if one that is named may not be seen.
+    /// Asks about these topics, or all, and caches the answer. Fails if a named topic may not be seen.
     pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
         let named = |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let build = |version| {
@@ -165,42 +181,43 @@ impl Client {
                 .with_topics(topics.map(|topics| topics.iter().map(named).collect()))
                 .with_allow_auto_topic_creation(version < 4)
         };
-        let answer = self.call_any(12, build).await.inspect_err(|_| self.known.lock().last_to_answer = None)?;
+        let answer = self.call_any(12, build).await.inspect_err(|_| self.cache.lock().last_to_answer = None)?;
         let metadata = read_metadata(&answer)?;
 
-        let mut known = self.known.lock();
+        let mut cache = self.cache.lock();
         if metadata.brokers.is_empty() {
-            known.last_to_answer = None;
+            cache.last_to_answer = None;
             return Err(Error::outage(format!("Kafka at {} knows no live broker yet", self.config.bootstrap_list())));
         }
-        known.brokers = metadata.brokers.values().map(|broker| (broker.id, broker.into())).collect();
-        known.controller = present(answer.controller_id.0);
-        let Known { brokers, spares, last_to_answer, .. } = &mut *known;
-        spares.retain(|address, _| address.broker.is_none_or(|id| brokers.get(&id) == Some(address)));
-        // A broker that is cut off from its cluster still answers, with old news, so the next question goes elsewhere.
+        cache.brokers = metadata.brokers.values().map(|broker| (broker.id, broker.into())).collect();
+        cache.controller = present(answer.controller_id.0);
+        let ClientCache { brokers, idle, last_to_answer, .. } = &mut *cache;
+        idle.retain(|address, _| address.broker.is_none_or(|id| brokers.get(&id) == Some(address)));
+        // A broker that is cut off from its cluster still answers, with stale metadata, so the next request goes
+        // elsewhere.
         if topics.is_some() && metadata.topics.values().any(|topic| topic.partitions.iter().any(|p| p.leader.is_none()))
         {
             *last_to_answer = None;
         }
         match topics {
-            Some(topics) => topics.iter().for_each(|topic| drop(known.topics.remove(topic))),
-            None => known.topics.clear(),
+            Some(topics) => topics.iter().for_each(|topic| drop(cache.topics.remove(topic))),
+            None => cache.topics.clear(),
         }
-        known.topics.extend(metadata.topics.clone());
+        cache.topics.extend(metadata.topics.clone());
         Ok(metadata)
     }
 
     /// Makes the next [`Self::routes`] ask about this topic again, and ask another broker. Call it after any error
     /// from a leader.
     pub fn forget(&self, topic: &str) {
-        let mut known = self.known.lock();
-        if known.topics.remove(topic).is_some() && known.brokers.len() > 1 {
-            let pick = rand::random_range(0..known.brokers.len());
-            known.last_to_answer = known.brokers.values().nth(pick).cloned();
+        let mut cache = self.cache.lock();
+        if cache.topics.remove(topic).is_some() && cache.brokers.len() > 1 {
+            let pick = rand::random_range(0..cache.brokers.len());
+            cache.last_to_answer = cache.brokers.values().nth(pick).cloned();
         }
     }
 
-    /// The leader of each partition, from the cache. Topics for which it has no answer are asked about, once.
+    /// The leader of each partition, from the cache. Topics that the cache lacks are asked about, once.
     pub async fn routes(&self, partitions: &[TopicPartition]) -> Vec<Result<Route>> {
         let routes: Vec<_> = partitions.iter().map(|partition| self.cached_route(partition)).collect();
         let unrouted = partitions.iter().zip(&routes).filter(|(_, route)| route.is_err());
@@ -211,29 +228,29 @@ impl Client {
         topics.sort_unstable();
         topics.dedup();
         let asked = self.metadata(Some(&topics)).await;
-        let known = self.known.lock();
+        let cache = self.cache.lock();
         // The answer itself is used, as another task may already have told the cache to forget it.
         let again = |partition: &TopicPartition| match &asked {
-            Ok(metadata) => known.route(metadata.topics.get(&partition.topic), partition),
+            Ok(metadata) => cache.route(metadata.topics.get(&partition.topic), partition),
             Err(error) => Err(error.clone()),
         };
         partitions.iter().zip(routes).map(|(partition, route)| route.or_else(|_| again(partition))).collect()
     }
 
     fn cached_route(&self, partition: &TopicPartition) -> Result<Route> {
-        let known = self.known.lock();
-        known.route(known.topics.get(&partition.topic), partition)
+        let cache = self.cache.lock();
+        cache.route(cache.topics.get(&partition.topic), partition)
     }
 
     /// Where topics are created and deleted.
     pub async fn controller(&self) -> Result<Address> {
         self.metadata(Some(&[])).await?;
-        let known = self.known.lock();
-        let controller = known.controller.and_then(|id| known.brokers.get(&id)).or(known.brokers.values().next());
+        let cache = self.cache.lock();
+        let controller = cache.controller.and_then(|id| cache.brokers.get(&id)).or(cache.brokers.values().next());
         controller.cloned().ok_or_else(|| Error::outage("the Kafka cluster has no controller"))
     }
 
-    /// Asks once. A cluster's first such question is an `Outage` until it has made its internal topic.
+    /// Asks once. A cluster's first such request is an `Outage` until it has made its internal topic.
     pub async fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<Address> {
         let build = |_| FindCoordinatorRequest::default().with_key(text(key)).with_key_type(kind as i8);
         let answer = self.call_any(3, build).await?;
@@ -243,7 +260,7 @@ impl Client {
     }
 }
 
-impl Known {
+impl ClientCache {
     fn route(&self, topic: Option<&Arc<Topic>>, partition: &TopicPartition) -> Result<Route> {
         let topic = topic.ok_or_else(|| Error::outage(format!("topic {} does not exist", partition.topic)))?;
         let leadership =

@@ -6,10 +6,11 @@ use kafka_protocol::protocol::StrBytes;
 use tranche_common::Result;
 use tranche_common::job::KafkaSettings;
 
+use super::address::Address;
 use super::sasl::{Credentials, Mechanism};
+use super::text::text;
 use super::tls::{self, Tls};
-use super::{Address, text};
-use crate::settings::{is, number};
+use crate::properties::{is, number};
 
 pub(crate) struct WireConfig {
     pub bootstrap: Vec<Address>,

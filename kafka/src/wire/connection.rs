@@ -1,36 +1,40 @@
 //! One connection to one broker. Requests may be pipelined, and are answered in order.
 
 use std::collections::HashMap;
-use std::io;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
-use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
+    SaslAuthenticateResponse, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, VersionRange};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tranche_common::{Error, ErrorKind, Result};
 
-use super::answer::decode;
-use super::errors::{socket_error, unsupported};
-use super::{Address, Request, WireConfig, check, text};
+use super::address::Address;
+use super::config::WireConfig;
+use super::errors::{RequestError, check};
+use super::request::Request;
+use super::response::decode;
+use super::sasl::{Credentials, Mechanism, unproven_broker};
+use super::socket::{MISADVERTISED, check_not_closed, dial, timed_out, within};
+use super::text::text;
 
 /// Until a peer has shown that it is a broker, a larger length means that it speaks something else.
 const MAX_GREETING_BYTES: usize = 1 << 20;
 
-pub(super) const MISADVERTISED: &str =
-    "if the broker is up, set its advertised.listeners to an address that this host can reach";
 const NOT_KAFKA: &str = "what listens there does not speak Kafka's protocol";
 
 trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
 
-/// After an error, or a call that was cancelled part way, every later call fails: drop it.
+/// After an error, or a call that was cancelled part way, every later call fails: drop the connection.
 pub(crate) struct Connection {
     config: Arc<WireConfig>,
     address: Address,
@@ -40,23 +44,23 @@ pub(crate) struct Connection {
     sent: i32,
     received: i32,
     /// Set while a frame is part way in or out.
-    is_torn: bool,
+    is_mid_frame: bool,
     reauthenticate_at: Option<Instant>,
 }
 
-/// A request that has been sent. Hand these to [`Connection::receive`] in the order in which they were made.
+/// A request that has been sent. Hand pending requests to [`Connection::receive`] in the order in which they were made.
 #[must_use]
 pub(crate) struct Pending<R> {
     correlation: i32,
     version: i16,
-    patience: Duration,
+    timeout: Duration,
     request: PhantomData<fn() -> R>,
 }
 
 impl<R> Pending<R> {
     /// Allows for a request that tells the broker to wait.
     pub fn allow(mut self, wait: Duration) -> Self {
-        self.patience += wait;
+        self.timeout += wait;
         self
     }
 }
@@ -65,7 +69,7 @@ impl Connection {
     /// Connects, agrees on versions and logs in.
     pub async fn open(config: &Arc<WireConfig>, address: &Address) -> Result<Self> {
         let opened = timeout(config.setup_timeout, Self::set_up(config, address)).await;
-        opened.unwrap_or_else(|_| Err(silence(config.setup_timeout))).map_err(|error| {
+        opened.unwrap_or_else(|_| Err(timed_out(config.setup_timeout))).map_err(|error| {
             let error = error.context(format!("cannot connect to {}", config.describe(address)));
             match (&error.remedy, address.broker) {
                 (Some(_), _) => error,
@@ -89,7 +93,7 @@ impl Connection {
             outgoing: Vec::new(),
             sent: 0,
             received: 0,
-            is_torn: false,
+            is_mid_frame: false,
             reauthenticate_at: None,
         };
         connection.learn_versions().await?;
@@ -121,10 +125,53 @@ impl Connection {
     async fn authenticate(&mut self) -> Result<()> {
         let (config, began) = (self.config.clone(), Instant::now());
         if let Some(credentials) = &config.sasl {
-            let lifetime = credentials.authenticate(self).await.inspect_err(|_| self.is_torn = true)?;
+            let lifetime = self.log_in(credentials).await.inspect_err(|_| self.is_mid_frame = true)?;
             self.reauthenticate_at = lifetime.and_then(|lifetime| began.checked_add(lifetime / 4 * 3));
         }
         Ok(())
+    }
+
+    /// Logs in, or in again. Gives the session's lifetime, if the broker limits it.
+    async fn log_in(&mut self, credentials: &Credentials) -> Result<Option<Duration>> {
+        self.agree_on_mechanism(credentials.mechanism()).await?;
+        let last = if credentials.mechanism() == Mechanism::Plain {
+            self.sasl_step(credentials.plain_message()).await?
+        } else {
+            // librdkafka and Kafka's own client also keep the nonce to letters and digits.
+            let nonce = format!("{:032x}", rand::random::<u128>());
+            let challenge = self.sasl_step(format!("n,,{}", credentials.scram_greeting(&nonce))).await?;
+            let (proof, expected) =
+                credentials.scram_answer(&nonce, &challenge.auth_bytes).ok_or_else(unproven_broker)?;
+            let last = self.sasl_step(proof).await?;
+            if last.auth_bytes.split(|byte| *byte == b',').next() != Some(expected.as_bytes()) {
+                return Err(unproven_broker());
+            }
+            last
+        };
+        Ok(u64::try_from(last.session_lifetime_ms).ok().filter(|millis| *millis > 0).map(Duration::from_millis))
+    }
+
+    async fn agree_on_mechanism(&mut self, mechanism: Mechanism) -> Result<()> {
+        let name = mechanism.name();
+        let answer = self.exchange(&SaslHandshakeRequest::default().with_mechanism(text(name)), 1).await?;
+        match ResponseError::try_from_code(answer.error_code) {
+            Some(ResponseError::UnsupportedSaslMechanism) => {
+                let offered: Vec<_> = answer.mechanisms.iter().map(|name| name.as_str()).collect();
+                Err(Error::fatal(format!("the broker does not offer SASL {name}"))
+                    .remedy(format!("set sasl.mechanism to one of: {}", offered.join(", "))))
+            }
+            Some(ResponseError::IllegalSaslState) => Err(Error::fatal("this listener does not use SASL")
+                .remedy("set security.protocol to plaintext or ssl, or use the broker's SASL port")),
+            _ => check(answer.error_code, "SASL"),
+        }
+    }
+
+    async fn sasl_step(&mut self, message: String) -> Result<SaslAuthenticateResponse> {
+        let version = self.version::<SaslAuthenticateRequest>(2)?;
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+        let answer = self.exchange(&request, version).await?;
+        check(answer.error_code, "SASL authentication")?;
+        Ok(answer)
     }
 
     pub fn address(&self) -> &Address {
@@ -132,18 +179,21 @@ impl Connection {
     }
 
     /// The highest version of `R`, up to `newest`, that both sides speak.
-    pub fn version<R: Request>(&self, newest: i16) -> Result<i16> {
+    pub fn version<R: Request>(&self, newest: i16) -> Result<i16, RequestError> {
         let ours = VersionRange { min: R::VERSIONS.min, max: newest.min(R::VERSIONS.max) };
         let shared = self.versions.get(&(R::KEY as i16)).map(|theirs| theirs.intersect(&ours));
         shared.filter(|shared| !shared.is_empty()).map(|shared| shared.max).ok_or_else(|| {
             let name = R::KEY;
-            unsupported(format!("{} speaks no version of {name:?} in {ours}", self.config.describe(&self.address)))
+            RequestError::Unsupported(format!(
+                "{} speaks no version of {name:?} in {ours}",
+                self.config.describe(&self.address)
+            ))
         })
     }
 
-    /// Whether it is whole, and every request has been answered.
+    /// Whether no frame is part way, and every request has been answered.
     pub fn is_idle(&self) -> bool {
-        !self.is_torn && self.sent == self.received
+        !self.is_mid_frame && self.sent == self.received
     }
 
     /// Whether the SASL session is near its end. [`Self::send`] renews it, but only while the connection is idle.
@@ -153,14 +203,14 @@ impl Connection {
 
     pub async fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
         if self.must_reauthenticate() && self.is_idle() {
-            self.authenticate().await.map_err(|error| self.blame(error))?;
+            self.authenticate().await.map_err(|error| self.name_broker(error))?;
         }
-        self.write(request, version).await.map_err(|error| self.blame(error))
+        self.write(request, version).await.map_err(|error| self.name_broker(error))
     }
 
     pub async fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
         let body = self.read(&pending).await;
-        body.and_then(|mut body| decode(&mut body, pending.version)).map_err(|error| self.blame(error))
+        body.and_then(|mut body| decode(&mut body, pending.version)).map_err(|error| self.name_broker(error))
     }
 
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
@@ -169,12 +219,12 @@ impl Connection {
     }
 
     /// A call that is part of setting up, and so neither logs in first nor names the broker.
-    pub(super) async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+    async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
         let pending = self.write(request, version).await?;
         decode(&mut self.read(&pending).await?, version)
     }
 
-    fn blame(&self, error: Error) -> Error {
+    fn name_broker(&self, error: Error) -> Error {
         let error = error.context(self.config.describe(&self.address));
         // A SASL listener answers ApiVersions, and hangs up on whatever comes next without a word.
         if self.received <= 1 && self.config.sasl.is_none() && error.kind == ErrorKind::Outage && error.remedy.is_none()
@@ -185,7 +235,7 @@ impl Connection {
     }
 
     fn begin_frame(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_torn, true) {
+        if std::mem::replace(&mut self.is_mid_frame, true) {
             Err(Error::outage("the connection broke earlier"))
         } else {
             Ok(())
@@ -209,22 +259,22 @@ impl Connection {
         let length = self.outgoing.len() as u32 - 4;
         self.outgoing[..4].copy_from_slice(&length.to_be_bytes());
 
-        let patience = self.config.timeout;
+        let limit = self.config.timeout;
         let mut unsent = &self.outgoing[..];
         while !unsent.is_empty() {
-            moved(within(patience, self.socket.write_buf(&mut unsent)).await?)?;
+            check_not_closed(within(limit, self.socket.write_buf(&mut unsent)).await?)?;
         }
-        within(patience, self.socket.flush()).await?;
-        self.is_torn = false;
-        Ok(Pending { correlation: self.sent, version, patience, request: PhantomData })
+        within(limit, self.socket.flush()).await?;
+        self.is_mid_frame = false;
+        Ok(Pending { correlation: self.sent, version, timeout: limit, request: PhantomData })
     }
 
     /// The time-out is on silence, not on the whole frame, so a slow link or a busy caller does not trip it.
     async fn read<R: Request>(&mut self, pending: &Pending<R>) -> Result<Bytes> {
         self.begin_frame()?;
-        let length = within(pending.patience, self.socket.read_u32()).await? as usize;
+        let length = within(pending.timeout, self.socket.read_u32()).await? as usize;
         if self.versions.is_empty() && length > MAX_GREETING_BYTES {
-            return Err(stranger(length));
+            return Err(not_a_broker(length));
         }
         let limit = self.config.max_response_bytes;
         if length > limit {
@@ -234,7 +284,9 @@ impl Connection {
         let mut frame = Vec::with_capacity(length);
         while frame.len() < length {
             let missing = length - frame.len();
-            moved(within(self.config.timeout, self.socket.read_buf(&mut (&mut frame).limit(missing))).await?)?;
+            check_not_closed(
+                within(self.config.timeout, self.socket.read_buf(&mut (&mut frame).limit(missing))).await?,
+            )?;
         }
         if !frame.starts_with(&pending.correlation.to_be_bytes()) {
             let cause = if self.versions.is_empty() { NOT_KAFKA } else { "the answer belongs to another request" };
@@ -242,43 +294,12 @@ impl Connection {
         }
         let mut frame = Bytes::from(frame);
         decode::<ResponseHeader>(&mut frame, R::Response::header_version(pending.version))?;
-        (self.received, self.is_torn) = (pending.correlation, false);
+        (self.received, self.is_mid_frame) = (pending.correlation, false);
         Ok(frame)
     }
 }
 
-/// Tries each of a host's addresses in turn, with a share of `patience`.
-pub(super) async fn dial(address: &Address, patience: Duration) -> io::Result<TcpStream> {
-    let candidates: Vec<_> = tokio::net::lookup_host((&*address.host, address.port)).await?.collect();
-    let share = patience / candidates.len().clamp(1, 4) as u32;
-    let mut failure = io::Error::other("the host has no address");
-    for candidate in candidates {
-        match timeout(share, TcpStream::connect(candidate)).await {
-            Ok(Ok(socket)) => {
-                socket.set_nodelay(true)?;
-                SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
-                return Ok(socket);
-            }
-            Ok(Err(error)) => failure = error,
-            Err(_) => failure = io::Error::other(format!("no answer in {share:?}")),
-        }
-    }
-    Err(failure)
-}
-
-async fn within<T>(patience: Duration, step: impl Future<Output = io::Result<T>>) -> Result<T> {
-    timeout(patience, step).await.map_err(|_| silence(patience))?.map_err(|error| socket_error(&error))
-}
-
-fn moved(bytes: usize) -> Result<()> {
-    if bytes == 0 { Err(socket_error(&io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) }
-}
-
-fn silence(patience: Duration) -> Error {
-    Error::outage(format!("no answer in {patience:?}"))
-}
-
-fn stranger(length: usize) -> Error {
+fn not_a_broker(length: usize) -> Error {
     const TLS_ALERT: usize = 0x1503;
     if length >> 16 == TLS_ALERT {
         return Error::fatal("this listener speaks TLS").remedy("set security.protocol to ssl or sasl_ssl");

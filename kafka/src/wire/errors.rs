@@ -7,7 +7,41 @@ use kafka_protocol::ResponseError;
 use rustls::AlertDescription;
 use tranche_common::{Error, Result};
 
-const UPGRADE: &str = "use brokers that speak the protocol of Kafka 1.0 or later";
+/// Sets a request that the broker lacks apart from other failures, for a caller that can do without the request.
+#[derive(Clone, Debug)]
+pub(crate) enum RequestError {
+    Unsupported(String),
+    Failed(Error),
+}
+
+impl RequestError {
+    /// `code` is not zero.
+    pub fn from_code(code: i16, subject: impl Display) -> Self {
+        match ResponseError::try_from_code(code) {
+            Some(error @ (ResponseError::UnsupportedVersion | ResponseError::UnsupportedForMessageFormat)) => {
+                Self::Unsupported(format!("{subject}: the broker answered {error}"))
+            }
+            _ => Self::Failed(failure(code, subject)),
+        }
+    }
+}
+
+impl From<Error> for RequestError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<RequestError> for Error {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Unsupported(message) => {
+                Self::fatal(message).remedy("use brokers that speak the protocol of Kafka 1.0 or later")
+            }
+            RequestError::Failed(error) => error,
+        }
+    }
+}
 
 /// Fails unless `code` is zero. `subject` is what the request was about, such as "topic orders".
 pub(crate) fn check(code: i16, subject: impl Display) -> Result<()> {
@@ -15,6 +49,10 @@ pub(crate) fn check(code: i16, subject: impl Display) -> Result<()> {
 }
 
 pub(crate) fn broker_error(code: i16, subject: impl Display) -> Error {
+    RequestError::from_code(code, subject).into()
+}
+
+fn failure(code: i16, subject: impl Display) -> Error {
     use ResponseError::*;
     let error = ResponseError::try_from_code(code).unwrap_or(Unknown(code));
     let message = format!("{subject}: the broker answered {error}");
@@ -42,20 +80,10 @@ pub(crate) fn broker_error(code: i16, subject: impl Display) -> Error {
         PolicyViolation | InvalidConfig | InvalidPartitions | TopicDeletionDisabled => {
             Error::fatal(message).remedy("ask the cluster's operator to make this change")
         }
-        UnsupportedVersion | UnsupportedForMessageFormat => unsupported(message),
         BrokerNotAvailable => Error::outage(message),
         _ if error.is_retriable() => Error::outage(message),
         _ => Error::retry(message),
     }
-}
-
-pub(super) fn unsupported(message: String) -> Error {
-    Error::fatal(message).remedy(UPGRADE)
-}
-
-/// Whether the broker lacks the request, for a caller that can do without it.
-pub(crate) fn is_unsupported(error: &Error) -> bool {
-    error.remedy.as_deref() == Some(UPGRADE)
 }
 
 pub(super) fn socket_error(error: &io::Error) -> Error {

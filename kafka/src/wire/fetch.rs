@@ -1,4 +1,4 @@
-//! One Fetch request. It uses no session: the partitions and their sizes differ from each request to the next.
+//! One Fetch request. Fetch sessions are not used: the partitions and their sizes differ from each request to the next.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,10 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tranche_common::{Offset, Result, TopicId};
 
-use super::{Address, Client, check, topic_name};
+use super::address::Address;
+use super::client::Client;
+use super::errors::check;
+use super::text::topic_name;
 use crate::TopicPartition;
 
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
@@ -18,10 +21,10 @@ const MAX_THROTTLE: Duration = Duration::from_secs(60);
 
 /// What is wanted of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Ask {
+pub(crate) struct PartitionFetch {
     pub partition: TopicPartition,
     pub topic_id: Option<TopicId>,
-    /// The epoch in which the broker is believed to lead. One that disagrees answers with an error.
+    /// The epoch in which the broker is believed to lead. A broker that disagrees answers with an error.
     pub leader_epoch: Option<i32>,
     pub position: Offset,
     /// The epoch in which `position` was reached. If the log has since diverged, the broker says where.
@@ -33,44 +36,44 @@ pub(crate) struct Ask {
 pub(crate) struct Fetch {
     pub leader: Address,
     /// At most one for each partition.
-    pub asks: Vec<Ask>,
+    pub requested: Vec<PartitionFetch>,
     pub max_bytes: usize,
     /// How long the broker may wait while it has nothing at all to send.
     pub max_wait: Duration,
 }
 
 impl Fetch {
-    /// Gives the answer to each ask, after waiting for as long as the client is over its quota.
+    /// Gives the answer for each partition, after waiting for as long as the client is over its quota.
     pub async fn send(&self, client: &Client) -> Result<Vec<Option<PartitionData>>> {
-        let has_ids = self.asks.iter().all(|ask| ask.topic_id.is_some());
+        let has_ids = self.requested.iter().all(|wanted| wanted.topic_id.is_some());
         let newest = if has_ids { NEWEST } else { LAST_WITH_TOPIC_NAMES };
         let build = |version| self.request(version, client.config().read_committed);
         loop {
             let response = client.call_waiting(&self.leader, newest, self.max_wait, build).await?;
             check(response.error_code, format_args!("fetching from {}", self.leader))?;
             if response.throttle_time_ms <= 0 || !response.responses.is_empty() {
-                return Ok(self.sort_out(response));
+                return Ok(self.in_request_order(response));
             }
             tokio::time::sleep(Duration::from_millis(response.throttle_time_ms as u64).min(MAX_THROTTLE)).await;
         }
     }
 
     fn request(&self, version: i16, read_committed: bool) -> FetchRequest {
-        let partition = |ask: &Ask| {
+        let partition = |wanted: &PartitionFetch| {
             FetchPartition::default()
-                .with_partition(ask.partition.index)
-                .with_current_leader_epoch(ask.leader_epoch.unwrap_or(-1))
-                .with_fetch_offset(ask.position.0)
-                .with_last_fetched_epoch(ask.last_epoch.filter(|_| version >= FIRST_WITH_LAST_EPOCH).unwrap_or(-1))
-                .with_partition_max_bytes(saturate(ask.max_bytes))
+                .with_partition(wanted.partition.index)
+                .with_current_leader_epoch(wanted.leader_epoch.unwrap_or(-1))
+                .with_fetch_offset(wanted.position.0)
+                .with_last_fetched_epoch(wanted.last_epoch.filter(|_| version >= FIRST_WITH_LAST_EPOCH).unwrap_or(-1))
+                .with_partition_max_bytes(saturate(wanted.max_bytes))
         };
-        let topic = |run: &[Ask]| {
+        let topic = |run: &[PartitionFetch]| {
             FetchTopic::default()
                 .with_topic(topic_name(&run[0].partition.topic))
                 .with_topic_id(run[0].topic_id.unwrap_or_default().0)
                 .with_partitions(run.iter().map(partition).collect())
         };
-        let runs = self.asks.chunk_by(|a, b| a.partition.topic == b.partition.topic && a.topic_id == b.topic_id);
+        let runs = self.requested.chunk_by(|a, b| a.partition.topic == b.partition.topic && a.topic_id == b.topic_id);
         FetchRequest::default()
             .with_max_wait_ms(saturate(self.max_wait.as_millis()))
             .with_min_bytes(1)
@@ -79,15 +82,15 @@ impl Fetch {
             .with_topics(runs.map(topic).collect())
     }
 
-    fn sort_out(&self, response: FetchResponse) -> Vec<Option<PartitionData>> {
+    fn in_request_order(&self, response: FetchResponse) -> Vec<Option<PartitionData>> {
         // A response names its topics either by id or by name, and leaves the other blank.
         let by_id = response.responses.iter().any(|topic| !topic.topic_id.is_nil());
-        let places = self.asks.iter().enumerate().map(|(place, Ask { partition, topic_id, .. })| {
+        let places = self.requested.iter().enumerate().map(|(place, PartitionFetch { partition, topic_id, .. })| {
             let (id, name) = if by_id { (*topic_id, "") } else { (None, &*partition.topic) };
             ((id.unwrap_or_default().0, name, partition.index), place)
         });
         let places: HashMap<_, _> = places.collect();
-        let mut answers = vec![None; self.asks.len()];
+        let mut answers = vec![None; self.requested.len()];
         for topic in response.responses {
             for data in topic.partitions {
                 if let Some(&place) = places.get(&(topic.topic_id, topic.topic.as_str(), data.partition_index)) {

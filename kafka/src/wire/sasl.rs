@@ -1,17 +1,12 @@
-//! SASL PLAIN (RFC 4616) and SCRAM (RFC 5802). As in Kafka's own client, passwords are not normalised.
+//! The messages of SASL PLAIN (RFC 4616) and SCRAM (RFC 5802). As in Kafka's own client, passwords are not normalised.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest};
 use tranche_common::job::{KafkaSettings, Secret};
 use tranche_common::{Error, Result};
-
-use super::{Connection, check, text};
 
 /// Kafka allows 4,096 to 16,384. The limit keeps a wrong answer from tying a thread up.
 const MAX_ITERATIONS: u32 = 1 << 17;
@@ -29,7 +24,7 @@ impl Mechanism {
         [Self::Plain, Self::Scram256, Self::Scram512].into_iter().find(|known| known.name().eq_ignore_ascii_case(name))
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
             Self::Scram256 => "SCRAM-SHA-256",
@@ -55,46 +50,20 @@ impl Credentials {
         }
     }
 
-    /// Logs in, or in again. Gives the session's lifetime, if the broker limits it.
-    pub async fn authenticate(&self, connection: &mut Connection) -> Result<Option<Duration>> {
-        self.agree_on_mechanism(connection).await?;
-        let last = if self.mechanism == Mechanism::Plain {
-            step(connection, format!("\0{}\0{}", self.username, self.password.expose())).await?
-        } else {
-            // librdkafka and Kafka's own client also keep the nonce to letters and digits.
-            let nonce = format!("{:032x}", rand::random::<u128>());
-            let challenge = step(connection, format!("n,,{}", self.scram_greeting(&nonce))).await?;
-            let (proof, expected) = self.scram_answer(&nonce, &challenge.auth_bytes).ok_or_else(impostor)?;
-            let last = step(connection, proof).await?;
-            if last.auth_bytes.split(|byte| *byte == b',').next() != Some(expected.as_bytes()) {
-                return Err(impostor());
-            }
-            last
-        };
-        Ok(u64::try_from(last.session_lifetime_ms).ok().filter(|millis| *millis > 0).map(Duration::from_millis))
+    pub fn mechanism(&self) -> Mechanism {
+        self.mechanism
     }
 
-    async fn agree_on_mechanism(&self, connection: &mut Connection) -> Result<()> {
-        let name = self.mechanism.name();
-        let answer = connection.exchange(&SaslHandshakeRequest::default().with_mechanism(text(name)), 1).await?;
-        match ResponseError::try_from_code(answer.error_code) {
-            Some(ResponseError::UnsupportedSaslMechanism) => {
-                let offered: Vec<_> = answer.mechanisms.iter().map(|name| name.as_str()).collect();
-                Err(Error::fatal(format!("the broker does not offer SASL {name}"))
-                    .remedy(format!("set sasl.mechanism to one of: {}", offered.join(", "))))
-            }
-            Some(ResponseError::IllegalSaslState) => Err(Error::fatal("this listener does not use SASL")
-                .remedy("set security.protocol to plaintext or ssl, or use the broker's SASL port")),
-            _ => check(answer.error_code, "SASL"),
-        }
+    pub fn plain_message(&self) -> String {
+        format!("\0{}\0{}", self.username, self.password.expose())
     }
 
-    fn scram_greeting(&self, nonce: &str) -> String {
+    pub fn scram_greeting(&self, nonce: &str) -> String {
         format!("n={},r={nonce}", self.username.replace('=', "=3D").replace(',', "=2C"))
     }
 
     /// The client's final message, and the answer by which the server must prove that it knows the password too.
-    fn scram_answer(&self, nonce: &str, challenge: &[u8]) -> Option<(String, String)> {
+    pub fn scram_answer(&self, nonce: &str, challenge: &[u8]) -> Option<(String, String)> {
         let challenge = std::str::from_utf8(challenge).ok()?;
         let field = |prefix| challenge.split(',').find_map(|field| field.strip_prefix(prefix));
         let joint_nonce = field("r=").filter(|joint| joint.starts_with(nonce))?;
@@ -118,15 +87,7 @@ impl Credentials {
     }
 }
 
-async fn step(connection: &mut Connection, message: String) -> Result<SaslAuthenticateResponse> {
-    let version = connection.version::<SaslAuthenticateRequest>(2)?;
-    let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
-    let answer = connection.exchange(&request, version).await?;
-    check(answer.error_code, "SASL authentication")?;
-    Ok(answer)
-}
-
-fn impostor() -> Error {
+pub(super) fn unproven_broker() -> Error {
     Error::fatal("the broker did not prove in SCRAM that it knows the password")
         .remedy("check that bootstrap.servers names the right cluster")
 }

@@ -15,7 +15,7 @@ use tranche_common::tls::CertificateCheck;
 use tranche_common::{Error, Result, text};
 
 use super::errors::socket_error;
-use crate::settings::{flag, is};
+use crate::properties::{flag, is};
 
 /// Any other `ssl.*` property hands the cluster to librdkafka.
 pub(super) const PROPERTIES: &[&str] = &[

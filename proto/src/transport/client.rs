@@ -8,7 +8,9 @@ use tonic::codegen::http::{Request, Response};
 use tonic::codegen::{BoxFuture, Service, StdError};
 use tonic::transport::Channel;
 
-use super::credentials::{NONCE_HEADER, PROOF_HEADER, PROTOCOL_VERSION, Side, Token, VERSION_HEADER, new_nonce};
+use super::credentials::{
+    NONCE_HEADER, OTHER_TOKEN, PROOF_HEADER, PROTOCOL_VERSION, Side, Token, VERSION_HEADER, new_nonce,
+};
 
 /// What a generated client is built on. Cheap to clone; clones share one connection.
 #[derive(Clone)]
@@ -51,7 +53,7 @@ impl Service<Request<Body>> for Connection {
             let reply = reply.await?;
             match challenge {
                 Some((token, nonce)) if !token.is_proven(Side::Server, &nonce, reply.headers()) => {
-                    Err(Status::unauthenticated(super::server::OTHER_TOKEN).into())
+                    Err(Status::unauthenticated(OTHER_TOKEN).into())
                 }
                 _ => Ok(reply),
             }

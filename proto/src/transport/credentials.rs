@@ -1,7 +1,7 @@
 //! What each call and each reply carries in its headers.
 //!
 //! The token itself is never sent. The caller sends a nonce and a MAC of it; the server answers with another MAC of the
-//! same nonce, so that an executor takes no orders from a driver that lacks the token. Without TLS this keeps out
+//! same nonce, so that an executor takes no orders from a driver that lacks the token. Without TLS the token keeps out
 //! strangers, but not someone who can read or alter the traffic.
 
 use aws_lc_rs::hmac;
@@ -16,6 +16,9 @@ pub const PROTOCOL_VERSION: u32 = 2;
 pub(super) const VERSION_HEADER: &str = "tranche-protocol";
 pub(super) const NONCE_HEADER: &str = "tranche-nonce";
 pub(super) const PROOF_HEADER: &str = "tranche-proof";
+
+pub(super) const OTHER_TOKEN: &str =
+    "the two processes do not share a token: set TRANCHE_TOKEN to the same value for every driver and executor";
 
 /// The cluster's shared secret, from `TRANCHE_TOKEN`.
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use tower_layer::Stack;
 
 pub use client::Connection;
 pub use credentials::{PROTOCOL_VERSION, Token};
-pub use port::{Accepted, Port, Visit};
+pub use port::{Accepted, ConnectionHandle, Port};
 pub use server::{Guard, Guarded};
 
 /// How often each side of an executor's stream speaks when it has nothing to say. Any message counts as life.
@@ -140,7 +140,7 @@ impl fmt::Debug for Security {
     }
 }
 
-/// A connection keeps its place once a call on it has passed the guard.
+/// Idle connections are closed, except those on which a call has passed the guard.
 pub fn incoming(listener: TcpListener) -> Port {
     Port::new(listener)
 }

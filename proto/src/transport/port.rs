@@ -1,6 +1,6 @@
 //! A listening port whose idle connections cannot take the file descriptors that the job needs.
 //!
-//! A connection is a visitor's until it is admitted. The port keeps few of those, and closes the one that has gone
+//! A connection is untrusted until a call on it passes the guard. The port keeps few untrusted ones, and closes the one
 //! longest without a whole request, so neither a silent peer nor a half-sent request keeps another out.
 
 use std::collections::BTreeMap;
@@ -18,28 +18,28 @@ use tokio::time::{Instant, Sleep, sleep};
 use tonic::codegen::tokio_stream::Stream;
 use tonic::transport::server::{Connected, TcpIncoming};
 
-/// Visitors to one port may have one in this many of the process's file descriptors.
+/// One port's untrusted connections may have one in this many of the process's file descriptors.
 const SHARE_OF_DESCRIPTORS: u64 = 16;
-const MOST_VISITORS: u64 = 1024;
-/// A visitor has this long for each request.
-const REQUEST_TIME: Duration = Duration::from_secs(30);
+const MAX_UNTRUSTED: u64 = 1024;
+/// An untrusted connection has this long for each request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A new connection has this long even on a full port, or those of a burst would only push each other out.
 const GRACE: Duration = Duration::from_millis(100);
 /// After a failure to accept, which usually means that there is no descriptor left.
-const PAUSE: Duration = Duration::from_millis(50);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// A stream of the connections that it accepts. Idle ones are closed only while it is polled.
+/// A stream of accepted connections. Idle ones are closed only while the stream is polled.
 pub struct Port {
     socket: TcpIncoming,
-    visitors: Visitors,
+    untrusted: UntrustedConnections,
     accepted: u64,
     timer: Pin<Box<Sleep>>,
 }
 
 #[derive(Clone, Default)]
-struct Visitors(Arc<Mutex<BTreeMap<u64, Visitor>>>);
+struct UntrustedConnections(Arc<Mutex<BTreeMap<u64, UntrustedConnection>>>);
 
-struct Visitor {
+struct UntrustedConnection {
     arrived: Instant,
     last_request: Instant,
     close: oneshot::Sender<()>,
@@ -47,15 +47,15 @@ struct Visitor {
 
 /// What a server has of a connection, to tell the port about its requests.
 #[derive(Clone, Default)]
-pub struct Visit {
-    visitors: Visitors,
+pub struct ConnectionHandle {
+    untrusted: UntrustedConnections,
     number: u64,
 }
 
 /// A connection that fails once its port has closed it.
 pub struct Accepted {
     stream: TcpStream,
-    visit: Visit,
+    handle: ConnectionHandle,
     closing: oneshot::Receiver<()>,
     is_closed: bool,
 }
@@ -64,33 +64,33 @@ impl Port {
     pub fn new(listener: TcpListener) -> Self {
         // tonic ignores its own `tcp_nodelay` on a listener that was bound beforehand.
         let socket = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(Duration::from_secs(30)));
-        Self { socket, visitors: Visitors::default(), accepted: 0, timer: Box::pin(sleep(Duration::ZERO)) }
+        Self { socket, untrusted: UntrustedConnections::default(), accepted: 0, timer: Box::pin(sleep(Duration::ZERO)) }
     }
 
-    /// Closes the visitors that are to go. Returns whether there is room for another, and when to look again.
-    fn clear_out(&self) -> (bool, Instant) {
+    /// Closes idle and surplus untrusted connections. Returns whether there is room, and when to check again.
+    fn close_idle(&self) -> (bool, Instant) {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-        let most = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MOST_VISITORS) as usize;
-        let (mut visitors, now) = (self.visitors.lock(), Instant::now());
-        while let Some((&number, idlest)) = visitors.iter().min_by_key(|(_, visitor)| visitor.last_request) {
-            let has_room = visitors.len() <= most;
-            let due = if has_room { idlest.last_request + REQUEST_TIME } else { idlest.arrived + GRACE };
+        let most = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MAX_UNTRUSTED) as usize;
+        let (mut untrusted, now) = (self.untrusted.lock(), Instant::now());
+        while let Some((&number, idlest)) = untrusted.iter().min_by_key(|(_, connection)| connection.last_request) {
+            let has_room = untrusted.len() <= most;
+            let due = if has_room { idlest.last_request + REQUEST_TIMEOUT } else { idlest.arrived + GRACE };
             if due > now {
                 return (has_room, due);
             }
-            if let Some(idlest) = visitors.remove(&number) {
+            if let Some(idlest) = untrusted.remove(&number) {
                 idlest.close.send(()).ok();
             }
         }
-        (true, now + REQUEST_TIME)
+        (true, now + REQUEST_TIMEOUT)
     }
 
     fn receive(&mut self, stream: TcpStream) -> Accepted {
         let ((close, closing), now) = (oneshot::channel(), Instant::now());
         self.accepted += 1;
-        self.visitors.lock().insert(self.accepted, Visitor { arrived: now, last_request: now, close });
-        let visit = Visit { visitors: self.visitors.clone(), number: self.accepted };
-        Accepted { stream, visit, closing, is_closed: false }
+        self.untrusted.lock().insert(self.accepted, UntrustedConnection { arrived: now, last_request: now, close });
+        let handle = ConnectionHandle { untrusted: self.untrusted.clone(), number: self.accepted };
+        Accepted { stream, handle, closing, is_closed: false }
     }
 }
 
@@ -99,11 +99,11 @@ impl Stream for Port {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            let (has_room, mut wake_at) = self.clear_out();
+            let (has_room, mut wake_at) = self.close_idle();
             if has_room && let Poll::Ready(accepted) = Pin::new(&mut self.socket).poll_next(context) {
                 match accepted {
                     Some(Ok(stream)) => return Poll::Ready(Some(Ok(self.receive(stream)))),
-                    _ => wake_at = wake_at.min(Instant::now() + PAUSE),
+                    _ => wake_at = wake_at.min(Instant::now() + ACCEPT_PAUSE),
                 }
             }
             self.timer.as_mut().reset(wake_at);
@@ -112,35 +112,35 @@ impl Stream for Port {
     }
 }
 
-impl Visitors {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, Visitor>> {
+impl UntrustedConnections {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, UntrustedConnection>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Visit {
+impl ConnectionHandle {
     /// A whole request has come.
-    pub fn renew(&self) {
-        if let Some(visitor) = self.visitors.lock().get_mut(&self.number) {
-            visitor.last_request = Instant::now();
+    pub fn note_request(&self) {
+        if let Some(connection) = self.untrusted.lock().get_mut(&self.number) {
+            connection.last_request = Instant::now();
         }
     }
 
     /// The peer belongs to the cluster, and may stay however long it is idle.
-    pub(super) fn admit(&self) {
-        self.visitors.lock().remove(&self.number);
+    pub(super) fn trust(&self) {
+        self.untrusted.lock().remove(&self.number);
     }
 }
 
-impl std::fmt::Debug for Visit {
+impl std::fmt::Debug for ConnectionHandle {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_tuple("Visit").field(&self.number).finish()
+        out.debug_tuple("ConnectionHandle").field(&self.number).finish()
     }
 }
 
 impl Accepted {
-    pub fn visit(&self) -> Visit {
-        self.visit.clone()
+    pub fn handle(&self) -> ConnectionHandle {
+        self.handle.clone()
     }
 
     /// Waits for the first byte, and leaves it to be read.
@@ -160,15 +160,15 @@ impl Accepted {
 
 impl Drop for Accepted {
     fn drop(&mut self) {
-        self.visit.visitors.lock().remove(&self.visit.number);
+        self.handle.untrusted.lock().remove(&self.handle.number);
     }
 }
 
 impl Connected for Accepted {
-    type ConnectInfo = Visit;
+    type ConnectInfo = ConnectionHandle;
 
-    fn connect_info(&self) -> Visit {
-        self.visit()
+    fn connect_info(&self) -> ConnectionHandle {
+        self.handle()
     }
 }
 

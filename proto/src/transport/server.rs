@@ -8,11 +8,8 @@ use tonic::codegen::http::{HeaderMap, HeaderValue, Request, Response};
 use tonic::codegen::{BoxFuture, Service};
 use tower_layer::Layer;
 
-use super::Visit;
-use super::credentials::{NONCE_HEADER, PROOF_HEADER, PROTOCOL_VERSION, Side, Token, VERSION_HEADER};
-
-pub(super) const OTHER_TOKEN: &str =
-    "the two processes do not share a token: set TRANCHE_TOKEN to the same value for every driver and executor";
+use super::credentials::{NONCE_HEADER, OTHER_TOKEN, PROOF_HEADER, PROTOCOL_VERSION, Side, Token, VERSION_HEADER};
+use super::port::ConnectionHandle;
 
 #[derive(Clone)]
 pub struct Guard {
@@ -76,14 +73,14 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (proof, admission) = match self.guard.authenticate(request.headers()) {
+        let (proof, checked) = match self.guard.authenticate(request.headers()) {
             Ok(proof) => (proof, check_version(request.headers())),
             Err(refusal) => (None, Err(refusal)),
         };
-        if let (Ok(()), Some(visit)) = (&admission, request.extensions().get::<Visit>()) {
-            visit.admit();
+        if let (Ok(()), Some(handle)) = (&checked, request.extensions().get::<ConnectionHandle>()) {
+            handle.trust();
         }
-        let reply = admission.map(|()| self.service.call(request));
+        let reply = checked.map(|()| self.service.call(request));
         Box::pin(async move {
             let mut reply = match reply {
                 Ok(reply) => reply.await?,

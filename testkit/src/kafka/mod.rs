@@ -3,6 +3,7 @@
 mod admin;
 mod java;
 mod nodes;
+mod options;
 mod producer;
 mod reading;
 mod rights;
@@ -19,35 +20,13 @@ use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 
 use self::nodes::Nodes;
+pub use self::options::{KafkaOptions, Properties, properties};
 pub use self::producer::{Producer, Record};
 pub use self::reading::Message;
 pub use self::rights::{Resource, Right};
 pub use self::security::Access;
 use self::security::Security;
 use crate::{Certificates, wait_for};
-
-/// Settings of a broker or of a client, by Kafka's or librdkafka's names.
-pub type Properties = BTreeMap<String, String>;
-
-pub fn properties(pairs: &[(&str, &str)]) -> Properties {
-    pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
-}
-
-#[derive(Clone, Debug)]
-pub struct KafkaOptions {
-    /// One broker listens on each. They are numbered from 1, and broker N is in rack `rN`.
-    pub hosts: Vec<String>,
-    /// Adds a listener for each [`Access`].
-    pub is_secured: bool,
-    /// Overrides, for every node.
-    pub settings: Properties,
-}
-
-impl Default for KafkaOptions {
-    fn default() -> Self {
-        Self { hosts: vec!["127.0.0.1".into()], is_secured: false, settings: Properties::new() }
-    }
-}
 
 pub struct Kafka {
     admin: OnceLock<AdminClient<DefaultClientContext>>,

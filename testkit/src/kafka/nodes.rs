@@ -11,8 +11,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::java::java;
+use super::options::{KafkaOptions, Properties, properties};
 use super::security::Security;
-use super::{KafkaOptions, Properties, properties};
 use crate::process::{assert_alive, log_to};
 use crate::{Process, Scratch, free_address, free_port, output_of, wait_for};
 
@@ -94,7 +94,7 @@ impl Nodes {
             command.args(["format", "--cluster-id", CLUSTER_ID, "--config"]).arg(self.file(id, "properties"));
             output_of(command.args(self.security.iter().flat_map(|_| Security::format_arguments())));
         } else {
-            // This is all that a plain broker needs of the tool, and it spares the start of a JVM.
+            // This file is all that a plain broker needs of the tool, and it spares the start of a JVM.
             let identity = format!("version=1\ncluster.id={CLUSTER_ID}\nnode.id={id}\n");
             fs::create_dir(self.file(id, "data")).expect("a broker's folder");
             fs::write(self.file(id, "data").join("meta.properties"), identity).expect("a broker's identity");

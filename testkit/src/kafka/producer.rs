@@ -40,7 +40,7 @@ impl ProducerContext for FirstFailure {
 pub struct Producer(BaseProducer<FirstFailure>);
 
 impl Kafka {
-    /// With a `transactional.id` among the overrides, it is ready for [`Producer::begin`].
+    /// With a `transactional.id` among the overrides, the producer is ready for [`Producer::begin`].
     pub fn producer(&self, overrides: &[(&str, &str)]) -> Producer {
         let defaults = [("enable.idempotence", "true"), ("queue.buffering.max.messages", "0")];
         let config = self.client_config(&[&defaults, overrides].concat());

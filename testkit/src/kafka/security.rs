@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Kafka, Properties, properties};
+use super::Kafka;
+use super::options::{Properties, properties};
 use crate::{Certificates, free_address};
 
 /// A way into [`Kafka::secured`].

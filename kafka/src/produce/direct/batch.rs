@@ -7,15 +7,15 @@ use lz4::{BlockMode, BlockSize, ContentChecksum};
 use tranche_common::{Error, Result};
 
 use crate::batch::{AFTER_CHECKSUM, AFTER_LENGTH, HEADER_BYTES};
-use crate::produce::records::{field_size, varint_size};
-use crate::produce::{Codec, Record, Records};
+use crate::produce::options::Codec;
+use crate::produce::records::{Record, Records, field_size, varint_size};
 use crate::varint;
 
 const IS_TRANSACTIONAL: i16 = 0x10;
 
 /// What a broker knows a producer by. A higher epoch shuts out the lower ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct ProducerIdentity {
     pub id: i64,
     pub epoch: i16,
 }
@@ -68,8 +68,8 @@ impl OpenBatch {
 }
 
 /// Turns open batches into the bytes that a broker stores.
-pub(super) struct Sealer {
-    pub identity: Identity,
+pub(super) struct BatchEncoder {
+    pub identity: ProducerIdentity,
     is_transactional: bool,
     codec: Codec,
     level: Option<u32>,
@@ -77,8 +77,8 @@ pub(super) struct Sealer {
     scratch: Vec<u8>,
 }
 
-impl Sealer {
-    pub fn new(identity: Identity, is_transactional: bool, codec: Codec, level: Option<u32>) -> Self {
+impl BatchEncoder {
+    pub fn new(identity: ProducerIdentity, is_transactional: bool, codec: Codec, level: Option<u32>) -> Self {
         Self { identity, is_transactional, codec, level, zstd: None, scratch: Vec::new() }
     }
 

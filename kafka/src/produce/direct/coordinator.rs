@@ -10,11 +10,11 @@ use kafka_protocol::messages::{
 };
 use tranche_common::Result;
 
-use super::batch::Identity;
+use super::batch::ProducerIdentity;
 use crate::TopicPartition;
-use crate::produce::ProducerOptions;
-use crate::produce::errors::refusal;
-use crate::produce::patience::Patience;
+use crate::produce::errors::produce_error;
+use crate::produce::options::ProducerOptions;
+use crate::produce::retry::Retries;
 use crate::wire::{Client, Connection, CoordinatorKind, Request, text, topic_name};
 
 pub(super) const INIT_VERSION: i16 = 4;
@@ -35,7 +35,7 @@ pub(super) struct Coordinator {
 
 impl Coordinator {
     /// Shuts out earlier holders of `id`. Their last transaction is complete on every partition when this returns.
-    pub async fn take_over(client: Client, id: &str, options: &ProducerOptions) -> Result<(Self, Identity)> {
+    pub async fn take_over(client: Client, id: &str, options: &ProducerOptions) -> Result<(Self, ProducerIdentity)> {
         let id = TransactionalId(text(id));
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(id.clone()))
@@ -45,10 +45,10 @@ impl Coordinator {
         let answer = coordinator.ask(&request, INIT_VERSION, |answer| answer.error_code).await?;
         // A late request to initialise can only fence this producer, which is safe.
         coordinator.has_lost_a_request = false;
-        Ok((coordinator, Identity { id: answer.producer_id.0, epoch: answer.producer_epoch }))
+        Ok((coordinator, ProducerIdentity { id: answer.producer_id.0, epoch: answer.producer_epoch }))
     }
 
-    pub async fn add_partitions(&mut self, identity: Identity, partitions: &[TopicPartition]) -> Result<()> {
+    pub async fn add_partitions(&mut self, identity: ProducerIdentity, partitions: &[TopicPartition]) -> Result<()> {
         let mut by_topic: BTreeMap<&str, Vec<i32>> = BTreeMap::new();
         for partition in partitions {
             by_topic.entry(&partition.topic).or_default().push(partition.index);
@@ -71,7 +71,7 @@ impl Coordinator {
         added.map(drop).map_err(|error| error.context(format_args!("writing to {names}")))
     }
 
-    pub async fn end(&mut self, identity: Identity, commits: bool) -> Result<()> {
+    pub async fn end(&mut self, identity: ProducerIdentity, commits: bool) -> Result<()> {
         let request = EndTxnRequest::default()
             .with_transactional_id(self.id.clone())
             .with_producer_id(ProducerId(identity.id))
@@ -86,7 +86,7 @@ impl Coordinator {
         newest: i16,
         code_of: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let mut patience = Patience::new(self.limit);
+        let mut retries = Retries::new(self.limit);
         loop {
             let error = match self.call(request, newest).await {
                 Ok(answer) => {
@@ -98,11 +98,11 @@ impl Coordinator {
                         }
                         Some(_) => {}
                     }
-                    refusal(code, format_args!("transactional id {}", self.id.as_str()))
+                    produce_error(code, format_args!("transactional id {}", self.id.as_str()))
                 }
                 Err(error) => error,
             };
-            patience.wait(error).await?;
+            retries.wait(error).await?;
         }
     }
 

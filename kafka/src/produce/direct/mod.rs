@@ -1,9 +1,9 @@
-//! A producer on Tranche's own client. It does its work in its caller's task, so a caller that is ahead of the brokers
+//! A producer on Tranche's own client. It works in its caller's task, so a caller that is ahead of the brokers
 //! simply waits.
 
+mod accumulator;
 mod batch;
 mod coordinator;
-mod outbox;
 mod sender;
 
 use std::sync::Arc;
@@ -15,17 +15,19 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tranche_common::{Error, Result};
 
-use self::batch::Identity;
+use self::accumulator::RecordAccumulator;
+use self::batch::ProducerIdentity;
 use self::coordinator::{Coordinator, INIT_VERSION};
-use self::outbox::Outbox;
 use self::sender::{Sender, Until};
-use super::errors::blame_the_clock;
-use super::patience::Patience;
-use super::{ABORT_TIMEOUT, Producer, ProducerOptions, Records};
+use super::errors::explain_transaction_timeout;
+use super::options::ProducerOptions;
+use super::producer::{ABORT_TIMEOUT, Producer};
+use super::records::Records;
+use super::retry::Retries;
 use crate::wire::{Client, check};
 
 pub(super) struct DirectProducer {
-    outbox: Outbox,
+    accumulator: RecordAccumulator,
     sender: Sender,
     /// Absent without a transactional id.
     coordinator: Option<Arc<Mutex<Coordinator>>>,
@@ -43,10 +45,10 @@ impl DirectProducer {
                 let (coordinator, identity) = Coordinator::take_over(client.clone(), id, options).await?;
                 (Some(Arc::new(Mutex::new(coordinator))), identity)
             }
-            None => (None, Patience::new(options.delivery_timeout).retry(|| new_identity(client)).await?),
+            None => (None, Retries::new(options.delivery_timeout).run(|| new_identity(client)).await?),
         };
         Ok(Self {
-            outbox: Outbox::new(identity, coordinator.is_some(), options),
+            accumulator: RecordAccumulator::new(identity, coordinator.is_some(), options),
             sender: Sender::new(client.clone(), transactional_id, options),
             coordinator,
             adding: JoinSet::new(),
@@ -62,35 +64,39 @@ impl DirectProducer {
 
     async fn deliver(&mut self, until: Until) -> Result<()> {
         self.finish_adding().await?;
-        let unadded = self.outbox.take_unadded();
+        let to_add = self.accumulator.take_partitions_to_add();
         if let Some(coordinator) = &self.coordinator
-            && !unadded.is_empty()
+            && !to_add.is_empty()
         {
-            coordinator.lock().await.add_partitions(self.outbox.identity(), &unadded).await?;
+            coordinator.lock().await.add_partitions(self.accumulator.identity(), &to_add).await?;
         }
-        self.sender.send(&mut self.outbox.queues, until).await
+        self.sender.send(&mut self.accumulator.queues, until).await
     }
 
-    /// Returns whether the coordinator answered every request. It knows of no transaction that has no partitions.
+    /// Returns whether the coordinator answered every request. A transaction without partitions is unknown there.
     async fn end(&mut self, commits: bool) -> Result<bool> {
         let Some(coordinator) = &self.coordinator else { return Ok(true) };
         let mut coordinator = coordinator.lock().await;
-        if self.outbox.queues.iter().any(|queue| queue.is_added) {
-            coordinator.end(self.outbox.identity(), commits).await?;
+        if self.accumulator.queues.iter().any(|queue| queue.is_added) {
+            coordinator.end(self.accumulator.identity(), commits).await?;
         }
         Ok(!coordinator.has_lost_a_request)
     }
 
-    fn blame(&self, error: Error) -> Error {
-        if self.coordinator.is_some() { blame_the_clock(error, self.began, self.transaction_timeout) } else { error }
+    fn explain(&self, error: Error) -> Error {
+        if self.coordinator.is_some() {
+            explain_transaction_timeout(error, self.began, self.transaction_timeout)
+        } else {
+            error
+        }
     }
 }
 
-async fn new_identity(client: &Client) -> Result<Identity> {
+async fn new_identity(client: &Client) -> Result<ProducerIdentity> {
     let request = |_| InitProducerIdRequest::default().with_transactional_id(None);
     let answer = client.call_any(INIT_VERSION, request).await?;
     check(answer.error_code, "asking for a producer id")?;
-    Ok(Identity { id: answer.producer_id.0, epoch: answer.producer_epoch })
+    Ok(ProducerIdentity { id: answer.producer_id.0, epoch: answer.producer_epoch })
 }
 
 #[async_trait]
@@ -100,33 +106,33 @@ impl Producer for DirectProducer {
             return Err(Error::bug("a Kafka producer was used again after a failure"));
         }
         self.began = Instant::now();
-        self.outbox.queues.iter_mut().for_each(|queue| (queue.is_added, queue.is_flowing) = (false, false));
+        self.accumulator.queues.iter_mut().for_each(|queue| (queue.is_added, queue.has_had_ack) = (false, false));
         if let Some(coordinator) = self.coordinator.clone() {
-            let (identity, likely) = (self.outbox.identity(), self.outbox.take_unadded());
+            let (identity, likely) = (self.accumulator.identity(), self.accumulator.take_partitions_to_add());
             if !likely.is_empty() {
                 self.adding.spawn(async move { coordinator.lock().await.add_partitions(identity, &likely).await });
             }
         }
-        self.outbox.queues.iter_mut().for_each(|queue| queue.is_written = false);
+        self.accumulator.queues.iter_mut().for_each(|queue| queue.is_written = false);
         Ok(())
     }
 
     async fn send(&mut self, records: &Records) -> Result<()> {
-        self.outbox.push(records)?;
-        if self.outbox.has_unsent() {
-            self.deliver(Until::Sent).await.map_err(|error| self.blame(error))?;
+        self.accumulator.push(records)?;
+        if self.accumulator.has_unsent() {
+            self.deliver(Until::Sent).await.map_err(|error| self.explain(error))?;
         }
         Ok(())
     }
 
     async fn flush(&mut self) -> Result<()> {
-        self.outbox.seal_all()?;
-        self.deliver(Until::Acknowledged).await.map_err(|error| self.blame(error))
+        self.accumulator.seal_all()?;
+        self.deliver(Until::Acknowledged).await.map_err(|error| self.explain(error))
     }
 
     async fn commit(&mut self) -> Result<()> {
         self.flush().await?;
-        let is_all_answered = self.end(true).await.map_err(|error| self.blame(error))?;
+        let is_all_answered = self.end(true).await.map_err(|error| self.explain(error))?;
         self.is_reusable = is_all_answered && !self.sender.has_lost_a_request;
         Ok(())
     }
@@ -136,7 +142,7 @@ impl Producer for DirectProducer {
         let abort = async {
             self.finish_adding().await?;
             // Before Kafka 3.6, a batch that arrives after the abort opens a transaction that nobody will end.
-            if self.coordinator.is_some() && self.sender.settle(&mut self.outbox.queues).await {
+            if self.coordinator.is_some() && self.sender.drain(&mut self.accumulator.queues).await {
                 self.end(false).await?;
             }
             Ok::<_, Error>(())

@@ -12,10 +12,10 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 use tranche_common::{Error, ErrorKind, Result};
 
-use super::outbox::Queue;
-use crate::produce::ProducerOptions;
-use crate::produce::errors::refusal;
-use crate::produce::patience::Patience;
+use super::accumulator::PartitionQueue;
+use crate::produce::errors::produce_error;
+use crate::produce::options::ProducerOptions;
+use crate::produce::retry::Retries;
 use crate::wire::{Address, Client, Connection, Pending, text, topic_name};
 
 /// How long a leader may wait for its followers before it answers.
@@ -31,17 +31,17 @@ pub(super) struct Sender {
     max_bytes_in_flight: usize,
     limit: Duration,
     connections: HashMap<Address, Connection>,
-    flights: VecDeque<Flight>,
-    /// The first error since all was well.
+    in_flight: VecDeque<InFlightRequest>,
+    /// The first error since the last retry.
     failure: Option<Error>,
-    /// The queues that had a batch fail since then. Answers about their later batches say nothing new.
+    /// The queues that had a batch fail since that retry. Answers about their later batches say nothing new.
     failed: HashSet<usize>,
     /// A request went unanswered, so it may still arrive.
     pub has_lost_a_request: bool,
 }
 
 /// A request on the wire, with one batch from each of `places`.
-struct Flight {
+struct InFlightRequest {
     leader: Address,
     pending: Pending<ProduceRequest>,
     places: Vec<usize>,
@@ -64,60 +64,62 @@ impl Sender {
             max_bytes_in_flight: options.buffer_bytes / 2,
             limit: options.delivery_timeout,
             connections: HashMap::new(),
-            flights: VecDeque::new(),
+            in_flight: VecDeque::new(),
             failure: None,
             failed: HashSet::new(),
             has_lost_a_request: false,
         }
     }
 
-    pub async fn send(&mut self, queues: &mut [Queue], until: Until) -> Result<()> {
-        let mut patience = Patience::new(self.limit);
+    pub async fn send(&mut self, queues: &mut [PartitionQueue], until: Until) -> Result<()> {
+        let mut retries = Retries::new(self.limit);
         loop {
-            while self.failure.is_none() && self.has_room() && self.launch(queues).await {}
+            while self.failure.is_none() && self.has_room() && self.send_next(queues).await {}
 
-            if self.flights.is_empty()
+            if self.in_flight.is_empty()
                 && let Some(failure) = self.failure.take()
             {
                 for place in self.failed.drain() {
-                    (queues[place].sent, queues[place].is_flowing) = (0, false);
+                    (queues[place].sent, queues[place].has_had_ack) = (0, false);
                     self.client.forget(&queues[place].partition.topic);
                 }
                 tracing::debug!(error = %failure, "sending records again");
-                patience.wait(failure).await?;
+                retries.wait(failure).await?;
                 continue;
             }
-            let is_done = |queue: &Queue| queue.sealed.len() == if until == Until::Sent { queue.sent } else { 0 };
+            let is_done =
+                |queue: &PartitionQueue| queue.sealed.len() == if until == Until::Sent { queue.sent } else { 0 };
             if self.failure.is_none() && queues.iter().all(is_done) {
                 return Ok(());
             }
-            if self.land(queues).await {
-                patience.renew();
+            if self.receive_next(queues).await {
+                retries.reset();
             }
         }
     }
 
     /// Waits for the answers that are due, and sends nothing. Returns whether nothing can arrive later.
-    pub async fn settle(&mut self, queues: &mut [Queue]) -> bool {
-        while !self.flights.is_empty() {
-            self.land(queues).await;
+    pub async fn drain(&mut self, queues: &mut [PartitionQueue]) -> bool {
+        while !self.in_flight.is_empty() {
+            self.receive_next(queues).await;
         }
         !self.has_lost_a_request && self.connections.values().all(Connection::is_idle)
     }
 
     fn has_room(&self) -> bool {
-        let bytes: usize = self.flights.iter().map(|flight| flight.bytes).sum();
+        let bytes: usize = self.in_flight.iter().map(|request| request.bytes).sum();
         // A connection can log in again only while it is idle.
-        let must_drain =
-            |flight: &Flight| self.connections.get(&flight.leader).is_some_and(Connection::must_reauthenticate);
-        bytes < self.max_bytes_in_flight && !self.flights.iter().any(must_drain)
+        let must_drain = |request: &InFlightRequest| {
+            self.connections.get(&request.leader).is_some_and(Connection::must_reauthenticate)
+        };
+        bytes < self.max_bytes_in_flight && !self.in_flight.iter().any(must_drain)
     }
 
     /// Sends each leader the next batch of each of its partitions. Returns whether there was any.
-    async fn launch(&mut self, queues: &mut [Queue]) -> bool {
+    async fn send_next(&mut self, queues: &mut [PartitionQueue]) -> bool {
         // A leader that knows nothing of this producer takes any sequence, so a second batch could overtake a first
         // that it refused.
-        let window = |queue: &Queue| if queue.is_flowing { self.max_in_flight } else { 1 };
+        let window = |queue: &PartitionQueue| if queue.has_had_ack { self.max_in_flight } else { 1 };
         let is_ready = |&place: &usize| queues[place].sent < queues[place].sealed.len().min(window(&queues[place]));
         let mut ready: Vec<usize> = (0..queues.len()).filter(is_ready).collect();
         if ready.is_empty() {
@@ -136,14 +138,14 @@ impl Sender {
         for (leader, places) in by_leader {
             let (request, bytes) = self.request(queues, &places);
             match self.write(&leader, &request).await {
-                Ok(pending) => self.flights.push_back(Flight { leader, pending, places, bytes }),
-                Err(error) => self.lose(&leader, &places, error),
+                Ok(pending) => self.in_flight.push_back(InFlightRequest { leader, pending, places, bytes }),
+                Err(error) => self.drop_connection(&leader, &places, error),
             }
         }
         true
     }
 
-    fn request(&self, queues: &mut [Queue], places: &[usize]) -> (ProduceRequest, usize) {
+    fn request(&self, queues: &mut [PartitionQueue], places: &[usize]) -> (ProduceRequest, usize) {
         let mut topics: Vec<TopicProduceData> = Vec::new();
         let mut bytes = 0;
         for &place in places {
@@ -179,19 +181,19 @@ impl Sender {
     }
 
     /// Takes the answer to the oldest request. Returns whether a batch was acknowledged.
-    async fn land(&mut self, queues: &mut [Queue]) -> bool {
-        let Some(Flight { leader, pending, places, .. }) = self.flights.pop_front() else { return false };
+    async fn receive_next(&mut self, queues: &mut [PartitionQueue]) -> bool {
+        let Some(InFlightRequest { leader, pending, places, .. }) = self.in_flight.pop_front() else { return false };
         let connection = self.connections.get_mut(&leader).expect("a lost connection takes its flights with it");
         match connection.receive(pending).await {
             Ok(answer) => self.acknowledge(queues, &places, &answer),
             Err(error) => {
-                self.lose(&leader, &places, error);
+                self.drop_connection(&leader, &places, error);
                 false
             }
         }
     }
 
-    fn acknowledge(&mut self, queues: &mut [Queue], places: &[usize], answer: &ProduceResponse) -> bool {
+    fn acknowledge(&mut self, queues: &mut [PartitionQueue], places: &[usize], answer: &ProduceResponse) -> bool {
         let mut codes = HashMap::with_capacity(places.len());
         for topic in &answer.responses {
             let results = topic.partition_responses.iter();
@@ -208,20 +210,21 @@ impl Sender {
             if code == 0 || code == ResponseError::DuplicateSequenceNumber.code() {
                 queue.sealed.pop_front();
                 queue.sent -= 1;
-                (queue.is_flowing, has_progressed) = (true, true);
+                (queue.has_had_ack, has_progressed) = (true, true);
             } else {
-                self.fail(&[place], refusal(code, &queue.partition));
+                self.fail(&[place], produce_error(code, &queue.partition));
             }
         }
         has_progressed
     }
 
     /// Gives up a connection, and every request on it.
-    fn lose(&mut self, leader: &Address, places: &[usize], error: Error) {
+    fn drop_connection(&mut self, leader: &Address, places: &[usize], error: Error) {
         self.has_lost_a_request |= self.connections.remove(leader).is_some();
-        self.failed
-            .extend(self.flights.iter().filter(|flight| flight.leader == *leader).flat_map(|flight| &flight.places));
-        self.flights.retain(|flight| flight.leader != *leader);
+        self.failed.extend(
+            self.in_flight.iter().filter(|request| request.leader == *leader).flat_map(|request| &request.places),
+        );
+        self.in_flight.retain(|request| request.leader != *leader);
         self.fail(places, error);
     }
 

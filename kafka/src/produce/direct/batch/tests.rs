@@ -12,7 +12,7 @@ fn seal(codec: Codec, rows: &[(Option<Vec<u8>>, i64)]) -> (Bytes, usize) {
         batch.push(&records, &record);
         bound += record.size();
     }
-    (Sealer::new(Identity { id: 7, epoch: 2 }, true, codec, None).seal(batch, 40).unwrap(), bound)
+    (BatchEncoder::new(ProducerIdentity { id: 7, epoch: 2 }, true, codec, None).seal(batch, 40).unwrap(), bound)
 }
 
 proptest! {

@@ -6,21 +6,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tranche_common::Result;
 
-use super::batch::{Identity, OpenBatch, Sealer};
+use super::batch::{BatchEncoder, OpenBatch, ProducerIdentity};
 use crate::TopicPartition;
-use crate::produce::{ProducerOptions, Records};
+use crate::produce::options::ProducerOptions;
+use crate::produce::records::Records;
 
-pub(super) struct Outbox {
-    pub queues: Vec<Queue>,
+pub(super) struct RecordAccumulator {
+    pub queues: Vec<PartitionQueue>,
     /// For each topic, by partition, the place in `queues`.
     places: HashMap<Arc<str>, Vec<Option<usize>>>,
-    sealer: Sealer,
+    encoder: BatchEncoder,
     batch_bytes: usize,
     max_open_bytes: usize,
     open_bytes: usize,
 }
 
-pub(super) struct Queue {
+pub(super) struct PartitionQueue {
     pub partition: TopicPartition,
     open: OpenBatch,
     next_sequence: i32,
@@ -28,28 +29,28 @@ pub(super) struct Queue {
     pub sealed: VecDeque<Bytes>,
     /// How many at the front of `sealed` are on the wire.
     pub sent: usize,
-    /// Whether this transaction has records for it.
+    /// Whether this transaction has records for the partition.
     pub is_written: bool,
-    /// Whether the coordinator has it in this transaction, or is being told.
+    /// Whether the coordinator has the partition in this transaction, or is being told.
     pub is_added: bool,
-    /// Whether its leader has taken a batch since the transaction began, or since the last failure.
-    pub is_flowing: bool,
+    /// Whether the leader has acknowledged a batch since the transaction began, or since the last failure.
+    pub has_had_ack: bool,
 }
 
-impl Outbox {
-    pub fn new(identity: Identity, is_transactional: bool, options: &ProducerOptions) -> Self {
+impl RecordAccumulator {
+    pub fn new(identity: ProducerIdentity, is_transactional: bool, options: &ProducerOptions) -> Self {
         Self {
             queues: Vec::new(),
             places: HashMap::new(),
-            sealer: Sealer::new(identity, is_transactional, options.codec, options.compression_level),
+            encoder: BatchEncoder::new(identity, is_transactional, options.codec, options.compression_level),
             batch_bytes: options.batch_bytes,
             max_open_bytes: options.buffer_bytes / 2,
             open_bytes: 0,
         }
     }
 
-    pub fn identity(&self) -> Identity {
-        self.sealer.identity
+    pub fn identity(&self) -> ProducerIdentity {
+        self.encoder.identity
     }
 
     pub fn push(&mut self, records: &Records) -> Result<()> {
@@ -60,12 +61,12 @@ impl Outbox {
             places.resize(places.len().max(topic.partitions as usize), None);
             for record in run {
                 let place = *places[record.partition as usize].get_or_insert_with(|| {
-                    self.queues.push(Queue::new(TopicPartition::new(topic.name.clone(), record.partition)));
+                    self.queues.push(PartitionQueue::new(TopicPartition::new(topic.name.clone(), record.partition)));
                     self.queues.len() - 1
                 });
                 let queue = &mut self.queues[place];
                 if queue.open.size() + record.size() > limit {
-                    self.open_bytes -= queue.seal(&mut self.sealer)?;
+                    self.open_bytes -= queue.seal(&mut self.encoder)?;
                 }
                 let before = queue.open.size();
                 queue.open.push(records, record);
@@ -78,7 +79,7 @@ impl Outbox {
 
     pub fn seal_all(&mut self) -> Result<()> {
         for queue in &mut self.queues {
-            self.open_bytes -= queue.seal(&mut self.sealer)?;
+            self.open_bytes -= queue.seal(&mut self.encoder)?;
         }
         Ok(())
     }
@@ -88,17 +89,17 @@ impl Outbox {
     }
 
     /// The partitions that have records and that the coordinator has yet to hear of. They count as added from now on.
-    pub fn take_unadded(&mut self) -> Vec<TopicPartition> {
-        let unadded = self.queues.iter_mut().filter(|queue| queue.is_written && !queue.is_added);
-        let take = |queue: &mut Queue| {
+    pub fn take_partitions_to_add(&mut self) -> Vec<TopicPartition> {
+        let to_add = self.queues.iter_mut().filter(|queue| queue.is_written && !queue.is_added);
+        let take = |queue: &mut PartitionQueue| {
             queue.is_added = true;
             queue.partition.clone()
         };
-        unadded.map(take).collect()
+        to_add.map(take).collect()
     }
 }
 
-impl Queue {
+impl PartitionQueue {
     fn new(partition: TopicPartition) -> Self {
         Self {
             partition,
@@ -108,16 +109,16 @@ impl Queue {
             sent: 0,
             is_written: false,
             is_added: false,
-            is_flowing: false,
+            has_had_ack: false,
         }
     }
 
     /// Returns how many open bytes that freed.
-    fn seal(&mut self, sealer: &mut Sealer) -> Result<usize> {
+    fn seal(&mut self, encoder: &mut BatchEncoder) -> Result<usize> {
         let batch = std::mem::take(&mut self.open);
         let (size, count) = (batch.size(), batch.count());
         if count > 0 {
-            self.sealed.push_back(sealer.seal(batch, self.next_sequence)?);
+            self.sealed.push_back(encoder.seal(batch, self.next_sequence)?);
             // After the largest sequence comes zero.
             self.next_sequence = self.next_sequence.wrapping_add(count) & i32::MAX;
         }

@@ -1,4 +1,4 @@
-//! Makes a librdkafka consumer, which follows partitions for ever, read ranges. It blocks.
+//! Makes a librdkafka consumer, which follows partitions for ever, read ranges. Every call blocks.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use tokio::sync::mpsc;
 use tranche_common::{Error, Offset, Result};
 
 use super::cursor::Cursor;
-use super::events::{Event, Message, Queue};
+use super::events::{Event, EventQueue, Message};
 use super::loss::STALL_LIMIT;
-use crate::native::{Complaints, native_error};
+use crate::native::{ErrorContext, native_error};
 use crate::{Chunk, TopicPartition};
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
@@ -21,11 +21,11 @@ pub(super) enum Delivery {
     Chunk(Chunk),
     Done,
     /// With the ranges that are unfinished, which may turn out to be lost.
-    Stuck(Error, Vec<Cursor>),
+    Failed(Error, Vec<Cursor>),
 }
 
-pub(super) struct Pump<'a> {
-    consumer: &'a BaseConsumer<Complaints>,
+pub(super) struct RangeConsumer<'a> {
+    consumer: &'a BaseConsumer<ErrorContext>,
     deliver: mpsc::Sender<Delivery>,
     queues: Vec<VecDeque<Cursor>>,
     /// The place in `queues` of each partition that is unfinished.
@@ -35,9 +35,9 @@ pub(super) struct Pump<'a> {
     chunk: Chunk,
 }
 
-impl<'a> Pump<'a> {
+impl<'a> RangeConsumer<'a> {
     pub fn new(
-        consumer: &'a BaseConsumer<Complaints>,
+        consumer: &'a BaseConsumer<ErrorContext>,
         queues: Vec<VecDeque<Cursor>>,
         deliver: mpsc::Sender<Delivery>,
     ) -> Self {
@@ -48,22 +48,22 @@ impl<'a> Pump<'a> {
     pub fn run(mut self) {
         let outcome = self.read_all();
         let unfinished: Vec<_> = self.queues.iter().filter_map(|queue| queue.front().cloned()).collect();
-        // This fails only if the client is closing, or if assigning failed too.
+        // Unassigning fails only if the client is closing, or if assigning failed too.
         let _ = list(&unfinished).map(|list| self.consumer.incremental_unassign(&list));
         let _ = self
             .deliver
-            .blocking_send(outcome.map_or_else(|error| Delivery::Stuck(error, unfinished), |()| Delivery::Done));
+            .blocking_send(outcome.map_or_else(|error| Delivery::Failed(error, unfinished), |()| Delivery::Done));
     }
 
     fn read_all(&mut self) -> Result<()> {
-        let events = Queue::of(self.consumer).ok_or_else(|| Error::bug("the consumer has no queue"))?;
+        let events = EventQueue::of(self.consumer).ok_or_else(|| Error::bug("the consumer has no queue"))?;
         self.consumer.context().take();
         self.consumer.incremental_assign(&list(self.queues.iter().map(|queue| &queue[0]))?).map_err(cannot_assign)?;
         let mut quiet_since = None;
         while !self.places.is_empty() {
             let has_advanced = match events.poll(POLL_WAIT) {
                 Some(Event::Message(message)) => self.take(&message)?,
-                Some(Event::Report { code, reason, place }) => self.heed(code, &reason, place)?,
+                Some(Event::Report { code, reason, place }) => self.handle_report(code, &reason, place)?,
                 Some(Event::Other) | None => false,
             };
             if has_advanced {
@@ -103,7 +103,12 @@ impl<'a> Pump<'a> {
         Ok(true)
     }
 
-    fn heed(&mut self, code: RDKafkaErrorCode, reason: &str, place: Option<(TopicPartition, Offset)>) -> Result<bool> {
+    fn handle_report(
+        &mut self,
+        code: RDKafkaErrorCode,
+        reason: &str,
+        place: Option<(TopicPartition, Offset)>,
+    ) -> Result<bool> {
         use RDKafkaErrorCode::*;
         match (code, place) {
             (PartitionEOF, Some((partition, end))) => {
@@ -126,8 +131,8 @@ impl<'a> Pump<'a> {
                 Err(Error::outage(format!("cannot read {partition}: {reason}")))
             }
             _ => {
-                self.consumer.context().note(code, reason);
-                self.consumer.context().take_refusal().map_or(Ok(false), Err)
+                self.consumer.context().record(code, reason);
+                self.consumer.context().take_fatal().map_or(Ok(false), Err)
             }
         }
     }

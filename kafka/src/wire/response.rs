@@ -18,23 +18,23 @@ const MAX_VARINT_BYTES: usize = 5;
 
 pub(super) fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T> {
     let undecodable = |error| Error::retry(format!("the answer cannot be decoded: {error}"));
-    let mut wary = Wary { bytes: bytes.clone(), varint_rest: None, has_lowered: false };
-    let answer = T::decode(&mut wary, version).map_err(undecodable)?;
-    if wary.has_lowered {
+    let mut bounded = BoundedBuf { bytes: bytes.clone(), varint_rest: None, has_lowered: false };
+    let answer = T::decode(&mut bounded, version).map_err(undecodable)?;
+    if bounded.has_lowered {
         return T::decode(bytes, version).map_err(undecodable);
     }
-    *bytes = wary.bytes;
+    *bytes = bounded.bytes;
     Ok(answer)
 }
 
-struct Wary {
+struct BoundedBuf {
     bytes: Bytes,
     /// The bits of a varint that have yet to be handed over.
     varint_rest: Option<u32>,
     has_lowered: bool,
 }
 
-impl Wary {
+impl BoundedBuf {
     fn lower(&mut self, number: u32) -> u32 {
         // An item takes at least a byte, and a compact count is one more than its items.
         let too_many = (self.bytes.len() + 2).max(HARMLESS_COUNT) as u32;
@@ -55,7 +55,7 @@ impl Wary {
     }
 }
 
-impl Buf for Wary {
+impl Buf for BoundedBuf {
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
@@ -84,7 +84,7 @@ impl Buf for Wary {
     }
 }
 
-impl ByteBuf for Wary {
+impl ByteBuf for BoundedBuf {
     fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
         self.bytes.slice(range)
     }

@@ -2,20 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use tranche_common::{Error, ErrorKind, Result};
+use tranche_common::{Backoff, Error, ErrorKind, Result};
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
+/// Most refusals end within a few milliseconds, such as that of a transaction whose predecessor is still being
+/// completed, and a batch's latency includes any overshoot. So the pause doubles only after this many, which keeps it
+/// near an eighth of the time waited so far.
+const PAUSES_PER_DOUBLING: u32 = 8;
 
-/// Most refusals end within a millisecond or two, such as that of a transaction whose predecessor is still being
-/// completed. So the pause is a fraction of the time waited so far, and starts at nothing.
-pub(super) struct Patience {
+pub(super) struct Retries {
     limit: Duration,
     first_failure: Option<Instant>,
+    pauses: u32,
 }
 
-impl Patience {
+impl Retries {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, first_failure: None }
+        Self { limit, first_failure: None, pauses: 0 }
     }
 
     /// Pauses before another try, or gives `error` back if it is no outage or has lasted too long.
@@ -26,17 +29,18 @@ impl Patience {
         }
         // The timer counts in milliseconds, which is longer than a round trip nearby.
         if waited >= Duration::from_millis(1) {
-            tokio::time::sleep((waited / 8).min(LONGEST_PAUSE)).await;
+            tokio::time::sleep(BACKOFF.wait(1 + self.pauses / PAUSES_PER_DOUBLING)).await;
+            self.pauses += 1;
         }
         Ok(())
     }
 
     /// Starts afresh, after progress.
-    pub fn renew(&mut self) {
-        self.first_failure = None;
+    pub fn reset(&mut self) {
+        *self = Self::new(self.limit);
     }
 
-    pub async fn retry<T, F: Future<Output = Result<T>>>(mut self, mut attempt: impl FnMut() -> F) -> Result<T> {
+    pub async fn run<T, F: Future<Output = Result<T>>>(mut self, mut attempt: impl FnMut() -> F) -> Result<T> {
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
