@@ -20,7 +20,6 @@
 //! Only this crate is public API; the `tranche-*` crates behind it may change in any release.
 
 mod api;
-mod chaos;
 mod cli;
 mod commands;
 mod http;

@@ -59,7 +59,7 @@ pub enum Command {
     ImportSpark(import_spark::Args),
     /// Throw faults at a local cluster of its own, then audit the output
     #[command(after_help = "Example:\n  tranche chaos --bootstrap localhost:9092 --job window --duration 1m")]
-    Chaos(crate::chaos::ChaosArgs),
+    Chaos(tranche_chaos::ChaosArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  tranche completions bash > ~/.local/share/bash-completion/completions/tranche")]
     Completions {
@@ -93,7 +93,7 @@ impl Command {
             Self::Offsets(args) => offsets::execute(args).await,
             Self::Seek(args) => seek::execute(args, planner).await,
             Self::ImportSpark(args) => import_spark::execute(args, planner).await,
-            Self::Chaos(args) => crate::chaos::run(args).await,
+            Self::Chaos(args) => tranche_chaos::run(args).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut grammar(), "tranche", &mut script);

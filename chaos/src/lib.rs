@@ -1,16 +1,16 @@
 //! `tranche chaos`: kills and pauses the processes of a local cluster, then audits what its job wrote.
 //!
-//! It touches only the processes, topics, schema and folder that it made. Faults come one at a time, and the cluster
-//! is made whole between them, so each gap in the output belongs to one fault.
+//! Chaos touches only the processes, topics, schema and folder that it made. Faults come one at a time, and the cluster
+//! is restored between them, so each gap in the output belongs to one fault.
 
 mod args;
 mod audit;
+mod cluster;
 mod commits;
 mod fault;
 mod feeder;
-mod fleet;
-mod member;
 mod output;
+mod process;
 mod report;
 mod topics;
 mod workload;
@@ -19,6 +19,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
@@ -28,15 +29,21 @@ use tranche_common::{Error, Result};
 pub use self::args::ChaosArgs;
 use self::args::{Guarantee, name_of};
 use self::audit::Audit;
+use self::cluster::{JOB_FILE, LocalCluster};
 use self::fault::Fault;
 use self::feeder::Feeder;
-use self::fleet::{Fleet, JOB_FILE};
 use self::output::Output;
 use self::report::say;
 use self::topics::Topics;
 
 /// Fails unless the output holds each record once and in order.
-pub async fn run(args: ChaosArgs) -> Result<()> {
+///
+/// The future is boxed so that its code is compiled in this crate, and not in the caller's.
+pub fn run(args: ChaosArgs) -> BoxFuture<'static, Result<()>> {
+    run_and_clean_up(args).boxed()
+}
+
+async fn run_and_clean_up(args: ChaosArgs) -> Result<()> {
     args.validate()?;
     let name = format!("chaos-{:012x}", rand::random::<u64>() >> 16);
     let mut folder = TempDir::with_prefix(format!("tranche-{name}-"))
@@ -75,9 +82,9 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
     let audit = async {
         let job = workload::job_file(args, name, &input, output.settings(args));
         std::fs::write(folder.join(JOB_FILE), job).map_err(|error| Error::fatal(error).context(folder.display()))?;
-        let mut fleet = Fleet::new(args.executors as usize, folder, Output::variables(args))?;
-        let fed = run_job_under_faults(args, &mut fleet, &input).await;
-        fleet.kill_all().await;
+        let mut cluster = LocalCluster::new(args.executors as usize, folder, Output::variables(args))?;
+        let fed = run_job_under_faults(args, &mut cluster, &input).await;
+        cluster.kill_all().await;
         let fed = fed?;
         let audit = Audit::of(args.job, fed, &output.read().await?);
         say(format_args!("{fed} records: {audit}"));
@@ -97,7 +104,7 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
 }
 
 /// Returns how many records were fed, once the job has read them all.
-async fn run_job_under_faults(args: &ChaosArgs, fleet: &mut Fleet, input: &str) -> Result<u64> {
+async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut LocalCluster, input: &str) -> Result<u64> {
     let listen = |kind| signal(kind).map_err(|error| Error::fatal(error).context("listening for signals"));
     let mut stop_signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
     let has_arrived = |signal: &mut Signal| signal.recv().now_or_never().is_some();
@@ -110,21 +117,21 @@ async fn run_job_under_faults(args: &ChaosArgs, fleet: &mut Fleet, input: &str) 
         name_of(args.reader)
     ));
     let feeder = Feeder::start(&args.bootstrap, input, args.rate);
-    fleet.start().await?;
+    cluster.start().await?;
 
     report::heading();
-    let (mut dice, mut outcomes, started) = (ChaCha8Rng::seed_from_u64(seed), Vec::new(), Instant::now());
+    let (mut rng, mut outcomes, started) = (ChaCha8Rng::seed_from_u64(seed), Vec::new(), Instant::now());
     while started.elapsed() < args.time_limit()
         && args.faults.is_none_or(|limit| outcomes.len() < limit)
         && !stop_signals.iter_mut().any(has_arrived)
     {
-        let outcome = Fault::draw(&mut dice, args.executors as usize).inflict(fleet, args.executor_timeout).await?;
+        let outcome = Fault::draw(&mut rng, args.executors as usize).inject(cluster, args.executor_timeout).await?;
         report::fault(outcomes.len() + 1, &outcome);
         outcomes.push(outcome);
     }
     report::summary(&outcomes);
 
     let fed = feeder.finish().await?;
-    fleet.drain().await?;
+    cluster.drain().await?;
     Ok(fed)
 }

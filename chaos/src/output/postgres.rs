@@ -5,15 +5,15 @@ use tokio_postgres::Client;
 use tranche_common::job::Secret;
 use tranche_common::{Error, Result};
 
-use crate::chaos::workload::Row;
+use crate::workload::OutputRow;
 
-pub(in crate::chaos) struct Schema {
+pub(crate) struct OutputSchema {
     client: Client,
-    /// Chaos makes it up from letters, digits and `_`, so it needs no quoting.
+    /// Chaos makes the name up from letters, digits and `_`, so it needs no quoting.
     name: String,
 }
 
-impl Schema {
+impl OutputSchema {
     pub async fn create(url: &str, name: &str, columns: &[&str]) -> Result<Self> {
         let client = tranche_connectors::sink::postgres::connect(&Secret::new(url)).await?;
         let schema = Self { client, name: name.to_owned() };
@@ -28,11 +28,11 @@ impl Schema {
         format!("{}.output", self.name)
     }
 
-    pub async fn read(&self) -> Result<Vec<Row>> {
+    pub async fn read(&self) -> Result<Vec<OutputRow>> {
         let select = format!("SELECT * FROM {} ORDER BY arrival", self.table());
         let rows = self.client.query_raw(&select, std::iter::empty::<i64>()).await.map_err(describe)?;
         let parse = |row: tokio_postgres::Row| {
-            let row = Row::from_columns(|name| row.try_get(name).ok());
+            let row = OutputRow::from_columns(|name| row.try_get(name).ok());
             std::future::ready(row.ok_or_else(|| Error::fatal(format!("{} has a row with no id", self.table()))))
         };
         rows.map_err(describe).and_then(parse).try_collect().await

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use chrono::DateTime;
 use tranche_common::{Epoch, Error, Result, Timestamp};
-use tranche_driver::core::ProgressRecord;
+use tranche_driver::ProgressRecord;
 
 pub(super) struct Commit {
     pub record: ProgressRecord,
     pub planned: Timestamp,
-    /// When its line was read, a few milliseconds after its output became visible.
+    /// When the commit's line was read, a few milliseconds after its output became visible.
     pub seen: Timestamp,
 }
 
@@ -42,9 +42,9 @@ impl ProgressFile {
             let planned = DateTime::parse_from_rfc3339(&record.time).map_err(|error| unreadable(&error))?;
             self.line.clear();
             // A line that a killed or paused driver owed comes late, and would make the gap look shorter.
-            let is_new_reign = self.epoch != record.epoch;
+            let is_new_epoch = self.epoch != record.epoch;
             let is_late = |last: &Commit| {
-                record.batch <= last.record.batch || (is_new_reign && record.epoch <= last.record.epoch)
+                record.batch <= last.record.batch || (is_new_epoch && record.epoch <= last.record.epoch)
             };
             if commits.last().is_some_and(is_late) {
                 continue;

@@ -9,12 +9,12 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use tranche_common::{Error, Result};
 
-use crate::chaos::topics::client_config;
-use crate::chaos::workload::Row;
+use crate::topics::client_config;
+use crate::workload::OutputRow;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) fn read(bootstrap: &str, topic: &str) -> Result<Vec<Row>> {
+pub(super) fn read(bootstrap: &str, topic: &str) -> Result<Vec<OutputRow>> {
     let connect = |isolation: &str| {
         let mut config = client_config(bootstrap);
         config.set("group.id", topic).set("enable.auto.commit", "false").set("isolation.level", isolation);
@@ -45,7 +45,7 @@ pub(super) fn read(bootstrap: &str, topic: &str) -> Result<Vec<Row>> {
             None => return Err(Error::fatal(format!("Kafka stopped answering for {topic}"))),
         };
         let value: Value = serde_json::from_slice(message.payload().unwrap_or_default()).unwrap_or_default();
-        let row = Row::from_columns(|name| value[name].as_i64());
+        let row = OutputRow::from_columns(|name| value[name].as_i64());
         rows.push(row.ok_or_else(|| Error::fatal(format!("offset {} of {topic} is not a row", message.offset())))?);
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 
 fn audit_copy(fed: u64, ids: impl IntoIterator<Item = i64>) -> String {
-    let rows: Vec<Row> = ids.into_iter().map(|id| Row { id, count: 1, total: id, batch_time: 0 }).collect();
+    let rows: Vec<OutputRow> = ids.into_iter().map(|id| OutputRow { id, count: 1, total: id, batch_time: 0 }).collect();
     Audit::of(Workload::Copy, fed, &rows).to_string()
 }
 
@@ -14,16 +14,19 @@ fn copies_may_interleave_across_partitions_only() {
 #[test]
 fn missing_repeated_and_invented_copies_are_counted() {
     assert_eq!(audit_copy(5, [0, 1, 4]), "2 lost, 0 doubled, 0 reordered");
-    assert_eq!(Audit::of(Workload::Copy, 2, &[Row { id: 0, count: 1, total: 0, batch_time: 0 }]).first_lost, Some(1));
+    assert_eq!(
+        Audit::of(Workload::Copy, 2, &[OutputRow { id: 0, count: 1, total: 0, batch_time: 0 }]).first_lost,
+        Some(1)
+    );
     assert_eq!(audit_copy(13, (0..13).chain([0, 0])), "0 lost, 2 doubled, 0 reordered");
     assert_eq!(audit_copy(2, [0, 1, 2, -1]), "0 lost, 2 doubled, 0 reordered");
 }
 
 #[test]
 fn windows_are_checked_by_count_sum_and_batch() {
-    let full = (0..10).map(|key| Row { id: key, count: 5, total: 5 * key + 100, batch_time: 1 });
-    let right: Vec<Row> = full.chain([Row { id: 50, count: 1, total: 50, batch_time: 2 }]).collect();
-    let audit_after = |damage: fn(&mut Vec<Row>)| {
+    let full = (0..10).map(|key| OutputRow { id: key, count: 5, total: 5 * key + 100, batch_time: 1 });
+    let right: Vec<OutputRow> = full.chain([OutputRow { id: 50, count: 1, total: 50, batch_time: 2 }]).collect();
+    let audit_after = |damage: fn(&mut Vec<OutputRow>)| {
         let mut rows = right.clone();
         damage(&mut rows);
         Audit::of(Workload::Window, 51, &rows).to_string()

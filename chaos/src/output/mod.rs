@@ -10,17 +10,17 @@ use tokio::task::spawn_blocking;
 use toml::{Table, toml};
 use tranche_common::{Error, Result};
 
-use self::postgres::Schema;
+use self::postgres::OutputSchema;
 use super::args::{ChaosArgs, SinkType, name_of};
 use super::topics::Topics;
-use super::workload::Row;
+use super::workload::OutputRow;
 
 const URL_VARIABLE: &str = "CHAOS_POSTGRES_URL";
 const FOLDER: &str = "output";
 
 pub(super) enum Output {
     Kafka { bootstrap: String, topic: String },
-    Postgres(Schema),
+    Postgres(OutputSchema),
     Files(PathBuf),
     Delta(PathBuf),
 }
@@ -36,7 +36,7 @@ impl Output {
             }
             SinkType::Postgres => {
                 let url = args.postgres_url.as_deref().unwrap_or_default();
-                Self::Postgres(Schema::create(url, &name.replace('-', "_"), args.job.columns()).await?)
+                Self::Postgres(OutputSchema::create(url, &name.replace('-', "_"), args.job.columns()).await?)
             }
             SinkType::Files => Self::Files(folder.join(FOLDER)),
             SinkType::Delta => Self::Delta(folder.join(FOLDER)),
@@ -66,7 +66,7 @@ impl Output {
     }
 
     /// Every committed row, in the order in which it was written.
-    pub async fn read(&self) -> Result<Vec<Row>> {
+    pub async fn read(&self) -> Result<Vec<OutputRow>> {
         let rows = match self {
             Self::Kafka { bootstrap, topic } => {
                 let (bootstrap, topic) = (bootstrap.clone(), topic.clone());

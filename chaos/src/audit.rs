@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::args::Workload;
-use super::workload::{KEYS, PARTITIONS, Row, WINDOW_RECORDS};
+use super::workload::{KEYS, OutputRow, PARTITIONS, WINDOW_RECORDS};
 
 /// Counts of input records, except that the window job's `reordered` counts its rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ struct Group {
 
 impl Audit {
     /// The records `0..fed` went in, and `rows` came out in this order.
-    pub fn of(workload: Workload, fed: u64, rows: &[Row]) -> Self {
+    pub fn of(workload: Workload, fed: u64, rows: &[OutputRow]) -> Self {
         let group_of = |number: u64| match workload {
             Workload::Copy => number as usize,
             Workload::Window => (number / WINDOW_RECORDS * KEYS + number % KEYS) as usize,

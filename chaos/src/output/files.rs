@@ -10,16 +10,16 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use serde_json::Value;
 use tranche_common::{Error, Result};
 
-use crate::chaos::workload::Row;
+use crate::workload::OutputRow;
 
 type Reading<T> = Result<T, Box<dyn StdError>>;
 
 /// Published files sort by batch.
-pub(super) fn read_folder(folder: &Path) -> Result<Vec<Row>> {
+pub(super) fn read_folder(folder: &Path) -> Result<Vec<OutputRow>> {
     read_all(&visible_files(folder).map_err(|error| unreadable(folder, &*error))?)
 }
 
-pub(super) fn read_delta(folder: &Path) -> Result<Vec<Row>> {
+pub(super) fn read_delta(folder: &Path) -> Result<Vec<OutputRow>> {
     read_all(&added_files(folder).map_err(|error| unreadable(folder, &*error))?)
 }
 
@@ -56,7 +56,7 @@ fn added_files(table: &Path) -> Reading<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read_all(files: &[PathBuf]) -> Result<Vec<Row>> {
+fn read_all(files: &[PathBuf]) -> Result<Vec<OutputRow>> {
     let mut rows = Vec::new();
     for file in files {
         read_parquet(file, &mut rows).map_err(|error| unreadable(file, &*error))?;
@@ -64,12 +64,12 @@ fn read_all(files: &[PathBuf]) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn read_parquet(file: &Path, rows: &mut Vec<Row>) -> Reading<()> {
+fn read_parquet(file: &Path, rows: &mut Vec<OutputRow>) -> Reading<()> {
     for batch in ParquetRecordBatchReader::try_new(File::open(file)?, 8192)? {
         let batch = batch?;
         for index in 0..batch.num_rows() {
             let column = |name: &str| Some(batch.column_by_name(name)?.as_primitive_opt::<Int64Type>()?.value(index));
-            rows.push(Row::from_columns(column).ok_or("it has no column `id`")?);
+            rows.push(OutputRow::from_columns(column).ok_or("it has no column `id`")?);
         }
     }
     Ok(())

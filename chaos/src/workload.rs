@@ -14,7 +14,7 @@ pub(super) const KEYS: u64 = 10;
 
 /// A row of output. A copied record is a group of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Row {
+pub(super) struct OutputRow {
     /// The lowest number in the group.
     pub id: i64,
     pub count: i64,
@@ -23,7 +23,7 @@ pub(super) struct Row {
     pub batch_time: i64,
 }
 
-impl Row {
+impl OutputRow {
     /// From a look-up of the job's columns, which are all BIGINT.
     pub fn from_columns(column: impl Fn(&str) -> Option<i64>) -> Option<Self> {
         let id = column("id")?;

@@ -1,4 +1,4 @@
-//! One process of the cluster. Signals go only to a child that has not been reaped, so never to a stranger.
+//! One process of the cluster. Signals go only to a child that has not been reaped, so never to a reused id.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,15 +9,15 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tranche_common::{Error, Result};
 
-pub(super) struct Member {
+pub(super) struct ChildProcess {
     pub name: String,
-    /// Where it serves HTTP.
+    /// Where the process serves HTTP.
     pub http: String,
     child: Child,
     log: PathBuf,
 }
 
-impl Member {
+impl ChildProcess {
     /// Runs this same program in `folder`, with no `TRANCHE_*` variables but `variables`.
     pub fn start(
         name: String,
@@ -36,7 +36,7 @@ impl Member {
             }
             command.envs(variables.iter().cloned());
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
-            // In a group of its own, it is spared the Ctrl-C that asks chaos to finish.
+            // In a group of its own, the child is spared the Ctrl-C that asks chaos to finish.
             command.process_group(0).kill_on_drop(true);
             die_with_parent(&mut command);
             command.spawn()
@@ -61,11 +61,11 @@ impl Member {
     }
 
     /// The error for a process that ended when it should not have.
-    pub fn obituary(&self, status: ExitStatus) -> Error {
+    pub fn unexpected_exit(&self, status: ExitStatus) -> Error {
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         let lines: Vec<&str> = log.lines().collect();
-        let last_words = lines[lines.len().saturating_sub(8)..].join("\n");
-        Error::fatal(format!("{} ended by itself ({status}):\n{last_words}", self.name))
+        let log_tail = lines[lines.len().saturating_sub(8)..].join("\n");
+        Error::fatal(format!("{} ended by itself ({status}):\n{log_tail}", self.name))
     }
 }
 
