@@ -1,0 +1,83 @@
+//! Compares the output with what was fed.
+
+use std::fmt;
+
+use super::args::Workload;
+use super::workload::{KEYS, OutputRow, PARTITIONS, WINDOW_RECORDS};
+
+/// Counts of input records, except that the window job's `reordered` counts its rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Audit {
+    pub lost: u64,
+    /// Surplus copies, and records that were never fed.
+    pub doubled: u64,
+    /// First copies that came after a later record of their partition, or after a row of a later batch.
+    pub reordered: u64,
+    /// The lowest record whose row is short.
+    pub first_lost: Option<u64>,
+}
+
+/// The records of one expected row: their count, and the sum of their numbers.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    count: i64,
+    total: i64,
+}
+
+impl Audit {
+    /// The records `0..fed` went in, and `rows` came out in this order.
+    pub fn of(workload: Workload, fed: u64, rows: &[OutputRow]) -> Self {
+        let group_of = |number: u64| match workload {
+            Workload::Copy => number as usize,
+            Workload::Window => (number / WINDOW_RECORDS * KEYS + number % KEYS) as usize,
+        };
+        let mut audit = Self::default();
+        let mut expected = vec![Group::default(); fed as usize];
+        for number in 0..fed {
+            let group = &mut expected[group_of(number)];
+            *group = Group { count: group.count + 1, total: group.total + number as i64 };
+        }
+
+        let mut found = vec![Group::default(); expected.len()];
+        let mut latest = [i64::MIN; PARTITIONS as usize];
+        for row in rows {
+            let Some(number) = u64::try_from(row.id).ok().filter(|number| *number < fed) else {
+                audit.doubled += row.count.unsigned_abs().max(1);
+                continue;
+            };
+            let group = &mut found[group_of(number)];
+            if group.count == 0 {
+                let (latest, place) = match workload {
+                    Workload::Copy => (&mut latest[(number % PARTITIONS) as usize], row.id),
+                    Workload::Window => (&mut latest[0], row.batch_time),
+                };
+                audit.reordered += u64::from(place < *latest);
+                *latest = place.max(*latest);
+            }
+            *group =
+                Group { count: group.count.saturating_add(row.count), total: group.total.saturating_add(row.total) };
+        }
+
+        audit.first_lost = (0..fed).find(|&number| found[group_of(number)].count < expected[group_of(number)].count);
+        for (expected, found) in expected.iter().zip(found) {
+            // The right count with the wrong sum means that one record stood in for another.
+            let swapped = u64::from(found.count == expected.count && found.total != expected.total);
+            audit.lost += u64::try_from(expected.count.saturating_sub(found.count)).unwrap_or(0) + swapped;
+            audit.doubled += u64::try_from(found.count.saturating_sub(expected.count)).unwrap_or(0) + swapped;
+        }
+        audit
+    }
+
+    pub fn is_clean(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} lost, {} doubled, {} reordered", self.lost, self.doubled, self.reordered)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,51 @@
+//! How long to go on asking a broker, and how long to pause in between.
+
+use std::time::{Duration, Instant};
+
+use tranche_common::{Backoff, Error, ErrorKind, Result};
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
+/// Most refusals end within a few milliseconds, such as that of a transaction whose predecessor is still being
+/// completed, and a batch's latency includes any overshoot. So the pause doubles only after this many, which keeps it
+/// near an eighth of the time waited so far.
+const PAUSES_PER_DOUBLING: u32 = 8;
+
+pub(super) struct Retries {
+    limit: Duration,
+    first_failure: Option<Instant>,
+    pauses: u32,
+}
+
+impl Retries {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, first_failure: None, pauses: 0 }
+    }
+
+    /// Pauses before another try, or gives `error` back if it is no outage or has lasted too long.
+    pub async fn wait(&mut self, error: Error) -> Result<()> {
+        let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        if error.kind != ErrorKind::Outage || waited >= self.limit {
+            return Err(error);
+        }
+        // The timer counts in milliseconds, which is longer than a round trip nearby.
+        if waited >= Duration::from_millis(1) {
+            tokio::time::sleep(BACKOFF.wait(1 + self.pauses / PAUSES_PER_DOUBLING)).await;
+            self.pauses += 1;
+        }
+        Ok(())
+    }
+
+    /// Starts afresh, after progress.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.limit);
+    }
+
+    pub async fn run<T, F: Future<Output = Result<T>>>(mut self, mut attempt: impl FnMut() -> F) -> Result<T> {
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) => self.wait(error).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! One partition in the direct reader: its cursors, its leader, and what each answer does to them.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use tranche_common::{Backoff, Error, Offset, Result};
+
+use super::cursor::Cursor;
+use super::loss::{self, LOSS_CONFIRMATION_TIME, LossCheck, STALL_LIMIT};
+use crate::batch::{AbortedTransaction, Segment};
+use crate::metadata::present;
+use crate::wire::{Route, broker_error};
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+
+pub(super) struct PartitionState {
+    /// The first cursor is being read. Empty once the partition is done.
+    pub cursors: VecDeque<Cursor>,
+    pub step: Step,
+    /// A limit that the next batch did not fit in, or zero.
+    pub too_small: usize,
+    failures: Option<Failures>,
+}
+
+/// What the partition needs next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    /// To have its leader looked up, no sooner than this.
+    Route(Instant),
+    /// To be checked for loss, no sooner than this.
+    CheckLoss(Instant),
+    Fetch(Route),
+    InFlight(Route),
+    Done,
+}
+
+/// How much a partition could have got of a response.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ResponseSpace {
+    /// No earlier partition got records, so the next batch would have been sent whatever its size.
+    Unlimited,
+    /// As much as was asked for.
+    Asked(usize),
+    /// Earlier partitions left less than was asked for.
+    Reduced,
+}
+
+/// Failures since the partition last advanced.
+struct Failures {
+    since: Instant,
+    count: u32,
+    suspected_since: Option<Instant>,
+}
+
+/// Records that are ready to be decoded.
+pub(super) struct Fetched {
+    pub cursor: Cursor,
+    pub segment: Segment,
+}
+
+impl PartitionState {
+    pub fn new(cursors: VecDeque<Cursor>, now: Instant) -> Self {
+        Self { cursors, step: Step::Route(now), too_small: 0, failures: None }
+    }
+
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursors[0]
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        match self.step {
+            Step::Route(due) | Step::CheckLoss(due) => Some(due),
+            _ => None,
+        }
+    }
+
+    pub fn routed(&mut self, route: Result<Route>) -> Result<()> {
+        let cursor = self.cursor();
+        match route {
+            Ok(route) if cursor.topic_id.zip(route.topic_id).is_some_and(|(planned, found)| planned != found) => {
+                self.fail(Error::outage(format!("topic {} has another id", cursor.partition.topic)), Step::CheckLoss)
+            }
+            Ok(route) => {
+                self.step = Step::Fetch(route);
+                Ok(())
+            }
+            Err(error) => self.fail(error, Step::CheckLoss),
+        }
+    }
+
+    pub fn loss_checked(&mut self, check: LossCheck) -> Result<()> {
+        let failures = self.failures.as_mut().expect("only a partition in trouble is examined");
+        let suspected_since = failures.suspected_since.take().unwrap_or_else(Instant::now);
+        match check {
+            LossCheck::Certain(error) => return Err(error),
+            LossCheck::Likely(error) if suspected_since.elapsed() > LOSS_CONFIRMATION_TIME => return Err(error),
+            LossCheck::Likely(_) => failures.suspected_since = Some(suspected_since),
+            LossCheck::Unknown(_) => {}
+            // A broker that has no record of an epoch says that the offset is out of range.
+            LossCheck::Intact => self.cursors[0].leader_epoch = None,
+        }
+        self.step = Step::Route(Instant::now());
+        Ok(())
+    }
+
+    /// Takes this partition's part of a response.
+    pub fn answered(
+        &mut self,
+        data: Option<PartitionData>,
+        space: ResponseSpace,
+        read_committed: bool,
+    ) -> Result<Option<Fetched>> {
+        let Step::InFlight(route) = std::mem::replace(&mut self.step, Step::Done) else {
+            return Err(Error::bug("a fetch was answered that was not sent"));
+        };
+        let cursor = self.cursor().clone();
+        let Some(data) = data else {
+            self.fail(
+                Error::outage(format!("the leader of {} left it out of its answer", cursor.partition)),
+                Step::Route,
+            )?;
+            return Ok(None);
+        };
+        if let Some(error) = ResponseError::try_from_code(data.error_code) {
+            use ResponseError::{InconsistentTopicId, OffsetOutOfRange, UnknownTopicId, UnknownTopicOrPartition};
+            let failure = broker_error(data.error_code, &cursor.partition);
+            match error {
+                OffsetOutOfRange | UnknownTopicId | UnknownTopicOrPartition | InconsistentTopicId => {
+                    self.fail(failure, Step::CheckLoss)?;
+                }
+                _ => self.fail(failure, Step::Route)?,
+            }
+            return Ok(None);
+        }
+        self.step = Step::Fetch(route);
+        if let Some(diverged_at) = present(data.diverging_epoch.end_offset).map(Offset) {
+            if diverged_at < cursor.position {
+                return Err(loss::rewritten(&cursor, diverged_at));
+            }
+            // This leader never saw the epoch, but it has every record up to the position.
+            self.cursors[0].leader_epoch = None;
+            return Ok(None);
+        }
+
+        let aborted = data.aborted_transactions.iter().flatten().filter(|_| read_committed).map(|aborted| {
+            AbortedTransaction { producer_id: aborted.producer_id.0, first_offset: Offset(aborted.first_offset) }
+        });
+        let segment = Segment::new(data.records.unwrap_or_default(), cursor.position..cursor.until, aborted.collect());
+        if let Some(segment) = segment.map_err(|error| error.context(&cursor.partition))? {
+            self.advance(&segment);
+            return Ok(Some(Fetched { cursor, segment }));
+        }
+        let end = Offset(if read_committed { data.last_stable_offset } else { data.high_watermark });
+        match space {
+            ResponseSpace::Asked(limit) if end > cursor.position => self.too_small = limit,
+            ResponseSpace::Reduced if end > cursor.position => {}
+            _ => {
+                let Cursor { partition, position, until, .. } = cursor;
+                let is_held = data.high_watermark >= until.0 && end < until;
+                let why = if is_held { "a transaction is still open" } else { "the broker sends nothing" };
+                let failure = Error::outage(format!("cannot read offsets [{position}, {until}) of {partition}: {why}"));
+                self.fail(failure, if data.high_watermark < until.0 { Step::CheckLoss } else { Step::Route })?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn advance(&mut self, segment: &Segment) {
+        (self.too_small, self.failures) = (0, None);
+        let (cursor, extent) = (&mut self.cursors[0], segment.extent());
+        (cursor.position, cursor.leader_epoch) = (extent.next_offset, extent.leader_epoch);
+        if cursor.position >= cursor.until {
+            self.cursors.pop_front();
+            self.step = if self.cursors.is_empty() { Step::Done } else { Step::Route(Instant::now()) };
+        }
+    }
+
+    /// Goes on with `then` after a pause, or gives the error back if waiting has not helped or cannot.
+    pub fn fail(&mut self, error: Error, then: fn(Instant) -> Step) -> Result<()> {
+        let now = Instant::now();
+        let failures = self.failures.get_or_insert(Failures { since: now, count: 0, suspected_since: None });
+        failures.count += 1;
+        // The count matters because a reader does nothing while its caller is busy.
+        if !error.kind.is_transient() || (now - failures.since > STALL_LIMIT && failures.count > 2) {
+            return Err(error);
+        }
+        tracing::debug!(error = error.message, "a fetch will be tried again");
+        self.step = then(now + BACKOFF.wait(failures.count));
+        Ok(())
+    }
+
+    /// Whether the partition's last step failed, after which its leader may have changed.
+    pub fn has_failed(&self) -> bool {
+        self.failures.is_some() && self.due().is_some()
+    }
+}
