@@ -3,23 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tranche_common::{Error, ExecutorId, MemoryBudget, Result};
+use tranche_common::{Backoff, Error, ExecutorId, MemoryBudget, Result};
 use tranche_proto::Hello;
 use tranche_proto::transport::{self, Security};
+use tranche_runtime::Extensions;
 
+use crate::monitor::Monitor;
+use crate::resources::ExecutorResources;
 use crate::session::{Dialer, Session};
 use crate::shuffle::{self, Inboxes, Peers};
-use crate::{Extensions, Monitor};
 
 /// How long cancelled lanes get to abort their transactions before the executor exits.
 const ABORT_TIME: Duration = Duration::from_secs(3);
 /// Keeps a driver that hangs up at once from being dialled in a tight loop.
-const SESSION_PAUSE: Duration = Duration::from_millis(20);
+const REDIAL: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(20));
 /// DataFusion plans recursively.
 const LANE_STACK_BYTES: usize = 8 << 20;
 
@@ -27,7 +30,7 @@ pub struct ExecutorOptions {
     /// `host:port` of each driver that may be the active one.
     pub drivers: Vec<String>,
     pub id: ExecutorId,
-    /// What is matched with brokers' hosts.
+    /// The name that is matched with brokers' hosts.
     pub host: String,
     pub rack: Option<String>,
     /// How many lanes compute at once. At least 1.
@@ -36,8 +39,8 @@ pub struct ExecutorOptions {
     pub listener: TcpListener,
     /// The `host:port` at which other executors reach `listener`.
     pub advertise: String,
-    /// For state, tables and shuffled rows. Executors of one process may share it. Leave about 32 MB a slot outside it
-    /// for fetches and sinks.
+    /// For state, tables and shuffled rows. Executors of one process may share a budget. Leave about 32 MB a slot
+    /// outside it for fetches and sinks.
     pub memory: MemoryBudget,
     pub security: Security,
     pub extensions: Extensions,
@@ -46,22 +49,6 @@ pub struct ExecutorOptions {
 pub struct Executor {
     options: ExecutorOptions,
     monitor: Monitor,
-}
-
-/// What every job on an executor shares.
-pub(crate) struct Facilities {
-    pub slots: Semaphore,
-    /// One permit: merges take turns, so that they use one core and little memory.
-    pub merging: Semaphore,
-    pub memory: MemoryBudget,
-    pub inboxes: Arc<Inboxes>,
-    pub peers: Arc<Peers>,
-    pub extensions: Extensions,
-    pub monitor: Monitor,
-    /// Where all computing runs.
-    pub compute: Handle,
-    /// Lanes and compactions that have not ended, of any session.
-    pub tasks: TaskTracker,
 }
 
 impl Executor {
@@ -75,7 +62,11 @@ impl Executor {
 
     /// Works for one driver after another until `shutdown`, then finishes its lanes and returns within 9 seconds.
     /// Once it has started, it fails only if it is turned away.
-    pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+    pub fn run(self, shutdown: CancellationToken) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.serve(shutdown))
+    }
+
+    async fn serve(self, shutdown: CancellationToken) -> Result<()> {
         let ExecutorOptions { drivers, id, host, rack, slots, listener, advertise, memory, security, extensions } =
             self.options;
         if slots == 0 || drivers.is_empty() {
@@ -95,9 +86,9 @@ impl Executor {
 
         let compute = ComputeRuntime::start(slots)?;
         let inboxes = Arc::new(Inboxes::new(memory.clone()));
-        let facilities = Arc::new(Facilities {
+        let resources = Arc::new(ExecutorResources {
             slots: Semaphore::new(slots as usize),
-            merging: Semaphore::new(1),
+            compaction_turn: Semaphore::new(1),
             memory,
             peers: Arc::new(Peers::new(advertise, inboxes.clone(), security.clone(), Handle::current())),
             inboxes: inboxes.clone(),
@@ -111,23 +102,27 @@ impl Executor {
         let server = tokio::spawn(shuffle::serve(listener, security, inboxes, stop_serving));
 
         let ended = tokio::select! {
-            ended = work(dialer, &facilities, &shutdown) => ended,
+            ended = run_sessions(dialer, &resources, &shutdown) => ended,
             served = server => served.unwrap_or_else(|panic| Err(Error::bug(panic))),
         };
-        facilities.tasks.close();
-        if tokio::time::timeout(ABORT_TIME, facilities.tasks.wait()).await.is_err() {
-            tracing::warn!(tasks = facilities.tasks.len(), "exiting before all work has stopped; a retry shuts it out");
+        resources.tasks.close();
+        if tokio::time::timeout(ABORT_TIME, resources.tasks.wait()).await.is_err() {
+            tracing::warn!(tasks = resources.tasks.len(), "exiting before all work has stopped; a retry shuts it out");
         }
         ended
     }
 }
 
-async fn work(mut dialer: Dialer, facilities: &Arc<Facilities>, shutdown: &CancellationToken) -> Result<()> {
-    let mut workshop = None;
+async fn run_sessions(
+    mut dialer: Dialer,
+    resources: &Arc<ExecutorResources>,
+    shutdown: &CancellationToken,
+) -> Result<()> {
+    let mut context = None;
     while let Some(found) = shutdown.run_until_cancelled(dialer.find_driver()).await {
         let (link, assignment) = found?;
-        Session::new(link, facilities, &mut workshop).run(assignment, shutdown).await?;
-        shutdown.run_until_cancelled(tokio::time::sleep(SESSION_PAUSE)).await;
+        Session::new(link, resources, &mut context).run(assignment, shutdown).await?;
+        shutdown.run_until_cancelled(tokio::time::sleep(REDIAL.wait(1))).await;
     }
     Ok(())
 }

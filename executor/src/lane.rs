@@ -1,199 +1,206 @@
 //! One attempt of one lane.
 //!
 //! - The sink's marker is read before anything else, and only [`Verdict::Write`] lets the attempt write.
-//! - Its state delta and dead letters are durable before its output is committed, or its shuffle is completed.
-//! - It holds a slot only while it computes: not while it waits for upstream lanes or for a commit.
-//! - However it ends, it leaves no transaction open if the sink can be reached.
+//! - The attempt's state delta and dead letters are durable before its output is committed, or its shuffle is completed.
+//! - The attempt holds a slot only while it computes: not while it waits for upstream lanes or for a commit.
+//! - However the attempt ends, it leaves no transaction open if the sink can be reached.
 //!
 //! [`Verdict::Write`]: tranche_common::Verdict::Write
-
-mod letters;
-mod origin;
-mod outlet;
-mod pool;
-mod rejects;
-mod scanner;
-mod stopwatch;
-mod transaction;
-
-use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
-use tranche_common::{Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, Result, ShardSet, Task, WriterId};
-use tranche_connectors::sink::{Origin, Role};
+use tranche_common::{
+    Content, Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StateChange, Task,
+    TaskReport,
+};
+use tranche_connectors::sink::Origin;
 use tranche_query::Tables;
 
-pub use letters::Letters;
-pub use outlet::{Outlet, Target};
-pub use pool::Pool;
-pub use scanner::Scanner;
-use stopwatch::Phase;
-use transaction::Transaction;
-pub use transaction::Writers;
-
-use crate::shuffle::{Claim, Outbox};
-use crate::state::{self, Loan};
-use crate::workshop::Workshop;
+use crate::job_context::JobContext;
+use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
+use crate::panics::catch_panic;
+use crate::scanner::Scanner;
+use crate::shuffle::{InboxGuard, Outbox};
+use crate::state::{self, StateGuard};
+use crate::stopwatch::Phase;
 
 #[derive(Clone, Copy)]
 pub struct Lane<'a> {
-    pub workshop: &'a Workshop,
-    pub writers: &'a Writers,
+    pub context: &'a JobContext,
+    pub writers: &'a WriterCache,
     pub order: &'a LaneOrder,
     /// Tells the driver that the lane has its slot.
-    pub announce: &'a (dyn Fn() + Sync),
+    pub announce_start: &'a (dyn Fn() + Sync),
 }
 
 impl<'a> Lane<'a> {
     pub async fn run(self, cancelled: &CancellationToken) -> LaneOutcome {
-        let mut outlet = self.outlet();
+        let mut output = match self.output() {
+            Ok(output) => output,
+            Err(error) => return Diagnostics::default().into_outcome(self.order.id, Err(error)),
+        };
         let result = tokio::select! {
             biased;
             () = cancelled.cancelled() => Err(Error::fenced("the attempt was cancelled")),
-            result = catch_panic(self.work(&mut outlet)) => result,
+            result = catch_panic(self.work(&mut output)) => result,
         };
         if let Err(error) = &result {
             tracing::debug!(id = ?self.order.id, %error, "lane failed");
-            catch_panic(outlet.abort().map(Ok)).await.ok();
+            catch_panic(output.abort().map(Ok)).await.ok();
         }
-        let (bad_records, warnings) = (outlet.rejects.samples, outlet.warnings.into_iter().collect());
-        LaneOutcome { id: self.order.id, result, phases: outlet.watch.phases, bad_records, warnings }
+        output.into_diagnostics().into_outcome(self.order.id, result)
     }
 
-    fn outlet(self) -> Outlet<'a> {
-        let Workshop { job_id, pipeline, facilities, .. } = self.workshop;
-        let (order, id, stages) = (self.order, self.order.id, pipeline.stage_count());
-        let transaction = |sink, role, writer| Transaction::new(sink, self.writers, (role, writer), *job_id, order);
-        let target = if id.stage.0 + 1 == stages {
-            Target::Sink(transaction(pipeline.sink(), Role::Output, WriterId::for_output(id.lane)))
-        } else {
-            let patience = pipeline.job().schedule.executor_timeout;
-            Target::Shuffle(Outbox::open(&facilities.peers, *job_id, id, &order.destinations, patience))
+    /// A transaction for each output that the stage writes, and an outbox if the stage feeds another.
+    fn output(self) -> Result<LaneOutput<'a>> {
+        let JobContext { job_id, runtime, resources, .. } = self.context;
+        let (order, stage, topology) = (self.order, self.order.id.stage, runtime.topology());
+        let outputs_of = |content| Vec::from_iter(topology.outputs_of(stage, content));
+        // What a query emits names no output, so its results and its rejects can each go to one place only.
+        let unsupported = || Error::bug(format!("stage {stage} has outputs that a lane cannot write"));
+        let dead_letters = match outputs_of(Content::Rejects)[..] {
+            [] => DeadLetterWriter::default(),
+            [output] => DeadLetterWriter::new(output, self.transaction(output), order),
+            _ => return Err(unsupported()),
         };
-        let writer = WriterId::for_dead_letters(id.stage, id.lane, stages);
-        let dead_letters = pipeline.dead_letter().map(|sink| transaction(sink, Role::DeadLetter, writer));
-        Outlet::new(pipeline.job(), target, Letters::new(dead_letters, order))
+        let target = match (&outputs_of(Content::Results)[..], topology.consumers(stage).next()) {
+            (&[output], None) => Target::Sink(self.transaction(output).ok_or_else(unsupported)?),
+            ([], Some(_)) => {
+                let timeout = runtime.job().schedule.executor_timeout;
+                Target::Shuffle(Outbox::open(&resources.peers, *job_id, order.id, &order.destinations, timeout))
+            }
+            _ => return Err(unsupported()),
+        };
+        Ok(LaneOutput::new(runtime.job(), target, dead_letters))
     }
 
-    async fn work(self, outlet: &mut Outlet<'a>) -> Result<LaneReport> {
-        let Workshop { job_id, facilities, checkpoint, .. } = self.workshop;
+    /// Absent if the job gives `output` no sink.
+    fn transaction(self, output: OutputId) -> Option<Transaction<'a>> {
+        let JobContext { job_id, runtime, .. } = self.context;
+        let sink = runtime.sinks().get(&output)?;
+        let writer = runtime.topology().output(output).writer(self.order.id.key())?;
+        Some(Transaction::new(sink, self.writers, (output, writer), *job_id, self.order))
+    }
+
+    async fn work(self, output: &mut LaneOutput<'a>) -> Result<LaneReport> {
+        let JobContext { job_id, runtime, resources, checkpoint, .. } = self.context;
         let order = self.order;
-        self.workshop.states.evict_before(order.id.batch);
-        let claim = (order.id.stage.0 > 0).then(|| facilities.inboxes.claim(*job_id, order.id)).transpose()?;
-        let done = outlet.open(order.is_rerun).await?;
-        outlet.watch.lap(Phase::Open);
+        self.context.states.evict_before(order.id.batch);
+        let reads_shuffle = !runtime.topology().reads_kafka(order.id.stage);
+        let inbox = reads_shuffle.then(|| resources.inboxes.claim(*job_id, order.id)).transpose()?;
+        let done = output.open(order.is_rerun).await?;
+        output.lap(Phase::Open);
         if let Some(report) = done {
             return Ok(report);
         }
-        let tables = self.workshop.tables.get(checkpoint, &facilities.memory, &order.tables).await?;
-        outlet.watch.lap(Phase::Open);
-        match (&order.input, claim) {
-            (LaneInput::Tasks(tasks), None) => self.read_ranges(tasks, &tables, outlet).await?,
-            (LaneInput::Shards(shards), Some(claim)) => self.merge_shuffle(shards, claim, &tables, outlet).await?,
+        let tables = self.context.tables.get(checkpoint, &resources.memory, &order.tables).await?;
+        output.lap(Phase::Open);
+        let mut report = LaneReport::default();
+        match (&order.input, inbox) {
+            (LaneInput::Tasks(tasks), None) => report.tasks = self.read_ranges(tasks, &tables, output).await?,
+            (LaneInput::Shards(shards), Some(inbox)) => {
+                report.state = self.merge_shuffle(shards, inbox, &tables, output).await?;
+            }
             _ => return Err(Error::bug(format!("the lane's input does not fit stage {}", order.id.stage))),
         }
-        let shuffled_bytes = outlet.commit().await?;
-        facilities.monitor.update(|status| status.shuffle_bytes_total += shuffled_bytes);
-        Ok(std::mem::take(&mut outlet.report))
+        let shuffled_bytes = output.commit(&mut report).await?;
+        resources.monitor.update(|status| status.shuffle_bytes_total += shuffled_bytes);
+        Ok(report)
     }
 
-    async fn read_ranges(self, tasks: &[Task], tables: &Tables, outlet: &mut Outlet<'a>) -> Result<()> {
-        let Workshop { pipeline, facilities, scanners, .. } = self.workshop;
-        let _slot = self.start(outlet).await?;
-        let mut scanner = match scanners.take(self.order.id) {
+    async fn read_ranges(
+        self,
+        tasks: &[Task],
+        tables: &Tables,
+        output: &mut LaneOutput<'a>,
+    ) -> Result<Vec<TaskReport>> {
+        let JobContext { runtime, resources, scanners, .. } = self.context;
+        let key = self.order.id.key();
+        let _slot = self.start(output).await?;
+        let mut scanner = match scanners.take(key) {
             Some(scanner) => scanner,
-            None => Scanner::new(pipeline, &facilities.memory).await?,
+            None => Scanner::new(runtime, key.stage, &resources.memory).await?,
         };
-        scanner.scan(pipeline, tasks, self.order.clock, tables, &self.destinations(), outlet).await?;
-        scanners.give_back(self.order.id, scanner);
-        Ok(())
+        let reports = scanner.scan(runtime, tasks, self.order.clock, tables, &self.destinations(), output).await?;
+        scanners.give_back(key, scanner);
+        Ok(reports)
     }
 
     async fn merge_shuffle(
         self,
         shards: &ShardSet,
-        claim: Claim,
+        inbox: InboxGuard,
         tables: &Tables,
-        outlet: &mut Outlet<'a>,
-    ) -> Result<()> {
-        let Workshop { pipeline, facilities, checkpoint, shard_runners, .. } = self.workshop;
-        let (query, id) = (pipeline.query(), self.order.id);
-        let mut loan = self.borrow_state(shards).await?;
-        outlet.watch.lap(Phase::Open);
-        let mut parcels = claim.receive(&self.order.upstream).await?;
-        let slot = self.start(outlet).await?;
-        let mut runner = match shard_runners.take(id) {
+        output: &mut LaneOutput<'a>,
+    ) -> Result<Option<StateChange>> {
+        let JobContext { runtime, resources, checkpoint, shard_runners, .. } = self.context;
+        let (query, id) = (runtime.query(), self.order.id);
+        let mut guard = self.check_out_state(shards).await?;
+        output.lap(Phase::Open);
+        let mut parcels = inbox.receive(&self.order.upstream).await?;
+        let slot = self.start(output).await?;
+        let mut runner = match shard_runners.take(id.key()) {
             Some(runner) => runner,
-            None => query.shard_runner(id.stage, &facilities.memory).await?,
+            None => query.shard_runner(id.stage, &resources.memory).await?,
         };
         runner.begin(self.order.clock, tables, &self.destinations()).await?;
-        outlet.watch.lap(Phase::Open);
+        output.lap(Phase::Open);
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
-        let (mut state, mut changes) = (loan.as_mut().and_then(Loan::begin_change), Vec::new());
-        let mut held = facilities.memory.reserve("the batch's changes to the state of DISTINCT");
+        let (mut state, mut changes) = (guard.as_mut().and_then(StateGuard::begin_change), Vec::new());
+        let mut held = resources.memory.reserve("the batch's changes to the state of DISTINCT");
         while query.runs_in_parts(id.stage)
             && let Some(part) = parcels.split_first_part()
         {
             let mut emitted = runner.run_part(part, state.as_deref_mut()).await?;
-            outlet.watch.lap(Phase::Query);
+            output.lap(Phase::Query);
             held.resize(held.bytes() + emitted.delta.iter().map(tranche_columnar::batch_bytes).sum::<usize>() as u64)?;
             changes.append(&mut emitted.delta);
-            outlet.take_merged(emitted, origin).await?;
-            outlet.watch.yield_if_due().await;
+            output.take_merged(emitted, origin).await?;
+            output.yield_if_due().await;
         }
         let mut emitted = runner.run(parcels, state).await?;
-        shard_runners.give_back(id, runner);
-        outlet.watch.lap(Phase::Query);
+        shard_runners.give_back(id.key(), runner);
+        output.lap(Phase::Query);
         changes.append(&mut emitted.delta);
-        let write_output = outlet.take_merged(emitted, origin).inspect(|_| drop(slot));
+        let write_output = output.take_merged(emitted, origin).inspect(|_| drop(slot));
         let (delta, ()) = futures::try_join!(state::write_delta(checkpoint, id, shards, &changes), write_output)?;
-        outlet.report.state = loan.as_mut().map(|loan| loan.end_change(delta)).transpose()?;
-        outlet.watch.lap(Phase::Commit);
-        Ok(())
+        let change = guard.as_mut().map(|guard| guard.end_change(delta)).transpose()?;
+        output.lap(Phase::Commit);
+        Ok(change)
     }
 
     /// The committed state of a stateful stage. What is not in memory is read while the upstream lanes run.
-    async fn borrow_state<'s>(self, shards: &'s ShardSet) -> Result<Option<Loan<'s>>>
+    async fn check_out_state<'s>(self, shards: &'s ShardSet) -> Result<Option<StateGuard<'s>>>
     where
         'a: 's,
     {
-        let Workshop { pipeline, facilities, checkpoint, states, .. } = self.workshop;
-        let (query, stage) = (pipeline.query(), self.order.id.stage);
+        let JobContext { runtime, resources, checkpoint, states, .. } = self.context;
+        let (query, stage) = (runtime.query(), self.order.id.stage);
         if query.state_schema(stage).is_none() {
             return Ok(None);
         }
-        let mut loan = states.borrow(self.order, shards);
-        if !loan.is_current()
-            && let Some(empty) = query.new_state(stage, &facilities.memory)?
+        let mut guard = states.check_out(self.order, shards);
+        if !guard.is_current()
+            && let Some(empty) = query.new_state(stage, &resources.memory)?
         {
-            let _slot = facilities.slots.acquire().await.map_err(Error::bug)?;
-            loan.restore(checkpoint, empty).await?;
+            let _slot = resources.slots.acquire().await.map_err(Error::bug)?;
+            guard.restore(checkpoint, empty).await?;
         }
-        Ok(Some(loan))
+        Ok(Some(guard))
     }
 
     /// Waits for a slot, and begins the transaction.
-    async fn start(self, outlet: &mut Outlet<'a>) -> Result<SemaphorePermit<'a>> {
-        let slot = self.workshop.facilities.slots.acquire().await.map_err(Error::bug)?;
-        outlet.watch.lap(Phase::Wait);
-        (self.announce)();
-        outlet.begin().await?;
+    async fn start(self, output: &mut LaneOutput<'a>) -> Result<SemaphorePermit<'a>> {
+        let slot = self.context.resources.slots.acquire().await.map_err(Error::bug)?;
+        output.lap(Phase::Wait);
+        (self.announce_start)();
+        output.begin().await?;
         Ok(slot)
     }
 
     fn destinations(self) -> Vec<ShardSet> {
         self.order.destinations.iter().map(|destination| destination.shards.clone()).collect()
     }
-}
-
-/// Whatever `work` had borrowed must be thrown away after an error, so a panic leaves nothing half changed in use.
-pub async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::bug(format!("a panic: {}", text.unwrap_or("no message")))
-            .remedy("if it did not come from a function or sink of your own, report it with the executor's log"))
-    })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tranche_common::{ExecutorId, LaneOutcome, MemoryBudget, Phases};
+use tranche_common::{ExecutorId, LaneOutcome, MemoryBudget, OutputId, Phases};
 
 /// A view of a running executor. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -17,16 +17,16 @@ pub struct Monitor {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExecutorStatus {
     pub id: String,
-    /// The address of the driver that it works for.
+    /// The address of the driver that the executor works for.
     pub driver: Option<String>,
-    /// The name of the job that it has prepared for that driver.
+    /// The name of the job that the executor has prepared for that driver.
     pub job: Option<String>,
     pub slots: u32,
     /// Lanes that run, or wait for a slot or for upstream lanes.
     pub open_lanes: u64,
     pub memory_used: u64,
     pub memory_limit: u64,
-    /// The size in memory of the shards that it holds.
+    /// The size in memory of the shards that the executor holds.
     pub state_bytes: u64,
     pub state_keys: u64,
     pub sessions_total: u64,
@@ -37,7 +37,7 @@ pub struct ExecutorStatus {
     pub output_rows_total: u64,
     pub bad_rows_total: u64,
     pub late_rows_total: u64,
-    /// Arrow IPC sent to other executors. Rows that stay in this one are not encoded.
+    /// Arrow IPC sent to other executors. Rows that stay in this executor are not encoded.
     pub shuffle_bytes_total: u64,
     /// Shards that were not in memory, and were read from the checkpoint.
     pub shards_restored_total: u64,
@@ -51,7 +51,7 @@ impl Monitor {
         Self { status: Arc::new(Mutex::new(status)), memory }
     }
 
-    /// Whether it is attached to a driver and has prepared that driver's job.
+    /// Whether the executor is attached to a driver and has prepared that driver's job.
     pub fn is_ready(&self) -> bool {
         self.status.lock().job.is_some()
     }
@@ -80,7 +80,7 @@ impl Monitor {
         };
         status.lanes_finished_total += 1;
         status.input_rows_total += report.tasks.iter().map(|task| task.rows).sum::<u64>();
-        status.output_rows_total += report.output_rows;
+        status.output_rows_total += report.output(OutputId::SINK).rows;
         status.bad_rows_total += report.bad_rows;
         status.late_rows_total += report.late_rows;
     }

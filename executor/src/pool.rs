@@ -1,27 +1,27 @@
 //! Readers and runners between batches. A lane takes one only with a slot, so each stage has one a slot at most.
 
 use parking_lot::Mutex;
-use tranche_common::{LaneAttempt, LaneId, StageId};
+use tranche_common::LaneKey;
 
 /// An attempt that fails gives nothing back.
-pub struct Pool<T>(Mutex<Vec<(StageId, LaneId, T)>>);
+pub struct RunnerPool<T>(Mutex<Vec<(LaneKey, T)>>);
 
-impl<T> Default for Pool<T> {
+impl<T> Default for RunnerPool<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Pool<T> {
-    /// One of the lane's stage, and if possible its own, which is connected to the right brokers.
-    pub fn take(&self, id: LaneAttempt) -> Option<T> {
+impl<T> RunnerPool<T> {
+    /// A runner of the lane's stage: if possible the lane's own, which is connected to the right brokers.
+    pub fn take(&self, key: LaneKey) -> Option<T> {
         let mut idle = self.0.lock();
-        let own = idle.iter().position(|&(stage, lane, _)| (stage, lane) == (id.stage, id.lane));
-        let place = own.or_else(|| idle.iter().position(|&(stage, ..)| stage == id.stage))?;
-        Some(idle.remove(place).2)
+        let own = idle.iter().position(|(last_user, _)| *last_user == key);
+        let place = own.or_else(|| idle.iter().position(|(last_user, _)| last_user.stage == key.stage))?;
+        Some(idle.remove(place).1)
     }
 
-    pub fn give_back(&self, id: LaneAttempt, item: T) {
-        self.0.lock().push((id.stage, id.lane, item));
+    pub fn give_back(&self, key: LaneKey, runner: T) {
+        self.0.lock().push((key, runner));
     }
 }

@@ -1,12 +1,18 @@
 //! Runs a query over some ranges in this process, with no driver, checkpoint or sink.
 
-use arrow::array::RecordBatch;
-use tranche_common::{BadRecordSample, BatchClock, Error, MemoryBudget, Result, ShardSet, StageId, Task, Timestamp};
-use tranche_connectors::sink::Origin;
-use tranche_query::Tables;
+use std::collections::BTreeMap;
 
-use crate::lane::{Letters, Outlet, Scanner, Target};
-use crate::{Pipeline, tables};
+use arrow::array::RecordBatch;
+use futures::future::BoxFuture;
+use tranche_common::{
+    BadRecordSample, BatchClock, Error, LaneReport, MemoryBudget, Result, ShardSet, StageId, Task, Timestamp,
+};
+use tranche_connectors::sink::Origin;
+use tranche_query::{Parcel, Tables};
+use tranche_runtime::{JobRuntime, decode_table_snapshot};
+
+use crate::output::{Collected, DeadLetterWriter, Diagnostics, LaneOutput, Target};
+use crate::scanner::Scanner;
 
 pub struct Preview {
     pub rows: Vec<RecordBatch>,
@@ -17,42 +23,53 @@ pub struct Preview {
     pub warnings: Vec<String>,
 }
 
-impl Pipeline {
-    /// Runs `tasks` as one batch that starts with no state and closes every window. It writes nothing, and holds all
-    /// of the result in memory.
-    pub async fn preview(&self, tasks: &[Task]) -> Result<Preview> {
-        let (query, memory) = (self.query(), MemoryBudget::new(u64::MAX));
-        let clock = BatchClock { time: Timestamp::now(), watermark: Some(Timestamp::MAX), closed: None };
-        let mut tables = Tables::new();
-        for name in self.job().tables.keys() {
-            let rows = tables::read_snapshot(self.snapshot_table(name).await?);
-            tables.insert(name.clone(), rows.ok_or_else(|| Error::bug(format!("table {name} does not read back")))?);
-        }
-        let one_lane = [ShardSet::all(self.job().shards)];
-        let destinations = |stage: u32| if stage + 1 < self.stage_count() { &one_lane[..] } else { &[] };
+/// Runs `tasks` as one batch that starts with no state and closes every window. Writes nothing, and holds all of the
+/// result in memory.
+pub fn preview<'a>(runtime: &'a JobRuntime, tasks: &'a [Task]) -> BoxFuture<'a, Result<Preview>> {
+    Box::pin(run_stages(runtime, tasks))
+}
 
-        let mut outlet =
-            Outlet::new(self.job(), Target::Memory { output: Vec::new(), parcels: Vec::new() }, Letters::default());
-        Scanner::new(self, &memory).await?.scan(self, tasks, clock, &tables, destinations(0), &mut outlet).await?;
-        for stage in (1..self.stage_count()).map(StageId) {
-            let Target::Memory { parcels, .. } = &mut outlet.target else { unreachable!("the target never changes") };
-            let mut parcels = std::mem::take(parcels);
+/// Each stage has one lane.
+async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
+    let (query, topology, memory) = (runtime.query(), runtime.topology(), MemoryBudget::new(u64::MAX));
+    let clock = BatchClock { time: Timestamp::now(), watermark: Some(Timestamp::MAX), closed: None };
+    let tables = load_tables(runtime).await?;
+
+    let mut output = LaneOutput::new(runtime.job(), Target::Memory(Collected::default()), DeadLetterWriter::default());
+    let (mut rows, mut report) = (Vec::new(), LaneReport::default());
+    let mut shuffled = BTreeMap::<StageId, Vec<Parcel>>::new();
+    for stage in topology.stages() {
+        let consumers = Vec::from_iter(topology.consumers(stage));
+        let destinations = vec![ShardSet::all(runtime.job().shards); consumers.len()];
+        if topology.reads_kafka(stage) {
+            let mut scanner = Scanner::new(runtime, stage, &memory).await?;
+            report.tasks.extend(scanner.scan(runtime, tasks, clock, &tables, &destinations, &mut output).await?);
+        } else {
+            let mut parcels = shuffled.remove(&stage).unwrap_or_default();
             parcels.sort_by_key(|parcel| parcel.sequence);
             let parcels: Vec<_> = parcels.into_iter().map(|parcel| Ok((parcel.channel, parcel.batch))).collect();
             let (mut runner, mut state) = (query.shard_runner(stage, &memory).await?, query.new_state(stage, &memory)?);
-            runner.begin(clock, &tables, destinations(stage.0)).await?;
-            outlet.take_merged(runner.run(parcels.into_iter(), state.as_mut()).await?, Origin::Mixed).await?;
+            runner.begin(clock, &tables, &destinations).await?;
+            output.take_merged(runner.run(parcels.into_iter(), state.as_mut()).await?, Origin::Mixed).await?;
         }
-        outlet.commit().await?;
-
-        let Target::Memory { output: rows, .. } = outlet.target else { unreachable!("the target never changes") };
-        let input_rows = outlet.report.tasks.iter().map(|task| task.rows).sum();
-        Ok(Preview {
-            rows,
-            input_rows,
-            bad_rows: outlet.report.bad_rows,
-            bad_records: outlet.rejects.samples,
-            warnings: outlet.warnings.into_iter().collect(),
-        })
+        let Collected { results, parcels } = output.take_collected();
+        rows.extend(results);
+        for parcel in parcels {
+            shuffled.entry(consumers[parcel.destination]).or_default().push(parcel);
+        }
     }
+    output.commit(&mut report).await?;
+
+    let Diagnostics { bad_records, warnings, .. } = output.into_diagnostics();
+    let input_rows = report.tasks.iter().map(|task| task.rows).sum();
+    Ok(Preview { rows, input_rows, bad_rows: report.bad_rows, bad_records, warnings })
+}
+
+async fn load_tables(runtime: &JobRuntime) -> Result<Tables> {
+    let mut tables = Tables::new();
+    for name in runtime.job().tables.keys() {
+        let rows = decode_table_snapshot(runtime.snapshot_table(name).await?);
+        tables.insert(name.clone(), rows.ok_or_else(|| Error::bug(format!("table {name} does not read back")))?);
+    }
+    Ok(tables)
 }

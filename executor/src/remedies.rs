@@ -1,10 +1,10 @@
 //! What to do about a state file or a table version that a checkpoint names and no longer holds whole.
 
-pub const IF_IT_IS_THERE: &str =
+pub const SHARE_THE_CHECKPOINT: &str =
     "If it is there, give every executor the driver's checkpoint: several hosts need shared storage";
-pub const FOR_STATE: &str = "restore that file from a backup; or work the state out again from what Kafka still holds, \
+pub const DAMAGED_STATE: &str = "restore that file from a backup; or work the state out again from what Kafka still holds, \
     which repeats output: `tranche seek JOB.toml --to earliest --reset-state --yes`; or go on with no state, so that \
     totals begin again at zero and overwrite those in a keyed sink: \
     `tranche seek JOB.toml --to available --reset-state --yes`";
-pub const FOR_TABLE: &str = "restore that file from a backup; or have the unfinished batch planned again, with the table \
+pub const DAMAGED_TABLE: &str = "restore that file from a backup; or have the unfinished batch planned again, with the table \
     as it is now: `tranche seek JOB.toml --to available --yes`";

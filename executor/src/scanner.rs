@@ -1,21 +1,23 @@
-//! Stage 0: fetch, decode and query one chunk at a time, so that memory does not grow with a range.
+//! A stage that reads Kafka: fetch, decode and query one chunk at a time, so that memory does not grow with a range.
 
-use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, Task, TaskReport, Timestamp};
+use tranche_common::{
+    BatchClock, Content, Error, MemoryBudget, Result, ShardSet, StageId, Task, TaskReport, Timestamp,
+};
 use tranche_connectors::Decoder;
 use tranche_connectors::sink::Origin;
 use tranche_kafka::{Chunk, Cluster, RangeReader};
 use tranche_query::{Emitted, SourceRunner, Tables};
+use tranche_runtime::JobRuntime;
 
-use super::origin::Input;
-use super::outlet::Outlet;
-use super::stopwatch::Phase;
-use crate::Pipeline;
+use crate::output::LaneOutput;
+use crate::source_chunk::SourceChunk;
+use crate::stopwatch::Phase;
 
 /// The connections, buffers and plan that a slot keeps from batch to batch.
 pub struct Scanner {
-    /// One for each of the pipeline's clusters.
+    /// One for each of the runtime's clusters.
     readers: Vec<Box<dyn RangeReader>>,
-    /// One for each of its sources.
+    /// One for each of the runtime's sources.
     decoders: Vec<Decoder>,
     runner: SourceRunner,
     chunk: Chunk,
@@ -23,73 +25,75 @@ pub struct Scanner {
 
 /// A task, with the number of its source.
 #[derive(Clone, Copy)]
-struct Reading<'a> {
+struct SourceTask<'a> {
     task: &'a Task,
     source: usize,
 }
 
 impl Scanner {
-    pub async fn new(pipeline: &Pipeline, memory: &MemoryBudget) -> Result<Self> {
-        let query = pipeline.query();
+    pub async fn new(runtime: &JobRuntime, stage: StageId, memory: &MemoryBudget) -> Result<Self> {
+        let query = runtime.query();
         let mut runner = query.source_runner(memory).await?;
-        if pipeline.stage_count() == 1 {
+        // A row that the sink refuses must be traced to its record.
+        if runtime.topology().outputs_of(stage, Content::Results).next().is_some() {
             runner.set_tracks_rows(true);
         }
-        let sources = pipeline.sources.iter().enumerate();
+        let sources = runtime.sources().iter().enumerate();
         let decoders = sources.map(|(number, source)| source.format.decoder(query.columns_read(number))).collect();
         Ok(Self {
-            readers: pipeline.clusters.iter().map(Cluster::reader).collect(),
+            readers: runtime.clusters().iter().map(Cluster::reader).collect(),
             decoders,
             runner,
             chunk: Chunk::default(),
         })
     }
 
-    /// Runs `tasks` into `outlet`, and gives it their reports.
+    /// Runs `tasks` into `output`, and returns a report for each.
     pub async fn scan(
         &mut self,
-        pipeline: &Pipeline,
+        runtime: &JobRuntime,
         tasks: &[Task],
         clock: BatchClock,
         tables: &Tables,
         destinations: &[ShardSet],
-        outlet: &mut Outlet<'_>,
-    ) -> Result<()> {
-        let readings = tasks.iter().map(|task| Reading::of(task, pipeline)).collect::<Result<Vec<_>>>()?;
+        output: &mut LaneOutput<'_>,
+    ) -> Result<Vec<TaskReport>> {
+        let source_tasks = tasks.iter().map(|task| SourceTask::of(task, runtime)).collect::<Result<Vec<_>>>()?;
         self.runner.begin(clock, tables, destinations).await?;
-        outlet.report.tasks = vec![TaskReport::default(); tasks.len()];
-        outlet.watch.lap(Phase::Open);
+        let mut reports = vec![TaskReport::default(); tasks.len()];
+        output.lap(Phase::Open);
 
-        let cluster_of = |place: usize| pipeline.sources[readings[place].source].cluster;
+        let cluster_of = |place: usize| runtime.sources()[source_tasks[place].source].cluster;
         let mut first = 0;
         while first < tasks.len() {
             let cluster = cluster_of(first);
             let end = (first..tasks.len()).find(|&place| cluster_of(place) != cluster).unwrap_or(tasks.len());
             self.readers[cluster].start(&tasks[first..end]);
             while self.readers[cluster].next(&mut self.chunk).await? {
-                outlet.watch.lap(Phase::Fetch);
+                output.lap(Phase::Fetch);
                 let place = first + self.chunk.task;
-                self.process_chunk(pipeline, readings[place], place, clock.time, outlet).await?;
-                outlet.watch.yield_if_due().await;
+                self.process_chunk(runtime, source_tasks[place], &mut reports[place], clock.time, output).await?;
+                output.yield_if_due().await;
             }
-            outlet.watch.lap(Phase::Fetch);
+            output.lap(Phase::Fetch);
             first = end;
         }
 
         let emitted = self.runner.finish()?;
-        outlet.watch.lap(Phase::Query);
-        outlet.take_merged(emitted, Origin::Mixed).await
+        output.lap(Phase::Query);
+        output.take_merged(emitted, Origin::Mixed).await?;
+        Ok(reports)
     }
 
     async fn process_chunk(
         &mut self,
-        pipeline: &Pipeline,
-        Reading { task, source }: Reading<'_>,
-        place: usize,
+        runtime: &JobRuntime,
+        SourceTask { task, source }: SourceTask<'_>,
+        report: &mut TaskReport,
         batch_time: Timestamp,
-        outlet: &mut Outlet<'_>,
+        output: &mut LaneOutput<'_>,
     ) -> Result<()> {
-        let (chunk, report) = (&self.chunk, &mut outlet.report.tasks[place]);
+        let chunk = &self.chunk;
         report.leader_epoch = chunk.leader_epoch;
         let Some(last) = chunk.records.last() else { return Ok(()) };
         report.rows += chunk.records.len() as u64;
@@ -97,27 +101,27 @@ impl Scanner {
 
         let mut decoded = self.decoders[source].decode(&task.partition, chunk, batch_time).await?;
         report.max_event_time = report.max_event_time.max(decoded.max_event_time);
-        outlet.warnings.extend(decoded.warnings.drain(..));
-        outlet.rejects.leave_out_lettered(&mut decoded, &task.partition, chunk)?;
-        let input = Input { source: &pipeline.sources[source].settings, task, chunk, records: &decoded.records };
+        output.add_warnings(decoded.warnings.drain(..));
+        output.rejects().leave_out_rejected(&mut decoded, &task.partition, chunk)?;
+        let input = SourceChunk { source: &runtime.sources()[source].settings, task, chunk, records: &decoded.records };
         for bad in decoded.bad {
-            outlet.rejects.bad_record(&input, bad.record, bad.reason)?;
+            output.rejects().bad_record(&input, bad.record, bad.reason)?;
         }
-        outlet.watch.lap(Phase::Decode);
+        output.lap(Phase::Decode);
 
         let emitted = match decoded.batch.num_rows() {
             0 => Emitted::default(),
             _ => self.runner.push(source, task.sequence, &decoded.batch, &input)?,
         };
-        outlet.watch.lap(Phase::Query);
-        outlet.take_read(emitted, &input).await
+        output.lap(Phase::Query);
+        output.take_read(emitted, &input).await
     }
 }
 
-impl<'a> Reading<'a> {
-    fn of(task: &'a Task, pipeline: &Pipeline) -> Result<Self> {
+impl<'a> SourceTask<'a> {
+    fn of(task: &'a Task, runtime: &JobRuntime) -> Result<Self> {
         let name = &*task.partition.source;
-        let source = pipeline.sources.iter().position(|source| source.settings.name == name);
+        let source = runtime.sources().iter().position(|source| source.settings.name == name);
         Ok(Self { task, source: source.ok_or_else(|| Error::bug(format!("the job has no source {name}")))? })
     }
 }

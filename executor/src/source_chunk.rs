@@ -7,7 +7,7 @@ use tranche_kafka::{Chunk, Record, Span};
 use tranche_query::Records;
 
 /// A chunk whose rows are on their way through the query.
-pub struct Input<'a> {
+pub struct SourceChunk<'a> {
     pub source: &'a Source,
     pub task: &'a Task,
     pub chunk: &'a Chunk,
@@ -15,18 +15,18 @@ pub struct Input<'a> {
     pub records: &'a [u32],
 }
 
-impl Input<'_> {
+impl SourceChunk<'_> {
     fn record(&self, row: u32) -> &Record {
         &self.chunk.records[self.records[row as usize] as usize]
     }
 }
 
-impl Records for Input<'_> {
+impl Records for SourceChunk<'_> {
     fn key(&self, row: u32) -> Option<&[u8]> {
         self.chunk.bytes(self.record(row).key)
     }
 
-    /// The whole record, because a later stage on another executor may find it late. [`unpack`] reads it.
+    /// The whole record, because a later stage on another executor may find the row late. See [`unpack`].
     fn origin(&self, row: u32) -> Vec<u8> {
         let (record, Partition { source, topic, index }) = (self.record(row), &self.task.partition);
         let mut packed = Vec::new();
@@ -49,7 +49,7 @@ impl Records for Input<'_> {
     }
 }
 
-/// A chunk of the one record that was packed.
+/// A chunk of the one record that [`Records::origin`] packed.
 pub fn unpack(packed: Vec<u8>) -> Option<(Partition, Chunk)> {
     let mut rest = packed.as_slice();
     let (index, offset) = (rest.try_get_i32().ok()?, Offset(rest.try_get_i64().ok()?));

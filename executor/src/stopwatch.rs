@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tranche_common::Phases;
 
 /// Yielding costs a system call, which a batch of many tiny chunks should not pay for each.
-const TURN: Duration = Duration::from_millis(1);
+const YIELD_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub enum Phase {
@@ -19,7 +19,7 @@ pub enum Phase {
 }
 
 pub struct Stopwatch {
-    pub phases: Phases,
+    phases: Phases,
     last_lap: Instant,
     last_yield: Instant,
 }
@@ -30,9 +30,13 @@ impl Stopwatch {
         Self { phases: Phases::default(), last_lap: now, last_yield: now }
     }
 
+    pub fn phases(&self) -> Phases {
+        self.phases
+    }
+
     /// Lets this thread's connections move, and a cancellation be seen.
     pub async fn yield_if_due(&mut self) {
-        if self.last_lap - self.last_yield >= TURN {
+        if self.last_lap - self.last_yield >= YIELD_INTERVAL {
             self.last_yield = self.last_lap;
             tokio::task::yield_now().await;
         }

@@ -1,69 +1,24 @@
-//! Joined tables. The driver stores each version in the checkpoint, so that every lane and every rerun of a batch sees
-//! the same rows.
+//! The versions of joined tables that orders name, read from the checkpoint.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use bytes::Bytes;
+use futures::future::BoxFuture;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
-use tranche_columnar::ipc;
-use tranche_common::job::{Table, TableOrigin};
 use tranche_common::{Error, MemoryBudget, Reservation, Result};
-use tranche_connectors::{parse_schema, schema, table};
 use tranche_query::Tables;
-use xxhash_rust::xxh3::xxh3_64;
+use tranche_runtime::decode_table_snapshot;
 
-use crate::damage::{FOR_TABLE, IF_IT_IS_THERE};
-
-/// Gives `table` columns if it has none: those in `pinned`, or else those of its present rows, which are then pinned.
-/// A pin holds until the SQL, the table's origin or its notation changes, so a changed job can use a new column.
-pub async fn pin_columns(
-    name: &str,
-    table: &Table,
-    sql: &str,
-    pinned: &mut BTreeMap<String, String>,
-) -> Result<(Table, SchemaRef)> {
-    if let Some(columns) = &table.schema {
-        return Ok((table.clone(), parse_schema(columns)?));
-    }
-    let origin = match &table.origin {
-        TableOrigin::File(location) => &location.to_string(),
-        TableOrigin::Postgres { query, .. } => query,
-    };
-    let prefix = format!("table {name} #");
-    let notation: String = table.notation.keys().flat_map(|(key, value)| [format!("\n{key}="), value]).collect();
-    let key = format!("{prefix}{:016x}", xxh3_64(format!("{origin}\n{sql}{notation}").as_bytes()));
-    if !pinned.contains_key(&key) {
-        let (found, _rows) = table::load(table).await?;
-        pinned.retain(|other, _| !other.starts_with(&prefix));
-        pinned.insert(key.clone(), schema::to_sql(&found));
-    }
-    Ok((Table { schema: Some(pinned[&key].clone()), ..table.clone() }, parse_schema(&pinned[&key])?))
-}
-
-/// An Arrow IPC stream, followed by its XXH3 checksum in little-endian order.
-pub async fn snapshot(table: &Table) -> Result<Bytes> {
-    let (schema, rows) = table::load(table).await?;
-    let mut bytes = Vec::from(ipc::encode(&schema, &rows)?);
-    bytes.extend(xxh3_64(&bytes).to_le_bytes());
-    Ok(bytes.into())
-}
-
-pub fn read_snapshot(snapshot: Bytes) -> Option<Arc<Vec<RecordBatch>>> {
-    let (rows, checksum) = snapshot.split_last_chunk()?;
-    let rows = (xxh3_64(rows) == u64::from_le_bytes(*checksum)).then(|| snapshot.slice_ref(rows))?;
-    ipc::decode(rows).ok().map(Arc::new)
-}
+use crate::remedies::{DAMAGED_TABLE, SHARE_THE_CHECKPOINT};
 
 /// The version of each table that a lane last asked for.
 #[derive(Default)]
-pub struct TableCache(Mutex<HashMap<String, Version>>);
+pub struct TableCache(Mutex<HashMap<String, TableVersion>>);
 
-struct Version {
+struct TableVersion {
     path: String,
     rows: Arc<Vec<RecordBatch>>,
     _reservation: Reservation,
@@ -93,20 +48,20 @@ impl TableCache {
 }
 
 /// Reads the whole of the version at `path`.
-pub async fn verify_table_version(store: &Arc<dyn ObjectStore>, path: &str) -> Result<()> {
-    load(store, path, MemoryBudget::new(u64::MAX).reserve("a table")).await.map(drop)
+pub fn verify_table_version<'a>(store: &'a Arc<dyn ObjectStore>, path: &'a str) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move { load(store, path, MemoryBudget::new(u64::MAX).reserve("a table")).await.map(drop) })
 }
 
-async fn load(store: &Arc<dyn ObjectStore>, path: &str, mut reservation: Reservation) -> Result<Version> {
+async fn load(store: &Arc<dyn ObjectStore>, path: &str, mut reservation: Reservation) -> Result<TableVersion> {
     let found = store.get(&Path::from(path)).await.map_err(|error| match error {
-        // A stale order may name a version that has been replaced, so this alone does not stop the job.
-        object_store::Error::NotFound { .. } => {
-            Error::retry(format!("table version {path} is missing")).remedy(format!("{FOR_TABLE}. {IF_IT_IS_THERE}"))
-        }
+        // A stale order may name a version that has been replaced, so a missing one alone does not stop the job.
+        object_store::Error::NotFound { .. } => Error::retry(format!("table version {path} is missing"))
+            .remedy(format!("{DAMAGED_TABLE}. {SHARE_THE_CHECKPOINT}")),
         other => other.into(),
     })?;
     reservation.resize(found.meta.size)?;
-    let rows = read_snapshot(found.bytes().await?)
-        .ok_or_else(|| Error::fatal(format!("table version {path} in the checkpoint is damaged")).remedy(FOR_TABLE))?;
-    Ok(Version { path: path.to_owned(), rows, _reservation: reservation })
+    let rows = decode_table_snapshot(found.bytes().await?).ok_or_else(|| {
+        Error::fatal(format!("table version {path} in the checkpoint is damaged")).remedy(DAMAGED_TABLE)
+    })?;
+    Ok(TableVersion { path: path.to_owned(), rows, _reservation: reservation })
 }

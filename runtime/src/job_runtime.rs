@@ -1,55 +1,48 @@
-//! A job made ready to run. Drivers and executors each build their own from the same text.
+//! A job with its formats resolved, its SQL planned and its sinks made.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use tranche_common::job::{self, Job, JobSpec, OnLate};
-use tranche_common::{Error, ErrorKind, Result};
-use tranche_connectors::sink::{self, Role, Sink, SinkContext};
+use tranche_common::{Content, Error, ErrorKind, OutputId, Result, Topology};
+use tranche_connectors::sink::{Sink, SinkContext};
 use tranche_connectors::{SourceFormat, dead_letter};
 use tranche_kafka::Cluster;
-use tranche_query::{Functions, Query, QueryInput, SourceTable};
+use tranche_query::{Query, QueryInput, SourceTable};
 
+use crate::extensions::Extensions;
 use crate::tables;
 
-/// Pinned for each job that began with exact arithmetic, whatever its SQL, because that may be edited later.
+/// Pinned for each job that began with exact arithmetic, whatever its SQL, because the SQL may be edited later.
 const SQL_RULES: &str = "sql rules";
 
-/// Makes a sink of a program's own, with no I/O.
-pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn Sink>> + Send + Sync>;
-
-/// What a program adds to the engine. Every process of a job needs the same.
-#[derive(Clone, Default)]
-pub struct Extensions {
-    pub functions: Functions,
-    /// By the name that a job file gives.
-    pub sinks: BTreeMap<String, SinkFactory>,
-}
-
-pub struct Pipeline {
+pub struct JobRuntime {
     spec: JobSpec,
     job: Job,
-    /// In the order of the job's sources, which is how the query numbers them.
-    pub(crate) sources: Vec<PreparedSource>,
-    /// Sources with the same settings share one, and so share their fetches.
-    pub(crate) clusters: Vec<Cluster>,
+    sources: Vec<PreparedSource>,
+    clusters: Vec<Cluster>,
     query: Query,
-    sink: Arc<dyn Sink>,
-    dead_letter: Option<Arc<dyn Sink>>,
+    sinks: BTreeMap<OutputId, Arc<dyn Sink>>,
 }
 
-pub(crate) struct PreparedSource {
+pub struct PreparedSource {
     pub settings: job::Source,
     pub format: SourceFormat,
+    /// An index into [`JobRuntime::clusters`].
     pub cluster: usize,
 }
 
-impl Pipeline {
-    /// `shards` is the journal's number; without one, the job is new and its file's holds. It writes nothing, and reads only the
-    /// schemas that `spec` has not pinned yet.
-    pub async fn build(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
+impl JobRuntime {
+    /// `shards` is the journal's number. Without one the job is new, and the job file's number holds. Writes nothing,
+    /// and reads only the schemas that `spec` has not pinned yet.
+    pub fn build(spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(Self::plan(spec, shards, extensions))
+    }
+
+    async fn plan(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
         let mut job = spec.parse()?;
         tranche_kafka::validate_job(&spec)?;
         job.shards = shards.unwrap_or(job.shards);
@@ -88,15 +81,19 @@ impl Pipeline {
         let query = Query::plan(query_input(&job, &sources, table_schemas, &pinned, extensions)).await;
         let query = query.map_err(|error| at(&["sql"], error))?;
 
-        let make_sink = |config, role, schema| build_sink(SinkContext { job: &job, config, role, schema }, extensions);
-        let sink =
-            make_sink(&job.sink, Role::Output, query.output_schema().clone()).map_err(|error| at(&["sink"], error))?;
-        let dead_letter =
-            job.dead_letter.as_ref().map(|config| make_sink(config, Role::DeadLetter, dead_letter::schema()));
-        let dead_letter = dead_letter.transpose().map_err(|error| at(&["dead_letter"], error))?;
+        let mut sinks = BTreeMap::new();
+        for (output, shape) in query.shape().topology.outputs() {
+            let Some(config) = sink_settings(&job, output) else { continue };
+            let schema = match shape.content {
+                Content::Results => query.output_schema().clone(),
+                Content::Rejects => dead_letter::schema(),
+            };
+            let sink = extensions.build_sink(SinkContext { job: &job, config, output, schema });
+            sinks.insert(output, sink.map_err(|error| at(&[output.section()], error))?);
+        }
 
         spec.pinned_schemas = pinned;
-        Ok(Self { spec, job, sources, clusters, query, sink, dead_letter })
+        Ok(Self { spec, job, sources, clusters, query, sinks })
     }
 
     /// With `pinned_schemas` filled in.
@@ -104,7 +101,7 @@ impl Pipeline {
         &self.spec
     }
 
-    /// Its `shards` is the number in use, and each of its tables has a `schema`.
+    /// The job's `shards` is the number in use, and each of its tables has a `schema`.
     pub fn job(&self) -> &Job {
         &self.job
     }
@@ -113,31 +110,48 @@ impl Pipeline {
         &self.query
     }
 
-    pub fn sink(&self) -> &Arc<dyn Sink> {
-        &self.sink
+    pub fn topology(&self) -> &Topology {
+        &self.query.shape().topology
     }
 
-    pub fn dead_letter(&self) -> Option<&Arc<dyn Sink>> {
-        self.dead_letter.as_ref()
+    /// In the order of the job's sources, which is how the query numbers them.
+    pub fn sources(&self) -> &[PreparedSource] {
+        &self.sources
+    }
+
+    /// Sources with the same settings share one, and so share their fetches.
+    pub fn clusters(&self) -> &[Cluster] {
+        &self.clusters
+    }
+
+    /// Only the outputs that the job gives a sink.
+    pub fn sinks(&self) -> &BTreeMap<OutputId, Arc<dyn Sink>> {
+        &self.sinks
     }
 
     /// The table as it stands now, as the bytes that the driver stores in the checkpoint.
-    pub async fn snapshot_table(&self, name: &str) -> Result<Bytes> {
-        let table = self.job.tables.get(name).ok_or_else(|| Error::bug(format!("the job has no table {name}")))?;
-        tables::snapshot(table).await.map_err(|error| error.context(format_args!("table {name}")))
-    }
-
-    pub(crate) fn stage_count(&self) -> u32 {
-        self.query.shape().stages.len() as u32
+    pub fn snapshot_table<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Bytes>> {
+        Box::pin(async move {
+            let table = self.job.tables.get(name).ok_or_else(|| Error::bug(format!("the job has no table {name}")))?;
+            tables::snapshot(table).await.map_err(|error| error.context(format_args!("table {name}")))
+        })
     }
 
     /// Whether the job's variables still expand as they did, where it matters most: a secret may have been rotated.
-    pub(crate) fn has_current_secrets(&self) -> bool {
+    pub fn has_current_secrets(&self) -> bool {
         let was = &self.job;
         self.spec.parse().is_ok_and(|now| {
             (&now.sink, &now.dead_letter, &now.registry) == (&was.sink, &was.dead_letter, &was.registry)
                 && now.sources.values().map(|source| &source.kafka).eq(was.sources.values().map(|source| &source.kafka))
         })
+    }
+}
+
+fn sink_settings(job: &Job, output: OutputId) -> Option<&job::Sink> {
+    match output {
+        OutputId::SINK => Some(&job.sink),
+        OutputId::DEAD_LETTER => job.dead_letter.as_ref(),
+        _ => None,
     }
 }
 
@@ -173,13 +187,4 @@ fn query_input(
         functions: extensions.functions.clone(),
         may_have_float_keys: !pinned.contains_key(SQL_RULES),
     }
-}
-
-fn build_sink(context: SinkContext<'_>, extensions: &Extensions) -> Result<Arc<dyn Sink>> {
-    let job::Sink::Custom { name, .. } = context.config else { return sink::build(context) };
-    let factory = extensions.sinks.get(name).ok_or_else(|| {
-        Error::bad_job(format!("this program has no sink named {name}"))
-            .remedy("run the program that registers it, as the driver and as every executor")
-    })?;
-    factory(context)
 }

@@ -1,62 +1,73 @@
 //! A lane's dead letters, each committed once however often the lane runs.
 //!
-//! Their marker lists what they are for. A rerun reads it first, leaves those records and rows out, and commits only
-//! further letters, under a marker that lists them all.
+//! Their marker lists the records and rows that they are for. A rerun reads the marker first, leaves those out, and
+//! commits only further letters, under a marker that lists them all.
 
 use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
-use tranche_common::{Error, LaneOrder, LaneReport, Lettered, LetteredOffsets, Offset, OffsetSet, Partition, Result};
+use tranche_common::{
+    Error, LaneOrder, LaneReport, Listing, Offset, OffsetSet, OutputId, OutputReport, Partition, RejectedOffsets,
+    Rejections, Result,
+};
 use tranche_connectors::dead_letter::DeadLetters;
 use tranche_connectors::sink::{Origin, RejectedRow};
 use tranche_kafka::Chunk;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::origin::Input;
 use super::transaction::Transaction;
+use crate::source_chunk::SourceChunk;
 
 const BYTES_TO_WRITE: usize = 1 << 20;
 /// A marker must fit in a Kafka record of the default size.
 const MAX_LIST_BYTES: usize = 512 << 10;
 const RUNS_NAMED: usize = 100;
 
+/// The default has no output, and drops its letters.
 #[derive(Default)]
-pub struct Letters<'a> {
-    /// Absent if the job has no such sink, or a settled batch has committed this lane's letters without listing them.
+pub struct DeadLetterWriter<'a> {
+    output: Option<OutputId>,
+    /// Absent if the job gives the output no sink, or a settled batch has committed this lane's letters with no list.
     sink: Option<Transaction<'a>>,
-    /// Likewise for some tasks, by their sequences.
+    /// The sequences of the tasks whose letters a settled batch has committed with no list.
     unlisted_tasks: &'a [u32],
-    /// Committed by earlier attempts and settled batches. Its rows are moved to the next field.
-    earlier: Lettered,
-    /// Those that this attempt has yet to meet, each with its number of repeats.
+    /// The records that earlier attempts and settled batches have rejected. Their rows are in `earlier_rows`.
+    earlier: Rejections,
+    /// The rows rejected earlier that this attempt has yet to meet, each with its number of repeats.
     earlier_rows: HashMap<u64, usize>,
-    /// The marker that an earlier attempt at this batch left.
-    found: LaneReport,
+    /// From the marker that an earlier attempt at this batch left.
+    found: OutputReport,
     /// What this batch's marker is to list.
-    listed: Lettered,
+    listed: Rejections,
     unwritten: DeadLetters,
+    /// The letters that this attempt has made.
     count: u64,
 }
 
-impl<'a> Letters<'a> {
-    pub fn new(sink: Option<Transaction<'a>>, order: &'a LaneOrder) -> Self {
-        let sink = sink.filter(|_| !order.has_committed_letters);
-        let mut letters = Self { sink, unlisted_tasks: &order.dead_lettered, ..Self::default() };
-        letters.note_earlier(&order.lettered);
-        letters
+impl<'a> DeadLetterWriter<'a> {
+    pub fn new(output: OutputId, sink: Option<Transaction<'a>>, order: &'a LaneOrder) -> Self {
+        let mut writer = Self { output: Some(output), sink, ..Self::default() };
+        if let Some(ahead) = order.committed_ahead.get(&output) {
+            writer.sink.take_if(|_| ahead.is_whole_lane);
+            writer.unlisted_tasks = &ahead.tasks;
+            writer.note_earlier(&ahead.rejections);
+        }
+        writer
     }
 
     /// For a rerun, before its first record. A first attempt opens the sink only once it has a letter.
-    pub async fn recall(&mut self) -> Result<()> {
+    pub async fn read_marker(&mut self) -> Result<()> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
-        self.found = sink.open().await.map_err(in_dead_letter_sink)?.unwrap_or_default();
-        if self.found.is_sealed {
-            return Err(Error::fenced("a driver has settled the batch"));
-        }
-        if let Some(lettered) = self.found.lettered.clone() {
-            self.note_earlier(&lettered);
-            self.listed = lettered;
+        let stored = sink.open().await.map_err(in_dead_letter_sink)?.unwrap_or_default();
+        self.found = stored.output(sink.output()).clone();
+        match self.found.listing.clone() {
+            Some(Listing::Sealed(_)) => return Err(Error::fenced("a driver has settled the batch")),
+            Some(Listing::Open(rejections)) => {
+                self.note_earlier(&rejections);
+                self.listed = rejections;
+            }
+            Some(Listing::Digest(_)) | None => {}
         }
         Ok(())
     }
@@ -75,12 +86,12 @@ impl<'a> Letters<'a> {
     }
 
     /// Whether a row of this JSON, or that failed for this reason, has a letter already. Each letter answers once.
-    pub fn claim_row(&mut self, name: &[u8]) -> bool {
-        self.earlier_rows.get_mut(&xxh3_64(name)).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    pub fn claim_row(&mut self, json_or_reason: &[u8]) -> bool {
+        self.earlier_rows.get_mut(&xxh3_64(json_or_reason)).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
     }
 
     /// `record` is an index into the chunk.
-    pub fn add_bad(&mut self, input: &Input<'_>, record: u32, reason: &str) {
+    pub fn add_bad(&mut self, input: &SourceChunk<'_>, record: u32, reason: &str) {
         let (partition, offset) = (&input.task.partition, input.chunk.records[record as usize].offset);
         if !self.has_record(partition, offset) && !self.unlisted_tasks.contains(&input.task.sequence) {
             self.listed.of_partition(partition).bad.insert(offset);
@@ -89,11 +100,12 @@ impl<'a> Letters<'a> {
     }
 
     /// `chunk` holds the one record. `input` is absent after a shuffle.
-    pub fn add_late(&mut self, partition: &Partition, chunk: &Chunk, input: Option<&Input<'_>>) {
+    pub fn add_late(&mut self, partition: &Partition, chunk: &Chunk, input: Option<&SourceChunk<'_>>) {
         let offset = chunk.records[0].offset;
         // Several events of one record may be late.
-        let lists_it = |list: &Lettered| list.records.get(partition).is_some_and(|it| it.late.contains(offset));
-        let has_letter = lists_it(&self.earlier) || lists_it(&self.listed);
+        let is_listed_in =
+            |list: &Rejections| list.records.get(partition).is_some_and(|offsets| offsets.late.contains(offset));
+        let has_letter = is_listed_in(&self.earlier) || is_listed_in(&self.listed);
         if !has_letter && input.is_none_or(|input| !self.unlisted_tasks.contains(&input.task.sequence)) {
             self.listed.of_partition(partition).late.insert(offset);
             self.unwritten.push(partition, chunk, 0, "late: the watermark had passed its event time");
@@ -131,11 +143,14 @@ impl<'a> Letters<'a> {
         self.sink.as_ref().is_some_and(Transaction::has_begun)
     }
 
-    /// Makes what was written durable, and counts it in `report`. Returns a warning if an earlier attempt's are in doubt.
+    /// Makes the written letters durable, and counts them in `report`. Returns a warning if an earlier attempt's letters
+    /// are in doubt.
     pub async fn commit(&mut self, report: &mut LaneReport) -> Result<Option<String>> {
-        report.dead_letter_rows = self.found.dead_letter_rows + self.count;
+        let Some(output) = self.output else { return Ok(None) };
+        let rows = self.found.rows + self.count;
+        report.set_output(output, OutputReport::of_rows(rows));
         let Some(sink) = &mut self.sink else { return Ok(None) };
-        let is_unlisted = self.found.dead_letter_rows > 0 && self.found.lettered.is_none();
+        let is_unlisted = self.found.rows > 0 && self.found.rejections().is_none();
         let warning = is_unlisted.then(|| {
             "a retry rejected other records than an attempt whose dead letters were not listed, so some letters may \
              be repeated, or be for records that are in the output"
@@ -148,20 +163,21 @@ impl<'a> Letters<'a> {
         self.listed.rows.sort_unstable();
         let list = serde_json::to_vec(&self.listed).map_err(Error::bug)?;
         let digest = xxh3_64(&list);
-        if is_unlisted
-            && self.found.lettered_digest.map_or(self.found.dead_letter_rows == self.count, |it| it == digest)
-        {
-            report.dead_letter_rows = self.count;
+        let found_digest = if let Some(Listing::Digest(found)) = self.found.listing { Some(found) } else { None };
+        if is_unlisted && found_digest.map_or(self.found.rows == self.count, |found| found == digest) {
+            report.set_output(output, OutputReport::of_rows(self.count));
             sink.abort().await;
-            return Ok(self.found.lettered_digest.is_none().then(|| taken_as_written(&self.listed)));
+            return Ok(found_digest.is_none().then(|| same_count_warning(&self.listed)));
         }
-        let mut marker = LaneReport { dead_letter_rows: report.dead_letter_rows, ..LaneReport::default() };
-        if list.len() <= MAX_LIST_BYTES {
-            marker.lettered = Some(std::mem::take(&mut self.listed));
+        let listing = if list.len() <= MAX_LIST_BYTES {
+            Listing::Open(std::mem::take(&mut self.listed))
         } else {
-            marker.lettered_digest = Some(digest);
-        }
-        report.staged_dead_letters = sink.commit(marker).await.map_err(in_dead_letter_sink)?;
+            Listing::Digest(digest)
+        };
+        let in_marker = OutputReport { listing: Some(listing), ..OutputReport::of_rows(rows) };
+        let marker = LaneReport::default().with_output(output, in_marker);
+        let staged = sink.commit(marker).await.map_err(in_dead_letter_sink)?;
+        report.set_output(output, OutputReport { staged, ..OutputReport::of_rows(rows) });
         Ok(warning)
     }
 
@@ -171,15 +187,15 @@ impl<'a> Letters<'a> {
         }
     }
 
-    fn note_earlier(&mut self, lettered: &Lettered) {
-        self.earlier.extend(lettered);
+    fn note_earlier(&mut self, rejections: &Rejections) {
+        self.earlier.extend(rejections);
         self.earlier.rows.drain(..).for_each(|row| *self.earlier_rows.entry(row).or_default() += 1);
     }
 }
 
 /// 0.1.0 stored only how many letters a lane had, so the records are named for the user to compare.
-fn taken_as_written(listed: &Lettered) -> String {
-    let of_partition = |(partition, offsets): (&Partition, &LetteredOffsets)| {
+fn same_count_warning(listed: &Rejections) -> String {
+    let of_partition = |(partition, offsets): (&Partition, &RejectedOffsets)| {
         let runs = offsets.bad.runs().chain(offsets.late.runs()).take(RUNS_NAMED);
         format!("{partition} at {}", Vec::from_iter(runs.map(|(from, until)| format!("[{from}, {until})"))).join(" "))
     };

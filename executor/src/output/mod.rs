@@ -1,46 +1,93 @@
-//! Where all that a query emits goes, and the count of it.
+//! Where all that a lane's query emits goes: results to a sink or a shuffle, and rejects to the dead letters.
+//!
+//! - A transaction of [results] is opened before the lane reads anything, and always commits a marker.
+//! - A transaction of [rejects] is opened only by a rerun or by the first dead letter, and commits before the results.
+//!
+//! [results]: tranche_common::Content::Results
+//! [rejects]: tranche_common::Content::Rejects
+
+mod dead_letters;
+mod diagnostics;
+mod rejects;
+mod transaction;
+mod writer_cache;
 
 use std::collections::BTreeSet;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter, filter_record_batch};
 use tranche_common::job::{Job, OnBadRecord};
-use tranche_common::{Error, LaneReport, Result};
+use tranche_common::{Error, LaneReport, OutputReport, Result};
 use tranche_connectors::encode::RowEncoder;
 use tranche_connectors::sink::{Origin, RejectedRow};
 use tranche_query::{Emitted, Parcel, Rejected};
 
-use super::letters::Letters;
-use super::origin::Input;
-use super::rejects::Rejects;
-use super::stopwatch::{Phase, Stopwatch};
-use super::transaction::Transaction;
-use crate::shuffle::Outbox;
+pub use dead_letters::DeadLetterWriter;
+pub use diagnostics::Diagnostics;
+use rejects::RejectHandler;
+pub use transaction::Transaction;
+pub use writer_cache::WriterCache;
 
+use crate::shuffle::Outbox;
+use crate::source_chunk::SourceChunk;
+use crate::stopwatch::{Phase, Stopwatch};
+
+/// Where the rows that pass go.
 pub enum Target<'a> {
-    /// Of the last stage.
     Sink(Transaction<'a>),
     Shuffle(Outbox),
     /// Of a preview.
-    Memory {
-        output: Vec<RecordBatch>,
-        parcels: Vec<Parcel>,
-    },
+    Memory(Collected),
 }
 
-/// It outlives an attempt's work, so that a failed or cancelled one can be aborted and its phases reported.
-pub struct Outlet<'a> {
-    pub target: Target<'a>,
-    pub rejects: Rejects<'a>,
-    pub report: LaneReport,
-    pub warnings: BTreeSet<String>,
-    pub watch: Stopwatch,
+#[derive(Default)]
+pub struct Collected {
+    pub results: Vec<RecordBatch>,
+    pub parcels: Vec<Parcel>,
 }
 
-impl<'a> Outlet<'a> {
-    pub fn new(job: &'a Job, target: Target<'a>, letters: Letters<'a>) -> Self {
-        let (report, warnings) = Default::default();
-        Self { target, rejects: Rejects::new(job, letters), report, warnings, watch: Stopwatch::start() }
+/// Outlives an attempt's work, so that a failed or cancelled attempt can be aborted and its phases reported.
+pub struct LaneOutput<'a> {
+    target: Target<'a>,
+    rejects: RejectHandler<'a>,
+    result_rows: u64,
+    warnings: BTreeSet<String>,
+    stopwatch: Stopwatch,
+}
+
+impl<'a> LaneOutput<'a> {
+    pub fn new(job: &'a Job, target: Target<'a>, dead_letters: DeadLetterWriter<'a>) -> Self {
+        let rejects = RejectHandler::new(job, dead_letters);
+        Self { target, rejects, result_rows: 0, warnings: BTreeSet::new(), stopwatch: Stopwatch::start() }
+    }
+
+    pub fn rejects(&mut self) -> &mut RejectHandler<'a> {
+        &mut self.rejects
+    }
+
+    pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
+        self.warnings.extend(warnings);
+    }
+
+    pub fn lap(&mut self, phase: Phase) {
+        self.stopwatch.lap(phase);
+    }
+
+    pub async fn yield_if_due(&mut self) {
+        self.stopwatch.yield_if_due().await;
+    }
+
+    /// What a [`Target::Memory`] has been given since the last call.
+    pub fn take_collected(&mut self) -> Collected {
+        match &mut self.target {
+            Target::Memory(collected) => std::mem::take(collected),
+            Target::Sink(_) | Target::Shuffle(_) => Collected::default(),
+        }
+    }
+
+    pub fn into_diagnostics(self) -> Diagnostics {
+        let (phases, warnings) = (self.stopwatch.phases(), self.warnings.into_iter().collect());
+        Diagnostics { phases, bad_records: self.rejects.into_samples(), warnings }
     }
 
     /// Returns the stored report if an earlier attempt has committed the lane.
@@ -52,7 +99,7 @@ impl<'a> Outlet<'a> {
             return Ok(Some(report));
         }
         if is_rerun {
-            self.rejects.letters.recall().await?;
+            self.rejects.dead_letters().read_marker().await?;
         }
         Ok(None)
     }
@@ -65,7 +112,7 @@ impl<'a> Outlet<'a> {
     }
 
     /// Takes what a chunk gave.
-    pub async fn take_read(&mut self, emitted: Emitted, input: &Input<'_>) -> Result<()> {
+    pub async fn take_read(&mut self, emitted: Emitted, input: &SourceChunk<'_>) -> Result<()> {
         self.take(emitted, Origin::Partition(&input.task.partition), Some(input)).await
     }
 
@@ -74,7 +121,7 @@ impl<'a> Outlet<'a> {
         self.take(emitted, origin, None).await
     }
 
-    async fn take(&mut self, emitted: Emitted, origin: Origin<'_>, input: Option<&Input<'_>>) -> Result<()> {
+    async fn take(&mut self, emitted: Emitted, origin: Origin<'_>, input: Option<&SourceChunk<'_>>) -> Result<()> {
         for Rejected { row, reason } in emitted.rejected {
             match input.zip(row) {
                 Some((input, row)) => self.rejects.bad_record(input, input.records[row as usize], reason)?,
@@ -90,7 +137,7 @@ impl<'a> Outlet<'a> {
                 Target::Shuffle(outbox) => {
                     outbox.send(parcel.destination, parcel.channel, parcel.sequence, parcel.batch).await?
                 }
-                Target::Memory { parcels, .. } => parcels.push(parcel),
+                Target::Memory(collected) => collected.parcels.push(parcel),
                 Target::Sink(_) => return Err(Error::bug("the last stage has rows to shuffle")),
             }
         }
@@ -98,8 +145,8 @@ impl<'a> Outlet<'a> {
             self.rejects.end_chunk(input);
         }
         self.rejects.late(emitted.late_rows, emitted.late_origins, input)?;
-        self.rejects.letters.write_if_many().await?;
-        self.watch.lap(Phase::Write);
+        self.rejects.dead_letters().write_if_many().await?;
+        self.lap(Phase::Write);
         Ok(())
     }
 
@@ -108,10 +155,10 @@ impl<'a> Outlet<'a> {
         &mut self,
         mut rows: RecordBatch,
         origin: Origin<'_>,
-        mut trace: Option<(&Input<'_>, UInt32Array)>,
+        mut trace: Option<(&SourceChunk<'_>, UInt32Array)>,
     ) -> Result<()> {
-        if trace.is_none() && self.rejects.letters.has_earlier_rows() {
-            rows = self.without_lettered_rows(rows)?;
+        if trace.is_none() && self.rejects.dead_letters().has_earlier_rows() {
+            rows = self.without_rejected_rows(rows)?;
         }
         loop {
             let refused = self.write(&rows, origin).await?;
@@ -122,7 +169,7 @@ impl<'a> Outlet<'a> {
             refused.iter().for_each(|refused| passes[refused.row] = false);
             if let Some((input, input_rows)) = &trace {
                 let record_of = |row: usize| input.records[input_rows.value(row) as usize];
-                // A record that has a letter gives no output, not even the rows of it that the sink would take.
+                // A record that has a letter gives no output, not even those of its rows that the sink would take.
                 if input.source.on_bad_record == OnBadRecord::DeadLetter {
                     let records: BTreeSet<u32> = refused.iter().map(|refused| record_of(refused.row)).collect();
                     passes = (0..rows.num_rows()).map(|row| !records.contains(&record_of(row))).collect();
@@ -141,12 +188,12 @@ impl<'a> Outlet<'a> {
         }
     }
 
-    /// Leaves out the rows that the sink refused in an earlier attempt, although it might take them now.
-    fn without_lettered_rows(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
-        let json_of = json_of(&rows);
-        let mut is_lettered = |row| json_of(row).is_some_and(|json| self.rejects.letters.claim_row(&json));
-        let passes: BooleanArray = (0..rows.num_rows()).map(|row| Some(!is_lettered(row))).collect();
-        self.rejects.bad_count += passes.false_count() as u64;
+    /// Leaves out the rows that the sink refused in an earlier attempt, although the sink might take them now.
+    fn without_rejected_rows(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let json_of = json_encoder(&rows);
+        let mut has_letter = |row| json_of(row).is_some_and(|json| self.rejects.dead_letters().claim_row(&json));
+        let passes: BooleanArray = (0..rows.num_rows()).map(|row| Some(!has_letter(row))).collect();
+        self.rejects.count_left_out(passes.false_count());
         filter_record_batch(&rows, &passes).map_err(Error::bug)
     }
 
@@ -154,59 +201,64 @@ impl<'a> Outlet<'a> {
         let refused = match &mut self.target {
             _ if rows.num_rows() == 0 => Vec::new(),
             Target::Sink(sink) => sink.write(rows, origin).await?,
-            Target::Memory { output, .. } => {
-                output.push(rows.clone());
+            Target::Memory(collected) => {
+                collected.results.push(rows.clone());
                 Vec::new()
             }
             Target::Shuffle(_) => return Err(Error::bug("a stage before the last has output")),
         };
         if refused.is_empty() {
-            self.report.output_rows += rows.num_rows() as u64;
+            self.result_rows += rows.num_rows() as u64;
         }
         Ok(refused)
     }
 
     /// With no record to keep, a dead letter keeps the row as JSON.
     fn reject_rows(&mut self, rows: &RecordBatch, refused: Vec<RejectedRow>) -> Result<()> {
-        let json_of = json_of(rows);
+        let json_of = json_encoder(rows);
         refused
             .into_iter()
             .try_for_each(|refused| self.rejects.bad_row(json_of(refused.row).as_deref(), refused.reason))
     }
 
-    /// Commits the dead letters, and only then lets the output be seen. Returns the bytes shuffled to other executors.
-    pub async fn commit(&mut self) -> Result<u64> {
-        let Rejects { letters, bad_count, late_count, .. } = &mut self.rejects;
-        (self.report.bad_rows, self.report.late_rows) = (*bad_count, *late_count);
-        letters.write().await?;
-        // An attempt that has lost the output to a later one must not reject what that one lets through.
+    /// Commits the dead letters, and only then lets the results be seen. `report` has what the lane read and its change
+    /// of state, and gets the rest here. Returns the bytes shuffled to other executors.
+    pub async fn commit(&mut self, report: &mut LaneReport) -> Result<u64> {
+        (report.bad_rows, report.late_rows) = (self.rejects.bad_count(), self.rejects.late_count());
+        let dead_letters = self.rejects.dead_letters();
+        dead_letters.write().await?;
+        // An attempt that has lost the sink to a later attempt must not reject what the later one lets through.
         if let Target::Sink(sink) = &mut self.target
-            && letters.has_written()
+            && dead_letters.has_written()
         {
             sink.confirm().await?;
         }
-        self.warnings.extend(letters.commit(&mut self.report).await?);
+        self.warnings.extend(dead_letters.commit(report).await?);
         let mut shuffled_bytes = 0;
         match &mut self.target {
-            Target::Sink(sink) => self.report.staged = sink.commit(self.report.clone()).await?,
+            Target::Sink(sink) => {
+                let written = OutputReport::of_rows(self.result_rows);
+                let staged = sink.commit(report.clone().with_output(sink.output(), written.clone())).await?;
+                report.set_output(sink.output(), OutputReport { staged, ..written });
+            }
             Target::Shuffle(outbox) => shuffled_bytes = outbox.finish().await?,
-            Target::Memory { .. } => {}
+            Target::Memory(_) => {}
         }
-        self.watch.lap(Phase::Commit);
+        self.lap(Phase::Commit);
         Ok(shuffled_bytes)
     }
 
     pub async fn abort(&mut self) {
-        let abort_output = async {
+        let abort_results = async {
             if let Target::Sink(sink) = &mut self.target {
                 sink.abort().await;
             }
         };
-        tokio::join!(abort_output, self.rejects.letters.abort());
+        tokio::join!(abort_results, self.rejects.dead_letters().abort());
     }
 }
 
-fn json_of(rows: &RecordBatch) -> impl Fn(usize) -> Option<Vec<u8>> {
+fn json_encoder(rows: &RecordBatch) -> impl Fn(usize) -> Option<Vec<u8>> {
     let encoded = RowEncoder::json(rows.schema_ref()).and_then(|encoder| encoder.bind(rows)).ok();
     move |row| {
         let mut json = Vec::new();

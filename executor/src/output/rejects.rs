@@ -7,60 +7,82 @@ use tranche_common::{BadRecordSample, Error, Partition, Result};
 use tranche_connectors::{BadRecord, Decoded};
 use tranche_kafka::Chunk;
 
-use super::letters::Letters;
-use super::origin::{self, Input};
+use super::dead_letters::DeadLetterWriter;
+use crate::source_chunk::{self, SourceChunk};
 
 const SAMPLES: usize = 5;
 const REMEDY: &str =
     "set on_bad_record = \"skip\" or \"dead-letter\" in the job's [source], or change its schema or SQL";
-const LETTERED_EARLIER: &str = "an earlier attempt made it a dead letter";
+const REJECTED_EARLIER: &str = "an earlier attempt made it a dead letter";
 
-pub struct Rejects<'a> {
+pub struct RejectHandler<'a> {
     job: &'a Job,
     /// The bad records of the chunk at hand, each with its reason. One record may be here several times.
-    suspects: Vec<(u32, String)>,
-    pub letters: Letters<'a>,
-    pub bad_count: u64,
-    pub late_count: u64,
-    pub samples: Vec<BadRecordSample>,
+    bad_in_chunk: Vec<(u32, String)>,
+    dead_letters: DeadLetterWriter<'a>,
+    bad_count: u64,
+    late_count: u64,
+    samples: Vec<BadRecordSample>,
 }
 
-impl<'a> Rejects<'a> {
-    pub fn new(job: &'a Job, letters: Letters<'a>) -> Self {
-        Self { job, suspects: Vec::new(), letters, bad_count: 0, late_count: 0, samples: Vec::new() }
+impl<'a> RejectHandler<'a> {
+    pub fn new(job: &'a Job, dead_letters: DeadLetterWriter<'a>) -> Self {
+        Self { job, bad_in_chunk: Vec::new(), dead_letters, bad_count: 0, late_count: 0, samples: Vec::new() }
     }
 
-    /// Makes a bad record of each that has a dead letter already, whatever this attempt would make of it.
-    pub fn leave_out_lettered(&self, decoded: &mut Decoded, partition: &Partition, chunk: &Chunk) -> Result<()> {
-        let Some(lettered) = self.letters.earlier_records(partition) else { return Ok(()) };
-        let is_lettered = |record: u32| lettered.contains(chunk.records[record as usize].offset);
-        let passes: BooleanArray = decoded.records.iter().map(|&record| Some(!is_lettered(record))).collect();
+    pub fn dead_letters(&mut self) -> &mut DeadLetterWriter<'a> {
+        &mut self.letters
+    }
+
+    pub fn bad_count(&self) -> u64 {
+        self.bad_count
+    }
+
+    pub fn late_count(&self) -> u64 {
+        self.late_count
+    }
+
+    /// The first few bad records.
+    pub fn into_samples(self) -> Vec<BadRecordSample> {
+        self.samples
+    }
+
+    /// Counts as bad the rows that were left out because they have a dead letter already.
+    pub fn count_left_out(&mut self, rows: usize) {
+        self.bad_count += rows as u64;
+    }
+
+    /// Marks as bad each record that has a dead letter already, even if this attempt could decode it.
+    pub fn leave_out_rejected(&self, decoded: &mut Decoded, partition: &Partition, chunk: &Chunk) -> Result<()> {
+        let Some(rejected) = self.dead_letters.earlier_records(partition) else { return Ok(()) };
+        let has_letter = |record: u32| rejected.contains(chunk.records[record as usize].offset);
+        let passes: BooleanArray = decoded.records.iter().map(|&record| Some(!has_letter(record))).collect();
         decoded.batch = filter_record_batch(&decoded.batch, &passes).map_err(Error::bug)?;
-        let left_out = decoded.records.extract_if(.., |record| is_lettered(*record));
-        decoded.bad.extend(left_out.map(|record| BadRecord { record, reason: LETTERED_EARLIER.to_owned() }));
+        let left_out = decoded.records.extract_if(.., |record| has_letter(*record));
+        decoded.bad.extend(left_out.map(|record| BadRecord { record, reason: REJECTED_EARLIER.to_owned() }));
         Ok(())
     }
 
     /// `record` is an index into the chunk. [`Self::end_chunk`] must follow.
-    pub fn bad_record(&mut self, input: &Input<'_>, record: u32, reason: String) -> Result<()> {
+    pub fn bad_record(&mut self, input: &SourceChunk<'_>, record: u32, reason: String) -> Result<()> {
         let (partition, offset) = (&input.task.partition, input.chunk.records[record as usize].offset);
-        if input.source.on_bad_record == OnBadRecord::Fail && !self.letters.has_record(partition, offset) {
+        if input.source.on_bad_record == OnBadRecord::Fail && !self.dead_letters.has_record(partition, offset) {
             return Err(
                 Error::bad_record(format!("bad record at {partition} offset {offset}: {reason}")).remedy(REMEDY)
             );
         }
-        self.suspects.push((record, reason));
+        self.bad_in_chunk.push((record, reason));
         Ok(())
     }
 
     /// Counts each bad record of the chunk once, and makes its letter, in offset order.
-    pub fn end_chunk(&mut self, input: &Input<'_>) {
-        self.suspects.sort_by_key(|&(record, _)| record);
-        self.suspects.dedup_by_key(|&mut (record, _)| record);
-        self.bad_count += self.suspects.len() as u64;
-        for (record, reason) in self.suspects.drain(..) {
+    pub fn end_chunk(&mut self, input: &SourceChunk<'_>) {
+        self.bad_in_chunk.sort_by_key(|&(record, _)| record);
+        self.bad_in_chunk.dedup_by_key(|&mut (record, _)| record);
+        self.bad_count += self.bad_in_chunk.len() as u64;
+        for (record, reason) in self.bad_in_chunk.drain(..) {
             if input.source.on_bad_record == OnBadRecord::DeadLetter {
-                self.letters.add_bad(input, record, &reason);
+                self.dead_letters.add_bad(input, record, &reason);
             }
             if self.samples.len() < SAMPLES {
                 let origin = (input.task.partition.clone(), input.chunk.records[record as usize].offset);
@@ -72,12 +94,12 @@ impl<'a> Rejects<'a> {
     /// A row after a shuffle comes from no one record, or even one source, so the strictest source decides.
     pub fn bad_row(&mut self, json: Option<&[u8]>, reason: String) -> Result<()> {
         let source_with = |policy| self.job.sources.values().find(|source| source.on_bad_record == policy);
-        if !self.letters.claim_row(json.unwrap_or(reason.as_bytes())) {
+        if !self.dead_letters.claim_row(json.unwrap_or(reason.as_bytes())) {
             if source_with(OnBadRecord::Fail).is_some() {
                 return Err(Error::bad_record(format!("bad row after a shuffle: {reason}")).remedy(REMEDY));
             }
             if let Some(source) = source_with(OnBadRecord::DeadLetter) {
-                self.letters.add_row(&source.name, json, &reason);
+                self.dead_letters.add_row(&source.name, json, &reason);
             }
         }
         self.bad_count += 1;
@@ -87,11 +109,12 @@ impl<'a> Rejects<'a> {
         Ok(())
     }
 
-    pub fn late(&mut self, count: u64, origins: Vec<Vec<u8>>, input: Option<&Input<'_>>) -> Result<()> {
+    pub fn late(&mut self, count: u64, origins: Vec<Vec<u8>>, input: Option<&SourceChunk<'_>>) -> Result<()> {
         self.late_count += count;
         for packed in origins {
-            let (partition, chunk) = origin::unpack(packed).ok_or_else(|| Error::bug("a late row's origin is cut"))?;
-            self.letters.add_late(&partition, &chunk, input);
+            let (partition, chunk) =
+                source_chunk::unpack(packed).ok_or_else(|| Error::bug("a late row's origin is cut"))?;
+            self.dead_letters.add_late(&partition, &chunk, input);
         }
         Ok(())
     }

@@ -1,48 +1,22 @@
-//! An attempt's dealings with one sink, and the writers that stay open between batches.
+//! An attempt's transaction on one output.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use parking_lot::Mutex;
-use tranche_common::{
-    Epoch, Error, JobId, LaneOrder, LaneReport, Lease, Marker, Result, StagedFile, Verdict, WriterId,
-};
-use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Role, Sink};
+use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, StagedFile, Verdict};
+use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Sink};
 
-/// A writer unused for this long has probably lost its lane, and its connection may have been closed.
-const IDLE_TIME: Duration = Duration::from_secs(240);
-/// After this, the next attempt's `open` ends the transaction instead.
+use super::writer_cache::{Grant, WriterCache, WriterKey};
+
+/// After this long, the next attempt's `open` ends the transaction instead.
 const ABORT_TIME: Duration = Duration::from_millis(2500);
 
-type Key = (Role, WriterId);
-
-/// Writers whose last batch committed.
-#[derive(Default)]
-pub struct Writers(Mutex<Vec<IdleWriter>>);
-
-struct IdleWriter {
-    key: Key,
-    grant: (Epoch, Lease),
-    since: Instant,
-    writer: Box<dyn LaneWriter>,
-}
-
-impl Writers {
-    /// Under another grant, someone else may have written meanwhile, so the writer's marker cannot be trusted.
-    fn take(&self, key: Key, grant: (Epoch, Lease)) -> Option<Box<dyn LaneWriter>> {
-        let is_fresh = |idle: &IdleWriter| idle.since.elapsed() < IDLE_TIME;
-        let removed: Vec<_> = self.0.lock().extract_if(.., |idle| idle.key == key || !is_fresh(idle)).collect();
-        let mut usable = removed.into_iter().filter(|idle| is_fresh(idle) && idle.writer.is_reusable());
-        usable.find(|idle| (idle.key, idle.grant) == (key, grant)).map(|idle| idle.writer)
-    }
-}
-
-/// It opens a writer once at most, so only a new order can shut another attempt out.
+/// Opens a writer once at most, so only a new order can shut another attempt out.
 pub struct Transaction<'a> {
     sink: &'a Arc<dyn Sink>,
-    writers: &'a Writers,
-    key: Key,
+    writers: &'a WriterCache,
+    key: WriterKey,
     job_id: JobId,
     order: &'a LaneOrder,
     writer: Option<Box<dyn LaneWriter>>,
@@ -50,8 +24,18 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(sink: &'a Arc<dyn Sink>, writers: &'a Writers, key: Key, job_id: JobId, order: &'a LaneOrder) -> Self {
+    pub fn new(
+        sink: &'a Arc<dyn Sink>,
+        writers: &'a WriterCache,
+        key: WriterKey,
+        job_id: JobId,
+        order: &'a LaneOrder,
+    ) -> Self {
         Self { sink, writers, key, job_id, order, writer: None, has_begun: false }
+    }
+
+    pub fn output(&self) -> OutputId {
+        self.key.0
     }
 
     /// Returns the stored report if an earlier attempt has committed.
@@ -124,16 +108,11 @@ impl<'a> Transaction<'a> {
     /// Leaves the writer to the next batch.
     pub fn keep_warm(&mut self) {
         if let Some(writer) = self.writer.take().filter(|writer| writer.is_reusable()) {
-            self.writers.0.lock().push(IdleWriter {
-                key: self.key,
-                grant: self.grant(),
-                since: Instant::now(),
-                writer,
-            });
+            self.writers.put(self.key, self.grant(), writer);
         }
     }
 
-    fn grant(&self) -> (Epoch, Lease) {
+    fn grant(&self) -> Grant {
         (self.order.id.epoch, self.order.lease)
     }
 

@@ -16,12 +16,12 @@ use tranche_proto::driver_client::DriverClient;
 use tranche_proto::transport::{Connection, HEARTBEAT_INTERVAL, MAX_MESSAGE_BYTES};
 use tranche_proto::{ExecutorHeartbeat, FromExecutor, Hello, ToExecutor, from_executor, to_executor};
 
-/// It sends heartbeats by itself, and hangs up when dropped.
-pub struct Link {
-    pub address: String,
-    pub sender: Sender,
+/// Sends heartbeats by itself, and hangs up when dropped.
+pub struct DriverLink {
+    address: String,
+    sender: Sender,
     /// How long the driver may be silent.
-    pub patience: Duration,
+    timeout: Duration,
     inbound: Streaming<ToExecutor>,
     ticks: Interval,
     /// Counted in ticks, so that a pause of this process is not blamed on the driver.
@@ -29,17 +29,17 @@ pub struct Link {
     _hang_up: DropGuard,
 }
 
-/// Never waits. What is sent on a link that has ended is lost, and the driver knows it.
+/// Never waits. What is sent on a link that has ended is lost, and the driver expects that.
 #[derive(Clone)]
 pub struct Sender(mpsc::UnboundedSender<from_executor::Message>);
 
-impl Link {
+impl DriverLink {
     pub async fn attach(
         address: &str,
         connection: Connection,
         hello: Hello,
         memory: MemoryBudget,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, Status> {
         let (sender, queue) = mpsc::unbounded_channel();
         let sender = Sender(sender);
@@ -50,12 +50,24 @@ impl Link {
         let mut client = DriverClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let inbound = client.attach(outbound).await?.into_inner();
         let (address, silence) = (address.to_owned(), Duration::ZERO);
-        Ok(Self { address, sender, patience, inbound, ticks: ticks(), silence, _hang_up })
+        Ok(Self { address, sender, timeout, inbound, ticks: ticks(), silence, _hang_up })
     }
 
-    /// The next message that is not a heartbeat. It may be cancelled.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn sender(&self) -> &Sender {
+        &self.sender
+    }
+
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// The next message that is not a heartbeat. Cancelling the call loses no message.
     pub async fn receive(&mut self) -> Result<to_executor::Message, Status> {
-        while self.silence < self.patience {
+        while self.silence < self.timeout {
             tokio::select! {
                 biased;
                 received = self.inbound.message() => {
@@ -68,7 +80,7 @@ impl Link {
                 _ = self.ticks.tick() => self.silence += HEARTBEAT_INTERVAL,
             }
         }
-        Err(Status::deadline_exceeded(format!("it has been silent for {:?}", self.patience)))
+        Err(Status::deadline_exceeded(format!("it has been silent for {:?}", self.timeout)))
     }
 }
 
@@ -106,4 +118,8 @@ pub fn decode<T: DeserializeOwned>(document: &[u8]) -> Result<T> {
         Error::fatal(format!("cannot read a message of the driver: {error}"))
             .remedy("run the same release of Tranche on every host")
     })
+}
+
+pub fn turned_away(driver: &str, reason: &str) -> Error {
+    Error::fatal(format!("the driver at {driver} turned this executor away: {reason}"))
 }

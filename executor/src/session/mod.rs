@@ -5,8 +5,8 @@
 //! - Nothing here computes or waits for a lane.
 
 mod dialer;
+mod dispatcher;
 mod link;
-mod work;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,40 +19,44 @@ use tranche_proto::to_executor::Message;
 use tranche_proto::{Leaving, Prepared, from_executor};
 
 pub use dialer::Dialer;
-use link::Link;
-use work::Work;
+use dispatcher::Dispatcher;
+use link::{DriverLink, turned_away};
 
-use crate::executor::Facilities;
-use crate::workshop::Workshop;
+use crate::job_context::JobContext;
+use crate::resources::ExecutorResources;
 
-/// How long a leaving executor works on. With the time to abort, it stays under the 10 s that Docker allows.
+/// How long a leaving executor works on. With the time to abort, the total stays under the 10 s that Docker allows.
 const LEAVE_TIME: Duration = Duration::from_secs(6);
 
 pub struct Session<'a> {
-    link: Link,
-    facilities: &'a Arc<Facilities>,
+    link: DriverLink,
+    resources: &'a Arc<ExecutorResources>,
     /// Handed from one session to the next.
-    workshop: &'a mut Option<Arc<Workshop>>,
+    context: &'a mut Option<Arc<JobContext>>,
     epoch: Epoch,
-    preparing: Option<AbortOnDropHandle<Result<Arc<Workshop>>>>,
-    /// What came while a job was being prepared.
+    preparing: Option<AbortOnDropHandle<Result<Arc<JobContext>>>>,
+    /// The messages that came while a job was being prepared.
     backlog: VecDeque<Message>,
-    work: Option<Work>,
+    dispatcher: Option<Dispatcher>,
     /// Why this executor cannot run the job.
     refusal: Option<Error>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(link: Link, facilities: &'a Arc<Facilities>, workshop: &'a mut Option<Arc<Workshop>>) -> Self {
+    pub fn new(
+        link: DriverLink,
+        resources: &'a Arc<ExecutorResources>,
+        context: &'a mut Option<Arc<JobContext>>,
+    ) -> Self {
         let (epoch, backlog) = Default::default();
-        Self { link, facilities, workshop, epoch, preparing: None, backlog, work: None, refusal: None }
+        Self { link, resources, context, epoch, preparing: None, backlog, dispatcher: None, refusal: None }
     }
 
-    /// Returns when the driver is gone, or has let this executor go. An error means that it was turned away.
+    /// Returns when the driver is gone, or has let this executor go. An error means that the driver turned it away.
     pub async fn run(mut self, assignment: Assignment, shutdown: &CancellationToken) -> Result<()> {
-        let (driver, sender) = (self.link.address.clone(), self.link.sender.clone());
+        let (driver, sender) = (self.link.address().to_owned(), self.link.sender().clone());
         tracing::debug!(driver, epoch = %assignment.epoch, "attached");
-        self.facilities.monitor.update(|status| {
+        self.resources.monitor.update(|status| {
             status.driver = Some(driver.clone());
             status.sessions_total += 1;
         });
@@ -63,13 +67,13 @@ impl<'a> Session<'a> {
             tokio::time::sleep(LEAVE_TIME).await;
         };
         tokio::select! {
-            ended = self.obey() => ended?,
+            ended = self.handle_messages() => ended?,
             () = leave => tracing::warn!(driver, "leaving without the driver's word"),
         }
         self.refusal.take().map_or(Ok(()), |refusal| Err(refusal.context("this executor cannot run the job")))
     }
 
-    async fn obey(&mut self) -> Result<()> {
+    async fn handle_messages(&mut self) -> Result<()> {
         loop {
             let received = match &mut self.preparing {
                 Some(preparing) => tokio::select! {
@@ -81,7 +85,7 @@ impl<'a> Session<'a> {
                 },
                 None => self.link.receive().await,
             };
-            let driver = &self.link.address;
+            let driver = self.link.address();
             match received {
                 Ok(Message::Dismissal(dismissal)) if dismissal.is_refusal && self.refusal.is_none() => {
                     return Err(turned_away(driver, &dismissal.reason));
@@ -104,55 +108,51 @@ impl<'a> Session<'a> {
             self.backlog.push_back(message);
             return Ok(());
         }
-        match (message, &self.work) {
+        match (message, &self.dispatcher) {
             (Message::Assignment(document), _) => self.begin_preparing(link::decode(&document)?),
-            (Message::Order(document), Some(work)) => work.start_lane(link::decode(&document)?),
-            (Message::Cancel(document), Some(work)) => work.cancel_lane(link::decode(&document)?),
-            (Message::Compact(document), Some(work)) => work.start_compaction(link::decode(&document)?),
-            // The job was refused, and the driver is about to learn that.
+            (Message::Order(document), Some(dispatcher)) => dispatcher.start_lane(link::decode(&document)?),
+            (Message::Cancel(document), Some(dispatcher)) => dispatcher.cancel_lane(link::decode(&document)?),
+            (Message::Compact(document), Some(dispatcher)) => dispatcher.start_compaction(link::decode(&document)?),
+            // The job was refused, and the driver is about to learn of the refusal.
             _ => {}
         }
         Ok(())
     }
 
     fn begin_preparing(&mut self, assignment: Assignment) {
-        self.work = None;
+        self.dispatcher = None;
         // When only the SQL changes, a quicker executor may already have pushed rows of the next batch.
         if std::mem::replace(&mut self.epoch, assignment.epoch) != assignment.epoch {
-            self.facilities.inboxes.reset(Some((assignment.job_id, assignment.epoch)));
+            self.resources.inboxes.reset(Some((assignment.job_id, assignment.epoch)));
         }
-        let prepare = Workshop::prepare(self.facilities.clone(), assignment, self.workshop.take());
-        self.preparing = Some(AbortOnDropHandle::new(self.facilities.compute.spawn(prepare)));
+        let prepare = JobContext::prepare(self.resources.clone(), assignment, self.context.take());
+        self.preparing = Some(AbortOnDropHandle::new(self.resources.compute.spawn(prepare)));
     }
 
-    fn end_preparing(&mut self, prepared: Result<Arc<Workshop>>) -> Result<()> {
+    fn end_preparing(&mut self, prepared: Result<Arc<JobContext>>) -> Result<()> {
         self.preparing = None;
         self.refusal = prepared.as_ref().err().cloned();
-        *self.workshop = prepared.ok();
+        *self.context = prepared.ok();
         let (mut fingerprint, mut job_name) = (0, None);
-        if let Some(workshop) = self.workshop {
-            let job = workshop.pipeline.job();
-            tracing::debug!(job = job.name, driver = self.link.address, epoch = %self.epoch, "ready");
-            (fingerprint, job_name) = (workshop.pipeline.query().shape().fingerprint, Some(job.name.clone()));
-            self.link.patience = job.schedule.executor_timeout;
-            self.work = Some(Work::new(workshop.clone(), self.epoch, self.link.sender.clone()));
+        if let Some(context) = self.context {
+            let job = context.runtime.job();
+            tracing::debug!(job = job.name, driver = self.link.address(), epoch = %self.epoch, "ready");
+            (fingerprint, job_name) = (context.runtime.query().shape().fingerprint, Some(job.name.clone()));
+            self.link.set_timeout(job.schedule.executor_timeout);
+            self.dispatcher = Some(Dispatcher::new(context.clone(), self.epoch, self.link.sender().clone()));
         }
-        self.facilities.monitor.update(|status| status.job = job_name);
+        self.resources.monitor.update(|status| status.job = job_name);
         let refusal = self.refusal.as_ref().map(link::encode);
-        self.link.sender.send(from_executor::Message::Prepared(Prepared { fingerprint, refusal }));
+        self.link.sender().send(from_executor::Message::Prepared(Prepared { fingerprint, refusal }));
         std::mem::take(&mut self.backlog).into_iter().try_for_each(|message| self.handle(message))
     }
 }
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.work = None;
-        self.facilities.inboxes.reset(None);
-        self.facilities.peers.hang_up();
-        self.facilities.monitor.update(|status| (status.driver, status.job) = (None, None));
+        self.dispatcher = None;
+        self.resources.inboxes.reset(None);
+        self.resources.peers.hang_up();
+        self.resources.monitor.update(|status| (status.driver, status.job) = (None, None));
     }
-}
-
-fn turned_away(driver: &str, reason: &str) -> Error {
-    Error::fatal(format!("the driver at {driver} turned this executor away: {reason}"))
 }

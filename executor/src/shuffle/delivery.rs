@@ -12,13 +12,13 @@ const PART_BYTES: usize = 2 << 20;
 
 /// The memory that shuffled rows may use.
 #[derive(Clone)]
-pub struct Room {
+pub struct ShuffleMemory {
     process: MemoryBudget,
-    /// A quarter of it. State cannot go to disk, so rows that can must not crowd it out.
+    /// A quarter of `process`. State cannot go to disk, so shuffled rows must not crowd it out.
     share: MemoryBudget,
 }
 
-impl Room {
+impl ShuffleMemory {
     pub fn new(process: MemoryBudget) -> Self {
         Self { share: MemoryBudget::new(process.limit() / 4), process }
     }
@@ -33,24 +33,24 @@ pub struct Delivery {
 struct Part {
     channel: u32,
     sequence: u32,
-    rows: Rows,
+    rows: BufferedRows,
 }
 
-enum Rows {
+enum BufferedRows {
     Decoded(RecordBatch),
     Encoded(Bytes),
     Spilled(Spilled),
 }
 
 impl Delivery {
-    pub fn new(room: &Room) -> Self {
-        let reservations = [&room.share, &room.process].map(|budget| budget.reserve("a shuffle"));
+    pub fn new(memory: &ShuffleMemory) -> Self {
+        let reservations = [&memory.share, &memory.process].map(|budget| budget.reserve("a shuffle"));
         Self { parts: Vec::new(), reservations, spill: SpillFile::default() }
     }
 
     pub async fn add_batch(&mut self, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
-        let rows = if self.make_room(batch_bytes(&batch)) {
-            Rows::Decoded(trim(&batch).map_err(Error::bug)?)
+        let rows = if self.try_reserve(batch_bytes(&batch)) {
+            BufferedRows::Decoded(trim(&batch).map_err(Error::bug)?)
         } else {
             self.spill(ipc::encode(&batch.schema(), &[batch])?).await?
         };
@@ -59,12 +59,12 @@ impl Delivery {
     }
 
     pub async fn add_encoded(&mut self, channel: u32, sequence: u32, bytes: Bytes) -> Result<()> {
-        let rows = if self.make_room(bytes.len()) { Rows::Encoded(bytes) } else { self.spill(bytes).await? };
+        let rows = if self.try_reserve(bytes.len()) { BufferedRows::Encoded(bytes) } else { self.spill(bytes).await? };
         self.parts.push(Part { channel, sequence, rows });
         Ok(())
     }
 
-    fn make_room(&mut self, bytes: usize) -> bool {
+    fn try_reserve(&mut self, bytes: usize) -> bool {
         let held = self.reservations[0].bytes();
         let fits = self.reservations.iter_mut().all(|reservation| reservation.resize(held + bytes as u64).is_ok());
         if !fits {
@@ -73,12 +73,12 @@ impl Delivery {
         fits
     }
 
-    async fn spill(&mut self, bytes: Bytes) -> Result<Rows> {
+    async fn spill(&mut self, bytes: Bytes) -> Result<BufferedRows> {
         let mut file = self.spill.clone();
         let append = move || file.append(&bytes).map(|spilled| (file, spilled));
         let (file, spilled) = tokio::task::spawn_blocking(append).await.map_err(Error::retry)?.map_err(spill_error)?;
         self.spill = file;
-        Ok(Rows::Spilled(spilled))
+        Ok(BufferedRows::Spilled(spilled))
     }
 }
 
@@ -89,12 +89,12 @@ fn spill_error(error: io::Error) -> Error {
 }
 
 /// All of a lane's input. Each item is a channel and some of its rows, read and decoded only when asked for.
-pub struct Received {
+pub struct ShuffleInput {
     parts: std::vec::IntoIter<Part>,
     _reservations: Vec<[Reservation; 2]>,
 }
 
-impl Received {
+impl ShuffleInput {
     /// `deliveries` are in the order of their sending lanes.
     pub fn new(deliveries: impl IntoIterator<Item = Delivery>) -> Self {
         let (mut parts, mut reservations) = (Vec::new(), Vec::new());
@@ -118,7 +118,7 @@ impl Received {
     }
 }
 
-impl Iterator for Received {
+impl Iterator for ShuffleInput {
     type Item = Result<(u32, RecordBatch)>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -127,7 +127,7 @@ impl Iterator for Received {
     }
 }
 
-impl Rows {
+impl BufferedRows {
     fn bytes(&self) -> usize {
         match self {
             Self::Decoded(batch) => batch_bytes(batch),

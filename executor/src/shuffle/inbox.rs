@@ -6,20 +6,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, LaneId, MemoryBudget, Result};
+use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, LaneKey, MemoryBudget, Result};
 
-use super::delivery::{Delivery, Received, Room};
+use super::delivery::{Delivery, ShuffleInput, ShuffleMemory};
 
 /// All of an executor's inboxes.
 pub struct Inboxes {
-    room: Room,
+    memory: ShuffleMemory,
     registry: Mutex<Registry>,
 }
 
 #[derive(Default)]
 struct Registry {
-    /// Whom the executor works for. Rows of any other job or epoch are refused.
-    reign: Option<(JobId, Epoch)>,
+    /// The job and epoch that the executor works for. Rows of any other are refused.
+    accepted: Option<(JobId, Epoch)>,
     /// Of the newest order. Earlier batches are over.
     batch: BatchId,
     /// A closed inbox stays until its batch is over, so that late rows do not open it again.
@@ -28,22 +28,22 @@ struct Registry {
 
 #[derive(Default)]
 pub struct Inbox {
-    deliveries: Mutex<BTreeMap<LaneId, Delivery>>,
+    deliveries: Mutex<BTreeMap<LaneKey, Delivery>>,
     arrival: Notify,
     closed: CancellationToken,
 }
 
-/// A lane's hold on its inbox. Dropping it frees what has arrived, and whatever arrives later is thrown away.
-pub struct Claim(Arc<Inbox>);
+/// A lane's hold on its inbox. Dropping the guard frees what has arrived, and whatever arrives later is thrown away.
+pub struct InboxGuard(Arc<Inbox>);
 
 impl Inboxes {
     pub fn new(memory: MemoryBudget) -> Self {
-        Self { room: Room::new(memory), registry: Mutex::default() }
+        Self { memory: ShuffleMemory::new(memory), registry: Mutex::default() }
     }
 
-    /// Closes every inbox, and from now on takes rows only for `reign`.
-    pub fn reset(&self, reign: Option<(JobId, Epoch)>) {
-        let old = std::mem::replace(&mut *self.registry.lock(), Registry { reign, ..Registry::default() });
+    /// Closes every inbox, and from now on takes rows only of the `accepted` job and epoch.
+    pub fn reset(&self, accepted: Option<(JobId, Epoch)>) {
+        let old = std::mem::replace(&mut *self.registry.lock(), Registry { accepted, ..Registry::default() });
         old.inboxes.values().for_each(|inbox| inbox.close());
     }
 
@@ -54,13 +54,13 @@ impl Inboxes {
         registry.inboxes.extract_if(|other, _| other.batch < id.batch).for_each(|(_, inbox)| inbox.close());
     }
 
-    pub fn claim(&self, job_id: JobId, id: LaneAttempt) -> Result<Claim> {
-        self.find(job_id, id).map(Claim)
+    pub fn claim(&self, job_id: JobId, id: LaneAttempt) -> Result<InboxGuard> {
+        self.find(job_id, id).map(InboxGuard)
     }
 
     pub(super) fn find(&self, job_id: JobId, id: LaneAttempt) -> Result<Arc<Inbox>> {
         let mut registry = self.registry.lock();
-        if registry.reign != Some((job_id, id.epoch)) {
+        if registry.accepted != Some((job_id, id.epoch)) {
             return Err(Error::outage(format!("the executor does not work for epoch {} of this job", id.epoch)));
         }
         if id.batch < registry.batch {
@@ -72,13 +72,13 @@ impl Inboxes {
     }
 
     pub(super) fn new_delivery(&self) -> Delivery {
-        Delivery::new(&self.room)
+        Delivery::new(&self.memory)
     }
 }
 
 impl Inbox {
     /// Keeps the first complete attempt of each lane.
-    pub fn deliver(&self, from: LaneId, delivery: Delivery) {
+    pub fn deliver(&self, from: LaneKey, delivery: Delivery) {
         let mut deliveries = self.deliveries.lock();
         if !self.closed.is_cancelled() {
             deliveries.entry(from).or_insert(delivery);
@@ -99,18 +99,18 @@ impl Inbox {
         self.deliveries.lock().clear();
     }
 
-    fn take_if_complete(&self, upstream: &[LaneId]) -> Option<Received> {
+    fn take_if_complete(&self, upstream: &[LaneKey]) -> Option<ShuffleInput> {
         let mut deliveries = self.deliveries.lock();
         upstream.iter().all(|lane| deliveries.contains_key(lane)).then(|| {
             let all = std::mem::take(&mut *deliveries).into_iter();
-            Received::new(all.filter(|(lane, _)| upstream.contains(lane)).map(|(_, delivery)| delivery))
+            ShuffleInput::new(all.filter(|(lane, _)| upstream.contains(lane)).map(|(_, delivery)| delivery))
         })
     }
 }
 
-impl Claim {
+impl InboxGuard {
     /// Waits for a delivery from each of `upstream`. There is no time limit: the driver reruns or cancels.
-    pub async fn receive(self, upstream: &[LaneId]) -> Result<Received> {
+    pub async fn receive(self, upstream: &[LaneKey]) -> Result<ShuffleInput> {
         loop {
             if let Some(received) = self.0.take_if_complete(upstream) {
                 return Ok(received);
@@ -122,7 +122,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for InboxGuard {
     fn drop(&mut self) {
         self.0.close();
     }

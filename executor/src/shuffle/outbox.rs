@@ -8,7 +8,6 @@ use bytes::Bytes;
 use dashmap::DashMap;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tranche_columnar::ipc;
@@ -62,12 +61,12 @@ impl Peers {
 }
 
 /// All that one attempt sends. A destination that fails is given up while the others are served to the end, and
-/// [`Self::finish`] then reports it. If the outbox is dropped first, no destination keeps anything.
+/// [`Self::finish`] then reports the failure. If the outbox is dropped first, no destination keeps anything.
 pub struct Outbox {
     peers: Arc<Peers>,
     from: LaneAttempt,
     /// The longest that a destination may take no rows.
-    patience: Duration,
+    timeout: Duration,
     /// In the order of the lane's destinations. Empty where one has failed or wants no more.
     routes: Vec<Option<Route>>,
     failure: Option<Error>,
@@ -91,12 +90,12 @@ impl Outbox {
         job_id: JobId,
         from: LaneAttempt,
         destinations: &[Destination],
-        patience: Duration,
+        timeout: Duration,
     ) -> Self {
         let mut failure = None;
         let route = |destination: &Destination| {
-            let Destination { lane, attempt, ref address, .. } = *destination;
-            let to = LaneAttempt { stage: from.stage.next(), lane, attempt, ..from };
+            let Destination { stage, lane, attempt, ref address, .. } = *destination;
+            let to = LaneAttempt { stage, lane, attempt, ..from };
             if *address != peers.own_address {
                 return Some(Route::Remote(Push::start(peers, address, header(job_id, from, to))));
             }
@@ -104,7 +103,7 @@ impl Outbox {
             Some(Route::Local(inbox, peers.inboxes.new_delivery()))
         };
         let routes = destinations.iter().map(route).collect();
-        Self { peers: peers.clone(), from, patience, routes, failure, bytes_sent: 0 }
+        Self { peers: peers.clone(), from, timeout, routes, failure, bytes_sent: 0 }
     }
 
     pub async fn send(&mut self, destination: usize, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
@@ -119,7 +118,7 @@ impl Outbox {
         encode_in_pieces(batch, &mut pieces)?;
         for data in pieces {
             self.bytes_sent += data.len() as u64;
-            if let Some(ended) = push.send(Part::Rows(ParcelRows { channel, sequence, data }), self.patience).await {
+            if let Some(ended) = push.send(Part::Rows(ParcelRows { channel, sequence, data }), self.timeout).await {
                 if let Err(error) = ended {
                     self.failure.get_or_insert(give_up(&self.peers, &push.address, error));
                 }
@@ -132,16 +131,16 @@ impl Outbox {
 
     /// Completes every delivery, and returns the bytes that went to other executors once all of them hold their rows.
     pub async fn finish(&mut self) -> Result<u64> {
-        let (peers, from, patience) = (&*self.peers, self.from, self.patience);
+        let (peers, from, timeout) = (&*self.peers, self.from, self.timeout);
         let ends = self.routes.drain(..).flatten().map(|route| async move {
             match route {
                 Route::Local(inbox, delivery) => {
-                    inbox.deliver(from.lane, delivery);
+                    inbox.deliver(from.key(), delivery);
                     Ok(())
                 }
                 Route::Remote(push) => {
                     let address = push.address.clone();
-                    push.end(patience).await.map_err(|error| give_up(peers, &address, error))
+                    push.end(timeout).await.map_err(|error| give_up(peers, &address, error))
                 }
             }
         });
@@ -160,30 +159,30 @@ impl Push {
         Self { address: address.to_owned(), parcels, call: AbortOnDropHandle::new(call) }
     }
 
-    /// Returns how the push ended, if it can take no more.
-    async fn send(&mut self, part: Part, patience: Duration) -> Option<Result<()>> {
-        match timeout(patience, self.parcels.send(Parcel { part: Some(part) })).await {
+    /// Returns how the push ended, if the destination can take no more.
+    async fn send(&mut self, part: Part, timeout: Duration) -> Option<Result<()>> {
+        match tokio::time::timeout(timeout, self.parcels.send(Parcel { part: Some(part) })).await {
             Ok(Ok(())) => None,
-            Ok(Err(_closed)) => Some(reply(&mut self.call, patience).await),
-            Err(_elapsed) => Some(Err(silence(patience))),
+            Ok(Err(_closed)) => Some(reply(&mut self.call, timeout).await),
+            Err(_elapsed) => Some(Err(timed_out(timeout))),
         }
     }
 
-    async fn end(mut self, patience: Duration) -> Result<()> {
-        if let Some(ended) = self.send(Part::End(ParcelEnd {}), patience).await {
+    async fn end(mut self, timeout: Duration) -> Result<()> {
+        if let Some(ended) = self.send(Part::End(ParcelEnd {}), timeout).await {
             return ended;
         }
         drop(self.parcels);
-        reply(&mut self.call, patience).await
+        reply(&mut self.call, timeout).await
     }
 }
 
-async fn reply(call: &mut AbortOnDropHandle<Result<()>>, patience: Duration) -> Result<()> {
-    timeout(patience, call).await.map_err(|_| silence(patience))?.map_err(Error::outage)?
+async fn reply(call: &mut AbortOnDropHandle<Result<()>>, timeout: Duration) -> Result<()> {
+    tokio::time::timeout(timeout, call).await.map_err(|_| timed_out(timeout))?.map_err(Error::outage)?
 }
 
-fn silence(patience: Duration) -> Error {
-    Error::outage(format!("no answer for {patience:?}"))
+fn timed_out(timeout: Duration) -> Error {
+    Error::outage(format!("no answer for {timeout:?}"))
         .remedy("check that executors can reach each other at their --advertise addresses")
 }
 
@@ -201,6 +200,7 @@ fn header(job_id: JobId, from: LaneAttempt, to: LaneAttempt) -> ParcelHeader {
         stage: to.stage.0,
         lane: to.lane.0,
         attempt: to.attempt.0,
+        from_stage: from.stage.0,
         from_lane: from.lane.0,
         from_attempt: from.attempt.0,
     }

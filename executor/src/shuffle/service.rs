@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, Streaming};
-use tranche_common::{Attempt, BatchId, Epoch, Error, JobId, LaneAttempt, LaneId, Result, StageId};
+use tranche_common::{Attempt, BatchId, Epoch, Error, JobId, LaneAttempt, LaneId, LaneKey, Result, StageId};
 use tranche_proto::parcel::Part;
 use tranche_proto::shuffle_server::{Shuffle, ShuffleServer};
 use tranche_proto::transport::{self, MAX_MESSAGE_BYTES, Security};
@@ -51,12 +51,13 @@ impl Shuffle for Receiver {
             lane: LaneId(header.lane),
             attempt: Attempt(header.attempt),
         };
+        let from = LaneKey { stage: StageId(header.from_stage), lane: LaneId(header.from_lane) };
         let inbox = self.inboxes.find(job_id, to).map_err(to_status)?;
         tokio::select! {
             biased;
             () = inbox.closed() => {}
             delivery = read_rows(&mut parcels, self.inboxes.new_delivery()) => {
-                inbox.deliver(LaneId(header.from_lane), delivery?);
+                inbox.deliver(from, delivery?);
             }
         }
         let drain = async { while let Ok(Some(_)) = parcels.message().await {} };

@@ -8,12 +8,13 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
-    Attempt, BatchId, Destination, Epoch, ErrorKind, JobId, LaneAttempt, LaneId, MemoryBudget, ShardSet, StageId,
+    Attempt, BatchId, Destination, Epoch, ErrorKind, JobId, LaneAttempt, LaneId, LaneKey, MemoryBudget, ShardSet,
+    StageId,
 };
 use tranche_proto::transport::{Security, Token};
 use tranche_testkit::PATIENCE;
 
-use super::delivery::Received;
+use super::delivery::ShuffleInput;
 use super::*;
 
 const JOB: JobId = JobId(uuid::Uuid::from_u128(7));
@@ -41,14 +42,15 @@ impl Node {
         Self::start(1 << 30, "secret").await
     }
 
-    fn outbox(&self, lane: u32, addresses: &[&str], patience: Duration) -> Outbox {
+    fn outbox(&self, lane: u32, addresses: &[&str], timeout: Duration) -> Outbox {
         let destination = |address: &&str| Destination {
+            stage: StageId(1),
             lane: LaneId(0),
             attempt: Attempt(1),
             shards: ShardSet::all(1),
             address: address.to_string(),
         };
-        Outbox::open(&self.peers, JOB, id(0, lane), &Vec::from_iter(addresses.iter().map(destination)), patience)
+        Outbox::open(&self.peers, JOB, id(0, lane), &Vec::from_iter(addresses.iter().map(destination)), timeout)
     }
 
     /// Each part is a sequence and its numbers.
@@ -60,7 +62,7 @@ impl Node {
         outbox.finish().await
     }
 
-    fn claim(&self) -> Claim {
+    fn claim(&self) -> InboxGuard {
         self.inboxes.claim(JOB, id(1, 0)).unwrap()
     }
 }
@@ -69,11 +71,15 @@ fn id(stage: u32, lane: u32) -> LaneAttempt {
     LaneAttempt { epoch: Epoch(1), batch: BatchId(1), stage: StageId(stage), lane: LaneId(lane), attempt: Attempt(1) }
 }
 
+fn sender(lane: u32) -> LaneKey {
+    id(0, lane).key()
+}
+
 fn batch(numbers: &[i64]) -> RecordBatch {
     RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(numbers.to_vec())) as ArrayRef)]).unwrap()
 }
 
-fn numbers(received: Received) -> Vec<i64> {
+fn numbers(received: ShuffleInput) -> Vec<i64> {
     received.flat_map(|part| part.unwrap().1.column(0).as_primitive::<Int64Type>().values().to_vec()).collect()
 }
 
@@ -82,12 +88,13 @@ async fn one_complete_attempt_of_each_lane_is_merged_in_order() {
     let (here, there) = (Node::roomy().await, Node::roomy().await);
     assert!(there.push(5, &here, &[(0, &[1]), (2, &[5]), (0, &[2])]).await.unwrap() > 0);
     there.push(5, &here, &[(0, &[-1])]).await.unwrap();
-    for sender in [&here, &there] {
-        let mut broken_off = sender.outbox(3, &[&here.address], PATIENCE);
+    for node in [&here, &there] {
+        let mut broken_off = node.outbox(3, &[&here.address], PATIENCE);
         broken_off.send(0, 0, 0, batch(&[-2; 1_000_000])).await.unwrap();
     }
 
-    let mut receiving = here.claim().receive(&[LaneId(3), LaneId(5)]).boxed();
+    let upstream = [sender(3), sender(5)];
+    let mut receiving = here.claim().receive(&upstream).boxed();
     assert!((&mut receiving).now_or_never().is_none());
     assert_eq!(here.push(3, &here, &[(1, &[3]), (2, &[4])]).await.unwrap(), 0, "local rows were encoded");
     assert_eq!(numbers(receiving.await.unwrap()), [1, 2, 3, 4, 5]);
@@ -101,7 +108,7 @@ async fn rows_past_the_budget_go_to_disk_in_bounded_parcels() {
     here.push(1, &here, &[(1, &many[1_000_000..])]).await.unwrap();
     assert!((1..=2 << 20).contains(&here.memory.used()), "{} bytes are held", here.memory.used());
 
-    assert!(numbers(here.claim().receive(&[LaneId(0), LaneId(1)]).await.unwrap()) == many);
+    assert!(numbers(here.claim().receive(&[sender(0), sender(1)]).await.unwrap()) == many);
     assert_eq!(here.memory.used(), 0);
 }
 
@@ -118,7 +125,7 @@ async fn a_silent_destination_fails_the_push_and_starves_no_other() {
 
     let error = outbox.finish().await.unwrap_err();
     assert!(error.kind == ErrorKind::Outage && error.message.contains(&paused_address), "{error}");
-    assert_eq!(numbers(here.claim().receive(&[LaneId(0)]).await.unwrap()), [7; 20]);
+    assert_eq!(numbers(here.claim().receive(&[sender(0)]).await.unwrap()), [7; 20]);
 }
 
 #[tokio::test]
@@ -150,8 +157,23 @@ async fn another_token_or_epoch_is_refused() {
 async fn a_large_delivery_can_be_taken_in_parts() {
     let (here, many) = (Node::start(8 << 20, "secret").await, Vec::from_iter(0..1_000_000));
     here.push(0, &here, &Vec::from_iter(many.chunks(50_000).map(|numbers| (0, numbers)))).await.unwrap();
-    let mut received = here.claim().receive(&[LaneId(0)]).await.unwrap();
+    let mut received = here.claim().receive(&[sender(0)]).await.unwrap();
     let mut parts: Vec<_> = std::iter::from_fn(|| received.split_first_part()).map(numbers).collect();
     parts.push(numbers(received));
     assert!(parts.iter().all(|part| (1..=300_000).contains(&part.len())) && parts.concat() == many);
+}
+
+#[tokio::test]
+async fn lanes_of_one_number_in_two_stages_are_told_apart() {
+    let (here, there) = (Node::roomy().await, Node::roomy().await);
+    let (from, to) = ([id(1, 0), id(0, 0)], id(2, 0));
+    let (shards, address) = (ShardSet::all(1), here.address.clone());
+    let destinations = [Destination { stage: to.stage, lane: to.lane, attempt: to.attempt, shards, address }];
+    for from in from {
+        let mut outbox = Outbox::open(&there.peers, JOB, from, &destinations, PATIENCE);
+        outbox.send(0, 0, 0, batch(&[from.stage.0.into()])).await.unwrap();
+        outbox.finish().await.unwrap();
+    }
+    let inbox = here.inboxes.claim(JOB, to).unwrap();
+    assert_eq!(numbers(inbox.receive(&from.map(LaneAttempt::key)).await.unwrap()), [0, 1]);
 }

@@ -10,20 +10,21 @@ use dashmap::DashMap;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tranche_common::{
-    BatchId, Error, LaneId, LaneOrder, Result, ShardId, ShardSet, StageId, StateChange, StateFile, StateHead, Timestamp,
+    BatchId, Error, LaneKey, LaneOrder, Result, ShardId, ShardSet, StateChange, StateFile, StateHead, Timestamp,
 };
 use tranche_query::LaneState;
 
-use crate::Monitor;
+use super::log::for_each_logged;
+use crate::monitor::Monitor;
 
 pub struct StateCache {
-    entries: DashMap<(StageId, LaneId), Entry>,
+    entries: DashMap<LaneKey, Entry>,
     monitor: Monitor,
 }
 
 struct Entry {
-    stamp: Stamp,
-    /// Absent while a lane has it. The lock is there only because state is not `Sync`.
+    version: StateVersion,
+    /// Absent while a lane has checked the state out. The lock is there only because state is not `Sync`.
     state: Option<Mutex<LaneState>>,
     bytes: u64,
     keys: u64,
@@ -31,22 +32,22 @@ struct Entry {
 
 /// Says which state is in memory.
 #[derive(Clone, Debug)]
-struct Stamp {
+struct StateVersion {
     shards: ShardSet,
     heads: Vec<StateHead>,
-    /// The only batch that may start from it.
+    /// The only batch that may start from this state.
     next_batch: BatchId,
     closed: Option<Timestamp>,
 }
 
-impl Stamp {
+impl StateVersion {
     /// Of the state that `order` starts from.
     fn before(order: &LaneOrder, shards: &ShardSet) -> Self {
         let (shards, heads) = (shards.clone(), order.state.heads.clone());
         Self { shards, heads, next_batch: order.id.batch, closed: order.clock.closed }
     }
 
-    /// Of the state that it leaves, if it wins.
+    /// Of the state that `order` leaves, if its attempt wins.
     fn after(order: &LaneOrder, shards: &ShardSet, delta: Option<&StateFile>) -> Self {
         let heads = match delta {
             Some(delta) => vec![StateHead { shards: shards.clone(), last_delta: delta.path.clone() }],
@@ -69,13 +70,13 @@ impl Stamp {
     }
 }
 
-/// A lane's hold on its state. Dropping it returns the state to the cache, unless a change was left half made.
-pub struct Loan<'a> {
+/// A lane's hold on its state. Dropping the guard returns the state to the cache, unless a change was left half made.
+pub struct StateGuard<'a> {
     cache: &'a StateCache,
     order: &'a LaneOrder,
     shards: &'a ShardSet,
     /// Absent while the state is being changed.
-    stamp: Option<Stamp>,
+    version: Option<StateVersion>,
     state: Option<LaneState>,
 }
 
@@ -87,18 +88,18 @@ impl StateCache {
     /// Drops the state of lanes that did not run here in the batch before `batch`: their shards have moved away.
     pub fn evict_before(&self, batch: BatchId) {
         let count = self.entries.len();
-        self.entries.retain(|_, entry| entry.stamp.next_batch >= batch);
+        self.entries.retain(|_, entry| entry.version.next_batch >= batch);
         if self.entries.len() != count {
             self.publish_size();
         }
     }
 
-    /// Whatever the lane left here. It may need [`Loan::restore`].
-    pub fn borrow<'a>(&'a self, order: &'a LaneOrder, shards: &'a ShardSet) -> Loan<'a> {
-        let entry = self.entries.get_mut(&(order.id.stage, order.id.lane));
-        let (stamp, state) =
-            entry.and_then(|mut entry| Some((entry.stamp.clone(), entry.state.take()?.into_inner()))).unzip();
-        Loan { cache: self, order, shards, stamp, state }
+    /// Whatever state the lane left here, which may need [`StateGuard::restore`].
+    pub fn check_out<'a>(&'a self, order: &'a LaneOrder, shards: &'a ShardSet) -> StateGuard<'a> {
+        let entry = self.entries.get_mut(&order.id.key());
+        let (version, state) =
+            entry.and_then(|mut entry| Some((entry.version.clone(), entry.state.take()?.into_inner()))).unzip();
+        StateGuard { cache: self, order, shards, version, state }
     }
 
     fn publish_size(&self) {
@@ -115,55 +116,54 @@ impl Drop for StateCache {
     }
 }
 
-impl Loan<'_> {
-    /// Whether it is exactly the committed state that the order starts from.
+impl StateGuard<'_> {
+    /// Whether the guard holds exactly the committed state that the order starts from.
     pub fn is_current(&self) -> bool {
-        let wanted = Stamp::before(self.order, self.shards);
-        self.stamp
+        let wanted = StateVersion::before(self.order, self.shards);
+        self.version
             .as_ref()
             .is_some_and(|held| held.shards == wanted.shards && held.shared_with(&wanted) == wanted.shards)
     }
 
     /// Keeps the shards that are current, and reads the others from the checkpoint into them or into `empty`.
     pub async fn restore(&mut self, store: &Arc<dyn ObjectStore>, empty: LaneState) -> Result<()> {
-        let (wanted, held) = (Stamp::before(self.order, self.shards), self.stamp.take());
+        let (wanted, held) = (StateVersion::before(self.order, self.shards), self.version.take());
         let kept = held.as_ref().map(|held| held.shared_with(&wanted)).unwrap_or_default();
         let mut state = self.state.take().filter(|_| !kept.is_empty()).unwrap_or(empty);
         if !kept.is_empty() && held.is_some_and(|held| held.shards != kept) {
             state.retain(&kept)?;
         }
         let (missing, files) = (self.shards.without(&kept), &self.order.state.files);
-        super::for_each_logged(store, files, &missing, |logged, live| state.replay(logged, live, wanted.closed))
-            .await?;
+        for_each_logged(store, files, &missing, |logged, live| state.replay(logged, live, wanted.closed)).await?;
         let restored = missing.iter().filter(|&shard| wanted.head(shard).is_some()).count() as u64;
         self.cache.monitor.update(|status| status.shards_restored_total += restored);
-        (self.stamp, self.state) = (Some(wanted), Some(state));
+        (self.version, self.state) = (Some(wanted), Some(state));
         Ok(())
     }
 
     /// From here on the state is thrown away, unless [`Self::end_change`] follows.
     pub fn begin_change(&mut self) -> Option<&mut LaneState> {
-        self.stamp = None;
+        self.version = None;
         self.state.as_mut()
     }
 
     /// `delta` is the durable record of the change.
     pub fn end_change(&mut self, delta: Option<StateFile>) -> Result<StateChange> {
         let state = self.state.as_ref().ok_or_else(|| Error::bug("a lane ran before its state was restored"))?;
-        self.stamp = Some(Stamp::after(self.order, self.shards, delta.as_ref()));
+        self.version = Some(StateVersion::after(self.order, self.shards, delta.as_ref()));
         Ok(StateChange { delta, memory_bytes: state.memory_bytes(), keys: state.keys(), next_due: state.next_due() })
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for StateGuard<'_> {
     fn drop(&mut self) {
-        let (key, entries) = ((self.order.id.stage, self.order.id.lane), &self.cache.entries);
-        if let (Some(stamp), Some(state)) = (self.stamp.take(), self.state.take()) {
+        let (key, entries) = (self.order.id.key(), &self.cache.entries);
+        if let (Some(version), Some(state)) = (self.version.take(), self.state.take()) {
             // A slow, cancelled attempt must not push out what a later batch has left.
-            if entries.get(&key).is_none_or(|entry| entry.stamp.next_batch <= stamp.next_batch) {
+            if entries.get(&key).is_none_or(|entry| entry.version.next_batch <= version.next_batch) {
                 entries.insert(
                     key,
-                    Entry { stamp, bytes: state.memory_bytes(), keys: state.keys(), state: Some(Mutex::new(state)) },
+                    Entry { version, bytes: state.memory_bytes(), keys: state.keys(), state: Some(Mutex::new(state)) },
                 );
             }
         } else {

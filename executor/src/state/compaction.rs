@@ -1,4 +1,4 @@
-//! Merges state files into a snapshot. It reads only the checkpoint, so any executor can do it while lanes run.
+//! Merges state files into a snapshot. A merge reads only the checkpoint, so any executor can run one while lanes run.
 
 use std::sync::Arc;
 
@@ -8,11 +8,13 @@ use tranche_common::{Compaction, Error, MemoryBudget, Result, ShardSet};
 use tranche_query::Query;
 
 use super::file::StateWriter;
+use super::log::for_each_logged;
 
 /// State this small is not worth reading its files twice for.
 const SMALL_STATE_BYTES: u64 = 32 << 20;
 
-/// How much state a merge may hold. It grows with the executor's own, so that the number of passes does not.
+/// How much state a merge may hold. The allowance grows with the executor's own state, so that the number of passes
+/// does not.
 pub fn merge_allowance(memory: &MemoryBudget, state_bytes: u64) -> u64 {
     (state_bytes / 4).max(SMALL_STATE_BYTES).min(memory.limit() / 16)
 }
@@ -42,7 +44,7 @@ pub async fn compact(
             }
             Ok(())
         };
-        super::for_each_logged(store, &order.inputs, &widest, merge).await?;
+        for_each_logged(store, &order.inputs, &widest, merge).await?;
         // One heavy shard must not cost each of the others a pass of its own.
         if state.memory_bytes() <= allowance / 3 {
             width *= 2;

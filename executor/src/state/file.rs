@@ -22,7 +22,7 @@ use tranche_common::store::Upload;
 use tranche_common::{Error, Result, ShardId, ShardSet, StateFile};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::damage::{FOR_STATE, IF_IT_IS_THERE};
+use crate::remedies::{DAMAGED_STATE, SHARE_THE_CHECKPOINT};
 
 const MAGIC: &[u8; 8] = b"TRNSTATE";
 const VERSION: u32 = 1;
@@ -125,7 +125,7 @@ impl StateReader {
         Ok(reader)
     }
 
-    /// Shows `visit`, in order, every batch that can hold rows of `shards`. It may hold other shards' rows too.
+    /// Shows `visit`, in order, every batch that can hold rows of `shards`. A batch may hold other shards' rows too.
     pub async fn for_each(&self, shards: &ShardSet, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         for block in &self.index.blocks {
             if block.shards.iter().any(|&(from, until)| (from..until).any(|shard| shards.contains(ShardId(shard)))) {
@@ -151,10 +151,10 @@ impl StateReader {
         match self.store.get_range(&self.path, range).await {
             Ok(bytes) if bytes.len() == wanted => Ok(bytes),
             Ok(_) => Err(self.damaged("it is cut short")),
-            // A stale order may name a file that a snapshot has replaced, so this alone does not stop the job.
+            // A stale order may name a file that a snapshot has replaced, so a missing file alone does not stop the job.
             Err(object_store::Error::NotFound { .. }) => {
                 Err(Error::retry(format!("state file {} is missing", self.path))
-                    .remedy(format!("{FOR_STATE}. {IF_IT_IS_THERE}")))
+                    .remedy(format!("{DAMAGED_STATE}. {SHARE_THE_CHECKPOINT}")))
             }
             // Stores refuse a range past the end as they would report an outage.
             Err(error) => match self.store.head(&self.path).await {
@@ -165,7 +165,7 @@ impl StateReader {
     }
 
     fn damaged(&self, why: impl std::fmt::Display) -> Error {
-        Error::fatal(format!("state file {} in the checkpoint is damaged: {why}", self.path)).remedy(FOR_STATE)
+        Error::fatal(format!("state file {} in the checkpoint is damaged: {why}", self.path)).remedy(DAMAGED_STATE)
     }
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tranche_common::store::Location;
 
-/// Deleting the file of a writer that has only stalled for this long costs it an attempt, and nothing more.
+/// Deleting the file of a writer that has only stalled for this long costs one attempt, and nothing more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
-/// Deletes those in the folder of `path`. It blocks, and leaves what it cannot delete for the next time.
+/// Deletes the leftovers in the folder of `path`. Blocks, and leaves what it cannot delete for the next time.
 pub fn sweep_leftovers(checkpoint: &Location, path: &str) {
     let (Location::Local(root), Some((folder, _))) = (checkpoint, path.rsplit_once('/')) else { return };
     for entry in fs::read_dir(root.join(folder)).into_iter().flatten().flatten().filter(is_abandoned) {

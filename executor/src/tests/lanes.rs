@@ -1,6 +1,6 @@
-use tranche_common::{ErrorKind, LaneReport, Marker, WriterId};
+use tranche_common::{CommittedAhead, ErrorKind, LaneReport, Marker, OutputReport, WriterId};
 
-use super::ledger::{Commit, row_texts};
+use super::memory_sink::{Commit, row_texts};
 use super::*;
 
 const THREE: &[&str] = &[r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#];
@@ -11,156 +11,168 @@ const DIVIDING: &str = "sql = 'SELECT 30 / id AS n FROM t'";
 
 #[tokio::test]
 async fn a_writer_is_kept_only_under_its_lease() {
-    let bench = Bench::copying(THREE).await;
-    let (_driver, running, mut link) = bench.attached().await;
-    link.run(&bench.order(1, 0, 1)).await.unwrap();
-    link.run(&bench.order(2, 1, 2)).await.unwrap();
-    assert_eq!(bench.output.books().opens, 1);
+    let job = TestJob::copying(THREE).await;
+    let (_driver, running, mut link) = job.attached().await;
+    link.run(&job.order(1, 0, 1)).await.unwrap();
+    link.run(&job.order(2, 1, 2)).await.unwrap();
+    assert_eq!(job.output.state().opens, 1);
 
-    bench.output.books().commit = Commit::IsFenced;
-    assert_eq!(link.run(&bench.order(3, 2, 3)).await.unwrap_err().kind, ErrorKind::Fenced);
-    assert_eq!(bench.output.books().opens, 1);
+    job.output.state().commit = Commit::IsFenced;
+    assert_eq!(link.run(&job.order(3, 2, 3)).await.unwrap_err().kind, ErrorKind::Fenced);
+    assert_eq!(job.output.state().opens, 1);
 
-    bench.output.books().commit = Commit::Succeeds;
-    let second = retry(&bench.order(3, 2, 3));
+    job.output.state().commit = Commit::Succeeds;
+    let second = retry(&job.order(3, 2, 3));
     let report = link.run(&second).await.unwrap();
     assert_eq!(link.run(&retry(&second)).await.unwrap(), report);
-    assert_eq!(bench.output.books().opens, 3);
-    assert_eq!(bench.output.take_rows(), ["1", "2", "3"]);
+    assert_eq!(job.output.state().opens, 3);
+    assert_eq!(job.output.take_rows(), ["1", "2", "3"]);
     assert_eq!(running.monitor.status().lanes_failed_total, 1);
 }
 
 #[tokio::test]
 async fn a_void_or_later_marker_stops_the_lane_from_writing() {
-    let bench = Bench::copying(THREE).await;
-    let (_driver, _running, mut link) = bench.attached().await;
-    let mut order = bench.order(5, 0, 3);
+    let job = TestJob::copying(THREE).await;
+    let (_driver, _running, mut link) = job.attached().await;
+    let mut order = job.order(5, 0, 3);
     for (batch, digest, kind) in [(5, 5, ErrorKind::Fenced), (5, 99, ErrorKind::Fatal), (6, 6, ErrorKind::Fatal)] {
-        let (job_id, batch, digest) = (bench.assignment.job_id, BatchId(batch), PlanDigest(digest));
-        bench.output.books().markers.insert(WriterId(0), Marker { job_id, batch, digest, report: None });
+        let (job_id, batch, digest) = (job.assignment.job_id, BatchId(batch), PlanDigest(digest));
+        job.output.state().markers.insert(WriterId(0), Marker { job_id, batch, digest, report: None });
         order = retry(&order);
         assert_eq!(link.run(&order).await.unwrap_err().kind, kind);
     }
-    assert!(bench.output.take_rows().is_empty());
+    assert!(job.output.take_rows().is_empty());
 }
 
 #[tokio::test]
 async fn each_kind_of_bad_record_fails_the_lane_and_is_named() {
-    let bench = Bench::new(DIVIDING, "", MIXED).await;
-    bench.output.books().rejected_row = Some("10");
-    let (_driver, _running, mut link) = bench.attached().await;
+    let job = TestJob::new(DIVIDING, "", MIXED).await;
+    job.output.state().rejected_row = Some("10");
+    let (_driver, _running, mut link) = job.attached().await;
     for offset in 1..=3 {
-        let error = link.run(&bench.order(offset as u64, 0, offset + 1)).await.unwrap_err();
+        let error = link.run(&job.order(offset as u64, 0, offset + 1)).await.unwrap_err();
         assert_eq!(error.kind, ErrorKind::BadRecord);
-        assert!(error.message.contains(&format!("topic {} partition 0 offset {offset}:", bench.topic)), "{error}");
+        assert!(error.message.contains(&format!("topic {} partition 0 offset {offset}:", job.topic)), "{error}");
     }
-    assert!(bench.output.take_rows().is_empty());
+    assert!(job.output.take_rows().is_empty());
 }
 
 #[tokio::test]
 async fn dead_letters_are_committed_first_and_once() {
-    let bench = Bench::new(DIVIDING, "on_bad_record = 'dead-letter'", MIXED).await;
-    bench.output.books().rejected_row = Some("10");
-    let (_driver, _running, mut link) = bench.attached().await;
-    link.run(&bench.order(1, 0, 1)).await.unwrap();
-    assert_eq!(bench.dead_letters.books().opens, 0);
+    let job = TestJob::new(DIVIDING, "on_bad_record = 'dead-letter'", MIXED).await;
+    job.output.state().rejected_row = Some("10");
+    let (_driver, _running, mut link) = job.attached().await;
+    link.run(&job.order(1, 0, 1)).await.unwrap();
+    assert_eq!(job.dead_letters.state().opens, 0);
 
-    bench.output.books().commit = Commit::IsFenced;
-    let order = bench.order(2, 1, 5);
+    job.output.state().commit = Commit::IsFenced;
+    let order = job.order(2, 1, 5);
     link.run(&order).await.unwrap_err();
-    let letters = std::mem::take(&mut bench.dead_letters.books().rows);
+    let letters = std::mem::take(&mut job.dead_letters.state().rows);
     assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.split(',').nth(3).unwrap())), ["1", "2", "3"]);
 
-    bench.output.books().commit = Commit::Succeeds;
+    job.output.state().commit = Commit::Succeeds;
     let report = link.run(&retry(&order)).await.unwrap();
-    assert_eq!((report.tasks[0].rows, report.output_rows, report.bad_rows, report.dead_letter_rows), (4, 1, 3, 3));
-    assert_eq!(bench.output.take_rows(), ["15", "6"]);
+    assert_eq!(
+        (
+            report.tasks[0].rows,
+            report.output(OutputId::SINK).rows,
+            report.bad_rows,
+            report.output(OutputId::DEAD_LETTER).rows
+        ),
+        (4, 1, 3, 3)
+    );
+    assert_eq!(job.output.take_rows(), ["15", "6"]);
 
-    let replanned = link.run(&LaneOrder { dead_lettered: vec![0], ..bench.order(3, 1, 5) }).await.unwrap();
-    assert_eq!((replanned.bad_rows, replanned.dead_letter_rows), (3, 0));
-    assert!(bench.dead_letters.take_rows().is_empty());
+    let committed_ahead = [(OutputId::DEAD_LETTER, CommittedAhead { tasks: vec![0], ..Default::default() })].into();
+    let replanned = link.run(&LaneOrder { committed_ahead, ..job.order(3, 1, 5) }).await.unwrap();
+    assert_eq!((replanned.bad_rows, replanned.output(OutputId::DEAD_LETTER).rows), (3, 0));
+    assert!(job.dead_letters.take_rows().is_empty());
 }
 
 /// The offset of each dead letter since the last call.
-fn lettered_offsets(bench: &Bench) -> Vec<String> {
-    bench.dead_letters.take_rows().iter().map(|letter| letter.split(',').nth(3).unwrap().to_owned()).collect()
+fn dead_letter_offsets(job: &TestJob) -> Vec<String> {
+    job.dead_letters.take_rows().iter().map(|letter| letter.split(',').nth(3).unwrap().to_owned()).collect()
 }
 
 #[tokio::test]
 async fn a_retry_leaves_out_what_has_a_letter_and_commits_further_letters() {
-    let bench = Bench::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
-    let (_driver, _running, mut link) = bench.attached().await;
-    let mut order = bench.order(1, 0, 3);
-    bench.output.books().commit = Commit::IsFenced;
+    let job = TestJob::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
+    let (_driver, _running, mut link) = job.attached().await;
+    let mut order = job.order(1, 0, 3);
+    job.output.state().commit = Commit::IsFenced;
     for (refused, letters) in [("1", vec!["0"]), ("2", vec!["1"]), ("1", vec![])] {
-        bench.output.books().rejected_row = Some(refused);
+        job.output.state().rejected_row = Some(refused);
         link.run(&order).await.unwrap_err();
-        assert_eq!(lettered_offsets(&bench), letters);
+        assert_eq!(dead_letter_offsets(&job), letters);
         order = retry(&order);
     }
-    (bench.output.books().commit, bench.output.books().rejected_row) = (Commit::Succeeds, None);
+    (job.output.state().commit, job.output.state().rejected_row) = (Commit::Succeeds, None);
     let report = link.run(&order).await.unwrap();
-    assert_eq!((report.output_rows, report.bad_rows, report.dead_letter_rows), (1, 2, 2));
-    assert_eq!((bench.output.take_rows(), lettered_offsets(&bench)), (vec!["3".to_owned()], vec![]));
+    assert_eq!(
+        (report.output(OutputId::SINK).rows, report.bad_rows, report.output(OutputId::DEAD_LETTER).rows),
+        (1, 2, 2)
+    );
+    assert_eq!((job.output.take_rows(), dead_letter_offsets(&job)), (vec!["3".to_owned()], vec![]));
 
-    let marker = bench.dead_letters.books().markers[&WriterId(0)].clone();
+    let marker = job.dead_letters.state().markers[&WriterId(0)].clone();
     let sealed = Marker { report: None, ..marker.clone() }.voiding(Some(&marker));
-    bench.dead_letters.books().markers.insert(WriterId(0), sealed);
-    bench.output.books().markers.clear();
+    job.dead_letters.state().markers.insert(WriterId(0), sealed);
+    job.output.state().markers.clear();
     assert_eq!(link.run(&retry(&order)).await.unwrap_err().kind, ErrorKind::Fenced);
 }
 
 #[tokio::test]
 async fn letters_that_a_marker_does_not_list_are_repeated_rather_than_lost() {
     for (count, repeated) in [(1, vec![]), (2, vec!["1"])] {
-        let bench = Bench::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
-        bench.output.books().rejected_row = Some("2");
-        let (_driver, _running, mut link) = bench.attached().await;
-        let order = retry(&bench.order(1, 0, 3));
-        let report = Some(LaneReport { dead_letter_rows: count, ..LaneReport::default() });
-        let marker = Marker { job_id: bench.assignment.job_id, batch: order.id.batch, digest: order.digest, report };
-        bench.dead_letters.books().markers.insert(WriterId(0), marker);
+        let job = TestJob::new("sql = 'SELECT id FROM t'", "on_bad_record = 'dead-letter'", THREE).await;
+        job.output.state().rejected_row = Some("2");
+        let (_driver, _running, mut link) = job.attached().await;
+        let order = retry(&job.order(1, 0, 3));
+        let report = Some(LaneReport::default().with_output(OutputId::DEAD_LETTER, OutputReport::of_rows(count)));
+        let marker = Marker { job_id: job.assignment.job_id, batch: order.id.batch, digest: order.digest, report };
+        job.dead_letters.state().markers.insert(WriterId(0), marker);
         link.run(&order).await.unwrap();
-        assert_eq!(lettered_offsets(&bench), repeated);
+        assert_eq!(dead_letter_offsets(&job), repeated);
     }
 }
 
 #[tokio::test]
 async fn a_record_with_a_letter_gives_none_of_its_rows() {
     let top = "sql = 'SELECT unnest([id * 10, id * 10 + 1]) AS n FROM t'";
-    let bench = Bench::new(top, "on_bad_record = 'dead-letter'", THREE).await;
-    bench.output.books().rejected_row = Some("21");
-    let (_driver, _running, mut link) = bench.attached().await;
-    link.run(&bench.order(1, 0, 3)).await.unwrap();
-    assert_eq!(bench.output.take_rows(), ["10", "11", "30", "31"]);
-    assert_eq!(lettered_offsets(&bench), ["1"]);
+    let job = TestJob::new(top, "on_bad_record = 'dead-letter'", THREE).await;
+    job.output.state().rejected_row = Some("21");
+    let (_driver, _running, mut link) = job.attached().await;
+    link.run(&job.order(1, 0, 3)).await.unwrap();
+    assert_eq!(job.output.take_rows(), ["10", "11", "30", "31"]);
+    assert_eq!(dead_letter_offsets(&job), ["1"]);
 }
 
 #[tokio::test]
 async fn an_array_of_events_is_bad_as_a_whole() {
     let records = [r#"[{"id":1},{"id":2}]"#, r#"[{"id":3},{"id":0},{"id":5}]"#, r#"{"id":6}"#];
     let top = "mode = 'complete'\nsql = 'SELECT sum(n) FROM (SELECT id, 30 / id AS n FROM t) WHERE n > 0'";
-    let bench = Bench::new(top, "on_bad_record = 'skip'", &records).await;
-    let preview = bench.pipeline.preview(&bench.tasks(0, 3)).await.unwrap();
+    let job = TestJob::new(top, "on_bad_record = 'skip'", &records).await;
+    let preview = crate::preview(&job.runtime, &job.tasks(0, 3)).await.unwrap();
     assert_eq!((row_texts(&preview.rows[0]), preview.bad_rows), (vec!["50".to_owned()], 1));
 }
 
 #[tokio::test]
 async fn a_batch_joins_the_version_of_a_table_that_its_order_names() {
     let top = "sql = 'SELECT name FROM t JOIN names ON t.id = names.id'\ntable.names.path = 'names.csv'";
-    let bench = Bench::new(top, "", THREE).await;
-    let (folder, tables) = (bench.folder.path(), bench.folder.path().join("checkpoint/tables"));
+    let job = TestJob::new(top, "", THREE).await;
+    let (folder, tables) = (job.folder.path(), job.folder.path().join("checkpoint/tables"));
     std::fs::create_dir_all(&tables).unwrap();
-    std::fs::write(tables.join("old"), bench.pipeline.snapshot_table("names").await.unwrap()).unwrap();
+    std::fs::write(tables.join("old"), job.runtime.snapshot_table("names").await.unwrap()).unwrap();
     std::fs::write(folder.join("names.csv"), "id,name\n1,uno\n").unwrap();
-    std::fs::write(tables.join("new"), bench.pipeline.snapshot_table("names").await.unwrap()).unwrap();
+    std::fs::write(tables.join("new"), job.runtime.snapshot_table("names").await.unwrap()).unwrap();
     std::fs::remove_file(folder.join("names.csv")).unwrap();
 
-    let (_driver, _running, mut link) = bench.attached().await;
+    let (_driver, _running, mut link) = job.attached().await;
     for (batch, version, name) in [(1, "old", "one"), (2, "old", "one"), (3, "new", "uno")] {
         let paths = BTreeMap::from([("names".to_owned(), format!("tables/{version}"))]);
-        link.run(&LaneOrder { tables: paths, ..bench.order(batch, 0, 3) }).await.unwrap();
-        assert_eq!(bench.output.take_rows(), [name]);
+        link.run(&LaneOrder { tables: paths, ..job.order(batch, 0, 3) }).await.unwrap();
+        assert_eq!(job.output.take_rows(), [name]);
         std::fs::remove_file(tables.join(version)).ok();
     }
 }
@@ -168,10 +180,10 @@ async fn a_batch_joins_the_version_of_a_table_that_its_order_names() {
 #[tokio::test]
 async fn a_preview_runs_every_stage_and_writes_nothing() {
     let top = "mode = 'complete'\nsql = 'SELECT id % 2 AS odd, sum(30 / id) AS n FROM t GROUP BY 1 ORDER BY 1'";
-    let bench = Bench::new(top, "on_bad_record = 'dead-letter'", MIXED).await;
-    let preview = bench.pipeline.preview(&bench.tasks(0, 5)).await.unwrap();
+    let job = TestJob::new(top, "on_bad_record = 'dead-letter'", MIXED).await;
+    let preview = crate::preview(&job.runtime, &job.tasks(0, 5)).await.unwrap();
     assert_eq!(Vec::from_iter(preview.rows.iter().flat_map(row_texts)), ["0,15", "1,16"]);
     assert_eq!((preview.input_rows, preview.bad_rows, preview.bad_records.len()), (5, 2, 2));
-    assert_eq!(bench.output.books().opens + bench.dead_letters.books().opens, 0);
-    assert!(!bench.folder.path().join("checkpoint").exists());
+    assert_eq!(job.output.state().opens + job.dead_letters.state().opens, 0);
+    assert!(!job.folder.path().join("checkpoint").exists());
 }

@@ -7,14 +7,14 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
-use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, WriterId};
+use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Sink};
 
 #[derive(Clone, Default)]
-pub struct Ledger(Arc<Mutex<Books>>);
+pub struct MemorySink(Arc<Mutex<SinkState>>);
 
 #[derive(Default)]
-pub struct Books {
+pub struct SinkState {
     /// Committed, each as its values joined by commas.
     pub rows: Vec<String>,
     pub markers: BTreeMap<WriterId, Marker>,
@@ -34,20 +34,20 @@ pub enum Commit {
 }
 
 struct Writer {
-    ledger: Ledger,
+    sink: MemorySink,
     id: WriterId,
     marker: Option<Marker>,
     rows: Vec<String>,
 }
 
-impl Ledger {
-    pub fn books(&self) -> MutexGuard<'_, Books> {
+impl MemorySink {
+    pub fn state(&self) -> MutexGuard<'_, SinkState> {
         self.0.lock()
     }
 
     /// The rows committed since the last call, sorted.
     pub fn take_rows(&self) -> Vec<String> {
-        let mut rows = std::mem::take(&mut self.books().rows);
+        let mut rows = std::mem::take(&mut self.state().rows);
         rows.sort();
         rows
     }
@@ -58,22 +58,20 @@ pub fn row_texts(rows: &RecordBatch) -> Vec<String> {
     (0..rows.num_rows()).map(|row| values(row).collect::<Vec<_>>().join(",")).collect()
 }
 
-impl Committer for Ledger {
-    fn kind(&self) -> SinkKind {
-        SinkKind::Transactional
-    }
-}
-
 #[async_trait]
-impl Sink for Ledger {
-    fn committer(&self) -> Arc<dyn Committer> {
-        Arc::new(self.clone())
+impl Sink for MemorySink {
+    fn committer(&self) -> Committer {
+        unreachable!("only a driver asks for a sink's committer")
+    }
+
+    fn destination(&self) -> String {
+        "memory".to_owned()
     }
 
     async fn open(&self, _: JobId, id: WriterId) -> Result<Box<dyn LaneWriter>> {
-        let mut books = self.books();
-        books.opens += 1;
-        Ok(Box::new(Writer { ledger: self.clone(), id, marker: books.markers.get(&id).cloned(), rows: Vec::new() }))
+        let mut state = self.state();
+        state.opens += 1;
+        Ok(Box::new(Writer { sink: self.clone(), id, marker: state.markers.get(&id).cloned(), rows: Vec::new() }))
     }
 }
 
@@ -84,12 +82,12 @@ impl LaneWriter for Writer {
     }
 
     async fn begin(&mut self, _: LaneAttempt) -> Result<()> {
-        self.ledger.books().open_transactions += 1;
+        self.sink.state().open_transactions += 1;
         Ok(())
     }
 
     async fn write(&mut self, rows: &RecordBatch, _: Origin<'_>) -> Result<Vec<RejectedRow>> {
-        let (texts, unwanted) = (row_texts(rows), self.ledger.books().rejected_row);
+        let (texts, unwanted) = (row_texts(rows), self.sink.state().rejected_row);
         let rejected = (0..texts.len()).filter(|&row| Some(texts[row].as_str()) == unwanted);
         let rejected: Vec<_> = rejected.map(|row| RejectedRow { row, reason: "unwanted".into() }).collect();
         if rejected.is_empty() {
@@ -99,20 +97,20 @@ impl LaneWriter for Writer {
     }
 
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
-        super::until("leave to commit", || self.ledger.books().commit != Commit::Waits).await;
-        let mut books = self.ledger.books();
-        assert!(books.commit != Commit::Panics, "the ledger is on fire");
-        if books.commit == Commit::IsFenced {
+        super::until("leave to commit", || self.sink.state().commit != Commit::Waits).await;
+        let mut state = self.sink.state();
+        assert!(state.commit != Commit::Panics, "the sink is on fire");
+        if state.commit == Commit::IsFenced {
             return Err(Error::fenced("shut out"));
         }
-        books.rows.append(&mut self.rows);
-        books.markers.insert(self.id, marker.clone());
-        books.open_transactions -= 1;
+        state.rows.append(&mut self.rows);
+        state.markers.insert(self.id, marker.clone());
+        state.open_transactions -= 1;
         self.marker = Some(marker.clone());
         Ok(Vec::new())
     }
 
     async fn abort(&mut self) {
-        self.ledger.books().open_transactions -= 1;
+        self.sink.state().open_transactions -= 1;
     }
 }

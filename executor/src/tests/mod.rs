@@ -2,7 +2,7 @@
 
 mod driver;
 mod lanes;
-mod ledger;
+mod memory_sink;
 mod sessions;
 mod state;
 
@@ -16,25 +16,26 @@ use tokio_util::sync::CancellationToken;
 use tranche_common::job::JobSpec;
 use tranche_common::{
     Assignment, Attempt, BatchClock, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneInput, LaneOrder,
-    Lease, MemoryBudget, Offset, Partition, PlanDigest, Result, StageId, StateManifest, Task, Timestamp,
+    Lease, MemoryBudget, Offset, OutputId, Partition, PlanDigest, Result, StageId, StateManifest, Task, Timestamp,
 };
 use tranche_connectors::sink::Sink;
 use tranche_proto::transport::Security;
+use tranche_runtime::{Extensions, JobRuntime, SinkFactory};
 use tranche_testkit::{Kafka, PATIENCE};
 
 use self::driver::{Attachment, Driver};
-use self::ledger::Ledger;
-use crate::{Executor, ExecutorOptions, Extensions, Monitor, Pipeline, SinkFactory};
+use self::memory_sink::MemorySink;
+use crate::{Executor, ExecutorOptions, Monitor};
 
 /// A job over one partition of JSON, with its two sinks.
-struct Bench {
+struct TestJob {
     topic: String,
     folder: TempDir,
     assignment: Assignment,
-    pipeline: Pipeline,
+    runtime: JobRuntime,
     extensions: Extensions,
-    output: Ledger,
-    dead_letters: Ledger,
+    output: MemorySink,
+    dead_letters: MemorySink,
 }
 
 struct Running {
@@ -43,7 +44,7 @@ struct Running {
     ended: JoinHandle<Result<()>>,
 }
 
-impl Bench {
+impl TestJob {
     /// `top` and `source` are lines of the job file.
     async fn new(top: &str, source: &str, records: &[&str]) -> Self {
         let (kafka, folder) = (Kafka::shared(), tempfile::tempdir().unwrap());
@@ -68,20 +69,20 @@ impl Bench {
             PATIENCE.as_secs(),
             if source.contains("dead-letter") { dead_letter } else { "" },
         );
-        let (output, dead_letters) = (Ledger::default(), Ledger::default());
+        let (output, dead_letters) = (MemorySink::default(), MemorySink::default());
         let factory =
-            |ledger: Ledger| -> SinkFactory { Arc::new(move |_| Ok(Arc::new(ledger.clone()) as Arc<dyn Sink>)) };
+            |sink: MemorySink| -> SinkFactory { Arc::new(move |_| Ok(Arc::new(sink.clone()) as Arc<dyn Sink>)) };
         let sinks = [("output".into(), factory(output.clone())), ("dead".into(), factory(dead_letters.clone()))];
         let extensions = Extensions { sinks: sinks.into(), ..Extensions::default() };
-        let pipeline = Pipeline::build(JobSpec::from_text(text, folder.path()), None, &extensions).await.unwrap();
+        let runtime = JobRuntime::build(JobSpec::from_text(text, folder.path()), None, &extensions).await.unwrap();
         let assignment = Assignment {
             job_id: JobId(uuid::Uuid::new_v4()),
             epoch: Epoch(1),
-            spec: pipeline.spec().clone(),
-            fingerprint: pipeline.query().shape().fingerprint,
-            shards: pipeline.job().shards,
+            spec: runtime.spec().clone(),
+            fingerprint: runtime.query().shape().fingerprint,
+            shards: runtime.job().shards,
         };
-        Self { topic, folder, assignment, pipeline, extensions, output, dead_letters }
+        Self { topic, folder, assignment, runtime, extensions, output, dead_letters }
     }
 
     async fn copying(records: &[&str]) -> Self {
@@ -141,9 +142,7 @@ impl Bench {
             destinations: Vec::new(),
             state: StateManifest::default(),
             is_rerun: false,
-            lettered: Default::default(),
-            dead_lettered: Vec::new(),
-            has_committed_letters: false,
+            committed_ahead: BTreeMap::new(),
         }
     }
 }

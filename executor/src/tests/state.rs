@@ -3,7 +3,7 @@ use tranche_proto::from_executor::Message as Said;
 use tranche_proto::to_executor::Message;
 
 use super::driver::json;
-use super::ledger::Commit;
+use super::memory_sink::Commit;
 use super::*;
 use crate::state::compact;
 
@@ -12,9 +12,9 @@ const WINDOWS: &str =
     "sql = \"SELECT count(*) AS n FROM tumble(t, ts, INTERVAL '1 second') GROUP BY window_start, window_end\"";
 
 /// The ids 0 to 9, over and over.
-async fn counting(rounds: usize) -> Bench {
+async fn counting(rounds: usize) -> TestJob {
     let records: Vec<_> = (0..10 * rounds).map(|n| format!(r#"{{"id":{}}}"#, n % 10)).collect();
-    Bench::new(COUNTING, "", &Vec::from_iter(records.iter().map(String::as_str))).await
+    TestJob::new(COUNTING, "", &Vec::from_iter(records.iter().map(String::as_str))).await
 }
 
 fn each_counted(times: u64) -> Vec<String> {
@@ -23,7 +23,7 @@ fn each_counted(times: u64) -> Vec<String> {
 
 fn shard_order(map: &LaneOrder, lane: usize, shards: ShardSet, state: &StateManifest) -> LaneOrder {
     let id = LaneAttempt { stage: StageId(1), lane: LaneId(lane as u32), ..map.id };
-    let (state, upstream) = (state.for_shards(&shards), vec![map.id.lane]);
+    let (state, upstream) = (state.for_shards(&shards), vec![map.id.key()]);
     LaneOrder { id, state, upstream, input: LaneInput::Shards(shards), destinations: Vec::new(), ..map.clone() }
 }
 
@@ -37,7 +37,8 @@ async fn run_batch(
     for (lane, link) in links.iter().enumerate() {
         let shards: ShardSet = (0..128).filter(|shard| *shard as usize * lanes / 128 == lane).map(ShardId).collect();
         let (order, address) = (shard_order(&map, lane, shards.clone(), state), link.hello.shuffle_address.clone());
-        map.destinations.push(Destination { lane: order.id.lane, attempt: order.id.attempt, shards, address });
+        let LaneAttempt { stage, lane, attempt, .. } = order.id;
+        map.destinations.push(Destination { stage, lane, attempt, shards, address });
         link.order(&order);
         ids.push(order.id);
     }
@@ -49,151 +50,151 @@ async fn run_batch(
     Ok(reports)
 }
 
-fn round(bench: &Bench, batch: u64) -> LaneOrder {
-    bench.order(batch, 10 * (batch as i64 - 1), 10 * batch as i64)
+fn round(job: &TestJob, batch: u64) -> LaneOrder {
+    job.order(batch, 10 * (batch as i64 - 1), 10 * batch as i64)
 }
 
 #[tokio::test]
 async fn only_shards_that_move_are_read_from_the_checkpoint() {
-    let (bench, mut state) = (counting(5).await, StateManifest::default());
-    let ((_a, first, mut one), (_b, second, mut two)) = (bench.attached().await, bench.attached().await);
+    let (job, mut state) = (counting(5).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, second, mut two)) = (job.attached().await, job.attached().await);
     let restored = || [&first, &second].map(|running| running.monitor.status().shards_restored_total);
     for (batch, lanes, expected) in [(1, 1, [0, 0]), (2, 1, [0, 0]), (3, 2, [0, 64]), (4, 2, [0, 64]), (5, 1, [64, 64])]
     {
-        let reports = run_batch(&mut [&mut one, &mut two][..lanes], &round(&bench, batch), &mut state).await.unwrap();
-        assert_eq!(bench.output.take_rows(), each_counted(batch));
+        let reports = run_batch(&mut [&mut one, &mut two][..lanes], &round(&job, batch), &mut state).await.unwrap();
+        assert_eq!(job.output.take_rows(), each_counted(batch));
         assert_eq!(reports.iter().filter_map(|report| Some(report.state.as_ref()?.keys)).sum::<u64>(), 10);
         assert_eq!(restored(), expected);
     }
 
     assert!(second.monitor.status().state_keys > 0);
-    two.run(&bench.order(6, 0, 0)).await.unwrap();
+    two.run(&job.order(6, 0, 0)).await.unwrap();
     assert_eq!(second.monitor.status().state_keys, 0, "shards that moved away were kept");
 }
 
 #[tokio::test]
 async fn the_state_of_a_losing_attempt_is_never_used() {
-    let (bench, mut state) = (counting(4).await, StateManifest::default());
-    let ((_a, first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
-    run_batch(&mut [&mut one], &round(&bench, 1), &mut state).await.unwrap();
-    bench.output.take_rows();
+    let (job, mut state) = (counting(4).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, _second, mut two)) = (job.attached().await, job.attached().await);
+    run_batch(&mut [&mut one], &round(&job, 1), &mut state).await.unwrap();
+    job.output.take_rows();
 
     // The loser reads twice as much, so that its state would show.
-    bench.output.books().commit = Commit::IsFenced;
-    run_batch(&mut [&mut one], &bench.order(2, 10, 30), &mut state).await.unwrap_err();
-    bench.output.books().commit = Commit::Succeeds;
-    run_batch(&mut [&mut two], &retry(&round(&bench, 2)), &mut state).await.unwrap();
-    assert_eq!(bench.output.take_rows(), each_counted(2));
+    job.output.state().commit = Commit::IsFenced;
+    run_batch(&mut [&mut one], &job.order(2, 10, 30), &mut state).await.unwrap_err();
+    job.output.state().commit = Commit::Succeeds;
+    run_batch(&mut [&mut two], &retry(&round(&job, 2)), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(2));
 
-    run_batch(&mut [&mut one], &retry(&retry(&round(&bench, 3))), &mut state).await.unwrap();
-    assert_eq!(bench.output.take_rows(), each_counted(3));
+    run_batch(&mut [&mut one], &retry(&retry(&round(&job, 3))), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(3));
     assert_eq!(first.monitor.status().shards_restored_total, 128);
 }
 
 #[tokio::test]
 async fn a_lane_that_is_done_answers_without_its_upstream() {
-    let (bench, mut state) = (counting(1).await, StateManifest::default());
-    let (_driver, _running, mut link) = bench.attached().await;
-    let map = round(&bench, 1);
+    let (job, mut state) = (counting(1).await, StateManifest::default());
+    let (_driver, _running, mut link) = job.attached().await;
+    let map = round(&job, 1);
     let reports = run_batch(&mut [&mut link], &map, &mut state).await.unwrap();
     let again = shard_order(&retry(&map), 0, ShardSet::all(128), &StateManifest::default());
     assert_eq!(link.run(&again).await.unwrap(), reports[1]);
-    assert_eq!(bench.output.take_rows(), each_counted(1));
+    assert_eq!(job.output.take_rows(), each_counted(1));
 }
 
 #[tokio::test]
-async fn a_window_that_a_failed_attempt_closed_is_emitted_by_the_next_and_late_rows_are_lettered() {
+async fn a_window_that_a_failed_attempt_closed_is_emitted_by_the_next_and_late_rows_get_letters() {
     let records = [r#"{"ts":100}"#, r#"{"ts":200}"#, r#"{"ts":300}"#];
-    let bench = Bench::new(WINDOWS, "event_time = 'ts'\non_late = 'dead-letter'", &records).await;
-    let ((_driver, _running, mut link), mut state) = (bench.attached().await, StateManifest::default());
-    run_batch(&mut [&mut link], &bench.order(1, 0, 2), &mut state).await.unwrap();
+    let job = TestJob::new(WINDOWS, "event_time = 'ts'\non_late = 'dead-letter'", &records).await;
+    let ((_driver, _running, mut link), mut state) = (job.attached().await, StateManifest::default());
+    run_batch(&mut [&mut link], &job.order(1, 0, 2), &mut state).await.unwrap();
 
-    let mut closing = bench.order(2, 2, 2);
+    let mut closing = job.order(2, 2, 2);
     closing.clock.watermark = Some(Timestamp::from_millis(1000));
-    bench.output.books().commit = Commit::IsFenced;
+    job.output.state().commit = Commit::IsFenced;
     run_batch(&mut [&mut link], &closing, &mut state).await.unwrap_err();
-    bench.output.books().commit = Commit::Succeeds;
+    job.output.state().commit = Commit::Succeeds;
     run_batch(&mut [&mut link], &retry(&closing), &mut state).await.unwrap();
-    assert_eq!(bench.output.take_rows(), ["2"]);
+    assert_eq!(job.output.take_rows(), ["2"]);
 
     let clock = BatchClock { closed: closing.clock.watermark, ..closing.clock };
-    let reports = run_batch(&mut [&mut link], &LaneOrder { clock, ..bench.order(3, 2, 3) }, &mut state).await.unwrap();
+    let reports = run_batch(&mut [&mut link], &LaneOrder { clock, ..job.order(3, 2, 3) }, &mut state).await.unwrap();
     assert_eq!(reports.iter().map(|report| report.late_rows).sum::<u64>(), 1);
     let value: String = records[2].bytes().map(|byte| format!("{byte:02x}")).collect();
-    let [letter] = &bench.dead_letters.take_rows()[..] else { panic!("not one letter") };
-    assert!(letter.starts_with(&format!("t,{},0,2,", bench.topic)) && letter.contains(&value), "{letter}");
-    assert!(bench.output.take_rows().is_empty());
+    let [letter] = &job.dead_letters.take_rows()[..] else { panic!("not one letter") };
+    assert!(letter.starts_with(&format!("t,{},0,2,", job.topic)) && letter.contains(&value), "{letter}");
+    assert!(job.output.take_rows().is_empty());
 }
 
 #[tokio::test]
 async fn a_snapshot_stands_in_for_its_deltas() {
-    let (bench, mut state) = (counting(18).await, StateManifest::default());
-    let ((_a, first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
+    let (job, mut state) = (counting(18).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, _second, mut two)) = (job.attached().await, job.attached().await);
     for batch in 1..=16 {
-        run_batch(&mut [&mut one], &round(&bench, batch), &mut state).await.unwrap();
+        run_batch(&mut [&mut one], &round(&job, batch), &mut state).await.unwrap();
     }
     let (epoch, stage, shards) = (Epoch(1), StageId(1), ShardSet::all(128));
     let (inputs, is_complete) = state.files_to_merge(&shards).unwrap();
-    let (clock, output_path) = (round(&bench, 16).clock, StateFile::snapshot_path(stage, epoch, BatchId(16), 0));
+    let (clock, output_path) = (round(&job, 16).clock, StateFile::snapshot_path(stage, epoch, BatchId(16), 0));
     let compaction = Compaction { epoch, stage, shards, inputs, is_complete, clock, output_path };
     two.send(Message::Compact(json(&compaction)));
     let outcome = two.wait(|said| if let Said::Compacted(outcome) = said { Some(outcome) } else { None }).await;
     let outcome: CompactionOutcome = serde_json::from_slice(&outcome.unwrap()).unwrap();
     for path in state.add_snapshot(&compaction, outcome.result.unwrap()).unwrap() {
-        std::fs::remove_file(bench.folder.path().join("checkpoint").join(path)).unwrap();
+        std::fs::remove_file(job.folder.path().join("checkpoint").join(path)).unwrap();
     }
     assert_eq!(state.files.len(), 1);
 
-    run_batch(&mut [&mut one], &round(&bench, 17), &mut state).await.unwrap();
+    run_batch(&mut [&mut one], &round(&job, 17), &mut state).await.unwrap();
     assert_eq!(first.monitor.status().shards_restored_total, 0, "a snapshot emptied the cache");
-    bench.output.take_rows();
-    run_batch(&mut [&mut two], &round(&bench, 18), &mut state).await.unwrap();
-    assert_eq!(bench.output.take_rows(), each_counted(18));
+    job.output.take_rows();
+    run_batch(&mut [&mut two], &round(&job, 18), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(18));
 }
 
-fn merge_of_all(bench: &Bench, state: &StateManifest, output_path: &str) -> Compaction {
+fn merge_of_all(job: &TestJob, state: &StateManifest, output_path: &str) -> Compaction {
     Compaction {
         epoch: Epoch(1),
         stage: StageId(1),
         shards: ShardSet::all(128),
         inputs: state.files.clone(),
         is_complete: true,
-        clock: round(bench, 1).clock,
+        clock: round(job, 1).clock,
         output_path: output_path.into(),
     }
 }
 
 #[tokio::test]
 async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
-    let (bench, mut state) = (counting(3).await, StateManifest::default());
-    let ((_a, _first, mut one), (_b, _second, mut two)) = (bench.attached().await, bench.attached().await);
+    let (job, mut state) = (counting(3).await, StateManifest::default());
+    let ((_a, _first, mut one), (_b, _second, mut two)) = (job.attached().await, job.attached().await);
     for batch in 1..=2 {
-        run_batch(&mut [&mut one], &round(&bench, batch), &mut state).await.unwrap();
+        run_batch(&mut [&mut one], &round(&job, batch), &mut state).await.unwrap();
     }
-    let (store, memory) = (bench.pipeline.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
-    let mut compaction = merge_of_all(&bench, &state, "state/1/whole");
-    let whole = compact(&store, bench.pipeline.query(), &memory, u64::MAX, &compaction).await.unwrap();
+    let (store, memory) = (job.runtime.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let mut compaction = merge_of_all(&job, &state, "state/1/whole");
+    let whole = compact(&store, job.runtime.query(), &memory, u64::MAX, &compaction).await.unwrap();
     compaction.output_path = "state/1/parted".into();
-    let parted = compact(&store, bench.pipeline.query(), &memory, 1, &compaction).await.unwrap();
+    let parted = compact(&store, job.runtime.query(), &memory, 1, &compaction).await.unwrap();
     assert!(parted > 2 * whole, "the snapshot was not written in several blocks");
     assert_eq!(memory.used(), 0);
 
     state.add_snapshot(&compaction, parted).unwrap();
-    bench.output.take_rows();
-    run_batch(&mut [&mut two], &round(&bench, 3), &mut state).await.unwrap();
-    assert_eq!(bench.output.take_rows(), each_counted(3));
+    job.output.take_rows();
+    run_batch(&mut [&mut two], &round(&job, 3), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(3));
 }
 
 #[tokio::test]
 async fn one_large_group_is_merged_in_one_pass() {
     let top = "mode = 'update'\nsql = 'SELECT count(DISTINCT id) AS n FROM t'";
-    let (bench, mut state) = (Bench::new(top, "", &[r#"{"id":1}"#, r#"{"id":2}"#]).await, StateManifest::default());
-    let (_driver, _running, mut link) = bench.attached().await;
-    run_batch(&mut [&mut link], &bench.order(1, 0, 2), &mut state).await.unwrap();
-    let (store, memory) = (bench.pipeline.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let (job, mut state) = (TestJob::new(top, "", &[r#"{"id":1}"#, r#"{"id":2}"#]).await, StateManifest::default());
+    let (_driver, _running, mut link) = job.attached().await;
+    run_batch(&mut [&mut link], &job.order(1, 0, 2), &mut state).await.unwrap();
+    let (store, memory) = (job.runtime.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
     let merge = async |allowance: u64| {
-        let compaction = merge_of_all(&bench, &state, &format!("state/1/{allowance}"));
-        compact(&store, bench.pipeline.query(), &memory, allowance, &compaction).await.unwrap()
+        let compaction = merge_of_all(&job, &state, &format!("state/1/{allowance}"));
+        compact(&store, job.runtime.query(), &memory, allowance, &compaction).await.unwrap()
     };
     // A snapshot lists the shards of each pass, so one that was narrowed has another size.
     assert_eq!(merge(1).await, merge(u64::MAX).await);

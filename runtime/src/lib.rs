@@ -1,0 +1,11 @@
+//! Makes a job file ready to run. Drivers and executors each build their own [`JobRuntime`] from the same text.
+//!
+//! Async entry points return a `BoxFuture`, because an `async fn` is compiled again in each crate that polls it.
+
+mod extensions;
+mod job_runtime;
+mod tables;
+
+pub use extensions::{Extensions, SinkFactory};
+pub use job_runtime::{JobRuntime, PreparedSource};
+pub use tables::decode_table_snapshot;
