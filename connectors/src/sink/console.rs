@@ -9,7 +9,7 @@ use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
 use async_trait::async_trait;
 use tranche_common::job::ConsoleFormat;
-use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, WriterId};
+use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, Verify, WriterId};
 
 use super::{LaneWriter, Origin, RejectedRow, Sink};
 use crate::encode::RowEncoder;
@@ -40,8 +40,12 @@ impl Console {
 
 #[async_trait]
 impl Sink for Console {
-    fn committer(&self) -> Arc<dyn Committer> {
-        Arc::new(self.clone())
+    fn committer(&self) -> Committer {
+        Committer::AtLeastOnce(Arc::new(self.clone()))
+    }
+
+    fn destination(&self) -> String {
+        "console".to_owned()
     }
 
     async fn open(&self, _job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {
@@ -54,9 +58,10 @@ impl Sink for Console {
     }
 }
 
-impl Committer for Console {
-    fn kind(&self) -> SinkKind {
-        SinkKind::AtLeastOnce
+#[async_trait]
+impl Verify for Console {
+    async fn verify(&self) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -95,6 +100,10 @@ impl ConsoleWriter {
 
 #[async_trait]
 impl LaneWriter for ConsoleWriter {
+    fn marker(&self) -> Option<&Marker> {
+        None
+    }
+
     async fn begin(&mut self, attempt: LaneAttempt) -> Result<()> {
         self.heading = format!("Batch #{}, lane #{}", attempt.batch, attempt.lane);
         Ok(())
@@ -121,6 +130,10 @@ impl LaneWriter for ConsoleWriter {
             self.print().await?;
         }
         Ok(Vec::new())
+    }
+
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
     }
 
     async fn commit(&mut self, _marker: &Marker) -> Result<Vec<StagedFile>> {

@@ -1,7 +1,5 @@
 //! What an executor may ask of any sink. The driver's side is [`Committer`].
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tranche_common::{Committer, JobId, LaneAttempt, Marker, Partition, Result, ShardId, StagedFile, Task, WriterId};
@@ -9,10 +7,14 @@ use tranche_common::{Committer, JobId, LaneAttempt, Marker, Partition, Result, S
 /// A place where rows go. It is made once for a job in each process, and connects when it is first used.
 #[async_trait]
 pub trait Sink: Send + Sync {
-    fn committer(&self) -> Arc<dyn Committer>;
+    fn committer(&self) -> Committer;
 
-    /// Shuts out every earlier attempt that holds `writer`, then reads its marker. The driver has called
-    /// [`Committer::prepare`] for it.
+    /// Where the rows and markers go. The journal holds this text, to notice a job whose sink was changed, so its form
+    /// must not change and it must hold no secret.
+    fn destination(&self) -> String;
+
+    /// Shuts out every earlier attempt that holds `writer`, then reads its marker. The driver has prepared the
+    /// sink for that writer.
     async fn open(&self, job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>>;
 }
 
@@ -20,13 +22,13 @@ pub trait Sink: Send + Sync {
 ///
 /// After an error, or a call that was dropped before it finished, only `abort` may be called, and the writer is then
 /// dropped. Dropping never blocks, and never makes a transaction's rows visible.
+///
+/// No method that exactly-once output rests on has a default, so that a sink cannot leave one out by mistake.
 #[async_trait]
 pub trait LaneWriter: Send {
     /// The last marker that this writer id committed, under any job id. Each `commit` keeps it current. A sink that
     /// is not transactional has none.
-    fn marker(&self) -> Option<&Marker> {
-        None
-    }
+    fn marker(&self) -> Option<&Marker>;
 
     /// The ranges that the next transaction's rows come from, for a sink that stores offsets of its own. It is called
     /// just before `begin`, with none after a shuffle.
@@ -41,15 +43,13 @@ pub trait LaneWriter: Send {
     async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>>;
 
     /// Fails if a later attempt has shut this one out, as far as the sink can tell before a commit.
-    async fn confirm(&mut self) -> Result<()> {
-        Ok(())
-    }
+    async fn confirm(&mut self) -> Result<()>;
 
     /// Makes the rows durable, with `marker` in the same transaction. Only a staged sink returns files.
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>>;
 
     /// Gives the transaction up, so that readers need not wait for the next attempt. It ends within a few seconds.
-    async fn abort(&mut self) {}
+    async fn abort(&mut self);
 
     /// Whether another batch may begin. If not, drop this writer and open another.
     fn is_reusable(&self) -> bool {

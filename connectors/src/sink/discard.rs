@@ -1,10 +1,8 @@
 //! The sink that keeps nothing. The lane's report still counts its rows.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tranche_common::{Committer, JobId, LaneAttempt, Marker, Result, SinkKind, StagedFile, WriterId};
+use tranche_common::{Committer, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
 
 use super::{LaneWriter, Origin, RejectedRow, Sink};
 
@@ -12,8 +10,12 @@ pub(super) struct Discard;
 
 #[async_trait]
 impl Sink for Discard {
-    fn committer(&self) -> Arc<dyn Committer> {
-        Arc::new(Self)
+    fn committer(&self) -> Committer {
+        Committer::Discard
+    }
+
+    fn destination(&self) -> String {
+        "discard".to_owned()
     }
 
     async fn open(&self, _job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {
@@ -21,14 +23,12 @@ impl Sink for Discard {
     }
 }
 
-impl Committer for Discard {
-    fn kind(&self) -> SinkKind {
-        SinkKind::Discard
-    }
-}
-
 #[async_trait]
 impl LaneWriter for Discard {
+    fn marker(&self) -> Option<&Marker> {
+        None
+    }
+
     async fn begin(&mut self, _attempt: LaneAttempt) -> Result<()> {
         Ok(())
     }
@@ -37,7 +37,13 @@ impl LaneWriter for Discard {
         Ok(Vec::new())
     }
 
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     async fn commit(&mut self, _marker: &Marker) -> Result<Vec<StagedFile>> {
         Ok(Vec::new())
     }
+
+    async fn abort(&mut self) {}
 }

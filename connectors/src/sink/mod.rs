@@ -12,23 +12,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use tranche_common::job::{self, Job};
-use tranche_common::{Error, Result};
+use tranche_common::{Error, OutputId, Result};
 
 pub use contract::{LaneWriter, Origin, RejectedRow, Sink};
-
-/// Which of a job's two sinks this is. Each has its own transactional ids and markers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Output,
-    DeadLetter,
-}
 
 /// All that a sink is made from.
 #[derive(Clone, Debug)]
 pub struct SinkContext<'a> {
     pub job: &'a Job,
     pub config: &'a job::Sink,
-    pub role: Role,
+    pub output: OutputId,
     /// Of the rows that will be written, steering columns included.
     pub schema: SchemaRef,
 }

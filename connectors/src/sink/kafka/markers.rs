@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use tranche_common::{Error, JobId, Marker, Result, Timestamp, WriterId};
+use tranche_common::{Error, JobId, Marker, OutputId, Result, Timestamp, WriterId};
 use tranche_kafka::Cluster;
 use tranche_kafka::produce::{MarkerTopic, OutputTopics, Record, Records};
 
 use super::routing::{TOPIC_MAX_AGE, gone};
-use crate::sink::Role;
 
 pub(super) struct Markers {
     pub topic: MarkerTopic,
@@ -15,12 +14,10 @@ pub(super) struct Markers {
 }
 
 impl Markers {
-    pub fn new(cluster: Cluster, topic: &str, job: &str, role: Role) -> Self {
+    pub fn new(cluster: Cluster, topic: &str, job: &str, output: OutputId) -> Self {
         // No job's name has a colon, so no other job's ids can be these.
-        let id_prefix = match role {
-            Role::Output => format!("tranche-{job}-"),
-            Role::DeadLetter => format!("tranche-{job}-dead:"),
-        };
+        let id_prefix =
+            if output == OutputId::DEAD_LETTER { format!("tranche-{job}-dead:") } else { format!("tranche-{job}-") };
         Self { topic: MarkerTopic::new(cluster, topic), id_prefix }
     }
 

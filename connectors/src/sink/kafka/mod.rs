@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use tranche_common::job::{self, Guarantee, Order, ReaderChoice};
-use tranche_common::{Committer, Error, JobId, Marker, Result, SinkKind, WriterId};
+use tranche_common::{Committer, Error, JobId, Marker, Result, TransactionalCommitter, Verify, WriterId};
 use tranche_kafka::Cluster;
 use tranche_kafka::produce::{self, OutputTopic, OutputTopics, Producer, ProducerOptions};
 
@@ -27,7 +27,16 @@ const CONCURRENT_FENCES: usize = 16;
 const NEW_TOPIC_LOOKS: u32 = 10;
 const NEW_TOPIC_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct KafkaSink(Arc<Destination>);
+pub(super) struct KafkaSink {
+    target: Arc<Destination>,
+    destination: String,
+}
+
+/// The driver's side of a sink whose guarantee is exactly once.
+struct KafkaCommitter {
+    target: Arc<Destination>,
+    markers: Arc<Markers>,
+}
 
 struct Destination {
     cluster: Cluster,
@@ -36,7 +45,7 @@ struct Destination {
     router: Router,
     keeps_order: bool,
     /// Absent if the guarantee is at least once.
-    markers: Option<Markers>,
+    markers: Option<Arc<Markers>>,
 }
 
 impl KafkaSink {
@@ -56,21 +65,37 @@ impl KafkaSink {
             shards: job.shards.max(1),
         };
         let markers = (config.guarantee == Guarantee::ExactlyOnce)
-            .then(|| Markers::new(cluster.clone(), &config.marker_topic, &job.name, context.role));
+            .then(|| Arc::new(Markers::new(cluster.clone(), &config.marker_topic, &job.name, context.output)));
         let (layout, keeps_order) = (Layout::new(context, config)?, job.order != Order::None);
-        Ok(Self(Arc::new(Destination { cluster, options, layout, router, keeps_order, markers })))
+        Ok(Self {
+            target: Arc::new(Destination { cluster, options, layout, router, keeps_order, markers }),
+            destination: format!(
+                "kafka {} {} {}",
+                job.name,
+                config.marker_topic,
+                config.topic.as_deref().unwrap_or("")
+            ),
+        })
     }
 }
 
 #[async_trait]
 impl Sink for KafkaSink {
-    fn committer(&self) -> Arc<dyn Committer> {
-        Arc::new(Self(self.0.clone()))
+    fn committer(&self) -> Committer {
+        let target = self.target.clone();
+        match self.target.markers.clone() {
+            Some(markers) => Committer::Transactional(Arc::new(KafkaCommitter { target, markers })),
+            None => Committer::AtLeastOnce(target),
+        }
+    }
+
+    fn destination(&self) -> String {
+        self.destination.clone()
     }
 
     async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
-        self.0.layout.encoder.register().await?;
-        Ok(Box::new(KafkaWriter::open(self.0.clone(), writer).await?))
+        self.target.layout.encoder.register().await?;
+        Ok(Box::new(KafkaWriter::open(self.target.clone(), writer).await?))
     }
 }
 
@@ -107,15 +132,11 @@ impl Destination {
 }
 
 #[async_trait]
-impl Committer for KafkaSink {
-    fn kind(&self) -> SinkKind {
-        if self.0.markers.is_some() { SinkKind::Transactional } else { SinkKind::AtLeastOnce }
-    }
-
+impl Verify for Destination {
     async fn verify(&self) -> Result<()> {
-        let Destination { cluster, layout, router, markers, .. } = &*self.0;
+        let Destination { cluster, layout, router, markers, .. } = self;
         match &router.default_topic {
-            Some(name) if self.0.require_topic(name).await?.needs_key() && !layout.has_key() => {
+            Some(name) if self.require_topic(name).await?.needs_key() && !layout.has_key() => {
                 return Err(Error::bad_job(format!(
                     "the sink's topic {name} is compacted, and its records have no key"
                 ))
@@ -129,18 +150,28 @@ impl Committer for KafkaSink {
             None => Ok(()),
         }
     }
+}
 
+#[async_trait]
+impl Verify for KafkaCommitter {
+    async fn verify(&self) -> Result<()> {
+        self.target.verify().await
+    }
+}
+
+#[async_trait]
+impl TransactionalCommitter for KafkaCommitter {
     async fn prepare(&self, _job_id: JobId, writers: u32) -> Result<()> {
-        let Some(markers) = &self.0.markers else { return Ok(()) };
+        let markers = &self.markers;
         let prepared = markers.topic.prepare(writers.cast_signed()).await;
         prepared.map_err(|error| error.context(format!("preparing the marker topic {}", markers.topic.name())))
     }
 
     async fn fence(&self, _job_id: JobId, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {
-        let Some(markers) = &self.0.markers else { return Ok(BTreeMap::new()) };
+        let markers = &self.markers;
         let partitions = markers.topic.partitions().await?.cast_unsigned();
         let fence = |writer: WriterId| async move {
-            self.0.producer(writer).await?;
+            self.target.producer(writer).await?;
             let marker = if writer.0 < partitions { markers.read(writer).await? } else { None };
             Ok::<_, Error>(marker.map(|marker| (writer, marker)))
         };
@@ -149,10 +180,7 @@ impl Committer for KafkaSink {
     }
 
     async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
-        if self.0.markers.is_none() {
-            return Ok(void.clone());
-        }
-        let mut writer = KafkaWriter::open(self.0.clone(), writer).await?;
+        let mut writer = KafkaWriter::open(self.target.clone(), writer).await?;
         let standing = void.voiding(writer.marker());
         if writer.marker() != Some(&standing) {
             writer.commit_alone(&standing).await?;
@@ -161,9 +189,6 @@ impl Committer for KafkaSink {
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {
-        match &self.0.markers {
-            Some(markers) => markers.any_job().await,
-            None => Ok(None),
-        }
+        self.markers.any_job().await
     }
 }

@@ -9,12 +9,11 @@ use std::collections::BTreeMap;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tranche_common::{Error, JobId, Marker, Result, WriterId};
+use tranche_common::{Error, JobId, Marker, OutputId, Result, WriterId};
 
 use super::connection::classify;
 use super::target::Target;
 use super::transaction::at_once;
-use crate::sink::Role;
 
 /// The first three parameters of every statement here.
 const OF_THIS_SINK: &str = "job = $1 AND sink = $2 AND target = $3";
@@ -35,11 +34,8 @@ pub(super) struct Claim {
 type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 impl Markers {
-    pub fn new(job: &str, role: Role, target: &Target) -> Self {
-        let sink = match role {
-            Role::Output => "output",
-            Role::DeadLetter => "dead_letter",
-        };
+    pub fn new(job: &str, output: OutputId, target: &Target) -> Self {
+        let sink = if output == OutputId::DEAD_LETTER { "dead_letter" } else { "output" };
         Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
     }
 

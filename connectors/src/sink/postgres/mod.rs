@@ -25,7 +25,7 @@ use futures::FutureExt;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 use tranche_common::job::Secret;
-use tranche_common::{Committer, Error, JobId, Marker, Result, SinkKind, WriterId};
+use tranche_common::{Committer, Error, JobId, Marker, Result, TransactionalCommitter, Verify, WriterId};
 
 use connection::classify;
 pub use connection::connect;
@@ -40,7 +40,10 @@ use super::{LaneWriter, Sink, SinkContext};
 /// Two sessions that create one table at once would collide, even with IF NOT EXISTS. The number spells "tranche".
 const LOCK_FOR_CREATING: &str = "SELECT pg_advisory_xact_lock(32776860087838821)";
 
-pub(super) struct PostgresSink(Arc<Database>);
+pub(super) struct PostgresSink {
+    database: Arc<Database>,
+    destination: String,
+}
 
 struct Database {
     url: Secret,
@@ -52,19 +55,24 @@ impl PostgresSink {
     pub fn new(context: &SinkContext<'_>, url: &Secret, table: &str, key: &[String]) -> Result<Self> {
         connection::parse(url)?;
         let target = Target::new(context, table, key)?;
-        let markers = Markers::new(&context.job.name, context.role, &target);
-        Ok(Self(Arc::new(Database { url: url.clone(), target, markers })))
+        let markers = Markers::new(&context.job.name, context.output, &target);
+        let database = Arc::new(Database { url: url.clone(), target, markers });
+        Ok(Self { database, destination: format!("postgres {} {table}", context.job.name) })
     }
 }
 
 #[async_trait]
 impl Sink for PostgresSink {
-    fn committer(&self) -> Arc<dyn Committer> {
-        self.0.clone()
+    fn committer(&self) -> Committer {
+        Committer::Transactional(self.database.clone())
+    }
+
+    fn destination(&self) -> String {
+        self.destination.clone()
     }
 
     async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
-        Ok(Box::new(PostgresWriter::open(self.0.clone(), writer).await?))
+        Ok(Box::new(PostgresWriter::open(self.database.clone(), writer).await?))
     }
 }
 
@@ -92,11 +100,7 @@ async fn exists(client: &Client, table: &str) -> Result<bool> {
 }
 
 #[async_trait]
-impl Committer for Database {
-    fn kind(&self) -> SinkKind {
-        SinkKind::Transactional
-    }
-
+impl Verify for Database {
     async fn verify(&self) -> Result<()> {
         let client = self.connect().await?;
         // A pooler in statement mode refuses this.
@@ -109,7 +113,10 @@ impl Committer for Database {
         }
         Ok(())
     }
+}
 
+#[async_trait]
+impl TransactionalCommitter for Database {
     async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()> {
         let client = self.connect().await?;
         let name = self.target.quoted();

@@ -44,7 +44,7 @@ impl Target {
                 key_places.push(place);
             }
         }
-        let is_output = context.role == crate::sink::Role::Output;
+        let is_output = context.output != tranche_common::OutputId::DEAD_LETTER;
         let revises_rows = is_output && matches!(context.job.mode, Mode::Update | Mode::Complete);
         if key.is_empty() && (revises_rows || delete.is_some()) {
             let cause = if revises_rows { "this mode revises rows" } else { "`_delete` removes rows" };

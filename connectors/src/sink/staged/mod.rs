@@ -20,13 +20,13 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use tranche_common::job::{self, FileFormat};
 use tranche_common::store::Location;
-use tranche_common::{Committer, Error, JobId, Result, WriterId};
+use tranche_common::{Committer, Error, JobId, OutputId, Result, WriterId};
 
 use self::folder::Folder;
 use self::layout::{Format, Layout};
 use self::publisher::Publisher;
 use self::writer::StagedWriter;
-use super::{LaneWriter, Role, Sink, SinkContext};
+use super::{LaneWriter, Sink, SinkContext};
 
 pub(super) struct StagedSink {
     folder: Arc<Folder>,
@@ -34,6 +34,7 @@ pub(super) struct StagedSink {
     /// `layout`, in the types of the Delta table as this process first finds it.
     fitted: OnceCell<Arc<Layout>>,
     publisher: Arc<Publisher>,
+    destination: String,
 }
 
 impl StagedSink {
@@ -51,7 +52,7 @@ impl StagedSink {
     }
 
     fn new(context: &SinkContext, path: &Location, format: Format, partition_by: &[String]) -> Result<Self> {
-        if context.role == Role::DeadLetter
+        if context.output == OutputId::DEAD_LETTER
             && let job::Sink::Files { path: output, .. } | job::Sink::Delta { path: output, .. } = &context.job.sink
             && (output == path || output.to_string().trim_end_matches('/') == path.to_string().trim_end_matches('/'))
         {
@@ -62,14 +63,24 @@ impl StagedSink {
         let folder = Arc::new(Folder::new(path.clone()));
         let table = (format == Format::Delta).then(|| delta::Table::new(folder.clone(), &layout)).transpose()?;
         let publisher = Arc::new(Publisher::new(folder.clone(), context.job.name.clone(), table));
-        Ok(Self { folder, layout, fitted: OnceCell::new(), publisher })
+        let place = match path {
+            Location::Local(path) => path.strip_prefix(&context.job.folder).unwrap_or(path).display().to_string(),
+            Location::Remote(url) => url.to_string(),
+        };
+        let kind = if format == Format::Delta { "delta" } else { "files" };
+        let destination = format!("{kind} {}", place.trim_end_matches('/'));
+        Ok(Self { folder, layout, fitted: OnceCell::new(), publisher, destination })
     }
 }
 
 #[async_trait]
 impl Sink for StagedSink {
-    fn committer(&self) -> Arc<dyn Committer> {
-        self.publisher.clone()
+    fn committer(&self) -> Committer {
+        Committer::Staged(self.publisher.clone())
+    }
+
+    fn destination(&self) -> String {
+        self.destination.clone()
     }
 
     async fn open(&self, job_id: JobId, _writer: WriterId) -> Result<Box<dyn LaneWriter>> {

@@ -9,7 +9,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tracing::warn;
-use tranche_common::{BatchId, Committer, Epoch, Error, JobId, Result, SinkKind, StagedFile};
+use tranche_common::{BatchId, Epoch, Error, JobId, Result, StagedCommitter, StagedFile, Verify};
 
 use super::delta::{LOG_FOLDER, Table};
 use super::folder::Folder;
@@ -97,11 +97,7 @@ fn paths_of(file: &StagedFile) -> Result<(Path, Path)> {
 }
 
 #[async_trait]
-impl Committer for Publisher {
-    fn kind(&self) -> SinkKind {
-        SinkKind::Staged
-    }
-
+impl Verify for Publisher {
     async fn verify(&self) -> Result<()> {
         // A listing takes a plain file for an empty folder, and a read does not.
         self.receipts.read(JobId::default()).await?;
@@ -115,8 +111,11 @@ impl Committer for Publisher {
             None => Ok(()),
         }
     }
+}
 
-    async fn prepare(&self, job_id: JobId, _writers: u32) -> Result<()> {
+#[async_trait]
+impl StagedCommitter for Publisher {
+    async fn prepare(&self, job_id: JobId) -> Result<()> {
         if self.receipts.read(job_id).await?.is_none()
             && self.receipts.create_first(job_id).await?
             && self.table.is_some()

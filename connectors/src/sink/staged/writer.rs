@@ -76,6 +76,10 @@ impl StagedWriter {
 
 #[async_trait]
 impl LaneWriter for StagedWriter {
+    fn marker(&self) -> Option<&Marker> {
+        None
+    }
+
     async fn begin(&mut self, id: LaneAttempt) -> Result<()> {
         let (folder, layout) = (self.folder.clone(), self.layout.clone());
         let mut partitions = Partitions::default();
@@ -110,6 +114,10 @@ impl LaneWriter for StagedWriter {
             streamed.write(&rows, &partitions.all[STREAMED], attempt).await?;
         }
         Ok(Vec::new())
+    }
+
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
     }
 
     async fn commit(&mut self, _marker: &Marker) -> Result<Vec<StagedFile>> {
