@@ -6,33 +6,35 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tranche_common::Result;
 use tranche_common::job::JobSpec;
-use tranche_driver::{PreparedJob, TableSource};
-use tranche_executor::{Extensions, Pipeline};
+use tranche_driver::{PreparedJob, PreparedOutput, TableSource};
+use tranche_runtime::{Extensions, JobRuntime};
 
 #[derive(Clone, Default)]
 pub struct Planner {
     pub extensions: Extensions,
 }
 
-struct Tables(Pipeline);
+struct TableSnapshots(JobRuntime);
 
 #[async_trait]
 impl tranche_driver::Planner for Planner {
     async fn prepare(&self, spec: JobSpec, shards: Option<u32>) -> Result<PreparedJob> {
-        let pipeline = Pipeline::build(spec, shards, &self.extensions).await?;
+        let runtime = JobRuntime::build(spec, shards, &self.extensions).await?;
+        let outputs = runtime.sinks().iter().map(|(&output, sink)| {
+            (output, PreparedOutput { committer: sink.committer(), destination: sink.destination() })
+        });
         Ok(PreparedJob {
-            spec: pipeline.spec().clone(),
-            job: pipeline.job().clone(),
-            shape: pipeline.query().shape().clone(),
-            sink: pipeline.sink().committer(),
-            dead_letter: pipeline.dead_letter().map(|sink| sink.committer()),
-            tables: Arc::new(Tables(pipeline)),
+            spec: runtime.spec().clone(),
+            job: runtime.job().clone(),
+            shape: runtime.query().shape().clone(),
+            outputs: outputs.collect(),
+            tables: Arc::new(TableSnapshots(runtime)),
         })
     }
 }
 
 #[async_trait]
-impl TableSource for Tables {
+impl TableSource for TableSnapshots {
     async fn snapshot(&self, name: &str) -> Result<Bytes> {
         self.0.snapshot_table(name).await
     }

@@ -1,7 +1,5 @@
 //! The command line: what may be typed, and which command it runs.
 
-pub mod flags;
-
 use std::ffi::OsString;
 
 use clap::builder::BoolishValueParser;

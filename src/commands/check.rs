@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use futures::{FutureExt, StreamExt, stream};
 use tranche_common::job::JobSpec;
 use tranche_common::{Error, ErrorKind, Result};
-use tranche_driver::{CheckOptions, Checked, Needs};
-use tranche_executor::{Pipeline, verify_state_file, verify_table_version};
+use tranche_driver::{CheckOptions, Checked, RequiredFiles};
+use tranche_executor::{verify_state_file, verify_table_version};
+use tranche_runtime::JobRuntime;
 
-use crate::cli::flags::FitFlags;
+use crate::flags::OverrideFlags;
 use crate::planner::Planner;
 use crate::process::output;
 
@@ -24,21 +25,22 @@ pub struct Args {
     #[arg(long)]
     offline: bool,
     #[command(flatten)]
-    fit: FitFlags,
+    overrides: OverrideFlags,
 }
 
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
-    let options = CheckOptions { offline: args.offline, new: args.fit.new, reset_state: args.fit.reset_state };
+    let options =
+        CheckOptions { offline: args.offline, new: args.overrides.new, reset_state: args.overrides.reset_state };
     let spec = JobSpec::load(&args.job)?;
     let checked = tranche_driver::check(spec.clone(), &planner, options).await?;
     let unreadable = unreadable_files(&checked).await?;
     if !unreadable.is_empty() {
         // A running job deletes the files that it has stopped needing.
-        refuse_if_needed(unreadable, &tranche_driver::check(spec, &planner, options).await?.needs)?;
+        refuse_if_required(unreadable, &tranche_driver::check(spec, &planner, options).await?.required_files)?;
     }
-    let pipeline =
-        Pipeline::build(checked.prepared.spec, Some(checked.prepared.job.shards), &planner.extensions).await?;
-    let query = pipeline.query();
+    let runtime =
+        JobRuntime::build(checked.prepared.spec, Some(checked.prepared.job.shards), &planner.extensions).await?;
+    let query = runtime.query();
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;
     let columns = query.output_schema().fields().iter().map(|field| [field.name().clone(), sql_type(field)]);
     output::print(format!("{}\n", output::table(["OUTPUT COLUMN", "TYPE"], columns)))?;
@@ -47,14 +49,14 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     }
     output::print(format!(
         "Job {} is valid{}.",
-        pipeline.job().name,
+        runtime.job().name,
         if args.offline { " as far as can be seen offline" } else { "" }
     ))
 }
 
-/// Each with its path within the checkpoint.
+/// Each file's path within the checkpoint, and why the file cannot be read.
 async fn unreadable_files(checked: &Checked) -> Result<Vec<(String, Error)>> {
-    let Needs { state_files, table_versions } = &checked.needs;
+    let RequiredFiles { state_files, table_versions } = &checked.required_files;
     let store = checked.prepared.job.checkpoint.open()?;
     let mut readings = Vec::new();
     for file in state_files {
@@ -67,9 +69,9 @@ async fn unreadable_files(checked: &Checked) -> Result<Vec<(String, Error)>> {
     Ok(outcomes.into_iter().flatten().collect())
 }
 
-fn refuse_if_needed(mut unreadable: Vec<(String, Error)>, needs: &Needs) -> Result<()> {
-    let is_state = |path: &String| needs.state_files.iter().any(|file| file.path == *path);
-    unreadable.retain(|(path, _)| is_state(path) || needs.table_versions.contains(path));
+fn refuse_if_required(mut unreadable: Vec<(String, Error)>, required: &RequiredFiles) -> Result<()> {
+    let is_state = |path: &String| required.state_files.iter().any(|file| file.path == *path);
+    unreadable.retain(|(path, _)| is_state(path) || required.table_versions.contains(path));
     let mut unreadable = unreadable.into_iter();
     let Some((_, mut error)) = unreadable.next() else { return Ok(()) };
     let others: Vec<String> = unreadable.map(|(path, _)| path).collect();

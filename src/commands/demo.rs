@@ -4,8 +4,8 @@ use tranche_common::job::JobSpec;
 use tranche_common::{Error, Result};
 use tranche_kafka::EmbeddedBroker;
 
-use super::run::LocalCluster;
-use crate::cli::flags::{CapacityFlags, JobFlags};
+use crate::flags::{CapacityFlags, JobFlags};
+use crate::launch::LocalCluster;
 use crate::planner::Planner;
 use crate::process::network::Network;
 use crate::process::{output, signals};

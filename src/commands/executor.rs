@@ -3,7 +3,7 @@
 use tranche_common::{ExecutorId, Result};
 use tranche_executor::{Executor, ExecutorOptions};
 
-use crate::cli::flags::{CapacityFlags, SecurityFlags, peer_address};
+use crate::flags::{CapacityFlags, SecurityFlags, peer_address};
 use crate::http;
 use crate::planner::Planner;
 use crate::process::network::{self, ANY_LOOPBACK_PORT, Network};
@@ -42,15 +42,11 @@ pub struct Args {
     security: SecurityFlags,
 }
 
-pub fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
-}
-
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let shutdown = signals::shutdown()?;
     let network = Network::new(&args.security)?;
     let listener = network.listen("--listen", &args.listen).await?;
-    let slots = args.capacity.slots.unwrap_or_else(cores);
+    let slots = args.capacity.slots_each(1);
     let id = args.id.unwrap_or_else(|| format!("{}-{}", network::host_name(), std::process::id()));
     let executor = Executor::new(ExecutorOptions {
         drivers: args.driver,
@@ -64,9 +60,9 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         security: network.security.clone(),
         extensions: planner.extensions,
     });
-    let watched = http::Watched { driver: None, executors: vec![executor.monitor()] };
+    let monitors = http::Monitors { driver: None, executors: vec![executor.monitor()] };
     let _server = match &args.http {
-        Some(address) => Some(http::serve(network.listen("--http", address).await?, &network.security, watched)?),
+        Some(address) => Some(http::serve(network.listen("--http", address).await?, &network.security, monitors)?),
         None => None,
     };
     executor.run(shutdown).await

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tranche_common::job::{JobSpec, PerPartition};
 use tranche_common::{Error, Offset, Result};
 
-use crate::cli::flags::FitFlags;
+use crate::flags::OverrideFlags;
 use crate::planner::Planner;
 use crate::process::output;
 use crate::spark;
@@ -20,14 +20,14 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     checkpoint: PathBuf,
     #[command(flatten)]
-    fit: FitFlags,
+    overrides: OverrideFlags,
 }
 
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let spec = JobSpec::load(&args.job)?;
     let job = spec.parse()?;
     let found = spark::read(&args.checkpoint)?;
-    if found.has_state && !args.fit.reset_state {
+    if found.has_state && !args.overrides.reset_state {
         return Err(Error::bad_job(
             "the Spark query has state, and its open windows and running totals cannot be imported",
         )
@@ -41,7 +41,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
         return Err(Error::bad_job(format!("the job reads none of the topics that Spark read: {}", unread.join(", ")))
             .remedy("check the checkpoint's folder and the job's sources"));
     }
-    let offsets = tranche_driver::start_at(spec, &planner, positions, args.fit.new).await?;
+    let offsets = tranche_driver::start_at(spec, &planner, positions, args.overrides.new).await?;
     output::print(super::offsets::table(&offsets))?;
     if !unread.is_empty() {
         tracing::warn!(topics = unread.join(", "), "spark read topics that this job does not");

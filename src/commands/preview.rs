@@ -7,8 +7,8 @@ use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
 use tranche_common::job::JobSpec;
 use tranche_common::{Error, Result};
-use tranche_executor::Pipeline;
 use tranche_kafka::Cluster;
+use tranche_runtime::JobRuntime;
 
 use super::recent;
 use crate::planner::Planner;
@@ -29,10 +29,10 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
-    let pipeline = Pipeline::build(JobSpec::load(&args.job)?, None, &planner.extensions).await?;
+    let runtime = JobRuntime::build(JobSpec::load(&args.job)?, None, &planner.extensions).await?;
     let mut tasks = Vec::new();
-    for source in pipeline.job().sources.values() {
-        let cluster = Cluster::new(&source.kafka, pipeline.job().schedule.reader)?;
+    for source in runtime.job().sources.values() {
+        let cluster = Cluster::new(&source.kafka, runtime.job().schedule.reader)?;
         tasks.extend(
             recent::ranges(&cluster, &source.name, &source.subscription, args.rows.max(MIN_OFFSETS_READ)).await?,
         );
@@ -40,14 +40,14 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     for (sequence, task) in (0..).zip(&mut tasks) {
         task.sequence = sequence;
     }
-    let preview = pipeline.preview(&tasks).await?;
+    let preview = tranche_executor::preview(&runtime, &tasks).await?;
 
-    let mut shown = vec![RecordBatch::new_empty(pipeline.query().output_schema().clone())];
-    let mut room = args.rows as usize;
+    let mut shown = vec![RecordBatch::new_empty(runtime.query().output_schema().clone())];
+    let mut rows_left = args.rows as usize;
     for batch in &preview.rows {
-        let taken = batch.num_rows().min(room);
+        let taken = batch.num_rows().min(rows_left);
         shown.push(batch.slice(0, taken));
-        room -= taken;
+        rows_left -= taken;
     }
     let table =
         pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL")).map_err(Error::bug)?;
@@ -56,7 +56,7 @@ pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let total: usize = preview.rows.iter().map(RecordBatch::num_rows).sum();
     eprintln!(
         "{} of {total} rows, from the newest {} records. Nothing was written.",
-        args.rows as usize - room,
+        args.rows as usize - rows_left,
         preview.input_rows
     );
     preview.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -6,7 +6,7 @@ use tranche_common::job::{JobSpec, Position};
 use tranche_common::{Offset, Result};
 use tranche_driver::{Move, SeekOptions, SeekTarget};
 
-use crate::cli::flags::SecurityFlags;
+use crate::flags::SecurityFlags;
 use crate::planner::Planner;
 use crate::process::network::Network;
 use crate::process::output;

@@ -9,7 +9,7 @@ use tranche_common::{Error, Result};
 use tranche_driver::{PartitionStatus, ProgressRecord, Standing, Status};
 use tranche_proto::transport::{MutualTls, root_cause};
 
-use crate::cli::flags::SecurityFlags;
+use crate::flags::SecurityFlags;
 use crate::process::network::{self, Network};
 use crate::process::output::{self, printable, table};
 
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<()> {
-    let api = Api::new(&args.http, Network::new(&args.security)?.security.tls())?;
+    let api = DriverApi::new(&args.http, Network::new(&args.security)?.security.tls())?;
     let mut status = api.get("status").await?;
     let batches = api.get(&format!("batches?limit={BATCHES_SHOWN}")).await?;
     if args.json {
@@ -45,12 +45,12 @@ pub async fn execute(args: Args) -> Result<()> {
     output::print(describe(&serde_json::from_value(status).map_err(unreadable)?, &batches))
 }
 
-struct Api {
+struct DriverApi {
     client: Client,
     url: String,
 }
 
-impl Api {
+impl DriverApi {
     fn new(address: &str, tls: Option<&MutualTls>) -> Result<Self> {
         let mut builder = Client::builder().no_proxy().timeout(Duration::from_secs(10));
         let mut authorities = Vec::new();
@@ -132,7 +132,7 @@ fn batch_table(batches: &[ProgressRecord]) -> Option<String> {
     (!batches.is_empty()).then(|| table(["BATCH", "TIME", "TOOK", "IN", "OUT"], batches.iter().map(row)))
 }
 
-/// Those in trouble first, then those furthest behind.
+/// Partitions in trouble first, then those furthest behind.
 fn partition_table(status: &Status) -> Option<String> {
     let trouble = |of: &PartitionStatus| of.unavailable.clone().or_else(|| of.open_transaction.clone());
     let mut partitions: Vec<&PartitionStatus> = status.partitions.iter().collect();

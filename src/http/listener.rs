@@ -1,5 +1,5 @@
 //! One port for plain HTTP and, when the cluster uses it, mutual TLS. Probes have no certificate, so plain connections
-//! are still accepted then, but marked as strangers.
+//! are still accepted then, but marked as lacking one.
 
 use std::io;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub struct Peer {
 pub struct Listener {
     port: Port,
     tls: Option<TlsAcceptor>,
-    /// Run apart, so that one silent peer holds up no other.
+    /// Handshakes run in tasks of their own, so that one silent peer holds up no other.
     handshakes: JoinSet<io::Result<(Stream, Peer)>>,
 }
 
@@ -60,7 +60,7 @@ fn acceptor(tls: &MutualTls) -> Result<TlsAcceptor, Box<dyn std::error::Error>> 
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-async fn greet(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
+async fn handshake(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
     let visit = stream.visit();
     if stream.first_byte().await? == TLS_HANDSHAKE {
         Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, visit }))
@@ -81,10 +81,10 @@ impl axum::serve::Listener for Listener {
                         let peer = Peer { lacks_certificate: false, visit: stream.visit() };
                         return (Either::Left(stream), peer);
                     };
-                    self.handshakes.spawn(greet(stream, tls));
+                    self.handshakes.spawn(handshake(stream, tls));
                 }
-                Some(greeted) = self.handshakes.join_next() => {
-                    if let Ok(Ok(connection)) = greeted {
+                Some(finished) = self.handshakes.join_next() => {
+                    if let Ok(Ok(connection)) = finished {
                         return connection;
                     }
                 }

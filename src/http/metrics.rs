@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use tranche_driver::{Health, PartitionStatus, ProgressRecord, StageStatus, Status};
 use tranche_executor::ExecutorStatus;
 
-use super::Watched;
+use super::monitors::Monitors;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -29,10 +29,10 @@ struct Family {
 #[derive(Debug)]
 struct Scrape(Vec<Family>);
 
-pub async fn serve(State(watched): State<Arc<Watched>>) -> Response {
-    let executors: Vec<_> = watched.executors.iter().map(tranche_executor::Monitor::status).collect();
+pub async fn serve(State(monitors): State<Arc<Monitors>>) -> Response {
+    let executors: Vec<_> = monitors.executors.iter().map(tranche_executor::Monitor::status).collect();
     let mut families = executor_families(&executors);
-    if let Some(driver) = &watched.driver {
+    if let Some(driver) = &monitors.driver {
         families.extend(driver_families(&driver.status(), driver.is_ready(), driver.batches().pop().as_deref()));
     }
     families.retain(|family| !family.samples.is_empty());

@@ -2,6 +2,7 @@
 
 mod listener;
 mod metrics;
+mod monitors;
 mod page;
 
 use std::sync::Arc;
@@ -18,23 +19,18 @@ use tranche_common::{Error, Result};
 use tranche_proto::transport::{Security, Token};
 
 use listener::{Listener, Peer};
-
-/// The driver and the executors of this process.
-pub struct Watched {
-    pub driver: Option<tranche_driver::Monitor>,
-    pub executors: Vec<tranche_executor::Monitor>,
-}
+pub use monitors::Monitors;
 
 #[derive(serde::Deserialize)]
 struct BatchFilter {
     /// Only batches with a higher number.
     after: Option<u64>,
-    /// Only the newest of those, this many.
+    /// Only the newest of those batches, this many.
     limit: Option<usize>,
 }
 
 /// Serves until the handle is dropped.
-pub fn serve(socket: TcpListener, security: &Security, watched: Watched) -> Result<AbortOnDropHandle<()>> {
+pub fn serve(socket: TcpListener, security: &Security, monitors: Monitors) -> Result<AbortOnDropHandle<()>> {
     let scheme = if security.tls().is_some() { "https" } else { "http" };
     tracing::info!(url = %format_args!("{scheme}://{}", socket.local_addr().map_err(Error::fatal)?), "serving status");
     let listener = Listener::new(socket, security.tls())?;
@@ -44,12 +40,12 @@ pub fn serve(socket: TcpListener, security: &Security, watched: Watched) -> Resu
         .route("/api/v1/batches", get(batches))
         .route_layer(middleware::from_fn_with_state(security.token().cloned(), guard));
     // The page is the same for every job and holds no data; it asks for the token itself.
-    let page = if watched.driver.is_some() { page::routes() } else { Router::new() };
+    let page = if monitors.driver.is_some() { page::routes() } else { Router::new() };
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .merge(guarded)
-        .with_state(Arc::new(watched))
+        .with_state(Arc::new(monitors))
         .merge(page)
         .layer(middleware::map_request(renew_visit));
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
@@ -86,24 +82,24 @@ async fn guard(
         .into_response()
 }
 
-async fn readiness(State(watched): State<Arc<Watched>>) -> (StatusCode, &'static str) {
-    let is_ready = match &watched.driver {
+async fn readiness(State(monitors): State<Arc<Monitors>>) -> (StatusCode, &'static str) {
+    let is_ready = match &monitors.driver {
         Some(driver) => driver.is_ready(),
-        None => watched.executors.iter().all(tranche_executor::Monitor::is_ready),
+        None => monitors.executors.iter().all(tranche_executor::Monitor::is_ready),
     };
     if is_ready { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
 }
 
-async fn status(State(watched): State<Arc<Watched>>) -> Response {
-    match (&watched.driver, watched.executors.first()) {
+async fn status(State(monitors): State<Arc<Monitors>>) -> Response {
+    match (&monitors.driver, monitors.executors.first()) {
         (Some(driver), _) => Json(driver.status()).into_response(),
         (None, Some(executor)) => Json(executor.status()).into_response(),
         (None, None) => StatusCode::NOT_FOUND.into_response(),
     }
 }
 
-async fn batches(State(watched): State<Arc<Watched>>, Query(filter): Query<BatchFilter>) -> Response {
-    let Some(driver) = &watched.driver else {
+async fn batches(State(monitors): State<Arc<Monitors>>, Query(filter): Query<BatchFilter>) -> Response {
+    let Some(driver) = &monitors.driver else {
         return (StatusCode::NOT_FOUND, "this is an executor; ask the driver for batches\n").into_response();
     };
     let mut batches = driver.batches();

@@ -9,6 +9,6 @@ use mimalloc::sys::{mi_option_purge_delay, mi_option_set_default};
 const PURGE_DELAY_MILLIS: c_long = 100;
 
 pub fn return_memory_sooner() {
-    // SAFETY: mimalloc's options are atomic, and it reads this one afresh each time that it schedules a purge.
+    // SAFETY: mimalloc's options are atomic, and mimalloc reads this option afresh whenever it schedules a purge.
     unsafe { mi_option_set_default(mi_option_purge_delay, PURGE_DELAY_MILLIS) };
 }

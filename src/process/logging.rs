@@ -16,10 +16,10 @@ pub enum LogFormat {
 }
 
 /// Does nothing if the program has set up logging of its own.
-pub fn start(format: LogFormat, is_talkative: bool) {
+pub fn start(format: LogFormat, logs_progress: bool) {
     // librdkafka logs each reconnection; the engine reports the outage once, in its own words.
     let default =
-        if is_talkative { "warn,tranche=info,librdkafka=off,rdkafka=off" } else { "warn,librdkafka=off,rdkafka=off" };
+        if logs_progress { "warn,tranche=info,librdkafka=off,rdkafka=off" } else { "warn,librdkafka=off,rdkafka=off" };
     let chosen = std::env::var("TRANCHE_LOG").ok().filter(|levels| !levels.trim().is_empty());
     let filter = chosen.and_then(|levels| EnvFilter::try_new(levels).ok()).unwrap_or_else(|| EnvFilter::new(default));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| StandardError).with_target(false);
@@ -32,7 +32,7 @@ pub fn start(format: LogFormat, is_talkative: bool) {
     }
 }
 
-/// The error that ends the process. It is shown whatever the log level.
+/// Shows the error that ends the process, whatever the log level.
 pub fn report(error: &Error, format: LogFormat) {
     let line = match format {
         LogFormat::Text => format!("error: {}\n", printable_lines(&error.to_string())),

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tranche_common::{Error, Result};
 use tranche_proto::transport::{MutualTls, Security, Token};
 
-use crate::cli::flags::SecurityFlags;
+use crate::flags::SecurityFlags;
 
 pub const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const DEFAULT_HTTP_PORT: u16 = 4040;

@@ -18,7 +18,7 @@ pub struct JobFlags {
     #[arg(long)]
     pub take_over: bool,
     #[command(flatten)]
-    pub fit: FitFlags,
+    pub overrides: OverrideFlags,
     /// Where to serve the page, /metrics, /healthz, /readyz and /api/v1 [default: 127.0.0.1:4040, or the next free port]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<String>,
@@ -37,9 +37,9 @@ impl JobFlags {
     }
 }
 
-/// Leave to start a job that does not fit what is already there.
+/// Permission to start a job that does not fit its checkpoint, consumer group or sink.
 #[derive(Args, Clone, Copy, Debug, Default)]
-pub struct FitFlags {
+pub struct OverrideFlags {
     /// Allow a first start although the consumer group or the sink carries another job's progress
     #[arg(long)]
     pub new: bool,
@@ -56,6 +56,14 @@ pub struct CapacityFlags {
     /// The most memory that this process may use, like 512MB or 4GiB [default: its container's limit, or the machine's]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     pub memory: Option<ByteSize>,
+}
+
+impl CapacityFlags {
+    /// The slots of each of `executors` that share this process's cores.
+    pub fn slots_each(&self, executors: u32) -> u32 {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        self.slots.unwrap_or_else(|| (cores() / executors).max(1))
+    }
 }
 
 /// The token comes only from `TRANCHE_TOKEN`, because other users can see a process's flags.

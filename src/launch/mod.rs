@@ -1,0 +1,7 @@
+//! Starts a driver in this process, alone or with executors. The commands and the Rust API share it.
+
+mod driver;
+mod local_cluster;
+
+pub use driver::DriverLaunch;
+pub use local_cluster::LocalCluster;
