@@ -1,7 +1,7 @@
 //! One attempt of one lane.
 //!
 //! - The sink's marker is read before anything else, and only [`Verdict::Write`] lets the attempt write.
-//! - The attempt's state delta and dead letters are durable before its output is committed, or its shuffle is completed.
+//! - The attempt's state delta and dead letters are durable before it commits its results or ends its shuffle.
 //! - The attempt holds a slot only while it computes: not while it waits for upstream lanes or for a commit.
 //! - However the attempt ends, it leaves no transaction open if the sink can be reached.
 //!

@@ -1,7 +1,7 @@
 //! An executor: it dials a driver, and runs the lanes that it is given.
 //!
-//! [`Executor`] uses two `tokio` runtimes. The caller's carries only gRPC and heartbeats, so that no amount of computing
-//! makes the executor look dead.
+//! [`Executor`] uses two `tokio` runtimes. The caller's carries only gRPC and heartbeats, so that no amount of
+//! computing makes the executor look dead.
 //!
 //! The modules are a stack, and each imports only from the rows below its own:
 //!

@@ -2,9 +2,9 @@
 
 pub const SHARE_THE_CHECKPOINT: &str =
     "If it is there, give every executor the driver's checkpoint: several hosts need shared storage";
-pub const DAMAGED_STATE: &str = "restore that file from a backup; or work the state out again from what Kafka still holds, \
-    which repeats output: `tranche seek JOB.toml --to earliest --reset-state --yes`; or go on with no state, so that \
+pub const DAMAGED_STATE: &str = "restore that file from a backup; or work the state out again from what Kafka still \
+    holds, which repeats output: `tranche seek JOB.toml --to earliest --reset-state --yes`; or go on with no state, so that \
     totals begin again at zero and overwrite those in a keyed sink: \
     `tranche seek JOB.toml --to available --reset-state --yes`";
-pub const DAMAGED_TABLE: &str = "restore that file from a backup; or have the unfinished batch planned again, with the table \
-    as it is now: `tranche seek JOB.toml --to available --yes`";
+pub const DAMAGED_TABLE: &str = "restore that file from a backup; or have the unfinished batch planned again, with the \
+    table as it is now: `tranche seek JOB.toml --to available --yes`";

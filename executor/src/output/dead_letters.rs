@@ -143,8 +143,8 @@ impl<'a> DeadLetterWriter<'a> {
         self.sink.as_ref().is_some_and(Transaction::has_begun)
     }
 
-    /// Makes the written letters durable, and counts them in `report`. Returns a warning if an earlier attempt's letters
-    /// are in doubt.
+    /// Makes the written letters durable, and counts them in `report`. Returns a warning if an earlier attempt's
+    /// letters are in doubt.
     pub async fn commit(&mut self, report: &mut LaneReport) -> Result<Option<String>> {
         let Some(output) = self.output else { return Ok(None) };
         let rows = self.found.rows + self.count;

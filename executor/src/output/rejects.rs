@@ -31,7 +31,7 @@ impl<'a> RejectHandler<'a> {
     }
 
     pub fn dead_letters(&mut self) -> &mut DeadLetterWriter<'a> {
-        &mut self.letters
+        &mut self.dead_letters
     }
 
     pub fn bad_count(&self) -> u64 {

@@ -151,7 +151,7 @@ impl StateReader {
         match self.store.get_range(&self.path, range).await {
             Ok(bytes) if bytes.len() == wanted => Ok(bytes),
             Ok(_) => Err(self.damaged("it is cut short")),
-            // A stale order may name a file that a snapshot has replaced, so a missing file alone does not stop the job.
+            // A stale order may name a file that a snapshot has replaced, so one missing file does not stop the job.
             Err(object_store::Error::NotFound { .. }) => {
                 Err(Error::retry(format!("state file {} is missing", self.path))
                     .remedy(format!("{DAMAGED_STATE}. {SHARE_THE_CHECKPOINT}")))

@@ -96,6 +96,10 @@ impl LaneWriter for Writer {
         Ok(rejected)
     }
 
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>> {
         super::until("leave to commit", || self.sink.state().commit != Commit::Waits).await;
         let mut state = self.sink.state();
