@@ -1,20 +1,29 @@
 //! The job file: its text as it travels ([`JobSpec`]), and its checked meaning ([`Job`]).
+//!
+//! This module knows no sink and no format. [`Connectors`] read their keys, with [`Section`] and [`Field`].
 
-mod kafka;
+mod batch_settings;
+mod connectors;
 mod parse;
+mod reader;
+mod secret;
 mod settings;
 mod sink;
 mod source;
 mod spec;
 mod table;
 
-pub use kafka::{KafkaSettings, Secret};
-pub use parse::{BatchSettings, KEYS};
+pub use batch_settings::BatchSettings;
+pub use connectors::{Connectors, EncodingScope, SinkScope, UncheckedConnectors};
+pub use parse::kafka::{read_client_settings, read_topic};
+pub use parse::keys::key_groups;
+pub use reader::{Field, KeyGroup, Section};
+pub use secret::{KafkaSettings, Secret};
 pub use settings::{Backpressure, Job, Locality, Mode, Order, Pid, Rate, ReaderChoice, Registry, Schedule};
-pub use sink::{ConsoleFormat, FileFormat, Guarantee, KafkaSink, KafkaSinkFormat, Sink};
+pub use sink::{AnySettings, Exclusive, SinkSettings};
 pub use source::{
-    Encoding, EpochUnit, EventTime, Format, Metadata, OnBadRecord, OnDataLoss, OnLate, PartitionPosition, PerPartition,
+    Encoding, EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, PartitionPosition, PerPartition,
     Position, Source, Subscription, Tombstones,
 };
 pub use spec::JobSpec;
-pub use table::{Notation, Table, TableOrigin};
+pub use table::{JoinedTable, Notation, TableOrigin};

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KafkaSettings, Secret, Sink, Source, Table};
+use super::secret::{KafkaSettings, Secret};
+use super::sink::SinkSettings;
+use super::source::Source;
+use super::table::JoinedTable;
+use crate::OutputId;
 use crate::store::Location;
 
-/// It may hold secrets, so it is never serialised. [`super::JobSpec`] is what travels.
+/// A job may hold secrets, so it is never serialised. [`super::JobSpec`] is what travels.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub name: String,
@@ -21,13 +25,13 @@ pub struct Job {
     pub sql: String,
     pub group: String,
     pub state_ttl: Option<Duration>,
-    /// Only a first start uses it; after that the journal's number holds.
+    /// Only a first start uses this number; after that the journal's number holds.
     pub shards: u32,
     pub kafka: KafkaSettings,
     pub sources: BTreeMap<String, Source>,
-    pub tables: BTreeMap<String, Table>,
-    pub sink: Sink,
-    pub dead_letter: Option<Sink>,
+    pub tables: BTreeMap<String, JoinedTable>,
+    /// Only the outputs that the file gives a sink.
+    pub outputs: BTreeMap<OutputId, SinkSettings>,
     pub registry: Option<Registry>,
     pub rate: Rate,
     pub schedule: Schedule,

@@ -1,81 +1,60 @@
-//! `[sink]` and `[dead_letter]`.
+//! `[sink]` and `[dead_letter]`. Each type of sink has its own settings, which only its connector can read.
 
-use std::collections::BTreeMap;
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-use super::{KafkaSettings, Secret};
-use crate::store::Location;
-
+/// Two are equal only if all that the job file said of them is, secrets included.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Sink {
-    Console {
-        format: ConsoleFormat,
-    },
-    Discard,
-    Kafka(KafkaSink),
-    Postgres {
-        url: Secret,
-        table: String,
-        key: Vec<String>,
-    },
-    Files {
-        path: Location,
-        format: FileFormat,
-        partition_by: Vec<String>,
-    },
-    Delta {
-        path: Location,
-        partition_by: Vec<String>,
-    },
-    /// A sink that the program registered under `name`, with its `[sink.options]`.
-    Custom {
-        name: String,
-        options: BTreeMap<String, Secret>,
-    },
+pub struct SinkSettings {
+    /// The section's `type`.
+    pub type_name: &'static str,
+    /// What the connector read from the section.
+    pub own: AnySettings,
+    pub exclusive: Option<Exclusive>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KafkaSink {
-    /// Absent if the query's `_to_topic` names the topic of every row.
-    pub topic: Option<String>,
-    pub format: KafkaSinkFormat,
-    /// The column whose value becomes the record's key.
-    pub key: Option<String>,
-    pub guarantee: Guarantee,
-    /// A dead-letter sink's default differs from the main sink's.
-    pub marker_topic: String,
-    /// `[kafka]` with this sink's overrides.
-    pub kafka: KafkaSettings,
+/// A place that no other output of the job may write to, since two sinks in one place would take each other's markers,
+/// files or columns for their own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exclusive {
+    /// The job file's key that names the place.
+    pub key: &'static str,
+    pub place: AnySettings,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ConsoleFormat {
-    #[default]
-    Table,
-    Json,
+/// A value of a type that this crate does not know. It prints and compares as that type does.
+#[derive(Clone, Debug)]
+pub struct AnySettings(Arc<dyn Comparable>);
+
+trait Comparable: Any + Debug + Send + Sync {
+    fn equals(&self, other: &dyn Any) -> bool;
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum KafkaSinkFormat {
-    #[default]
-    Json,
-    Text,
-    Bytes,
-    Avro {
-        subject: String,
-    },
+impl<T: Any + Debug + PartialEq + Send + Sync> Comparable for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Guarantee {
-    #[default]
-    ExactlyOnce,
-    AtLeastOnce,
+impl AnySettings {
+    /// A password in `settings` must be a [`Secret`](super::Secret), so that it is never printed.
+    pub fn new(settings: impl Any + Debug + PartialEq + Send + Sync) -> Self {
+        Self(Arc::new(settings))
+    }
+
+    /// `None` if the value is of another type.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.as_any().downcast_ref()
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        &*self.0
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum FileFormat {
-    #[default]
-    Parquet,
-    Json,
-    Csv,
+impl PartialEq for AnySettings {
+    fn eq(&self, other: &Self) -> bool {
+        Comparable::equals(&*self.0, other.as_any())
+    }
 }

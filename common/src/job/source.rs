@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::KafkaSettings;
+use super::secret::KafkaSettings;
 use crate::Timestamp;
 
 /// By topic, then by partition.
@@ -86,28 +86,14 @@ pub enum PartitionPosition {
 /// How the bytes of a value or a key become columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Encoding {
-    pub format: Format,
+    /// As the job file names it.
+    pub format: &'static str,
     /// SQL columns.
     pub schema: Option<String>,
     /// An `.avsc` or `.proto`, absolute.
     pub schema_file: Option<PathBuf>,
-    pub message: Option<String>,
-    /// Between the fields of CSV. Without it, a comma.
-    pub delimiter: Option<u8>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Format {
-    #[default]
-    Text,
-    Bytes,
-    Json,
-    Csv,
-    Avro,
-    Protobuf,
-    /// Only for keys: eight bytes and four, big-endian, as Java's serializers write them.
-    Long,
-    Int,
+    /// The keys that only this format takes, such as CSV's `delimiter`.
+    pub options: BTreeMap<&'static str, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

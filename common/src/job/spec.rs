@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Job;
+use super::connectors::Connectors;
+use super::parse;
+use super::reader::Document;
+use super::settings::Job;
 use crate::{Error, Result};
 
 /// The job file's text with its variables unexpanded: each process expands them itself, so no secret is sent.
@@ -37,19 +40,24 @@ impl JobSpec {
     }
 
     /// Expands variables from this process's environment, and checks every key.
-    pub fn parse(&self) -> Result<Job> {
-        super::parse::job(self, &|name| std::env::var(name).ok())
+    pub fn parse(&self, connectors: &dyn Connectors) -> Result<Job> {
+        parse::job(self.document(), connectors)
     }
 
     /// Puts each name and value of every `kafka` table to `check`, and adds its line to the first error.
     pub fn check_kafka_properties(&self, check: fn(&str, &str) -> Result<()>) -> Result<()> {
-        super::parse::check_kafka_properties(self, &|name| std::env::var(name).ok(), check)
+        parse::check_kafka_properties(self.document(), check)
     }
 
     /// Adds to `error` the line of the key at `path`, such as `["source", "orders", "schema"]`, for a mistake that
     /// shows only after parsing.
     #[must_use]
     pub fn locate(&self, path: &[&str], error: Error) -> Error {
-        super::parse::locate(self, path, error)
+        parse::locate(self.document(), path, error)
+    }
+
+    pub(super) fn document(&self) -> Document<'_> {
+        let Self { file_name, folder, text, .. } = self;
+        Document { file_name, folder, text, variables: &|name| std::env::var(name).ok(), key_groups: &[] }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Secret;
+use super::secret::Secret;
 use crate::store::Location;
 use crate::text::Encoding;
 
 /// A table to join against.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Table {
+pub struct JoinedTable {
     pub origin: TableOrigin,
     /// SQL columns. Without them, the types are inferred.
     pub schema: Option<String>,

@@ -1,8 +1,8 @@
 //! `[kafka]`, its overrides, and Kafka's rules for names.
 
-use super::document::{Field, Section};
 use crate::Result;
-use crate::job::KafkaSettings;
+use crate::job::reader::{Field, Section};
+use crate::job::secret::KafkaSettings;
 
 /// Properties whose job the engine does itself, and what to write in their place.
 const REPLACED: [(&str, &str); 6] = [
@@ -67,7 +67,7 @@ fn add_properties<'a>(section: &Section<'a>, prefix: &str, properties: &mut Vec<
 }
 
 /// The settings of a source or sink, which must name a broker.
-pub(super) fn client_settings(owner: &Section<'_>, base: &KafkaSettings) -> Result<KafkaSettings> {
+pub fn read_client_settings(owner: &Section<'_>, base: &KafkaSettings) -> Result<KafkaSettings> {
     let settings = settings(owner, base)?;
     if settings.bootstrap().trim().is_empty() {
         return Err(owner
@@ -82,7 +82,7 @@ pub(super) fn is_name(name: &str, max_length: usize) -> bool {
     (1..=max_length).contains(&name.len()) && name.chars().all(is_allowed) && name != "." && name != ".."
 }
 
-pub(super) fn topic(field: &Field<'_>) -> Result<String> {
+pub fn read_topic(field: &Field<'_>) -> Result<String> {
     checked_topic(field.text()?, field)
 }
 

@@ -1,4 +1,7 @@
-//! Every key of the job file, by section.
+//! The keys of the job file, by section. Sinks and formats list their own.
+
+use crate::job::connectors::Connectors;
+use crate::job::reader::KeyGroup;
 
 pub(super) const TOP: &[&str] = &[
     "name",
@@ -19,17 +22,9 @@ pub(super) const TOP: &[&str] = &[
     "rate",
     "schedule",
 ];
-pub(super) const SOURCE: &[&str] = &[
-    "topics",
-    "pattern",
-    "assign",
-    "start",
-    "end",
-    "format",
-    "schema",
-    "schema_file",
-    "message",
-    "delimiter",
+/// In a source, the keys of its encoding stand between these two lists.
+const SOURCE_RANGE: &[&str] = &["topics", "pattern", "assign", "start", "end"];
+const SOURCE_REST: &[&str] = &[
     "key",
     "metadata",
     "epoch_unit",
@@ -46,7 +41,6 @@ pub(super) const SOURCE: &[&str] = &[
     "hosts",
     "kafka",
 ];
-pub(super) const KEY: &[&str] = &["format", "schema", "schema_file", "message", "delimiter"];
 pub(super) const RATE: &[&str] =
     &["backpressure", "pid", "max_per_partition", "max_batch_records", "min_batch_records", "max_delay"];
 pub(super) const PID: &[&str] =
@@ -65,30 +59,22 @@ pub(super) const SCHEDULE: &[&str] = &[
 pub(super) const REGISTRY: &[&str] = &["url", "username", "password"];
 pub(super) const TABLE: &[&str] =
     &["path", "url", "query", "schema", "refresh", "encoding", "null", "decimal", "date_format"];
-pub(super) const CONSOLE_SINK: &[&str] = &["type", "format"];
-pub(super) const DISCARD_SINK: &[&str] = &["type"];
-pub(super) const KAFKA_SINK: &[&str] =
-    &["type", "topic", "format", "subject", "key", "guarantee", "marker_topic", "kafka"];
-pub(super) const POSTGRES_SINK: &[&str] = &["type", "url", "table", "key"];
-pub(super) const FILES_SINK: &[&str] = &["type", "path", "format", "partition_by"];
-pub(super) const DELTA_SINK: &[&str] = &["type", "path", "partition_by"];
-pub(super) const CUSTOM_SINK: &[&str] = &["type", "name", "options"];
 
-/// Where each group of keys belongs, in words, and its keys.
-pub const KEYS: &[(&str, &[&str])] = &[
-    ("at the top of the file, before any [section]", TOP),
-    ("in [source.NAME]", SOURCE),
-    ("in [rate]", RATE),
-    ("in [rate.pid]", PID),
-    ("in [schedule]", SCHEDULE),
-    ("in a [sink] of type \"kafka\"", KAFKA_SINK),
-    ("in a [sink] of type \"postgres\"", POSTGRES_SINK),
-    ("in a [sink] of type \"files\" or \"delta\"", FILES_SINK),
-    ("in a [sink] of type \"custom\"", CUSTOM_SINK),
-    ("in [registry]", REGISTRY),
-    ("in [table.NAME]", TABLE),
-];
+pub(super) fn of_source(connectors: &dyn Connectors) -> Vec<&'static str> {
+    [SOURCE_RANGE, &connectors.encoding_keys(), SOURCE_REST].concat()
+}
 
-pub(super) fn home_of(key: &str) -> Option<&'static str> {
-    KEYS.iter().find(|(_, keys)| keys.contains(&key)).map(|&(home, _)| home)
+/// Every key of a job file, those of the sinks and formats included.
+pub fn key_groups(connectors: &dyn Connectors) -> Vec<KeyGroup> {
+    let group = |place, keys: &[&'static str]| KeyGroup { place, keys: keys.to_vec() };
+    let mut groups = vec![
+        group("at the top of the file, before any [section]", TOP),
+        group("in [source.NAME]", &of_source(connectors)),
+        group("in [rate]", RATE),
+        group("in [rate.pid]", PID),
+        group("in [schedule]", SCHEDULE),
+    ];
+    groups.extend(connectors.sink_keys());
+    groups.extend([group("in [registry]", REGISTRY), group("in [table.NAME]", TABLE)]);
+    groups
 }

@@ -1,33 +1,25 @@
 //! From a job file's text to a [`Job`]. A key is either used or refused, and every refusal shows its line.
 
-mod batch_settings;
-mod document;
-mod excerpt;
-mod kafka;
-mod keys;
-mod sink;
+pub(super) mod kafka;
+pub(super) mod keys;
+mod outputs;
+mod position;
 mod source;
 mod table;
 mod tuning;
-mod variables;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use batch_settings::BatchSettings;
-use document::{Document, Field, Section};
-pub use keys::KEYS;
-use toml::de::DeTable;
-use variables::Variables;
+use source::SourceScope;
 
-use super::{
-    Job, JobSpec, KafkaSettings, Locality, Mode, Order, Position, Registry, Secret, Sink, Source, Subscription,
-};
-use crate::store::Location;
-use crate::{Error, Result};
+use super::connectors::{Connectors, SinkScope};
+use super::reader::{Document, Field, Section};
+use super::secret::{KafkaSettings, Secret};
+use super::settings::{Job, Locality, Mode, Order, Registry};
+use super::source::Source;
+use crate::{Error, OutputId, Result};
 
-/// Far above any real rate or batch, and low enough that sums and products of such numbers cannot overflow.
-const MAX_RECORDS: u64 = 1_000_000_000_000;
 /// Leaves room in Kafka's 249 for what a marker topic's name adds.
 const MAX_NAME_LENGTH: usize = 200;
 const MAX_SHARDS: u32 = 32_768;
@@ -36,21 +28,8 @@ const MODES: &[(&str, Mode)] =
     &[("append", Mode::Append), ("update", Mode::Update), ("complete", Mode::Complete), ("per-batch", Mode::PerBatch)];
 const ORDERS: &[(&str, Order)] = &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
 
-fn read<T>(spec: &JobSpec, variables: &Variables<'_>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
-    let document = Document { spec, variables };
-    let table = DeTable::parse(&spec.text).map_err(|error| {
-        let remedy = if spec.text.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}', '\u{a0}']) {
-            "the file has curly quotes or no-break spaces; replace them with plain ones"
-        } else {
-            "mend the line; text goes in \"quotes\", and text with backslashes in 'single quotes'"
-        };
-        document.error(error.span(), format!("not valid TOML: {}", error.message())).remedy(remedy)
-    })?;
-    read(document.top(table.get_ref()))
-}
-
-pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
-    read(spec, variables, |top| {
+pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result<Job> {
+    Document { key_groups: &keys::key_groups(connectors), ..document }.read(|top| {
         let top = top.allow(keys::TOP)?;
         let name = name(&top.require("name", "a name for the job, like name = \"revenue\"")?)?;
         let interval = top.optional("interval", Field::duration)?.unwrap_or(Duration::from_secs(1));
@@ -60,32 +39,21 @@ pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
         let schedule = top.optional("schedule", tuning::schedule)?.unwrap_or_default();
         let sources = sources(
             &top,
-            &source::Surroundings {
+            &SourceScope {
+                connectors,
                 kafka: &kafka,
                 has_registry: registry.is_some(),
                 has_dead_letter: top.get("dead_letter").is_some(),
                 has_fixed_locality: schedule.locality == Locality::Fixed,
             },
         )?;
-        let around_sink = |marker_suffix: &str, mode| sink::Surroundings {
-            kafka: &kafka,
-            default_marker_topic: format!("_tranche-{name}{marker_suffix}"),
-            mode,
-            order,
-            has_registry: registry.is_some(),
-        };
-        let sink = sink::sink(
-            &top.require("sink", "a [sink] section, with type = \"console\" for one")?,
-            &around_sink("", mode),
-        )?;
-        let dead_letter = top.optional("dead_letter", |field| {
-            let dead_letter = sink::sink(field, &around_sink("-dead-letter", Mode::Append))?;
-            check_apart(&sink, &dead_letter, field).map(|()| dead_letter)
-        })?;
+        let has_registry = registry.is_some();
+        let scope = SinkScope { job_name: &name, output: OutputId::SINK, kafka: &kafka, mode, order, has_registry };
+        let outputs = outputs::outputs(&top, scope, connectors)?;
         let sql = top.require("sql", "the query, like sql = \"SELECT * FROM orders\"")?.literal()?;
         Ok(Job {
             interval,
-            checkpoint: location(&top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?)?,
+            checkpoint: top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?.location()?,
             mode,
             order,
             sql: sql.to_owned(),
@@ -94,24 +62,19 @@ pub(super) fn job(spec: &JobSpec, variables: &Variables<'_>) -> Result<Job> {
             shards: top.optional("shards", |shards| shards.count(1..=MAX_SHARDS))?.unwrap_or(128),
             tables: top.optional("table", |field| table::tables(field, &sources))?.unwrap_or_default(),
             rate: top.optional("rate", |field| tuning::rate(field, interval))?.unwrap_or_default(),
-            folder: spec.folder.clone(),
+            folder: document.folder.to_owned(),
             name,
             kafka,
             sources,
-            sink,
-            dead_letter,
+            outputs,
             registry,
             schedule,
         })
     })
 }
 
-pub(super) fn check_kafka_properties(
-    spec: &JobSpec,
-    variables: &Variables<'_>,
-    check: fn(&str, &str) -> Result<()>,
-) -> Result<()> {
-    read(spec, variables, |top| {
+pub(super) fn check_kafka_properties(document: Document<'_>, check: fn(&str, &str) -> Result<()>) -> Result<()> {
+    document.read(|top| {
         let sources = top.optional("source", Field::section)?.into_iter().flat_map(|sources| sources.fields());
         let mut owners = vec![top.clone()];
         for owner in sources.chain(top.get("sink")).chain(top.get("dead_letter")).filter(Field::is_table) {
@@ -127,8 +90,8 @@ pub(super) fn check_kafka_properties(
 }
 
 /// `error`, shown at the deepest part of `path` that the file has.
-pub(super) fn locate(spec: &JobSpec, path: &[&str], error: Error) -> Error {
-    let located = read(spec, &|_| None, |top| {
+pub(super) fn locate(document: Document<'_>, path: &[&str], error: Error) -> Error {
+    let located = document.read(|top| {
         let (mut section, mut deepest) = (Some(top), None);
         for field in path.iter().map_while(|key| {
             let field = section.take()?.get(key)?;
@@ -142,19 +105,6 @@ pub(super) fn locate(spec: &JobSpec, path: &[&str], error: Error) -> Error {
     Error { message: located.ok().flatten().unwrap_or_else(|| error.message.clone()), ..error }
 }
 
-impl Position {
-    /// Reads a position from the command line: as `start` is written, with or without its quotes.
-    pub fn parse(text: &str) -> Result<Self> {
-        if let Some(position) = Self::from_word(text.trim()) {
-            return Ok(position);
-        }
-        let spec = JobSpec { file_name: "--to".to_owned(), ..JobSpec::from_text(format!("to = {text}"), ".".as_ref()) };
-        let any_topic = Subscription::Pattern(regex::Regex::new("").map_err(Error::bug)?);
-        read(&spec, &|_| None, |top| source::position(&top.allow(&["to"])?.require("to", "one")?, &any_topic))
-            .map_err(|_| Error::bad_job(format!("`{text}` is not a position")).remedy(Self::FORMS))
-    }
-}
-
 fn name(field: &Field<'_>) -> Result<String> {
     let name = field.text()?;
     if kafka::is_name(&name, MAX_NAME_LENGTH) {
@@ -165,15 +115,10 @@ fn name(field: &Field<'_>) -> Result<String> {
         .remedy(format!("use up to {MAX_NAME_LENGTH} ASCII letters, digits, `.`, `_` and `-`")))
 }
 
-fn location(field: &Field<'_>) -> Result<Location> {
-    Location::parse(&field.text()?, &field.document.spec.folder)
-        .map_err(|cause| Error { remedy: cause.remedy, ..field.error(format!("is not a location: {}", cause.message)) })
-}
-
-fn sources(top: &Section<'_>, around: &source::Surroundings<'_>) -> Result<BTreeMap<String, Source>> {
+fn sources(top: &Section<'_>, scope: &SourceScope<'_>) -> Result<BTreeMap<String, Source>> {
     let example = "a [source.NAME] section with topics = [\"TOPIC\"]";
     let field = top.require("source", example)?;
-    let source = |field: Field<'_>| Ok((field.key.to_owned(), source::source(&field, around)?));
+    let source = |field: Field<'_>| Ok((field.key.to_owned(), source::source(&field, scope)?));
     let sources: BTreeMap<_, _> = field.section()?.fields().map(source).collect::<Result<_>>()?;
     if sources.is_empty() {
         return Err(field.key_error("the job has no source").remedy(format!("add {example}")));
@@ -196,24 +141,6 @@ fn registry(field: &Field<'_>) -> Result<Registry> {
         username: section.optional("username", Field::text)?,
         password: section.optional("password", Field::scalar)?.map(Secret::new),
     })
-}
-
-/// Two sinks in one place would take each other's markers, files or columns for their own.
-fn check_apart(sink: &Sink, dead_letter: &Sink, field: &Field<'_>) -> Result<()> {
-    let shared = match (sink, dead_letter) {
-        (Sink::Kafka(one), Sink::Kafka(other)) if one.marker_topic == other.marker_topic => "marker_topic",
-        (Sink::Postgres { url, table, .. }, Sink::Postgres { url: other_url, table: other_table, .. })
-            if url == other_url && table == other_table =>
-        {
-            "table"
-        }
-        (
-            Sink::Files { path, .. } | Sink::Delta { path, .. },
-            Sink::Files { path: other, .. } | Sink::Delta { path: other, .. },
-        ) if path == other => "path",
-        _ => return Ok(()),
-    };
-    Err(field.key_error(format!("[sink] and [dead_letter] have the same `{shared}`")).remedy("give each its own"))
 }
 
 #[cfg(test)]

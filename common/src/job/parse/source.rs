@@ -5,23 +5,16 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::document::{Field, Section};
-use super::{MAX_RECORDS, kafka, keys};
-use crate::job::{
-    Encoding, EpochUnit, EventTime, Format, KafkaSettings, Metadata, OnBadRecord, OnDataLoss, OnLate,
-    PartitionPosition, PerPartition, Position, Source, Subscription, Tombstones,
+use super::position::{per_partition, position};
+use super::{kafka, keys, tuning};
+use crate::Result;
+use crate::job::connectors::{Connectors, EncodingScope};
+use crate::job::reader::{Field, Section};
+use crate::job::secret::KafkaSettings;
+use crate::job::source::{
+    EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, Position, Source, Subscription, Tombstones,
 };
-use crate::{Offset, Result, Timestamp};
 
-const FORMATS: &[(&str, Format)] = &[
-    ("text", Format::Text),
-    ("bytes", Format::Bytes),
-    ("json", Format::Json),
-    ("csv", Format::Csv),
-    ("avro", Format::Avro),
-    ("protobuf", Format::Protobuf),
-];
-const KEY_FORMATS: &[(&str, Format)] = &[("long", Format::Long), ("int", Format::Int)];
 const METADATA: &[(&str, Metadata)] = &[
     ("topic", Metadata::Topic),
     ("partition", Metadata::Partition),
@@ -35,23 +28,27 @@ const EPOCH_UNITS: &[(&str, EpochUnit)] =
     &[("ms", EpochUnit::Millis), ("s", EpochUnit::Seconds), ("us", EpochUnit::Micros), ("ns", EpochUnit::Nanos)];
 
 /// What the rest of the file offers a source.
-pub(super) struct Surroundings<'a> {
+pub(super) struct SourceScope<'a> {
+    pub connectors: &'a dyn Connectors,
     pub kafka: &'a KafkaSettings,
     pub has_registry: bool,
     pub has_dead_letter: bool,
     pub has_fixed_locality: bool,
 }
 
-pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Source> {
+pub(super) fn source(field: &Field<'_>, scope: &SourceScope<'_>) -> Result<Source> {
     if !field.is_table() {
         return Err(field
             .key_error("a source needs a name")
             .remedy("head it [source.NAME], with the name that SQL uses"));
     }
-    let section = field.section()?.allow(keys::SOURCE)?;
+    let SourceScope { connectors, has_registry, .. } = *scope;
+    let section = field.section()?.allow(&keys::of_source(connectors))?;
     let subscription = subscription(&section)?;
-    let key_formats = [FORMATS, KEY_FORMATS].concat();
-    let key = section.optional("key", |key| encoding(&key.section()?.allow(keys::KEY)?, &key_formats, around))?;
+    let key = section.optional("key", |key| {
+        connectors
+            .encoding(&key.section()?.allow(&connectors.encoding_keys())?, EncodingScope { is_key: true, has_registry })
+    })?;
     let (epoch_unit, column_units) = match section.get("epoch_unit").filter(Field::is_table) {
         Some(units) => (EpochUnit::default(), per_column(&units, &|unit| unit.choice(EPOCH_UNITS))?),
         None => (section.choice("epoch_unit", EPOCH_UNITS)?, BTreeMap::new()),
@@ -60,16 +57,16 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
     metadata.extend(key.as_ref().map(|_| Metadata::Key));
     metadata.sort();
     metadata.dedup();
-    let mut kafka = kafka::client_settings(&section, around.kafka)?;
+    let mut kafka = kafka::read_client_settings(&section, scope.kafka)?;
     kafka.0.entry("isolation.level".to_owned()).or_insert_with(|| "read_committed".to_owned());
-    if !around.has_fixed_locality {
+    if !scope.has_fixed_locality {
         section.refuse(&["hosts"], "has no effect here", "set locality = \"fixed\" in [schedule]")?;
     }
     let source = Source {
         name: field.key.to_owned(),
         start: section.optional("start", |start| position(start, &subscription))?.unwrap_or(Position::Earliest),
         end: section.optional("end", |end| position(end, &subscription))?,
-        value: encoding(&section, FORMATS, around)?,
+        value: connectors.encoding(&section, EncodingScope { is_key: false, has_registry })?,
         key,
         metadata,
         epoch_unit,
@@ -86,7 +83,7 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
         on_data_loss: section.choice("on_data_loss", &[("fail", OnDataLoss::Fail), ("skip", OnDataLoss::Skip)])?,
         tombstones: section.choice("tombstones", &[("skip", Tombstones::Skip), ("keep", Tombstones::Keep)])?,
         max_rates: section
-            .optional("max_rates", |rates| per_partition(rates, &subscription, |rate| rate.integer(1..=MAX_RECORDS)))?
+            .optional("max_rates", |rates| per_partition(rates, &subscription, tuning::records))?
             .unwrap_or_default(),
         hosts: section.optional("hosts", |hosts| per_partition(hosts, &subscription, Field::text))?.unwrap_or_default(),
         subscription,
@@ -96,7 +93,7 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
         ("on_bad_record", source.on_bad_record == OnBadRecord::DeadLetter),
         ("on_late", source.on_late == OnLate::DeadLetter),
     ] {
-        if is_dead_letter && !around.has_dead_letter {
+        if is_dead_letter && !scope.has_dead_letter {
             section.refuse(
                 &[key],
                 "needs somewhere to put dead letters",
@@ -109,7 +106,7 @@ pub(super) fn source(field: &Field<'_>, around: &Surroundings<'_>) -> Result<Sou
 
 fn subscription(section: &Section<'_>) -> Result<Subscription> {
     match (section.get("topics"), section.get("pattern"), section.get("assign")) {
-        (Some(topics), None, None) => Ok(Subscription::Topics(topics.set(kafka::topic)?)),
+        (Some(topics), None, None) => Ok(Subscription::Topics(topics.set(kafka::read_topic)?)),
         (None, Some(pattern), None) => {
             let text = pattern.text()?;
             let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|error| {
@@ -137,67 +134,6 @@ fn subscription(section: &Section<'_>) -> Result<Subscription> {
     }
 }
 
-pub(super) fn position(field: &Field<'_>, subscription: &Subscription) -> Result<Position> {
-    if field.is_table() {
-        return Ok(Position::Table(per_partition(field, subscription, partition_position)?));
-    }
-    Position::from_word(&field.scalar()?).ok_or_else(|| field.error("is not a position").remedy(Position::FORMS))
-}
-
-impl Position {
-    pub(super) const FORMS: &str = "write \"earliest\", \"latest\", \"group\", a time like \"2026-01-02T03:04:05Z\", \
-         or a table like { orders = { 0 = 42, 1 = \"latest\" } }";
-
-    pub(super) fn from_word(text: &str) -> Option<Self> {
-        match text {
-            "earliest" => Some(Self::Earliest),
-            "latest" => Some(Self::Latest),
-            "group" => Some(Self::Group),
-            _ => Some(Self::Time(Timestamp(chrono::DateTime::parse_from_rfc3339(text).ok()?.timestamp_micros()))),
-        }
-    }
-}
-
-fn partition_position(field: &Field<'_>) -> Result<PartitionPosition> {
-    match field.scalar()?.as_str() {
-        "earliest" => Ok(PartitionPosition::Earliest),
-        "latest" => Ok(PartitionPosition::Latest),
-        text => {
-            text.parse().ok().filter(|&offset| offset >= 0).map(Offset).map(PartitionPosition::Offset).ok_or_else(
-                || field.error("is not an offset").remedy("write a number from 0, \"earliest\" or \"latest\""),
-            )
-        }
-    }
-}
-
-/// `{ topic = { partition = value } }`, of topics that the source reads.
-fn per_partition<'a, T>(
-    field: &Field<'a>,
-    subscription: &Subscription,
-    read: impl Fn(&Field<'a>) -> Result<T>,
-) -> Result<PerPartition<T>> {
-    let mut topics = BTreeMap::new();
-    for topic in field.section()?.fields() {
-        if !subscription.includes_topic(topic.key) {
-            return Err(topic
-                .key_error(format!("this source does not read the topic `{}`", topic.key))
-                .remedy("name one of its topics, in quotes if the name has a dot"));
-        }
-        let mut partitions = BTreeMap::new();
-        for partition in topic.section()?.fields() {
-            let index = partition.key.parse().ok().filter(|&index| subscription.includes(topic.key, index));
-            let index = index.ok_or_else(|| {
-                partition
-                    .key_error(format!("`{}` is not a partition that this source reads", partition.key))
-                    .remedy("use partitions' numbers as keys, like { orders = { 0 = 42 } }")
-            })?;
-            partitions.insert(index, read(&partition)?);
-        }
-        topics.insert(topic.key.to_owned(), partitions);
-    }
-    Ok(topics)
-}
-
 /// `{ column = value }`. A member of a STRUCT is `a.b`, in quotes or not.
 fn per_column<'a, T>(field: &Field<'a>, read: &impl Fn(&Field<'a>) -> Result<T>) -> Result<BTreeMap<String, T>> {
     if !field.is_table() {
@@ -213,53 +149,6 @@ fn per_column<'a, T>(field: &Field<'a>, read: &impl Fn(&Field<'a>) -> Result<T>)
         }
     }
     Ok(columns)
-}
-
-fn encoding(section: &Section<'_>, formats: &[(&str, Format)], around: &Surroundings<'_>) -> Result<Encoding> {
-    let format = section.choice("format", formats)?;
-    let encoding = Encoding {
-        format,
-        schema: section.optional("schema", Field::text)?,
-        schema_file: section.optional("schema_file", |file| file.local_path(&file.text()?))?,
-        message: section.optional("message", Field::text)?,
-        delimiter: section.optional("delimiter", delimiter)?,
-    };
-    if format != Format::Csv {
-        section.refuse(&["delimiter"], "is only for CSV", "remove it, or set format = \"csv\"")?;
-    }
-    if format != Format::Protobuf {
-        section.refuse(&["message"], "is only for Protobuf", "remove it, or set format = \"protobuf\"")?;
-    }
-    match format {
-        Format::Text | Format::Bytes => section.refuse(
-            &["schema", "schema_file"],
-            "has no effect: text and bytes have one column, `value`",
-            "set `format` to \"json\", \"csv\", \"avro\" or \"protobuf\"",
-        )?,
-        Format::Long | Format::Int => {
-            section.refuse(&["schema", "schema_file"], "has no effect: this key is one number", "remove it")?;
-        }
-        Format::Json | Format::Csv => {
-            section.refuse(&["schema_file"], "is only for Avro and Protobuf", "list the columns in `schema`")?;
-            if format == Format::Csv || !around.has_registry {
-                section.require("schema", "the columns, like schema = \"id BIGINT, name TEXT\"")?;
-            }
-        }
-        Format::Avro | Format::Protobuf if !around.has_registry => {
-            section.require("schema_file", "schema_file = \"PATH\", or a [registry] section")?;
-        }
-        Format::Avro | Format::Protobuf => {}
-    }
-    Ok(encoding)
-}
-
-fn delimiter(field: &Field<'_>) -> Result<u8> {
-    match field.scalar()?.as_bytes() {
-        &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(byte),
-        _ => Err(field
-            .error("must be one ASCII character, and no quote or line end")
-            .remedy(r#"write it like ";" or "\t""#)),
-    }
 }
 
 fn event_time(section: &Section<'_>) -> Result<Option<EventTime>> {

@@ -5,13 +5,15 @@ use std::fmt::Write;
 
 use chrono::{DateTime, NaiveDate};
 
-use super::document::{Field, Section};
-use super::{keys, location};
+use super::keys;
 use crate::Result;
-use crate::job::{Notation, Secret, Source, Table, TableOrigin};
+use crate::job::reader::{Field, Section};
+use crate::job::secret::Secret;
+use crate::job::source::Source;
+use crate::job::table::{JoinedTable, Notation, TableOrigin};
 use crate::text::Encoding;
 
-pub(super) fn tables(field: &Field<'_>, sources: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Table>> {
+pub(super) fn tables(field: &Field<'_>, sources: &BTreeMap<String, Source>) -> Result<BTreeMap<String, JoinedTable>> {
     let named = |field: Field<'_>| {
         if sources.contains_key(field.key) {
             return Err(field
@@ -23,9 +25,9 @@ pub(super) fn tables(field: &Field<'_>, sources: &BTreeMap<String, Source>) -> R
     field.section()?.fields().map(named).collect()
 }
 
-fn table(section: &Section<'_>) -> Result<Table> {
+fn table(section: &Section<'_>) -> Result<JoinedTable> {
     let origin = match (section.get("path"), section.get("url"), section.get("query")) {
-        (Some(path), None, None) => TableOrigin::File(location(&path)?),
+        (Some(path), None, None) => TableOrigin::File(path.location()?),
         (None, Some(url), Some(query)) => {
             section.refuse(&["encoding", "null", "decimal", "date_format"], "is only for a CSV file", "remove it")?;
             TableOrigin::Postgres { url: Secret::new(url.text()?), query: query.text()? }
@@ -36,7 +38,7 @@ fn table(section: &Section<'_>) -> Result<Table> {
                 .remedy("write one of those, like path = \"shops.csv\""));
         }
     };
-    Ok(Table {
+    Ok(JoinedTable {
         origin,
         schema: section.optional("schema", Field::text)?,
         refresh: section.optional("refresh", Field::positive_duration)?,

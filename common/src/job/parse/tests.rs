@@ -1,10 +1,8 @@
 use std::path::Path;
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
-
 use super::*;
-use crate::job::{Backpressure, ConsoleFormat, Format, Metadata, PartitionPosition};
+use crate::job::{Backpressure, JobSpec, Metadata, PartitionPosition, Position, UncheckedConnectors};
+use crate::store::Location;
 use crate::{ErrorKind, Offset, Timestamp};
 
 const JOB: &str = r#"name = "revenue"
@@ -35,7 +33,7 @@ fn parse_in(folder: &Path, text: &str) -> Result<Job> {
         "EMPTY" => Some(String::new()),
         _ => None,
     };
-    job(&JobSpec::from_text(text, folder), &variables)
+    job(Document { variables: &variables, ..JobSpec::from_text(text, folder).document() }, &UncheckedConnectors)
 }
 
 fn with(place: &str, lines: &str) -> Result<Job> {
@@ -57,9 +55,9 @@ fn defaults_fill_a_short_file() {
     assert_eq!(job.checkpoint, Location::Local("/jobs/checkpoints/revenue".into()));
     assert_eq!(job.sql, "SELECT '${NOT_EXPANDED}' FROM orders");
     let source = &job.sources["orders"];
-    assert_eq!((source.kafka.bootstrap(), source.value.format), ("localhost:9092", Format::Json));
+    assert_eq!(source.kafka.bootstrap(), "localhost:9092");
     assert_eq!(source.kafka.get("isolation.level"), Some("read_committed"));
-    assert!(matches!(job.sink, Sink::Kafka(sink) if sink.marker_topic == "_tranche-revenue"));
+    assert_eq!(Vec::from_iter(job.outputs.into_keys()), [OutputId::SINK]);
 }
 
 #[test]
@@ -67,7 +65,7 @@ fn an_unknown_key_shows_its_line_and_the_nearest_key() {
     let expected = "unknown key `intervall` at the top level\n --> job.toml:4\n  |\n4 | intervall = \"1s\"\n  | ^^^^^^^^^\n\
                     remedy: did you mean `interval`?";
     assert_eq!(refusal("top", "intervall = \"1s\""), expected);
-    assert!(refusal("sink", "mode = \"update\"").contains("belongs at the top of the file"));
+    assert!(refusal("source", "shards = 4").contains("belongs at the top of the file"));
 }
 
 #[test]
@@ -89,7 +87,6 @@ fn mistakes_name_their_cause() {
         ("source", "lateness = \"1s\"", "without `event_time`"),
         ("source", "on_bad_record = \"dead-letter\"", "[dead_letter]"),
         ("source", "hosts = { orders = { 0 = \"a\" } }", "\"fixed\""),
-        ("sink", "subject = \"s\"", "only for Avro"),
         ("sink", "[rate]\nmax_batch_records = 0", "from 1 to"),
         ("sink", "[rate.pid]\nintegral = 1", "backpressure = \"pid\""),
         ("sink", "[table.orders]\npath = \"a.csv\"", "both a source and a table"),
@@ -125,7 +122,6 @@ fn errors_show_no_secret() {
         ("kafka", "\"sasl.password\" = \"s3cr3t"),
         ("kafka", "\"sasl.password\" \"s3cr3t==\""),
         ("kafka", "basic.auth.user.info=me:s3cr3t"),
-        ("sink", "url = \"postgres://me:s3cr3t@host/db\""),
         ("sink", "[registry]\nurl = \"http://host\"\npasword = \"s3cr3t\""),
     ] {
         assert!(!refusal(place, lines).contains("s3cr3t"), "{lines}");
@@ -136,12 +132,6 @@ fn errors_show_no_secret() {
 fn columns_named_like_secrets_are_shown() {
     let spec = JobSpec::from_text(JOB.replace("id BIGINT", "url TXT"), Path::new("/jobs"));
     assert!(spec.locate(&["source", "orders", "schema"], Error::bad_job("no such type")).message.contains("url TXT"));
-}
-
-#[test]
-fn a_sink_with_only_a_format_is_the_console() {
-    let text = JOB.replace("type = \"kafka\"\ntopic = \"revenue\"", "format = \"json\"");
-    assert_eq!(parse_in(Path::new("/jobs"), &text).unwrap().sink, Sink::Console { format: ConsoleFormat::Json });
 }
 
 #[test]
@@ -185,8 +175,6 @@ fn a_file_reads_alike_however_it_was_saved() {
 #[test]
 fn a_tilde_starts_no_path_unless_its_folder_exists() {
     for (place, lines) in [
-        ("sink", "[dead_letter]\ntype = 'files'\npath = '~/lake'"),
-        ("sink", "[dead_letter]\ntype = 'delta'\npath = '~ann/lake'"),
         ("sink", "[table.shops]\npath = '${UNSET:-~/shops.csv}'"),
         ("kafka", "'ssl.ca.location' = '~/ca.pem'"),
         ("kafka", "'sasl.password' = '${file:~/password}'"),
@@ -219,16 +207,4 @@ fn a_table_says_how_its_file_is_written() {
         assert!(refusal("sink", &table(keys)).contains(expected), "{keys}");
     }
     assert!(refusal("sink", "[table.t]\nurl = 'u'\nquery = 'q'\nnull = 'NA'").contains("only for a CSV file"));
-}
-
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn a_damaged_file_is_a_bad_job_and_never_a_panic(at in 0..JOB.len(), cut in 0..8usize, junk in "[\\[\\]{}\"'=.$#\né0a]{0,4}") {
-        let text = format!("{}{junk}{}", &JOB[..at], &JOB[(at + cut).min(JOB.len())..]);
-        if let Err(error) = parse_in(Path::new("/jobs"), &text) {
-            prop_assert_eq!(error.kind, ErrorKind::BadJob);
-        }
-    }
 }

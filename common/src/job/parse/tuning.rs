@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use super::document::{Field, Section};
-use super::{MAX_RECORDS, keys};
+use super::keys;
 use crate::Result;
-use crate::job::{Backpressure, Locality, Pid, Rate, ReaderChoice, Schedule};
+use crate::job::reader::{Field, Section};
+use crate::job::settings::{Backpressure, Locality, Pid, Rate, ReaderChoice, Schedule};
 
+/// Far above any real rate or batch, and low enough that sums and products of such numbers cannot overflow.
+const MAX_RECORDS: u64 = 1_000_000_000_000;
 /// Three heartbeats. Anything shorter would take a busy executor for a dead one.
 const MIN_EXECUTOR_TIMEOUT: Duration = Duration::from_millis(300);
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(60);
 
-fn records(field: &Field<'_>) -> Result<u64> {
+pub(super) fn records(field: &Field<'_>) -> Result<u64> {
     field.integer(1..=MAX_RECORDS)
 }
 

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crate::job::JobSpec;
-
 const MAX_SHOWN_CHARS: usize = 160;
 /// A line with one of these may hold a secret that was typed into the file.
 const SECRET_HINTS: [&str; 9] =
@@ -12,16 +10,15 @@ const SECRET_HINTS: [&str; 9] =
 const PUBLIC_KEYS: [&str; 2] = ["sql", "schema"];
 
 /// `file:line`, then the line with a mark under `span`.
-pub(super) fn show(spec: &JobSpec, span: Range<usize>) -> String {
-    render(spec, span, |line| if may_hold_secret(line) { hide_value(line) } else { line.to_owned() })
+pub(super) fn show(file_name: &str, text: &str, span: Range<usize>) -> String {
+    render(file_name, text, span, |line| if may_hold_secret(line) { hide_value(line) } else { line.to_owned() })
 }
 
-pub(super) fn show_without_value(spec: &JobSpec, span: Range<usize>) -> String {
-    render(spec, span, hide_value)
+pub(super) fn show_without_value(file_name: &str, text: &str, span: Range<usize>) -> String {
+    render(file_name, text, span, hide_value)
 }
 
-fn render(spec: &JobSpec, span: Range<usize>, censor: fn(&str) -> String) -> String {
-    let text = &spec.text;
+fn render(file_name: &str, text: &str, span: Range<usize>, censor: fn(&str) -> String) -> String {
     let start = text.floor_char_boundary(span.start);
     let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
     let number = 1 + text[..line_start].matches('\n').count();
@@ -32,7 +29,7 @@ fn render(spec: &JobSpec, span: Range<usize>, censor: fn(&str) -> String) -> Str
     let marked = text[start..text.floor_char_boundary(span.end).max(start)].chars().count().min(width - column).max(1);
     let gutter = " ".repeat(number.to_string().len());
     let mark = format!("{}{}", " ".repeat(column), "^".repeat(marked));
-    format!("{}:{number}\n{gutter} |\n{number} | {line}\n{gutter} | {mark}", spec.file_name)
+    format!("{file_name}:{number}\n{gutter} |\n{number} | {line}\n{gutter} | {mark}")
 }
 
 fn may_hold_secret(line: &str) -> bool {

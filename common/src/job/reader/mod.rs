@@ -1,30 +1,45 @@
 //! A job file's tables and values, each knowing its line, so that every mistake can be shown in place.
 
+mod excerpt;
+pub(super) mod variables;
+
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use variables::Variables;
 
-use super::excerpt;
-use super::variables::{self, Variables};
-use crate::job::JobSpec;
+use crate::store::Location;
 use crate::{Error, Result};
 
 /// Anything longer is a slip of the unit, and would overflow the arithmetic on instants.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
 
+/// Keys that stand together in a job file.
+#[derive(Clone, Debug)]
+pub struct KeyGroup {
+    /// Completes "that key belongs".
+    pub place: &'static str,
+    pub keys: Vec<&'static str>,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
-    pub spec: &'a JobSpec,
+    pub file_name: &'a str,
+    /// Where relative paths start.
+    pub folder: &'a Path,
+    pub text: &'a str,
     pub variables: &'a Variables<'a>,
+    /// For saying where a misplaced key belongs. The first group that has the key counts.
+    pub key_groups: &'a [KeyGroup],
 }
 
 /// A TOML table.
 #[derive(Clone)]
-pub(super) struct Section<'a> {
-    pub document: Document<'a>,
+pub struct Section<'a> {
+    document: Document<'a>,
     /// Dotted, and empty at the top level.
     path: String,
     span: Option<Range<usize>>,
@@ -33,21 +48,31 @@ pub(super) struct Section<'a> {
 
 /// One key's value.
 #[derive(Clone)]
-pub(super) struct Field<'a> {
-    pub document: Document<'a>,
+pub struct Field<'a> {
+    document: Document<'a>,
     pub key: &'a str,
     path: String,
     key_span: Range<usize>,
     value: &'a Spanned<DeValue<'a>>,
 }
 
-impl<'a> Document<'a> {
-    pub fn top(self, table: &'a DeTable<'a>) -> Section<'a> {
-        Section { document: self, path: String::new(), span: None, table }
+impl Document<'_> {
+    /// Gives `read` the file's top level.
+    pub fn read<T>(self, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
+        let table = DeTable::parse(self.text).map_err(|error| {
+            let remedy = if self.text.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}', '\u{a0}']) {
+                "the file has curly quotes or no-break spaces; replace them with plain ones"
+            } else {
+                "mend the line; text goes in \"quotes\", and text with backslashes in 'single quotes'"
+            };
+            self.error(error.span(), format!("not valid TOML: {}", error.message())).remedy(remedy)
+        })?;
+        read(Section { document: self, path: String::new(), span: None, table: table.get_ref() })
     }
 
-    pub fn error(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> Error {
-        let place = span.map_or_else(|| self.spec.file_name.clone(), |span| excerpt::show(self.spec, span));
+    fn error(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> Error {
+        let place =
+            span.map_or_else(|| self.file_name.to_owned(), |span| excerpt::show(self.file_name, self.text, span));
         Error::bad_job(format!("{message}\n --> {place}"))
     }
 }
@@ -55,14 +80,14 @@ impl<'a> Document<'a> {
 impl<'a> Section<'a> {
     /// Refuses any other key, naming the nearest of these.
     pub fn allow(self, known: &[&str]) -> Result<Self> {
-        let Some(stranger) = self.fields().find(|field| !known.contains(&field.key)) else {
+        let Some(unknown) = self.fields().find(|field| !known.contains(&field.key)) else {
             return Ok(self);
         };
-        let error = stranger.key_error(format!("unknown key `{}` {}", stranger.key, self.place()));
-        Err(if let Some(nearest) = nearest(stranger.key, known.iter().copied()) {
+        let error = unknown.key_error(format!("unknown key `{}` {}", unknown.key, self.place()));
+        Err(if let Some(nearest) = nearest(unknown.key, known.iter().copied()) {
             error.remedy(format!("did you mean `{nearest}`?"))
-        } else if let Some(home) = super::keys::home_of(stranger.key) {
-            error.remedy(format!("that key belongs {home}"))
+        } else if let Some(group) = self.document.key_groups.iter().find(|group| group.keys.contains(&unknown.key)) {
+            error.remedy(format!("that key belongs {}", group.place))
         } else {
             error.remedy(format!("the keys here are {}", known.join(", ")))
         })
@@ -90,7 +115,7 @@ impl<'a> Section<'a> {
         self.fields().find(|field| field.key == key)
     }
 
-    /// `example` is a line that would supply it.
+    /// `example` is a line that would supply the key.
     pub fn require(&self, key: &str, example: &str) -> Result<Field<'a>> {
         let missing = || self.error(format!("`{key}` is missing {}", self.place())).remedy(format!("add {example}"));
         self.get(key).ok_or_else(missing)
@@ -134,7 +159,7 @@ impl<'a> Field<'a> {
 
     /// For a key that is not understood, and so may hold any secret.
     pub fn locate_without_value(&self, error: Error) -> Error {
-        let place = excerpt::show_without_value(self.document.spec, self.key_span.clone());
+        let place = excerpt::show_without_value(self.document.file_name, self.document.text, self.key_span.clone());
         Error { message: format!("{}\n --> {place}", error.message), ..error }
     }
 
@@ -159,7 +184,7 @@ impl<'a> Field<'a> {
     }
 
     fn expanded(&self) -> Result<String> {
-        variables::expand(self.literal()?, self.document.variables, &self.document.spec.folder)
+        variables::expand(self.literal()?, self.document.variables, self.document.folder)
             .map_err(|cause| Error { remedy: cause.remedy, ..self.error(cause.message) })
     }
 
@@ -173,8 +198,15 @@ impl<'a> Field<'a> {
 
     /// `text`, which is this field's value, as a path on this machine.
     pub fn local_path(&self, text: &str) -> Result<PathBuf> {
-        crate::store::local_path(text, &self.document.spec.folder)
+        crate::store::local_path(text, self.document.folder)
             .map_err(|cause| Error { remedy: cause.remedy, ..self.error(format!("is not usable: {}", cause.message)) })
+    }
+
+    pub fn location(&self) -> Result<Location> {
+        Location::parse(&self.text()?, self.document.folder).map_err(|cause| Error {
+            remedy: cause.remedy,
+            ..self.error(format!("is not a location: {}", cause.message))
+        })
     }
 
     /// A string, or a bare number, boolean or date as it is written.
@@ -262,7 +294,7 @@ impl<'a> Field<'a> {
     }
 }
 
-pub(super) fn nearest<'k>(typed: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
+fn nearest<'k>(typed: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
     let typed = typed.to_lowercase();
     let scored = known.map(|name| (strsim::normalized_damerau_levenshtein(&typed, name), name));
     let close = scored.filter(|&(score, name)| score >= 0.6 || (typed.len() > 3 && name.contains(&typed)));

@@ -9,9 +9,9 @@ use crate::{Error, Result};
 const MAX_NESTING: usize = 8;
 
 /// Looks a variable up.
-pub(super) type Variables<'a> = dyn Fn(&str) -> Option<String> + 'a;
+pub(in crate::job) type Variables<'a> = dyn Fn(&str) -> Option<String> + 'a;
 
-pub(super) fn expand(text: &str, variables: &Variables<'_>, folder: &Path) -> Result<String> {
+pub(in crate::job) fn expand(text: &str, variables: &Variables<'_>, folder: &Path) -> Result<String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {

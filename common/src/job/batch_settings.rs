@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 
 use toml::{Table, Value};
 
-use super::variables;
-use crate::job::{Job, JobSpec};
+use super::reader::variables;
+use super::settings::Job;
+use super::spec::JobSpec;
 
 const TOP: [&str; 3] = ["mode", "order", "state_ttl"];
-/// These steer only the driver.
-const OF_THE_DRIVER: [&str; 5] = ["start", "end", "max_rates", "hosts", "on_data_loss"];
-/// These are taken as the file has them now. One is how a user gets a batch past a bad record, and one holds secrets.
+/// A source's keys that steer only the driver.
+const DRIVER_KEYS: [&str; 5] = ["start", "end", "max_rates", "hosts", "on_data_loss"];
+/// A source's keys that are taken from the current file: `on_bad_record` is how a user gets a batch past a bad record,
+/// and `kafka` holds secrets.
 const ALWAYS_CURRENT: [&str; 2] = ["on_bad_record", "kafka"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,7 +32,7 @@ impl BatchSettings {
         for (_, source) in file.get_mut("source")?.as_table_mut()? {
             let source = source.as_table_mut()?;
             let has_own_kafka = source.contains_key("kafka");
-            source.retain(|key, _| !OF_THE_DRIVER.contains(&key) && !ALWAYS_CURRENT.contains(&key));
+            source.retain(|key, _| !DRIVER_KEYS.contains(&key) && !ALWAYS_CURRENT.contains(&key));
             source.extend(has_own_kafka.then(|| ("kafka".to_owned(), Table::new().into())));
         }
         file.iter_mut().try_for_each(|(_, value)| expand(value, spec))?;
