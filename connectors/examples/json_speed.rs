@@ -16,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 use tranche_common::job::JobSpec;
 use tranche_common::{Offset, Partition, Timestamp};
-use tranche_connectors::SourceFormat;
+use tranche_connectors::{SourceFormat, parse_job};
 use tranche_kafka::Chunk;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -93,8 +93,9 @@ fn time(name: &str, total: i64, mut read_all: impl FnMut() -> Result<i64>) -> Re
 fn main() -> Result<()> {
     let (chunk, total) = events();
     let values = || chunk.records.iter().filter_map(|record| chunk.bytes(record.value));
-    let job = JobSpec::from_text(JOB.to_owned(), Path::new(".")).parse()?;
-    let format = block_on(SourceFormat::resolve(&job.sources["events"], None, &mut BTreeMap::new(), false))?;
+    let job = parse_job(&JobSpec::from_text(JOB.to_owned(), Path::new(".")))?;
+    let format = block_on(SourceFormat::resolve(&job.sources["events"], None, &mut BTreeMap::new(), false))
+        .map_err(|failure| failure.error)?;
     let mut ours = format.decoder(&Vec::from_iter(0..format.schema().fields().len()));
     let partition = Partition { source: "events".into(), topic: "events".into(), index: 0 };
     time("tranche", total, || {

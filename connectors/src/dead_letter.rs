@@ -106,7 +106,7 @@ impl DeadLetters {
         if let Some(bytes) = value_bytes {
             value.push_binary(bytes);
         }
-        // A reason may quote the value, and a letter that PostgreSQL refuses would have nowhere to go.
+        // A reason may quote the value, and a dead letter that PostgreSQL refuses would have nowhere to go.
         reason.push_str(&why.replace('\0', "\\0"));
         self.bytes += FIXED_BYTES + value_bytes.map_or(0, <[u8]>::len) + why.len();
         self.rows.end_partial_struct().expect("both NOT NULL columns have a value");

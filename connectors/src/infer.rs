@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use tranche_common::job::{EpochUnit, Format};
+use tranche_common::job::EpochUnit;
 
 use crate::decode::column::path_of;
-use crate::decode::fault::{Attempt, Fault};
-use crate::decode::json::{BYTE_ORDER_MARK, scan};
-use crate::decode::{protobuf, time};
+use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::format::json::scan::{self, BYTE_ORDER_MARK};
+use crate::decode::format::{avro, bytes, json, protobuf, text};
+use crate::decode::time;
 use crate::limits::MAX_TYPE_DEPTH;
 use crate::registry::unframe;
 use crate::schema::{TEXT, array_of, fields_to_sql, timestamp_type};
@@ -16,15 +17,32 @@ use crate::schema::{TEXT, array_of, fields_to_sql, timestamp_type};
 /// An object with more names than this uses them as data.
 const MAX_MEMBERS: usize = 1000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inferred {
-    pub format: Format,
+    /// As a job file names it.
+    pub format: &'static str,
     /// SQL columns, for JSON.
     pub schema: Option<String>,
     /// What the numbers in TIMESTAMP columns mean, by the columns' paths.
     pub epoch_units: BTreeMap<String, EpochUnit>,
     /// The records name their schemas by id, and cannot be read without the registry.
     pub needs_registry: bool,
+}
+
+impl Default for Inferred {
+    fn default() -> Self {
+        Self { format: text::NAME, schema: None, epoch_units: BTreeMap::new(), needs_registry: false }
+    }
+}
+
+impl Inferred {
+    /// Whether a sample has the format that most have. A job would stop at any other.
+    pub fn fits(&self, value: &[u8]) -> bool {
+        if self.format == json::NAME {
+            return infer(&[value]).format == json::NAME || matches!(value.trim_ascii(), b"{}" | b"[]");
+        }
+        !self.needs_registry || infer(&[value]).needs_registry
+    }
 }
 
 /// `samples` are values of records. The format is the one that most of them have, so a few may be bad.
@@ -37,7 +55,7 @@ pub fn infer(samples: &[&[u8]]) -> Inferred {
         rows.find_epochs("", &mut epoch_units);
         if let Some(fields) = rows.columns() {
             let schema = Some(fields_to_sql(&fields));
-            return Inferred { format: Format::Json, schema, epoch_units, needs_registry: false };
+            return Inferred { format: json::NAME, schema, epoch_units, needs_registry: false };
         }
     }
     // Registries count their ids up from a small number.
@@ -46,11 +64,11 @@ pub fn infer(samples: &[&[u8]]) -> Inferred {
     if is_most(framed.len()) {
         let is_protobuf =
             10 * framed.iter().filter(|(_, rest)| protobuf::looks_framed(rest)).count() >= 9 * framed.len();
-        let format = if is_protobuf { Format::Protobuf } else { Format::Avro };
+        let format = if is_protobuf { protobuf::NAME } else { avro::NAME };
         return Inferred { format, needs_registry: true, ..Inferred::default() };
     }
     let is_text = |sample: &&[u8]| std::str::from_utf8(sample).is_ok() && !sample.contains(&0);
-    Inferred { format: if samples.iter().all(is_text) { Format::Text } else { Format::Bytes }, ..Inferred::default() }
+    Inferred { format: if samples.iter().all(is_text) { text::NAME } else { bytes::NAME }, ..Inferred::default() }
 }
 
 /// The narrowest type that holds every value seen so far.
@@ -73,7 +91,7 @@ pub(crate) enum Guess {
 
 impl Guess {
     /// One object, or an array of them.
-    fn observe_record(&mut self, record: &[u8]) -> Attempt {
+    fn observe_record(&mut self, record: &[u8]) -> DecodeResult {
         let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record).trim_ascii();
         if scan::peek(record, 0) != b'[' || scan::skip(record, 0, 0)? != record.len() {
             return self.observe_object(record);
@@ -83,7 +101,7 @@ impl Guess {
     }
 
     /// A record that is not a JSON object is a fault, and changes nothing.
-    pub(crate) fn observe_object(&mut self, record: &[u8]) -> Attempt {
+    pub(crate) fn observe_object(&mut self, record: &[u8]) -> DecodeResult {
         let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record).trim_ascii();
         if scan::peek(record, 0) != b'{' || scan::skip(record, 0, 0)? != record.len() {
             return Err(Fault::new("expected one JSON object"));
@@ -105,7 +123,7 @@ impl Guess {
         });
     }
 
-    fn observe_json(&mut self, input: &[u8], at: usize, depth: usize) -> Attempt<usize> {
+    fn observe_json(&mut self, input: &[u8], at: usize, depth: usize) -> DecodeResult<usize> {
         let first = scan::peek(input, at);
         match (first, &*self) {
             (b'{', Self::Unknown) if depth < MAX_TYPE_DEPTH => *self = Self::Struct(Vec::new()),

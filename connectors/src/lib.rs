@@ -4,12 +4,16 @@ mod block;
 pub mod dead_letter;
 mod decode;
 pub mod encode;
+mod excerpt;
 pub mod infer;
+mod job;
 pub mod limits;
+pub mod postgres;
 mod registry;
 pub mod schema;
 pub mod sink;
 pub mod table;
 
-pub use decode::{BadRecord, Decoded, Decoder, SourceFormat};
+pub use decode::{BadRecord, Decoded, Decoder, ResolveError, SourceFormat};
+pub use job::{job_keys, parse_job};
 pub use schema::parse_schema;

@@ -17,7 +17,7 @@ use tranche_common::{Error, Result, job};
 use url::{Url, form_urlencoded};
 use uuid::Uuid;
 
-use crate::decode::fault::excerpt;
+use crate::excerpt::excerpt;
 use crate::limits::MAX_REGISTRY_REPLY_BYTES;
 
 /// A zero byte, then the schema's id.

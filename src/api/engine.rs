@@ -8,13 +8,13 @@ use std::time::Duration;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tokio_util::sync::CancellationToken;
 use tranche_common::{Error, Result};
+use tranche_connectors::sink::custom;
 
 use super::job::Job;
 use super::sink::{Sink, SinkSetup};
-use super::sink_adapter;
 use crate::cli::Cli;
-use crate::cli::flags::{CapacityFlags, JobFlags};
-use crate::commands::run::LocalCluster;
+use crate::flags::{CapacityFlags, JobFlags};
+use crate::launch::LocalCluster;
 use crate::planner::Planner;
 use crate::process::network::Network;
 use crate::process::{allocator, logging};
@@ -54,7 +54,8 @@ impl Engine {
     ///
     /// `make` is called in each process when the job is planned, and should do no I/O.
     pub fn sink<S: Sink>(mut self, name: &str, make: impl Fn(&SinkSetup) -> Result<S> + Send + Sync + 'static) -> Self {
-        self.planner.extensions.sinks.insert(name.to_owned(), sink_adapter::factory(make));
+        let factory = custom::factory(move |setup| Ok(Arc::new(make(setup)?)));
+        self.planner.extensions.sinks.insert(name.to_owned(), factory);
         self
     }
 
@@ -68,7 +69,7 @@ impl Engine {
         let cli = match Cli::parse_words(words.into_iter().map(Into::into)) {
             Ok(cli) => cli,
             Err(usage) => {
-                let _nowhere_else_to_say_it = usage.print();
+                let _printed = usage.print();
                 return ExitCode::from(usage.exit_code() as u8);
             }
         };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 use tranche_common::job::JobSpec;
 use tranche_common::{Error, Result};
+use tranche_connectors::parse_job;
 
 /// A job whose keys have been checked. Its SQL is checked when it runs.
 #[derive(Clone, Debug)]
@@ -54,7 +55,7 @@ impl Job {
     }
 
     fn checked(spec: JobSpec) -> Result<Self> {
-        spec.parse().map(|_| Self { spec })
+        parse_job(&spec).map(|_| Self { spec })
     }
 }
 

@@ -3,4 +3,3 @@
 pub mod engine;
 pub mod job;
 pub mod sink;
-mod sink_adapter;

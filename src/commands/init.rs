@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use tranche_common::job::{EpochUnit, Format, JobSpec, KafkaSettings, ReaderChoice, Subscription};
+use tranche_common::job::{EpochUnit, JobSpec, KafkaSettings, ReaderChoice, Subscription};
 use tranche_common::{Error, Result};
 use tranche_connectors::infer::{Inferred, infer};
+use tranche_connectors::parse_job;
 use tranche_kafka::{Chunk, Cluster};
 
 use super::recent;
@@ -45,26 +46,18 @@ pub async fn execute(args: Args) -> Result<()> {
         );
     }
     let inferred = infer(&values.iter().map(Vec::as_slice).collect::<Vec<_>>());
-    let misfits = values.iter().filter(|value| !fits(value, &inferred)).count();
+    let misfits = values.iter().filter(|value| !inferred.fits(value)).count();
     if misfits > 0 {
         tracing::warn!(misfits, sampled = values.len(), "some records are of another format, so the job skips them");
     }
     output::print(job_file(&args.topic, &settings, &inferred, misfits > 0).trim_end())
 }
 
-/// The format is the one that most records have, and a job would stop at any other.
-fn fits(value: &[u8], inferred: &Inferred) -> bool {
-    match inferred.format {
-        Format::Json => infer(&[value]).format == Format::Json || matches!(value.trim_ascii(), b"{}" | b"[]"),
-        _ => !inferred.needs_registry || infer(&[value]).needs_registry,
-    }
-}
-
 /// Refuses what a job file would, such as `group.id`.
 fn check_properties(settings: &KafkaSettings) -> Result<()> {
     let mut shown = settings.clone();
     shown.0.retain(|property, _| !is_secret(property));
-    JobSpec::from_text(job_file("topic", &shown, &Inferred::default(), false), Path::new("/")).parse().map(drop)
+    parse_job(&JobSpec::from_text(job_file("topic", &shown, &Inferred::default(), false), Path::new("/"))).map(drop)
 }
 
 fn is_secret(property: &str) -> bool {
@@ -116,16 +109,7 @@ fn job_file(topic: &str, settings: &KafkaSettings, inferred: &Inferred, has_misf
         let variable = format!("\"${{KAFKA_{}}}\"", property.to_uppercase().replace('.', "_"));
         format!("{} = {}", quoted(property), if is_secret(property) { variable } else { quoted(value) })
     }));
-    let format = match inferred.format {
-        Format::Text => "text",
-        Format::Bytes => "bytes",
-        Format::Json => "json",
-        Format::Csv => "csv",
-        Format::Avro => "avro",
-        Format::Protobuf => "protobuf",
-        Format::Long => "long",
-        Format::Int => "int",
-    };
+    let format = inferred.format;
     lines
         .push(format!("\n[source.{table}]\ntopics = [{}]\nstart = \"earliest\"\nformat = \"{format}\"", quoted(topic)));
     lines.extend(inferred.schema.iter().map(|columns| format!("schema = {}", quoted(columns))));

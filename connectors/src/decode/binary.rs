@@ -1,16 +1,16 @@
 //! What Avro's and Protobuf's encodings share.
 
 use super::column::{Column, Kind};
-use super::fault::{Attempt, Fault};
+use super::fault::{DecodeResult, Fault};
 use crate::block::{Block, WIDTH, word_at};
 
 #[derive(Clone)]
-pub(super) struct Input<'a> {
+pub(super) struct ByteCursor<'a> {
     bytes: &'a [u8],
     at: usize,
 }
 
-impl<'a> Input<'a> {
+impl<'a> ByteCursor<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, at: 0 }
     }
@@ -21,14 +21,14 @@ impl<'a> Input<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn take(&mut self, length: usize) -> Attempt<&'a [u8]> {
+    pub(super) fn take(&mut self, length: usize) -> DecodeResult<&'a [u8]> {
         let taken = self.rest().get(..length).ok_or_else(cut_short)?;
         self.at += length;
         Ok(taken)
     }
 
     #[inline(always)]
-    pub(super) fn array<const N: usize>(&mut self) -> Attempt<[u8; N]> {
+    pub(super) fn array<const N: usize>(&mut self) -> DecodeResult<[u8; N]> {
         let array = *self.rest().first_chunk().ok_or_else(cut_short)?;
         self.at += N;
         Ok(array)
@@ -36,7 +36,7 @@ impl<'a> Input<'a> {
 
     /// Seven bits a byte, the lowest first. Past one byte there is no branch on the length, which varies at random.
     #[inline(always)]
-    pub(super) fn varint(&mut self) -> Attempt<u64> {
+    pub(super) fn varint(&mut self) -> DecodeResult<u64> {
         if let Some(&byte @ ..0x80) = self.bytes.get(self.at) {
             self.at += 1;
             return Ok(byte.into());
@@ -55,7 +55,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline(never)]
-    fn long_varint(&mut self) -> Attempt<u64> {
+    fn long_varint(&mut self) -> DecodeResult<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let [byte] = self.array()?;
@@ -72,7 +72,7 @@ impl<'a> Input<'a> {
 
     /// Takes a string of `length` bytes into `column`. A short one in ASCII needs one test and one store.
     #[inline(always)]
-    pub(super) fn push_string(&mut self, length: usize, column: &mut Column) -> Attempt {
+    pub(super) fn push_string(&mut self, length: usize, column: &mut Column) -> DecodeResult {
         let start = self.at;
         let string = self.take(length)?;
         let ascii = (Block::at(self.bytes, start).non_ascii() | 1 << WIDTH).trailing_zeros() as usize;

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-pub(crate) type Attempt<T = ()> = Result<T, Fault>;
+use crate::excerpt::excerpt;
+
+pub(crate) type DecodeResult<T = ()> = Result<T, Fault>;
 
 /// Boxed, so that a result fits in two registers on the hot path.
 #[derive(Clone, Debug)]
@@ -65,15 +67,8 @@ impl fmt::Display for Fault {
     }
 }
 
-/// The start of a value, safe to print and to store in any sink.
-pub(crate) fn excerpt(value: &[u8]) -> String {
-    const LENGTH: usize = 48;
-    let start = String::from_utf8_lossy(&value[..value.len().min(LENGTH)]);
-    format!("{start:?}{}", if value.len() > LENGTH { "..." } else { "" })
-}
-
 #[inline]
-pub(crate) fn utf8(bytes: &[u8]) -> Attempt<&str> {
+pub(crate) fn utf8(bytes: &[u8]) -> DecodeResult<&str> {
     // Most strings are short and ASCII, and there the general check spends its time getting started.
     if bytes.is_ascii() {
         // SAFETY: ASCII is valid UTF-8.

@@ -2,7 +2,8 @@
 
 use tranche_kafka::{Chunk, Record};
 
-use super::fault::{Attempt, Fault, excerpt};
+use super::fault::{DecodeResult, Fault};
+use crate::excerpt::excerpt;
 use crate::registry::{SchemaId, unframe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +14,7 @@ pub(super) enum Part {
 
 /// A key or value that is not null.
 #[derive(Clone, Copy)]
-pub(super) struct Sent<'a> {
+pub(super) struct RawPayload<'a> {
     pub(super) bytes: &'a [u8],
     /// The id in the record's headers, and what follows it there.
     pub(super) header: Option<(SchemaId, &'a [u8])>,
@@ -24,7 +25,7 @@ impl Part {
         if self == Self::Key { "key" } else { "value" }
     }
 
-    /// What the paths of its columns start with, for the user.
+    /// What messages put before the paths of this part's columns.
     pub(super) fn prefix(self) -> &'static str {
         if self == Self::Key { "_key." } else { "" }
     }
@@ -42,7 +43,7 @@ impl Part {
         if self == Self::Key { "__key_schema_id" } else { "__value_schema_id" }
     }
 
-    /// One search of the chunk's bytes spares most topics a look at each record's headers.
+    /// One search of the chunk's bytes spares most topics the reading of each record's headers.
     pub(super) fn may_have_id_headers(self, chunk: &Chunk) -> bool {
         chunk.records.iter().any(|record| record.headers.length > 1)
             && memchr::memmem::find(&chunk.data, self.id_header().as_bytes()).is_some()
@@ -50,7 +51,11 @@ impl Part {
 
     /// Where Confluent's serializers put the id if they are told to leave the bytes unframed.
     #[inline(never)]
-    pub(super) fn id_in_header<'a>(self, chunk: &'a Chunk, record: &Record) -> Attempt<Option<(SchemaId, &'a [u8])>> {
+    pub(super) fn id_in_header<'a>(
+        self,
+        chunk: &'a Chunk,
+        record: &Record,
+    ) -> DecodeResult<Option<(SchemaId, &'a [u8])>> {
         let name = self.id_header();
         let Some((_, Some(value))) = chunk.headers(record).filter(|(key, _)| *key == name.as_bytes()).last() else {
             return Ok(None);
@@ -60,7 +65,7 @@ impl Part {
     }
 }
 
-impl<'a> Sent<'a> {
+impl<'a> RawPayload<'a> {
     /// The id that the bytes start with, and what follows it.
     #[inline(always)]
     pub(super) fn frame(self) -> Option<(SchemaId, &'a [u8])> {

@@ -3,42 +3,51 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use tranche_common::Result;
+use tranche_common::job::Encoding;
 use tranche_kafka::{Chunk, Record};
 
-use super::avro::AvroReader;
 use super::column::Column;
-use super::csv::CsvReader;
-use super::fault::{Attempt, Fault};
-use super::format::{PayloadFormat, Syntax};
-use super::json::JsonRecords;
-use super::part::{Part, Sent};
-use super::protobuf::ProtobufReader;
-use super::survey::Survey;
+use super::fault::{DecodeResult, Fault};
+use super::field_match::FieldMatch;
+use super::format::{Reader, ResolvedFormat};
+use super::part::{Part, RawPayload};
+use super::payload_format::PayloadFormat;
+use super::subjects::{PayloadType, Subjects};
 use crate::limits::MAX_RECORD_BYTES;
+use crate::schema::parse_schema;
+
+/// What every [`Payload`] of a source's keys, or of its values, is made from.
+pub(super) struct ResolvedPayload {
+    pub(super) format: Arc<PayloadFormat>,
+    resolved: ResolvedFormat,
+}
+
+impl ResolvedPayload {
+    /// Works out the columns from the job file, a schema file or a registry.
+    pub(super) async fn new(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Self> {
+        let declared =
+            encoding.schema.as_deref().map(parse_schema).transpose().map_err(|error| error.context("schema"))?;
+        let declared = declared.map(|schema| PayloadType::of(DataType::Struct(schema.fields().clone())));
+        let (spec, whole, resolved) = ResolvedFormat::resolve(encoding, declared, subjects).await?;
+        Ok(Self { format: Arc::new(PayloadFormat::new(spec, whole, encoding, subjects)), resolved })
+    }
+}
 
 pub(super) struct Payload {
     /// A struct of the columns that are decoded.
     pub(super) rows: Column,
     pub(super) format: Arc<PayloadFormat>,
     reader: Reader,
-    /// Of the chunk at hand.
+    /// Whether records of the chunk at hand may name their schema in a header.
     has_id_headers: bool,
-}
-
-enum Reader {
-    Plain,
-    Integer(usize),
-    Json(Box<JsonRecords>),
-    Csv(Box<CsvReader>),
-    Avro(Box<AvroReader>),
-    Protobuf(Box<ProtobufReader>),
 }
 
 impl Payload {
     /// `decoded` are rising indices into `format.fields`.
-    pub(super) fn new(format: &Arc<PayloadFormat>, decoded: &[usize]) -> Self {
+    pub(super) fn new(ResolvedPayload { format, resolved }: &ResolvedPayload, decoded: &[usize]) -> Self {
         let mut rows =
             Column::of_rows(decoded.iter().map(|&index| format.fields[index].clone()).collect(), format.epoch_unit);
         rows.each_leaf(&mut |column| {
@@ -46,52 +55,35 @@ impl Payload {
                 column.set_own_unit(unit);
             }
         });
-        let reader = match &format.syntax {
-            Syntax::Plain => Reader::Plain,
-            Syntax::Integer(width) => Reader::Integer(*width),
-            Syntax::Json => Reader::Json(JsonRecords::new(format, &mut rows).into()),
-            Syntax::Csv { delimiter } => Reader::Csv(CsvReader::new(*delimiter, &format.fields, decoded).into()),
-            Syntax::Avro { pinned, is_always_framed } => {
-                Reader::Avro(AvroReader::new(format, pinned.clone(), *is_always_framed, &rows).into())
-            }
-            Syntax::Protobuf(pinned) => {
-                Reader::Protobuf(ProtobufReader::new(pinned.clone(), format.writers.clone(), &rows).into())
-            }
-        };
+        let reader = resolved.reader(format, decoded, &mut rows);
         Self { rows, format: format.clone(), reader, has_id_headers: false }
     }
 
-    pub(super) fn of_every_column(format: &Arc<PayloadFormat>) -> Self {
-        Self::new(format, &Vec::from_iter(0..format.fields.len()))
+    pub(super) fn of_every_column(resolved: &ResolvedPayload) -> Self {
+        Self::new(resolved, &Vec::from_iter(0..resolved.format.fields.len()))
     }
 
     /// Does all the waiting that the chunk needs, so that [`Self::read`] does none.
     pub(super) async fn prepare(&mut self, topic: &str, chunk: &Chunk) -> Result<()> {
         self.rows.reserve(chunk.records.len());
         let part = self.format.part;
-        // With no registry, a header still says which message of a schema file a record is.
-        let heeds_ids = self.format.writers.is_some() || matches!(self.reader, Reader::Protobuf(_));
+        let heeds_ids = self.format.writers.is_some() || self.format.spec.always_reads_id_headers;
         let has_id_headers = heeds_ids && part.may_have_id_headers(chunk);
         self.has_id_headers = has_id_headers;
         if self.format.writers.is_none() {
             return Ok(());
         }
         let (subject, records) = (part.subject(topic), chunk.records.iter());
-        let sent = records.filter_map(move |record| sent(part, has_id_headers, chunk, record).ok()?);
-        match &mut self.reader {
-            Reader::Plain | Reader::Integer(_) | Reader::Csv(_) => Ok(()),
-            Reader::Json(reader) => reader.prepare(sent, &subject).await,
-            Reader::Avro(reader) => reader.prepare(sent, &subject, &self.rows).await,
-            Reader::Protobuf(reader) => reader.prepare(sent, &subject).await,
-        }
+        let raw = records.filter_map(move |record| raw(part, has_id_headers, chunk, record).ok()?);
+        self.reader.prepare(raw, &subject, &self.rows).await
     }
 
     /// Adds one row, which is null if the payload is; a value that is a JSON array adds one for each item. After a
     /// fault, the caller truncates the rows.
     #[inline]
-    pub(super) fn read(&mut self, part: Part, chunk: &Chunk, record: &Record) -> Attempt {
+    pub(super) fn read(&mut self, part: Part, chunk: &Chunk, record: &Record) -> DecodeResult {
         let rows = &mut self.rows;
-        let Some(sent @ Sent { bytes, .. }) = sent(part, self.has_id_headers, chunk, record)? else {
+        let Some(raw @ RawPayload { bytes, .. }) = raw(part, self.has_id_headers, chunk, record)? else {
             rows.push_null();
             return Ok(());
         };
@@ -99,37 +91,18 @@ impl Payload {
             let (size, limit) = (bytes.len(), MAX_RECORD_BYTES >> 20);
             return Err(Fault::new(format_args!("it has {size} bytes, more than the limit of {limit} MiB")));
         }
-        match &mut self.reader {
-            Reader::Plain => rows.children[0].push_bytes(bytes).map(|()| rows.end_struct()),
-            Reader::Integer(width) => {
-                rows.children[0].push_integer(integer(bytes, *width)?).map(|()| rows.end_struct())
-            }
-            Reader::Json(reader) => reader.read(sent, rows),
-            Reader::Csv(reader) => reader.read(bytes, rows),
-            Reader::Avro(reader) => reader.read(sent, rows),
-            Reader::Protobuf(reader) => reader.read(sent, rows),
-        }
+        self.reader.read(raw, rows)
     }
 
     /// How the fields of a record of the chunk at hand meet the columns, if its format names them.
-    pub(super) fn survey(&mut self, chunk: &Chunk, record: &Record) -> Option<Arc<Survey>> {
-        let sent = sent(self.format.part, self.has_id_headers, chunk, record).ok()??;
-        match &mut self.reader {
-            Reader::Plain | Reader::Integer(_) | Reader::Csv(_) => None,
-            Reader::Json(_) => JsonRecords::survey(sent, &self.rows).map(Arc::new),
-            Reader::Avro(reader) => reader.survey(sent),
-            Reader::Protobuf(reader) => reader.survey(sent, &self.rows),
-        }
+    pub(super) fn field_match(&mut self, chunk: &Chunk, record: &Record) -> Option<Arc<FieldMatch>> {
+        let raw = raw(self.format.part, self.has_id_headers, chunk, record).ok()??;
+        self.reader.field_match(raw, &self.rows)
     }
 
-    /// The same for the schema file, if every record is read with it.
-    pub(super) fn survey_of_file(&self) -> Option<&Survey> {
-        match &self.reader {
-            _ if self.format.writers.is_some() => None,
-            Reader::Avro(reader) => reader.survey_of_file(),
-            Reader::Protobuf(reader) => reader.survey_of_file(),
-            _ => None,
-        }
+    /// How the fields of the schema file meet the columns, if every record is read with that file.
+    pub(super) fn field_match_of_file(&self) -> Option<&FieldMatch> {
+        self.reader.field_match_of_file().filter(|_| self.format.writers.is_none())
     }
 
     pub(super) fn finish_columns(&mut self) -> Result<Vec<ArrayRef>, ArrowError> {
@@ -144,20 +117,12 @@ impl Payload {
 }
 
 #[inline(always)]
-fn sent<'a>(part: Part, has_id_headers: bool, chunk: &'a Chunk, record: &Record) -> Attempt<Option<Sent<'a>>> {
+fn raw<'a>(
+    part: Part,
+    has_id_headers: bool,
+    chunk: &'a Chunk,
+    record: &Record,
+) -> DecodeResult<Option<RawPayload<'a>>> {
     let Some(bytes) = part.bytes(chunk, record) else { return Ok(None) };
-    Ok(Some(Sent { bytes, header: if has_id_headers { part.id_in_header(chunk, record)? } else { None } }))
-}
-
-fn integer(bytes: &[u8], width: usize) -> Attempt<i64> {
-    if bytes.len() == width {
-        return Ok(bytes.iter().fold(i64::from(bytes[0] as i8 >> 7), |sum, &byte| sum << 8 | i64::from(byte)));
-    }
-    let other = match bytes.len() {
-        8 => "long",
-        4 => "int",
-        _ => "text",
-    };
-    let fault = Fault::new(format_args!("expected an integer of {width} bytes, found {} bytes", bytes.len()));
-    Err(fault.hint(format_args!("it may need key = {{ format = \"{other}\" }}")))
+    Ok(Some(RawPayload { bytes, header: if has_id_headers { part.id_in_header(chunk, record)? } else { None } }))
 }

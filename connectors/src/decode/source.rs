@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use futures::future::BoxFuture;
 use tranche_common::job::{self, Encoding, Metadata, Source, Tombstones};
 use tranche_common::{Error, Result};
 
 use super::column::Column;
-use super::format::{PayloadFormat, Syntax};
+use super::decoder::{ColumnSource, Decoder, EventTime};
+use super::metadata;
 use super::part::Part;
-use super::payload::Payload;
+use super::payload::{Payload, ResolvedPayload};
+use super::payload_format::PayloadFormat;
 use super::subjects::Subjects;
-use super::{Decoder, EventTime, Output, metadata};
 use crate::registry::RegistryClient;
 use crate::schema::{timestamp_type, type_to_sql};
 
@@ -21,43 +23,58 @@ use crate::schema::{timestamp_type, type_to_sql};
 pub struct SourceFormat {
     schema: SchemaRef,
     /// By column of `schema`.
-    outputs: Arc<[Output]>,
-    value: Arc<PayloadFormat>,
-    key: Option<Arc<PayloadFormat>>,
+    outputs: Arc<[ColumnSource]>,
+    value: Arc<ResolvedPayload>,
+    key: Option<Arc<ResolvedPayload>>,
     event_time: Option<(usize, job::EventTime)>,
+}
+
+/// Why a source's columns could not be worked out.
+#[derive(Debug)]
+pub struct ResolveError {
+    /// The key of `[source.NAME]` whose line goes with a `BadJob`.
+    pub key: &'static str,
+    pub error: Error,
+}
+
+impl From<ResolveError> for Error {
+    fn from(failure: ResolveError) -> Self {
+        failure.error
+    }
 }
 
 impl SourceFormat {
     /// Reads schema files. Asks the registry only for a subject that it needs and `pinned` lacks, and pins the answer.
     /// If the job `is_resumed`, `pinned` is its checkpoint's, and a schema file gives the columns that it always has.
-    pub async fn resolve(
-        source: &Source,
-        registry: Option<&job::Registry>,
-        pinned: &mut BTreeMap<String, String>,
+    pub fn resolve<'a>(
+        source: &'a Source,
+        registry: Option<&'a job::Registry>,
+        pinned: &'a mut BTreeMap<String, String>,
         is_resumed: bool,
-    ) -> Result<Self> {
-        let resolved = async {
-            let client = registry.map(RegistryClient::new).transpose()?.map(Arc::new);
-            Self::resolve_unnamed(Subjects { client, pinned, source, part: Part::Value, is_resumed }).await
+    ) -> BoxFuture<'a, Result<Self, ResolveError>> {
+        let at = move |key| {
+            move |error: Error| ResolveError { key, error: error.context(format!("source {}", source.name)) }
         };
-        resolved.await.map_err(|error| error.context(format!("source {}", source.name)))
-    }
-
-    async fn resolve_unnamed(mut subjects: Subjects<'_>) -> Result<Self> {
-        let source = subjects.source;
-        let value = resolve_part(&source.value, &mut subjects).await?;
-        subjects.part = Part::Key;
-        let key = match &source.key {
-            Some(encoding) => Some(resolve_part(encoding, &mut subjects).await.map_err(|error| error.context("key"))?),
-            None => None,
-        };
-        let (fields, outputs): (Vec<_>, Vec<_>) = columns(source, &value, key.as_deref())?.into_iter().unzip();
-        let schema = Arc::new(Schema::new(fields));
-        let event_time = match &source.event_time {
-            Some(event_time) => Some((find_event_time(&schema, &outputs, &event_time.column)?, event_time.clone())),
-            None => None,
-        };
-        Ok(Self { schema, outputs: outputs.into(), value, key, event_time })
+        let at_schema = at(if source.value.schema_file.is_some() { "schema_file" } else { "schema" });
+        Box::pin(async move {
+            let client = registry.map(RegistryClient::new).transpose().map_err(at_schema)?.map(Arc::new);
+            let mut subjects = Subjects { client, pinned, source, part: Part::Value, is_resumed };
+            let value = resolve_part(&source.value, &mut subjects).await.map_err(at_schema)?;
+            subjects.part = Part::Key;
+            let key = match &source.key {
+                Some(encoding) => Some(resolve_part(encoding, &mut subjects).await),
+                None => None,
+            };
+            let key = key.transpose().map_err(|error| at("key")(error.context("key")))?;
+            let columns = columns(source, &value.format, key.as_ref().map(|key| &*key.format)).map_err(at_schema)?;
+            let (fields, outputs): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+            let schema = Arc::new(Schema::new(fields));
+            let find = |settings: &job::EventTime| {
+                Ok((find_event_time(&schema, &outputs, &settings.column)?, settings.clone()))
+            };
+            let event_time = source.event_time.as_ref().map(find).transpose().map_err(at("event_time"))?;
+            Ok(Self { schema, outputs: outputs.into(), value, key, event_time })
+        })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -77,40 +94,37 @@ impl SourceFormat {
         let is_decoded = |column: &usize| {
             columns.contains(column)
                 || self.event_time_column() == Some(*column)
-                || !self.value.fields[*column].is_nullable()
+                || !self.value.format.fields[*column].is_nullable()
         };
-        let decoded: Vec<usize> = (0..self.value.fields.len()).filter(is_decoded).collect();
+        let decoded: Vec<usize> = (0..self.value.format.fields.len()).filter(is_decoded).collect();
         let place = |column: usize| decoded.binary_search(&column).ok();
-        let outputs: Vec<Output> =
-            columns.iter().map(|&column| place(column).map_or(self.outputs[column], Output::Value)).collect();
-        let key = self.key.as_ref().filter(|_| outputs.contains(&Output::DecodedKey));
-        Decoder {
-            schema: Arc::new(self.schema.project(columns).expect("the columns are in the schema")),
-            value: Payload::new(&self.value, &decoded),
-            key: key.map(Payload::of_every_column),
-            keeps_tombstones: self.outputs.contains(&Output::Tombstone),
-            event_time: self.event_time.as_ref().map(|(column, settings)| EventTime {
-                name: settings.column.clone(),
-                column: place(*column),
-                max_future: settings.max_future,
-            }),
-            outputs,
-        }
+        let outputs: Vec<ColumnSource> =
+            columns.iter().map(|&column| place(column).map_or(self.outputs[column], ColumnSource::Value)).collect();
+        let key = self.key.as_ref().filter(|_| outputs.contains(&ColumnSource::DecodedKey));
+        let schema = Arc::new(self.schema.project(columns).expect("the columns are in the schema"));
+        let (value, key) = (Payload::new(&self.value, &decoded), key.map(|key| Payload::of_every_column(key)));
+        let event_time = self.event_time.as_ref().map(|(column, settings)| EventTime {
+            name: settings.column.clone(),
+            column: place(*column),
+            max_future: settings.max_future,
+        });
+        Decoder::new(schema, outputs, value, key, self.outputs.contains(&ColumnSource::Tombstone), event_time)
     }
 }
 
-async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Arc<PayloadFormat>> {
-    let format = Arc::new(PayloadFormat::resolve(encoding, subjects).await?);
-    let (mut payload, is_json) = (Payload::of_every_column(&format), matches!(format.syntax, Syntax::Json));
+async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Arc<ResolvedPayload>> {
+    let resolved = ResolvedPayload::new(encoding, subjects).await?;
+    let (mut payload, format) = (Payload::of_every_column(&resolved), &resolved.format);
     let units = format.column_units.keys();
     require_columns(&mut payload, ("epoch_unit", units), ("a TIMESTAMP or TIME column", Column::is_time))?;
-    let (scales, takes_scale) = (format.base64_scales.keys(), |column: &Column| is_json && column.is_number());
+    let scales = format.base64_scales.keys();
+    let takes_scale = |column: &Column| format.spec.has_base64_decimals && column.is_number();
     require_columns(&mut payload, ("base64_scale", scales), ("a numeric column of JSON", takes_scale))?;
     // A job that has run with such a column may go on.
     if format.is_declared && !subjects.is_resumed {
         require_fields(&payload)?;
     }
-    Ok(format)
+    Ok(Arc::new(resolved))
 }
 
 /// Each of the `paths` that the job's `key` names must be a column that `fits`.
@@ -121,26 +135,26 @@ fn require_columns<'a>(
 ) -> Result<()> {
     let (prefix, mut fitting) = (payload.format.part.prefix(), Vec::new());
     payload.rows.each_leaf(&mut |column| fitting.extend(fits(column).then(|| column.path.clone())));
-    let Some(stranger) = paths.find(|path| !fitting.contains(path)) else { return Ok(()) };
+    let Some(unknown) = paths.find(|path| !fitting.contains(path)) else { return Ok(()) };
     let remedy = match Vec::from_iter(fitting.iter().map(|path| format!("{prefix}{path}"))) {
         fitting if fitting.is_empty() => "declare it as one in schema".to_owned(),
         fitting => format!("name one, in the same case: {}", fitting.join(", ")),
     };
-    Err(Error::bad_job(format!("{key} names \"{prefix}{stranger}\", which is not {kind}")).remedy(remedy))
+    Err(Error::bad_job(format!("{key} names \"{prefix}{unknown}\", which is not {kind}")).remedy(remedy))
 }
 
 /// Where a schema file describes every record, a column that it lacks could only ever be null.
 fn require_fields(payload: &Payload) -> Result<()> {
-    let Some(survey) = payload.survey_of_file() else { return Ok(()) };
-    let Some(&column) = survey.lacking(&payload.rows).first() else { return Ok(()) };
-    let remedy = match survey.spellings(column).next() {
+    let Some(field_match) = payload.field_match_of_file() else { return Ok(()) };
+    let Some(&column) = field_match.lacking(&payload.rows).first() else { return Ok(()) };
+    let remedy = match field_match.spellings(column).next() {
         Some(field) => format!("write it as the file does: {field}"),
         None => "correct the name, or leave the column out".to_owned(),
     };
     Err(Error::bad_job(format!("schema lists {}, but schema_file has no such field", column.path)).remedy(remedy))
 }
 
-fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) -> Result<Vec<(Field, Output)>> {
+fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) -> Result<Vec<(Field, ColumnSource)>> {
     let keeps_tombstones = source.tombstones == Tombstones::Keep;
     let mut parts = source.metadata.clone();
     if key.is_some() && !parts.contains(&Metadata::Key) {
@@ -148,11 +162,11 @@ fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) 
         parts.sort();
     }
     let mut added = Vec::from_iter(parts.into_iter().map(|part| match (part, key) {
-        (Metadata::Key, Some(key)) => (Field::new("_key", key.whole_type(), true), Output::DecodedKey),
-        _ => (metadata::field(part), Output::Metadata(part)),
+        (Metadata::Key, Some(key)) => (Field::new("_key", key.whole_type(), true), ColumnSource::DecodedKey),
+        _ => (metadata::field(part), ColumnSource::Metadata(part)),
     }));
     if keeps_tombstones {
-        added.push((Field::new("_tombstone", DataType::Boolean, false), Output::Tombstone));
+        added.push((Field::new("_tombstone", DataType::Boolean, false), ColumnSource::Tombstone));
     }
     if let Some((field, _)) = added.iter().find(|(field, _)| value.fields.find(field.name()).is_some()) {
         return Err(Error::bad_job(format!(
@@ -162,12 +176,12 @@ fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) 
         .remedy("leave it out of schema, or out of metadata"));
     }
     let own = value.fields.iter().enumerate().map(|(index, field)| {
-        (Field::clone(field).with_nullable(field.is_nullable() || keeps_tombstones), Output::Value(index))
+        (Field::clone(field).with_nullable(field.is_nullable() || keeps_tombstones), ColumnSource::Value(index))
     });
     Ok(own.chain(added).collect())
 }
 
-fn find_event_time(schema: &Schema, outputs: &[Output], name: &str) -> Result<usize> {
+fn find_event_time(schema: &Schema, outputs: &[ColumnSource], name: &str) -> Result<usize> {
     let Some((column, field)) = schema.column_with_name(name) else {
         let times = schema.fields().iter().filter(|field| field.data_type() == &timestamp_type());
         let remedy = match times.map(|field| field.name().as_str()).collect::<Vec<_>>() {
@@ -182,7 +196,7 @@ fn find_event_time(schema: &Schema, outputs: &[Output], name: &str) -> Result<us
         return Err(Error::bad_job(format!("event_time names {name:?}, which is {found} and not TIMESTAMP"))
             .remedy("declare it as TIMESTAMP in schema; epoch_unit says what a number in it means"));
     }
-    if outputs[column] == Output::DecodedKey {
+    if outputs[column] == ColumnSource::DecodedKey {
         return Err(Error::bad_job("event_time cannot be the key").remedy("use a column of the value, or _timestamp"));
     }
     Ok(column)

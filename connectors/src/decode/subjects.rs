@@ -3,20 +3,36 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
-use tranche_common::job::{Format, Source, Subscription};
+use tranche_common::job::{Source, Subscription};
 use tranche_common::{Error, Result};
 
 use super::part::Part;
-use super::writers::WriterSource;
+use super::writer_schemas::WriterRegistry;
 use crate::registry::{Registered, RegistryClient};
 
-/// How a schema becomes columns. A job keeps the rules that it began with, because its state and sinks have their types.
+/// How a schema becomes columns. A job keeps the rules that it began with, because its state and sinks have their
+/// types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rules {
     /// Those of 0.1.0, which must not change.
     First,
     Second,
+}
+
+/// The type of a whole payload: a struct of its columns, or one bare value.
+#[derive(Clone)]
+pub(super) struct PayloadType {
+    pub(super) data_type: DataType,
+    /// The type that the newest rules give, if the job's rules are earlier and give another.
+    pub(super) newer: Option<DataType>,
+}
+
+impl PayloadType {
+    pub(super) fn of(data_type: DataType) -> Self {
+        Self { data_type, newer: None }
+    }
 }
 
 /// What a checkpoint holds for a subject, as JSON.
@@ -61,18 +77,29 @@ pub(super) struct Subjects<'a> {
 }
 
 impl Subjects<'_> {
-    pub(super) fn writer_source(&self, format: Format) -> Option<WriterSource> {
-        let schema_type = match format {
-            Format::Json => "JSON",
-            Format::Avro => "AVRO",
-            Format::Protobuf => "PROTOBUF",
-            Format::Text | Format::Bytes | Format::Csv | Format::Long | Format::Int => return None,
+    pub(super) fn writer_registry(&self, schema_type: Option<&'static str>) -> Option<WriterRegistry> {
+        Some(WriterRegistry { client: self.client.clone()?, schema_type: schema_type? })
+    }
+
+    /// The columns of a schema, by the rules that its subject was pinned with. A schema file has no `pinned` rules.
+    pub(super) fn derive(
+        &mut self,
+        pinned: Option<Rules>,
+        columns: impl Fn(Rules) -> Result<DataType>,
+    ) -> Result<PayloadType> {
+        let (first, second) = (columns(Rules::First), columns(Rules::Second));
+        // No job can have begun with rules that refuse its schema.
+        let Some(first) = first.ok().filter(|first| second.as_ref().ok() != Some(first)) else {
+            return Ok(PayloadType::of(second?));
         };
-        Some(WriterSource { client: self.client.clone()?, schema_type })
+        match pinned.map_or_else(|| self.rules_for_file(), Ok)? {
+            Rules::First => Ok(PayloadType { data_type: first, newer: second.ok() }),
+            Rules::Second => Ok(PayloadType::of(second?)),
+        }
     }
 
     /// A schema file is not pinned, but its rules are. Call this only for a file on which the rules differ.
-    pub(super) fn rules_for_file(&mut self) -> Result<Rules> {
+    fn rules_for_file(&mut self) -> Result<Rules> {
         let key = format!("source {} {} rules", self.source.name, self.part.name());
         if !self.is_resumed {
             self.pinned.insert(key.clone(), SECOND_RULES.to_owned());

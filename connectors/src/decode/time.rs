@@ -137,7 +137,7 @@ impl Cursor<'_> {
         Some(((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + micros)
     }
 
-    /// Of a second, in microseconds. Zero if there is none.
+    /// The fraction of a second, in microseconds. Zero if there is none.
     #[inline(always)]
     fn fraction(&mut self) -> Option<i64> {
         if self.eat(b".,").is_none() {

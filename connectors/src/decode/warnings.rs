@@ -1,6 +1,6 @@
 //! Rows that decode, but plainly not as their writer meant.
 //!
-//! A chunk in order costs a look at each column, and none at its rows. A warning's text has no offset or count, so that
+//! A sound chunk costs one check of each column, and none of its rows. A warning's text has no offset or count, so that
 //! its repeats are equal.
 
 use std::collections::BTreeSet;
@@ -9,95 +9,93 @@ use tranche_common::job::EpochUnit;
 use tranche_kafka::{Chunk, Record};
 
 use super::column::{Column, Kind};
+use super::field_match::FieldMatch;
 use super::payload::Payload;
-use super::survey::Survey;
 use super::time;
 use crate::schema::type_to_sql;
 
-impl Payload {
-    /// For the rows that have been read from `records` of the chunk, and not yet finished.
-    pub(super) fn warn(&mut self, chunk: &Chunk, records: &[u32], warnings: &mut BTreeSet<String>) {
-        if self.rows.is_all_null() {
-            return;
-        }
-        let prefix = self.format.part.prefix();
-        self.rows.each_leaf(&mut |column| warnings.extend(wrong_unit(column, prefix)));
-        warnings.extend(self.outdated_columns());
-        if !has_null_member(&self.rows) {
-            return;
-        }
-        // A field may be optional, so one record is too few.
-        for row in BTreeSet::from([0, records.len() / 2, records.len() - 1]) {
-            if let Some(survey) = self.survey(chunk, &chunk.records[records[row] as usize]) {
-                warnings.extend(self.explain(&survey, Column::is_all_null));
-            }
+/// For the rows that have been read from `records` of the chunk, and not yet finished.
+pub(super) fn warn(payload: &mut Payload, chunk: &Chunk, records: &[u32], warnings: &mut BTreeSet<String>) {
+    if payload.rows.is_all_null() {
+        return;
+    }
+    let prefix = payload.format.part.prefix();
+    payload.rows.each_leaf(&mut |column| warnings.extend(wrong_unit(column, prefix)));
+    warnings.extend(outdated_columns(payload));
+    if !has_null_member(&payload.rows) {
+        return;
+    }
+    // A field may be optional, so one record is too few.
+    for row in BTreeSet::from([0, records.len() / 2, records.len() - 1]) {
+        if let Some(field_match) = payload.field_match(chunk, &chunk.records[records[row] as usize]) {
+            warnings.extend(explain(payload, &field_match, Column::is_all_null));
         }
     }
+}
 
-    /// Why a bad record lacks a value, if the names of its fields show that.
-    pub(super) fn explain_missing(&mut self, chunk: &Chunk, record: &Record) -> Vec<String> {
-        self.survey(chunk, record).map_or_else(Vec::new, |survey| self.explain(&survey, |_| true))
+/// Why a bad record lacks a value, if the names of its fields show that.
+pub(super) fn explain_missing(payload: &mut Payload, chunk: &Chunk, record: &Record) -> Vec<String> {
+    payload.field_match(chunk, record).map_or_else(Vec::new, |field_match| explain(payload, &field_match, |_| true))
+}
+
+fn explain(payload: &Payload, field_match: &FieldMatch, is_suspect: impl Fn(&Column) -> bool) -> Vec<String> {
+    let lacking = Vec::from_iter(field_match.lacking(&payload.rows).into_iter().filter(|column| is_suspect(column)));
+    if lacking.is_empty() {
+        return Vec::new();
     }
-
-    fn explain(&self, survey: &Survey, is_suspect: impl Fn(&Column) -> bool) -> Vec<String> {
-        let lacking = Vec::from_iter(survey.lacking(&self.rows).into_iter().filter(|column| is_suspect(column)));
-        if lacking.is_empty() {
-            return Vec::new();
-        }
-        let (prefix, fields) = (self.format.part.prefix(), &self.format.fields);
-        let is_column = |path: &str| fields.find(path).is_some();
-        let has = |name: &str| survey.unread().any(|path| path == name);
-        let such_as = format!("columns such as {prefix}{} are null", self.rows.children[0].path);
-        if has("schema") && has("payload") && !is_column("payload") && survey.fills_nothing() {
-            return vec![format!(
-                "{such_as}, because Kafka Connect wraps each record in `schema` and `payload`; list the columns as \
+    let (prefix, fields) = (payload.format.part.prefix(), &payload.format.fields);
+    let is_column = |path: &str| fields.find(path).is_some();
+    let has = |name: &str| field_match.unread().any(|path| path == name);
+    let such_as = format!("columns such as {prefix}{} are null", payload.rows.children[0].path);
+    if has("schema") && has("payload") && !is_column("payload") && field_match.fills_nothing() {
+        return vec![format!(
+            "{such_as}, because Kafka Connect wraps each record in `schema` and `payload`; list the columns as \
                  schema = \"payload STRUCT<...>\", or set schemas.enable=false on Connect's converter"
-            )];
-        }
-        let misspelled = lacking.iter().filter_map(|column| {
-            let field = survey.spellings(column).find(|path| !is_column(path))?.escape_debug();
-            Some(format!(
-                "column {prefix}{} is null, because the records' field is {field}, and names must match in case and \
+        )];
+    }
+    let misspelled = lacking.iter().filter_map(|column| {
+        let field = field_match.spellings(column).find(|path| !is_column(path))?.escape_debug();
+        Some(format!(
+            "column {prefix}{} is null, because the records' field is {field}, and names must match in case and \
                  spelling; write it that way in schema",
-                column.path
-            ))
-        });
-        let misspelled = Vec::from_iter(misspelled);
-        let has_only_strangers = survey.unread().next().is_some() && !survey.unread().any(is_column);
-        if !(misspelled.is_empty() && survey.fills_nothing() && has_only_strangers) {
-            return misspelled;
-        }
-        vec![if has("op") && has("after") {
-            format!(
-                "{such_as}, because the records are Debezium's changes, which hold the row in `after`; list the \
+            column.path
+        ))
+    });
+    let misspelled = Vec::from_iter(misspelled);
+    let has_only_unknown_fields = field_match.unread().next().is_some() && !field_match.unread().any(is_column);
+    if !(misspelled.is_empty() && field_match.fills_nothing() && has_only_unknown_fields) {
+        return misspelled;
+    }
+    vec![if has("op") && has("after") {
+        format!(
+            "{such_as}, because the records are Debezium's changes, which hold the row in `after`; list the \
                  columns as schema = \"after STRUCT<...>\""
-            )
-        } else {
-            format!(
-                "{such_as}, because no field of the records matches the name of any column; check the topic, and \
+        )
+    } else {
+        format!(
+            "{such_as}, because no field of the records matches the name of any column; check the topic, and \
                  give schema the records' own names, which `tranche init` shows for JSON"
-            )
-        }]
-    }
+        )
+    }]
+}
 
-    /// Earlier rules left out some of a schema's values, so a job that keeps them must not do so in silence.
-    fn outdated_columns(&self) -> Vec<String> {
-        let prefix = self.format.part.prefix();
-        let outdated = self.format.newer_fields.iter().flatten().filter_map(|newer| {
-            let (name, is_read) = (newer.name(), self.rows.children.iter().any(|read| read.name() == newer.name()));
-            let cause = match self.format.fields.find(name) {
-                None => "is missing",
-                Some((_, kept)) if is_read && kept != newer && kept.data_type().is_nested() => "leaves out values",
-                Some(_) => return None,
-            };
-            Some(format!(
-                "column {prefix}{name} {cause}, because the job keeps the columns that it began with; to read all of \
+/// Earlier rules left out some of a schema's values, so a job that keeps them must not do so in silence.
+fn outdated_columns(payload: &Payload) -> Vec<String> {
+    let prefix = payload.format.part.prefix();
+    let outdated = payload.format.newer_fields.iter().flatten().filter_map(|newer| {
+        let (name, is_read) = (newer.name(), payload.rows.children.iter().any(|read| read.name() == newer.name()));
+        let cause = match payload.format.fields.find(name) {
+            None => "is missing",
+            Some((_, kept)) if is_read && kept != newer && kept.data_type().is_nested() => "leaves out values",
+            Some(_) => return None,
+        };
+        Some(format!(
+            "column {prefix}{name} {cause}, because the job keeps the columns that it began with; to read all of \
                  it, list the columns in schema, this one as {}",
-                type_to_sql(newer.data_type())
-            ))
-        });
-        outdated.collect()
-    }
+            type_to_sql(newer.data_type())
+        ))
+    });
+    outdated.collect()
 }
 
 fn has_null_member(column: &Column) -> bool {

@@ -7,8 +7,8 @@ use arrow::datatypes::{ArrowNativeType, DataType, Fields, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::json::Label;
-use super::local_time::clock_readings;
+use super::label::Label;
+use super::local_time::{clock_readings, per_second};
 
 pub(super) struct Cells {
     nulls: Option<NullBuffer>,
@@ -159,15 +159,6 @@ pub(super) fn items_of(offsets: &OffsetBuffer<i32>, row: usize) -> std::ops::Ran
 fn natives<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
     let data = array.to_data();
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-}
-
-pub(super) fn per_second(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1_000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000,
-    }
 }
 
 /// Arrow's own text for the rarer types, such as intervals.

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Int64Type};
+use arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Offset};
 use tranche_common::LOCAL_TIME_ZONE;
-
-use super::cells::per_second;
 
 /// What the zone's clock reads at each instant, as a timestamp with no zone. `None` for any other column.
 pub(crate) fn clock_readings(field: &Field, instants: &ArrayRef) -> Result<Option<ArrayRef>, ArrowError> {
@@ -26,4 +24,13 @@ pub(crate) fn clock_readings(field: &Field, instants: &ArrayRef) -> Result<Optio
     let readings: ArrayRef =
         Arc::new(cast(instants, &DataType::Int64)?.as_primitive::<Int64Type>().unary::<_, Int64Type>(reading));
     cast(&readings, &DataType::Timestamp(unit, None)).map(Some)
+}
+
+pub(super) fn per_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
 }

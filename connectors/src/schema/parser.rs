@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, Schema, SchemaRef};
 use tranche_common::{Error, Result};
 
-use super::{TEXT, TIME, array_of, map_of, timestamp_type};
+use super::types::{TEXT, TIME, array_of, map_of, timestamp_type};
 use crate::limits::{MAX_SCHEMA_FIELDS, MAX_TYPE_DEPTH};
 
 const FORM: &str = "write a name and a type for each column, such as: id BIGINT NOT NULL, \"unit price\" DECIMAL(12,2)";

@@ -13,7 +13,7 @@ pub(super) const TO_PARTITION: &str = "_to_partition";
 pub(super) const TO_TIMESTAMP: &str = "_to_timestamp";
 pub(super) const DELETE: &str = "_delete";
 
-/// These mean nothing to another sink. `_key` and `_headers` are data there, as they are in a source.
+/// Steering columns that mean nothing to another sink. `_key` and `_headers` are data there, as they are in a source.
 pub(super) const KAFKA_ONLY: [&str; 3] = [TO_TOPIC, TO_PARTITION, TO_TIMESTAMP];
 
 /// The place of a steering column, if the query has it. A bare `NULL` fits any.

@@ -30,16 +30,16 @@ pub trait LaneWriter: Send {
     /// is not transactional has none.
     fn marker(&self) -> Option<&Marker>;
 
-    /// The ranges that the next transaction's rows come from, for a sink that stores offsets of its own. It is called
-    /// just before `begin`, with none after a shuffle.
+    /// The ranges that the next transaction's rows come from, for a sink that stores offsets of its own. The lane calls
+    /// it just before `begin`, with none after a shuffle.
     fn set_ranges(&mut self, _tasks: &[Task]) {}
 
     /// Call it before fetching the lane's input: a sink may open its transaction meanwhile.
     async fn begin(&mut self, attempt: LaneAttempt) -> Result<()>;
 
     /// Takes all of `rows` and returns nothing, or takes none of them and returns every row that the sink rejects, in
-    /// order. A rejection is not an error: the caller may go on with any part of the rows. It waits while the sink's
-    /// buffers are full.
+    /// order. A rejection is not an error: the caller may go on with any part of the rows. The call waits while the
+    /// sink's buffers are full.
     async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>>;
 
     /// Fails if a later attempt has shut this one out, as far as the sink can tell before a commit.
@@ -48,7 +48,8 @@ pub trait LaneWriter: Send {
     /// Makes the rows durable, with `marker` in the same transaction. Only a staged sink returns files.
     async fn commit(&mut self, marker: &Marker) -> Result<Vec<StagedFile>>;
 
-    /// Gives the transaction up, so that readers need not wait for the next attempt. It ends within a few seconds.
+    /// Gives the transaction up, so that readers need not wait for the next attempt. The call ends within a few
+    /// seconds.
     async fn abort(&mut self);
 
     /// Whether another batch may begin. If not, drop this writer and open another.
@@ -71,6 +72,6 @@ pub enum Origin<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RejectedRow {
     pub row: usize,
-    /// It names the column, where there is one.
+    /// The reason names the column, where there is one.
     pub reason: String,
 }

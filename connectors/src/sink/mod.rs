@@ -1,45 +1,50 @@
 //! Where rows go. Transactional and staged sinks sit behind the same traits, and dead letters use them too.
+//!
+//! Each type of sink has a folder, and a line in [`SINK_TYPES`]. `staged` is what `files` and `delta` share.
 
 mod columns;
 mod console;
 mod contract;
+pub mod custom;
+mod delta;
 mod discard;
+mod files;
 mod kafka;
-pub mod postgres;
+mod postgres;
+mod sink_type;
 mod staged;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use tranche_common::job::{self, Job};
-use tranche_common::{Error, OutputId, Result};
-
 pub use contract::{LaneWriter, Origin, RejectedRow, Sink};
+use sink_type::SinkType;
+pub use sink_type::{SinkContext, SinkFactory};
+use tranche_common::job::{KeyGroup, Section, SinkScope, SinkSettings};
+use tranche_common::{Error, Result};
 
-/// All that a sink is made from.
-#[derive(Clone, Debug)]
-pub struct SinkContext<'a> {
-    pub job: &'a Job,
-    pub config: &'a job::Sink,
-    pub output: OutputId,
-    /// Of the rows that will be written, steering columns included.
-    pub schema: SchemaRef,
+/// In the order in which messages list them.
+const SINK_TYPES: &[SinkType] =
+    &[console::TYPE, discard::TYPE, kafka::TYPE, postgres::TYPE, files::TYPE, delta::TYPE, custom::TYPE];
+/// A section that has only this type's keys may leave `type` out.
+const DEFAULT_TYPE: &SinkType = &console::TYPE;
+
+/// Makes a sink, with no I/O. A sink that does not fit the job's mode or columns is a `BadJob`.
+pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+    let name = context.config.type_name;
+    let sink_type = SINK_TYPES.iter().find(|sink_type| sink_type.name == name);
+    (sink_type.ok_or_else(|| Error::bug(format!("there is no sink of type {name}")))?.build)(context)
 }
 
-/// Makes a built-in sink, with no I/O. A sink that does not fit the job's mode or columns is a `BadJob`.
-pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
-    Ok(match context.config {
-        job::Sink::Console { format } => Arc::new(console::Console::new(*format, &context.schema)?),
-        job::Sink::Discard => Arc::new(discard::Discard),
-        job::Sink::Kafka(config) => Arc::new(kafka::KafkaSink::new(&context, config)?),
-        job::Sink::Postgres { url, table, key } => Arc::new(postgres::PostgresSink::new(&context, url, table, key)?),
-        job::Sink::Files { path, format, partition_by } => {
-            Arc::new(staged::StagedSink::files(&context, path, *format, partition_by)?)
-        }
-        job::Sink::Delta { path, partition_by } => Arc::new(staged::StagedSink::delta(&context, path, partition_by)?),
-        job::Sink::Custom { name, .. } => {
-            return Err(Error::bad_job(format!("this program has no sink named `{name}`"))
-                .remedy("use a built-in sink, or run the program that registers this one"));
-        }
-    })
+pub(crate) fn parse(section: Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
+    let choices = Vec::from_iter(SINK_TYPES.iter().map(|sink_type| (sink_type.name, sink_type)));
+    let sink_type = match section.get("type") {
+        None if section.fields().all(|field| DEFAULT_TYPE.keys.contains(&field.key)) => DEFAULT_TYPE,
+        _ => section.require("type", "the kind of sink, like type = \"kafka\"")?.choice(&choices)?,
+    };
+    (sink_type.parse)(&section.allow(sink_type.keys)?, scope)
+}
+
+pub(crate) fn key_groups() -> Vec<KeyGroup> {
+    let group = |sink_type: &SinkType| Some(KeyGroup { place: sink_type.keys_belong?, keys: sink_type.keys.to_vec() });
+    SINK_TYPES.iter().filter_map(group).collect()
 }

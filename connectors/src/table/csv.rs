@@ -4,14 +4,16 @@ use arrow::datatypes::{Field, Fields};
 use tranche_common::job::Notation;
 use tranche_common::{Error, Result};
 
+use super::batches::{Batches, Loaded};
+use super::checks::{line_number, places, require_distinct};
 use super::notation::Translator;
 use super::points::{Points, is_doubtful};
 use super::tally::{Tally, key_for};
-use super::{Batches, Loaded, line_number, places, require_distinct};
 use crate::decode::column::{Column, Kind};
-use crate::decode::csv::{Splitter, skip_blank_lines};
-use crate::decode::fault::{Attempt, excerpt};
+use crate::decode::fault::DecodeResult;
+use crate::decode::format::csv::{Splitter, skip_blank_lines};
 use crate::decode::time;
+use crate::excerpt::excerpt;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down a header is looked for, below a title and notes.
@@ -54,7 +56,7 @@ pub(super) fn load(text: &str, declared: Option<Fields>, notation: &Notation) ->
     batches.finish()
 }
 
-fn push(column: &mut Column, field: Option<&str>, translator: &Translator<'_>) -> Attempt {
+fn push(column: &mut Column, field: Option<&str>, translator: &Translator<'_>) -> DecodeResult {
     let Some(field) = field else { return column.push_absent() };
     let translated = if is_number(column) && translator.decimal.is_some() {
         Some(translator.number(field).ok_or_else(|| column.mismatch(excerpt(field.as_bytes())))?)
@@ -110,7 +112,7 @@ fn column_names(header: &[String]) -> Vec<&str> {
 }
 
 /// With a schema, the header is the first row that names its columns. Without one, it is the first row.
-fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>, Vec<String>)> {
+fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(CsvRows<'a>, Vec<String>)> {
     let (start, delimiters) = match text.as_bytes() {
         // Excel's way to name the delimiter.
         [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\n', ..] => (6, vec![*delimiter]),
@@ -118,7 +120,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
     };
     if let Some(declared) = declared {
         for &delimiter in &delimiters {
-            let mut rows = Rows::new(text, start, delimiter);
+            let mut rows = CsvRows::new(text, start, delimiter);
             for _ in 0..MAX_TITLE_ROWS {
                 let Ok(Some(names)) = rows.header() else { break };
                 if places(declared, &column_names(&names)).is_ok() {
@@ -129,7 +131,7 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
     }
     // The delimiter is the one that splits the first rows evenly, and then the one that gives the most columns.
     let score = |delimiter: &&u8| {
-        let mut rows = Rows::new(text, start, **delimiter);
+        let mut rows = CsvRows::new(text, start, **delimiter);
         let widths = std::iter::from_fn(|| rows.advance().ok()?.then(|| rows.splitter.len()));
         let widths: Vec<_> = widths.take(MAX_TITLE_ROWS).collect();
         let first = widths.first().copied().unwrap_or(0);
@@ -139,13 +141,13 @@ fn find_header<'a>(text: &'a str, declared: Option<&Fields>) -> Result<(Rows<'a>
             widths.iter().filter(|&&width| width > 1).count() * 2 > widths.len(),
         )
     };
-    let mut rows = Rows::new(text, start, delimiters.iter().rev().max_by_key(score).copied().unwrap_or(b','));
+    let mut rows = CsvRows::new(text, start, delimiters.iter().rev().max_by_key(score).copied().unwrap_or(b','));
     let empty = || Error::bad_job("the file is empty").remedy("give it a header line that names the columns");
     let names = rows.header()?.ok_or_else(empty)?;
     Ok((rows, names))
 }
 
-fn infer(mut rows: Rows<'_>, header: &[String], translator: &Translator<'_>) -> Result<Fields> {
+fn infer(mut rows: CsvRows<'_>, header: &[String], translator: &Translator<'_>) -> Result<Fields> {
     let names = column_names(header);
     let mut tallies = vec![Tally::new(); names.len()];
     while rows.advance()? {
@@ -177,7 +179,7 @@ fn infer(mut rows: Rows<'_>, header: &[String], translator: &Translator<'_>) -> 
         .collect()
 }
 
-struct Rows<'a> {
+struct CsvRows<'a> {
     text: &'a str,
     delimiter: u8,
     splitter: Splitter,
@@ -186,7 +188,7 @@ struct Rows<'a> {
     next: usize,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> CsvRows<'a> {
     fn new(text: &'a str, start: usize, delimiter: u8) -> Self {
         Self { text, delimiter, splitter: Splitter::new(delimiter), current: start, next: start }
     }

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tranche_common::store::Location;
 use tranche_common::{Error, Result};
 
-use super::too_large;
+use super::batches::too_large;
 use crate::limits::MAX_TABLE_BYTES;
 
 /// How long a file must stay unchanged to count as whole. CSV and JSON lines have no end that would show it.

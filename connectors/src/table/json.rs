@@ -5,9 +5,10 @@ use std::ops::Range;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use tranche_common::{Error, Result, warn_once};
 
-use super::{Batches, Loaded, line_number};
+use super::batches::{Batches, Loaded};
+use super::checks::line_number;
 use crate::decode::fault::Fault;
-use crate::decode::json::{JsonReader, scan};
+use crate::decode::format::json::{JsonReader, scan};
 use crate::infer::Guess;
 
 pub(super) fn load(text: &str, origin: &str, declared: Option<Fields>) -> Result<Loaded> {

@@ -9,9 +9,10 @@ use tranche_common::{Error, Result};
 
 use crate::decode::time;
 
-/// What R, spreadsheets and databases write. As a number or a date they can mean nothing else, but as text `NA` is Namibia.
+/// What R, spreadsheets and databases write. As a number or a date they can mean nothing else, but as text `NA` is
+/// Namibia.
 const USUAL_NULLS: [&str; 7] = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"];
-/// Between thousands.
+/// The marks that may stand between thousands.
 pub(super) const GROUP_MARKS: [char; 6] = [',', '.', '\'', '’', '\u{A0}', '\u{202F}'];
 
 pub(super) struct Translator<'a> {
@@ -81,7 +82,7 @@ impl<'a> Translator<'a> {
 
 struct DateFormat {
     items: Vec<Item<'static>>,
-    /// Of a date whose fields all have their full number of digits.
+    /// The length of a date whose fields all have their full number of digits.
     width: usize,
 }
 

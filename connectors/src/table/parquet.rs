@@ -12,9 +12,10 @@ use parquet::basic::Type as PhysicalType;
 use tranche_common::job::EpochUnit;
 use tranche_common::{Error, Result};
 
-use super::{BATCH_ROWS, Batches, Loaded, places, require_distinct, warn_of_rounding};
+use super::batches::{BATCH_ROWS, Batches, Loaded};
+use super::checks::{places, require_distinct, warn_of_rounding};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::Attempt;
+use crate::decode::fault::DecodeResult;
 use crate::decode::time;
 use crate::encode::RowEncoder;
 use crate::schema::{TEXT, TIME, array_of, children, map_of, timestamp_type};
@@ -124,7 +125,7 @@ fn convert_as_text(stored: &ArrayRef, field: &Field, origin: &str) -> Result<Arr
 }
 
 /// Counts are in Parquet's own units: days under DATE, and microseconds under TIME and TIMESTAMP.
-fn push_number(column: &mut Column, number: &str) -> Attempt {
+fn push_number(column: &mut Column, number: &str) -> DecodeResult {
     let is_in_another_unit = || {
         let unit = number.parse().ok().and_then(|count: f64| time::likely_unit(count as i128));
         unit.is_some_and(|unit| unit != EpochUnit::Micros) || time::parse_compact(number.as_bytes()).is_some()

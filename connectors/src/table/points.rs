@@ -4,7 +4,7 @@
 //! They use tabs in every country, so there a point is doubted only beside whole numbers, as in `1.200` and `950`.
 
 #[derive(Clone, Default)]
-struct Column {
+struct ColumnPoints {
     /// The first value that can be read both ways, and where its row starts.
     doubtful: Option<(usize, String)>,
     has_whole_number: bool,
@@ -12,14 +12,14 @@ struct Column {
 
 pub(super) struct Points {
     delimiter: u8,
-    columns: Vec<Column>,
+    columns: Vec<ColumnPoints>,
     /// Commas between fields, or a value such as `1.5` or `0.250`, show that the point is the decimal mark.
     is_decimal: bool,
 }
 
 impl Points {
     pub fn new(delimiter: u8, width: usize) -> Self {
-        Self { delimiter, columns: vec![Column::default(); width], is_decimal: delimiter == b',' }
+        Self { delimiter, columns: vec![ColumnPoints::default(); width], is_decimal: delimiter == b',' }
     }
 
     /// `field` is in a column of numbers.

@@ -9,17 +9,19 @@ use tokio_postgres::{Client, Column};
 use tranche_common::job::Secret;
 use tranche_common::{Error, Result};
 
-use super::{Batches, Loaded, places, require_distinct, warn_of_rounding};
-use crate::decode::json::JsonReader;
+use super::batches::{Batches, Loaded};
+use super::checks::{places, require_distinct, warn_of_rounding};
+use crate::decode::format::json::JsonReader;
 use crate::schema::{TEXT, TIME, array_of, children, timestamp_type};
 
 const SESSION: &str = "BEGIN READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 3";
 const MAX_DIGITS: u8 = 38;
-/// Of a `numeric` that states no precision, so that later versions have room for more digits than the first.
+/// The least scale of a `numeric` that states no precision, so that later versions of the table have room for more
+/// digits than the first.
 const LEAST_SCALE: i8 = 10;
 
 pub(super) async fn load(url: &Secret, query: &str, declared: Option<Fields>) -> Result<Loaded> {
-    let client = crate::sink::postgres::connect(url).await?;
+    let client = crate::postgres::connect(url).await?;
     client.batch_execute(SESSION).await.map_err(failure)?;
     let query = query.trim_end_matches(|last: char| last == ';' || last.is_whitespace());
     let statement = client.prepare(query).await.map_err(failure)?;

@@ -1,7 +1,7 @@
 //! A CSV column's type, when no schema gives it.
 //!
-//! One `unknown`, a row of totals or a decimal comma would turn a column of numbers into TEXT, and a join on it would then
-//! quietly match other rows. So such a column is refused, and only one that is plainly text becomes TEXT.
+//! One `unknown`, a row of totals or a decimal comma would turn a column of numbers into TEXT, and a join on it would
+//! then quietly match other rows. So such a column is refused, and only one that is plainly text becomes TEXT.
 
 use arrow::datatypes::DataType;
 

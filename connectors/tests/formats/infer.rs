@@ -1,4 +1,4 @@
-use tranche_common::job::{EpochUnit, Format};
+use tranche_common::job::EpochUnit;
 use tranche_connectors::infer::{Inferred, infer};
 
 use crate::support::*;
@@ -19,7 +19,7 @@ async fn the_inferred_schema_reads_every_good_sample() {
         r#"o STRUCT<x ARRAY<BOOLEAN>, "a b" TEXT>, mixed TEXT, big DECIMAL(38,0)"#
     );
     let inferred = of(&samples);
-    assert_eq!((inferred.format, inferred.epoch_units["created_at"]), (Format::Json, EpochUnit::Seconds));
+    assert_eq!((inferred.format, inferred.epoch_units["created_at"]), ("json", EpochUnit::Seconds));
     assert_eq!(inferred.schema.unwrap(), expected);
     let found = read(&(json_source(expected) + "epoch_unit = 's'"), &samples[..2]).await;
     assert!(found.iter().all(|row| row.starts_with('{')), "{found:?}");
@@ -28,13 +28,13 @@ async fn the_inferred_schema_reads_every_good_sample() {
 #[test]
 fn the_format_is_told_from_the_bytes() {
     let told = |inferred: Inferred| (inferred.format, inferred.needs_registry);
-    assert_eq!(told(of(&records("avro_versions"))), (Format::Avro, true));
-    assert_eq!(told(of(&records("framed_protobuf"))), (Format::Protobuf, true));
-    assert_eq!(told(of(&records("framed_json"))), (Format::Json, false));
-    assert_eq!(told(of(&records("bare_avro"))), (Format::Bytes, false));
-    assert_eq!(told(of(&["some words", "42", r#"{"a":1}"#])), (Format::Text, false));
-    assert_eq!(told(of(&["{}"])), (Format::Text, false));
-    assert_eq!(told(infer(&[])), (Format::Text, false));
+    assert_eq!(told(of(&records("avro_versions"))), ("avro", true));
+    assert_eq!(told(of(&records("framed_protobuf"))), ("protobuf", true));
+    assert_eq!(told(of(&records("framed_json"))), ("json", false));
+    assert_eq!(told(of(&records("bare_avro"))), ("bytes", false));
+    assert_eq!(told(of(&["some words", "42", r#"{"a":1}"#])), ("text", false));
+    assert_eq!(told(of(&["{}"])), ("text", false));
+    assert_eq!(told(infer(&[])), ("text", false));
 }
 
 #[test]

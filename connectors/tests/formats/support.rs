@@ -10,7 +10,7 @@ use serde_json::Value;
 use tranche_common::job::JobSpec;
 use tranche_common::{Offset, Partition, Result, Timestamp};
 use tranche_connectors::encode::RowEncoder;
-use tranche_connectors::{Decoded, Decoder, SourceFormat};
+use tranche_connectors::{Decoded, Decoder, SourceFormat, parse_job};
 use tranche_kafka::Chunk;
 
 pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/fixtures");
@@ -40,8 +40,8 @@ pub async fn resolve_for(
     let top = "name = 'j'\ncheckpoint = 'c'\nsql = 'SELECT * FROM t'\n[kafka]\n'bootstrap.servers' = 'unused:9092'";
     let topics = if source.contains("topics =") || source.contains("pattern =") { "" } else { "topics = ['t']" };
     let text = format!("{top}\n[sink]\ntype = 'discard'\n[source.t]\n{topics}\n{source}");
-    let job = JobSpec::from_text(text, Path::new(FIXTURES)).parse().unwrap();
-    SourceFormat::resolve(&job.sources["t"], job.registry.as_ref(), pinned, is_resumed).await
+    let job = parse_job(&JobSpec::from_text(text, Path::new(FIXTURES))).unwrap();
+    Ok(SourceFormat::resolve(&job.sources["t"], job.registry.as_ref(), pinned, is_resumed).await?)
 }
 
 pub async fn resolve(source: &str) -> Result<SourceFormat> {

@@ -1,6 +1,6 @@
 use std::time::SystemTime;
 
-use tranche_common::job::{Notation, Secret, Table, TableOrigin};
+use tranche_common::job::{JoinedTable, Notation, Secret, TableOrigin};
 use tranche_common::store::Location;
 use tranche_common::{ErrorKind, Result};
 use tranche_connectors::schema::to_sql;
@@ -18,13 +18,14 @@ const CSV: &str = "id,city,zip,rate,opened\n1,\"Köln, \"\"Süd\"\"\",01067,1.5,
 
 /// The columns as SQL, and the rows as JSON. It also checks that pinning the columns changes nothing.
 pub async fn loaded(origin: TableOrigin, schema: Option<&str>) -> Result<(String, Vec<String>)> {
-    load_twice(Table { origin, schema: schema.map(str::to_owned), refresh: None, notation: Notation::default() }).await
+    load_twice(JoinedTable { origin, schema: schema.map(str::to_owned), refresh: None, notation: Notation::default() })
+        .await
 }
 
-async fn load_twice(table: Table) -> Result<(String, Vec<String>)> {
+async fn load_twice(table: JoinedTable) -> Result<(String, Vec<String>)> {
     let (schema, batches) = load(&table).await?;
     assert!(batches.iter().all(|batch| batch.schema() == schema));
-    let pinned = load(&Table { schema: Some(to_sql(&schema)), ..table }).await.unwrap();
+    let pinned = load(&JoinedTable { schema: Some(to_sql(&schema)), ..table }).await.unwrap();
     assert_eq!((&pinned.0, &pinned.1), (&schema, &batches));
     Ok((to_sql(&schema), batches.iter().flat_map(json_lines).collect()))
 }
@@ -45,7 +46,7 @@ pub async fn file_in(
     // A new file would be given time to settle.
     std::fs::File::open(&path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     let origin = TableOrigin::File(Location::Local(path));
-    load_twice(Table { origin, schema: schema.map(str::to_owned), refresh: None, notation }).await
+    load_twice(JoinedTable { origin, schema: schema.map(str::to_owned), refresh: None, notation }).await
 }
 
 #[tokio::test]

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use tranche_common::{BatchId, ErrorKind, JobId, Marker, SinkKind, Verdict, WriterId};
-use tranche_connectors::sink::{LaneWriter, Origin, Role, Sink};
+use tranche_common::{BatchId, ErrorKind, JobId, Marker, OutputId, SinkKind, Verdict, WriterId};
+use tranche_connectors::sink::{LaneWriter, Origin, Sink};
 use tranche_testkit::{Kafka, Postgres, unique_name};
 
-use crate::fixture::{ATTEMPT, JOB, JobFile, WRITER, batch, commit, integers, marker};
+use crate::fixture::{ATTEMPT, JOB, JobFile, KnownKind, WRITER, batch, commit, integers, marker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -181,13 +181,14 @@ async fn a_stalled_writer_shows_nothing_when_it_resumes(kind: Kind) {
 
 async fn a_driver_fences_every_writer_and_reads_its_marker(kind: Kind) {
     let subject = Subject::new(kind);
-    let unprepared = subject.job.build(rows(0..0).schema()).unwrap().committer();
-    assert_eq!(unprepared.kind(), SinkKind::Transactional);
+    let unprepared = subject.job.build(rows(0..0).schema()).unwrap();
+    assert_eq!(unprepared.committer().kind(), SinkKind::Transactional);
+    let unprepared = unprepared.transactional();
     assert_eq!(unprepared.earlier_job().await.unwrap(), None);
     assert!(unprepared.fence(JOB, &[WRITER]).await.unwrap().is_empty());
 
     let sink = subject.sink().await;
-    sink.committer().prepare(JOB, 5).await.unwrap();
+    sink.transactional().prepare(JOB, 5).await.unwrap();
     let (mut idle, mut busy) = (sink.open(JOB, WriterId(1)).await.unwrap(), sink.open(JOB, WriterId(4)).await.unwrap());
     commit(&mut *idle, &rows_of(1), &marker(1)).await.unwrap();
     commit(&mut *idle, &rows(0..0), &marker(2)).await.unwrap();
@@ -195,7 +196,7 @@ async fn a_driver_fences_every_writer_and_reads_its_marker(kind: Kind) {
     commit(&mut *busy, &rows(0..0), &marker(1)).await.unwrap();
     run_until(&mut *busy, ..=Step::Written, 2).await.unwrap();
 
-    let driver = subject.sink().await.committer();
+    let driver = subject.sink().await.transactional();
     assert_eq!(driver.earlier_job().await.unwrap(), Some(JOB));
     let another_job = JobId(uuid::Uuid::from_u128(2));
     let found = driver.fence(another_job, &[0, 1, 4, 9].map(WriterId)).await.unwrap();
@@ -213,7 +214,7 @@ async fn a_void_marker_gives_up_only_an_unfinished_lane(kind: Kind) {
     commit(&mut *writer, &rows_of(1), &marker(1)).await.unwrap();
     run_until(&mut *writer, ..=Step::Written, 2).await.unwrap();
 
-    let driver = subject.sink().await.committer();
+    let driver = subject.sink().await.transactional();
     assert_eq!(driver.void(WRITER, &void(1)).await.unwrap(), marker(1));
     for _ in 0..2 {
         assert_eq!(driver.void(WRITER, &void(2)).await.unwrap(), void(2));
@@ -235,12 +236,12 @@ async fn an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers(k
     subject.assert_holds(0..0, "after the abort");
 
     let mut output = subject.open().await;
-    let dead_letters = JobFile { role: Role::DeadLetter, ..subject.job.clone() };
+    let dead_letters = JobFile { output: OutputId::DEAD_LETTER, ..subject.job.clone() };
     let mut dead_letters = dead_letters.start(rows(0..0).schema()).await.unwrap().open(JOB, WRITER).await.unwrap();
     commit(&mut *output, &rows_of(1), &marker(1)).await.unwrap();
     commit(&mut *dead_letters, &rows_of(2), &marker(2)).await.unwrap();
     assert_eq!(subject.open().await.marker(), Some(&marker(1)));
-    subject.assert_holds(0..2 * LANE, "from both roles");
+    subject.assert_holds(0..2 * LANE, "from both outputs");
 }
 
 async fn a_writer_confirms_only_until_it_is_shut_out(kind: Kind) {

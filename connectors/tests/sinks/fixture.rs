@@ -1,5 +1,6 @@
 //! Sinks made from job files, and the steps of a lane.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,9 +8,11 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::SchemaRef;
 use tranche_common::job::JobSpec;
 use tranche_common::{
-    Attempt, BatchId, Epoch, JobId, LaneAttempt, LaneId, LaneReport, Marker, PlanDigest, Result, StageId, WriterId,
+    Attempt, BatchId, Committer, Epoch, JobId, LaneAttempt, LaneId, LaneReport, Marker, OutputId, OutputReport,
+    PlanDigest, Result, StageId, StagedCommitter, TransactionalCommitter, WriterId,
 };
-use tranche_connectors::sink::{self, LaneWriter, Origin, RejectedRow, Role, Sink, SinkContext};
+use tranche_connectors::parse_job;
+use tranche_connectors::sink::{self, LaneWriter, Origin, RejectedRow, Sink, SinkContext};
 use tranche_testkit::unique_name;
 
 pub const JOB: JobId = JobId(uuid::Uuid::from_u128(1));
@@ -24,29 +27,34 @@ pub struct JobFile {
     /// Keys and tables that come before `[sink]`.
     pub top: String,
     pub sink: String,
-    pub role: Role,
+    pub output: OutputId,
 }
 
 impl JobFile {
     pub fn new(sink: String) -> Self {
-        Self { name: unique_name("job"), top: String::new(), sink, role: Role::Output }
+        Self { name: unique_name("job"), top: String::new(), sink, output: OutputId::SINK }
     }
 
     pub fn build(&self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
-        let Self { name, top, sink, role } = self;
+        let Self { name, top, sink, output } = self;
         let text = format!(
             "name = '{name}'\ncheckpoint = 'unused'\nsql = 'SELECT * FROM t'\n{top}\n\
              [kafka]\n'bootstrap.servers' = '127.0.0.1:1'\n[source.t]\ntopics = ['unused']\n[sink]\n{sink}"
         );
-        let job = JobSpec::from_text(text, Path::new("/")).parse()?;
-        sink::build(SinkContext { job: &job, config: &job.sink, role: *role, schema })
+        let job = parse_job(&JobSpec::from_text(text, Path::new("/")))?;
+        let (config, custom_sinks) = (&job.outputs[&OutputId::SINK], &BTreeMap::new());
+        sink::build(SinkContext { job: &job, config, output: *output, schema, custom_sinks })
     }
 
     /// What a driver does at its start, for three writers.
     pub async fn start(&self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
         let sink = self.build(schema)?;
         sink.committer().verify().await?;
-        sink.committer().prepare(JOB, 3).await?;
+        match sink.committer() {
+            Committer::Transactional(committer) => committer.prepare(JOB, 3).await?,
+            Committer::Staged(committer) => committer.prepare(JOB).await?,
+            Committer::AtLeastOnce(_) | Committer::Discard => {}
+        }
         Ok(sink)
     }
 
@@ -65,8 +73,26 @@ impl JobFile {
     }
 }
 
+/// The committer of a sink whose kind a test knows.
+pub trait KnownKind {
+    fn transactional(&self) -> Arc<dyn TransactionalCommitter>;
+    fn staged(&self) -> Arc<dyn StagedCommitter>;
+}
+
+impl<S: Sink + ?Sized> KnownKind for S {
+    fn transactional(&self) -> Arc<dyn TransactionalCommitter> {
+        let Committer::Transactional(committer) = self.committer() else { panic!("the sink is not transactional") };
+        committer
+    }
+
+    fn staged(&self) -> Arc<dyn StagedCommitter> {
+        let Committer::Staged(committer) = self.committer() else { panic!("the sink is not staged") };
+        committer
+    }
+}
+
 pub fn marker(batch: u64) -> Marker {
-    let report = LaneReport { output_rows: batch * 10, ..LaneReport::default() };
+    let report = LaneReport::default().with_output(OutputId::SINK, OutputReport::of_rows(batch * 10));
     Marker { job_id: JOB, batch: BatchId(batch), digest: PlanDigest(u64::MAX - batch), report: Some(report) }
 }
 

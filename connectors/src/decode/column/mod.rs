@@ -3,6 +3,7 @@
 //! Arrow's own builders cannot take rows back. Here a bad record is undone by [`Column::truncate`], and a value that
 //! is not null costs one store.
 
+mod convert;
 mod finish;
 
 use std::ops::{Range, RangeInclusive};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use tranche_common::job::EpochUnit;
 
-use super::fault::{Attempt, Fault};
+use super::fault::{DecodeResult, Fault};
 use super::time;
 use crate::block::wide_at;
 use crate::schema;
@@ -149,7 +150,7 @@ impl Column {
         matches!(self.kind, Kind::Integer | Kind::Float32 | Kind::Float64 | Kind::Decimal { .. })
     }
 
-    /// Also if there are no rows.
+    /// True also of a column with no rows.
     pub(super) fn is_all_null(&self) -> bool {
         self.nulls.len() == self.len
     }
@@ -247,7 +248,7 @@ impl Column {
     }
 
     /// Ends a row of a STRUCT, with null for each member that has no value yet.
-    pub(crate) fn end_partial_struct(&mut self) -> Attempt {
+    pub(crate) fn end_partial_struct(&mut self) -> DecodeResult {
         for member in self.children.iter_mut().filter(|member| member.len == self.len) {
             member.push_absent().map_err(|fault| fault.within(member.name()))?;
         }
@@ -262,7 +263,7 @@ impl Column {
     }
 
     /// A null that the record itself gave, which NOT NULL refuses.
-    pub(crate) fn push_absent(&mut self) -> Attempt {
+    pub(crate) fn push_absent(&mut self) -> DecodeResult {
         if !self.field.is_nullable() {
             return Err(Fault::missing("it is NOT NULL, but the value is null or missing"));
         }

@@ -39,3 +39,9 @@ async fn a_table_holds_no_terminal_escapes() {
     assert!(table.starts_with("Batch #7") && table.contains("\u{FFFD}[2Ja") && !table.contains('\x1b'), "{table}");
     assert_eq!(table.matches("| NULL").count(), 1, "{table}");
 }
+
+#[test]
+fn a_sink_with_only_a_format_is_the_console() {
+    let job = crate::job::tests::with_sink("format = \"json\"").unwrap();
+    assert_eq!(job.outputs[&tranche_common::OutputId::SINK], TYPE.settings(ConsoleFormat::Json));
+}

@@ -4,14 +4,14 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatc
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
-use tranche_common::job::{KafkaSink, KafkaSinkFormat};
 use tranche_common::{Error, Result};
 
-use crate::encode::{RowEncoder, Rows};
-use crate::sink::SinkContext;
+use super::settings::KafkaSinkSettings;
+use crate::encode::{EncodedRows, RowEncoder};
 use crate::sink::columns::{self, DELETE, HEADERS, KEY, TO_PARTITION, TO_TIMESTAMP, TO_TOPIC, flags, steering};
+use crate::sink::sink_type::SinkContext;
 
-pub(super) struct Layout {
+pub(super) struct RecordLayout {
     pub encoder: RowEncoder,
     values: Vec<usize>,
     /// `_key`, then the sink's `key`. The first that is not null counts.
@@ -24,9 +24,9 @@ pub(super) struct Layout {
 }
 
 /// One batch, by the parts of its records.
-pub(super) struct Parts {
-    pub values: Rows,
-    pub keys: Vec<Rows>,
+pub(super) struct RecordParts {
+    pub values: EncodedRows,
+    pub keys: Vec<EncodedRows>,
     pub headers: Option<Headers>,
     pub topics: Option<StringViewArray>,
     pub partitions: Option<Int64Array>,
@@ -41,20 +41,12 @@ pub(super) struct Headers {
     values: BinaryArray,
 }
 
-impl Layout {
-    pub fn new(context: &SinkContext<'_>, config: &KafkaSink) -> Result<Self> {
+impl RecordLayout {
+    pub fn new(context: &SinkContext<'_>, config: &KafkaSinkSettings) -> Result<Self> {
         let schema = &context.schema;
         let values = columns::value_columns(schema, &[KEY, HEADERS, TO_TOPIC, TO_PARTITION, TO_TIMESTAMP, DELETE])?;
         let value_schema = schema.project(&values).map_err(Error::bug)?;
-        let encoder = match (&config.format, &context.job.registry) {
-            (KafkaSinkFormat::Json, _) => RowEncoder::json(&value_schema),
-            (KafkaSinkFormat::Text, _) => RowEncoder::text(&value_schema),
-            (KafkaSinkFormat::Bytes, _) => RowEncoder::bytes(&value_schema),
-            (KafkaSinkFormat::Avro { subject }, Some(registry)) => RowEncoder::avro(&value_schema, subject, registry),
-            (KafkaSinkFormat::Avro { .. }, None) => {
-                Err(Error::bad_job("an Avro sink registers its schema").remedy("add [registry] with its `url`"))
-            }
-        }?;
+        let encoder = config.format.encoder(&value_schema, context.job.registry.as_ref())?;
 
         let named_key =
             config.key.as_ref().map(|name| schema.index_of(name).map_err(|_| columns::missing("`key`", name, schema)));
@@ -84,11 +76,11 @@ impl Layout {
         !self.keys.is_empty()
     }
 
-    pub fn bind(&self, rows: &RecordBatch) -> Result<Parts> {
+    pub fn bind(&self, rows: &RecordBatch) -> Result<RecordParts> {
         let column =
             |index: Option<usize>| index.map(|index| rows.column(index)).filter(|column| !column.data_type().is_null());
         let key = |(index, encoder): &(usize, RowEncoder)| encoder.bind(&rows.project(&[*index]).map_err(Error::bug)?);
-        Ok(Parts {
+        Ok(RecordParts {
             values: self.encoder.bind(&rows.project(&self.values).map_err(Error::bug)?)?,
             keys: self.keys.iter().map(key).collect::<Result<_>>()?,
             headers: column(self.headers).map(Headers::new).transpose()?,

@@ -8,12 +8,12 @@ use tranche_kafka::produce::{MarkerTopic, OutputTopics, Record, Records};
 
 use super::routing::{TOPIC_MAX_AGE, gone};
 
-pub(super) struct Markers {
+pub(super) struct KafkaMarkers {
     pub topic: MarkerTopic,
     id_prefix: String,
 }
 
-impl Markers {
+impl KafkaMarkers {
     pub fn new(cluster: Cluster, topic: &str, job: &str, output: OutputId) -> Self {
         // No job's name has a colon, so no other job's ids can be these.
         let id_prefix =

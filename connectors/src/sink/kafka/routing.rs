@@ -9,14 +9,14 @@ use arrow::array::{Array, Int64Array};
 use tranche_common::{Error, Result, Timestamp};
 use tranche_kafka::produce::{OutputTopic, OutputTopics, Partitioner, Record, Records};
 
-use super::layout::Parts;
-use crate::encode::Rows;
-use crate::sink::{Origin, RejectedRow};
+use super::layout::RecordParts;
+use crate::encode::EncodedRows;
+use crate::sink::contract::{Origin, RejectedRow};
 
 /// How soon new partitions and changed limits are noticed.
 pub(super) const TOPIC_MAX_AGE: Duration = Duration::from_secs(60);
-/// A row is rejected only on newer knowledge than this.
-pub(super) const FRESH: Duration = Duration::from_millis(200);
+/// A row is rejected only once the topic's metadata is newer than this.
+pub(super) const REJECTION_MAX_AGE: Duration = Duration::from_millis(200);
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 pub(super) struct Router {
@@ -41,7 +41,7 @@ impl Router {
     /// Fills `records`, unless it returns rejected rows.
     pub async fn route(
         &self,
-        parts: &Parts,
+        parts: &RecordParts,
         rows: usize,
         keyless: Keyless<'_>,
         max_age: Duration,
@@ -106,7 +106,7 @@ impl Router {
     #[inline]
     fn record(
         &self,
-        parts: &Parts,
+        parts: &RecordParts,
         row: usize,
         (topic_place, keyless_partition): (usize, i32),
         now_ms: i64,
@@ -160,7 +160,7 @@ impl Router {
     }
 }
 
-/// An outage, because a broker that has just started may not know of it yet, and it can be created again.
+/// An outage, because a broker that has just started may not know of the topic yet, and the topic can be created again.
 pub(super) fn gone(topic: &str) -> Error {
     Error::outage(format!("the sink's topic {topic} does not exist")).remedy("create the topic")
 }
@@ -171,7 +171,7 @@ fn push(topics: &mut Vec<Arc<OutputTopic>>, topic: Arc<OutputTopic>) -> usize {
 }
 
 #[inline]
-fn encode(rows: &Rows, row: usize, records: &mut Records) -> Option<Range<usize>> {
+fn encode(rows: &EncodedRows, row: usize, records: &mut Records) -> Option<Range<usize>> {
     let start = records.data.len();
     rows.write(row, &mut records.data).then_some(start..records.data.len())
 }

@@ -48,7 +48,7 @@ const VERSION: &str = "
         ARRAY(SELECT xmin FROM pg_index WHERE indrelid = c.oid ORDER BY indexrelid))
     FROM pg_class c WHERE c.oid = to_regclass($1)";
 
-/// It differs once a table has been replaced, or its columns, constraints or indexes altered.
+/// A table's version differs once the table has been replaced, or its columns, constraints or indexes altered.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Version {
     pub oid: u32,

@@ -7,18 +7,18 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use arrow::error::ArrowError;
 
-use super::types::{Wire, element, plain};
+use super::types::{CopyFormat, element, plain};
 use crate::decode::time;
 
 /// A value that does not convert becomes null.
-pub(super) fn convert(column: &ArrayRef, wire: &Wire) -> Result<ArrayRef, ArrowError> {
+pub(super) fn convert(column: &ArrayRef, wire: &CopyFormat) -> Result<ArrayRef, ArrowError> {
     let source = plain(column.data_type());
     let wanted = cast_type(source, wire);
     let parse = match wire {
-        Wire::Double | Wire::Numeric if wanted == DataType::Float64 => return to_double(column),
-        Wire::Date if source.is_string() => time::parse_date,
-        Wire::Time if source.is_string() => time::parse_time,
-        Wire::Timestamp if source.is_string() => time::parse_timestamp,
+        CopyFormat::Double | CopyFormat::Numeric if wanted == DataType::Float64 => return to_double(column),
+        CopyFormat::Date if source.is_string() => time::parse_date,
+        CopyFormat::Time if source.is_string() => time::parse_time,
+        CopyFormat::Timestamp if source.is_string() => time::parse_timestamp,
         _ => return cast(column, &wanted),
     };
     let texts = cast(column, &DataType::Utf8View)?;
@@ -37,27 +37,31 @@ pub(super) fn to_double(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-fn cast_type(source: &DataType, wire: &Wire) -> DataType {
+fn cast_type(source: &DataType, wire: &CopyFormat) -> DataType {
     match (wire, source) {
-        (Wire::Boolean, _) => DataType::Boolean,
-        (Wire::Integer { .. }, _) => DataType::Int64,
-        (Wire::Real | Wire::Double, _) => DataType::Float64,
-        (Wire::Numeric, DataType::Decimal128(..) | DataType::Decimal256(..)) => source.clone(),
-        (Wire::Numeric, DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale)) => {
+        (CopyFormat::Boolean, _) => DataType::Boolean,
+        (CopyFormat::Integer { .. }, _) => DataType::Int64,
+        (CopyFormat::Real | CopyFormat::Double, _) => DataType::Float64,
+        (CopyFormat::Numeric, DataType::Decimal128(..) | DataType::Decimal256(..)) => source.clone(),
+        (CopyFormat::Numeric, DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale)) => {
             DataType::Decimal128(*precision, *scale)
         }
-        (Wire::Numeric, _) if source.is_floating() => DataType::Float64,
-        (Wire::Numeric, _) => DataType::Decimal128(20, 0),
-        (Wire::Text | Wire::Json | Wire::Jsonb, _) if !source.is_string() && !source.is_null() => source.clone(),
-        (Wire::Text | Wire::Json | Wire::Jsonb | Wire::Uuid, _) => DataType::Utf8View,
-        (Wire::Bytea, _) => DataType::Binary,
-        (Wire::Date, _) => DataType::Date32,
-        (Wire::Time, _) => DataType::Time64(TimeUnit::Microsecond),
-        (Wire::Timestamp, DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-        (Wire::Timestamp, _) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        (Wire::Interval, _) => DataType::Interval(IntervalUnit::MonthDayNano),
-        (Wire::Array { .. }, DataType::List(_)) => source.clone(),
-        (Wire::Array { .. }, _) => {
+        (CopyFormat::Numeric, _) if source.is_floating() => DataType::Float64,
+        (CopyFormat::Numeric, _) => DataType::Decimal128(20, 0),
+        (CopyFormat::Text | CopyFormat::Json | CopyFormat::Jsonb, _) if !source.is_string() && !source.is_null() => {
+            source.clone()
+        }
+        (CopyFormat::Text | CopyFormat::Json | CopyFormat::Jsonb | CopyFormat::Uuid, _) => DataType::Utf8View,
+        (CopyFormat::Bytea, _) => DataType::Binary,
+        (CopyFormat::Date, _) => DataType::Date32,
+        (CopyFormat::Time, _) => DataType::Time64(TimeUnit::Microsecond),
+        (CopyFormat::Timestamp, DataType::Timestamp(_, zone)) => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        (CopyFormat::Timestamp, _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        (CopyFormat::Interval, _) => DataType::Interval(IntervalUnit::MonthDayNano),
+        (CopyFormat::Array { .. }, DataType::List(_)) => source.clone(),
+        (CopyFormat::Array { .. }, _) => {
             DataType::List(Arc::new(Field::new_list_field(element(source).unwrap_or(source).clone(), true)))
         }
     }

@@ -7,10 +7,10 @@ use futures::SinkExt;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, CopyInSink, Error, Statement};
 
-use super::connection::{classify, describe, is_about_a_row};
 use super::staging::Staging;
-use super::table::Table;
-use super::target::Target;
+use super::table::PostgresTable;
+use super::target::TargetTable;
+use crate::postgres::errors::{classify, describe, is_about_a_row};
 
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: &[u8] = b"\xff\xff";
@@ -24,14 +24,14 @@ pub(super) struct Loader {
 }
 
 /// Why tuples did not go in. A number is the place of the column at fault.
-pub(super) enum Refusal {
+pub(super) enum LoadError {
     Server(Error),
     Unparsed(usize, Error),
     StaleIdentity(usize),
 }
 
 impl Loader {
-    pub fn new(target: &Target, table: &Table) -> Self {
+    pub fn new(target: &TargetTable, table: &PostgresTable) -> Self {
         let staging = table.is_staged.then(|| Staging::new(target, table));
         let into = match &staging {
             Some(staging) => staging.name.clone(),
@@ -57,8 +57,8 @@ impl Loader {
         self.statement.is_some()
     }
 
-    /// The server takes them in while the next ones are made. It may refuse them as late as in [`Self::apply`].
-    pub async fn send(&mut self, client: &Client, tuples: Bytes) -> Result<(), Refusal> {
+    /// The server takes tuples in while the next ones are made. It may refuse them as late as in [`Self::apply`].
+    pub async fn send(&mut self, client: &Client, tuples: Bytes) -> Result<(), LoadError> {
         let copying = match &mut self.copying {
             Some(copying) => copying,
             none => {
@@ -72,18 +72,18 @@ impl Loader {
     }
 
     /// Puts all that was sent into the table. Changes stay in the temporary table until the commit, unless `clears`.
-    pub async fn apply(&mut self, client: &Client, clears: bool) -> Result<(), Refusal> {
+    pub async fn apply(&mut self, client: &Client, clears: bool) -> Result<(), LoadError> {
         let Some(mut copying) = self.copying.take() else { return Ok(()) };
         copying.feed(Bytes::from_static(TRAILER)).await?;
         copying.as_mut().finish().await?;
         let Some(staging) = &self.staging else { return Ok(()) };
         for (place, parse) in &staging.parses {
-            client.batch_execute(parse).await.map_err(|error| Refusal::Unparsed(*place, error))?;
+            client.batch_execute(parse).await.map_err(|error| LoadError::Unparsed(*place, error))?;
         }
         client.batch_execute(&staging.merge).await?;
         for (place, find) in &staging.stale_identities {
             if client.execute_typed(find, &[]).await? > 0 {
-                return Err(Refusal::StaleIdentity(*place));
+                return Err(LoadError::StaleIdentity(*place));
             }
         }
         if clears {
@@ -104,9 +104,9 @@ impl Loader {
     }
 }
 
-impl Refusal {
+impl LoadError {
     /// The reason to reject a row, if a row is at fault.
-    pub fn reason(&self, target: &Target, table: &Table) -> Option<String> {
+    pub fn reason(&self, target: &TargetTable, table: &PostgresTable) -> Option<String> {
         let (place, error) = match self {
             Self::StaleIdentity(place) => {
                 return Some(format!(
@@ -130,8 +130,9 @@ fn is_from_a_parser(error: &Error) -> bool {
     error.code().is_some_and(|state| [SqlState::SYNTAX_ERROR, SqlState::INTERNAL_ERROR].contains(state))
 }
 
-/// The context of an error in `COPY` ends in the column's name, whatever the server's language.
-fn copied_column(error: &Error, target: &Target, table: &Table) -> Option<usize> {
+/// The context of an error in `COPY` ends in the column's name, whatever the server's language. No field of the error
+/// names the column, so this reads the text.
+fn copied_column(error: &Error, target: &TargetTable, table: &PostgresTable) -> Option<usize> {
     let context = error.as_db_error()?.where_()?;
     target.columns.iter().enumerate().position(|(place, column)| {
         let copied_as = if table.is_staged { format!("c{place}") } else { column.name.clone() };
@@ -139,17 +140,17 @@ fn copied_column(error: &Error, target: &Target, table: &Table) -> Option<usize>
     })
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for LoadError {
     fn from(error: Error) -> Self {
         Self::Server(error)
     }
 }
 
-impl From<Refusal> for tranche_common::Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<LoadError> for tranche_common::Error {
+    fn from(refusal: LoadError) -> Self {
         match refusal {
-            Refusal::Server(error) | Refusal::Unparsed(_, error) => classify(&error),
-            Refusal::StaleIdentity(_) => Self::bug("rows for an identity column were not tried out"),
+            LoadError::Server(error) | LoadError::Unparsed(_, error) => classify(&error),
+            LoadError::StaleIdentity(_) => Self::bug("rows for an identity column were not tried out"),
         }
     }
 }

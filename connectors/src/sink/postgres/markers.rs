@@ -11,14 +11,14 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tranche_common::{Error, JobId, Marker, OutputId, Result, WriterId};
 
-use super::connection::classify;
-use super::target::Target;
-use super::transaction::at_once;
+use super::target::TargetTable;
+use super::transaction::in_one_transaction;
+use crate::postgres::errors::classify;
 
 /// The first three parameters of every statement here.
 const OF_THIS_SINK: &str = "job = $1 AND sink = $2 AND target = $3";
 
-pub(super) struct Markers {
+pub(super) struct PostgresMarkers {
     pub table: String,
     job: String,
     sink: &'static str,
@@ -33,8 +33,8 @@ pub(super) struct Claim {
 
 type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
-impl Markers {
-    pub fn new(job: &str, output: OutputId, target: &Target) -> Self {
+impl PostgresMarkers {
+    pub fn new(job: &str, output: OutputId, target: &TargetTable) -> Self {
         let sink = if output == OutputId::DEAD_LETTER { "dead_letter" } else { "output" };
         Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
     }
@@ -62,7 +62,8 @@ impl Markers {
         );
         let writers = i64::from(writers);
         let inserted =
-            at_once(client, client.execute_typed(&insert, &self.parameters(&[(&writers, Type::INT8)]))).await;
+            in_one_transaction(client, client.execute_typed(&insert, &self.parameters(&[(&writers, Type::INT8)])))
+                .await;
         inserted.map(drop).map_err(|error| classify(&error))
     }
 
@@ -90,7 +91,7 @@ impl Markers {
         };
         let mut tries_left = 100;
         let rows = loop {
-            match at_once(client, shut_out()).await {
+            match in_one_transaction(client, shut_out()).await {
                 Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) && tries_left > 0 => tries_left -= 1,
                 raised => break raised.map_err(|error| classify(&error).context(format!("locking {table}")))?,
             }

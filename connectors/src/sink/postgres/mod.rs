@@ -1,64 +1,57 @@
 //! The PostgreSQL sink: a lane's rows go in by binary `COPY`, in one transaction with its marker.
 
 mod catalog;
-mod connection;
 mod convert;
+mod database;
 mod loader;
 mod markers;
 mod numeric;
 mod rounding;
+mod settings;
 mod staging;
 mod table;
 mod target;
-mod tls;
 mod transaction;
 mod tuples;
 mod types;
 mod values;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use tokio_postgres::Client;
-use tokio_postgres::types::Type;
-use tranche_common::job::Secret;
-use tranche_common::{Committer, Error, JobId, Marker, Result, TransactionalCommitter, Verify, WriterId};
+use tranche_common::job::{AnySettings, Exclusive, Section, SinkScope, SinkSettings};
+use tranche_common::{Committer, JobId, Result, WriterId};
 
-use connection::classify;
-pub use connection::connect;
-use markers::Markers;
-use table::Table;
-use target::Target;
-use transaction::at_once;
-use writer::PostgresWriter;
+use self::database::Database;
+use self::settings::PostgresSettings;
+use self::writer::PostgresWriter;
+use super::contract::{LaneWriter, Sink};
+use super::sink_type::{SinkContext, SinkType};
 
-use super::{LaneWriter, Sink, SinkContext};
+pub(super) const TYPE: SinkType = SinkType {
+    name: "postgres",
+    keys: settings::KEYS,
+    keys_belong: Some("in a [sink] of type \"postgres\""),
+    parse,
+    build,
+};
 
-/// Two sessions that create one table at once would collide, even with IF NOT EXISTS. The number spells "tranche".
-const LOCK_FOR_CREATING: &str = "SELECT pg_advisory_xact_lock(32776860087838821)";
+fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
+    let settings = PostgresSettings::parse(section, scope)?;
+    let exclusive = Exclusive { key: "table", place: AnySettings::new((settings.url.clone(), settings.table.clone())) };
+    Ok(SinkSettings { exclusive: Some(exclusive), ..TYPE.settings(settings) })
+}
 
-pub(super) struct PostgresSink {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+    let settings: &PostgresSettings = context.settings()?;
+    let destination = format!("postgres {} {}", context.job.name, settings.table);
+    Ok(Arc::new(PostgresSink { database: Arc::new(Database::new(&context, settings)?), destination }))
+}
+
+struct PostgresSink {
     database: Arc<Database>,
     destination: String,
-}
-
-struct Database {
-    url: Secret,
-    target: Target,
-    markers: Markers,
-}
-
-impl PostgresSink {
-    pub fn new(context: &SinkContext<'_>, url: &Secret, table: &str, key: &[String]) -> Result<Self> {
-        connection::parse(url)?;
-        let target = Target::new(context, table, key)?;
-        let markers = Markers::new(&context.job.name, context.output, &target);
-        let database = Arc::new(Database { url: url.clone(), target, markers });
-        Ok(Self { database, destination: format!("postgres {} {table}", context.job.name) })
-    }
 }
 
 #[async_trait]
@@ -73,88 +66,5 @@ impl Sink for PostgresSink {
 
     async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
         Ok(Box::new(PostgresWriter::open(self.database.clone(), writer).await?))
-    }
-}
-
-impl Database {
-    async fn connect(&self) -> Result<Client> {
-        connect(&self.url).await
-    }
-
-    async fn check_may_create(&self, client: &Client, table: &str) -> Result<()> {
-        let query = "SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace \
-                     WHERE nspname = coalesce($1::text, current_schema())";
-        let schema = client.query_typed_opt(query, &[(&self.target.schema, Type::TEXT)]).await;
-        match schema.map_err(|error| classify(&error))?.map(|row| row.get(0)) {
-            Some(true) => Ok(()),
-            Some(false) => Err(Error::fatal(format!("the PostgreSQL user may not create the table {table}"))
-                .remedy("grant CREATE on the schema")),
-            None => Err(Error::bad_job(format!("the schema of the PostgreSQL table {table} does not exist"))
-                .remedy("create the schema, or write `table` as \"SCHEMA.TABLE\" with one that exists")),
-        }
-    }
-}
-
-async fn exists(client: &Client, table: &str) -> Result<bool> {
-    Ok(catalog::oid(client, table).await.map_err(|error| classify(&error))?.is_some())
-}
-
-#[async_trait]
-impl Verify for Database {
-    async fn verify(&self) -> Result<()> {
-        let client = self.connect().await?;
-        // A pooler in statement mode refuses this.
-        at_once(&client, async { Ok(()) }).await.map_err(|error| classify(&error))?;
-        if Table::inspect(&client, &self.target).await?.is_none() {
-            self.check_may_create(&client, &self.target.quoted()).await?;
-        }
-        if !exists(&client, &self.markers.table).await? {
-            self.check_may_create(&client, &self.markers.table).await?;
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl TransactionalCommitter for Database {
-    async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()> {
-        let client = self.connect().await?;
-        let name = self.target.quoted();
-        if !exists(&client, &name).await? && self.earlier_job().await? == Some(job_id) {
-            tracing::warn!(table = name, "the table that this job wrote to is gone, so it is created again, empty");
-        }
-        let tables = [(name, self.target.create_table()), (self.markers.table.clone(), self.markers.create_table())];
-        for (table, create) in tables {
-            if !exists(&client, &table).await? {
-                let created = at_once(&client, client.batch_execute(&format!("{LOCK_FOR_CREATING}; {create}"))).await;
-                created.map_err(|error| classify(&error).context(format!("creating the table {table}")))?;
-            }
-        }
-        self.markers.insert_rows(&client, writers).await
-    }
-
-    async fn fence(&self, _job_id: JobId, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {
-        let client = self.connect().await?;
-        if !exists(&client, &self.markers.table).await? {
-            return Ok(BTreeMap::new());
-        }
-        let claims = self.markers.claim(&client, writers).await?;
-        Ok(claims.into_iter().filter_map(|(writer, claim)| Some((writer, claim.marker?))).collect())
-    }
-
-    async fn void(&self, writer: WriterId, void: &Marker) -> Result<Marker> {
-        let client = self.connect().await?;
-        let claim = self.markers.claim_one(&client, writer).await?;
-        let standing = void.voiding(claim.marker.as_ref());
-        if claim.marker.as_ref() != Some(&standing) {
-            let stored = self.markers.hold(&client, (writer, claim.generation), Some(&standing));
-            at_once(&client, stored.map(Ok)).await.map_err(|error| classify(&error))??;
-        }
-        Ok(standing)
-    }
-
-    async fn earlier_job(&self) -> Result<Option<JobId>> {
-        let client = self.connect().await?;
-        if exists(&client, &self.markers.table).await? { self.markers.any_job(&client).await } else { Ok(None) }
     }
 }

@@ -8,21 +8,21 @@ use arrow::error::ArrowError;
 use tokio_postgres::types::{Kind, Type};
 
 use super::convert::{convert, to_double};
-use super::types::{Wire, element, plain};
+use super::types::{CopyFormat, element, plain};
 
 /// What a column rounds its values to.
 #[derive(Clone, Debug)]
-pub(super) enum Grain {
+pub(super) enum Precision {
     /// The scale of a `numeric`.
     Scale(i32),
     /// A time, timestamp or interval that keeps multiples of this many microseconds.
-    Micros(Wire, i64),
+    Micros(CopyFormat, i64),
     /// The binary digits of a float, where the query gives whole numbers. A float's fraction is approximate by nature.
     Bits(u32),
-    Items(Box<Grain>),
+    Items(Box<Precision>),
 }
 
-impl Grain {
+impl Precision {
     /// `None` if no value of `source` is rounded, so that most columns cost nothing.
     pub fn of(source: &DataType, target: &Type, modifier: i32) -> Option<Self> {
         let source = plain(source);
@@ -36,15 +36,15 @@ impl Grain {
             _ if source.is_null() => None,
             (Kind::Array(item), _) => Some(Self::Items(Self::of(element(source)?, item, modifier)?.into())),
             (_, &Type::NUMERIC) if modifier != -1 => {
-                // Less four, it has the scale in its low eleven bits, with a sign.
+                // A numeric's modifier, less four, has the scale in its low eleven bits, with a sign.
                 let kept = (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400;
                 scale.is_none_or(|scale| scale > kept).then_some(Self::Scale(kept))
             }
             (_, &Type::FLOAT4) if scale == Some(0) => Some(Self::Bits(f32::MANTISSA_DIGITS)),
             (_, &Type::FLOAT8) if scale == Some(0) => Some(Self::Bits(f64::MANTISSA_DIGITS)),
-            (_, &Type::TIME) => micros(Wire::Time),
-            (_, &Type::TIMESTAMP | &Type::TIMESTAMPTZ) => micros(Wire::Timestamp),
-            (_, &Type::INTERVAL) if !source.is_string() => micros(Wire::Interval),
+            (_, &Type::TIME) => micros(CopyFormat::Time),
+            (_, &Type::TIMESTAMP | &Type::TIMESTAMPTZ) => micros(CopyFormat::Timestamp),
+            (_, &Type::INTERVAL) if !source.is_string() => micros(CopyFormat::Interval),
             _ => None,
         }
     }
@@ -65,8 +65,8 @@ impl Grain {
                     steps.abs() < 1e15 && steps * down / up != value
                 })
             }
-            (Self::Micros(Wire::Interval, step), _) => {
-                let values = convert(column, &Wire::Interval)?;
+            (Self::Micros(CopyFormat::Interval, step), _) => {
+                let values = convert(column, &CopyFormat::Interval)?;
                 flag(values.as_primitive::<IntervalMonthDayNanoType>(), |value| value.nanoseconds / 1000 % step != 0)
             }
             (Self::Micros(wire, step), _) => {

@@ -4,9 +4,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::table::{Column, Table};
-use super::target::{Target, list, quote};
-use super::types::Wire;
+use super::table::{PostgresColumn, PostgresTable};
+use super::target::{TargetTable, list, quote};
+use super::types::CopyFormat;
 
 pub(super) struct Staging {
     pub name: String,
@@ -21,7 +21,7 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    pub fn new(target: &Target, table: &Table) -> Self {
+    pub fn new(target: &TargetTable, table: &PostgresTable) -> Self {
         let columns = || table.columns.iter().enumerate();
         let definition = list(columns().map(|(place, column)| format!("c{place} {}", staged_type(column))));
         // The name follows the types, so a table that a session has kept is never taken for another.
@@ -55,20 +55,20 @@ impl Staging {
     }
 }
 
-fn staged_type(column: &Column) -> &str {
+fn staged_type(column: &PostgresColumn) -> &str {
     match (&column.parsed_as, &column.wire) {
         (None, _) => &column.type_name,
-        (Some(_), Wire::Array { .. }) => "text[]",
+        (Some(_), CopyFormat::Array { .. }) => "text[]",
         (Some(_), _) => "text",
     }
 }
 
 /// An array is parsed from its text too, since a cast of its items would cut them to a domain's length.
-fn value(place: usize, column: &Column) -> String {
+fn value(place: usize, column: &PostgresColumn) -> String {
     column.parsed_as.as_ref().map_or_else(|| format!("c{place}"), |name| format!("c{place}::text::{name}"))
 }
 
-fn merge(target: &Target, table: &Table, typed: &str, changes: &str) -> String {
+fn merge(target: &TargetTable, table: &PostgresTable, typed: &str, changes: &str) -> String {
     let (name, places) = (target.quoted(), 0..target.columns.len());
     let insert = format!(
         "INSERT INTO {name} AS existing ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {changes} WHERE NOT is_delete",
@@ -93,10 +93,10 @@ fn merge(target: &Target, table: &Table, typed: &str, changes: &str) -> String {
     format!("DELETE FROM {name} AS existing USING {deletes} WHERE {}; {upsert}", same_key(target))
 }
 
-fn same_key(target: &Target) -> String {
+fn same_key(target: &TargetTable) -> String {
     target.key.iter().map(|&place| compare(target, place, "=")).collect::<Vec<_>>().join(" AND ")
 }
 
-fn compare(target: &Target, place: usize, operator: &str) -> String {
+fn compare(target: &TargetTable, place: usize, operator: &str) -> String {
     format!("existing.{} {operator} change.c{place}", quote(&target.columns[place].name))
 }

@@ -5,38 +5,38 @@ use tokio_postgres::{Client, Row};
 use tranche_common::{Error, Result};
 
 use super::catalog;
-use super::connection::classify;
-use super::rounding::Grain;
-use super::target::{OutputColumn, Target, list};
-use super::types::{Wire, is_label, is_parsed_by_server};
+use super::rounding::Precision;
+use super::target::{OutputColumn, TargetTable, list};
+use super::types::{CopyFormat, is_label, is_parsed_by_server};
+use crate::postgres::errors::classify;
 
-pub(super) struct Table {
+pub(super) struct PostgresTable {
     /// One for each of the target's columns.
-    pub columns: Vec<Column>,
+    pub columns: Vec<PostgresColumn>,
     /// The server may refuse a row for a reason that cannot be seen from here.
     pub has_rules: bool,
     pub has_index: bool,
-    /// Rows reach it through a temporary table.
+    /// Rows reach the table through a temporary table.
     pub is_staged: bool,
 }
 
-pub(super) struct Column {
-    pub wire: Wire,
+pub(super) struct PostgresColumn {
+    pub wire: CopyFormat,
     pub type_oid: u32,
     pub type_name: String,
-    /// Set if values are sent as text for the server to parse. It is the column's type with no length: a cast to
+    /// Set if values are sent as text for the server to parse. This is the column's type with no length: a cast to
     /// `bit(3)` would cut a value that an assignment refuses.
     pub parsed_as: Option<String>,
-    pub grain: Option<Grain>,
+    pub grain: Option<Precision>,
     pub is_required: bool,
-    /// `GENERATED ALWAYS AS IDENTITY` and outside an upsert's key. It can be inserted, but never updated.
+    /// `GENERATED ALWAYS AS IDENTITY` and outside an upsert's key. Such a column can be inserted, but never updated.
     pub is_fixed: bool,
     has_rules: bool,
 }
 
-impl Table {
+impl PostgresTable {
     /// `None` if there is no such table, and a `BadJob` if it does not fit.
-    pub async fn inspect(client: &Client, target: &Target) -> Result<Option<Self>> {
+    pub async fn inspect(client: &Client, target: &TargetTable) -> Result<Option<Self>> {
         let name = target.quoted();
         let misfit = |why: String| misfit(target, &why);
         let Some(table) = catalog::table(client, &name).await.map_err(|error| classify(&error))? else {
@@ -63,7 +63,7 @@ impl Table {
                     .remedy("add the column to the table, or rename it with AS; names keep their case")
             })?];
             let stored = catalog::type_of(client, column.get("base")).await.map_err(|error| classify(&error))?;
-            columns.push(Column::new(target, place, column, &stored)?);
+            columns.push(PostgresColumn::new(target, place, column, &stored)?);
         }
 
         let is_staged = !target.key.is_empty() || columns.iter().any(|column| column.parsed_as.is_some());
@@ -76,8 +76,8 @@ impl Table {
     }
 }
 
-impl Column {
-    fn new(target: &Target, place: usize, found: &Row, stored: &Type) -> Result<Self> {
+impl PostgresColumn {
+    fn new(target: &TargetTable, place: usize, found: &Row, stored: &Type) -> Result<Self> {
         let OutputColumn { name, data_type, created_as, .. } = &target.columns[place];
         if found.get("is_generated") {
             return Err(misfit(target, &format!("its column `{name}` is generated"))
@@ -86,9 +86,9 @@ impl Column {
         let (type_name, modifier): (String, i32) = (found.get("type_name"), found.get("modifier"));
         let (is_upserted, is_key) = (!target.key.is_empty(), target.key.contains(&place));
         // A temporary table with a column of an enum would keep a migration from dropping that type.
-        let binary = Wire::between(data_type, stored).filter(|_| !(is_upserted && is_label(stored)));
+        let binary = CopyFormat::between(data_type, stored).filter(|_| !(is_upserted && is_label(stored)));
         let parsed_as: Option<String> = binary.is_none().then(|| found.get("unbounded_name"));
-        let wire = binary.or_else(|| Wire::as_text(data_type, stored)).ok_or_else(|| {
+        let wire = binary.or_else(|| CopyFormat::as_text(data_type, stored)).ok_or_else(|| {
             misfit(target, &format!("its column `{name}` is {type_name}, and the query gives {created_as}"))
                 .remedy("cast the column in the query, or alter the table")
         })?;
@@ -98,16 +98,16 @@ impl Column {
             || found.get("is_domain")
             || (modifier != -1 && type_name != *created_as)
             || is_parsed_by_server(data_type, stored);
-        let (grain, is_required) = (Grain::of(data_type, stored, modifier), is_key || found.get("attnotnull"));
+        let (grain, is_required) = (Precision::of(data_type, stored, modifier), is_key || found.get("attnotnull"));
         Ok(Self { wire, type_oid: stored.oid(), type_name, parsed_as, grain, is_required, is_fixed, has_rules })
     }
 }
 
-fn misfit(target: &Target, why: &str) -> Error {
+fn misfit(target: &TargetTable, why: &str) -> Error {
     Error::bad_job(format!("the PostgreSQL table {} does not fit the query: {why}", target.quoted()))
 }
 
-fn check_privileges(table: &Row, target: &Target, is_staged: bool) -> Result<()> {
+fn check_privileges(table: &Row, target: &TargetTable, is_staged: bool) -> Result<()> {
     let needs = [
         ("may_insert", true, "INSERT on it"),
         ("may_upsert", !target.key.is_empty(), "SELECT and UPDATE on it"),
@@ -124,7 +124,7 @@ fn check_privileges(table: &Row, target: &Target, is_staged: bool) -> Result<()>
 }
 
 /// An upsert needs a unique index on exactly its key. Returns whether there is another, which a row could break.
-async fn check_unique_indexes(client: &Client, oid: u32, target: &Target) -> Result<bool> {
+async fn check_unique_indexes(client: &Client, oid: u32, target: &TargetTable) -> Result<bool> {
     let indexes = catalog::unique_indexes(client, oid).await.map_err(|error| classify(&error))?;
     let key: Vec<&str> = target.key.iter().map(|&place| target.columns[place].name.as_str()).collect();
     let is_on_key = |index: &Row| {

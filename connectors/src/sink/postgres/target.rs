@@ -2,16 +2,16 @@
 
 use arrow::datatypes::{DataType, Schema};
 use tranche_common::job::{Mode, Order};
-use tranche_common::{Error, Result};
+use tranche_common::{Error, OutputId, Result};
 
 use super::types::created_as;
-use crate::sink::SinkContext;
 use crate::sink::columns::{self, DELETE, KAFKA_ONLY};
+use crate::sink::sink_type::SinkContext;
 
 /// PostgreSQL cuts longer names short, with no error.
 const MAX_NAME_BYTES: usize = 63;
 
-pub(super) struct Target {
+pub(super) struct TargetTable {
     pub schema: Option<String>,
     pub name: String,
     pub columns: Vec<OutputColumn>,
@@ -29,7 +29,7 @@ pub(super) struct OutputColumn {
     pub created_as: String,
 }
 
-impl Target {
+impl TargetTable {
     pub fn new(context: &SinkContext<'_>, table: &str, key: &[String]) -> Result<Self> {
         let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
         schema.into_iter().chain([name]).try_for_each(|name| check_name("`table`", name))?;
@@ -44,14 +44,15 @@ impl Target {
                 key_places.push(place);
             }
         }
-        let is_output = context.output != tranche_common::OutputId::DEAD_LETTER;
-        let revises_rows = is_output && matches!(context.job.mode, Mode::Update | Mode::Complete);
+        // The job's mode and order say nothing of dead letters.
+        let follows_mode = context.output != OutputId::DEAD_LETTER;
+        let revises_rows = follows_mode && matches!(context.job.mode, Mode::Update | Mode::Complete);
         if key.is_empty() && (revises_rows || delete.is_some()) {
             let cause = if revises_rows { "this mode revises rows" } else { "`_delete` removes rows" };
             return Err(Error::bad_job(format!("{cause}, so the postgres sink needs `key`"))
                 .remedy("set `key` to the columns that identify a row"));
         }
-        if !key.is_empty() && is_output && context.job.order == Order::None {
+        if !key.is_empty() && follows_mode && context.job.order == Order::None {
             return Err(Error::bad_job("with `order = \"none\"` a `key` has no last row to win an upsert")
                 .remedy("set `order` to \"partition\" or \"key\""));
         }

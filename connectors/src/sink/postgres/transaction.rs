@@ -15,7 +15,7 @@ pub(super) const BEGIN: &str = "
 
 /// Runs `statements`, which must all be sent at their first poll, as one transaction. A client that is paused half way
 /// then holds no lock.
-pub(super) async fn at_once<T>(
+pub(super) async fn in_one_transaction<T>(
     client: &Client,
     statements: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {

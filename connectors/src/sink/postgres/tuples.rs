@@ -8,12 +8,12 @@ use bytes::{BufMut, Bytes};
 use tokio_postgres::types::Type;
 use tranche_common::{Error, Result, warn_once};
 
-use super::table::Table;
-use super::target::Target;
+use super::table::PostgresTable;
+use super::target::TargetTable;
 use super::values::{NULL_FIELD, Values};
 use crate::encode::local_time::clock_readings;
-use crate::sink::RejectedRow;
 use crate::sink::columns::flags;
+use crate::sink::contract::RejectedRow;
 
 pub(super) struct Tuples {
     data: Bytes,
@@ -25,8 +25,8 @@ impl Tuples {
     /// For a staged table, each tuple ends in its rank, counted from `first_rank`, and whether it is a delete.
     pub fn encode(
         rows: &RecordBatch,
-        target: &Target,
-        table: &Table,
+        target: &TargetTable,
+        table: &PostgresTable,
         first_rank: u64,
     ) -> Result<Result<Self, Vec<RejectedRow>>> {
         let columns = target.columns.iter().zip(&table.columns);
@@ -95,7 +95,11 @@ impl Tuples {
 
 /// A column rounds as it was declared to, with a warning. A key that is rounded would overwrite another key's row, so
 /// this gives the rows that have one, with the reason to reject them.
-fn check_rounding(rows: &RecordBatch, target: &Target, table: &Table) -> Result<Vec<(BooleanBuffer, String)>> {
+fn check_rounding(
+    rows: &RecordBatch,
+    target: &TargetTable,
+    table: &PostgresTable,
+) -> Result<Vec<(BooleanBuffer, String)>> {
     let mut keys = Vec::new();
     for (place, (output, column)) in target.columns.iter().zip(&table.columns).enumerate() {
         let Some(grain) = &column.grain else { continue };

@@ -5,7 +5,7 @@ use tokio_postgres::types::{Kind, Type};
 
 /// A binary format of `COPY`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Wire {
+pub(super) enum CopyFormat {
     Boolean,
     Integer { bytes: usize },
     Real,
@@ -20,10 +20,10 @@ pub(super) enum Wire {
     Time,
     Timestamp,
     Interval,
-    Array { element: Box<Wire>, element_oid: u32 },
+    Array { element: Box<CopyFormat>, element_oid: u32 },
 }
 
-impl Wire {
+impl CopyFormat {
     /// How to write `source` to a column of type `target`, if it fits.
     pub fn between(source: &DataType, target: &Type) -> Option<Self> {
         let source = plain(source);

@@ -12,16 +12,16 @@ use tranche_common::{Error, Result};
 
 use super::convert::convert;
 use super::numeric;
-use super::types::{Wire, plain};
+use super::types::{CopyFormat, plain};
 use crate::decode::time::MICROS_PER_DAY;
-use crate::encode::{RowEncoder, Rows};
+use crate::encode::{EncodedRows, RowEncoder};
 
 /// PostgreSQL counts from 2000.
 const EPOCH_DAYS: i32 = 10_957;
 const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 
-/// Why a value cannot be stored. It follows the column's name.
+/// Why a value cannot be stored. In a message it follows the column's name.
 pub(super) type Flaw = &'static str;
 const OUT_OF_RANGE: Flaw = "is out of range for the table's column";
 const NOT_A_TIME: Flaw = "is not written as the table's column needs, like 2024-03-01, 12:00:00 or both";
@@ -44,7 +44,7 @@ enum Typed {
     FloatAsDecimal(Float64Array),
     Text(StringViewArray),
     /// Any other type as text, and JSON. The flag is for `jsonb`.
-    Printed(Rows, bool),
+    Printed(EncodedRows, bool),
     Uuid(StringViewArray),
     Bytea(BinaryArray),
     Date(Date32Array),
@@ -59,28 +59,28 @@ enum Typed {
 }
 
 impl Values {
-    pub fn new(column: &ArrayRef, wire: &Wire) -> Result<Self> {
+    pub fn new(column: &ArrayRef, wire: &CopyFormat) -> Result<Self> {
         let array = convert(column, wire).map_err(Error::bug)?;
         let typed = match (wire, array.data_type()) {
-            (Wire::Boolean, _) => Typed::Boolean(array.as_boolean().clone()),
-            (Wire::Integer { bytes }, _) => Typed::Integer(array.as_primitive().clone(), *bytes),
-            (Wire::Real, _) => Typed::Real(array.as_primitive().clone()),
-            (Wire::Double, _) => Typed::Double(array.as_primitive().clone()),
-            (Wire::Numeric, DataType::Float64) => Typed::FloatAsDecimal(array.as_primitive().clone()),
-            (Wire::Numeric, DataType::Decimal256(..)) => Typed::WideDecimal(array.as_primitive().clone()),
-            (Wire::Numeric, _) => Typed::Decimal(array.as_primitive().clone()),
-            (Wire::Text, DataType::Utf8View) => Typed::Text(array.as_string_view().clone()),
-            (Wire::Text | Wire::Json | Wire::Jsonb, _) => {
+            (CopyFormat::Boolean, _) => Typed::Boolean(array.as_boolean().clone()),
+            (CopyFormat::Integer { bytes }, _) => Typed::Integer(array.as_primitive().clone(), *bytes),
+            (CopyFormat::Real, _) => Typed::Real(array.as_primitive().clone()),
+            (CopyFormat::Double, _) => Typed::Double(array.as_primitive().clone()),
+            (CopyFormat::Numeric, DataType::Float64) => Typed::FloatAsDecimal(array.as_primitive().clone()),
+            (CopyFormat::Numeric, DataType::Decimal256(..)) => Typed::WideDecimal(array.as_primitive().clone()),
+            (CopyFormat::Numeric, _) => Typed::Decimal(array.as_primitive().clone()),
+            (CopyFormat::Text, DataType::Utf8View) => Typed::Text(array.as_string_view().clone()),
+            (CopyFormat::Text | CopyFormat::Json | CopyFormat::Jsonb, _) => {
                 let batch = RecordBatch::try_from_iter([("value", array.clone())]).map_err(Error::bug)?;
-                Typed::Printed(RowEncoder::text(&batch.schema())?.bind(&batch)?, *wire == Wire::Jsonb)
+                Typed::Printed(RowEncoder::text(&batch.schema())?.bind(&batch)?, *wire == CopyFormat::Jsonb)
             }
-            (Wire::Uuid, _) => Typed::Uuid(array.as_string_view().clone()),
-            (Wire::Bytea, _) => Typed::Bytea(array.as_binary().clone()),
-            (Wire::Date, _) => Typed::Date(array.as_primitive().clone()),
-            (Wire::Time, _) => Typed::Time(array.as_primitive().clone()),
-            (Wire::Timestamp, _) => Typed::Timestamp(array.as_primitive().clone()),
-            (Wire::Interval, _) => Typed::Interval(array.as_primitive().clone()),
-            (Wire::Array { element, element_oid }, _) => {
+            (CopyFormat::Uuid, _) => Typed::Uuid(array.as_string_view().clone()),
+            (CopyFormat::Bytea, _) => Typed::Bytea(array.as_binary().clone()),
+            (CopyFormat::Date, _) => Typed::Date(array.as_primitive().clone()),
+            (CopyFormat::Time, _) => Typed::Time(array.as_primitive().clone()),
+            (CopyFormat::Timestamp, _) => Typed::Timestamp(array.as_primitive().clone()),
+            (CopyFormat::Interval, _) => Typed::Interval(array.as_primitive().clone()),
+            (CopyFormat::Array { element, element_oid }, _) => {
                 let lists = array.as_list::<i32>();
                 let elements = Box::new(Self::new(lists.values(), element)?);
                 Typed::Array { offsets: lists.offsets().clone(), elements, element_oid: *element_oid }

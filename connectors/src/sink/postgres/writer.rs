@@ -9,14 +9,15 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tranche_common::{Error, LaneAttempt, Marker, Result, StagedFile, WriterId};
 
-use super::connection::classify;
-use super::loader::{Loader, Refusal};
-use super::table::Table;
-use super::target::Target;
+use super::catalog;
+use super::database::Database;
+use super::loader::{LoadError, Loader};
+use super::table::PostgresTable;
+use super::target::TargetTable;
 use super::transaction::BEGIN;
 use super::tuples::Tuples;
-use super::{Database, catalog};
-use crate::sink::{LaneWriter, Origin, RejectedRow};
+use crate::postgres::errors::classify;
+use crate::sink::contract::{LaneWriter, Origin, RejectedRow};
 
 /// A row shorter than this fits any index.
 const SAFE_INDEX_BYTES: usize = 2000;
@@ -27,7 +28,7 @@ pub(super) struct PostgresWriter {
     client: Client,
     /// The table as it was when it was last inspected.
     version: catalog::Version,
-    table: Table,
+    table: PostgresTable,
     loader: Loader,
     /// The writer, and the generation that it claimed.
     holder: (WriterId, i64),
@@ -44,13 +45,15 @@ impl PostgresWriter {
         let target = &database.target;
         // Read first, so that a change between the two makes the version stale, and not the table.
         let version = catalog::version(&client, &target.quoted()).await.map_err(|error| classify(&error))?;
-        let (version, table) = version.zip(Table::inspect(&client, target).await?).ok_or_else(|| dropped(target))?;
+        let (version, table) =
+            version.zip(PostgresTable::inspect(&client, target).await?).ok_or_else(|| dropped(target))?;
         let (loader, holder) = (Loader::new(target, &table), (writer, claim.generation));
         Ok(Self { database, client, version, table, loader, holder, marker: claim.marker, rank: 0, is_idle: true })
     }
 
     /// Binary `COPY` names no types, so bytes that were made for a column's old type would be stored as another value.
-    /// This takes the lock that `COPY` would, which keeps out `ALTER` until the commit, and only then looks at the table.
+    /// This takes the lock that `COPY` would, which keeps out `ALTER` until the commit, and only then looks at the
+    /// table.
     async fn lock_table(&mut self) -> Result<()> {
         let (client, target) = (&self.client, &self.database.target);
         let name = target.quoted();
@@ -62,7 +65,7 @@ impl PostgresWriter {
         };
         let version = version.ok_or_else(|| dropped(target))?;
         if version != self.version {
-            self.table = Table::inspect(client, target).await?.ok_or_else(|| dropped(target))?;
+            self.table = PostgresTable::inspect(client, target).await?.ok_or_else(|| dropped(target))?;
             (self.version, self.loader) = (version, Loader::new(target, &self.table));
         }
         self.loader.start(client).await.map_err(|error| classify(&error))
@@ -79,7 +82,7 @@ impl PostgresWriter {
 
     /// Applies `tuples` under a savepoint. If the server refuses them, halves them until it has found each row at
     /// fault, and then takes the others back too.
-    async fn try_out(&mut self, tuples: &Tuples) -> Result<Vec<RejectedRow>, Refusal> {
+    async fn apply_or_bisect(&mut self, tuples: &Tuples) -> Result<Vec<RejectedRow>, LoadError> {
         self.loader.apply(&self.client, true).await?;
         self.client.batch_execute("SAVEPOINT whole; SAVEPOINT part").await?;
         let mut rejected = Vec::new();
@@ -111,7 +114,7 @@ impl PostgresWriter {
     }
 }
 
-fn dropped(target: &Target) -> Error {
+fn dropped(target: &TargetTable) -> Error {
     Error::fatal(format!("the PostgreSQL table {} was dropped or renamed while the job ran", target.quoted()))
         .remedy("restore it, or restart the job to have it created empty")
 }
@@ -145,7 +148,7 @@ impl LaneWriter for PostgresWriter {
         };
         self.rank += rows.num_rows() as u64;
         let written = if self.table.has_rules || (self.table.has_index && tuples.longest() > SAFE_INDEX_BYTES) {
-            self.try_out(&tuples).await
+            self.apply_or_bisect(&tuples).await
         } else {
             self.loader.send(&self.client, tuples.bytes(tuples.rows())).await.map(|()| Vec::new())
         };

@@ -11,7 +11,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tranche_common::{Error, Result};
 
-use super::layout::Layout;
+use super::layout::FileLayout;
 
 /// Encoded and compressed. A row group is in memory until it ends.
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -24,7 +24,7 @@ pub(super) struct FileEncoder {
 }
 
 impl FileEncoder {
-    pub fn new(layout: &Layout) -> Result<Self> {
+    pub fn new(layout: &FileLayout) -> Result<Self> {
         if layout.lines.is_some() {
             return Ok(Self { parquet: None, rows: 0 });
         }
@@ -39,7 +39,7 @@ impl FileEncoder {
     }
 
     /// Returns the bytes that are ready, which may be none.
-    pub fn encode(&mut self, rows: &RecordBatch, layout: &Layout) -> Result<Bytes> {
+    pub fn encode(&mut self, rows: &RecordBatch, layout: &FileLayout) -> Result<Bytes> {
         let mut ready = Vec::new();
         if let Some(writer) = &mut self.parquet {
             writer.write(rows).map_err(parquet_error)?;
@@ -70,7 +70,7 @@ impl FileEncoder {
 }
 
 /// What every reader knows: version 1 pages and Snappy. Hashing numbers into a dictionary costs more than it saves.
-fn properties(layout: &Layout) -> WriterProperties {
+fn properties(layout: &FileLayout) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)

@@ -12,8 +12,10 @@ use tranche_common::store::Location;
 use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, Result};
 
 pub(super) const OWN_FOLDER: &str = "_tranche";
+/// A folder that has this one in it is a Delta table.
+pub(crate) const DELTA_LOG_FOLDER: &str = "_delta_log";
 
-pub(super) struct Folder {
+pub(crate) struct Folder {
     location: Location,
     store: OnceLock<Arc<dyn ObjectStore>>,
 }
@@ -32,7 +34,7 @@ impl Folder {
     }
 
     pub fn error(&self, error: object_store::Error) -> Error {
-        if error.to_string().contains("NoSuchBucket") {
+        if is_missing_bucket(&error) {
             return Error::fatal(format!("the bucket of {self} does not exist")).remedy("create it, or correct `path`");
         }
         Error::from(error).context(self)
@@ -116,7 +118,12 @@ impl fmt::Display for Folder {
     }
 }
 
-/// Of an attempt's file with this `number`.
+/// `object_store` has no variant for a missing bucket and keeps S3's error code private, so only the text shows it.
+fn is_missing_bucket(error: &object_store::Error) -> bool {
+    error.to_string().contains("NoSuchBucket")
+}
+
+/// Where an attempt stages its file of this `number`.
 pub(super) fn staged_path(job_id: JobId, id: LaneAttempt, number: u32) -> Path {
     let LaneAttempt { epoch, batch, stage, lane, attempt } = id;
     format!("{}/{epoch}-{batch}-{stage}-{lane}-{attempt}-{number}.staged", staging_folder(job_id)).into()

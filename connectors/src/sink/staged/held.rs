@@ -16,13 +16,13 @@ pub(super) struct HeldRows {
     batches: Vec<RecordBatch>,
     bytes_in_memory: usize,
     /// By partition.
-    shares: Vec<Share>,
+    by_partition: Vec<HeldPartition>,
     spill: SpillFile,
 }
 
 #[derive(Default)]
-struct Share {
-    /// Each is an Arrow stream.
+struct HeldPartition {
+    /// Each spilled piece is an Arrow stream.
     spilled: Vec<Spilled>,
     /// Places in `batches`, and rows there.
     rows: Vec<(usize, usize)>,
@@ -32,10 +32,10 @@ impl HeldRows {
     /// Holds each of `rows` for its partition, except those of `passed_over`.
     pub fn hold(&mut self, rows: &RecordBatch, partitions: &[usize], passed_over: usize) -> Result<()> {
         for (row, &partition) in partitions.iter().enumerate().filter(|(_, partition)| **partition != passed_over) {
-            if partition >= self.shares.len() {
-                self.shares.resize_with(partition + 1, Share::default);
+            if partition >= self.by_partition.len() {
+                self.by_partition.resize_with(partition + 1, HeldPartition::default);
             }
-            self.shares[partition].rows.push((self.batches.len(), row));
+            self.by_partition[partition].rows.push((self.batches.len(), row));
         }
         self.bytes_in_memory += rows.get_array_memory_size() + rows.num_rows() * size_of::<(usize, usize)>();
         self.batches.push(rows.clone());
@@ -44,22 +44,22 @@ impl HeldRows {
 
     /// The partitions that have rows here, each with the bytes of them that are on disk.
     pub fn partitions(&self) -> impl Iterator<Item = (usize, usize)> {
-        let shares = self.shares.iter().enumerate();
-        shares
+        let by_partition = self.by_partition.iter().enumerate();
+        by_partition
             .filter(|(_, share)| !share.rows.is_empty() || !share.spilled.is_empty())
             .map(|(partition, share)| (partition, share.spilled.iter().map(Spilled::bytes).sum()))
     }
 
     /// In the order in which they came.
     pub fn rows_of(&self, partition: usize) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let share = &self.shares[partition];
+        let share = &self.by_partition[partition];
         let in_memory = std::iter::once(&share.rows).filter(|rows| !rows.is_empty());
         let spilled = share.spilled.iter().map(read);
         spilled.chain(in_memory.map(|rows| gather(&self.batches, rows).map_err(Error::bug)))
     }
 
     fn spill(&mut self) -> Result<()> {
-        for share in self.shares.iter_mut().filter(|share| !share.rows.is_empty()) {
+        for share in self.by_partition.iter_mut().filter(|share| !share.rows.is_empty()) {
             let rows = gather(&self.batches, &std::mem::take(&mut share.rows)).map_err(Error::bug)?;
             let stream = ipc::encode(&rows.schema(), &[rows])?;
             share.spilled.push(self.spill.append(&stream).map_err(disk_error)?);

@@ -8,35 +8,16 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use tranche_common::{Error, Result};
 
-use super::partitions::PartitionColumn;
+use super::format::FileFormat;
 use super::types::stored_type;
 use crate::encode::RowEncoder;
 use crate::encode::local_time::clock_readings;
 use crate::schema::type_to_sql;
-use crate::sink::RejectedRow;
 use crate::sink::columns::{self, DELETE, KAFKA_ONLY};
+use crate::sink::contract::RejectedRow;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
-    Parquet,
-    /// Parquet, in the types that Delta has.
-    Delta,
-    Json,
-    Csv,
-}
-
-impl Format {
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Parquet | Self::Delta => "parquet",
-            Self::Json => "json",
-            Self::Csv => "csv",
-        }
-    }
-}
-
-pub(super) struct Layout {
-    pub format: Format,
+pub(crate) struct FileLayout {
+    pub format: FileFormat,
     /// As the query gives them.
     pub given: SchemaRef,
     /// The same columns in their stored types, all nullable.
@@ -49,13 +30,13 @@ pub(super) struct Layout {
     pub lines: Option<RowEncoder>,
 }
 
-impl Layout {
-    pub fn new(given: &SchemaRef, format: Format, partition_by: &[String]) -> Result<Self> {
+impl FileLayout {
+    pub fn new(given: &SchemaRef, format: FileFormat, partition_by: &[String]) -> Result<Self> {
         let fields = given.fields().iter().map(|field| stored_field(field, format));
         Self::storing(given, fields.collect::<Result<_>>()?, format, partition_by)
     }
 
-    pub fn storing(given: &SchemaRef, stored: Fields, format: Format, partition_by: &[String]) -> Result<Self> {
+    pub fn storing(given: &SchemaRef, stored: Fields, format: FileFormat, partition_by: &[String]) -> Result<Self> {
         let mut data_columns = columns::value_columns(given, &[])?;
         let stored = Arc::new(Schema::new(stored));
         let partition_by = partition_by.iter().map(|name| PartitionColumn::new(name, given, &stored));
@@ -66,22 +47,16 @@ impl Layout {
                 .remedy("select at least one other column"));
         }
         let data_schema = Arc::new(stored.project(&data_columns).map_err(Error::bug)?);
-        let lines = match format {
-            Format::Json => Some(RowEncoder::json(&data_schema)?),
-            Format::Csv => Some(RowEncoder::csv(&data_schema)?),
-            Format::Parquet | Format::Delta => None,
-        };
+        let lines = format.line_encoder.map(|encoder| encoder(&data_schema)).transpose()?;
         Ok(Self { format, given: given.clone(), stored, partition_by, data_columns, data_schema, lines })
     }
 
     /// `rows` in the stored types, or those of them that have a value which does not fit.
     pub fn convert(&self, rows: &RecordBatch) -> Result<Result<RecordBatch, Vec<RejectedRow>>> {
         let given = rows.schema_ref().fields().iter().zip(rows.columns()).zip(self.stored.fields());
-        let given = given.map(|((field, column), stored)| match (self.format, stored.data_type()) {
+        let given = given.map(|((field, column), stored)| match (self.format.has_delta_types, stored.data_type()) {
             // A column with no zone takes a local time as its clock reads.
-            (Format::Delta, DataType::Timestamp(_, None)) => {
-                Ok(clock_readings(field, column)?.unwrap_or(column.clone()))
-            }
+            (true, DataType::Timestamp(_, None)) => Ok(clock_readings(field, column)?.unwrap_or(column.clone())),
             _ => Ok(column.clone()),
         });
         let given = given.collect::<Result<Vec<_>, ArrowError>>().map_err(Error::bug)?;
@@ -106,6 +81,26 @@ impl Layout {
     }
 }
 
+pub(crate) struct PartitionColumn {
+    pub name: String,
+    pub place: usize,
+    pub encoder: RowEncoder,
+}
+
+impl PartitionColumn {
+    fn new(name: &str, given: &Schema, stored: &Schema) -> Result<Self> {
+        let (place, field) =
+            stored.column_with_name(name).ok_or_else(|| columns::missing("partition_by", name, given))?;
+        if field.data_type().is_nested() || *field.data_type() == DataType::Binary {
+            let found = type_to_sql(field.data_type());
+            return Err(Error::bad_job(format!("partition_by names `{name}`, but {found} cannot name a folder"))
+                .remedy("partition by text, a number, a boolean, a date or a timestamp"));
+        }
+        let encoder = RowEncoder::text(&stored.project(&[place]).map_err(Error::bug)?)?;
+        Ok(Self { name: name.to_owned(), place, encoder })
+    }
+}
+
 fn cast_exactly(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> {
     if column.data_type() == field.data_type() {
         return Ok(column.clone());
@@ -113,7 +108,7 @@ fn cast_exactly(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError
     cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
 }
 
-fn stored_field(field: &Field, format: Format) -> Result<Field> {
+fn stored_field(field: &Field, format: FileFormat) -> Result<Field> {
     let name = field.name();
     if name == DELETE || KAFKA_ONLY.contains(&name.as_str()) {
         return Err(Error::bad_job(format!(
@@ -122,15 +117,11 @@ fn stored_field(field: &Field, format: Format) -> Result<Field> {
         .remedy("leave it out, or rename it with AS to keep it as data"));
     }
     let refuse = |part: DataType| {
-        let format = if format == Format::Delta { "Delta" } else { "Parquet" };
+        let format = if format.is_text() { FileFormat::PARQUET.name } else { format.name };
         Error::bad_job(format!("the column `{name}` holds {}, which {format} has no type for", type_to_sql(&part)))
             .remedy("cast it in the query, for instance to TEXT")
     };
     let stored = Field::new(name, stored_type(field.data_type(), format).map_err(refuse)?, true);
     // The metadata tells an encoder of text which columns are local times.
-    Ok(if matches!(format, Format::Json | Format::Csv) {
-        stored.with_metadata(field.metadata().clone())
-    } else {
-        stored
-    })
+    Ok(if format.is_text() { stored.with_metadata(field.metadata().clone()) } else { stored })
 }

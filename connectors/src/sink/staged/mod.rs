@@ -1,16 +1,18 @@
-//! The `files` and `delta` sinks: lanes write files out of readers' sight, and the driver publishes the winners.
+//! What `files` and `delta` share: lanes write files that readers do not see, and the driver publishes the winners.
 //!
 //! A final name holds the batch and the job id. A job never uses a batch's number twice, so publishing again can only
 //! put the same bytes under the same name.
 
-mod delta;
 mod file;
-mod folder;
+pub(super) mod folder;
+pub(super) mod format;
 mod held;
-mod layout;
+pub(super) mod layout;
 mod partitions;
 mod publisher;
 mod receipts;
+pub(super) mod settings;
+pub(super) mod table_log;
 mod types;
 mod writer;
 
@@ -18,59 +20,57 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
-use tranche_common::job::{self, FileFormat};
 use tranche_common::store::Location;
-use tranche_common::{Committer, Error, JobId, OutputId, Result, WriterId};
+use tranche_common::{Committer, Error, JobId, Result, WriterId};
 
 use self::folder::Folder;
-use self::layout::{Format, Layout};
+use self::layout::FileLayout;
 use self::publisher::Publisher;
+use self::settings::StagedSettings;
+use self::table_log::TableLog;
 use self::writer::StagedWriter;
-use super::{LaneWriter, Sink, SinkContext};
+use super::contract::{LaneWriter, Sink};
+use super::sink_type::SinkContext;
 
 pub(super) struct StagedSink {
     folder: Arc<Folder>,
-    layout: Arc<Layout>,
-    /// `layout`, in the types of the Delta table as this process first finds it.
-    fitted: OnceCell<Arc<Layout>>,
+    layout: Arc<FileLayout>,
+    /// `layout`, in the types of the table as this process first finds it.
+    fitted: OnceCell<Arc<FileLayout>>,
     publisher: Arc<Publisher>,
     destination: String,
 }
 
 impl StagedSink {
-    pub(super) fn files(context: &SinkContext, path: &Location, format: FileFormat, by: &[String]) -> Result<Self> {
-        let format = match format {
-            FileFormat::Parquet => Format::Parquet,
-            FileFormat::Json => Format::Json,
-            FileFormat::Csv => Format::Csv,
-        };
-        Self::new(context, path, format, by)
-    }
-
-    pub(super) fn delta(context: &SinkContext, path: &Location, partition_by: &[String]) -> Result<Self> {
-        Self::new(context, path, Format::Delta, partition_by)
-    }
-
-    fn new(context: &SinkContext, path: &Location, format: Format, partition_by: &[String]) -> Result<Self> {
-        if context.output == OutputId::DEAD_LETTER
-            && let job::Sink::Files { path: output, .. } | job::Sink::Delta { path: output, .. } = &context.job.sink
-            && (output == path || output.to_string().trim_end_matches('/') == path.to_string().trim_end_matches('/'))
-        {
-            return Err(Error::bad_job(format!("[sink] and [dead_letter] both write to {path}"))
-                .remedy("give the dead letters a `path` of their own"));
-        }
-        let layout = Arc::new(Layout::new(&context.schema, format, partition_by)?);
+    /// `table_log` gives none for plain files.
+    pub fn new(
+        context: &SinkContext<'_>,
+        table_log: impl FnOnce(&Arc<Folder>, &FileLayout) -> Result<Option<Box<dyn TableLog>>>,
+    ) -> Result<Self> {
+        let StagedSettings { path, partition_by, format } = context.settings()?;
+        require_own_folder(context, path)?;
+        let layout = Arc::new(FileLayout::new(&context.schema, *format, partition_by)?);
         let folder = Arc::new(Folder::new(path.clone()));
-        let table = (format == Format::Delta).then(|| delta::Table::new(folder.clone(), &layout)).transpose()?;
+        let table = table_log(&folder, &layout)?;
         let publisher = Arc::new(Publisher::new(folder.clone(), context.job.name.clone(), table));
         let place = match path {
             Location::Local(path) => path.strip_prefix(&context.job.folder).unwrap_or(path).display().to_string(),
             Location::Remote(url) => url.to_string(),
         };
-        let kind = if format == Format::Delta { "delta" } else { "files" };
-        let destination = format!("{kind} {}", place.trim_end_matches('/'));
+        let destination = format!("{} {}", context.config.type_name, place.trim_end_matches('/'));
         Ok(Self { folder, layout, fitted: OnceCell::new(), publisher, destination })
     }
+}
+
+/// The job file's own check takes two URLs that differ in a last slash for two places.
+fn require_own_folder(context: &SinkContext<'_>, path: &Location) -> Result<()> {
+    let earlier = context.job.outputs.range(..context.output).filter_map(|(_, sink)| sink.own.get::<StagedSettings>());
+    let text = |path: &Location| path.to_string().trim_end_matches('/').to_owned();
+    if earlier.map(|other| &other.path).any(|other| other == path || text(other) == text(path)) {
+        return Err(Error::bad_job(format!("[sink] and [dead_letter] both write to {path}"))
+            .remedy("give the dead letters a `path` of their own"));
+    }
+    Ok(())
 }
 
 #[async_trait]

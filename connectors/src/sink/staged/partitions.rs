@@ -3,47 +3,25 @@
 use std::fmt::Write;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use serde_json::{Map, Value};
 use tranche_common::{Error, Result};
 
-use super::layout::{Format, Layout};
-use crate::encode::RowEncoder;
-use crate::schema::type_to_sql;
-use crate::sink::{RejectedRow, columns};
+use super::layout::{FileLayout, PartitionColumn};
+use crate::sink::contract::RejectedRow;
 
-/// Each is a file, and a line of the journal.
+/// Each partition is a file, and a line of the journal.
 const MAX_PARTITIONS: usize = 20_000;
-/// Of a name in a file system.
+/// The longest name that a file system takes.
 const MAX_NAME_BYTES: usize = 255;
-/// It leaves room for `path` and a file's name in the 1,024 bytes of an S3 key.
+/// Leaves room for `path` and a file's name in the 1,024 bytes of an S3 key.
 const MAX_FOLDER_BYTES: usize = 700;
 const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
 
 // In a row's key. UTF-8 has neither byte.
 const NULL: u8 = 0xfe;
 const END: u8 = 0xff;
-
-pub(super) struct PartitionColumn {
-    pub name: String,
-    pub place: usize,
-    encoder: RowEncoder,
-}
-
-impl PartitionColumn {
-    pub fn new(name: &str, given: &Schema, stored: &Schema) -> Result<Self> {
-        let (place, field) =
-            stored.column_with_name(name).ok_or_else(|| columns::missing("partition_by", name, given))?;
-        if field.data_type().is_nested() || *field.data_type() == DataType::Binary {
-            let found = type_to_sql(field.data_type());
-            return Err(Error::bad_job(format!("partition_by names `{name}`, but {found} cannot name a folder"))
-                .remedy("partition by text, a number, a boolean, a date or a timestamp"));
-        }
-        let encoder = RowEncoder::text(&stored.project(&[place]).map_err(Error::bug)?)?;
-        Ok(Self { name: name.to_owned(), place, encoder })
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Partition {
@@ -62,7 +40,7 @@ pub(super) struct Partitions {
 
 impl Partitions {
     /// Each row's partition, or the rows that can have none.
-    pub fn sort(&mut self, rows: &RecordBatch, layout: &Layout) -> Result<Result<Vec<usize>, Vec<RejectedRow>>> {
+    pub fn sort(&mut self, rows: &RecordBatch, layout: &FileLayout) -> Result<Result<Vec<usize>, Vec<RejectedRow>>> {
         let bind = |column: &PartitionColumn| column.encoder.bind(&rows.project(&[column.place]).map_err(Error::bug)?);
         let columns = layout.partition_by.iter().map(bind).collect::<Result<Vec<_>>>()?;
         let (mut numbers, mut rejected) = (Vec::with_capacity(rows.num_rows()), Vec::new());
@@ -72,7 +50,7 @@ impl Partitions {
             for column in &columns {
                 let start = key.len();
                 // Delta's log takes an empty value for null.
-                if !column.write(row, &mut key) || (key.len() == start && layout.format == Format::Delta) {
+                if !column.write(row, &mut key) || (key.len() == start && layout.format.has_delta_types) {
                     key.push(NULL);
                 }
                 key.push(END);
@@ -101,8 +79,8 @@ impl Partitions {
 }
 
 /// The error is why a row with this key is rejected.
-fn describe(key: &[u8], layout: &Layout) -> Result<Partition, String> {
-    let is_delta = layout.format == Format::Delta;
+fn describe(key: &[u8], layout: &FileLayout) -> Result<Partition, String> {
+    let is_delta = layout.format.has_delta_types;
     let mut partition = Partition::default();
     for (PartitionColumn { name, place, .. }, value) in layout.partition_by.iter().zip(key.split(|&byte| byte == END)) {
         let stored = layout.stored.field(*place).data_type();

@@ -1,4 +1,4 @@
-//! The driver's side: moves a committed batch's files into sight.
+//! The driver's side: moves a committed batch's files to their final names.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,28 +11,28 @@ use parking_lot::Mutex;
 use tracing::warn;
 use tranche_common::{BatchId, Epoch, Error, JobId, Result, StagedCommitter, StagedFile, Verify};
 
-use super::delta::{LOG_FOLDER, Table};
-use super::folder::Folder;
+use super::folder::{DELTA_LOG_FOLDER, Folder};
 use super::receipts::Receipts;
+use super::table_log::TableLog;
 
 const MOVES_AT_ONCE: usize = 16;
 
 pub(super) struct Publisher {
     folder: Arc<Folder>,
     pub receipts: Receipts,
-    pub table: Option<Table>,
-    /// The staged paths of the files of an unfinished batch that this process has put in sight. A reader may take them
+    pub table: Option<Box<dyn TableLog>>,
+    /// The staged paths of the files of an unfinished batch that this process has made visible. A reader may take them
     /// away before the batch is tried again.
     shown: Mutex<HashSet<String>>,
 }
 
 impl Publisher {
-    pub fn new(folder: Arc<Folder>, job_name: String, table: Option<Table>) -> Self {
+    pub fn new(folder: Arc<Folder>, job_name: String, table: Option<Box<dyn TableLog>>) -> Self {
         Self { receipts: Receipts::new(folder.clone(), job_name), folder, table, shown: Mutex::default() }
     }
 
     /// Whether the file has come under its final name, by this call or an earlier one.
-    async fn move_into_sight(&self, file: &StagedFile) -> Result<bool> {
+    async fn move_to_final_name(&self, file: &StagedFile) -> Result<bool> {
         if self.shown.lock().contains(&file.staged_path) {
             return Ok(true);
         }
@@ -46,7 +46,7 @@ impl Publisher {
                 return Ok(false);
             }
         }
-        // A table's files are in sight only once its log names them.
+        // A table's files are visible only once its log names them.
         if self.table.is_none() {
             self.shown.lock().insert(file.staged_path.clone());
         }
@@ -58,7 +58,8 @@ impl Publisher {
         Ok(self.folder.has(&from).await? || self.folder.has(&to).await?)
     }
 
-    /// Those of `files` that `checks` do not find, unless their batch has been published and they were taken away since.
+    /// Those of `files` that `checks` do not find, unless their batch has been published and they were taken away
+    /// since.
     async fn lost(
         &self,
         job_id: JobId,
@@ -103,7 +104,7 @@ impl Verify for Publisher {
         self.receipts.read(JobId::default()).await?;
         match &self.table {
             Some(table) => table.verify().await,
-            None if self.folder.has_files_in(LOG_FOLDER).await? => Err(Error::bad_job(format!(
+            None if self.folder.has_files_in(DELTA_LOG_FOLDER).await? => Err(Error::bad_job(format!(
                 "{} is a Delta table, whose readers would not see plain files",
                 self.folder
             ))
@@ -131,7 +132,7 @@ impl StagedCommitter for Publisher {
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {
-        self.receipts.namesake().await
+        self.receipts.job_of_same_name().await
     }
 
     async fn publish(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>> {
@@ -141,7 +142,7 @@ impl StagedCommitter for Publisher {
         };
         let draft = self.receipts.begin(job_id, batch).await?;
         if !is_logged && !draft.standing.as_ref().is_some_and(|receipt| receipt.covers(batch)) {
-            let moves = files.iter().map(|file| self.move_into_sight(file)).collect();
+            let moves = files.iter().map(|file| self.move_to_final_name(file)).collect();
             let lost = self.lost(job_id, batch, files, moves).await;
             if !lost.as_ref().is_ok_and(Vec::is_empty) {
                 let shown = Vec::from_iter(self.shown.lock().iter().cloned());

@@ -1,5 +1,5 @@
-//! How far a job has come in a folder. It shows up a checkpoint that was deleted or rolled back, and tells a file that
-//! was published and taken away from one that never was.
+//! How far a job has come in a folder. A receipt shows up a checkpoint that was deleted or rolled back, and tells a
+//! file that was published and taken away from one that never was.
 //!
 //! A driver writes the draft of a batch's receipt before any of the batch can be seen, and renames it over the receipt
 //! once all can. Having written its draft, it deletes those of earlier batches and stops at a later one. So a replaced
@@ -28,7 +28,7 @@ pub(super) struct Receipt {
     /// Absent from a receipt of 0.1.0, which was written before its batch was published.
     #[serde(default)]
     pub is_whole: bool,
-    /// Only in a draft that a driver leaves when it cannot finish: the staged paths of the files that it put in sight.
+    /// Only in a draft that a driver leaves when it cannot finish: the staged paths of the files that it made visible.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     shown: Vec<String>,
 }
@@ -46,8 +46,8 @@ pub(super) struct Draft {
     batch: BatchId,
     path: Path,
     /// The other drafts for the same batch.
-    twins: Vec<Path>,
-    /// The receipt that it is to replace.
+    other_drafts: Vec<Path>,
+    /// The receipt that this draft is to replace.
     pub standing: Option<Receipt>,
 }
 
@@ -66,7 +66,7 @@ impl Receipts {
     }
 
     /// A job of this name that has begun to publish here.
-    pub async fn namesake(&self) -> Result<Option<JobId>> {
+    pub async fn job_of_same_name(&self) -> Result<Option<JobId>> {
         for path in self.list().await?.iter().filter(|path| matches!(path.extension(), Some(RECEIPT | DRAFT))) {
             let found = self.read_at(path).await?;
             if let Some(found) = found.filter(|found| found.name == self.job_name && found.batch > BatchId(0)) {
@@ -76,35 +76,35 @@ impl Receipts {
         Ok(None)
     }
 
-    /// The last batch of which something may be in sight.
+    /// The last batch of which something may be visible.
     pub async fn last_begun(&self, job_id: JobId) -> Result<Option<BatchId>> {
-        let (drafts, standing) = self.survey(job_id).await?;
+        let (drafts, standing) = self.read_drafts_and_receipt(job_id).await?;
         Ok(latest(&drafts, standing.as_ref()))
     }
 
     pub async fn begin(&self, job_id: JobId, batch: BatchId) -> Result<Draft> {
         let path = self.write_draft(job_id, batch, "whole", Vec::new()).await?;
-        let (drafts, standing) = self.survey(job_id).await?;
+        let (drafts, standing) = self.read_drafts_and_receipt(job_id).await?;
         if let Some(later) = latest(&drafts, standing.as_ref()).filter(|&found| found > batch) {
             self.folder.delete(vec![path]).await.ok();
             return Err(self.folder.overtaken(later, batch));
         }
-        let (mut earlier, mut twins) = (Vec::new(), Vec::new());
+        let (mut earlier, mut other_drafts) = (Vec::new(), Vec::new());
         for (of_batch, other) in drafts.into_iter().filter(|(_, other)| *other != path) {
-            if of_batch < batch { earlier.push(other) } else { twins.push(other) }
+            if of_batch < batch { earlier.push(other) } else { other_drafts.push(other) }
         }
         self.folder.delete(earlier).await?;
-        Ok(Draft { job_id, batch, path, twins, standing })
+        Ok(Draft { job_id, batch, path, other_drafts, standing })
     }
 
-    /// The batch is wholly in sight.
+    /// Makes the draft the receipt. Call it once the whole batch is visible.
     pub async fn finish(&self, draft: Draft) -> Result<()> {
-        let Draft { job_id, batch, path, twins, .. } = draft;
+        let Draft { job_id, batch, path, other_drafts, .. } = draft;
         let Err(error) = self.folder.store()?.rename(&path, &receipt_path(job_id)).await else {
-            return self.folder.delete(twins).await;
+            return self.folder.delete(other_drafts).await;
         };
         // Another driver may have deleted the draft.
-        let (drafts, standing) = self.survey(job_id).await?;
+        let (drafts, standing) = self.read_drafts_and_receipt(job_id).await?;
         match latest(&drafts, standing.as_ref()) {
             Some(later) if later > batch => Err(self.folder.overtaken(later, batch)),
             _ if standing.is_some_and(|receipt| receipt.covers(batch)) => Ok(()),
@@ -112,15 +112,16 @@ impl Receipts {
         }
     }
 
-    /// Notes that part of the batch is in sight, where a reader may take it away before the rest is published.
+    /// Notes that part of the batch is visible, where a reader may take it away before the rest is published.
     pub async fn note_shown(&self, draft: &Draft, shown: Vec<String>) -> Result<()> {
         self.write_draft(draft.job_id, draft.batch, "part", shown).await.map(drop)
     }
 
-    /// All that has been noted so.
+    /// The staged paths that [`Self::note_shown`] has noted for the batch.
     pub async fn shown(&self, job_id: JobId, batch: BatchId) -> Result<HashSet<String>> {
         let mut shown = HashSet::new();
-        for (_, path) in self.survey(job_id).await?.0.iter().filter(|(of_batch, _)| *of_batch == batch) {
+        for (_, path) in self.read_drafts_and_receipt(job_id).await?.0.iter().filter(|(of_batch, _)| *of_batch == batch)
+        {
             shown.extend(self.read_at(path).await?.into_iter().flat_map(|draft| draft.shown));
         }
         Ok(shown)
@@ -133,7 +134,7 @@ impl Receipts {
     }
 
     /// The job's drafts, and then its receipt: in this order, a draft that is being renamed shows as one or the other.
-    async fn survey(&self, job_id: JobId) -> Result<(Vec<(BatchId, Path)>, Option<Receipt>)> {
+    async fn read_drafts_and_receipt(&self, job_id: JobId) -> Result<(Vec<(BatchId, Path)>, Option<Receipt>)> {
         let prefix = format!("{job_id}.");
         let draft = |path: Path| {
             let name = path.filename().filter(|_| path.extension() == Some(DRAFT))?;
@@ -167,7 +168,7 @@ impl Receipts {
 }
 
 impl Receipt {
-    /// Whether all of `batch` has been in sight.
+    /// Whether all of `batch` has been visible.
     pub fn covers(&self, batch: BatchId) -> bool {
         self.batch > batch || (self.batch == batch && self.is_whole)
     }

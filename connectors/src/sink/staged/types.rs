@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, TimeUnit};
 
-use super::layout::Format;
+use super::format::FileFormat;
 use crate::schema::{TEXT, TIME, timestamp_type};
 
 /// The error is the part of `given` that the format has no type for.
-pub(super) fn stored_type(given: &DataType, format: Format) -> Result<DataType, DataType> {
+pub(super) fn stored_type(given: &DataType, format: FileFormat) -> Result<DataType, DataType> {
     // Sources give TEXT, so at the top it costs no copy. Inside a nested value it could not be compacted.
     if *given == TEXT { Ok(TEXT) } else { plain_type(given, format) }
 }
 
-fn plain_type(given: &DataType, format: Format) -> Result<DataType, DataType> {
+fn plain_type(given: &DataType, format: FileFormat) -> Result<DataType, DataType> {
     use DataType::*;
-    let (is_delta, is_text) = (format == Format::Delta, matches!(format, Format::Json | Format::Csv));
+    let (is_delta, is_text) = (format.has_delta_types, format.is_text());
     let child = |name: &str, field: &Field| Ok(Field::new(name, plain_type(field.data_type(), format)?, true));
     Ok(match given {
         Null | Utf8 | LargeUtf8 | Utf8View => Utf8,

@@ -13,13 +13,12 @@ use tracing::debug;
 use tranche_common::store::Upload;
 use tranche_common::{Error, JobId, LaneAttempt, Marker, Result, StagedFile};
 
-use super::delta;
 use super::file::FileEncoder;
 use super::folder::{Folder, final_name, staged_path};
 use super::held::HeldRows;
-use super::layout::{Format, Layout};
+use super::layout::FileLayout;
 use super::partitions::{Partition, Partitions};
-use crate::sink::{LaneWriter, Origin, RejectedRow};
+use crate::sink::contract::{LaneWriter, Origin, RejectedRow};
 
 /// A store must copy a file within one request's time-out.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -31,22 +30,22 @@ const STREAMED: usize = 0;
 
 pub(super) struct StagedWriter {
     folder: Arc<Folder>,
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     job_id: JobId,
-    work: Option<Work>,
+    open_attempt: Option<OpenAttempt>,
 }
 
-struct Work {
-    attempt: Attempt,
+struct OpenAttempt {
+    attempt: AttemptContext,
     partitions: Partitions,
     streamed: PartitionFiles,
     held: HeldRows,
 }
 
 /// What all of an attempt's files share.
-struct Attempt {
+struct AttemptContext {
     folder: Arc<Folder>,
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     job_id: JobId,
     id: LaneAttempt,
     files_begun: AtomicU32,
@@ -65,12 +64,12 @@ struct OpenFile {
 }
 
 impl StagedWriter {
-    pub fn new(folder: Arc<Folder>, layout: Arc<Layout>, job_id: JobId) -> Self {
-        Self { folder, layout, job_id, work: None }
+    pub fn new(folder: Arc<Folder>, layout: Arc<FileLayout>, job_id: JobId) -> Self {
+        Self { folder, layout, job_id, open_attempt: None }
     }
 
-    fn work(&mut self) -> Result<&mut Work> {
-        self.work.as_mut().ok_or_else(|| Error::bug("a lane wrote to a staged sink before it began"))
+    fn open_attempt(&mut self) -> Result<&mut OpenAttempt> {
+        self.open_attempt.as_mut().ok_or_else(|| Error::bug("a lane wrote to a staged sink before it began"))
     }
 }
 
@@ -86,13 +85,14 @@ impl LaneWriter for StagedWriter {
         if layout.partition_by.is_empty() {
             partitions.all.push(Partition::default());
         }
-        let attempt = Attempt { folder, layout, job_id: self.job_id, id, files_begun: AtomicU32::new(0) };
-        self.work = Some(Work { attempt, partitions, streamed: PartitionFiles::default(), held: HeldRows::default() });
+        let attempt = AttemptContext { folder, layout, job_id: self.job_id, id, files_begun: AtomicU32::new(0) };
+        self.open_attempt =
+            Some(OpenAttempt { attempt, partitions, streamed: PartitionFiles::default(), held: HeldRows::default() });
         Ok(())
     }
 
     async fn write(&mut self, rows: &RecordBatch, _origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
-        let Work { attempt, partitions, streamed, held } = self.work()?;
+        let OpenAttempt { attempt, partitions, streamed, held } = self.open_attempt()?;
         let layout = &attempt.layout;
         let mut rows = match layout.convert(rows)? {
             Ok(rows) => rows,
@@ -121,7 +121,7 @@ impl LaneWriter for StagedWriter {
     }
 
     async fn commit(&mut self, _marker: &Marker) -> Result<Vec<StagedFile>> {
-        let Work { attempt, partitions, streamed, held } = self.work()?;
+        let OpenAttempt { attempt, partitions, streamed, held } = self.open_attempt()?;
         if let Some(partition) = partitions.all.get(STREAMED) {
             streamed.close(partition, attempt).await?;
         }
@@ -134,13 +134,13 @@ impl LaneWriter for StagedWriter {
         }
         staged.extend(stream::iter(small).buffer_unordered(SMALL_PARTITIONS_AT_ONCE).try_concat().await?);
         // From here on the files may win, so only the driver may delete them.
-        self.work = None;
+        self.open_attempt = None;
         Ok(staged)
     }
 
     /// On a full disk, the next attempt needs the space.
     async fn abort(&mut self) {
-        let Some(Work { attempt, streamed, .. }) = self.work.take() else { return };
+        let Some(OpenAttempt { attempt, streamed, .. }) = self.open_attempt.take() else { return };
         drop(streamed);
         let numbers = 0..attempt.files_begun.load(Ordering::Relaxed);
         let paths = numbers.map(|number| staged_path(attempt.job_id, attempt.id, number)).collect();
@@ -150,7 +150,12 @@ impl LaneWriter for StagedWriter {
     }
 }
 
-async fn write_held(held: &HeldRows, number: usize, partition: &Partition, to: &Attempt) -> Result<Vec<StagedFile>> {
+async fn write_held(
+    held: &HeldRows,
+    number: usize,
+    partition: &Partition,
+    to: &AttemptContext,
+) -> Result<Vec<StagedFile>> {
     let mut files = PartitionFiles::default();
     for rows in held.rows_of(number) {
         files.write(&rows?, partition, to).await?;
@@ -161,8 +166,8 @@ async fn write_held(held: &HeldRows, number: usize, partition: &Partition, to: &
 
 impl PartitionFiles {
     /// `rows` is not empty.
-    async fn write(&mut self, rows: &RecordBatch, partition: &Partition, attempt: &Attempt) -> Result<()> {
-        let Attempt { folder, layout, job_id, id, files_begun } = attempt;
+    async fn write(&mut self, rows: &RecordBatch, partition: &Partition, attempt: &AttemptContext) -> Result<()> {
+        let AttemptContext { folder, layout, job_id, id, files_begun } = attempt;
         let file = match &mut self.open {
             Some(file) => file,
             None => {
@@ -178,8 +183,8 @@ impl PartitionFiles {
         if file.upload.bytes() >= MAX_FILE_BYTES { self.close(partition, attempt).await } else { Ok(()) }
     }
 
-    async fn close(&mut self, partition: &Partition, attempt: &Attempt) -> Result<()> {
-        let Attempt { folder, layout, job_id, id, .. } = attempt;
+    async fn close(&mut self, partition: &Partition, attempt: &AttemptContext) -> Result<()> {
+        let AttemptContext { folder, layout, job_id, id, .. } = attempt;
         let Some(OpenFile { number, encoder, mut upload }) = self.open.take() else { return Ok(()) };
         let rows = encoder.rows();
         let (last_bytes, footer) = encoder.finish()?;
@@ -187,11 +192,11 @@ impl PartitionFiles {
         let bytes = upload.bytes();
         upload.finish().await.map_err(|error| folder.error(error))?;
 
-        let details = match footer {
-            Some(footer) if layout.format == Format::Delta => delta::details(partition, &layout.data_schema, &footer)?,
-            _ => Value::Null,
+        let details = match footer.zip(layout.format.details) {
+            Some((footer, details)) => details(&partition.values, &layout.data_schema, &footer)?,
+            None => Value::Null,
         };
-        let final_path = partition.folder.clone() + &final_name(*job_id, *id, number, layout.format.extension());
+        let final_path = partition.folder.clone() + &final_name(*job_id, *id, number, layout.format.extension);
         let staged_path = staged_path(*job_id, *id, number).into();
         self.closed.push(StagedFile { staged_path, final_path, rows, bytes, details });
         Ok(())

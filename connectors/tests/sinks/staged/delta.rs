@@ -75,13 +75,13 @@ async fn writers_share_a_table() {
     let write_as = async |job: u64| {
         let job_id = JobId(uuid::Uuid::from_u128(job.into()));
         let sink = subject.job.build(rows(0..0).schema()).unwrap();
-        sink.committer().prepare(job_id, 1).await.unwrap();
+        sink.staged().prepare(job_id).await.unwrap();
         let mut writer = sink.open(job_id, WRITER).await.unwrap();
         for batch in 1..=4 {
             writer.begin(attempt(batch, 1)).await.unwrap();
             writer.write(&rows_of(job * 4 + batch), Origin::Mixed).await.unwrap();
             let files = writer.commit(&marker(batch)).await.unwrap();
-            sink.committer().publish(job_id, BatchId(batch), &files).await.unwrap();
+            sink.staged().publish(job_id, BatchId(batch), &files).await.unwrap();
         }
     };
     futures::future::join_all((0..3).map(write_as)).await;
@@ -99,14 +99,14 @@ async fn a_commit_notices_what_others_committed_meanwhile() {
 
     let files = stage(&*sink, attempt(2, 1), &rows_of(2)).await;
     subject.commit(3, &table(|table| table["columns"][2]["type"] = json!("string"))).await;
-    assert_refused(sink.committer().publish(JOB, BatchId(2), &files).await, "`id` holds string");
+    assert_refused(sink.staged().publish(JOB, BatchId(2), &files).await, "`id` holds string");
     subject.commit(4, &table(|_| {})).await;
-    subject.sink().await.committer().publish(JOB, BatchId(2), &files).await.unwrap();
+    subject.sink().await.staged().publish(JOB, BatchId(2), &files).await.unwrap();
 
     let sink = subject.sink().await;
     let files = stage(&*sink, attempt(3, 1), &rows_of(3)).await;
     subject.commit(6, &[json!({"txn": {"appId": JOB, "version": 4}})]).await;
-    assert_refused(sink.committer().publish(JOB, BatchId(3), &files).await, "holds batch 4 of this job");
+    assert_refused(sink.staged().publish(JOB, BatchId(3), &files).await, "holds batch 4 of this job");
     subject.assert_holds(0..20, "after the refusals").await;
 }
 
@@ -127,7 +127,7 @@ async fn a_table_that_does_not_fit_is_refused_at_the_start() {
     for (pointer, value, words) in cases {
         let subject = Subject::new("delta", &[]);
         subject.commit(0, &table(|table| *table.pointer_mut(pointer).unwrap() = value)).await;
-        assert_refused(subject.job.build(rows(0..0).schema()).unwrap().committer().verify().await, words);
+        assert_refused(subject.job.build(rows(0..0).schema()).unwrap().staged().verify().await, words);
         assert_eq!(subject.all_files().await.len(), 1);
     }
     let subject = Subject::new("delta", &[]);
@@ -158,7 +158,7 @@ async fn the_log_is_checkpointed_and_may_then_be_cleaned_up() {
     }
     run_batch(&*idle, 11, &rows_of(11)).await;
     assert_eq!(subject.files_ending(".json").await, [10, 11].map(|version| format!("_delta_log/{version:020}.json")));
-    assert_eq!(subject.sink().await.committer().published_batch(JOB).await.unwrap(), Some(BatchId(11)));
+    assert_eq!(subject.sink().await.staged().published_batch(JOB).await.unwrap(), Some(BatchId(11)));
 }
 
 #[tokio::test]

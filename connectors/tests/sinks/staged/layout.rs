@@ -8,7 +8,7 @@ use arrow::datatypes::Int8Type;
 use arrow::util::display::array_value_to_string;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use rand::{Rng, SeedableRng};
-use tranche_connectors::sink::Role;
+use tranche_common::OutputId;
 
 use super::*;
 use crate::fixture::{assert_refused, assert_rejected, texts};
@@ -69,7 +69,7 @@ async fn a_thousand_mixed_values_get_a_file_each_in_order() {
     for start in (0..40_000).step_by(2000) {
         assert_eq!(writer.write(&chunk(start), Origin::Mixed).await.unwrap(), []);
     }
-    sink.committer().publish(JOB, BatchId(1), &writer.commit(&marker(1)).await.unwrap()).await.unwrap();
+    sink.staged().publish(JOB, BatchId(1), &writer.commit(&marker(1)).await.unwrap()).await.unwrap();
 
     let files = subject.ids_by_file().await;
     assert_eq!(files.len(), 1000);
@@ -107,7 +107,7 @@ async fn a_large_file_goes_up_in_parts_and_an_aborted_one_leaves_nothing() {
         }
     }
     let files = writer.commit(&marker(1)).await.unwrap();
-    sink.committer().publish(JOB, BatchId(1), &files).await.unwrap();
+    sink.staged().publish(JOB, BatchId(1), &files).await.unwrap();
     subject.assert_holds(0..320, "in a large file").await;
     assert_eq!(subject.all_files().await.len(), 2, "a receipt and a file");
 
@@ -175,7 +175,10 @@ async fn what_cannot_be_written_is_refused_at_the_start() {
     let table = Subject::new("delta", &[]);
     table.publish(&rows_of(1)).await;
     let schema = rows(0..0).schema();
-    assert_refused(JobFile { role: Role::DeadLetter, ..table.job.clone() }.build(schema.clone()), "both write to");
+    assert_refused(
+        JobFile { output: OutputId::DEAD_LETTER, ..table.job.clone() }.build(schema.clone()),
+        "both write to",
+    );
     assert_refused(job_file("parquet", &table.path, &[]).start(schema.clone()).await, "is a Delta table");
     let files = Subject::new("parquet", &[]);
     files.publish(&rows_of(1)).await;

@@ -24,7 +24,7 @@ use tranche_common::{Attempt, BatchId, LaneAttempt, StagedFile};
 use tranche_connectors::sink::{Origin, Sink};
 use tranche_testkit::{S3, Scratch, unique_name};
 
-use crate::fixture::{ATTEMPT, JOB, JobFile, WRITER, batch, integers, marker};
+use crate::fixture::{ATTEMPT, JOB, JobFile, KnownKind, WRITER, batch, integers, marker};
 
 const S3_LOCATION: &str = "TRANCHE_TEST_S3_LOCATION";
 
@@ -159,7 +159,7 @@ async fn stage(sink: &dyn Sink, id: LaneAttempt, rows: &RecordBatch) -> Vec<Stag
 
 async fn run_batch(sink: &dyn Sink, batch: u64, rows: &RecordBatch) {
     let files = stage(sink, attempt(batch, 1), rows).await;
-    sink.committer().publish(JOB, BatchId(batch), &files).await.unwrap();
+    sink.staged().publish(JOB, BatchId(batch), &files).await.unwrap();
 }
 
 /// Runs the tests that these words select in another process, since a store's settings come from the environment.

@@ -1,0 +1,147 @@
+//! JSON in Kafka records, with a registry's framing or Kafka Connect's wrapper around it.
+
+use std::sync::Arc;
+
+use tranche_common::Result;
+use tranche_common::job::Encoding;
+
+use super::connect::{Scales, Wrapper};
+use super::reader::JsonReader;
+use super::{scan, schema};
+use crate::decode::column::{Column, Kind};
+use crate::decode::fault::DecodeResult;
+use crate::decode::field_match::FieldMatch;
+use crate::decode::format::contract::Format;
+use crate::decode::format::keys;
+use crate::decode::format_spec::FormatSpec;
+use crate::decode::part::{Part, RawPayload};
+use crate::decode::payload_format::PayloadFormat;
+use crate::decode::subjects::{PayloadType, Subjects};
+use crate::decode::writer_schemas::WriterSchemas;
+
+pub(crate) const NAME: &str = "json";
+const SCHEMA_TYPE: &str = "JSON";
+
+pub(in crate::decode) struct JsonRecords {
+    reader: JsonReader,
+    /// JSON needs its writer's schema only for the scales of decimals, if it has any.
+    writers: Option<WriterSchemas<Option<Arc<Scales>>>>,
+    /// Only if the columns reach into `payload`.
+    wrapper: Option<Wrapper>,
+    /// The job's own, for a decimal whose record states none.
+    stated: Scales,
+    /// The writer's scales that the columns have.
+    applied: Option<Arc<Scales>>,
+}
+
+impl Format for JsonRecords {
+    const SPEC: FormatSpec = FormatSpec {
+        schema_type: Some(SCHEMA_TYPE),
+        has_base64_decimals: true,
+        ..FormatSpec::new(NAME, |section, scope| keys::require_columns(section, scope.has_registry))
+    };
+
+    type Resolved = ();
+
+    async fn resolve(
+        _: &Encoding,
+        declared: Option<PayloadType>,
+        subjects: &mut Subjects<'_>,
+    ) -> Result<(PayloadType, ())> {
+        if let Some(declared) = declared {
+            return Ok((declared, ()));
+        }
+        let (found, rules) = subjects.require(SCHEMA_TYPE).await?;
+        Ok((subjects.derive(Some(rules), |rules| schema::columns(&found, rules))?, ()))
+    }
+
+    fn new(_: &(), format: &Arc<PayloadFormat>, _: &[usize], rows: &mut Column) -> Self {
+        set_scales(rows, None, &format.base64_scales);
+        let has_payload = rows.children.iter().any(|column| column.name() == "payload" && column.kind != Kind::Text);
+        Self {
+            reader: JsonReader::new(rows).taking_arrays(format.part == Part::Value),
+            writers: format.writers.clone().map(WriterSchemas::new),
+            wrapper: has_payload.then(Wrapper::default),
+            stated: format.base64_scales.clone(),
+            applied: None,
+        }
+    }
+
+    async fn prepare<'a>(
+        &mut self,
+        raw: impl Iterator<Item = RawPayload<'a>>,
+        subject: &str,
+        _: &Column,
+    ) -> Result<()> {
+        let Some(writers) = &mut self.writers else { return Ok(()) };
+        let ids = writers.unknown_ids(raw.filter_map(RawPayload::id));
+        let scales = |writer: &_| Ok(Some(schema::scales(writer)).filter(|scales| !scales.is_empty()).map(Arc::new));
+        writers.learn(ids, subject, scales).await
+    }
+
+    #[inline]
+    fn read(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
+        if self.writers.is_some() || self.wrapper.is_some() {
+            self.follow_writer(raw, rows)?;
+        }
+        self.reader.read(body(raw), rows)
+    }
+
+    /// `None` if the record is not JSON.
+    fn field_match(&mut self, raw: RawPayload<'_>, rows: &Column) -> Option<Arc<FieldMatch>> {
+        let (input, mut field_match) = (body(raw), FieldMatch::default());
+        let at = scan::start(input);
+        // Of an array, the first event speaks for all.
+        let at = if scan::peek(input, at) == b'[' { scan::blanks(input, at + 1) } else { at };
+        match_value(input, at, rows, &mut field_match).ok().map(|_| Arc::new(field_match))
+    }
+}
+
+impl JsonRecords {
+    /// Gives the columns the scales that this record's schema states.
+    fn follow_writer(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
+        let registered = match (raw.id(), &mut self.writers) {
+            (Some(id), Some(writers)) => writers.plan(id)?.as_ref(),
+            _ => None,
+        };
+        let scales = registered.or_else(|| self.wrapper.as_mut()?.scales(body(raw)));
+        if scales.map(Arc::as_ptr) != self.applied.as_ref().map(Arc::as_ptr) {
+            set_scales(rows, scales.map(Arc::as_ref), &self.stated);
+            self.applied = scales.cloned();
+        }
+        Ok(())
+    }
+}
+
+/// No JSON text starts with a zero byte, so a frame is recognised with or without a registry.
+#[inline(always)]
+fn body(raw: RawPayload<'_>) -> &[u8] {
+    raw.frame().map_or(raw.bytes, |(_, body)| body)
+}
+
+fn set_scales(rows: &mut Column, written: Option<&Scales>, stated: &Scales) {
+    rows.each_leaf(&mut |column| {
+        let scale = written.and_then(|written| written.get(&column.path)).or(stated.get(&column.path));
+        column.base64_scale = scale.copied().filter(|_| column.is_number());
+    });
+}
+
+fn match_value(input: &[u8], at: usize, column: &Column, field_match: &mut FieldMatch) -> DecodeResult<usize> {
+    let mut scratch = Vec::new();
+    match (scan::peek(input, at), column.kind) {
+        (b'{', Kind::Struct) => scan::members(input, at, |name, value| {
+            let name = name.text(input, &mut scratch).unwrap_or_default();
+            let Some(member) = column.children.iter().find(|member| member.name() == name) else {
+                field_match.pass_over(column, name);
+                return scan::skip(input, value, 0);
+            };
+            field_match.fill(member);
+            match_value(input, value, member, field_match)
+        }),
+        (b'{', Kind::Map) => {
+            scan::members(input, at, |_, value| match_value(input, value, &column.children[1], field_match))
+        }
+        (b'[', Kind::List) => scan::items(input, at, |item| match_value(input, item, &column.children[0], field_match)),
+        _ => scan::skip(input, at, 0),
+    }
+}

@@ -1,0 +1,39 @@
+//! The `delta` sink: a staged folder of Parquet, whose files a Delta log names.
+
+mod actions;
+mod checkpoints;
+mod definition;
+mod head;
+mod kernel;
+mod log;
+mod stats;
+mod zoneless;
+
+use std::sync::Arc;
+
+use tranche_common::Result;
+use tranche_common::job::{Section, SinkScope, SinkSettings};
+
+use self::log::DeltaLog;
+use super::contract::Sink;
+use super::sink_type::{SinkContext, SinkType};
+use super::staged::StagedSink;
+use super::staged::format::FileFormat;
+use super::staged::settings::StagedSettings;
+
+pub(super) const TYPE: SinkType =
+    SinkType { name: "delta", keys: &["type", "path", "partition_by"], keys_belong: None, parse, build };
+
+const FORMAT: FileFormat =
+    FileFormat { name: "Delta", has_delta_types: true, details: Some(actions::details), ..FileFormat::PARQUET };
+
+fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
+    let settings = StagedSettings::parse(section, scope, &[("parquet", FORMAT)])?;
+    Ok(SinkSettings { exclusive: Some(settings.exclusive()), ..TYPE.settings(settings) })
+}
+
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+    Ok(Arc::new(StagedSink::new(&context, |folder, layout| {
+        Ok(Some(Box::new(DeltaLog::new(folder.clone(), layout)?)))
+    })?))
+}

@@ -1,0 +1,39 @@
+//! The `files` sink: a staged folder of Parquet, JSON or CSV, with no log.
+
+use std::sync::Arc;
+
+use tranche_common::Result;
+use tranche_common::job::{Section, SinkScope, SinkSettings};
+
+use super::contract::Sink;
+use super::sink_type::{SinkContext, SinkType};
+use super::staged::StagedSink;
+use super::staged::format::FileFormat;
+use super::staged::settings::StagedSettings;
+use crate::encode::RowEncoder;
+
+pub(super) const TYPE: SinkType = SinkType {
+    name: "files",
+    keys: &["type", "path", "format", "partition_by"],
+    keys_belong: Some("in a [sink] of type \"files\" or \"delta\""),
+    parse,
+    build,
+};
+
+const FORMATS: &[(&str, FileFormat)] = &[
+    ("parquet", FileFormat::PARQUET),
+    (
+        "json",
+        FileFormat { name: "JSON", extension: "json", line_encoder: Some(RowEncoder::json), ..FileFormat::PARQUET },
+    ),
+    ("csv", FileFormat { name: "CSV", extension: "csv", line_encoder: Some(RowEncoder::csv), ..FileFormat::PARQUET }),
+];
+
+fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
+    let settings = StagedSettings::parse(section, scope, FORMATS)?;
+    Ok(SinkSettings { exclusive: Some(settings.exclusive()), ..TYPE.settings(settings) })
+}
+
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+    Ok(Arc::new(StagedSink::new(&context, |_, _| Ok(None))?))
+}
