@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tranche_common::Result;
-use tranche_common::job::JobSpec;
+use tranche_common::job::{Job, JobSpec};
 use tranche_driver::{PreparedJob, PreparedOutput, TableSource};
 use tranche_runtime::{Extensions, JobRuntime};
 
@@ -18,6 +18,10 @@ struct TableSnapshots(JobRuntime);
 
 #[async_trait]
 impl tranche_driver::Planner for Planner {
+    fn parse(&self, spec: &JobSpec) -> Result<Job> {
+        tranche_connectors::parse_job(spec)
+    }
+
     async fn prepare(&self, spec: JobSpec, shards: Option<u32>) -> Result<PreparedJob> {
         let runtime = JobRuntime::build(spec, shards, &self.extensions).await?;
         let outputs = runtime.sinks().iter().map(|(&output, sink)| {

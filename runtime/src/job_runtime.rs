@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tranche_common::job::{self, Job, JobSpec, OnLate};
 use tranche_common::{Content, Error, ErrorKind, OutputId, Result, Topology};
-use tranche_connectors::sink::{Sink, SinkContext};
-use tranche_connectors::{SourceFormat, dead_letter};
+use tranche_connectors::sink::{self, Sink, SinkContext};
+use tranche_connectors::{ResolveError, SourceFormat, dead_letter, parse_job};
 use tranche_kafka::Cluster;
 use tranche_query::{Query, QueryInput, SourceTable};
 
@@ -43,7 +43,7 @@ impl JobRuntime {
     }
 
     async fn plan(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
-        let mut job = spec.parse()?;
+        let mut job = parse_job(&spec)?;
         tranche_kafka::validate_job(&spec)?;
         job.shards = shards.unwrap_or(job.shards);
         let mut pinned = std::mem::take(&mut spec.pinned_schemas);
@@ -55,7 +55,7 @@ impl JobRuntime {
         let (mut sources, mut clusters) = (Vec::new(), Vec::<Cluster>::new());
         for (name, source) in &job.sources {
             let format = SourceFormat::resolve(source, job.registry.as_ref(), &mut pinned, shards.is_some()).await;
-            let format = format.map_err(|error| at(&["source", name, key_at_fault(source, &error)], error))?;
+            let format = format.map_err(|ResolveError { key, error }| at(&["source", name, key], error))?;
             let known = clusters.iter().position(|cluster| *cluster.settings() == source.kafka);
             if known.is_none() {
                 clusters.push(Cluster::new(&source.kafka, job.schedule.reader).map_err(|error| at(&["kafka"], error))?);
@@ -82,13 +82,12 @@ impl JobRuntime {
         let query = query.map_err(|error| at(&["sql"], error))?;
 
         let mut sinks = BTreeMap::new();
-        for (output, shape) in query.shape().topology.outputs() {
-            let Some(config) = sink_settings(&job, output) else { continue };
-            let schema = match shape.content {
+        for (&output, config) in &job.outputs {
+            let schema = match query.shape().topology.output(output).content {
                 Content::Results => query.output_schema().clone(),
                 Content::Rejects => dead_letter::schema(),
             };
-            let sink = extensions.build_sink(SinkContext { job: &job, config, output, schema });
+            let sink = sink::build(SinkContext { job: &job, config, output, schema, custom_sinks: &extensions.sinks });
             sinks.insert(output, sink.map_err(|error| at(&[output.section()], error))?);
         }
 
@@ -140,26 +139,11 @@ impl JobRuntime {
     /// Whether the job's variables still expand as they did, where it matters most: a secret may have been rotated.
     pub fn has_current_secrets(&self) -> bool {
         let was = &self.job;
-        self.spec.parse().is_ok_and(|now| {
-            (&now.sink, &now.dead_letter, &now.registry) == (&was.sink, &was.dead_letter, &was.registry)
+        parse_job(&self.spec).is_ok_and(|now| {
+            (&now.outputs, &now.registry) == (&was.outputs, &was.registry)
                 && now.sources.values().map(|source| &source.kafka).eq(was.sources.values().map(|source| &source.kafka))
         })
     }
-}
-
-fn sink_settings(job: &Job, output: OutputId) -> Option<&job::Sink> {
-    match output {
-        OutputId::SINK => Some(&job.sink),
-        OutputId::DEAD_LETTER => job.dead_letter.as_ref(),
-        _ => None,
-    }
-}
-
-/// The key of a source whose line goes with an error in its format.
-fn key_at_fault(source: &job::Source, error: &Error) -> &'static str {
-    let cause = error.message.strip_prefix(&format!("source {}: ", source.name)).unwrap_or_default();
-    let schema = if source.value.schema_file.is_some() { "schema_file" } else { "schema" };
-    ["event_time", "key"].into_iter().find(|key| cause.starts_with(key)).unwrap_or(schema)
 }
 
 fn query_input(

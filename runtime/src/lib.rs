@@ -6,6 +6,7 @@ mod extensions;
 mod job_runtime;
 mod tables;
 
-pub use extensions::{Extensions, SinkFactory};
+pub use extensions::Extensions;
 pub use job_runtime::{JobRuntime, PreparedSource};
 pub use tables::decode_table_snapshot;
+pub use tranche_connectors::sink::SinkFactory;

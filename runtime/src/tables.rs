@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use tranche_columnar::ipc;
 use tranche_common::Result;
-use tranche_common::job::{Table, TableOrigin};
+use tranche_common::job::{JoinedTable, TableOrigin};
 use tranche_connectors::{parse_schema, schema, table};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,10 +17,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// A pin holds until the SQL, the table's origin or its notation changes, so a changed job can use a new column.
 pub async fn pin_columns(
     name: &str,
-    table: &Table,
+    table: &JoinedTable,
     sql: &str,
     pinned: &mut BTreeMap<String, String>,
-) -> Result<(Table, SchemaRef)> {
+) -> Result<(JoinedTable, SchemaRef)> {
     if let Some(columns) = &table.schema {
         return Ok((table.clone(), parse_schema(columns)?));
     }
@@ -36,11 +36,11 @@ pub async fn pin_columns(
         pinned.retain(|other, _| !other.starts_with(&prefix));
         pinned.insert(key.clone(), schema::to_sql(&found));
     }
-    Ok((Table { schema: Some(pinned[&key].clone()), ..table.clone() }, parse_schema(&pinned[&key])?))
+    Ok((JoinedTable { schema: Some(pinned[&key].clone()), ..table.clone() }, parse_schema(&pinned[&key])?))
 }
 
 /// An Arrow IPC stream, followed by its XXH3 checksum in little-endian order.
-pub async fn snapshot(table: &Table) -> Result<Bytes> {
+pub async fn snapshot(table: &JoinedTable) -> Result<Bytes> {
     let (schema, rows) = table::load(table).await?;
     let mut bytes = Vec::from(ipc::encode(&schema, &rows)?);
     bytes.extend(xxh3_64(&bytes).to_le_bytes());

@@ -38,7 +38,8 @@ impl Engine {
         Self::default()
     }
 
-    /// Adds a function to SQL. A retried lane calls it again, so it should give the same result for the same arguments.
+    /// Adds a function to SQL. A retried lane calls the function again, so it should give the same result for the same
+    /// arguments.
     pub fn scalar_function(mut self, function: ScalarUDF) -> Self {
         self.planner.extensions.functions.scalar.push(Arc::new(function));
         self
@@ -66,7 +67,12 @@ impl Engine {
 
     /// Like [`Self::main`], with these words in place of the process's. The first is the program's name.
     pub fn main_with(self, words: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-        let cli = match Cli::parse_words(words.into_iter().map(Into::into)) {
+        self.run_command(words.into_iter().map(Into::into).collect())
+    }
+
+    /// Not generic, so that every command is compiled once, in this crate, and not again in the calling program.
+    fn run_command(self, words: Vec<OsString>) -> ExitCode {
+        let cli = match Cli::parse_words(words) {
             Ok(cli) => cli,
             Err(usage) => {
                 let _printed = usage.print();

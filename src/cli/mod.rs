@@ -67,7 +67,7 @@ pub enum Command {
 }
 
 impl Cli {
-    pub fn parse_words(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+    pub fn parse_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
         Self::from_arg_matches(&grammar().try_get_matches_from(words)?)
     }
 }

@@ -30,7 +30,7 @@ fn every_command_shows_an_example() {
 #[test]
 fn the_reference_names_every_key_of_the_job_file() {
     let reference = include_str!("../../docs/job-file.md");
-    for key in tranche_common::job::KEYS.iter().flat_map(|(_, keys)| keys.iter()) {
+    for key in tranche_connectors::job_keys().into_iter().flat_map(|group| group.keys) {
         let forms = [format!("`{key}`"), format!("`[{key}]`"), format!("`[{key}.NAME]`")];
         assert!(forms.iter().any(|form| reference.contains(form)), "{key}");
     }

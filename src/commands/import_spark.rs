@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tranche_common::job::{JobSpec, PerPartition};
 use tranche_common::{Error, Offset, Result};
+use tranche_connectors::parse_job;
 
 use crate::flags::OverrideFlags;
 use crate::planner::Planner;
@@ -25,7 +26,7 @@ pub struct Args {
 
 pub async fn execute(args: Args, planner: Planner) -> Result<()> {
     let spec = JobSpec::load(&args.job)?;
-    let job = spec.parse()?;
+    let job = parse_job(&spec)?;
     let found = spark::read(&args.checkpoint)?;
     if found.has_state && !args.overrides.reset_state {
         return Err(Error::bad_job(

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tranche_common::Result;
 use tranche_common::job::JobSpec;
+use tranche_connectors::parse_job;
 use tranche_driver::Offsets;
 
 use crate::process::output;
@@ -20,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<()> {
-    let offsets = tranche_driver::offsets(&JobSpec::load(&args.job)?.parse()?).await?;
+    let offsets = tranche_driver::offsets(&parse_job(&JobSpec::load(&args.job)?)?).await?;
     if args.json { output::print_json(&offsets) } else { output::print(table(&offsets)) }
 }
 

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tranche_common::{Error, Result};
-use tranche_proto::transport::{Accepted, MutualTls, Port, Visit};
+use tranche_proto::transport::{Accepted, ConnectionHandle, MutualTls, Port};
 
 /// The first byte of a TLS handshake, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -27,7 +27,7 @@ type Stream = Either<Accepted, TlsStream<Accepted>>;
 pub struct Peer {
     /// The cluster uses mutual TLS, and this connection does not.
     pub lacks_certificate: bool,
-    pub visit: Visit,
+    pub connection: ConnectionHandle,
 }
 
 pub struct Listener {
@@ -61,11 +61,11 @@ fn acceptor(tls: &MutualTls) -> Result<TlsAcceptor, Box<dyn std::error::Error>> 
 }
 
 async fn handshake(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
-    let visit = stream.visit();
+    let connection = stream.handle();
     if stream.first_byte().await? == TLS_HANDSHAKE {
-        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, visit }))
+        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, connection }))
     } else {
-        Ok((Either::Left(stream), Peer { lacks_certificate: true, visit }))
+        Ok((Either::Left(stream), Peer { lacks_certificate: true, connection }))
     }
 }
 
@@ -78,7 +78,7 @@ impl axum::serve::Listener for Listener {
             tokio::select! {
                 Some(Ok(stream)) = self.port.next() => {
                     let Some(tls) = self.tls.clone() else {
-                        let peer = Peer { lacks_certificate: false, visit: stream.visit() };
+                        let peer = Peer { lacks_certificate: false, connection: stream.handle() };
                         return (Either::Left(stream), peer);
                     };
                     self.handshakes.spawn(handshake(stream, tls));

@@ -47,7 +47,7 @@ pub fn serve(socket: TcpListener, security: &Security, monitors: Monitors) -> Re
         .merge(guarded)
         .with_state(Arc::new(monitors))
         .merge(page)
-        .layer(middleware::map_request(renew_visit));
+        .layer(middleware::map_request(note_request));
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         if let Err(error) = axum::serve(listener, routes.into_make_service_with_connect_info::<Peer>()).await {
             tracing::warn!(%error, "the http server stopped");
@@ -55,8 +55,8 @@ pub fn serve(socket: TcpListener, security: &Security, monitors: Monitors) -> Re
     })))
 }
 
-async fn renew_visit(ConnectInfo(peer): ConnectInfo<Peer>, request: Request) -> Request {
-    peer.visit.renew();
+async fn note_request(ConnectInfo(peer): ConnectInfo<Peer>, request: Request) -> Request {
+    peer.connection.note_request();
     request
 }
 

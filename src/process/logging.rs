@@ -45,7 +45,7 @@ pub fn report(error: &Error, format: LogFormat) {
             format!("{event}\n")
         }
     };
-    let _nowhere_else_to_say_it = StandardError.write_all(line.as_bytes());
+    let _written = StandardError.write_all(line.as_bytes());
 }
 
 fn is_colourful() -> bool {
@@ -58,7 +58,7 @@ struct StandardError;
 impl Write for StandardError {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         // A log on a full disk must not stop the job, and the subscriber panics if it cannot report the failure.
-        let _nowhere_else_to_say_it = progress_bar::suspend(|| std::io::stderr().write_all(bytes));
+        let _written = progress_bar::suspend(|| std::io::stderr().write_all(bytes));
         Ok(bytes.len())
     }
 
