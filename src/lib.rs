@@ -22,7 +22,9 @@
 mod api;
 mod cli;
 mod commands;
+mod flags;
 mod http;
+mod launch;
 mod planner;
 mod process;
 mod spark;

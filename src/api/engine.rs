@@ -8,13 +8,13 @@ use std::time::Duration;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tokio_util::sync::CancellationToken;
 use tranche_common::{Error, Result};
+use tranche_connectors::sink::custom;
 
 use super::job::Job;
 use super::sink::{Sink, SinkSetup};
-use super::sink_adapter;
 use crate::cli::Cli;
-use crate::cli::flags::{CapacityFlags, JobFlags};
-use crate::commands::run::LocalCluster;
+use crate::flags::{CapacityFlags, JobFlags};
+use crate::launch::LocalCluster;
 use crate::planner::Planner;
 use crate::process::network::Network;
 use crate::process::{allocator, logging};
@@ -38,7 +38,8 @@ impl Engine {
         Self::default()
     }
 
-    /// Adds a function to SQL. A retried lane calls it again, so it should give the same result for the same arguments.
+    /// Adds a function to SQL. A retried lane calls the function again, so it should give the same result for the same
+    /// arguments.
     pub fn scalar_function(mut self, function: ScalarUDF) -> Self {
         self.planner.extensions.functions.scalar.push(Arc::new(function));
         self
@@ -54,7 +55,8 @@ impl Engine {
     ///
     /// `make` is called in each process when the job is planned, and should do no I/O.
     pub fn sink<S: Sink>(mut self, name: &str, make: impl Fn(&SinkSetup) -> Result<S> + Send + Sync + 'static) -> Self {
-        self.planner.extensions.sinks.insert(name.to_owned(), sink_adapter::factory(make));
+        let factory = custom::factory(move |setup| Ok(Arc::new(make(setup)?)));
+        self.planner.extensions.sinks.insert(name.to_owned(), factory);
         self
     }
 
@@ -65,10 +67,15 @@ impl Engine {
 
     /// Like [`Self::main`], with these words in place of the process's. The first is the program's name.
     pub fn main_with(self, words: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-        let cli = match Cli::parse_words(words.into_iter().map(Into::into)) {
+        self.run_command(words.into_iter().map(Into::into).collect())
+    }
+
+    /// Not generic, so that every command is compiled once, in this crate, and not again in the calling program.
+    fn run_command(self, words: Vec<OsString>) -> ExitCode {
+        let cli = match Cli::parse_words(words) {
             Ok(cli) => cli,
             Err(usage) => {
-                let _nowhere_else_to_say_it = usage.print();
+                let _printed = usage.print();
                 return ExitCode::from(usage.exit_code() as u8);
             }
         };

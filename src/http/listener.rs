@@ -1,5 +1,5 @@
 //! One port for plain HTTP and, when the cluster uses it, mutual TLS. Probes have no certificate, so plain connections
-//! are still accepted then, but marked as strangers.
+//! are still accepted then, but marked as lacking one.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tranche_common::{Error, Result};
-use tranche_proto::transport::{Accepted, MutualTls, Port, Visit};
+use tranche_proto::transport::{Accepted, ConnectionHandle, MutualTls, Port};
 
 /// The first byte of a TLS handshake, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -27,13 +27,13 @@ type Stream = Either<Accepted, TlsStream<Accepted>>;
 pub struct Peer {
     /// The cluster uses mutual TLS, and this connection does not.
     pub lacks_certificate: bool,
-    pub visit: Visit,
+    pub connection: ConnectionHandle,
 }
 
 pub struct Listener {
     port: Port,
     tls: Option<TlsAcceptor>,
-    /// Run apart, so that one silent peer holds up no other.
+    /// Handshakes run in tasks of their own, so that one silent peer holds up no other.
     handshakes: JoinSet<io::Result<(Stream, Peer)>>,
 }
 
@@ -60,12 +60,12 @@ fn acceptor(tls: &MutualTls) -> Result<TlsAcceptor, Box<dyn std::error::Error>> 
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-async fn greet(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
-    let visit = stream.visit();
+async fn handshake(mut stream: Accepted, tls: TlsAcceptor) -> io::Result<(Stream, Peer)> {
+    let connection = stream.handle();
     if stream.first_byte().await? == TLS_HANDSHAKE {
-        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, visit }))
+        Ok((Either::Right(tls.accept(stream).await?), Peer { lacks_certificate: false, connection }))
     } else {
-        Ok((Either::Left(stream), Peer { lacks_certificate: true, visit }))
+        Ok((Either::Left(stream), Peer { lacks_certificate: true, connection }))
     }
 }
 
@@ -78,13 +78,13 @@ impl axum::serve::Listener for Listener {
             tokio::select! {
                 Some(Ok(stream)) = self.port.next() => {
                     let Some(tls) = self.tls.clone() else {
-                        let peer = Peer { lacks_certificate: false, visit: stream.visit() };
+                        let peer = Peer { lacks_certificate: false, connection: stream.handle() };
                         return (Either::Left(stream), peer);
                     };
-                    self.handshakes.spawn(greet(stream, tls));
+                    self.handshakes.spawn(handshake(stream, tls));
                 }
-                Some(greeted) = self.handshakes.join_next() => {
-                    if let Ok(Ok(connection)) = greeted {
+                Some(finished) = self.handshakes.join_next() => {
+                    if let Ok(Ok(connection)) = finished {
                         return connection;
                     }
                 }
