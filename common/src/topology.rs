@@ -29,12 +29,24 @@ pub enum Content {
 }
 
 impl Topology {
+    /// `inputs` has the inputs of each stage. The stage `result` writes to the sink, and any stage may reject a row.
+    pub fn new(inputs: Vec<Vec<StageId>>, result: StageId) -> Self {
+        let stages: Vec<StageId> = (0..).map(StageId).take(inputs.len()).collect();
+        let follows_its_inputs = |stage: &StageId| inputs[stage.index()].iter().all(|input| input < stage);
+        assert!(stages.iter().all(follows_its_inputs) && stages.contains(&result), "stages are numbered inputs first");
+        Self::with_outputs(inputs, vec![result], stages)
+    }
+
     /// Each stage feeds the next, the last writes to the sink, and any may reject a row.
     pub fn chain(stages: usize) -> Self {
         let stages: Vec<StageId> = (0..).map(StageId).take(stages).collect();
         let inputs = (0..stages.len()).map(|index| Vec::from_iter(stages[..index].last().copied())).collect();
-        let results = OutputShape { content: Content::Results, stages: Vec::from_iter(stages.last().copied()) };
-        let rejects = OutputShape { content: Content::Rejects, stages };
+        Self::with_outputs(inputs, Vec::from_iter(stages.last().copied()), stages)
+    }
+
+    fn with_outputs(inputs: Vec<Vec<StageId>>, with_results: Vec<StageId>, with_rejects: Vec<StageId>) -> Self {
+        let results = OutputShape { content: Content::Results, stages: with_results };
+        let rejects = OutputShape { content: Content::Rejects, stages: with_rejects };
         Self { inputs, outputs: BTreeMap::from([(OutputId::SINK, results), (OutputId::DEAD_LETTER, rejects)]) }
     }
 

@@ -19,3 +19,9 @@ fn writers_have_the_numbers_that_format_1_stored() {
     assert_eq!([0, 1, 2].map(|stage| writer(OutputId::SINK, stage)), [None, None, Some(WriterId(5))]);
     assert_eq!([0, 1, 2].map(|stage| writer(OutputId::DEAD_LETTER, stage)), [15, 16, 17].map(|id| Some(WriterId(id))));
 }
+
+#[test]
+fn the_edges_of_a_chain_make_a_chain() {
+    assert_eq!(Topology::new(vec![vec![]], StageId(0)), Topology::chain(1));
+    assert_eq!(Topology::new(vec![vec![], vec![StageId(0)], vec![StageId(1)]], StageId(2)), Topology::chain(3));
+}
