@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, concat_batches, take_arrays};
-use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit};
 use datafusion::physical_expr::PhysicalExpr;
 use tranche_columnar::detach_views;
 
@@ -53,6 +53,10 @@ pub(crate) fn evaluate_all(exprs: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch)
     exprs.iter().map(|expr| expr.evaluate(batch)?.into_array(batch.num_rows())).collect()
 }
 
+pub(crate) fn holds(predicate: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> SqlResult<BooleanArray> {
+    Ok(conform(predicate.evaluate(batch)?.into_array(batch.num_rows())?, &DataType::Boolean)?.as_boolean().clone())
+}
+
 pub(crate) fn slices(batch: &RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> + '_ {
     (0..batch.num_rows()).step_by(rows).map(move |from| batch.slice(from, rows.min(batch.num_rows() - from)))
 }
@@ -77,21 +81,21 @@ pub(crate) fn detach(columns: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
     Ok(take_arrays(columns, &every_row, None)?.into_iter().map(detach_views).collect::<Result<_, _>>()?)
 }
 
-/// Joins runs of small batches, keeping the order of rows.
+/// Joins runs of small batches of one channel, keeping the order of rows.
 pub(crate) fn coalesce(
-    batches: impl Iterator<Item = SqlResult<RecordBatch>>,
-) -> impl Iterator<Item = SqlResult<RecordBatch>> {
-    let mut batches = batches.peekable();
+    parcels: impl Iterator<Item = SqlResult<(u32, RecordBatch)>>,
+) -> impl Iterator<Item = SqlResult<(u32, RecordBatch)>> {
+    let mut parcels = parcels.peekable();
     std::iter::from_fn(move || {
-        Some(batches.next()?.and_then(|first| {
+        Some(parcels.next()?.and_then(|(channel, first)| {
             let (mut rows, mut run) = (first.num_rows(), vec![first]);
-            while let Some(Ok(next)) =
-                batches.next_if(|next| next.as_ref().is_ok_and(|next| rows + next.num_rows() <= BATCH_ROWS))
-            {
+            while let Some(Ok((_, next))) = parcels.next_if(|next| {
+                next.as_ref().is_ok_and(|(other, next)| *other == channel && rows + next.num_rows() <= BATCH_ROWS)
+            }) {
                 rows += next.num_rows();
                 run.push(next);
             }
-            Ok(if run.len() == 1 { run.remove(0) } else { concat_batches(run[0].schema_ref(), &run)? })
+            Ok((channel, if run.len() == 1 { run.remove(0) } else { concat_batches(run[0].schema_ref(), &run)? }))
         }))
     })
 }
@@ -109,11 +113,6 @@ pub(crate) fn canonical_key(array: &ArrayRef) -> ArrayRef {
         }
         _ => array.clone(),
     }
-}
-
-/// A column of timestamps or BIGINTs, as microseconds.
-pub(crate) fn micros(array: &ArrayRef) -> SqlResult<Int64Array> {
-    Ok(conform(array.clone(), &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
 pub(crate) fn int64s(values: impl IntoIterator<Item = i64>) -> ArrayRef {

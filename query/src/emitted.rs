@@ -17,7 +17,7 @@ pub struct Parcel {
 /// A row on which an expression or an aggregate failed. It was left out, and its neighbours were not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected {
-    /// Its number in the pushed chunk. Absent after a shuffle, where the reason names its window and key.
+    /// The row's number in the pushed chunk. Absent after a shuffle, where the reason names its window and key.
     pub row: Option<u32>,
     pub reason: String,
 }
@@ -25,11 +25,11 @@ pub struct Rejected {
 /// Every batch in here has rows, though a parcel may have no columns.
 #[derive(Clone, Debug, Default)]
 pub struct Emitted {
-    /// For the sink. Only the last stage has any.
+    /// For the sink. Only the stage that writes results has any.
     pub output: Vec<RecordBatch>,
     /// For each batch of `output`, the number of each row's record in the pushed chunk, if the runner tracks rows.
     pub output_rows: Vec<UInt32Array>,
-    /// Only the stages before the last have any.
+    /// Only a stage that feeds another has any.
     pub parcels: Vec<Parcel>,
     /// In row order. The caller fails the batch or goes on, as `on_bad_record` says.
     pub rejected: Vec<Rejected>,

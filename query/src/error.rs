@@ -1,4 +1,4 @@
-//! DataFusion's errors are the currency inside this crate. They become Tranche's at its edge.
+//! DataFusion's errors are used throughout this crate, and become Tranche's at its edge.
 
 use std::fmt;
 
@@ -45,6 +45,11 @@ pub(crate) fn cause(error: &DataFusionError) -> String {
     let message = error.find_root().message();
     let message = message.split("\nThis issue was likely caused").next().unwrap_or_default();
     message.trim_start_matches("Error during planning: ").trim_end().to_owned()
+}
+
+/// Whether two failures have one cause. DataFusion has no codes for the failures of functions, so only the text tells.
+pub(crate) fn fail_alike(one: &DataFusionError, other: &DataFusionError) -> bool {
+    cause(one) == cause(other)
 }
 
 fn is_unsupported(error: &DataFusionError) -> bool {

@@ -1,17 +1,34 @@
 //! SQL to stages, and the stateful operators. Nothing here does I/O or knows Kafka.
 //!
-//! A [`Query`] is a chain of stages with a shuffle between each two. A [`SourceRunner`] runs stage 0 on chunks of
-//! decoded records, and a [`ShardRunner`] runs a later stage on the [`Parcel`]s of the one before, with the
+//! A [`Query`] is a graph of stages with a shuffle on each edge. A [`SourceRunner`] runs the stage that reads Kafka on
+//! chunks of decoded records, and a [`ShardRunner`] runs any other on the [`Parcel`]s of its inputs, with the
 //! [`LaneState`] of its shards. The rule that all of it keeps: however input is cut into batches, lanes and chunks, the
 //! result is what a batch engine computes from the same rows.
+//!
+//! | module | job |
+//! |---|---|
+//! | `sql` | From text to DataFusion's logical plan, and what can be known of that plan's columns |
+//! | `meaning` | The text by which stored state is matched to a query |
+//! | `rules` | The queries that are refused |
+//! | `operators` | Aggregates, DISTINCT, windows and sessions, a folder each |
+//! | `plan` | Cuts the logical plan into stages at its operators |
+//! | `run`, `state` | Run a stage, and hold a lane's state between batches |
+//!
+//! An `async fn` is compiled again in each crate that awaits it, with all the generic code that it reaches, which here
+//! is DataFusion's whole SQL planner. So no public function is `async`: each returns a boxed future.
 
 mod batch;
 mod emitted;
 mod error;
+mod exprs;
 mod functions;
 mod input;
+mod meaning;
+mod operators;
 mod plan;
 mod query;
+mod rows;
+mod rules;
 mod run;
 mod shard;
 mod sql;

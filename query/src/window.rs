@@ -1,18 +1,16 @@
 //! The arithmetic of windows. Times are microseconds, windows are half-open, and fixed ones are aligned to 1970.
 
-use tranche_common::{BatchClock, Timestamp};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Window {
     /// `tumble` has a slide equal to its size.
-    Fixed(Fixed),
+    Fixed(FixedWindow),
     Session {
         gap: i64,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Fixed {
+pub(crate) struct FixedWindow {
     pub slide: i64,
     pub size: i64,
 }
@@ -20,7 +18,7 @@ pub(crate) struct Fixed {
 impl Window {
     pub fn function(self) -> &'static str {
         match self {
-            Self::Fixed(Fixed { slide, size }) if slide == size => "tumble",
+            Self::Fixed(FixedWindow { slide, size }) if slide == size => "tumble",
             Self::Fixed(_) => "hop",
             Self::Session { .. } => "session",
         }
@@ -29,14 +27,14 @@ impl Window {
     /// Such as `tumble(ts, 1m)`. It is part of the state's signature, so its form never changes.
     pub fn describe(self, time: &str) -> String {
         let spans = match self {
-            Self::Fixed(Fixed { slide, size }) if slide != size => format!("{}, {}", span(slide), span(size)),
-            Self::Fixed(Fixed { size: length, .. }) | Self::Session { gap: length } => span(length),
+            Self::Fixed(FixedWindow { slide, size }) if slide != size => format!("{}, {}", span(slide), span(size)),
+            Self::Fixed(FixedWindow { size: length, .. }) | Self::Session { gap: length } => span(length),
         };
         format!("{}({time}, {spans})", self.function())
     }
 }
 
-impl Fixed {
+impl FixedWindow {
     /// The longest span whose rows always share all their windows.
     pub fn pane(self) -> i64 {
         let (mut divisor, mut remainder) = (self.size, self.slide);
@@ -69,32 +67,4 @@ fn span(micros: i64) -> String {
     let units = [(86_400_000_000, "d"), (3_600_000_000, "h"), (60_000_000, "m"), (1_000_000, "s"), (1000, "ms")];
     let (length, unit) = units.into_iter().find(|(length, _)| micros % length == 0).unwrap_or((1, "us"));
     format!("{}{unit}", micros / length)
-}
-
-/// A batch's clock as one operator sees it.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Progress {
-    pub now: i64,
-    /// Windows that end at or before this were closed by earlier batches.
-    pub closed: i64,
-    /// Windows that end at or before this are closed once this batch is done.
-    pub watermark: i64,
-}
-
-impl Progress {
-    /// `delay` is how long after the watermark passes a row's time the stages before may still emit that row.
-    pub fn new(clock: BatchClock, delay: i64) -> Self {
-        let delayed = |watermark: Option<Timestamp>| match watermark {
-            None => i64::MIN,
-            Some(Timestamp::MAX) => i64::MAX,
-            Some(watermark) => watermark.0.saturating_sub(delay),
-        };
-        let closed = delayed(clock.closed);
-        Self { now: clock.time.0, closed, watermark: delayed(clock.watermark).max(closed) }
-    }
-
-    /// In `per-batch` mode nothing is late, and every window closes with its batch.
-    pub fn batch_alone(clock: BatchClock) -> Self {
-        Self { now: clock.time.0, closed: i64::MIN, watermark: i64::MAX }
-    }
 }

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr_common::datum::apply;
 
 use crate::error::SqlResult;
-use crate::sql::exprs::operands;
+use crate::exprs::operands;
 
 /// A step of a formula in postfix order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -55,36 +55,38 @@ impl Hash for Clock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reading {
+pub(crate) enum ClockReading {
     Now,
     Date,
     Time,
 }
 
 /// What `expr` reads from the clock, if it is a call of a time function.
-pub(crate) fn reading(expr: &Expr) -> Option<Reading> {
+pub(crate) fn reading(expr: &Expr) -> Option<ClockReading> {
     let Expr::ScalarFunction(call) = expr else { return None };
     call.func.inner().downcast_ref::<BatchTime>().map(|function| function.reading)
 }
 
 pub(super) fn functions() -> impl Iterator<Item = ScalarUDF> {
-    [Reading::Now, Reading::Date, Reading::Time].into_iter().map(|reading| BatchTime::udf(reading, Clock::default()))
+    [ClockReading::Now, ClockReading::Date, ClockReading::Time]
+        .into_iter()
+        .map(|reading| BatchTime::udf(reading, Clock::default()))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct BatchTime {
-    reading: Reading,
+    reading: ClockReading,
     clock: Clock,
     aliases: Vec<String>,
     signature: Signature,
 }
 
 impl BatchTime {
-    fn udf(reading: Reading, clock: Clock) -> ScalarUDF {
+    fn udf(reading: ClockReading, clock: Clock) -> ScalarUDF {
         let aliases = match reading {
-            Reading::Now => vec!["current_timestamp".to_owned()],
-            Reading::Date => vec!["today".to_owned()],
-            Reading::Time => Vec::new(),
+            ClockReading::Now => vec!["current_timestamp".to_owned()],
+            ClockReading::Date => vec!["today".to_owned()],
+            ClockReading::Time => Vec::new(),
         };
         // Only a volatile function is safe from being folded into a constant.
         Self { reading, clock, aliases, signature: Signature::nullary(Volatility::Volatile) }.into()
@@ -93,9 +95,9 @@ impl BatchTime {
     fn value(&self) -> ScalarValue {
         let now = self.clock.0.load(Ordering::Relaxed);
         match self.reading {
-            Reading::Now => ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into())),
-            Reading::Date => ScalarValue::Date32(Some(now.div_euclid(DAY) as i32)),
-            Reading::Time => ScalarValue::Time64Microsecond(Some(now.rem_euclid(DAY))),
+            ClockReading::Now => ScalarValue::TimestampMicrosecond(Some(now), Some("UTC".into())),
+            ClockReading::Date => ScalarValue::Date32(Some(now.div_euclid(DAY) as i32)),
+            ClockReading::Time => ScalarValue::Time64Microsecond(Some(now.rem_euclid(DAY))),
         }
     }
 }
@@ -103,9 +105,9 @@ impl BatchTime {
 impl ScalarUDFImpl for BatchTime {
     fn name(&self) -> &str {
         match self.reading {
-            Reading::Now => "now",
-            Reading::Date => "current_date",
-            Reading::Time => "current_time",
+            ClockReading::Now => "now",
+            ClockReading::Date => "current_date",
+            ClockReading::Time => "current_time",
         }
     }
 

@@ -1,75 +1,53 @@
-//! A query as a chain of stages. Each receives rows, runs them through plans that stream, and sends them on.
+//! From SQL to stages. Each stage receives rows, runs them through plans that stream, and sends them on.
 
 mod cut;
-pub(crate) mod flow;
-mod grouping;
-pub(crate) mod lineage;
-pub(crate) mod operator;
-mod rules;
-mod silence;
+mod shape;
+mod stages;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use tranche_common::QueryShape;
 use tranche_common::job::Mode;
 
-use self::operator::Operator;
-use crate::QueryInput;
+pub(crate) use self::shape::describe;
+pub(crate) use self::stages::{Branch, Receiver, Sender, Stage, Stages};
 use crate::error::{SqlResult, refusal};
+use crate::input::QueryInput;
+use crate::rules;
+use crate::sql::flow::any_node;
+use crate::sql::leaf::{Leaf, LeafInput};
 use crate::sql::{self, Hops};
 
-#[derive(Debug)]
-pub(crate) struct Stage {
-    pub receiver: Receiver,
-    /// One for each channel that the stage sends on, or one for the output.
-    pub branches: Vec<Branch>,
-    pub sender: Sender,
+/// All that runners are compiled from. It never changes.
+pub(crate) struct QueryPlan {
+    pub session: Arc<SessionState>,
+    pub stages: Stages,
+    pub shape: QueryShape,
+    pub shards: u32,
+    /// By source.
+    pub columns_read: Vec<Vec<usize>>,
+    /// By source.
+    pub keeps_late_rows: Vec<bool>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Branch {
-    /// Every node of it streams.
-    pub plan: LogicalPlan,
-    pub schema: SchemaRef,
-}
-
-#[derive(Debug)]
-pub(crate) enum Receiver {
-    Kafka,
-    Keyed(Arc<Operator>),
-    /// One lane runs this plan over all of the batch's rows.
-    Gathered {
-        plan: Box<LogicalPlan>,
-        channels: Vec<SchemaRef>,
-    },
-    /// Rows pass on in the order in which they were read.
-    InOrder(SchemaRef),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Sender {
-    Output,
-    Keyed(Arc<Operator>),
-    Gather,
-    ByKafkaKey,
-}
-
-impl Stage {
-    pub fn operator(&self) -> Option<&Arc<Operator>> {
-        match &self.receiver {
-            Receiver::Keyed(operator) => Some(operator),
-            _ => None,
-        }
-    }
-
-    pub fn stateful_operator(&self) -> Option<&Arc<Operator>> {
-        self.operator().filter(|operator| operator.keeps_state())
+impl QueryPlan {
+    pub async fn new(input: &QueryInput) -> SqlResult<Self> {
+        let (session, stages) = plan_stages(input).await?;
+        Ok(Self {
+            session: Arc::new(session),
+            shape: shape::shape(input, &stages),
+            shards: input.shards,
+            columns_read: (0..input.sources.len()).map(|source| columns_read(stages.source(), source)).collect(),
+            keeps_late_rows: input.sources.iter().map(|source| source.keeps_late_rows).collect(),
+            stages,
+        })
     }
 }
 
-pub(crate) async fn stages(input: &QueryInput) -> SqlResult<(SessionState, Vec<Stage>)> {
+async fn plan_stages(input: &QueryInput) -> SqlResult<(SessionState, Stages)> {
     let has_closing_windows = matches!(input.mode, Mode::Append | Mode::Update);
     let attempts: &[Hops] = if has_closing_windows { &[Hops::Deferred, Hops::Expanded] } else { &[Hops::Expanded] };
     for &hops in attempts {
@@ -85,4 +63,19 @@ pub(crate) async fn stages(input: &QueryInput) -> SqlResult<(SessionState, Vec<S
         "a session's bounds are not known until it closes, so before that they can only be keys of a GROUP BY",
         "GROUP BY window_start, window_end and the key, and use the bounds in SELECT, HAVING or an outer query",
     ))
+}
+
+fn columns_read(stage: &Stage, source: usize) -> Vec<usize> {
+    let mut columns = BTreeSet::new();
+    for branch in &stage.branches {
+        any_node(&branch.plan, |node| {
+            if let (LogicalPlan::TableScan(scan), Some(leaf)) = (node, Leaf::of(node))
+                && leaf.input == LeafInput::Source(source)
+            {
+                columns.extend(scan.projection.clone().unwrap_or_else(|| (0..leaf.schema.fields().len()).collect()));
+            }
+            false
+        });
+    }
+    columns.into_iter().collect()
 }

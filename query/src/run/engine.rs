@@ -23,23 +23,23 @@ use tranche_common::{MemoryBudget, Reservation};
 use crate::Tables;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
-use crate::plan::flow::is_recursive;
-use crate::sql::leaf::{Feeds, Input};
+use crate::sql::flow::is_recursive;
+use crate::sql::leaf::{LeafBatches, LeafInput};
 
-pub(super) struct Engine {
+pub(super) struct BatchEngine {
     session: Arc<SessionState>,
     runtime: Arc<RuntimeEnv>,
     pub memory: MemoryBudget,
     pub clock: Clock,
 }
 
-pub(super) struct Program {
+pub(super) struct CompiledPlan {
     pub logical: LogicalPlan,
     /// Absent for a recursive query, which DataFusion cannot run twice.
     physical: Option<Arc<dyn ExecutionPlan>>,
 }
 
-impl Engine {
+impl BatchEngine {
     pub fn new(session: Arc<SessionState>, memory: &MemoryBudget) -> SqlResult<Self> {
         let pool = BudgetPool(Mutex::new((memory.reserve("the query's sorts, joins and groups"), 0)));
         let runtime = RuntimeEnvBuilder::new()
@@ -54,21 +54,21 @@ impl Engine {
     }
 
     /// `logical` is already optimized, and bound to this engine's clock.
-    pub async fn compile(&self, logical: LogicalPlan) -> SqlResult<Program> {
+    pub async fn compile(&self, logical: LogicalPlan) -> SqlResult<CompiledPlan> {
         let physical = self.physical(&logical).await?;
-        Ok(Program { physical: (!is_recursive(&logical)).then_some(physical), logical })
+        Ok(CompiledPlan { physical: (!is_recursive(&logical)).then_some(physical), logical })
     }
 
     async fn physical(&self, logical: &LogicalPlan) -> SqlResult<Arc<dyn ExecutionPlan>> {
         DefaultPhysicalPlanner::default().create_physical_plan(logical, self.session.as_ref()).await
     }
 
-    pub async fn run(&self, program: &Program, feeds: Feeds) -> SqlResult<Vec<RecordBatch>> {
+    pub async fn run(&self, program: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
         let plan = match &program.physical {
             Some(plan) => reset_plan_states(plan.clone())?,
             None => self.physical(&program.logical).await?,
         };
-        let config = self.session.config().clone().with_extension(Arc::new(feeds));
+        let config = self.session.config().clone().with_extension(Arc::new(leaves));
         let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()));
         // One partition after another, so that the branches of a UNION come out in the same order every time.
         let (mut batches, mut reservation) =
@@ -84,8 +84,8 @@ impl Engine {
     }
 }
 
-pub(super) fn table_feeds(tables: &Tables) -> Feeds {
-    Feeds(tables.iter().map(|(name, rows)| (Input::Table(name.clone()), rows.clone())).collect())
+pub(super) fn table_batches(tables: &Tables) -> LeafBatches {
+    LeafBatches(tables.iter().map(|(name, rows)| (LeafInput::Table(name.clone()), rows.clone())).collect())
 }
 
 /// Charges DataFusion's operators to `--memory`. It holds the reservation, and the bytes that they say they use.
@@ -106,7 +106,7 @@ impl MemoryPool for BudgetPool {
     fn grow(&self, _: &MemoryReservation, additional: usize) {
         let (reservation, used) = &mut *self.0.lock();
         *used += additional;
-        // This call may not fail. The next one that may will ask for these bytes too.
+        // This call may not fail. The next `try_grow` will ask for these bytes too.
         let _ = reservation.resize(*used as u64);
     }
 

@@ -13,14 +13,14 @@ use hashbrown::HashMap;
 use tranche_columnar::used_bytes;
 use tranche_common::{Error, MemoryBudget, Reservation};
 
-use super::engine::{Engine, Program, table_feeds};
-use super::pipeline::{Rows, holds};
+use super::engine::{BatchEngine, CompiledPlan, table_batches};
 use crate::Tables;
-use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all};
+use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, holds};
 use crate::error::{SqlResult, carried, carry, cause};
 use crate::functions::clock::reading;
-use crate::plan::flow::{any_expr, any_node, lookup};
-use crate::sql::leaf::{Input, Leaf};
+use crate::rows::TrackedRows;
+use crate::sql::flow::{any_expr, any_node, lookup};
+use crate::sql::leaf::{Leaf, LeafInput};
 
 /// What an entry of the index takes, besides its key's bytes.
 const INDEX_ENTRY_BYTES: usize = 80;
@@ -42,15 +42,15 @@ pub(super) struct LookupJoin {
     filter: Option<Arc<dyn PhysicalExpr>>,
     pair_schema: SchemaRef,
     schema: SchemaRef,
-    table: Program,
+    table: CompiledPlan,
     /// The `[table]`s that `table` reads.
     table_names: Vec<String>,
     table_reads_clock: bool,
-    index: Option<Index>,
+    index: Option<TableIndex>,
     memory: MemoryBudget,
 }
 
-struct Index {
+struct TableIndex {
     made_from: Tables,
     rows: RecordBatch,
     /// With no equality in the condition, every row is under the empty key.
@@ -61,18 +61,18 @@ struct Index {
 
 /// Row numbers in the stream and in the table.
 #[derive(Default)]
-struct Pairs {
+struct RowPairs {
     stream: Vec<u32>,
     table: Vec<u32>,
 }
 
 /// A batch's keys, encoded.
-struct Keys {
+struct EncodedKeys {
     encoded: Option<arrow::row::Rows>,
     nulls: Vec<arrow::buffer::NullBuffer>,
 }
 
-impl Keys {
+impl EncodedKeys {
     fn bytes(&self, row: usize) -> &[u8] {
         self.encoded.as_ref().map_or(&[], |encoded| encoded.row(row).data())
     }
@@ -83,7 +83,7 @@ impl Keys {
 }
 
 impl LookupJoin {
-    pub async fn compile(join: &Join, schema: SchemaRef, engine: &Engine) -> SqlResult<Self> {
+    pub async fn compile(join: &Join, schema: SchemaRef, engine: &BatchEngine) -> SqlResult<Self> {
         let Some(sides) = lookup(join) else { return internal_err!("this join does not stream") };
         let (mut stream_keys, mut table_keys, mut key_types) = (Vec::new(), Vec::new(), Vec::new());
         for (left, right) in &join.on {
@@ -94,7 +94,7 @@ impl LookupJoin {
         }
         let mut table_names = Vec::new();
         any_node(sides.table, |node| {
-            if let Some(Input::Table(name)) = Leaf::of(node).map(|leaf| leaf.input.clone()) {
+            if let Some(LeafInput::Table(name)) = Leaf::of(node).map(|leaf| leaf.input.clone()) {
                 table_names.push(name);
             }
             false
@@ -120,17 +120,17 @@ impl LookupJoin {
         })
     }
 
-    pub async fn refresh(&mut self, tables: &Tables, engine: &Engine) -> SqlResult<()> {
+    pub async fn refresh(&mut self, tables: &Tables, engine: &BatchEngine) -> SqlResult<()> {
         let mut tables = tables.clone();
         tables.retain(|name, _| self.table_names.contains(name));
-        let is_current = |index: &Index| {
+        let is_current = |index: &TableIndex| {
             tables.iter().all(|(name, rows)| index.made_from.get(name).is_some_and(|known| Arc::ptr_eq(known, rows)))
         };
         if !self.table_reads_clock && self.index.as_ref().is_some_and(is_current) {
             return Ok(());
         }
         self.index = None;
-        let batches = engine.run(&self.table, table_feeds(&tables)).await;
+        let batches = engine.run(&self.table, table_batches(&tables)).await;
         let index = batches.and_then(|batches| self.index_of(&batches, tables));
         self.index = Some(index.map_err(|error| {
             match carried::<Error>(&error) {
@@ -144,7 +144,7 @@ impl LookupJoin {
         Ok(())
     }
 
-    fn index_of(&self, batches: &[RecordBatch], made_from: Tables) -> SqlResult<Index> {
+    fn index_of(&self, batches: &[RecordBatch], made_from: Tables) -> SqlResult<TableIndex> {
         let schema = all_nullable(self.table.logical.schema().fields());
         let batches = batches.iter().map(|batch| assemble(&schema, batch.columns().iter().cloned(), batch.num_rows()));
         let rows = concat_batches(&schema, &batches.collect::<SqlResult<Vec<_>>>()?)?;
@@ -158,20 +158,20 @@ impl LookupJoin {
             by_key.entry(keys.bytes(row).into()).or_default().push(row as u32);
         }
         let has_null_key = (0..rows.num_rows()).any(|row| keys.has_null(row));
-        Ok(Index { made_from, rows, by_key, has_null_key, _reservation: reservation })
+        Ok(TableIndex { made_from, rows, by_key, has_null_key, _reservation: reservation })
     }
 
-    fn keys(&self, exprs: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> SqlResult<Keys> {
+    fn keys(&self, exprs: &[Arc<dyn PhysicalExpr>], batch: &RecordBatch) -> SqlResult<EncodedKeys> {
         let columns = evaluate_all(exprs, batch)?.into_iter().zip(&self.key_types);
         let columns = columns.map(|(column, wanted)| Ok(canonical_key(&conform(column, wanted)?)));
         let columns = columns.collect::<SqlResult<Vec<_>>>()?;
-        Ok(Keys {
+        Ok(EncodedKeys {
             encoded: (!columns.is_empty()).then(|| self.encoder.convert_columns(&columns)).transpose()?,
             nulls: columns.iter().filter_map(|column| column.logical_nulls()).collect(),
         })
     }
 
-    pub fn apply(&self, rows: &Rows) -> SqlResult<Rows> {
+    pub fn apply(&self, rows: &TrackedRows) -> SqlResult<TrackedRows> {
         let Some(index) = &self.index else { return Err(carry(Error::bug("a join ran before its table was loaded"))) };
         let keys = self.keys(&self.stream_keys, &rows.batch)?;
         let matches = self.matches(&rows.batch, &keys, index)?;
@@ -194,16 +194,16 @@ impl LookupJoin {
             JoinType::LeftAnti => rows.filter(&arrow::compute::not(&marks)?),
             _ => {
                 let columns = rows.batch.columns().iter().cloned().chain([Arc::new(marks) as ArrayRef]);
-                Ok(Rows { batch: assemble(&self.schema, columns, rows.len())?, origins: rows.origins.clone() })
+                Ok(TrackedRows { batch: assemble(&self.schema, columns, rows.len())?, origins: rows.origins.clone() })
             }
         }
     }
 
     /// In the stream's order. Candidates are filtered a batch at a time, so only matches pile up.
-    fn matches(&self, stream: &RecordBatch, keys: &Keys, index: &Index) -> SqlResult<Pairs> {
+    fn matches(&self, stream: &RecordBatch, keys: &EncodedKeys, index: &TableIndex) -> SqlResult<RowPairs> {
         let one_is_enough = self.filter.is_none() && !matches!(self.kind, JoinType::Inner | JoinType::Left);
         let mut reservation = self.memory.reserve("the rows that a join makes of one chunk");
-        let (mut matches, mut candidates) = (Pairs::default(), Pairs::default());
+        let (mut matches, mut candidates) = (RowPairs::default(), RowPairs::default());
         for row in 0..stream.num_rows() {
             let found = index
                 .by_key
@@ -222,10 +222,10 @@ impl LookupJoin {
 
     fn keep_matches(
         &self,
-        candidates: Pairs,
+        candidates: RowPairs,
         stream: &RecordBatch,
-        index: &Index,
-        matches: &mut Pairs,
+        index: &TableIndex,
+        matches: &mut RowPairs,
     ) -> SqlResult<()> {
         let Some(filter) = self.filter.as_ref().filter(|_| !candidates.table.is_empty()) else {
             matches.stream.extend(candidates.stream);
@@ -246,7 +246,7 @@ impl LookupJoin {
         schema: &SchemaRef,
         stream: &RecordBatch,
         stream_rows: &UInt32Array,
-        index: &Index,
+        index: &TableIndex,
         table_rows: &UInt32Array,
     ) -> SqlResult<RecordBatch> {
         let stream = take_arrays(stream.columns(), stream_rows, None)?;
@@ -257,7 +257,7 @@ impl LookupJoin {
 }
 
 /// The matches, with each stream row that has none paired with null in its place.
-fn with_unmatched(matches: &Pairs, rows: usize) -> (UInt32Array, UInt32Array) {
+fn with_unmatched(matches: &RowPairs, rows: usize) -> (UInt32Array, UInt32Array) {
     let (mut stream, mut table) = (Vec::with_capacity(rows), UInt32Builder::with_capacity(rows));
     let mut pairs = matches.stream.iter().zip(&matches.table).peekable();
     for row in 0..rows as u32 {

@@ -2,10 +2,12 @@
 
 mod engine;
 mod lookup;
+mod output;
 mod pipeline;
-mod preaggregate;
-mod runner;
-mod sender;
+mod shard;
+mod source;
+mod stage;
 mod unnest;
 
-pub use runner::{ShardRunner, SourceRunner};
+pub use shard::ShardRunner;
+pub use source::SourceRunner;

@@ -14,9 +14,9 @@ use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use futures::{FutureExt, TryStreamExt};
 use tranche_common::Error;
 
-use super::pipeline::Rows;
 use crate::batch::assemble;
 use crate::error::{SqlResult, carry};
+use crate::rows::TrackedRows;
 
 pub(super) struct Unnester {
     lists: Vec<ListUnnest>,
@@ -40,7 +40,7 @@ impl Unnester {
         }
     }
 
-    pub fn apply(&self, rows: &Rows) -> SqlResult<Rows> {
+    pub fn apply(&self, rows: &TrackedRows) -> SqlResult<TrackedRows> {
         if let ([ListUnnest { index_in_input_schema: column, depth: 1 }], []) = (&self.lists[..], &self.structs[..])
             && let Some(lists) = rows.batch.column(*column).as_list_opt::<i32>()
             && self.gives_only_the_items(lists)
@@ -62,7 +62,7 @@ impl Unnester {
         }
     }
 
-    fn one_list(&self, rows: &Rows, unnested: usize, lists: &ListArray) -> SqlResult<Rows> {
+    fn one_list(&self, rows: &TrackedRows, unnested: usize, lists: &ListArray) -> SqlResult<TrackedRows> {
         let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
         let items = lists.values().slice(first, end - first);
         let mut parents = Vec::new();
@@ -80,7 +80,7 @@ impl Unnester {
     }
 
     /// Structs, several lists side by side and lists of lists are left to DataFusion, with row numbers riding along.
-    fn general(&self, rows: &Rows) -> SqlResult<Rows> {
+    fn general(&self, rows: &TrackedRows) -> SqlResult<TrackedRows> {
         let numbers: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..rows.len() as u32));
         let numbered = rows.batch.columns().iter().cloned().chain([numbers]);
         let input = assemble(&with_row_number(rows.batch.schema_ref()), numbered, rows.len())?;

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 
 use crate::batch::{conform, timestamp_type};
 use crate::error::SqlResult;
-use crate::window::{Fixed, Window};
+use crate::window::{FixedWindow, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Edge {
@@ -20,6 +20,8 @@ pub(crate) enum Edge {
 }
 
 impl Edge {
+    pub const BOTH: [Self; 2] = [Self::Start, Self::End];
+
     pub fn column(self) -> &'static str {
         match self {
             Self::Start => "window_start",
@@ -80,12 +82,12 @@ impl ScalarUDFImpl for BoundCall {
 /// The list of the starts of the windows that hold a time.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StartsCall {
-    window: Fixed,
+    window: FixedWindow,
     signature: Signature,
 }
 
 impl StartsCall {
-    pub fn expr(window: Fixed, time: Expr) -> Expr {
+    pub fn expr(window: FixedWindow, time: Expr) -> Expr {
         ScalarUDF::from(Self { window, signature: Signature::any(1, Volatility::Immutable) }).call(vec![time])
     }
 }

@@ -6,8 +6,8 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::digits::Number;
-use super::exprs::operands;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::operands;
 
 /// None, unless `expr` is a comparison.
 pub(super) fn sides(expr: &Expr) -> Vec<&Expr> {

@@ -10,13 +10,14 @@ use datafusion::functions::math::expr_fn::round;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, cast, lit};
 
 use super::digits::Literals;
-use super::exprs::{operands, rewrite_keeping_names, with_operands};
-use super::facts::Inputs;
-use super::terms::{Exact, Terms, has_quotient, scale_of};
+use super::exactness::Exact;
+use super::facts::InputFacts;
+use super::flow::{any_expr, any_node};
+use super::terms::{Terms, has_quotient, scale_of};
 use crate::error::{SqlResult, refusal};
+use crate::exprs::{operands, rewrite_keeping_names, with_operands};
 use crate::functions::exact::{NotFinite, Output};
 use crate::functions::fraction::Rounding;
-use crate::plan::flow::{any_expr, any_node};
 
 /// With more places than this, a sum's rounding errors are rarely beyond the last one.
 const MAX_ROUNDED_SCALE: u8 = 9;
@@ -29,7 +30,7 @@ pub(crate) fn make_exact(plan: LogicalPlan, literals: &Literals) -> SqlResult<Lo
     }
     // From the top, so that each node sees its inputs as they were written.
     let rewrite = |node: LogicalPlan| {
-        let decimals = Decimals { inputs: &Inputs::of(&node), literals };
+        let decimals = Decimals { inputs: &InputFacts::of(&node), literals };
         let is_projection = matches!(node, LogicalPlan::Projection(_));
         rewrite_keeping_names(node, |expr| match decimals.rounded_sum(&expr).filter(|_| is_projection) {
             Some(rounded) => Ok(Transformed::yes(rounded)),
@@ -42,7 +43,7 @@ pub(crate) fn make_exact(plan: LogicalPlan, literals: &Literals) -> SqlResult<Lo
 }
 
 struct Decimals<'a> {
-    inputs: &'a Inputs<Exact>,
+    inputs: &'a InputFacts<Exact>,
     literals: &'a Literals,
 }
 

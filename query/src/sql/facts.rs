@@ -12,19 +12,19 @@ pub(crate) trait Fact: Clone {
     }
 
     /// `expr` is not an alias, a column or a scalar subquery.
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self>;
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self>;
 
     /// Of a column that has the rows of two others.
     fn unite(one: Option<Self>, other: Option<Self>) -> Option<Self>;
 }
 
 /// The columns that a node's expressions can name.
-pub(crate) struct Inputs<F> {
+pub(crate) struct InputFacts<F> {
     pub schema: DFSchema,
     facts: Vec<Option<F>>,
 }
 
-impl<F: Fact> Inputs<F> {
+impl<F: Fact> InputFacts<F> {
     pub fn of(node: &LogicalPlan) -> Self {
         let inputs = node.inputs();
         let (schema, mut facts) = (merge_schema(&inputs), Vec::new());
@@ -56,7 +56,7 @@ impl<F: Fact> Inputs<F> {
 /// An entry for each column of `plan`.
 pub(crate) fn columns<F: Fact>(plan: &LogicalPlan) -> Vec<Option<F>> {
     let width = plan.schema().fields().len();
-    let inputs = || Inputs::<F>::of(plan);
+    let inputs = || InputFacts::<F>::of(plan);
     let mut facts = match plan {
         LogicalPlan::TableScan(scan) => {
             let read = scan.projection.clone().unwrap_or_else(|| (0..width).collect());

@@ -7,9 +7,9 @@ use datafusion::functions::datetime::{date_trunc, to_char};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 
 use super::comparisons::sides;
-use super::exprs::{literal_text, with_operands};
 use crate::batch::timestamp_type;
 use crate::error::SqlResult;
+use crate::exprs::{literal_text, with_operands};
 
 pub(super) fn in_microseconds(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<Expr>> {
     expr.transform_up(|part| {

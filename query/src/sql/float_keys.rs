@@ -4,10 +4,10 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 
-use super::exprs::operands;
-use super::facts::{self, Fact, Inputs};
+use super::facts::{self, Fact, InputFacts};
+use super::flow::{any_node, flows};
+use crate::exprs::operands;
 use crate::functions::exact;
-use crate::plan::flow::{any_node, flows};
 
 /// Of a value that owes something to exact arithmetic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,7 @@ enum Recomputed {
 }
 
 impl Fact for Recomputed {
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         if exact::is_call(expr) {
             return Some(if expr.any_column_refs() { Self::Rows } else { Self::Constant });
         }
@@ -49,7 +49,7 @@ pub(crate) fn differ(plan: &LogicalPlan) -> bool {
             }
             _ => return false,
         };
-        let inputs = Inputs::<Recomputed>::of(node);
+        let inputs = InputFacts::<Recomputed>::of(node);
         flows(node) && keys.into_iter().any(|key| inputs.fact(key).is_some())
     })
 }

@@ -4,18 +4,18 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
-use super::exprs::{literal_text, operands};
-use super::facts::{Fact, Inputs};
+use super::facts::{Fact, InputFacts};
+use super::flow::{any_expr, any_node};
 use super::local_time::is_utc;
 use super::patterns;
 use crate::error::{SqlResult, refusal};
-use crate::plan::flow::{any_expr, any_node};
+use crate::exprs::{literal_text, operands};
 
 #[derive(Clone)]
 struct Zoneless;
 
 impl Fact for Zoneless {
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         let type_of = |expr: &Expr| expr.get_type(&inputs.schema).ok();
         let DataType::Timestamp(_, None) = type_of(expr)? else { return None };
         let is_instant = |from: &Expr| {
@@ -43,7 +43,7 @@ pub(super) fn check(plan: &LogicalPlan) -> SqlResult<()> {
     let shifts_one = |node: &LogicalPlan| {
         any_expr(node, |expr| match expr {
             Expr::ScalarFunction(call) if call.name() == "timezone" => matches!(&call.args[..], [zone, time]
-                if !literal_text(zone).is_some_and(is_utc) && Inputs::<Zoneless>::of(node).fact(time).is_some()),
+                if !literal_text(zone).is_some_and(is_utc) && InputFacts::<Zoneless>::of(node).fact(time).is_some()),
             _ => false,
         })
     };

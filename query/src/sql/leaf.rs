@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Column, TableReference};
@@ -15,18 +15,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-use super::facts;
-use super::shifts::Shift;
-use super::terms::Exact;
+use super::exactness::Exact;
+use super::lineage::Lineage;
 use crate::batch::assemble;
 use crate::error::SqlResult;
-use crate::plan::lineage::{Lineage, lineage};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Input {
+pub(crate) enum LeafInput {
     Source(usize),
     Table(String),
-    /// What the receiver of this stage gives.
+    /// What the receiver of a stage gives. The number only keeps the leaves of one query apart.
     Stage(usize),
     /// Rows that were gathered from the stage before.
     Channel(u32),
@@ -34,42 +32,28 @@ pub(crate) enum Input {
 
 /// The rows that each input gives in one run of a plan. It travels in the task's configuration.
 #[derive(Debug, Default)]
-pub(crate) struct Feeds(pub BTreeMap<Input, Arc<Vec<RecordBatch>>>);
+pub(crate) struct LeafBatches(pub BTreeMap<LeafInput, Arc<Vec<RecordBatch>>>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Leaf {
-    pub input: Input,
+    pub input: LeafInput,
     pub schema: SchemaRef,
     pub lineage: Vec<Lineage>,
     /// Empty for a source or a table, whose DOUBLEs are never exact.
     pub exact: Vec<Option<Exact>>,
-    /// Likewise empty for a source or a table.
-    pub shifts: Vec<Option<Shift>>,
+    /// The constant that was added to each column. Empty for a source or a table.
+    pub shifts: Vec<Option<f64>>,
 }
 
 impl Leaf {
-    pub fn declared(input: Input, schema: &SchemaRef, event_time: Option<&str>) -> Arc<Self> {
+    pub fn declared(input: LeafInput, schema: &SchemaRef, event_time: Option<&str>) -> Arc<Self> {
         let column = |name: &str| match &input {
-            Input::Table(table) => Lineage::named(format!("{table}.{name}")),
+            LeafInput::Table(table) => Lineage::named(format!("{table}.{name}")),
             _ if event_time == Some(name) => Lineage::event_time(name),
             _ => Lineage::named(name),
         };
         let lineage = schema.fields().iter().map(|field| column(field.name())).collect();
         Arc::new(Self { input, schema: schema.clone(), lineage, exact: Vec::new(), shifts: Vec::new() })
-    }
-
-    /// A leaf with the columns of `plan`, renamed so that no two are alike.
-    pub fn standing_for(input: Input, plan: &LogicalPlan) -> SqlResult<Arc<Self>> {
-        let fields = plan.schema().fields().iter().enumerate();
-        let fields = fields.map(|(index, field)| field.as_ref().clone().with_name(format!("c{index}")));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Ok(Arc::new(Self {
-            input,
-            schema,
-            lineage: lineage(plan)?,
-            exact: facts::columns(plan),
-            shifts: facts::columns(plan),
-        }))
     }
 
     /// The leaf that `plan` scans, if it is such a scan.
@@ -79,9 +63,9 @@ impl Leaf {
         provider.downcast().ok()
     }
 
-    /// Whether its rows differ from batch to batch.
+    /// Whether the leaf's rows differ from batch to batch.
     pub fn flows(&self) -> bool {
-        !matches!(self.input, Input::Table(_))
+        !matches!(self.input, LeafInput::Table(_))
     }
 
     pub fn scan_as(self: &Arc<Self>, name: &str) -> SqlResult<LogicalPlan> {
@@ -127,8 +111,8 @@ impl PartitionStream for Leaf {
     }
 
     fn execute(&self, task: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let feeds = task.session_config().get_extension::<Feeds>();
-        let batches = feeds.and_then(|feeds| feeds.0.get(&self.input).cloned()).unwrap_or_default();
+        let given = task.session_config().get_extension::<LeafBatches>();
+        let batches = given.and_then(|given| given.0.get(&self.input).cloned()).unwrap_or_default();
         let schema = self.schema.clone();
         let conformed = (0..batches.len())
             .map(move |index| assemble(&schema, batches[index].columns().iter().cloned(), batches[index].num_rows()));

@@ -1,16 +1,15 @@
-//! Limits on the size of a query. Planning recurses over its trees, so one past them could overflow the stack, or
+//! Limits on the size of a query. Planning recurses over its trees, so a query past them could overflow the stack, or
 //! take all memory.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 use std::ptr;
 
-use datafusion::error::DataFusionError;
-use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::syntax::{SyntaxTree, SyntaxVisitor};
 use crate::error::{SqlResult, refusal};
 
 const MAX_BYTES: usize = 256 << 10;
@@ -47,8 +46,8 @@ pub(super) fn check_text(sql: &str) -> SqlResult<()> {
     Ok(())
 }
 
-pub(super) fn check_size(query: &ast::Statement) -> SqlResult<()> {
-    query.visit(&mut Size::default()).break_value().map_or(Ok(()), Err)
+pub(super) fn check_size(query: &mut SyntaxTree) -> SqlResult<()> {
+    query.walk(&mut Size::default())
 }
 
 /// Measures a query as the planner will write it out: a WITH name at each of its uses, and some operands twice.
@@ -64,13 +63,13 @@ struct Size {
 }
 
 impl Size {
-    fn add(&mut self, size: usize) -> ControlFlow<DataFusionError> {
-        let Some(total) = self.open.last_mut() else { return ControlFlow::Continue(()) };
+    fn add(&mut self, size: usize) -> SqlResult<()> {
+        let Some(total) = self.open.last_mut() else { return Ok(()) };
         *total += size;
         if *total <= MAX_SIZE {
-            return ControlFlow::Continue(());
+            return Ok(());
         }
-        ControlFlow::Break(refusal(
+        Err(refusal(
             "",
             "sql is too large to plan once it is written out, with each WITH name in full wherever it is used, and with \
              two copies of each subquery and of what BETWEEN, CASE and coalesce test",
@@ -79,30 +78,28 @@ impl Size {
         ))
     }
 
-    fn add_use_of(&mut self, name: &ast::Ident) -> ControlFlow<DataFusionError> {
+    fn add_use_of(&mut self, name: &ast::Ident) -> SqlResult<()> {
         self.add(self.names.get(&name.value).copied().unwrap_or(0))
     }
 }
 
-impl Visitor for Size {
-    type Break = DataFusionError;
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<DataFusionError> {
+impl SyntaxVisitor for Size {
+    fn enter_query(&mut self, query: &ast::Query) -> SqlResult<()> {
         let tables = query.with.iter().flat_map(|with| &with.cte_tables);
         self.named.extend(tables.map(|table| (&raw const *table.query, table.alias.name.value.clone())));
         self.open.push(0);
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<DataFusionError> {
+    fn leave_query(&mut self, query: &ast::Query) -> SqlResult<()> {
         let size = self.open.pop().unwrap_or(0);
         let Some(name) = self.named.remove(&ptr::from_ref(query)) else { return self.add(size) };
         // Two scopes may have the same name.
         self.names.entry(name).and_modify(|known| *known = size.max(*known)).or_insert(size);
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_table_factor(&mut self, table: &ast::TableFactor) -> ControlFlow<DataFusionError> {
+    fn enter_table(&mut self, table: &ast::TableFactor) -> SqlResult<()> {
         if let ast::TableFactor::Table { name, args, .. } = table {
             let name = match args.as_ref().and_then(|window| window.args.first()).and_then(argument) {
                 Some(ast::Expr::Identifier(name)) => Some(name),
@@ -113,18 +110,18 @@ impl Visitor for Size {
         self.add(TABLE_SIZE)
     }
 
-    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<DataFusionError> {
+    fn enter_expr(&mut self, expr: &ast::Expr) -> SqlResult<()> {
         self.depth += 1;
         if self.depth > MAX_EXPRESSION_DEPTH {
             let reason = format!("an expression chains more than the limit of {MAX_EXPRESSION_DEPTH} operators");
-            return ControlFlow::Break(refusal("", reason, REMEDY));
+            return Err(refusal("", reason, REMEDY));
         }
         self.repeated.extend(repeated_operands(expr).into_iter().map(ptr::from_ref));
         self.open.push(if matches!(expr, ast::Expr::Value(_)) { VALUE_SIZE } else { WORD_SIZE });
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<DataFusionError> {
+    fn leave_expr(&mut self, expr: &mut ast::Expr) -> SqlResult<()> {
         self.depth -= 1;
         let (size, is_repeated) = (self.open.pop().unwrap_or(0), self.repeated.remove(&ptr::from_ref(expr)));
         // The checks of a plan go over a subquery twice, and so over one within that four times.

@@ -9,11 +9,11 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
 use tranche_common::LOCAL_TIME_ZONE;
 
-use super::exprs::{literal_text, operands};
-use super::facts::{self, Fact, Inputs};
+use super::facts::{self, Fact, InputFacts};
+use super::flow::{any_expr, any_node};
 use super::leaf::Leaf;
 use crate::error::{SqlResult, refusal};
-use crate::plan::flow::{any_expr, any_node};
+use crate::exprs::{literal_text, operands};
 
 /// A NULL or a literal has none, and takes that of the times that it meets.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Fact for Zone {
         holds_timestamps(leaf.schema.field(column).data_type()).then_some(Self::Utc)
     }
 
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         let type_of = |expr: &Expr| expr.get_type(&inputs.schema).ok();
         let data_type = type_of(expr).filter(holds_timestamps)?;
         let known = |zone: &str| (!is_utc(zone)).then(|| Self::Known(zone.into()));

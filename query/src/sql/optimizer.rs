@@ -9,10 +9,10 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
-use super::exprs::rewrite_keeping_names;
 use super::{far_dates, probe};
 use crate::Functions;
 use crate::error::SqlResult;
+use crate::exprs::rewrite_keeping_names;
 use crate::functions::{checked, map};
 
 /// These rules can drop a source from a plan, and with it the rows that make a batch happen.

@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::exprs::literal_text;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::literal_text;
 use crate::functions::parsing::{is_parser, with_fraction};
 
 /// Each field of Java's and PostgreSQL's patterns, before any that it starts with.

@@ -22,12 +22,12 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ident, lit};
 use datafusion::physical_expr::create_physical_expr;
 
-use super::exprs::{literal_text, operands, with_operands};
-use super::facts::{Fact, Inputs};
+use super::facts::{Fact, InputFacts};
 use super::patterns;
 use crate::Functions;
 use crate::batch::conform;
-use crate::error::{SqlResult, cause, refusal};
+use crate::error::{SqlResult, cause, fail_alike, refusal};
+use crate::exprs::{literal_text, operands, with_operands};
 use crate::functions::{checked, exact, growing};
 
 /// 2001-11-23 12:34:56
@@ -45,9 +45,9 @@ pub(crate) fn try_calls(plan: &LogicalPlan, session: &SessionState, registered: 
     each_expr(plan, |expr, inputs| Probe { session, registered, inputs }.visit(expr, false))
 }
 
-fn each_expr(plan: &LogicalPlan, check: impl Fn(&Expr, &Inputs<Constant>) -> SqlResult<()>) -> SqlResult<()> {
+fn each_expr(plan: &LogicalPlan, check: impl Fn(&Expr, &InputFacts<Constant>) -> SqlResult<()>) -> SqlResult<()> {
     let check_node = |node: &LogicalPlan| {
-        let inputs = Inputs::of(node);
+        let inputs = InputFacts::of(node);
         node.apply_expressions(|expr| check(expr, &inputs).map(|()| TreeNodeRecursion::Continue))
     };
     plan.apply_with_subqueries(check_node).map(drop)
@@ -58,7 +58,7 @@ fn each_expr(plan: &LogicalPlan, check: impl Fn(&Expr, &Inputs<Constant>) -> Sql
 struct Constant(Arc<Expr>);
 
 impl Fact for Constant {
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         let value = match expr {
             Expr::Cast(cast) => inputs.fact(&cast.expr)?.0.as_literal()?.cast_to(cast.field.data_type()).ok()?,
             other => other.as_literal()?.clone(),
@@ -74,7 +74,7 @@ impl Fact for Constant {
 struct Probe<'a> {
     session: &'a SessionState,
     registered: &'a Functions,
-    inputs: &'a Inputs<Constant>,
+    inputs: &'a InputFacts<Constant>,
 }
 
 impl Probe<'_> {
@@ -146,9 +146,9 @@ impl Probe<'_> {
                 columns.push((format!("sample {place}"), values));
                 stand_ins.push(ident(format!("sample {place}")));
             }
-            failures.push(cause(&self.run(&with_operands(call, stand_ins).ok()?, columns).err()?));
+            failures.push(self.run(&with_operands(call, stand_ins).ok()?, columns).err()?);
         }
-        failures.iter().all(|failure| *failure == failures[0]).then(|| failures.swap_remove(0))
+        failures.iter().all(|failure| fail_alike(failure, &failures[0])).then(|| cause(&failures[0]))
     }
 
     /// A pattern that cannot read the text that it writes can read none.
@@ -156,7 +156,7 @@ impl Probe<'_> {
         let mut failures = BTreeSet::new();
         for pattern in patterns::for_parsing(call) {
             let pattern = literal_text(pattern)?;
-            // These read other text than they write.
+            // These fields read other text than they write.
             if ["%Z", "%#z", "%::"].iter().any(|field| pattern.contains(field)) {
                 return None;
             }

@@ -4,13 +4,13 @@ use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator};
 
-use super::facts::{Fact, Inputs};
+use super::facts::{Fact, InputFacts};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Shift(pub f64);
 
 impl Fact for Shift {
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         let of = |operand: &Expr| inputs.fact(operand).map_or(0.0, |shift| shift.0);
         match expr {
             Expr::Literal(value, _) => amount(value).map(Self),

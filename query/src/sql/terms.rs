@@ -10,40 +10,23 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, Operator, ScalarUDF, lit};
 
 use super::digits::Literals;
-use super::facts::{Fact, Inputs};
+use super::exactness::Exact;
+use super::facts::{Fact, InputFacts};
 use super::leaf::Leaf;
 use crate::functions::exact::{self, Output, Step};
 use crate::functions::fraction::Rounding;
 
 /// Names the target of a cast to DOUBLE that the user wrote. It asks for floating point, and coercion's casts do not.
 pub(super) const WRITTEN_DOUBLE: &str = "DOUBLE";
-/// Likewise to DECIMAL. It asks for rounding, and coercion's casts only widen.
+/// Names the target of a cast to DECIMAL that the user wrote. It asks for rounding, and coercion's casts only widen.
 pub(super) const WRITTEN_DECIMAL: &str = "DECIMAL";
-
-/// Of a DOUBLE that stands for an exact number.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Exact {
-    /// Its places, unless they may have no end, as a quotient's may.
-    pub scale: Option<u8>,
-    /// Otherwise it is made of literals and integers alone, and is exact only once it meets a DECIMAL or is rounded.
-    pub has_decimal: bool,
-    /// It was added up in floating point, and may be off in places that its terms do not have.
-    pub is_sum: bool,
-}
-
-impl Exact {
-    pub fn or(self, other: Self) -> Self {
-        let scale = self.scale.zip(other.scale).map(|(one, other)| one.max(other));
-        Self { scale, has_decimal: self.has_decimal || other.has_decimal, is_sum: false }
-    }
-}
 
 impl Fact for Exact {
     fn of_leaf(leaf: &Leaf, column: usize) -> Option<Self> {
         *leaf.exact.get(column)?
     }
 
-    fn derive(expr: &Expr, inputs: &Inputs<Self>) -> Option<Self> {
+    fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self> {
         let (name, argument) = match expr {
             Expr::AggregateFunction(call) => (call.func.name(), call.params.args.first()?),
             Expr::WindowFunction(call) => (call.fun.name(), call.params.args.first()?),
@@ -114,7 +97,7 @@ impl Term {
 }
 
 pub(super) struct Terms<'a> {
-    pub inputs: &'a Inputs<Exact>,
+    pub inputs: &'a InputFacts<Exact>,
     pub literals: &'a Literals,
 }
 
@@ -182,7 +165,7 @@ impl Terms<'_> {
         }
     }
 
-    /// Their terms, and what holds for all of them.
+    /// The terms of `exprs`, and what holds for all of them.
     pub fn of_all<'e>(
         &self,
         exprs: impl IntoIterator<Item = &'e Expr>,

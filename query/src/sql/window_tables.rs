@@ -12,14 +12,22 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
-use super::Hops;
 use super::bounds::{BoundCall, Edge, StartsCall};
 use super::leaf::Leaf;
 use crate::error::{SqlResult, refusal};
-use crate::window::{Fixed, Window};
+use crate::window::{FixedWindow, Window};
 
 const MAX_WINDOWS_PER_ROW: i64 = 10_000;
 const STARTS_COLUMN: &str = "__window_starts";
+
+/// How `hop` is planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hops {
+    /// The aggregate above assigns rows to windows, after it has pre-aggregated them.
+    Deferred,
+    /// Each row is repeated for each of its windows.
+    Expanded,
+}
 
 #[derive(Debug)]
 pub(super) struct WindowTables {
@@ -34,30 +42,31 @@ impl RelationPlanner for WindowTables {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> SqlResult<RelationPlanning> {
-        // DataFusion would ignore it.
+        // DataFusion would ignore the sample.
         if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = relation {
             let remedy = "filter on a hash, as in WHERE md5(key) < '1' for one key in 16";
             return Err(refusal("tablesample", "TABLESAMPLE is not supported", remedy));
         }
-        let TableFactor::Table { name, alias, args: Some(arguments), .. } = &relation else {
-            return Ok(RelationPlanning::Original(Box::new(relation)));
+        let (function, alias, arguments) = match relation {
+            TableFactor::Table { name, alias, args: Some(arguments), .. }
+                if ["tumble", "hop", "session"].contains(&name.to_string().to_lowercase().as_str()) =>
+            {
+                (name.to_string().to_lowercase(), alias, arguments.args)
+            }
+            other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
-        let function = name.to_string().to_lowercase();
-        if !["tumble", "hop", "session"].contains(&function.as_str()) {
-            return Ok(RelationPlanning::Original(Box::new(relation)));
-        }
-        let arguments = arguments.args.iter().map(|argument| match argument {
+        let arguments = arguments.into_iter().map(|argument| match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
             _ => Err(misuse(&function, "takes its arguments by position")),
         });
-        let arguments = arguments.collect::<SqlResult<Vec<_>>>()?;
-        let [table, time, spans @ ..] = arguments.as_slice() else {
+        let mut arguments = arguments.collect::<SqlResult<Vec<_>>>()?.into_iter();
+        let (Some(table), Some(time)) = (arguments.next(), arguments.next()) else {
             return Err(misuse(&function, "has too few arguments"));
         };
-        let spans = spans.iter().map(|span| length(&function, span, context)).collect::<SqlResult<Vec<_>>>()?;
+        let spans = arguments.map(|span| length(&function, span, context)).collect::<SqlResult<Vec<_>>>()?;
         let window = window(&function, &spans)?;
         let (input, name) = self.table(&function, table, context)?;
-        let time = context.sql_to_expr((*time).clone(), input.schema())?;
+        let time = context.sql_to_expr(time, input.schema())?;
         let time_type = time.get_type(input.schema())?;
         if !matches!(time_type, DataType::Timestamp(..)) {
             let reason = format!("{function} needs a TIMESTAMP to window on, and {time} is {time_type}");
@@ -68,20 +77,20 @@ impl RelationPlanner for WindowTables {
             ));
         }
         let mut plan = self.with_bounds(input, time, window)?;
-        if let (None, Some(name)) = (alias, name) {
+        if let (None, Some(name)) = (&alias, name) {
             plan = plan.alias(TableReference::bare(name))?;
         }
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias.clone()))))
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
     }
 }
 
 impl WindowTables {
-    fn table<'a>(
+    fn table(
         &self,
         function: &str,
-        table: &'a ast::Expr,
+        table: ast::Expr,
         context: &mut dyn RelationPlannerContext,
-    ) -> SqlResult<(LogicalPlan, Option<&'a str>)> {
+    ) -> SqlResult<(LogicalPlan, Option<String>)> {
         match table {
             ast::Expr::Identifier(name) => {
                 let name = name.value.as_str();
@@ -97,11 +106,10 @@ impl WindowTables {
                         ));
                     }
                 };
-                Ok((plan, Some(name)))
+                Ok((plan, Some(name.to_owned())))
             }
-            ast::Expr::Subquery(query) => {
-                let derived =
-                    TableFactor::Derived { lateral: false, subquery: query.clone(), alias: None, sample: None };
+            ast::Expr::Subquery(subquery) => {
+                let derived = TableFactor::Derived { lateral: false, subquery, alias: None, sample: None };
                 Ok((context.plan(derived)?, None))
             }
             _ => Err(misuse(function, "takes a table's name or a subquery first")),
@@ -124,7 +132,7 @@ impl WindowTables {
             }
             _ => true,
         };
-        let edges = [Edge::Start, Edge::End];
+        let edges = Edge::BOTH;
         let kept = columns.into_iter().filter(|column| edges.iter().all(|edge| edge.column() != column.name));
         let bounds =
             edges.map(|edge| BoundCall::expr(window, edge, is_deferred, arguments.clone()).alias(edge.column()));
@@ -134,7 +142,7 @@ impl WindowTables {
 
 fn window(function: &str, spans: &[i64]) -> SqlResult<Window> {
     match (function, spans) {
-        ("tumble", &[size]) => Ok(Window::Fixed(Fixed { slide: size, size })),
+        ("tumble", &[size]) => Ok(Window::Fixed(FixedWindow { slide: size, size })),
         ("session", &[gap]) => Ok(Window::Session { gap }),
         ("hop", &[slide, size]) if slide > size => {
             Err(misuse(function, "has a slide longer than its size, which would leave rows out"))
@@ -144,19 +152,18 @@ fn window(function: &str, spans: &[i64]) -> SqlResult<Window> {
             format!("hop would put each row in more than the limit of {MAX_WINDOWS_PER_ROW} windows"),
             "make the slide longer or the size shorter",
         )),
-        ("hop", &[slide, size]) => Ok(Window::Fixed(Fixed { slide, size })),
+        ("hop", &[slide, size]) => Ok(Window::Fixed(FixedWindow { slide, size })),
         _ => Err(misuse(function, "has the wrong number of arguments")),
     }
 }
 
 /// A constant interval, in microseconds.
-fn length(function: &str, span: &ast::Expr, context: &mut dyn RelationPlannerContext) -> SqlResult<i64> {
-    let no_columns = DFSchema::empty();
+fn length(function: &str, span: ast::Expr, context: &mut dyn RelationPlannerContext) -> SqlResult<i64> {
+    let (written, no_columns) = (span.to_string(), DFSchema::empty());
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
-    let value =
-        simplifier.simplify(simplifier.coerce(context.sql_to_expr(span.clone(), &no_columns)?, &no_columns)?)?;
+    let value = simplifier.simplify(simplifier.coerce(context.sql_to_expr(span, &no_columns)?, &no_columns)?)?;
     let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) = value else {
-        return Err(misuse(function, &format!("needs a constant INTERVAL where it has {span}")));
+        return Err(misuse(function, &format!("needs a constant INTERVAL where it has {written}")));
     };
     if interval.months != 0 {
         let reason = "a window cannot be measured in months or years, whose length varies";
@@ -164,9 +171,9 @@ fn length(function: &str, span: &ast::Expr, context: &mut dyn RelationPlannerCon
     }
     let micros = i64::from(interval.days).checked_mul(86_400_000_000);
     let micros = micros.and_then(|days| days.checked_add(interval.nanoseconds / 1000));
-    micros
-        .filter(|&micros| micros > 0 && interval.nanoseconds % 1000 == 0)
-        .ok_or_else(|| misuse(function, &format!("needs a positive whole number of microseconds where it has {span}")))
+    micros.filter(|&micros| micros > 0 && interval.nanoseconds % 1000 == 0).ok_or_else(|| {
+        misuse(function, &format!("needs a positive whole number of microseconds where it has {written}"))
+    })
 }
 
 fn misuse(function: &str, mistake: &str) -> DataFusionError {

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::data::{event, input, lines, sorted};
 
 #[expect(dead_code)]
-#[path = "../../../src/state/meaning/types.rs"]
+#[path = "../../../src/meaning/types.rs"]
 mod types;
 
 /// `t` with columns of more types.

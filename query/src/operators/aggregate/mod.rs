@@ -1,0 +1,110 @@
+//! GROUP BY with no window that closes: running totals, or in `per-batch` mode the totals of one batch. The bounds of
+//! fixed windows are keys like any other here.
+
+mod spec;
+mod store;
+mod writer;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use tranche_common::StateSignature;
+use tranche_common::job::Mode;
+
+use self::spec::{AggregateSpec, Emit};
+use self::store::{AggregateStore, aggregate_batch};
+use self::writer::AggregateWriter;
+use super::interface::{
+    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext, PlannedOperator,
+    Port, ShuffleWriter, Store, StoreContext, Timing,
+};
+use super::shared::accumulators::AccumulatorUse;
+use super::shared::grouping::{Grouping, is_outermost, plan_aggregates};
+use crate::error::{SqlResult, refusal};
+use crate::rules::{PER_BATCH, RowScope, silent_keys};
+
+#[derive(Debug)]
+pub(super) struct GroupAggregate(Arc<AggregateSpec>);
+
+impl Operator for GroupAggregate {
+    fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
+        let Some(grouping) = Grouping::of(node)? else { return Ok(None) };
+        let claim = if context.input.mode == Mode::PerBatch { Claim::Optional } else { Claim::Required };
+        Ok(grouping.needs_operator(context)?.then_some(claim))
+    }
+
+    fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
+        let grouping = Grouping::of_claimed(site.node)?;
+        let emit = emit_in(context.input.mode, &grouping, site.above)?;
+        let (usage, rows) = match emit {
+            Emit::Updates => (AccumulatorUse::ReadRepeatedly, RowScope::Updates),
+            Emit::AllGroups => (AccumulatorUse::ReadRepeatedly, RowScope::Whole),
+            Emit::BatchGroups => (AccumulatorUse::ReadInBatch, RowScope::Whole),
+        };
+        let (group_by, input) = plan_aggregates(&grouping, None, usage, site.output)?;
+        let operator = Arc::new(Self(Arc::new(AggregateSpec::new(group_by, emit, context.ttl()))));
+        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: emit != Emit::BatchGroups })
+    }
+
+    fn ports(&self) -> &[Port] {
+        std::slice::from_ref(&self.0.port)
+    }
+
+    fn output(&self) -> &OutputLayout {
+        &self.0.group_by.output
+    }
+
+    fn log(&self) -> Option<&KeyedLayout> {
+        (self.0.emit != Emit::BatchGroups).then_some(&self.0.log)
+    }
+
+    fn signature(&self) -> StateSignature {
+        self.0.group_by.signature("aggregate", None)
+    }
+
+    fn describe_shuffle(&self) -> &'static str {
+        self.0.group_by.describe_pre_aggregation()
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        None
+    }
+
+    fn writer(&self, _: u32, _: OperatorClock) -> Box<dyn ShuffleWriter> {
+        Box::new(AggregateWriter::new(&self.0.group_by))
+    }
+
+    fn store(&self) -> SqlResult<Box<dyn Store>> {
+        Ok(Box::new(AggregateStore::new(&self.0)?))
+    }
+
+    fn run_without_state(&self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
+        aggregate_batch(&self.0, parcels, context)
+    }
+}
+
+/// What the aggregate emits in `mode`, given the plan above it.
+fn emit_in(mode: Mode, grouping: &Grouping, above: &LogicalPlan) -> SqlResult<Emit> {
+    if mode != Mode::PerBatch {
+        grouping.check_can_be_state()?;
+    }
+    match mode {
+        Mode::PerBatch => Ok(Emit::BatchGroups),
+        Mode::Complete => Ok(Emit::AllGroups),
+        Mode::Update if is_outermost(above) => silent_keys::check(above).map(|()| Emit::Updates),
+        Mode::Update => Err(refusal(
+            "group",
+            "with mode = \"update\" the outer aggregate or DISTINCT would count each update of the inner one anew",
+            "use mode = \"complete\", or make the inner aggregate one over windows",
+        )),
+        Mode::Append => Err(refusal(
+            if grouping.keys.is_empty() { "select" } else { "group" },
+            "an aggregate with no window is never final, and mode = \"append\" writes only final rows",
+            format!(
+                "set mode = \"update\" for the groups that change, or \"complete\" for all groups; or select FROM \
+                 tumble(...) and GROUP BY window_start, window_end; {PER_BATCH}"
+            ),
+        )),
+    }
+}

@@ -1,0 +1,83 @@
+//! An operator's output, and how an error names one of its rows. After a shuffle a row comes from no one record, so its
+//! window and key stand for it.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::batch::{assemble, conform};
+use crate::error::SqlResult;
+
+/// Of a name or a value in an error.
+const MAX_CHARS: usize = 100;
+
+/// How the columns that a store computes become those that the query reads.
+#[derive(Debug)]
+pub(crate) struct OutputLayout {
+    /// The columns that the query reads, then any that are there only for `labels`.
+    schema: SchemaRef,
+    /// For each column of `schema`, its place among the computed ones.
+    sources: Vec<usize>,
+    /// The bounds that the query groups by, then each key.
+    labels: Vec<Label>,
+}
+
+/// A window's bound or a key.
+#[derive(Debug)]
+pub(crate) struct Label {
+    pub name: String,
+    /// In the operator's output.
+    pub column: usize,
+}
+
+impl OutputLayout {
+    pub fn new(schema: SchemaRef, sources: Vec<usize>, labels: Vec<Label>) -> Self {
+        Self { schema, sources, labels }
+    }
+
+    pub fn assemble(&self, computed: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
+        assemble(&self.schema, self.sources.iter().map(|&source| computed[source].clone()), rows)
+    }
+
+    /// `reason`, with the window and key of a row of the output.
+    pub fn name_row(&self, reason: &str, output: &RecordBatch, row: usize) -> SqlResult<String> {
+        with_group(reason, self.labels.iter().map(|label| (label, output.column(label.column))), row)
+    }
+
+    /// Gives what [`Self::name_row`] does, for rows that have been computed and will not be output.
+    pub fn namer(&self, computed: &[ArrayRef]) -> SqlResult<impl Fn(&str, usize) -> SqlResult<String>> {
+        let labelled = self.labels.iter().map(|label| {
+            conform(computed[self.sources[label.column]].clone(), self.schema.field(label.column).data_type())
+        });
+        let labelled = labelled.collect::<SqlResult<Vec<_>>>()?;
+        Ok(move |reason: &str, row| with_group(reason, self.labels.iter().zip(&labelled), row))
+    }
+
+    /// `reason`, with the key in `row` of `keys`, which are all the key columns or none.
+    pub fn name_key(&self, reason: &str, keys: &[ArrayRef], row: usize) -> SqlResult<String> {
+        with_group(reason, self.labels[self.labels.len() - keys.len()..].iter().zip(keys), row)
+    }
+}
+
+pub(crate) fn shortened(mut text: String) -> String {
+    if let Some((cut, _)) = text.char_indices().nth(MAX_CHARS) {
+        text.replace_range(cut.., "...");
+    }
+    text
+}
+
+/// `reason`, then such as `, for window_start = 2024-03-01T00:00:00Z, k = 'red'`.
+fn with_group<'a>(
+    reason: &str,
+    columns: impl Iterator<Item = (&'a Label, &'a ArrayRef)>,
+    row: usize,
+) -> SqlResult<String> {
+    let (mut text, options) = (reason.to_owned(), FormatOptions::new().with_null("NULL").with_display_error(true));
+    for (place, (label, column)) in columns.enumerate() {
+        let value = shortened(ArrayFormatter::try_new(column, &options)?.value(row).to_string());
+        let is_text = column.data_type().is_string() && column.is_valid(row);
+        let value = if is_text { format!("'{}'", value.escape_debug()) } else { value };
+        text += &format!("{}{} = {value}", if place == 0 { ", for " } else { ", " }, label.name);
+    }
+    Ok(text)
+}

@@ -1,0 +1,50 @@
+//! The half of an operator that comes before its shuffle.
+
+use arrow::array::{ArrayRef, RecordBatch};
+
+use super::carries::to_stored;
+use super::layout::KeyedLayout;
+use crate::emitted::Emitted;
+use crate::error::SqlResult;
+use crate::rows::{Chunk, TrackedRows};
+use crate::shard::{Router, shards_of};
+
+/// Turns the rows of one port into parcels, for one attempt of one lane.
+pub(crate) trait ShuffleWriter: Send {
+    /// `rows` are in the port's input layout, with canonical keys. They have origins if the operator has a timing.
+    fn write(&mut self, rows: TrackedRows, chunk: Chunk, shuffle: &mut Shuffle) -> SqlResult<()>;
+
+    /// Sends all that is still held.
+    fn flush(&mut self, shuffle: &mut Shuffle) -> SqlResult<()>;
+}
+
+/// Takes a port's parcels to the lanes that own their keys.
+pub(crate) struct Shuffle<'a> {
+    router: &'a Router,
+    port: u32,
+    parcel: &'a KeyedLayout,
+    emitted: &'a mut Emitted,
+}
+
+impl<'a> Shuffle<'a> {
+    pub fn new(router: &'a Router, port: u32, parcel: &'a KeyedLayout, emitted: &'a mut Emitted) -> Self {
+        Self { router, port, parcel, emitted }
+    }
+
+    /// `batch` is in the port's parcel layout.
+    pub fn send(&mut self, batch: &RecordBatch, sequence: u32) -> SqlResult<()> {
+        let shards = |shards| shards_of(self.parcel.keys(batch), batch.num_rows(), shards);
+        self.router.route(batch, (self.port, sequence), shards, &mut self.emitted.parcels)
+    }
+
+    /// Sends columns whose values are partial results, without their carries if those are empty.
+    pub fn send_partials(&mut self, columns: Vec<ArrayRef>, rows: usize, sequence: u32) -> SqlResult<()> {
+        self.send(&to_stored(&self.parcel.assemble(columns, rows)?)?, sequence)
+    }
+
+    /// `origin` is present if the record is to become a dead letter.
+    pub fn count_late(&mut self, origin: Option<Vec<u8>>) {
+        self.emitted.late_rows += 1;
+        self.emitted.late_origins.extend(origin);
+    }
+}

@@ -1,0 +1,49 @@
+//! The operators that have a shuffle in their middle, a folder each.
+//!
+//! To add one, implement [`Operator`] in a new folder and put it in [`OPERATORS`]. No code outside an operator's folder
+//! knows which operator it deals with. `interface` has the trait and its types, and `shared` the parts that several
+//! operators are built from.
+
+mod aggregate;
+mod distinct;
+pub(crate) mod interface;
+mod session;
+mod shared;
+mod window;
+
+use datafusion::logical_expr::LogicalPlan;
+
+use self::interface::{Claim, Operator, OperatorSite, PlanContext, PlannedOperator};
+pub(crate) use self::shared::grouping::watermark_base;
+pub(crate) use self::shared::sums::with_exact_sums;
+use crate::error::SqlResult;
+
+/// The first to claim a node of the plan runs it, so the more general ones come last.
+const OPERATORS: &[Planner] = &[
+    Planner::of::<session::SessionAggregate>(),
+    Planner::of::<window::WindowAggregate>(),
+    Planner::of::<distinct::Deduplicate>(),
+    Planner::of::<aggregate::GroupAggregate>(),
+];
+
+/// The functions of an [`Operator`] that are called before there is one.
+pub(crate) struct Planner {
+    claim: fn(&LogicalPlan, &PlanContext) -> SqlResult<Option<Claim>>,
+    pub plan: fn(OperatorSite, &PlanContext) -> SqlResult<PlannedOperator>,
+}
+
+impl Planner {
+    const fn of<O: Operator>() -> Self {
+        Self { claim: O::claim, plan: O::plan }
+    }
+
+    /// Absent if no operator is needed for `node`.
+    pub fn claiming(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<(&'static Self, Claim)>> {
+        for planner in OPERATORS {
+            if let Some(claim) = (planner.claim)(node, context)? {
+                return Ok(Some((planner, claim)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,105 @@
+//! GROUP BY over the windows of `session`. DataFusion cannot compute their bounds, so this operator runs in every mode.
+
+mod spec;
+mod store;
+mod writer;
+
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::logical_expr::LogicalPlan;
+use tranche_common::StateSignature;
+use tranche_common::job::Mode;
+
+use self::spec::SessionSpec;
+use self::store::SessionStore;
+use self::writer::SessionWriter;
+use super::interface::{
+    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
+    ShuffleWriter, Store, Timing,
+};
+use super::shared::accumulators::AccumulatorUse;
+use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
+use crate::error::{SqlResult, refusal};
+use crate::rules::RowScope;
+use crate::sql::lineage::Windowing;
+use crate::window::Window;
+
+#[derive(Debug)]
+pub(super) struct SessionAggregate {
+    spec: Arc<SessionSpec>,
+    windowing: Windowing,
+    /// False in `per-batch` mode, where every session closes with its batch.
+    keeps_state: bool,
+}
+
+impl Operator for SessionAggregate {
+    fn claim(node: &LogicalPlan, _: &PlanContext) -> SqlResult<Option<Claim>> {
+        let is_claimed = Grouping::of(node)?.is_some_and(|grouping| sessions(&grouping).is_some());
+        Ok(is_claimed.then_some(Claim::Required))
+    }
+
+    fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
+        let grouping = Grouping::of_claimed(site.node)?;
+        let Some((key, gap)) = sessions(&grouping) else { return internal_err!("no key is a session's bound") };
+        let keeps_state = context.input.mode != Mode::PerBatch;
+        if keeps_state {
+            grouping.check_can_be_state()?;
+            check_only_closed_are_written(context.input.mode, site.above)?;
+            key.check_closes(context)?;
+        }
+        let (group_by, input) = plan_aggregates(&grouping, Some(key), AccumulatorUse::MergeGroups, site.output)?;
+        let spec = Arc::new(SessionSpec::new(group_by, gap));
+        let operator = Arc::new(Self { spec, windowing: key.windowing.clone(), keeps_state });
+        let rows = if keeps_state { RowScope::ClosedWindows } else { RowScope::Whole };
+        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: false })
+    }
+
+    fn ports(&self) -> &[Port] {
+        std::slice::from_ref(&self.spec.port)
+    }
+
+    fn output(&self) -> &OutputLayout {
+        &self.spec.group_by.output
+    }
+
+    fn log(&self) -> Option<&KeyedLayout> {
+        self.keeps_state.then_some(&self.spec.log)
+    }
+
+    fn signature(&self) -> StateSignature {
+        self.spec.group_by.signature("aggregate", Some(self.windowing.describe()))
+    }
+
+    fn describe_shuffle(&self) -> &'static str {
+        self.spec.group_by.describe_pre_aggregation()
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        let Windowing { base, delay, .. } = self.windowing;
+        Some(Timing { base, delay, waits_for_watermark: self.keeps_state })
+    }
+
+    fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {
+        Box::new(SessionWriter::new(&self.spec, clock))
+    }
+
+    fn store(&self) -> SqlResult<Box<dyn Store>> {
+        Ok(Box::new(SessionStore::new(&self.spec)?))
+    }
+}
+
+/// The key that is a session's bound, and the gap.
+fn sessions<'a>(grouping: &'a Grouping) -> Option<(WindowKey<'a>, i64)> {
+    let key = grouping.window_key()?;
+    let Window::Session { gap } = key.windowing.window else { return None };
+    Some((key, gap))
+}
+
+fn check_only_closed_are_written(mode: Mode, above: &LogicalPlan) -> SqlResult<()> {
+    if mode == Mode::Complete || (mode == Mode::Update && is_outermost(above)) {
+        let reason = "sessions merge as rows arrive, so a row that was already written could not be taken back";
+        return Err(refusal("session", reason, "use mode = \"append\", which writes each session once it has closed"));
+    }
+    Ok(())
+}

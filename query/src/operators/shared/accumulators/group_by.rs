@@ -1,0 +1,88 @@
+//! A planned GROUP BY or DISTINCT.
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter;
+use arrow::datatypes::Field;
+use arrow::error::ArrowError;
+use tranche_common::StateSignature;
+
+use super::aggregation::Aggregation;
+use super::failures::AggregateResults;
+use crate::batch::conform;
+use crate::error::SqlResult;
+use crate::operators::interface::{KeyedLayout, Leading, OutputLayout, Port, StoreContext};
+
+/// Keys and aggregates are held in the order of their meanings, so that reordering a query changes neither a key's
+/// shard nor the columns of its state.
+#[derive(Debug)]
+pub(crate) struct GroupBy {
+    /// Named by their meanings.
+    pub keys: Vec<Field>,
+    pub aggregations: Vec<Aggregation>,
+    /// Its values are the aggregates' arguments, or the columns that a DISTINCT selects.
+    pub input: KeyedLayout,
+    pub output: OutputLayout,
+}
+
+impl GroupBy {
+    /// `leading`, the keys, then the partial results.
+    pub fn layout(&self, leading: &'static [Leading]) -> KeyedLayout {
+        KeyedLayout::new(leading, &self.keys, self.state_fields())
+    }
+
+    /// A port whose parcels are partial results, after `leading`.
+    pub fn port(&self, leading: &'static [Leading]) -> Port {
+        Port { input: self.input.clone(), parcel: self.layout(leading) }
+    }
+
+    pub fn signature(&self, operator: &str, window: Option<String>) -> StateSignature {
+        StateSignature {
+            operator: operator.to_owned(),
+            window,
+            keys: self.keys.iter().map(|key| key.name().clone()).collect(),
+            values: self.aggregations.iter().map(|aggregation| aggregation.meaning.clone()).collect(),
+        }
+    }
+
+    pub fn describe_pre_aggregation(&self) -> &'static str {
+        if self.keys.is_empty() { "pre-aggregate and gather" } else { "pre-aggregate and shuffle by key" }
+    }
+
+    pub fn state_fields(&self) -> impl Iterator<Item = Field> + '_ {
+        self.aggregations.iter().flat_map(|aggregation| aggregation.state.iter().cloned())
+    }
+
+    /// Partial results in the types that the accumulators take.
+    pub fn working_states(&self, states: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
+        let types = self.aggregations.iter().flat_map(|aggregation| &aggregation.working_types);
+        states.iter().zip(types).map(|(state, wanted)| conform(state.clone(), wanted)).collect()
+    }
+
+    /// The output of some groups. `groups` has the start and end of their windows, if any, then their keys. A group on
+    /// which an aggregate has failed is rejected.
+    pub fn output_of(
+        &self,
+        groups: &[ArrayRef],
+        results: AggregateResults,
+        rows: usize,
+        context: &mut StoreContext,
+    ) -> SqlResult<RecordBatch> {
+        let (columns, failures) = ([groups, &results.columns].concat(), results.failures);
+        if failures.is_empty() {
+            return self.output.assemble(&columns, rows);
+        }
+        let name_row = self.output.namer(&columns)?;
+        for (&row, reason) in &failures {
+            context.reject(name_row(reason, row)?);
+        }
+        let passes: BooleanArray = (0..rows).map(|row| Some(!failures.contains_key(&row))).collect();
+        let passing = columns.iter().map(|column| filter(column, &passes)).collect::<Result<Vec<_>, ArrowError>>()?;
+        self.output.assemble(&passing, rows - failures.len())
+    }
+
+    /// The one row that aggregates with no keys give over no rows.
+    pub fn output_of_nothing(&self) -> SqlResult<RecordBatch> {
+        let result = |aggregation: &Aggregation| aggregation.function.create_accumulator()?.evaluate()?.to_array();
+        self.output.assemble(&self.aggregations.iter().map(result).collect::<SqlResult<Vec<_>>>()?, 1)
+    }
+}

@@ -1,0 +1,58 @@
+//! A hash table of keys of one fixed size.
+
+use std::hash::BuildHasher;
+
+use arrow::buffer::NullBuffer;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+#[derive(Default)]
+pub(super) struct NumberedKeys<K> {
+    /// Places in `keys`. The null key is not in here.
+    buckets: HashTable<u32>,
+    pub keys: Vec<K>,
+    null: Option<usize>,
+    pub hasher: DefaultHashBuilder,
+}
+
+impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
+    #[inline]
+    pub fn find(&self, hash: u64, is_wanted: impl Fn(K) -> bool) -> Option<usize> {
+        self.buckets.find(hash, |&place| is_wanted(self.keys[place as usize])).map(|&place| place as usize)
+    }
+
+    /// `hash_of` hashes any key that is held.
+    #[inline(never)]
+    pub fn add(&mut self, key: K, hash: u64, hash_of: impl Fn(&DefaultHashBuilder, K) -> u64) -> usize {
+        let Self { buckets, keys, hasher, .. } = self;
+        let place = u32::try_from(keys.len()).expect("a lane holds fewer than 2^32 keys");
+        buckets.insert_unique(hash, place, |&other| hash_of(hasher, keys[other as usize]));
+        keys.push(key);
+        place as usize
+    }
+
+    pub fn null_number(&mut self) -> usize {
+        *self.null.get_or_insert_with(|| {
+            self.keys.push(K::default());
+            self.keys.len() - 1
+        })
+    }
+
+    #[inline]
+    pub fn number_of(&mut self, key: Option<K>) -> usize {
+        let Some(key) = key else { return self.null_number() };
+        let hash = self.hasher.hash_one(key);
+        self.find(hash, |held| held == key).unwrap_or_else(|| self.add(key, hash, |hasher, key| hasher.hash_one(key)))
+    }
+
+    pub fn key(&self, number: usize) -> Option<K> {
+        (self.null != Some(number)).then(|| self.keys[number])
+    }
+
+    pub fn nulls(&self) -> Option<NullBuffer> {
+        self.null.map(|null| (0..self.keys.len()).map(|number| number != null).collect())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.buckets.allocation_size() + self.keys.capacity() * size_of::<K>()
+    }
+}

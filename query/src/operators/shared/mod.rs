@@ -1,0 +1,8 @@
+//! The parts that several operators are built from. None of them knows which operator uses it.
+
+pub(super) mod accumulators;
+pub(super) mod grouping;
+pub(super) mod groups;
+pub(super) mod keys;
+pub(super) mod late_rows;
+pub(super) mod sums;

@@ -1,0 +1,97 @@
+//! GROUP BY over the windows of `tumble` or `hop`, which the watermark closes.
+
+mod spec;
+mod store;
+mod writer;
+
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::logical_expr::LogicalPlan;
+use tranche_common::StateSignature;
+use tranche_common::job::Mode;
+
+use self::spec::{Emit, WindowSpec};
+use self::store::WindowStore;
+use self::writer::WindowWriter;
+use super::interface::{
+    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
+    ShuffleWriter, Store, Timing,
+};
+use super::shared::accumulators::AccumulatorUse;
+use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
+use crate::error::SqlResult;
+use crate::rules::{RowScope, silent_keys};
+use crate::sql::lineage::Windowing;
+use crate::window::{FixedWindow, Window};
+
+#[derive(Debug)]
+pub(super) struct WindowAggregate {
+    spec: Arc<WindowSpec>,
+    windowing: Windowing,
+}
+
+impl Operator for WindowAggregate {
+    fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
+        let Some(grouping) = Grouping::of(node)? else { return Ok(None) };
+        let windows_close = matches!(context.input.mode, Mode::Append | Mode::Update);
+        let is_claimed = windows_close && fixed_windows(&grouping).is_some() && grouping.needs_operator(context)?;
+        Ok(is_claimed.then_some(Claim::Required))
+    }
+
+    fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
+        let grouping = Grouping::of_claimed(site.node)?;
+        let Some((key, window)) = fixed_windows(&grouping) else { return internal_err!("no key is a window's bound") };
+        grouping.check_can_be_state()?;
+        key.check_closes(context)?;
+        let (emit, usage, rows) = if context.input.mode == Mode::Update && is_outermost(site.above) {
+            silent_keys::check(site.above)?;
+            (Emit::Updates, AccumulatorUse::ReadRepeatedly, RowScope::Updates)
+        } else {
+            (Emit::ClosedWindows, AccumulatorUse::ReadAtEnd, RowScope::ClosedWindows)
+        };
+        let (group_by, input) = plan_aggregates(&grouping, Some(key), usage, site.output)?;
+        let spec = Arc::new(WindowSpec::new(group_by, emit, window, key.windowing.is_deferred, key.edge));
+        let operator = Arc::new(Self { spec, windowing: key.windowing.clone() });
+        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: false })
+    }
+
+    fn ports(&self) -> &[Port] {
+        std::slice::from_ref(&self.spec.port)
+    }
+
+    fn output(&self) -> &OutputLayout {
+        &self.spec.group_by.output
+    }
+
+    fn log(&self) -> Option<&KeyedLayout> {
+        Some(&self.spec.log)
+    }
+
+    fn signature(&self) -> StateSignature {
+        self.spec.group_by.signature("aggregate", Some(self.windowing.describe()))
+    }
+
+    fn describe_shuffle(&self) -> &'static str {
+        self.spec.group_by.describe_pre_aggregation()
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        let Windowing { base, delay, .. } = self.windowing;
+        Some(Timing { base, delay, waits_for_watermark: self.spec.emit == Emit::ClosedWindows })
+    }
+
+    fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {
+        Box::new(WindowWriter::new(&self.spec, clock))
+    }
+
+    fn store(&self) -> SqlResult<Box<dyn Store>> {
+        Ok(Box::new(WindowStore::new(&self.spec)))
+    }
+}
+
+fn fixed_windows<'a>(grouping: &'a Grouping) -> Option<(WindowKey<'a>, FixedWindow)> {
+    let key = grouping.window_key()?;
+    let Window::Fixed(window) = key.windowing.window else { return None };
+    Some((key, window))
+}

@@ -1,0 +1,213 @@
+//! The queries that cannot run correctly, each refused with the nearest form that would.
+
+pub(crate) mod silent_keys;
+
+use std::collections::BTreeSet;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Volatility};
+
+use crate::error::{SqlResult, refusal};
+use crate::functions::clock::reading;
+use crate::sql::flow::{any_expr, any_node, flows, is_subquery, node_streams};
+use crate::sql::lineage::{ColumnRole, Lineage, Windowing};
+use crate::sql::other_dialects;
+use crate::sql::trace::{Scope, lineage};
+
+/// The rows that a part of a query is given, which decide what SQL it may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RowScope {
+    /// Some of an endless stream.
+    Stream,
+    /// The groups that changed in this batch.
+    Updates,
+    /// Whole windows.
+    ClosedWindows,
+    /// All the rows that there are.
+    Whole,
+}
+
+pub(crate) const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL, but over each batch alone: rows of different \
+                                    batches never meet, so it loses every pair or group that spans batches";
+
+/// Refuses the lowest node that needs more rows at once than it would be given.
+pub(crate) fn check(plan: &LogicalPlan, rows: RowScope) -> SqlResult<()> {
+    if rows == RowScope::Whole || !flows(plan) {
+        return Ok(());
+    }
+    plan.inputs().into_iter().try_for_each(|input| check(input, rows))?;
+    if node_streams(plan) || (rows == RowScope::ClosedWindows && stays_within_a_window(plan)?) {
+        return Ok(());
+    }
+    Err(blocked(plan, rows))
+}
+
+/// Whether the node brings together only rows of one closed window.
+pub(crate) fn stays_within_a_window(node: &LogicalPlan) -> SqlResult<bool> {
+    let scope = Scope::over(node.inputs())?;
+    let has_window = |keys: &[Expr]| Ok(scope.trace_all(keys)?.iter().any(|key| key.fixes_batch().is_some()));
+    match node {
+        _ if any_expr(node, is_subquery) => Ok(false),
+        LogicalPlan::Aggregate(aggregate) => has_window(&aggregate.group_expr),
+        LogicalPlan::Distinct(Distinct::On(distinct)) => has_window(&distinct.on_expr),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            Ok(lineage(input)?.iter().any(|key| key.fixes_batch().is_some()))
+        }
+        LogicalPlan::Sort(sort) => {
+            Ok(sort.fetch.is_none() && sort.expr[0].asc && has_window(&[sort.expr[0].expr.clone()])?)
+        }
+        LogicalPlan::Window(window) => {
+            window.window_expr.iter().try_fold(true, |all, call| match call.clone().unalias_nested().data {
+                Expr::WindowFunction(call) => Ok(all && has_window(&call.params.partition_by)?),
+                _ => Ok(false),
+            })
+        }
+        LogicalPlan::Join(join) if !join.null_aware => join.on.iter().try_fold(false, |any, (left, right)| {
+            let (left, right) = (scope.trace(left)?, scope.trace(right)?);
+            Ok(any || (left.fixes_batch().is_some() && left.fixes_batch() == right.fixes_batch()))
+        }),
+        _ => Ok(false),
+    }
+}
+
+fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
+    let (near, what) = match node {
+        LogicalPlan::Sort(_) => ("order", "ORDER BY"),
+        LogicalPlan::Limit(_) => ("limit", "LIMIT"),
+        LogicalPlan::Window(_) => ("over", "a function with OVER"),
+        LogicalPlan::Aggregate(_) => ("select", "this aggregate"),
+        LogicalPlan::Join(join) if flows(&join.left) && flows(&join.right) => {
+            ("join", "a join or subquery with a stream on both sides")
+        }
+        LogicalPlan::Join(join) if join.null_aware => {
+            let reason = "NOT IN with several columns or a correlated subquery cannot run on a stream";
+            return refusal("not", reason, "use NOT EXISTS");
+        }
+        LogicalPlan::Join(_) => {
+            let reason = "this join or subquery emits a table's rows by whether the stream ever matches them, which \
+                          no batch can know";
+            return refusal("join", reason, format!("use an inner join, or write STREAM LEFT JOIN TABLE; {PER_BATCH}"));
+        }
+        LogicalPlan::Union(_) => {
+            let reason = "a branch of this UNION reads no source, so its rows would be repeated in every batch";
+            return refusal("union", reason, format!("remove that branch; {PER_BATCH}"));
+        }
+        LogicalPlan::RecursiveQuery(_) => ("recursive", "a recursive query"),
+        _ if any_expr(node, is_subquery) => ("select", "this subquery"),
+        _ => ("select", "this query"),
+    };
+    let (given, remedy) = match (rows, node) {
+        (RowScope::Updates, _) => (
+            "mode = \"update\" gives it only the groups that changed",
+            "use mode = \"complete\", which gives it all groups, or mode = \"append\" over windows".to_owned(),
+        ),
+        (RowScope::ClosedWindows, LogicalPlan::Join(_)) => (
+            "windows come out one at a time",
+            "join on window_end as well, so that each window stands alone".to_owned(),
+        ),
+        (RowScope::ClosedWindows, _) => (
+            "windows come out one at a time",
+            "keep it within a window: for the top rows of each, filter on row_number() OVER (PARTITION BY window_end \
+             ORDER BY ...)"
+                .to_owned(),
+        ),
+        (_, LogicalPlan::Join(_)) => (
+            "a stream has no end",
+            format!("join to a [table], or put the sources together with UNION ALL and GROUP BY the key; {PER_BATCH}"),
+        ),
+        (_, LogicalPlan::Window(_)) => (
+            "a stream has no end",
+            format!(
+                "for each key's first row write SELECT DISTINCT ON (key); for its latest, GROUP BY the key with \
+                 last_value(x ORDER BY ts) and mode = \"update\"; to rank, first GROUP BY over windows; {PER_BATCH}"
+            ),
+        ),
+        _ => (
+            "a stream has no end",
+            format!("apply it to the result of a GROUP BY, over windows or with mode = \"complete\"; {PER_BATCH}"),
+        ),
+    };
+    refusal(near, format!("{what} needs all of its rows at once, and {given}"), remedy)
+}
+
+/// Whether every deferred bound is read only as a key of the aggregate that resolves it.
+pub(crate) fn defers_cleanly(plan: &LogicalPlan) -> SqlResult<bool> {
+    let mut is_clean = !lineage(plan)?.iter().any(|column| column.is_deferred);
+    plan.apply_with_subqueries(|node| {
+        let scope = Scope::over(node.inputs())?;
+        let read: Vec<Lineage> = match node {
+            LogicalPlan::Projection(_) => Vec::new(),
+            LogicalPlan::Subquery(subquery) => lineage(&subquery.subquery)?,
+            LogicalPlan::Distinct(Distinct::All(input)) => lineage(input)?,
+            LogicalPlan::Aggregate(aggregate) => {
+                let keys = scope.trace_all(&aggregate.group_expr)?;
+                let own = Windowing::of_keys(&keys);
+                let others =
+                    keys.iter().filter(|key| !matches!(&key.role, ColumnRole::Open(bound) if Some(&bound.of) == own));
+                others.cloned().chain(scope.trace_all(&aggregate.aggr_expr)?).collect()
+            }
+            _ => scope.trace_all(&node.expressions())?,
+        };
+        is_clean &= !read.iter().any(|column| column.is_deferred);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(is_clean)
+}
+
+/// Refuses an aggregate over deferred bounds that was left for DataFusion to run.
+pub(crate) fn check_bounds_resolved(plan: &LogicalPlan) -> SqlResult<()> {
+    let has_deferred_key = |node: &LogicalPlan| {
+        let LogicalPlan::Aggregate(aggregate) = node else { return false };
+        let keys = Scope::over(node.inputs()).and_then(|scope| scope.trace_all(&aggregate.group_expr));
+        keys.is_ok_and(|keys| keys.iter().any(|key| key.is_deferred))
+    };
+    if any_node(plan, has_deferred_key) {
+        let reason =
+            "the aggregate over these windows must be the only reader of the stream, and not inside an expression";
+        return Err(refusal("from", reason, "name it with WITH, and select from that"));
+    }
+    Ok(())
+}
+
+/// A lane that is run again for one receiver must send what it sent to the others.
+pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
+    let mut volatile = None;
+    any_node(plan, |node| {
+        any_expr(node, |expr| {
+            if let Expr::ScalarFunction(call) = expr
+                && call.func.signature().volatility == Volatility::Volatile
+                && reading(expr).is_none()
+            {
+                volatile = Some(call.name().to_owned());
+            }
+            volatile.is_some()
+        })
+    });
+    let Some(name) = volatile else { return Ok(()) };
+    Err(refusal(
+        &name,
+        format!("{name}() is volatile and comes before a shuffle, so a retry would not repeat the first attempt"),
+        "call it in the outermost SELECT, after any GROUP BY or DISTINCT and without order = \"key\", or derive the \
+         value from the record, as with md5()",
+    ))
+}
+
+/// DataFusion plans `FROM t CROSS JOIN UNNEST(t.items)`, and cannot run it.
+pub(crate) fn check_unnests(plan: &LogicalPlan) -> SqlResult<()> {
+    let reads_outer_row = |node: &LogicalPlan| any_expr(node, |expr| matches!(expr, Expr::OuterReferenceColumn(..)));
+    let is_lateral =
+        |node: &LogicalPlan| matches!(node, LogicalPlan::Unnest(_)) && !flows(node) && any_node(node, reads_outer_row);
+    if any_node(plan, is_lateral) {
+        return Err(refusal("unnest", "UNNEST in FROM cannot read a column of another table", other_dialects::UNNEST));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_output_names(plan: &LogicalPlan) -> SqlResult<()> {
+    let mut names = BTreeSet::new();
+    match plan.schema().fields().iter().map(|field| field.name()).find(|name| !names.insert(*name)) {
+        Some(name) => Err(refusal(name, format!("two output columns are named {name}"), "rename one with AS")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,113 @@
+//! What each column of a plan means in terms of the sources, whatever it has been renamed to on the way.
+//!
+//! State is matched to a query by these meanings, and the roles say which columns the watermark has a hold on.
+
+use std::sync::Arc;
+
+use super::bounds::{BoundCall, Edge};
+use crate::error::SqlResult;
+use crate::meaning::Meaning;
+use crate::window::{FixedWindow, Window};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Lineage {
+    pub meaning: Meaning,
+    pub role: ColumnRole,
+    /// The column is, or was computed from, a bound that holds no real value yet: see [`BoundCall::is_deferred`].
+    pub is_deferred: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ColumnRole {
+    Plain,
+    Time(TimeBase),
+    /// A bound of a row's window.
+    Open(Bound),
+    /// A bound of a window whose aggregate has been emitted. All of that window's rows come in one batch.
+    Closed(Bound),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimeBase {
+    Event,
+    Batch,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Bound {
+    pub edge: Edge,
+    pub of: Windowing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Windowing {
+    pub window: Window,
+    /// The meaning of the time that the windows are on.
+    pub time: Arc<str>,
+    pub is_deferred: bool,
+    /// Absent if no watermark follows that time.
+    pub base: Option<TimeBase>,
+    /// How far the watermark must be past a window's end before all its rows have come out of the windows below.
+    pub delay: i64,
+}
+
+impl Lineage {
+    pub fn named(name: impl AsRef<str>) -> Self {
+        Self { meaning: Meaning::word(name.as_ref()), role: ColumnRole::Plain, is_deferred: false }
+    }
+
+    pub fn event_time(name: &str) -> Self {
+        Self { role: ColumnRole::Time(TimeBase::Event), ..Self::named(name) }
+    }
+
+    /// Which bound of a row's window in `windowing` this column is, if any.
+    pub fn edge_of(&self, windowing: &Windowing) -> Option<Edge> {
+        match &self.role {
+            ColumnRole::Open(bound) if bound.of == *windowing => Some(bound.edge),
+            _ => None,
+        }
+    }
+
+    /// The bound of closed windows that this column is, if rows that agree on it always come out in one batch.
+    pub fn fixes_batch(&self) -> Option<&Bound> {
+        let ColumnRole::Closed(bound) = &self.role else { return None };
+        (bound.edge == Edge::End || matches!(bound.of.window, Window::Fixed(_))).then_some(bound)
+    }
+}
+
+impl Windowing {
+    pub(super) fn new(call: &BoundCall, time: &Lineage) -> SqlResult<Self> {
+        let (base, delay) = match &time.role {
+            ColumnRole::Time(base) => (Some(*base), 0),
+            ColumnRole::Closed(Bound { edge: Edge::End, of }) => (of.base, of.delay),
+            ColumnRole::Closed(Bound {
+                edge: Edge::Start,
+                of: Self { window: Window::Fixed(fine), base, delay, .. },
+            }) => (*base, delay.saturating_add(overhang(*fine, call.window))),
+            _ => (None, 0),
+        };
+        Ok(Self { window: call.window, time: time.meaning.text()?.into(), is_deferred: call.is_deferred, base, delay })
+    }
+
+    /// Such as `tumble(ts, 1m)`. State signatures hold it.
+    pub fn describe(&self) -> String {
+        self.window.describe(&self.time)
+    }
+
+    /// The windows that an aggregate with these keys is over.
+    pub fn of_keys(keys: &[Lineage]) -> Option<&Self> {
+        let open = keys.iter().filter_map(|key| match &key.role {
+            ColumnRole::Open(bound) => Some(&bound.of),
+            _ => None,
+        });
+        open.min_by_key(|windowing| (!windowing.is_deferred, windowing.base.is_none()))
+    }
+}
+
+/// How far past the end of a coarse window the last fine window that starts in it may end.
+fn overhang(fine: FixedWindow, coarse: Window) -> i64 {
+    match coarse {
+        Window::Fixed(coarse) if coarse.pane() % fine.slide == 0 => fine.size - fine.slide,
+        _ => fine.size,
+    }
+}

@@ -1,0 +1,100 @@
+//! The only module that walks or copies sqlparser's syntax tree, or has DataFusion plan one.
+//!
+//! Each of those is generic over hundreds of node types, and is compiled again for every visitor type and in every
+//! codegen unit that reaches it. So each is reached from one function here, which is never inlined.
+
+use std::ops::ControlFlow;
+
+use datafusion::config::Dialect;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use futures::future::BoxFuture;
+
+/// A query, as it was parsed.
+pub(super) struct SyntaxTree(Box<ast::Statement>);
+
+impl SyntaxTree {
+    /// Absent if `sql` is a statement of another kind.
+    #[inline(never)]
+    pub fn parse(session: &SessionState, sql: &str) -> Result<Option<Self>> {
+        Ok(match session.sql_to_statement(sql, &Dialect::Generic)? {
+            Statement::Statement(query) if matches!(*query, ast::Statement::Query(_)) => Some(Self(query)),
+            _ => None,
+        })
+    }
+
+    #[inline(never)]
+    pub fn walk(&mut self, visitor: &mut dyn SyntaxVisitor) -> Result<()> {
+        self.0.visit(&mut AnyVisitor(visitor)).break_value().map_or(Ok(()), |error| Err(*error))
+    }
+
+    #[inline(never)]
+    pub fn into_plan(self, session: &SessionState) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(session.statement_to_plan(Statement::Statement(self.0)))
+    }
+}
+
+/// A copy of `expr`, as `visitor` leaves it.
+#[inline(never)]
+pub(super) fn rewritten(expr: &ast::Expr, visitor: &mut dyn SyntaxVisitor) -> Result<ast::Expr> {
+    let mut copy = expr.clone();
+    copy.visit(&mut AnyVisitor(visitor)).break_value().map_or(Ok(copy), |error| Err(*error))
+}
+
+/// A node is entered before its children, and left after them. An error ends the walk.
+pub(super) trait SyntaxVisitor {
+    fn enter_query(&mut self, _query: &ast::Query) -> Result<()> {
+        Ok(())
+    }
+
+    fn leave_query(&mut self, _query: &ast::Query) -> Result<()> {
+        Ok(())
+    }
+
+    fn enter_table(&mut self, _table: &ast::TableFactor) -> Result<()> {
+        Ok(())
+    }
+
+    fn enter_expr(&mut self, _expr: &ast::Expr) -> Result<()> {
+        Ok(())
+    }
+
+    fn leave_expr(&mut self, _expr: &mut ast::Expr) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The one visitor type that sqlparser sees.
+struct AnyVisitor<'a>(&'a mut dyn SyntaxVisitor);
+
+impl VisitorMut for AnyVisitor<'_> {
+    /// Boxed, since every node's code passes it up.
+    type Break = Box<DataFusionError>;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
+        to_flow(self.0.enter_query(query))
+    }
+
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
+        to_flow(self.0.leave_query(query))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut ast::TableFactor) -> ControlFlow<Self::Break> {
+        to_flow(self.0.enter_table(table))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        to_flow(self.0.enter_expr(expr))
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        to_flow(self.0.leave_expr(expr))
+    }
+}
+
+fn to_flow(outcome: Result<()>) -> ControlFlow<Box<DataFusionError>> {
+    outcome.map_err(Box::new).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
