@@ -77,8 +77,8 @@ struct Formula {
     signature: Signature,
 }
 
-/// One for each row, or one for all of them.
-type Values = Vec<Option<Fraction>>;
+/// A value for each row, or one for all rows.
+type Fractions = Vec<Option<Fraction>>;
 
 impl ScalarUDFImpl for Formula {
     fn name(&self) -> &str {
@@ -105,7 +105,7 @@ impl ScalarUDFImpl for Formula {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {
-        let (mut arguments, mut stack) = (call.args.iter(), Vec::<Values>::new());
+        let (mut arguments, mut stack) = (call.args.iter(), Vec::<Fractions>::new());
         let lacking = || internal_datafusion_err!("a formula lacks an operand");
         for &step in &self.steps {
             let values = match step {
@@ -137,7 +137,7 @@ impl ScalarUDFImpl for Formula {
     }
 }
 
-fn for_each_row(values: Values, rows: usize) -> Values {
+fn for_each_row(values: Fractions, rows: usize) -> Fractions {
     if values.len() == 1 { vec![values[0]; rows] } else { values }
 }
 
@@ -148,7 +148,7 @@ fn overflow() -> DataFusionError {
     )
 }
 
-fn read(array: &ArrayRef, step: Step) -> SqlResult<Values> {
+fn read(array: &ArrayRef, step: Step) -> SqlResult<Fractions> {
     let unit = |scale: i8| power_of_ten(scale as usize).ok_or_else(overflow);
     Ok(match (array.data_type(), step) {
         (_, Step::Double(scale)) => {
@@ -216,7 +216,7 @@ fn arithmetic(left: Fraction, operator: Operator, right: Fraction) -> Option<Fra
     }
 }
 
-fn write(values: Values, output: Output) -> SqlResult<ArrayRef> {
+fn write(values: Fractions, output: Output) -> SqlResult<ArrayRef> {
     let values = values.into_iter();
     Ok(match output {
         Output::Double => Arc::new(values.map(|value| value.map(Fraction::to_double)).collect::<Float64Array>()),

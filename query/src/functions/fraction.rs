@@ -79,7 +79,7 @@ impl Fraction {
         self.numerator == i256::ZERO && self.is_finite()
     }
 
-    /// The nearest one.
+    /// The nearest DOUBLE.
     pub fn to_double(self) -> f64 {
         let exact = |integer: i256| {
             let integer = i64::try_from(integer.to_i128()?).ok()?;

@@ -88,7 +88,7 @@ fn split(texts: &StringViewArray, delimiter: u8) -> SqlResult<ArrayRef> {
 #[inline]
 fn places_of(delimiter: u8, bytes: &[u8], length: usize) -> u64 {
     const LOW_BITS: u64 = 0x7f7f_7f7f_7f7f_7f7f;
-    /// Multiplying by it moves the lowest bit of each byte into the top byte.
+    /// Multiplying by this constant moves the lowest bit of each byte into the top byte.
     const GATHER: u64 = 0x0102_0408_1020_4080;
     let mut padded = [0; 64];
     let block = match bytes.first_chunk::<64>() {

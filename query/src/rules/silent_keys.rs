@@ -47,7 +47,8 @@ impl Drift {
         Self { rises: false, falls: false, offset: None, ..self }
     }
 
-    /// Of the condition that `self` is the greater. A bound at the present or after it only guards against wrong clocks.
+    /// Of the condition that `self` is the greater. A bound at the present or after it only guards against wrong
+    /// clocks.
     fn exceeds(self, other: Self, or_equals: bool) -> Self {
         let Self { rises, falls, reads_group, offset, .. } = self.and(other.opposite());
         // `ts < current_date` and `day < current_date` wait for midnight, and `day <= current_date` does not.

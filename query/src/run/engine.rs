@@ -63,10 +63,10 @@ impl BatchEngine {
         DefaultPhysicalPlanner::default().create_physical_plan(logical, self.session.as_ref()).await
     }
 
-    pub async fn run(&self, program: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
-        let plan = match &program.physical {
+    pub async fn run(&self, compiled: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
+        let plan = match &compiled.physical {
             Some(plan) => reset_plan_states(plan.clone())?,
-            None => self.physical(&program.logical).await?,
+            None => self.physical(&compiled.logical).await?,
         };
         let config = self.session.config().clone().with_extension(Arc::new(leaves));
         let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()));

@@ -35,7 +35,8 @@ impl Edge {
 pub(crate) struct BoundCall {
     pub window: Window,
     pub edge: Edge,
-    /// The call gives the time unchanged, and the aggregate above works out the windows. Nothing else may read it.
+    /// The call gives the time unchanged, and the aggregate above works out the windows. Nothing else may read the
+    /// call.
     pub is_deferred: bool,
     signature: Signature,
 }

@@ -33,7 +33,7 @@ impl Number {
     }
 }
 
-/// The planner reads a literal with a point as a DOUBLE, which keeps only about 16 digits. These are all of them.
+/// The planner reads a literal with a point as a DOUBLE, which keeps only about 16 digits. This has all the digits.
 #[derive(Debug, Default)]
 pub(crate) struct Literals(HashMap<u64, Vec<Number>>);
 

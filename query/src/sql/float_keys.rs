@@ -1,5 +1,5 @@
-//! Finds the keys of state that 0.1.0 computed otherwise. Its `price * 1.1` was 3.3000000000000003 where the exact one is
-//! 3.3, so an exact key would start a second group beside the stored one.
+//! Finds the keys of state that 0.1.0 computed otherwise. In that release `price * 1.1` was 3.3000000000000003 where
+//! the exact one is 3.3, so an exact key would start a second group beside the stored one.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};

@@ -1,5 +1,5 @@
-//! Refuses `AT TIME ZONE` on an instant whose type has no zone, such as `to_timestamp_millis(ms)`. DataFusion would take
-//! it for a reading of that zone's clock, and shift it the wrong way.
+//! Refuses `AT TIME ZONE` on an instant whose type has no zone, such as `to_timestamp_millis(ms)`. DataFusion would
+//! take it for a reading of that zone's clock, and shift it the wrong way.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};

@@ -1,7 +1,7 @@
 //! Output columns that hold the time on some zone's clock, as `ts AT TIME ZONE 'Europe/Berlin'` does.
 //!
-//! Their type has no zone, and to a sink a TIMESTAMP is in UTC. So such a column leaves the query as the instant that it
-//! stands for, and its field names the zone for the sinks that can show a clock's reading.
+//! Their type has no zone, and to a sink a TIMESTAMP is in UTC. So such a column leaves the query as the instant that
+//! it stands for, and its field names the zone for the sinks that can show a clock's reading.
 
 use std::sync::Arc;
 

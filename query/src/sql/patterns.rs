@@ -1,4 +1,5 @@
-//! Date patterns. DataFusion reads those of `strftime`, and to it the letters of Java's and PostgreSQL's are plain text.
+//! Date patterns. DataFusion reads those of `strftime`, and takes the letters of Java's and PostgreSQL's for plain
+//! text.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;

@@ -1,7 +1,8 @@
 //! Finds the mistakes that would fail every row, such as a bad pattern or an unknown unit, by trying each call.
 //!
 //! A call is run alone, with its constants and with a few sample values for its other operands. A sample may be unfit,
-//! as `11` is for a date, but then the failure names it. So the query is at fault if all samples fail in the same words.
+//! as `11` is for a date, but then the failure names it. So the query is at fault if all samples fail in the same
+//! words.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -90,7 +90,8 @@ impl Cluster {
         let (sql, shards, memory) = (input.sql.clone(), input.shards, MemoryBudget::new(limit));
         let query = Query::plan(input).await.unwrap_or_else(|error| panic!("{sql}\nwas refused: {error}"));
         let mut stages = Vec::new();
-        for id in (1..query.shape().stages.len() as u32).map(StageId) {
+        let topology = &query.shape().topology;
+        for id in topology.stages().filter(|&id| !topology.reads_kafka(id)) {
             stages.push(Stage {
                 id,
                 runner: query.shard_runner(id, &memory).await.unwrap(),
@@ -118,7 +119,7 @@ impl Cluster {
     pub fn resize(&mut self, lanes: u32) {
         self.readers = lanes;
         for stage in &mut self.stages {
-            let is_single = self.query.shape().stages[stage.id.0 as usize].partitioning == Partitioning::Single;
+            let is_single = self.query.shape().stage(stage.id).partitioning == Partitioning::Single;
             let lanes = if is_single { 1 } else { lanes };
             let owners: Vec<u32> = (0..self.shards).map(|_| self.dice.random_range(0..lanes)).collect();
             let mut old = std::mem::take(&mut stage.lanes).into_iter();
@@ -175,7 +176,7 @@ impl Cluster {
     }
 
     pub fn log(&self, stage: StageId) -> &[RecordBatch] {
-        &self.stages[stage.0 as usize - 1].log
+        &self.stages.iter().find(|own| own.id == stage).unwrap().log
     }
 
     pub fn logged_rows(&self) -> usize {
@@ -201,7 +202,7 @@ impl Cluster {
         let mut outcome = Outcome::default();
         let mut inboxes = self.read(events, &mut outcome).await?;
         for index in 0..self.stages.len() {
-            let (destinations, mut sent) = (self.destinations(index + 1), Inboxes::new());
+            let (destinations, mut sent) = (self.destinations(self.stages[index].id), Inboxes::new());
             let stage = &mut self.stages[index];
             for (number, lane) in stage.lanes.iter_mut().enumerate() {
                 let mut parcels = inboxes.remove(&number).unwrap_or_default();
@@ -230,11 +231,14 @@ impl Cluster {
         Ok(outcome)
     }
 
-    fn destinations(&self, later_stage: usize) -> Vec<ShardSet> {
-        self.stages.get(later_stage).iter().flat_map(|stage| &stage.lanes).map(|lane| lane.shards.clone()).collect()
+    /// The shards of the lanes that `sender` feeds.
+    fn destinations(&self, sender: StageId) -> Vec<ShardSet> {
+        let consumers =
+            self.stages.iter().filter(|stage| self.query.shape().topology.inputs(stage.id).contains(&sender));
+        consumers.flat_map(|stage| &stage.lanes).map(|lane| lane.shards.clone()).collect()
     }
 
-    /// Stage 0: a task for each partition, whose chunks come in order but among those of the lane's other tasks.
+    /// Reads Kafka: a task for each partition, whose chunks come in order but among those of the lane's other tasks.
     async fn read(&mut self, events: &[Event], outcome: &mut Outcome) -> Result<Inboxes> {
         let mut tasks: BTreeMap<(usize, u32), VecDeque<&Event>> = BTreeMap::new();
         events.iter().for_each(|event| tasks.entry((event.source, event.partition)).or_default().push_back(event));
@@ -242,7 +246,9 @@ impl Cluster {
         for (sequence, ((source, _), task)) in (0..).zip(tasks) {
             lanes.entry(self.dice.random_range(0..self.readers)).or_default().push((sequence, source, task));
         }
-        let (destinations, mut sent) = (self.destinations(0), Inboxes::new());
+        let topology = &self.query.shape().topology;
+        let reader = topology.stages().find(|&stage| topology.reads_kafka(stage)).unwrap();
+        let (destinations, mut sent) = (self.destinations(reader), Inboxes::new());
         for mut tasks in lanes.into_values() {
             self.source_runner.begin(self.clock, &self.tables, &destinations).await?;
             while !tasks.is_empty() {

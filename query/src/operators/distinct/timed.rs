@@ -27,7 +27,7 @@ pub(super) struct TimedStore {
     log: KeyedLayout,
     keys: KeyIndex,
     times: KeyTimes,
-    /// The time of the latest batch. Nothing here depends on it, but the log has a column for it.
+    /// The time of the latest batch. Only the log needs it, for its column `seen`.
     seen: i64,
     rows_since_sweep: usize,
     swept_at: i64,

@@ -40,7 +40,8 @@ pub(crate) struct Port {
     pub parcel: KeyedLayout,
 }
 
-/// The columns of a kind of batch: leading columns, then the keys that decide a row's shard, then values. Cheap to clone.
+/// The columns of a kind of batch: leading columns, then the keys that decide a row's shard, then values. Cheap to
+/// clone.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyedLayout {
     schema: SchemaRef,

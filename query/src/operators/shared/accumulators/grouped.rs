@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{take, take_arrays};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{EmitTo, GroupSelection, GroupsAccumulator};
@@ -18,9 +18,12 @@ use crate::operators::interface::KeyedRows;
 pub(crate) struct Accumulators {
     group_by: Arc<GroupBy>,
     each: Vec<Box<dyn GroupsAccumulator>>,
+    /// The number of groups.
     len: usize,
+    /// The number of groups, and their size, when they were last measured.
     measured_len: usize,
     measured_bytes: usize,
+    /// The size of all that has been merged since then.
     merged_bytes: usize,
 }
 
@@ -42,18 +45,13 @@ impl Accumulators {
             let filter = filter.transpose()?;
             let filter = filter.as_ref().map(AsArray::as_boolean);
             if let Err(error) = accumulator.update_batch(&arguments, groups, filter, len) {
+                let update_one = |alone: &mut dyn GroupsAccumulator, rows: &UInt32Array| {
+                    let filter = filter.map(|filter| take(filter, rows, None)).transpose()?;
+                    let filter = filter.as_ref().map(AsArray::as_boolean);
+                    alone.update_batch(&take_arrays(&arguments, rows, None)?, &vec![0; rows.len()], filter, 1)
+                };
                 let keys = self.group_by.input.keys(input);
-                return Err(with_failing_group(
-                    &self.group_by.output,
-                    aggregation,
-                    error,
-                    (keys, groups),
-                    |alone, rows| {
-                        let filter = filter.map(|filter| take(filter, rows, None)).transpose()?;
-                        let filter = filter.as_ref().map(AsArray::as_boolean);
-                        alone.update_batch(&take_arrays(&arguments, rows, None)?, &vec![0; rows.len()], filter, 1)
-                    },
-                ));
+                return Err(with_failing_group(&self.group_by.output, aggregation, error, (keys, groups), update_one));
             }
         }
         Ok(())
@@ -68,13 +66,10 @@ impl Accumulators {
         for (aggregation, accumulator) in self.group_by.aggregations.iter().zip(&mut self.each) {
             let (own, rest) = states.split_at(aggregation.state.len());
             if let Err(error) = accumulator.merge_batch(own, groups, len) {
-                return Err(with_failing_group(
-                    &self.group_by.output,
-                    aggregation,
-                    error,
-                    (keys, groups),
-                    |alone, rows| alone.merge_batch(&take_arrays(own, rows, None)?, &vec![0; rows.len()], 1),
-                ));
+                let merge_one = |alone: &mut dyn GroupsAccumulator, rows: &UInt32Array| {
+                    alone.merge_batch(&take_arrays(own, rows, None)?, &vec![0; rows.len()], 1)
+                };
+                return Err(with_failing_group(&self.group_by.output, aggregation, error, (keys, groups), merge_one));
             }
             states = rest;
         }

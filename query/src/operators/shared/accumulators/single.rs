@@ -22,7 +22,8 @@ pub(crate) fn single_accumulator(function: &Arc<AggregateFunctionExpr>) -> SqlRe
     Ok(merged)
 }
 
-/// Serves an aggregate that keeps the slices it is given. Each would hold, and be charged for, all its neighbours' text.
+/// Serves an aggregate that keeps the slices it is given. Each would hold, and be charged for, all its neighbours'
+/// text.
 #[derive(Debug)]
 struct Detaching(Box<dyn Accumulator>);
 

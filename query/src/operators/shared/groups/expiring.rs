@@ -54,7 +54,8 @@ impl KeyLifetimes {
         self.slots.get(key).copied().unwrap_or(key)
     }
 
-    /// Makes room for keys that the index has just numbered. They are dead until [`Self::note`] is given a row of theirs.
+    /// Makes room for keys that the index has just numbered. They are dead until [`Self::note`] is given a row of
+    /// theirs.
     fn grow(&mut self, keys: usize) {
         let added = keys - self.began_here.len();
         if !self.slots.is_empty() {

@@ -81,7 +81,7 @@ pub(crate) fn original(function: &AggregateUDF) -> &AggregateUDF {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ExactSum {
-    /// It gives the name and the result's type.
+    /// The built-in function, which gives the name and the result's type.
     original: Arc<AggregateUDF>,
     is_average: bool,
 }

@@ -15,7 +15,7 @@ pub(super) trait Term: ArrowNativeTypeOp + Eq + Hash {
 
     fn minus(self, other: Self) -> (Self, i64);
 
-    /// Of a total with this carry, rounded toward zero. Absent if it cannot be found.
+    /// The average of a total with this carry, rounded toward zero. Absent if that cannot be computed.
     fn quotient(self, carry: i64, count: u64) -> Option<Self> {
         self.div_checked(Self::from_usize(count as usize)?).ok().filter(|_| carry == 0)
     }

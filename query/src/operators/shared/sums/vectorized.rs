@@ -17,9 +17,9 @@ use crate::error::SqlResult;
 pub(super) struct GroupSums<T: ArrowPrimitiveType> {
     spec: SumSpec<T::Native>,
     totals: Vec<T::Native>,
-    /// Only those that are not 0.
+    /// By group, only the carries that are not 0.
     carries: BTreeMap<usize, i64>,
-    /// Empty unless it is an average.
+    /// Empty unless the call is an average.
     counts: Vec<u64>,
     nulls: NullState,
 }
