@@ -170,8 +170,8 @@ impl Store for TimedStore {
     }
 
     fn advance(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
-        let (group_by, OperatorClock { now, closed, .. }, mut output) =
-            (self.group_by.clone(), context.clock, Vec::new());
+        let OperatorClock { now, closed, .. } = context.clock;
+        let (group_by, mut output) = (self.group_by.clone(), Vec::new());
         self.seen = now;
         for parcel in parcels {
             let (_, parcel) = &parcel?;
@@ -182,10 +182,8 @@ impl Store for TimedStore {
             let is_first = rows_where(rows, |row| occurrences[row] == Occurrence::First);
             output.push(filter_record_batch(&group_by.output.assemble(parcel.columns(), rows)?, &is_first)?);
             let delta = self.log_rows(int64s(times.iter().map(|time| time.unwrap_or(closed))), keys)?;
-            context.log_copy(&filter_record_batch(
-                &delta,
-                &rows_where(rows, |row| occurrences[row] != Occurrence::Known),
-            )?)?;
+            let is_logged = rows_where(rows, |row| occurrences[row] != Occurrence::Known);
+            context.log_copy(&filter_record_batch(&delta, &is_logged)?)?;
             context.reserve(self.bytes())?;
         }
         if context.ends_batch {

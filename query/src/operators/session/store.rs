@@ -201,8 +201,7 @@ impl SessionStore {
     }
 
     fn output(&self, sessions: &mut [RemovedSession], context: &mut StoreContext) -> SqlResult<RecordBatch> {
-        let (mut values, all): (AggregateResults, Vec<usize>) =
-            (AggregateResults::default(), (0..sessions.len()).collect());
+        let (mut values, all) = (AggregateResults::default(), Vec::from_iter(0..sessions.len()));
         for (place, aggregation) in self.spec.group_by.aggregations.iter().enumerate() {
             values.push(aggregation, all.len(), |rows| {
                 let results = rows.unwrap_or(&all).iter().map(|&row| sessions[row].accumulators[place].evaluate());

@@ -183,11 +183,8 @@ impl ExpiringGroups {
         columns.extend(keys.into_keys()?);
         let mut states = accumulators.into_states()?;
         if !lifetimes.slots.is_empty() {
-            states = take_arrays(
-                &states,
-                &Int64Array::from_iter_values(lifetimes.slots.iter().map(|&slot| slot as i64)),
-                None,
-            )?;
+            let slots = Int64Array::from_iter_values(lifetimes.slots.iter().map(|&slot| slot as i64));
+            states = take_arrays(&states, &slots, None)?;
         }
         let all = log.assemble(columns.into_iter().chain(states), rows)?;
         Ok(slices(&filter_record_batch(&all, &kept)?, STATE_BATCH_ROWS).collect())
