@@ -1,11 +1,12 @@
-//! Date patterns. DataFusion reads those of `strftime`, and to it the letters of Java's and PostgreSQL's are plain text.
+//! Date patterns. DataFusion reads those of `strftime`, and takes the letters of Java's and PostgreSQL's for plain
+//! text.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::exprs::literal_text;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::literal_text;
 use crate::functions::parsing::{is_parser, with_fraction};
 
 /// Each field of Java's and PostgreSQL's patterns, before any that it starts with.
