@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use tranche_syntax::{SyntaxTree, SyntaxVisitor};
 
-use super::syntax::{SyntaxTree, SyntaxVisitor};
 use crate::error::{SqlResult, refusal};
 
 const MAX_BYTES: usize = 256 << 10;

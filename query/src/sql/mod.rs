@@ -23,7 +23,6 @@ mod probe;
 mod session_state;
 pub(crate) mod shifts;
 pub(crate) mod stand_in;
-mod syntax;
 mod terms;
 pub(crate) mod trace;
 mod window_tables;
@@ -31,10 +30,10 @@ mod window_tables;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
+use tranche_syntax::SyntaxTree;
 
 use self::diagnostics::is_name_clash;
 pub(crate) use self::session_state::session;
-use self::syntax::SyntaxTree;
 pub(crate) use self::window_tables::Hops;
 use crate::error::{SqlResult, refusal};
 

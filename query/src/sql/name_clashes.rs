@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, CastKind, FunctionArg, FunctionArguments};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+use tranche_syntax::{SyntaxTree, SyntaxVisitor, rewritten};
 
-use super::syntax::{SyntaxTree, SyntaxVisitor, rewritten};
 use crate::error::SqlResult;
 use crate::exprs::{literal_text, rewrite_keeping_names};
 

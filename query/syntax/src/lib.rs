@@ -1,7 +1,8 @@
-//! The only module that walks or copies sqlparser's syntax tree, or has DataFusion plan one.
+//! The only code that walks or copies sqlparser's syntax tree, or has DataFusion plan one.
 //!
 //! Each of those is generic over hundreds of node types, and is compiled again for every visitor type and in every
-//! codegen unit that reaches it. So each is reached from one function here, which is never inlined.
+//! codegen unit that reaches it. So each is reached from one function here, which is never inlined, in a crate that an
+//! edit to an operator leaves alone.
 
 use std::ops::ControlFlow;
 
@@ -14,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use futures::future::BoxFuture;
 
 /// A query, as it was parsed.
-pub(super) struct SyntaxTree(Box<ast::Statement>);
+pub struct SyntaxTree(Box<ast::Statement>);
 
 impl SyntaxTree {
     /// Absent if `sql` is a statement of another kind.
@@ -39,13 +40,13 @@ impl SyntaxTree {
 
 /// A copy of `expr`, as `visitor` leaves it.
 #[inline(never)]
-pub(super) fn rewritten(expr: &ast::Expr, visitor: &mut dyn SyntaxVisitor) -> Result<ast::Expr> {
+pub fn rewritten(expr: &ast::Expr, visitor: &mut dyn SyntaxVisitor) -> Result<ast::Expr> {
     let mut copy = expr.clone();
     copy.visit(&mut AnyVisitor(visitor)).break_value().map_or(Ok(copy), |error| Err(*error))
 }
 
 /// A node is entered before its children, and left after them. An error ends the walk.
-pub(super) trait SyntaxVisitor {
+pub trait SyntaxVisitor {
     fn enter_query(&mut self, _query: &ast::Query) -> Result<()> {
         Ok(())
     }
