@@ -9,7 +9,8 @@ use tranche_common::{
     Offset, Partition, Result, StagedFile, Timestamp, TopicId, WriterId,
 };
 
-use super::{Checkpoint, ProgressRecord};
+use super::checkpoint::{Checkpoint, SinkRole};
+use super::progress::ProgressRecord;
 
 /// The current instant on both clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,12 +143,6 @@ pub struct LogOffsets {
     pub high_watermark: Offset,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SinkRole {
-    Output,
-    DeadLetter,
-}
-
 /// Calls to the sink's [`tranche_common::Committer`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SinkRequest {
@@ -178,15 +173,4 @@ pub struct SinkReply {
     pub published_batch: Option<BatchId>,
     /// Files that `Publish` did not find.
     pub vanished: Vec<StagedFile>,
-}
-
-impl SinkRole {
-    pub(super) const BOTH: [Self; 2] = [Self::Output, Self::DeadLetter];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Output => "sink",
-            Self::DeadLetter => "dead-letter sink",
-        }
-    }
 }

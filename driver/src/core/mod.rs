@@ -7,210 +7,125 @@
 //! - No lane is sent out before this driver has fenced the job's earlier writers and checked their markers.
 //! - Files are published, and deleted, only after the journal entry that decides it is durable.
 //!
+//! [`Core`] only routes events and orders the steps. Each rule lives in one module, which imports only from lines
+//! below its own:
+//!
+//! | module | owns |
+//! |---|---|
+//! | `status` | nothing: it reads all the others |
+//! | `batch` | the pending batch: dispatch, outcomes, speculation, commit and settling |
+//! | `plan` | when the next batch starts, and what is in it |
+//! | `input`, `lifecycle` | what Kafka last said of each partition; starting and stopping |
+//! | `store` | journal writes, state files and table versions |
+//! | `cluster`, `sinks`, `job` | the executors; requests to the sinks; which version of the job is in force |
+//! | `outbox`, `event`, `settings`, `checkpoint`, `progress`, `warnings` | the data that the others share |
+//!
 //! Electing a driver, the journal's storage, a first start's positions and the group's mirror are the shell's.
 
 // A seed must repeat a run exactly: see clippy.toml.
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod batch;
 mod checkpoint;
-mod closing;
-mod commit;
-mod compaction;
-mod cycle;
-mod definition;
-mod describe;
+mod cluster;
 mod event;
-mod garbage;
-mod inputs;
-mod journal;
-mod layout;
-mod letters;
-mod looks;
-mod lost_input;
-mod markers;
-mod membership;
+mod input;
+mod job;
+mod lifecycle;
 mod outbox;
-mod planning;
-mod policy;
-mod position;
+mod plan;
 mod progress;
-mod roster;
-mod run;
 mod settings;
-mod settle;
 mod sinks;
 mod status;
-mod tables;
-mod throttle;
-mod vanished;
+mod store;
 mod warnings;
-mod watermark;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use checkpoint::{Checkpoint, Holder, LetteredRows, Pending, SinkRecord, StageState};
-pub use definition::{Definition, SinkIdentity};
-pub use event::{
-    Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Look, Now, PartitionView, SinkReply, SinkRequest,
-    SinkRole, Site,
+use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, ExecutorId, Result};
+
+use self::batch::{Batch, EndedBatch, FinishedBy};
+use self::checkpoint::WorkingCheckpoint;
+pub use self::checkpoint::{
+    Checkpoint, Definition, Holder, LetteredRows, Loss, LossCause, Pending, Position, SinkIdentity, SinkRecord,
+    SinkRole, Span, StageState,
 };
-pub use position::{Loss, LossCause, Position, Span};
-pub use progress::{AttemptEnd, LaneProgress, Nearness, ProgressRecord, TaskProgress};
-pub(crate) use roster::MOST_SLOTS;
-pub use settings::{Goal, Settings, Setup, SourceSettings};
-pub use status::{
-    BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Standing, Status, Totals,
+pub(crate) use self::cluster::MOST_SLOTS;
+pub use self::cluster::Standing;
+use self::cluster::{Cluster, Departure};
+pub use self::event::{
+    Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Look, Now, PartitionView, SinkReply, SinkRequest, Site,
 };
-use tranche_common::{Epoch, Error, Result};
-pub(crate) use vanished::vanished_error;
-pub(crate) use warnings::is_ahead_of_clock;
+use self::input::InputTracker;
+use self::job::ActiveJob;
+use self::lifecycle::{Lifecycle, Phase};
+use self::outbox::Outbox;
+use self::plan::{BatchPlanner, Decision};
+pub use self::progress::{AttemptEnd, LaneProgress, Nearness, ProgressRecord, TaskProgress, Totals};
+pub use self::settings::{Goal, Settings, Setup, SourceSettings};
+use self::sinks::Sinks;
+pub(crate) use self::sinks::vanished_error;
+use self::status::StatusView;
+pub use self::status::{BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Status};
+use self::store::CheckpointStore;
+pub(crate) use self::warnings::is_ahead_of_clock;
 
-/// A driver that wakes this long after its deadline was itself held up.
-const OVERSLEPT: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug)]
-enum Phase {
-    /// Fencing the sinks and checking them against the journal.
-    Opening,
-    /// Nothing is pending.
-    Between,
-    Running,
-    Settling(settle::Settlement),
-    Closing,
-    Stopped,
-}
-
-/// One driver's reign. After `new`, `handle` or `handle_timeout`, drain `poll_command` and ask `poll_deadline` again.
+/// One driver, for one epoch. After `new`, `handle` or `handle_timeout`, drain `poll_command` and ask `poll_deadline`
+/// again.
 #[derive(Debug)]
 pub struct Core {
-    settings: Settings,
-    epoch: Epoch,
-    goal: Goal,
-    min_executors: usize,
-    reset_state: bool,
-    /// What the job file says now. The checkpoint adopts it once nothing is pending.
-    definition: Arc<Definition>,
-    assigns_earlier_sql: bool,
-
-    phase: Phase,
-    is_ready: bool,
-    /// The next journal entry. It is valid between any two steps.
-    working: Checkpoint,
-    /// The pending batch, while the phase is `Running` or `Settling`.
-    run: Option<run::Run>,
-    /// The job that the executors are assigned can run the pending batch.
-    can_run_pending: bool,
-    /// The pending batch was not sized by this driver.
-    is_resuming: bool,
-    /// How long the pending batch waited for executors and for new writers.
-    spent_opening: Duration,
-    /// Batches in a row that a lane ended for lost input. It stops a loop where no look shows the loss.
-    unexplained_losses: u32,
-    has_new_look: bool,
-    may_have_losers: bool,
-
-    out: outbox::Outbox,
-    journal: journal::Journal,
-    sinks: sinks::Sinks,
-    roster: roster::Roster,
-    looks: looks::Looks,
-    inputs: inputs::Inputs,
-    pace: planning::Pace,
-    throttle: throttle::Throttle,
-    layout: layout::Layout,
-    tables: tables::Tables,
-    compactor: compaction::Compactor,
-    garbage: garbage::Garbage,
-    stopping: closing::Stopping,
+    job: ActiveJob,
+    lifecycle: Lifecycle,
+    checkpoint: WorkingCheckpoint,
+    store: CheckpointStore,
+    sinks: Sinks,
+    cluster: Cluster,
+    input: InputTracker,
+    planner: BatchPlanner,
+    /// The checkpoint's pending batch, in the active phase.
+    batch: Option<Batch>,
+    out: Outbox,
 }
 
 impl Core {
     /// Fails if the job does not fit its checkpoint.
     pub fn new(setup: Setup, now: Now) -> Result<Self> {
-        let is_new_job = setup.has_created_job && setup.epoch == Epoch(1);
-        let Setup {
-            settings,
-            epoch,
-            checkpoint,
-            definition,
-            assigns_earlier_sql,
-            goal,
-            min_executors,
-            reset_state,
-            ..
-        } = setup;
-        settings.check(&definition.shape)?;
-        checkpoint.check_fit(&definition, reset_state)?;
-        if checkpoint.is_drained && !matches!(goal, Goal::Drained | Goal::Settled) {
-            return Err(Error::bad_job("this job was drained, which finished it for good").remedy(
-                "start a new job with another checkpoint, or reopen this one with \
-                 `tranche seek JOB.toml --to available --reset-state --yes`",
-            ));
-        }
-        let can_run = |pending: &Pending| definition.can_run(&pending.plan, &checkpoint.definition);
-        let can_run_pending = assigns_earlier_sql || checkpoint.pending.as_ref().is_some_and(can_run);
         let mut core = Self {
-            epoch,
-            goal,
-            min_executors,
-            reset_state,
-            assigns_earlier_sql,
-            phase: Phase::Opening,
-            is_ready: false,
-            run: None,
-            can_run_pending,
-            is_resuming: false,
-            spent_opening: Duration::ZERO,
-            unexplained_losses: 0,
-            has_new_look: false,
-            may_have_losers: false,
-            out: outbox::Outbox { now, ..Default::default() },
-            journal: journal::Journal::new(checkpoint.clone()),
-            sinks: sinks::Sinks::new(&definition, is_new_job),
-            roster: roster::Roster::new(&checkpoint),
-            looks: looks::Looks::new(settings.interval),
-            inputs: inputs::Inputs::new(&checkpoint, &settings, goal != Goal::Stopped, now),
-            pace: planning::Pace::default(),
-            throttle: throttle::Throttle::new(&settings),
-            layout: layout::Layout::new(&checkpoint),
-            tables: tables::Tables::new(&settings, epoch),
-            compactor: compaction::Compactor::default(),
-            garbage: garbage::Garbage::default(),
-            stopping: closing::Stopping::default(),
-            definition: Arc::new(definition),
-            working: checkpoint,
-            settings,
+            job: ActiveJob::new(&setup)?,
+            lifecycle: Lifecycle::default(),
+            store: CheckpointStore::new(&setup),
+            sinks: Sinks::new(&setup),
+            cluster: Cluster::new(&setup),
+            input: InputTracker::new(&setup, now),
+            planner: BatchPlanner::new(&setup),
+            batch: None,
+            out: Outbox::new(now),
+            checkpoint: WorkingCheckpoint::new(setup.checkpoint),
         };
-        core.open();
+        core.job.adopt_sinks(&mut core.checkpoint);
+        core.sinks.open(&core.checkpoint);
+        if !core.job.only_settles() {
+            core.check_clock();
+            core.store.refresh_tables(&mut core.out);
+        }
         core.advance();
         Ok(core)
     }
 
     pub fn handle(&mut self, event: Event, now: Now) {
-        if matches!(self.phase, Phase::Stopped) {
+        if self.lifecycle.phase() == Phase::Stopped {
             return;
         }
         self.set_time(now);
         // These are most events, and change nothing that a step depends on.
         let is_routine =
             matches!(event, Event::Executor(_, ExecutorEvent::Heartbeat { .. } | ExecutorEvent::Started(_)));
-        match event {
-            Event::Joined(info) => self.on_joined(info),
-            Event::Executor(id, event) => self.on_executor(&id, event),
-            Event::Looked(look) => self.on_looked(look),
-            Event::DataArrived => self.looks.on_data_arrived(),
-            Event::Appended(result) => self.on_appended(result),
-            Event::SinkAnswered(role, result) => self.on_sink_answered(role, result),
-            Event::TableLoaded { name, result } => match self.tables.on_loaded(&name, result, &mut self.out) {
-                Ok(replaced) => self.garbage.replaced.extend(replaced),
-                Err(error) => self.close(Err(error)),
-            },
-            Event::FilesListed(result) => self.on_files_listed(result),
-            Event::StopRequested => self.stopping.request(now.steady),
-            Event::Failed(error) => self.close(Err(error)),
+        if let Err(error) = self.route(event) {
+            self.close(Err(error));
         }
-        if !is_routine || self.out.deadline.is_some_and(|deadline| deadline <= now.steady) {
+        if !is_routine || self.out.deadline().is_some_and(|deadline| deadline <= now.steady) {
             self.advance();
         }
     }
@@ -221,49 +136,332 @@ impl Core {
     }
 
     pub fn poll_command(&mut self) -> Option<Command> {
-        self.out.commands.pop_front()
+        self.out.next_command()
     }
 
     /// When, on the steady clock, `handle_timeout` is next due.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        self.out.deadline
+        self.out.deadline()
     }
 
     /// The last entry known to be durable.
     pub fn checkpoint(&self) -> &Arc<Checkpoint> {
-        &self.journal.durable
+        self.store.journal().durable()
     }
 
     /// The record of a batch that has ended, until [`Command::Committed`] announces it.
     pub fn unannounced(&self) -> Option<&ProgressRecord> {
-        self.journal.unannounced.as_ref().map(|(record, _)| record)
+        self.store.journal().unannounced()
     }
 
     /// The sinks are fenced and agree with the journal.
     pub fn is_ready(&self) -> bool {
-        self.is_ready
+        self.lifecycle.is_ready()
+    }
+
+    /// Its cost grows with the partitions, so ask on demand, not after every event.
+    pub fn status(&self, now: Now) -> Status {
+        let Self { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch, out } = self;
+        StatusView { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch: batch.as_ref(), out }
+            .describe(now)
     }
 
     fn set_time(&mut self, now: Now) {
-        self.out.now = now;
-        if self.out.deadline.is_some_and(|deadline| now.steady > deadline.saturating_add(OVERSLEPT)) {
-            self.roster.excuse_silence_before(now.steady.saturating_sub(self.settings.schedule.executor_timeout / 2));
+        self.out.set_time(now);
+        self.cluster.excuse_silence_if_overslept(&self.out);
+    }
+
+    fn route(&mut self, event: Event) -> Result<()> {
+        let out = &mut self.out;
+        match event {
+            Event::Joined(info) => {
+                let replaced = self.cluster.on_joined(info, out);
+                self.on_departures(replaced);
+            }
+            Event::Executor(id, event) => self.route_from_executor(&id, event),
+            Event::Looked(offsets) => {
+                let observed = self.input.on_polled(offsets, &self.job.settings, &mut self.checkpoint, out);
+                self.batch.iter_mut().for_each(|batch| batch.on_polled(&self.input));
+                observed?;
+            }
+            Event::DataArrived => self.input.poller_mut().on_data_arrived(),
+            Event::Appended(result) => match self.store.on_appended(result, out) {
+                Ok(true) => self.sinks.publish(self.store.journal().durable().batch, &self.checkpoint),
+                Ok(false) => {}
+                Err(error) => self.stop(Err(error)),
+            },
+            Event::SinkAnswered(output, result) => self.sinks.on_answer(output, result, &mut self.checkpoint, out)?,
+            Event::TableLoaded { name, result } => self.store.on_table_loaded(&name, result, out)?,
+            Event::FilesListed(result) => self.store.on_files_listed(result, &self.checkpoint, out),
+            Event::StopRequested => self.lifecycle.request_stop(out.now()),
+            Event::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn route_from_executor(&mut self, id: &ExecutorId, event: ExecutorEvent) {
+        let Some(executor) = self.cluster.index_of(id) else { return };
+        let departure = self.cluster.on_event(executor, &event, &mut self.out);
+        self.on_departures(departure);
+        match (event, &mut self.batch) {
+            (ExecutorEvent::Compacted(outcome), _) => self.store.on_compacted(outcome, &mut self.out),
+            (ExecutorEvent::Started(attempt), Some(batch)) => batch.on_started(attempt),
+            (ExecutorEvent::Outcome(outcome), Some(batch)) => {
+                batch.on_outcome(*outcome, &mut self.cluster, &mut self.out);
+            }
+            _ => {}
         }
     }
 
-    fn on_looked(&mut self, look: Look) {
-        self.looks.on_answer();
-        self.has_new_look = true;
-        let lasting = look.values().find_map(|answer| answer.as_ref().err().filter(|error| !error.kind.is_transient()));
-        match lasting {
-            Some(error) => self.close(Err(error.clone())),
-            None => self.inputs.observe(look, &mut self.working, &self.settings, &mut self.out),
+    fn on_departures(&mut self, departures: impl IntoIterator<Item = Departure>) {
+        for departure in departures {
+            self.store.on_executor_gone(departure.executor);
+            self.batch.iter_mut().for_each(|batch| batch.on_executor_gone(departure, &self.out));
         }
-        // Open windows may wait for a quiet partition, and the next batch may be some runs away.
-        let has_windows = self.working.definition.shape.waits_for_watermark && !self.working.state.is_empty();
-        self.journal.is_dirty |= self.inputs.date_quiet_spells(&mut self.working, self.out.now.wall) && has_windows;
-        if let Some(run) = &mut self.run {
-            run.saw_kafka_outage |= !self.inputs.is_all_readable();
+    }
+
+    /// Takes every step that can be taken, and works out the next deadline on the way.
+    fn advance(&mut self) {
+        self.out.clear_deadline();
+        if self.lifecycle.phase() == Phase::Stopped {
+            return;
         }
+        let dismissed = self.cluster.dismiss_overdue(&mut self.out);
+        self.on_departures(dismissed);
+        self.store.retry_append(&mut self.out);
+        self.lifecycle.stop_if_overdue(&mut self.out);
+        if self.lifecycle.gives_up_on_batch(&mut self.out) {
+            self.close(Ok(()));
+        }
+        while !self.store.journal().is_writing() {
+            self.store.announce(&self.checkpoint, &mut self.out);
+            let before = self.place_in_cycle();
+            if let Err(error) = self.step() {
+                self.close(Err(error));
+            }
+            if before == self.place_in_cycle() {
+                break;
+            }
+        }
+        if self.lifecycle.phase() == Phase::Stopped {
+            return self.out.clear_deadline();
+        }
+        self.store.announce(&self.checkpoint, &mut self.out);
+        let is_journaled = !self.checkpoint.is_dirty() && !self.store.journal().is_writing();
+        self.sinks.send_due(is_journaled, &mut self.out);
+        self.store.report_slow_tables(&mut self.out);
+        if !self.job.only_settles() && self.lifecycle.phase() != Phase::Closing {
+            self.input.poller_mut().send_due(&mut self.out);
+        }
+    }
+
+    /// A step that leaves this unchanged is waiting for an event or a deadline.
+    fn place_in_cycle(&self) -> impl PartialEq + use<> {
+        (self.lifecycle.phase(), self.batch.as_ref().map(Batch::is_settling), self.checkpoint.batch)
+    }
+
+    fn step(&mut self) -> Result<()> {
+        match (self.lifecycle.phase(), &self.batch) {
+            (Phase::Opening, _) => self.step_opening(),
+            (Phase::Active, None) => self.step_between_batches()?,
+            // Nothing is sent for a plan, and nothing is voided, before the journal says so.
+            (Phase::Active, Some(_)) if self.checkpoint.is_dirty() => self.append(),
+            (Phase::Active, Some(batch)) if batch.is_settling() => self.step_settling()?,
+            (Phase::Active, Some(_)) => self.step_running()?,
+            (Phase::Closing, _) => {
+                self.lifecycle.step_closing(&mut self.checkpoint, &mut self.store, &self.sinks, &mut self.out);
+            }
+            (Phase::Stopped, _) => {}
+        }
+        Ok(())
+    }
+
+    fn step_opening(&mut self) {
+        if self.lifecycle.is_stop_requested() {
+            return self.close(Ok(()));
+        }
+        if self.sinks.is_opening() {
+            return;
+        }
+        self.lifecycle.activate();
+        self.sinks.publish(self.store.journal().durable().batch, &self.checkpoint);
+        if self.job.epoch > Epoch(1) && !self.job.only_settles() {
+            self.store.list_files(&mut self.out);
+        }
+        self.start_pending(true);
+        if let Some(why) = self.checkpoint.pending.as_ref().and_then(|pending| self.job.reason_to_settle(pending)) {
+            self.settle(why, false);
+        }
+    }
+
+    fn step_between_batches(&mut self) -> Result<()> {
+        self.adopt_job();
+        if self.lifecycle.is_stop_requested() || self.job.only_settles() || self.checkpoint.is_drained {
+            self.close(Ok(()));
+            return Ok(());
+        }
+        let (job, checkpoint, out) = (&self.job, &mut self.checkpoint, &mut self.out);
+        let decision = match self.input.resolve_losses(checkpoint, out)? {
+            true => self.planner.decide(job, checkpoint, &mut self.input, out),
+            false => Decision::AwaitPoll,
+        };
+        match decision {
+            Decision::Batch(draft) if self.cluster.has_enough_executors(out) && self.store.refresh_tables(out) => {
+                let plan = self.planner.plan(draft, job, checkpoint, &mut self.input, &self.cluster, out);
+                checkpoint.edit().pending = Some(Pending::new(BatchPlan { tables: self.store.pin_tables(), ..plan }));
+                self.check_clock();
+                self.start_pending(false);
+                return Ok(());
+            }
+            Decision::Finished => {
+                if job.goal == Goal::Drained {
+                    checkpoint.edit().is_drained = true;
+                }
+                self.close(Ok(()));
+                return Ok(());
+            }
+            Decision::AwaitPoll if checkpoint.is_dirty() && self.planner.commit_waits_for_poll(out) => return Ok(()),
+            Decision::Idle => self.store.release_tables(),
+            Decision::Batch(_) | Decision::AwaitPoll | Decision::AwaitTick => {}
+        }
+        if self.checkpoint.is_dirty() {
+            self.append();
+        }
+        Ok(())
+    }
+
+    fn step_running(&mut self) -> Result<()> {
+        if let Some(error) = self.batch.as_mut().and_then(Batch::take_failure) {
+            return self.on_batch_failed(error);
+        }
+        let is_published = self.store.journal().is_published(&self.checkpoint);
+        if let Some(batch) = self.batch.take_if(|batch| is_published && batch.is_complete()) {
+            let ended =
+                batch.commit(&self.job, &mut self.checkpoint, &mut self.input, &mut self.cluster, &mut self.out);
+            self.on_batch_ended(ended);
+        } else if self.batch.as_mut().is_some_and(|batch| batch.is_newly_blocked(&self.checkpoint, &self.input)) {
+            self.settle("it waits for a partition that cannot be read", false);
+        } else {
+            self.send_orders();
+        }
+        Ok(())
+    }
+
+    fn on_batch_failed(&mut self, error: Error) -> Result<()> {
+        if error.kind == ErrorKind::LostInput
+            && self.input.may_investigate_loss(self.job.settings.schedule.max_attempts)
+        {
+            self.settle(&error.message, true);
+        } else if self.job.gives_up_earlier_sql(&error) {
+            self.settle(&format!("it fails under the SQL and settings that it began with: {}", error.message), false);
+        } else {
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    fn send_orders(&mut self) {
+        let (Some(batch), out) = (&mut self.batch, &mut self.out) else { return };
+        let has_begun = batch.has_begun();
+        if !has_begun {
+            self.sinks.open(&self.checkpoint);
+        }
+        if batch.take_need_to_fence(&self.cluster, out) {
+            self.sinks.fence_all();
+        }
+        let may_send = (has_begun || self.cluster.has_enough_executors(out)) && !self.sinks.is_opening();
+        if batch.is_complete() {
+            return;
+        }
+        if may_send {
+            batch.dispatch(self.store.journal().durable_at(), &self.checkpoint, &self.input, &mut self.cluster, out);
+            if self.job.settings.schedule.speculation {
+                batch.speculate(&self.checkpoint, &mut self.cluster, out);
+            }
+            if !has_begun && !self.job.assigns_earlier_sql() {
+                self.store.order_compactions(&self.checkpoint, &self.cluster, out);
+            }
+        }
+        if self.lifecycle.is_stop_requested() && self.cluster.shortfall().is_some() && batch.has_unsent_lane() {
+            self.close(Ok(()));
+        }
+    }
+
+    fn settle(&mut self, why: &str, is_input_in_doubt: bool) {
+        let Some(batch) = &mut self.batch else { return };
+        let poll = is_input_in_doubt.then(|| self.input.poller_mut().demand_thorough());
+        batch.begin_settling(why, poll, &mut self.checkpoint, &mut self.out);
+        self.cluster.leases_mut().revoke_all();
+    }
+
+    fn step_settling(&mut self) -> Result<()> {
+        self.batch.iter_mut().for_each(|batch| batch.void_writers(&self.checkpoint, &mut self.sinks));
+        let may_end = self.sinks.is_idle() && self.store.journal().is_published(&self.checkpoint);
+        let Some(batch) = self.batch.take_if(|batch| may_end && !batch.awaits_poll(&self.input)) else { return Ok(()) };
+        let (markers, out) = (self.sinks.take_standing_markers(), &mut self.out);
+        let settled = batch.settle(&markers, &self.job, &mut self.checkpoint, &mut self.input, &self.cluster, out)?;
+        if !self.job.only_settles() {
+            self.planner.await_poll(self.input.poller_mut().demand_thorough());
+        }
+        self.on_batch_ended(settled.ended);
+        if let Some(finished_by) = settled.carried_over {
+            self.start_pending(true);
+            if finished_by? == FinishedBy::EditedJob {
+                self.adopt_job();
+            }
+        }
+        Ok(())
+    }
+
+    /// `is_resumed` unless this driver has just sized the batch.
+    fn start_pending(&mut self, is_resumed: bool) {
+        self.checkpoint.edit_lazily().reserve_pending_writers();
+        self.batch = Batch::of_pending(&self.checkpoint, &self.job, is_resumed, self.out.now());
+    }
+
+    fn on_batch_ended(&mut self, ended: EndedBatch) {
+        self.planner.on_batch_ended(ended.timing, self.out.now());
+        if ended.may_have_losers {
+            self.sinks.expect_losers();
+        }
+        self.store.on_batch_ended(ended.progress, &mut self.checkpoint);
+        if !self.job.only_settles() && (!self.checkpoint.state.is_empty() || ended.joins_tables) {
+            self.store.list_files_if_due(ended.may_have_losers, &mut self.out);
+        }
+    }
+
+    /// Puts what the job file says now in force, in the checkpoint and on the executors.
+    fn adopt_job(&mut self) {
+        if self.job.adopt(&mut self.checkpoint) {
+            self.cluster.leases_mut().revoke_all();
+            self.out.send(Command::AssignCurrentSql);
+        }
+    }
+
+    fn append(&mut self) {
+        self.store.append(&mut self.checkpoint, &mut self.out);
+    }
+
+    fn check_clock(&mut self) {
+        if let Some(warning) = warnings::of_clock(self.checkpoint.clock.time, self.out.wall()) {
+            self.out.warn(&warning);
+        }
+    }
+
+    /// Gives up any running batch, which stays pending, and starts to tidy up.
+    fn close(&mut self, result: Result<()>) {
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Replaced) {
+            return self.stop(result);
+        }
+        if let Some(batch) = self.batch.take().filter(Batch::has_begun) {
+            batch.abandon(&mut self.out);
+            self.sinks.fence_all();
+        }
+        self.lifecycle.close(result, &mut self.out);
+    }
+
+    fn stop(&mut self, result: Result<()>) {
+        self.batch = None;
+        self.lifecycle.stop(result, &mut self.out);
     }
 }

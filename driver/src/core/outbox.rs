@@ -5,25 +5,59 @@ use std::time::Duration;
 
 use tranche_common::{BadRecordSample, Timestamp};
 
-use super::{Command, Now, Totals};
+use super::event::{Command, Now};
+use super::progress::Totals;
 
 const HISTORY_KEPT: usize = 50;
 
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
-    pub now: Now,
-    pub commands: VecDeque<Command>,
-    /// The earliest instant that [`Self::is_due`] has said no to since the core last began to advance.
-    pub deadline: Option<Duration>,
+pub struct Outbox {
     pub totals: Totals,
+    now: Now,
+    commands: VecDeque<Command>,
+    /// The earliest instant that [`Self::is_due`] has said no to since [`Self::clear_deadline`].
+    deadline: Option<Duration>,
     /// With the time of the latest repeat, and how many there were.
-    pub faults: VecDeque<(Timestamp, String, u64)>,
-    pub bad_records: VecDeque<(Timestamp, BadRecordSample)>,
+    faults: VecDeque<(Timestamp, String, u64)>,
+    bad_records: VecDeque<(Timestamp, BadRecordSample)>,
     /// About the last batch that had input.
-    pub batch_warning: Option<&'static str>,
+    batch_warning: Option<&'static str>,
 }
 
 impl Outbox {
+    pub fn new(now: Now) -> Self {
+        Self { now, ..Self::default() }
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn clocks(&self) -> Now {
+        self.now
+    }
+
+    /// On the steady clock.
+    pub fn now(&self) -> Duration {
+        self.now.steady
+    }
+
+    pub fn wall(&self) -> Timestamp {
+        self.now.wall
+    }
+
+    pub fn next_command(&mut self) -> Option<Command> {
+        self.commands.pop_front()
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    pub fn clear_deadline(&mut self) {
+        self.deadline = None;
+    }
+
     pub fn send(&mut self, command: Command) {
         self.commands.push_back(command);
     }
@@ -38,6 +72,11 @@ impl Outbox {
 
     pub fn after(&self, wait: Duration) -> Duration {
         self.now.steady.saturating_add(wait)
+    }
+
+    /// When to try again after this many failures in a row, where waiting is the remedy.
+    pub fn retry_at(&mut self, failures: u32) -> Duration {
+        self.after((Duration::from_millis(10) * (1 << failures.min(8))).min(Duration::from_secs(2)))
     }
 
     pub fn since(&self, instant: Duration) -> Duration {
@@ -59,7 +98,7 @@ impl Outbox {
         }
     }
 
-    pub fn judge_batch(&mut self, warning: Option<&'static str>) {
+    pub fn set_batch_warning(&mut self, warning: Option<&'static str>) {
         self.batch_warning = warning;
         let Some(warning) = warning else { return };
         let count = self.count(warning);
@@ -67,6 +106,18 @@ impl Outbox {
             let last_bad_record = self.bad_records.back().map(|(_, sample)| sample.reason.as_str());
             tracing::warn!(count, last_bad_record, "{warning}");
         }
+    }
+
+    pub fn batch_warning(&self) -> Option<&'static str> {
+        self.batch_warning
+    }
+
+    pub fn faults(&self) -> &VecDeque<(Timestamp, String, u64)> {
+        &self.faults
+    }
+
+    pub fn bad_records(&self) -> &VecDeque<(Timestamp, BadRecordSample)> {
+        &self.bad_records
     }
 
     /// Makes `message` the latest fault, and says how often it has come.
@@ -87,13 +138,4 @@ fn push_bounded<T>(history: &mut VecDeque<T>, entry: T) {
         history.pop_front();
     }
     history.push_back(entry);
-}
-
-/// The wait after this many failures in a row, where waiting is the remedy.
-pub(super) fn backoff(failures: u32) -> Duration {
-    (Duration::from_millis(10) * (1 << failures.min(8))).min(Duration::from_secs(2))
-}
-
-pub(super) fn millis(span: Duration) -> f64 {
-    span.as_micros() as f64 / 1000.0
 }

@@ -1,6 +1,7 @@
-//! The record of one committed batch, as `--progress` and `/api/v1/batches` show it.
+//! The record of one committed batch, as `--progress` and `/api/v1/batches` show it, and the totals of all batches.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tranche_common::{BatchId, Epoch, ExecutorId, LaneId, Offset, Phases, StageId};
@@ -79,4 +80,25 @@ pub enum AttemptEnd {
     /// Its executor died or fell silent.
     Lost,
     Cancelled,
+}
+
+/// Counts since this driver took over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub batches: u64,
+    /// Offsets committed. Gaps in the log make this more than `input_rows`.
+    pub offsets: u64,
+    pub input_rows: u64,
+    pub output_rows: u64,
+    pub dead_letter_rows: u64,
+    pub bad_rows: u64,
+    pub late_rows: u64,
+    /// Offsets stepped over. This one counts from the job's first start.
+    pub lost_records: u64,
+    pub lane_retries: u64,
+    pub executors_lost: u64,
+}
+
+pub(super) fn millis(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1000.0
 }

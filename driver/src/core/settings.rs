@@ -7,7 +7,7 @@ use std::time::Duration;
 use tranche_common::job::{EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Rate, Schedule, Subscription};
 use tranche_common::{BatchPlan, Epoch, Error, Partition, QueryShape, Result};
 
-use super::{Checkpoint, Definition};
+use super::checkpoint::{Checkpoint, Definition};
 
 #[derive(Clone, Debug)]
 pub struct Setup {

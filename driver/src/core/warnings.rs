@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tranche_common::Timestamp;
 
-use super::ProgressRecord;
+use super::progress::ProgressRecord;
 
 /// The clocks of two drivers' hosts may differ by this much.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);

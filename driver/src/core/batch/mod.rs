@@ -1,0 +1,240 @@
+//! The pending batch, from its journaled plan until it is committed or settled.
+//!
+//! - A lane's first report stands. A lane runs again only until it has one, or to feed a newer attempt of a lane that
+//!   it shuffles to.
+//! - Only live attempts count: an outcome from any other is ignored, whatever it says.
+//! - Once a batch is being settled it sends no order, and the sinks' markers decide which lanes count.
+//! - Ending a batch consumes it, and changes the checkpoint in one step.
+
+mod commit;
+mod dispatch;
+mod lane;
+mod lanes;
+mod outcome;
+mod settle;
+mod speculation;
+mod timeline;
+
+use std::time::Duration;
+
+use tranche_common::{Error, LaneAttempt, LaneId, LaneOutcome, Result};
+
+pub use self::commit::EndedBatch;
+use self::commit::Ledger;
+use self::dispatch::Dispatcher;
+use self::lanes::Lanes;
+use self::outcome::Failures;
+use self::settle::{CarriedPlan, Remedy};
+pub use self::settle::{FinishedBy, Settled};
+use super::checkpoint::{Checkpoint, WorkingCheckpoint};
+use super::cluster::{Cluster, Departure};
+use super::input::{InputTracker, PollTicket};
+use super::job::ActiveJob;
+use super::outbox::Outbox;
+use super::sinks::{Sinks, StandingMarkers};
+
+/// An executor that is restarted within this time ends its predecessor's transactions itself.
+const FENCE_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Batch {
+    lanes: Lanes,
+    dispatcher: Dispatcher,
+    failures: Failures,
+    settlement: Option<Settlement>,
+    /// How long the batch waited for executors and for new writers.
+    spent_opening: Duration,
+    /// When an executor last went, unless the sinks have been fenced since.
+    last_departure: Option<Duration>,
+    has_new_poll: bool,
+}
+
+#[derive(Debug)]
+struct Settlement {
+    has_voided: bool,
+    /// The poll that says what input is left, where some may be lost.
+    poll: Option<PollTicket>,
+}
+
+impl Batch {
+    /// `is_resumed` if lanes of this plan may have been sent out before.
+    pub fn of_pending(checkpoint: &Checkpoint, job: &ActiveJob, is_resumed: bool, now: Duration) -> Option<Self> {
+        Some(Self {
+            lanes: Lanes::new(checkpoint.pending.as_ref()?, now),
+            dispatcher: Dispatcher::new(job.epoch, is_resumed),
+            failures: Failures::new(job.settings.schedule.max_attempts),
+            settlement: None,
+            spent_opening: Duration::ZERO,
+            last_departure: None,
+            has_new_poll: false,
+        })
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.dispatcher.has_sent()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.report().is_some())
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.settlement.is_some()
+    }
+
+    /// Whether some unfinished lane has no executor working on it.
+    pub fn has_unsent_lane(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.is_unsent())
+    }
+
+    /// A lane whose last attempt failed, with its number of attempts.
+    pub fn failing_lane(&self) -> Option<(LaneId, u32, &Error)> {
+        self.lanes.iter().find_map(|lane| Some((lane.id(), lane.attempts(), lane.last_error()?)))
+    }
+
+    /// Why the batch cannot finish as it is.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failures.take_fatal()
+    }
+
+    /// True once for each time that no executor is left to end the transactions that the last ones had open.
+    pub fn take_need_to_fence(&mut self, cluster: &Cluster, out: &mut Outbox) -> bool {
+        let is_orphaned = self.has_begun() && cluster.is_empty() && !self.is_complete();
+        self.last_departure.take_if(|&mut at| is_orphaned && out.is_due(at + FENCE_AFTER)).is_some()
+    }
+
+    /// Whether a poll since the last call shows that the batch is better settled than waited for.
+    pub fn is_newly_blocked(&mut self, checkpoint: &Checkpoint, input: &InputTracker) -> bool {
+        std::mem::take(&mut self.has_new_poll) && settle::is_blocked_by_a_partition(&self.lanes, checkpoint, input)
+    }
+
+    /// Sends out the lanes that need an attempt. The plan has been durable since `durable_at`.
+    pub fn dispatch(
+        &mut self,
+        durable_at: Duration,
+        checkpoint: &Checkpoint,
+        input: &InputTracker,
+        cluster: &mut Cluster,
+        out: &mut Outbox,
+    ) {
+        if !self.has_begun() {
+            self.spent_opening = out.since(durable_at.max(self.lanes.planned_at()));
+        }
+        // While Kafka is away too, that is the likelier cause, and state stays where it is.
+        if let Some(lane) = self.failures.take_cut_off().filter(|_| input.is_all_readable()) {
+            self.dispatcher.gather(lane, &mut self.lanes, cluster, out);
+        }
+        self.dispatcher.dispatch(&mut self.lanes, checkpoint, cluster, out);
+    }
+
+    pub fn speculate(&mut self, checkpoint: &Checkpoint, cluster: &mut Cluster, out: &mut Outbox) {
+        speculation::race_stragglers(&mut self.lanes, &mut self.dispatcher, checkpoint, cluster, out);
+    }
+
+    pub fn on_started(&mut self, attempt: LaneAttempt) {
+        if let Some(index) = self.lanes.find(attempt.stage, attempt.lane) {
+            self.lanes[index].on_started(attempt);
+        }
+    }
+
+    pub fn on_outcome(&mut self, outcome: LaneOutcome, cluster: &mut Cluster, out: &mut Outbox) {
+        if let Some(blamed) = self.failures.on_outcome(outcome, &mut self.lanes, cluster, out) {
+            self.dispatcher.stop_gathering_on(blamed);
+        }
+    }
+
+    pub fn on_executor_gone(&mut self, departure: Departure, out: &Outbox) {
+        self.last_departure = Some(out.now());
+        self.dispatcher.stop_gathering_on(departure.executor);
+        self.failures.on_executor_gone(departure, &mut self.lanes, out);
+    }
+
+    pub fn on_polled(&mut self, input: &InputTracker) {
+        self.has_new_poll = true;
+        if !input.is_all_readable() {
+            self.failures.on_kafka_outage();
+        }
+    }
+
+    /// Cancels every attempt. The batch stays pending, for the next driver.
+    pub fn abandon(mut self, out: &mut Outbox) {
+        self.lanes.cancel_where(|_| true, out);
+    }
+
+    /// Only once the batch is complete, and the one before it is published.
+    pub fn commit(
+        mut self,
+        job: &ActiveJob,
+        checkpoint: &mut WorkingCheckpoint,
+        input: &mut InputTracker,
+        cluster: &mut Cluster,
+        out: &mut Outbox,
+    ) -> EndedBatch {
+        self.lanes.cancel_where(|_| true, out);
+        self.failures.strike_executors(&self.lanes, cluster, out);
+        // A resumed batch may have found its lanes done, which says nothing about speed.
+        let spent_opening = Some(self.spent_opening).filter(|_| !self.dispatcher.is_resumed());
+        Ledger::new(job, checkpoint, input, cluster, out).commit(self.lanes, spent_opening)
+    }
+
+    /// Notes the intention in the checkpoint. If input may be lost, `poll` will say what is left.
+    pub fn begin_settling(
+        &mut self,
+        why: &str,
+        poll: Option<PollTicket>,
+        checkpoint: &mut WorkingCheckpoint,
+        out: &mut Outbox,
+    ) {
+        out.fault(format!("batch {} is settled instead of run: {why}", self.lanes.plan().batch));
+        self.lanes.cancel_where(|_| true, out);
+        if checkpoint.pending.as_ref().is_some_and(|pending| !pending.is_settling) {
+            checkpoint.edit().pending.iter_mut().for_each(|pending| pending.is_settling = true);
+        }
+        self.settlement = Some(Settlement { has_voided: false, poll });
+    }
+
+    /// Only once the intention to settle is durable. A second call does nothing.
+    pub fn void_writers(&mut self, checkpoint: &Checkpoint, sinks: &mut Sinks) {
+        if let Some(settlement) = &mut self.settlement
+            && !std::mem::replace(&mut settlement.has_voided, true)
+        {
+            sinks.void_pending(checkpoint);
+        }
+    }
+
+    pub fn awaits_poll(&self, input: &InputTracker) -> bool {
+        self.settling_poll().is_some_and(|ticket| !input.poller().has(ticket))
+    }
+
+    /// Only once the writers are voided, the poll has come, and the batch before is published.
+    pub fn settle(
+        mut self,
+        markers: &StandingMarkers,
+        job: &ActiveJob,
+        checkpoint: &mut WorkingCheckpoint,
+        input: &mut InputTracker,
+        cluster: &Cluster,
+        out: &mut Outbox,
+    ) -> Result<Settled> {
+        let is_input_in_doubt = self.settling_poll().is_some();
+        // Lazily, because after an error nothing is to be journaled on account of these markers.
+        let unlisted = settle::read_markers(&mut self.lanes, markers, job, checkpoint.edit_lazily(), out)?;
+        let remedy = Remedy::choose(&self.lanes, !unlisted.is_empty(), job, checkpoint);
+        if remedy == Remedy::GiveUp {
+            settle::record_as_lost(self.lanes.plan(), checkpoint.edit(), out);
+        }
+        let carried = (remedy == Remedy::CarryOver).then(|| CarriedPlan::new(&self.lanes, unlisted));
+        let ledger = Ledger::new(job, checkpoint, input, cluster, out);
+        let ended = match remedy {
+            Remedy::PlanAfresh => ledger.settle_in_part(self.lanes),
+            Remedy::BookWhole | Remedy::GiveUp => ledger.settle_whole(self.lanes),
+            Remedy::CarryOver => ledger.settle_for_carrying(self.lanes),
+        };
+        let carried_over = carried.map(|plan| plan.make_pending(is_input_in_doubt, job, checkpoint, input, out));
+        Ok(Settled { ended, carried_over })
+    }
+
+    fn settling_poll(&self) -> Option<PollTicket> {
+        self.settlement.as_ref()?.poll
+    }
+}

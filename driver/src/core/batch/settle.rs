@@ -1,0 +1,234 @@
+//! Ends a journaled batch that cannot run as written.
+//!
+//! The intention is journaled, every lane's writer is voided, and the markers that then stand say which lanes had
+//! committed. Without a shuffle, those lanes' ranges are booked and the rest is planned afresh. After a shuffle, a
+//! committed lane holds rows of every range, so the plan is carried over to a new batch number without that lane.
+//! If the plan fails under the job that it began with, an edited job that routes rows the same way finishes it. Only
+//! `seek --reset-state` gives it up.
+
+use std::time::Duration;
+
+use tranche_common::{
+    BatchId, BatchPlan, Error, LaneId, LaneInput, LaneReport, Marker, Result, SinkKind, StageId, Task, Verdict,
+};
+
+use super::commit::EndedBatch;
+use super::lane::Lane;
+use super::lanes::Lanes;
+use crate::core::checkpoint::{Checkpoint, Loss, LossCause, Pending, SinkRole, WorkingCheckpoint};
+use crate::core::input::{Availability, Gap, InputTracker};
+use crate::core::job::ActiveJob;
+use crate::core::outbox::Outbox;
+use crate::core::sinks::{StandingMarkers, sink_is_ahead};
+
+/// How long a partition without a leader may hold up the others. Most elections are over sooner.
+const BLOCKED_FOR: Duration = Duration::from_secs(5);
+
+pub struct Settled {
+    pub ended: EndedBatch,
+    /// Present if the plan is pending again, under the next number. An error if this driver cannot finish it.
+    pub carried_over: Option<Result<FinishedBy>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FinishedBy {
+    AssignedJob,
+    /// The job file's definition has to be adopted first.
+    EditedJob,
+}
+
+/// Whether the batch waits for a partition that has long been unreadable, while others have data.
+pub fn is_blocked_by_a_partition(lanes: &Lanes, checkpoint: &Checkpoint, input: &InputTracker) -> bool {
+    let polled_at = input.poller().polled_at();
+    if checkpoint.pending.as_ref().is_some_and(Pending::is_carried) || polled_at < lanes.planned_at() + BLOCKED_FOR {
+        return false;
+    }
+    let others_have_data = || input.active(checkpoint).any(|partition| partition.readable() > 0);
+    let blocks = |task: &Task| match checkpoint
+        .index_of(&task.partition, 0)
+        .map(|index| input.partition(checkpoint, index).availability())
+    {
+        Ok(Availability::Unreadable { since, .. }) => polled_at >= *since + BLOCKED_FOR && others_have_data(),
+        Ok(Availability::Unknown) => others_have_data(),
+        Ok(Availability::Missing { since }) => polled_at >= *since + BLOCKED_FOR,
+        _ => false,
+    };
+    lanes.readers().filter(|(lane, _)| lane.report().is_none()).flat_map(|(_, input)| input.tasks()).any(blocks)
+}
+
+/// Leaves a report only on those lanes whose results count, and notes whose dead letters are committed. Returns the
+/// lanes after a shuffle whose letters are committed with no list.
+pub fn read_markers(
+    lanes: &mut Lanes,
+    markers: &StandingMarkers,
+    job: &ActiveJob,
+    checkpoint: &mut Checkpoint,
+    out: &mut Outbox,
+) -> Result<Vec<(StageId, LaneId)>> {
+    let (plan, definition) = (lanes.plan().clone(), checkpoint.definition.clone());
+    if lanes.topology().has_shuffle() {
+        for stage in lanes.topology().stages() {
+            if !(lanes.writes_results(stage) && definition.sink.kind == SinkKind::Transactional) {
+                lanes.of_stage_mut(stage).iter_mut().for_each(|lane| lane.set_report(None));
+            }
+        }
+    }
+    let mut unlisted: Vec<_> = checkpoint.pending.iter().flat_map(|pending| pending.lettered.clone()).collect();
+    for (&output, standing) in markers.iter().filter(|(_, standing)| !standing.is_empty()) {
+        for (writer, key) in definition.writers(&plan, output) {
+            let report = match Marker::verdict(standing.get(&writer), checkpoint.job_id, plan.batch, lanes.digest()) {
+                Verdict::Done(report) => Some(report),
+                Verdict::Void => None,
+                Verdict::Ahead(batch) => return Err(sink_is_ahead(checkpoint, output, batch)),
+                Verdict::Write => return Err(Error::bug(format!("writer {writer} has no marker after a void"))),
+            };
+            checkpoint.sink_mut(output).note_commit(writer, plan.batch);
+            let Some((report, index)) = report.zip(lanes.find(key.0, key.1)) else { continue };
+            match (output, &report.lettered) {
+                (SinkRole::Output, _) => lanes[index].set_report(Some(report.clone())),
+                (_, Some(listed)) => checkpoint.note_lettered(&plan, key.0, lanes.input(index), listed),
+                // An edited job may reject other records, which would then be neither output nor letters.
+                (_, None) if !job.can_run_pending() => out.fault(format!(
+                    "dead letters of batch {} may be written again, because their marker does not list them",
+                    plan.batch
+                )),
+                (_, None) if lanes.topology().reads_kafka(key.0) => checkpoint.note_lettered_ranges(lanes.input(index)),
+                (_, None) => unlisted.push(key),
+            }
+        }
+    }
+    Ok(unlisted)
+}
+
+/// A plan that is to run again under the next number, with what of it is committed already.
+pub struct CarriedPlan {
+    plan: BatchPlan,
+    finished: Vec<(LaneId, LaneReport)>,
+    unlisted: Vec<(StageId, LaneId)>,
+}
+
+impl CarriedPlan {
+    pub fn new(lanes: &Lanes, unlisted: Vec<(StageId, LaneId)>) -> Self {
+        let finished = lanes.writing_results().filter_map(carried_report).collect();
+        Self { plan: BatchPlan::clone(lanes.plan()), finished, unlisted }
+    }
+
+    /// Makes the plan pending, less any input that is lost and may be skipped. It is pending after an error too.
+    pub fn make_pending(
+        self,
+        is_input_in_doubt: bool,
+        job: &ActiveJob,
+        checkpoint: &mut WorkingCheckpoint,
+        input: &mut InputTracker,
+        out: &mut Outbox,
+    ) -> Result<FinishedBy> {
+        let Self { mut plan, finished, unlisted } = self;
+        let finished_by = who_finishes(&plan, job, checkpoint);
+        // A later, lighter poll proves no loss. If the plan still cannot run, it is settled again.
+        let skipped = is_input_in_doubt.then(|| input.skip_proven_losses(checkpoint, out)).transpose();
+        if let Ok(Some(gaps)) = &skipped {
+            trim(&mut plan, gaps, checkpoint);
+        }
+        plan.batch = plan.batch.next();
+        checkpoint.edit().pending = Some(Pending { finished, lettered: unlisted, ..Pending::new(plan) });
+        skipped.and(finished_by)
+    }
+}
+
+/// What becomes of the lanes that have not committed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    PlanAfresh,
+    /// They have nothing left to commit.
+    BookWhole,
+    GiveUp,
+    CarryOver,
+}
+
+impl Remedy {
+    pub fn choose(lanes: &Lanes, has_unlisted_lanes: bool, job: &ActiveJob, checkpoint: &Checkpoint) -> Self {
+        let definition = &checkpoint.definition;
+        let finished = lanes.writing_results().filter(|lane| lane.report().is_some()).count();
+        let cannot_run = job.only_settles() || !job.can_run_pending();
+        // Letters that were made after a shuffle and not listed can be left out only by the same plan.
+        if !lanes.topology().has_shuffle() || (finished == 0 && (!has_unlisted_lanes || cannot_run)) {
+            return Self::PlanAfresh;
+        }
+        // Lanes that write no results leave nothing but state and staged dead letters.
+        let mut feeders = lanes.topology().stages().filter(|&stage| !lanes.writes_results(stage));
+        if finished == lanes.writing_results().count()
+            && feeders.all(|stage| definition.shape.stages[stage.0 as usize].state.is_none())
+            && !definition.has_sink_of_kind(SinkRole::DeadLetter, SinkKind::Staged)
+        {
+            Self::BookWhole
+        } else if job.only_settles() && job.reset_state {
+            Self::GiveUp
+        } else {
+            Self::CarryOver
+        }
+    }
+}
+
+pub fn record_as_lost(plan: &BatchPlan, checkpoint: &mut Checkpoint, out: &mut Outbox) {
+    out.fault(format!("the unfinished lanes of batch {} are given up, and their output is lost", plan.batch));
+    for (_, task) in plan.tasks() {
+        let (partition, time) = (task.partition.clone(), out.wall());
+        checkpoint.record_loss(Loss {
+            time,
+            partition,
+            cause: LossCause::Abandoned,
+            from: task.from,
+            until: task.until,
+        });
+    }
+}
+
+/// Staged dead letters are left out, because they are published under the number that they were written for.
+fn carried_report(lane: &Lane) -> Option<(LaneId, LaneReport)> {
+    Some((lane.id(), LaneReport { staged_dead_letters: Vec::new(), ..lane.report()?.clone() }))
+}
+
+/// Takes the input that was skipped out of a plan.
+fn trim(plan: &mut BatchPlan, gaps: &[Gap], checkpoint: &Checkpoint) {
+    let is_left = |task: &mut Task| {
+        let Ok(index) = checkpoint.index_of(&task.partition, 0) else { return false };
+        match gaps.iter().find(|gap| gap.index == index).map(|gap| gap.cause) {
+            None => true,
+            Some(LossCause::Expired) => {
+                (task.from, task.leader_epoch) = (task.from.max(checkpoint.positions[index].next), None);
+                task.from < task.until
+            }
+            Some(_) => false,
+        }
+    };
+    for lanes in &mut plan.stages {
+        lanes.retain_mut(|lane| {
+            let LaneInput::Tasks(tasks) = &mut lane.input else { return true };
+            tasks.retain_mut(is_left);
+            !tasks.is_empty()
+        });
+    }
+}
+
+fn who_finishes(plan: &BatchPlan, job: &ActiveJob, checkpoint: &Checkpoint) -> Result<FinishedBy> {
+    if job.only_settles() {
+        Err(half_committed(plan.batch, "so it must be finished before the job is moved", "run the job first"))
+    } else if job.can_run_pending() {
+        Ok(FinishedBy::AssignedJob)
+    } else if job.can_finish(plan, checkpoint) {
+        Ok(FinishedBy::EditedJob)
+    } else {
+        Err(half_committed(
+            plan.batch,
+            "and the edited job has other keys, sources or tables than it needs to finish",
+            "undo that edit until the batch ends, or get past a bad row with on_bad_record",
+        ))
+    }
+}
+
+fn half_committed(batch: BatchId, why: &str, remedy: &str) -> Error {
+    Error::bad_job(format!("batch {batch} has committed part of its output after a shuffle, {why}")).remedy(format!(
+        "{remedy}; or give up the rest of its output, and all state, with \
+         `tranche seek JOB.toml --to available --reset-state --yes`"
+    ))
+}

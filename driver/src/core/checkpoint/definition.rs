@@ -1,0 +1,98 @@
+//! The parts of a job that its checkpoint depends on.
+
+use std::collections::BTreeMap;
+
+use tranche_common::job::BatchSettings;
+use tranche_common::{BatchPlan, LaneId, QueryShape, SinkKind, StageId, WriterId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SinkRole {
+    Output,
+    DeadLetter,
+}
+
+impl SinkRole {
+    pub(crate) const BOTH: [Self; 2] = [Self::Output, Self::DeadLetter];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Output => "sink",
+            Self::DeadLetter => "dead-letter sink",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub sql: String,
+    pub shape: QueryShape,
+    pub pinned_schemas: BTreeMap<String, String>,
+    /// 0.1.0 did not journal them.
+    pub settings: Option<BatchSettings>,
+    pub sink: SinkIdentity,
+    pub dead_letter: Option<SinkIdentity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SinkIdentity {
+    pub kind: SinkKind,
+    /// Of where the sink keeps its markers or files. While it stays the same, they are expected to be there.
+    pub digest: u64,
+}
+
+impl Definition {
+    pub fn sink(&self, role: SinkRole) -> Option<SinkIdentity> {
+        match role {
+            SinkRole::Output => Some(self.sink),
+            SinkRole::DeadLetter => self.dead_letter,
+        }
+    }
+
+    pub(crate) fn has_sink_of_kind(&self, role: SinkRole, kind: SinkKind) -> bool {
+        self.sink(role).is_some_and(|sink| sink.kind == kind)
+    }
+
+    /// The writers of an output that the lanes of `plan` may use.
+    pub(crate) fn writers(
+        &self,
+        plan: &BatchPlan,
+        role: SinkRole,
+    ) -> impl Iterator<Item = (WriterId, (StageId, LaneId))> {
+        let stages = plan.stages.len();
+        let first = if role == SinkRole::Output { stages - 1 } else { 0 };
+        (0..).map(StageId).zip(&plan.stages).skip(first).flat_map(move |(stage, lanes)| {
+            lanes.iter().map(move |lane| match role {
+                SinkRole::Output => (WriterId::for_output(lane.lane), (stage, lane.lane)),
+                SinkRole::DeadLetter => {
+                    (WriterId::for_dead_letters(stage, lane.lane, stages as u32), (stage, lane.lane))
+                }
+            })
+        })
+    }
+
+    /// Whether nothing that a batch depends on has been edited since `planned`, as far as that shows.
+    pub fn is_unedited_since(&self, planned: &Self) -> bool {
+        (&self.sql, &self.pinned_schemas) == (&planned.sql, &planned.pinned_schemas)
+            && (planned.settings.is_none() || self.settings == planned.settings)
+    }
+
+    /// Whether `plan`, which was made under `planned`, runs under this job just as it would have.
+    pub(crate) fn can_run(&self, plan: &BatchPlan, planned: &Self) -> bool {
+        // Without settings, only the fingerprint shows that a table has the columns that were stored.
+        let knows_tables =
+            planned.settings.is_some() || plan.tables.is_empty() || self.shape.fingerprint == planned.shape.fingerprint;
+        self.is_unedited_since(planned) && knows_tables && self.can_finish(plan, planned)
+    }
+
+    /// Whether this job, edited or not, can run the lanes that `plan` has left, and neither drop nor repeat a row.
+    pub(crate) fn can_finish(&self, plan: &BatchPlan, planned: &Self) -> bool {
+        let (is_same_sql, none) = (self.sql == planned.sql, BTreeMap::new());
+        let tables = self.settings.as_ref().map_or(&none, |settings| &settings.tables);
+        let has_same_tables = match &planned.settings {
+            Some(settings) => *tables == settings.tables,
+            None if is_same_sql => self.pinned_schemas == planned.pinned_schemas,
+            None => plan.tables.is_empty() && tables.is_empty(),
+        };
+        has_same_tables && self.shape.routes_like(&planned.shape, is_same_sql)
+    }
+}

@@ -1,0 +1,161 @@
+//! Builds the [`Status`] from the other parts of the core. It changes nothing, and nothing in the core depends on it.
+
+mod details;
+mod types;
+
+use tranche_common::Partition;
+
+pub use self::types::{BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Status};
+use super::batch::Batch;
+use super::checkpoint::Checkpoint;
+use super::cluster::Cluster;
+use super::event::Now;
+use super::input::InputTracker;
+use super::job::ActiveJob;
+use super::lifecycle::{Lifecycle, Phase};
+use super::outbox::Outbox;
+use super::plan::BatchPlanner;
+use super::progress::Totals;
+use super::sinks::Sinks;
+use super::store::CheckpointStore;
+use super::warnings;
+
+pub struct StatusView<'a> {
+    pub job: &'a ActiveJob,
+    pub lifecycle: &'a Lifecycle,
+    pub checkpoint: &'a Checkpoint,
+    pub store: &'a CheckpointStore,
+    pub sinks: &'a Sinks,
+    pub cluster: &'a Cluster,
+    pub input: &'a InputTracker,
+    pub planner: &'a BatchPlanner,
+    pub batch: Option<&'a Batch>,
+    pub out: &'a Outbox,
+}
+
+impl StatusView<'_> {
+    pub fn describe(&self, now: Now) -> Status {
+        let Self { checkpoint, input, .. } = *self;
+        let partitions = details::partitions(checkpoint, input, self.cluster, now.wall);
+        let held_by = input.watermark(checkpoint).held_by.filter(|_| checkpoint.definition.shape.waits_for_watermark);
+        let (mut health, mut summary) = self.summarize(&partitions, held_by);
+        let stuck_clock = warnings::of_clock(checkpoint.clock.time, now.wall);
+        if stuck_clock.is_some() && matches!(health, Health::Running | Health::CatchingUp | Health::Idle) {
+            health = Health::Degraded;
+        }
+        if let Some(warning) = stuck_clock.as_deref().or(self.out.batch_warning()) {
+            summary = format!("{summary} But {warning}.");
+        }
+        Status {
+            name: self.job.settings.name.clone(),
+            job_id: checkpoint.job_id,
+            epoch: self.job.epoch,
+            health,
+            summary,
+            batch: self.store.journal().durable().batch,
+            last_tick_seconds: input.last_answer().map(|time| time.0 as f64 / 1e6),
+            lag_records: input.lag(checkpoint),
+            lag_seconds: partitions.iter().map(|partition| partition.lag_seconds).fold(0.0, f64::max),
+            remaining_records: input.remaining(checkpoint),
+            batch_budget: self.planner.budget(),
+            watermark: checkpoint.clock.watermark.map(|watermark| watermark.to_string()),
+            watermark_held_by: held_by.cloned(),
+            state_bytes: checkpoint.state.iter().map(|state| state.memory_bytes).sum(),
+            totals: Totals { lost_records: checkpoint.lost_records, ..self.out.totals },
+            partitions,
+            executors: details::executors(self.cluster, now.steady),
+            stages: details::stages(checkpoint),
+            faults: details::faults(self.out),
+            bad_records: details::bad_records(self.out),
+            losses: checkpoint.losses.clone(),
+        }
+    }
+
+    /// Names the most pressing thing first.
+    fn summarize(&self, partitions: &[PartitionStatus], held_by: Option<&Partition>) -> (Health, String) {
+        if let Some(obstacle) = self.obstacle() {
+            return (Health::Waiting, format!("Waiting for {obstacle}."));
+        }
+        let batch = self.checkpoint.batch.next();
+        match self.lifecycle.phase() {
+            Phase::Opening => return (Health::Starting, "Checking the sink against the journal.".to_owned()),
+            Phase::Closing | Phase::Stopped => return (Health::Stopping, "Stopping.".to_owned()),
+            Phase::Active if self.lifecycle.is_stop_requested() => {
+                return (Health::Stopping, format!("Finishing batch {batch}, then stopping."));
+            }
+            Phase::Active if self.is_settling() => {
+                return (Health::Running, format!("Settling batch {batch}, which cannot run as planned."));
+            }
+            Phase::Active => {}
+        }
+        let unreachable = self.input.unreachable_sources();
+        if let Some((source, why)) = unreachable.first_key_value() {
+            let health = match self.input.last_answer() {
+                None if self.out.faults().is_empty() => Health::Starting,
+                _ if unreachable.len() < self.job.settings.sources.len() => Health::Degraded,
+                _ => Health::Waiting,
+            };
+            return (health, format!("Waiting for the brokers of source {source}: {why}."));
+        }
+        if let Some(sentence) = held_up(partitions, "cannot be read", |partition| partition.unavailable.as_ref()) {
+            return (Health::Degraded, sentence);
+        }
+        if let Some(sentence) = held_up(partitions, "is held by an open transaction", |p| p.open_transaction.as_ref()) {
+            return (Health::Degraded, sentence);
+        }
+        if let Some(sentence) = self.store.tables().staleness() {
+            return (Health::Degraded, sentence);
+        }
+
+        let (lag, pace) = (self.input.lag(self.checkpoint), self.planner.pace());
+        if pace.has_backlog() || (self.batch.is_none() && self.planner.budget().is_some_and(|budget| lag > budget)) {
+            (Health::CatchingUp, format!("Catching up, with {lag} records to go."))
+        } else if self.batch.is_some() {
+            (Health::Running, format!("Running batch {batch}."))
+        } else if pace.is_holding_back() {
+            (Health::Running, format!("Holding {lag} records back for min_batch_records."))
+        } else if lag > 0 {
+            (Health::Running, format!("Waiting for the next tick, with {lag} records to go."))
+        } else if let Some(partition) = held_by {
+            (Health::Idle, format!("Caught up and waiting for new records; {partition} holds the watermark."))
+        } else {
+            (Health::Idle, "Caught up and waiting for new records.".to_owned())
+        }
+    }
+
+    /// What keeps every batch from committing.
+    fn obstacle(&self) -> Option<String> {
+        if let Some(error) = self.store.journal().outage() {
+            return Some(format!("the checkpoint's store: {}", error.message));
+        }
+        if let Some((output, error)) = self.sinks.outage() {
+            return Some(format!("the {}: {}", output.name(), error.message));
+        }
+        if let Some((name, error)) = self.store.tables().outage() {
+            return Some(format!("table {name}: {}", error.message));
+        }
+        match self.cluster.shortfall().filter(|_| self.lifecycle.phase() == Phase::Active && !self.is_settling()) {
+            Some((_, 1)) => Some("an executor to join".to_owned()),
+            Some((joined, needed)) => Some(format!("executors: {joined} of {needed} have joined")),
+            None => {
+                let (lane, attempts, error) = self.batch?.failing_lane()?;
+                Some(format!("lane {lane}, after {attempts} attempts: {}", error.message))
+            }
+        }
+    }
+
+    fn is_settling(&self) -> bool {
+        self.batch.is_some_and(Batch::is_settling)
+    }
+}
+
+/// A sentence that names the first partition for which `why` has a reason, and counts the others.
+fn held_up(partitions: &[PartitionStatus], how: &str, why: fn(&PartitionStatus) -> Option<&String>) -> Option<String> {
+    let mut held = partitions.iter().filter_map(|partition| Some((partition, why(partition)?)));
+    let (first, reason) = held.next()?;
+    let others = match held.count() {
+        0 => String::new(),
+        count => format!(", like {count} more"),
+    };
+    Some(format!("Topic {} partition {} {how}{others}: {reason}.", first.topic, first.partition))
+}

@@ -1,0 +1,119 @@
+//! The core's side of the journal: one write at a time, and what may happen only once that write is durable.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tranche_common::{Error, Result};
+
+use crate::core::checkpoint::{Checkpoint, SinkRole};
+use crate::core::event::Command;
+use crate::core::outbox::Outbox;
+use crate::core::progress::{ProgressRecord, millis};
+
+#[derive(Debug)]
+pub struct JournalState {
+    durable: Arc<Checkpoint>,
+    durable_at: Duration,
+    write: Option<Write>,
+    /// A batch that has ended, with when it was planned, until it is durable and published.
+    unannounced: Option<(ProgressRecord, Duration)>,
+}
+
+#[derive(Debug)]
+struct Write {
+    entry: Arc<Checkpoint>,
+    /// Files that only earlier entries name.
+    then_delete: Vec<String>,
+    failures: u32,
+    retry_at: Option<Duration>,
+    last_error: Option<Error>,
+}
+
+impl JournalState {
+    pub(super) fn new(durable: Checkpoint) -> Self {
+        Self { durable: Arc::new(durable), durable_at: Duration::ZERO, write: None, unannounced: None }
+    }
+
+    pub fn durable(&self) -> &Arc<Checkpoint> {
+        &self.durable
+    }
+
+    pub fn durable_at(&self) -> Duration {
+        self.durable_at
+    }
+
+    pub fn unannounced(&self) -> Option<&ProgressRecord> {
+        self.unannounced.as_ref().map(|(record, _)| record)
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.write.is_some()
+    }
+
+    pub fn outage(&self) -> Option<&Error> {
+        self.write.as_ref()?.last_error.as_ref()
+    }
+
+    /// Whether the last batch that ended is durable and visible. The next may not end before that.
+    pub fn is_published(&self, working: &Checkpoint) -> bool {
+        self.durable.batch == working.batch
+            && SinkRole::BOTH.iter().all(|&role| working.sink(role).to_publish.is_empty())
+    }
+
+    /// Whether the durable entry still names staged files that have been published since.
+    pub fn names_published_files(&self, working: &Checkpoint) -> bool {
+        SinkRole::BOTH
+            .iter()
+            .any(|&role| working.sink(role).to_publish.len() < self.durable.sink(role).to_publish.len())
+    }
+
+    pub(super) fn append(&mut self, entry: Arc<Checkpoint>, then_delete: Vec<String>, out: &mut Outbox) {
+        debug_assert!(!self.is_writing());
+        out.send(Command::Append(entry.clone()));
+        self.write = Some(Write { entry, then_delete, failures: 0, retry_at: None, last_error: None });
+    }
+
+    pub(super) fn retry(&mut self, out: &mut Outbox) {
+        if let Some(write) = &mut self.write
+            && write.retry_at.take_if(|&mut instant| out.is_due(instant)).is_some()
+        {
+            out.send(Command::Append(write.entry.clone()));
+        }
+    }
+
+    pub(super) fn on_appended(&mut self, result: Result<()>, out: &mut Outbox) -> Result<bool> {
+        let Some(mut write) = self.write.take() else { return Ok(false) };
+        match result {
+            Ok(()) => {
+                let has_batch_ended = write.entry.batch > self.durable.batch;
+                (self.durable, self.durable_at) = (write.entry, out.now());
+                if !write.then_delete.is_empty() {
+                    out.send(Command::DeleteFiles(write.then_delete));
+                }
+                Ok(has_batch_ended)
+            }
+            Err(error) if error.kind.is_transient() => {
+                out.fault(format!("cannot write the journal: {}", error.message));
+                write.failures += 1;
+                write.retry_at = Some(out.retry_at(write.failures));
+                write.last_error = Some(error);
+                self.write = Some(write);
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn announce_later(&mut self, record: ProgressRecord, planned_at: Duration) {
+        self.unannounced = Some((record, planned_at));
+    }
+
+    pub(super) fn announce(&mut self, working: &Checkpoint, out: &mut Outbox) {
+        if self.is_published(working)
+            && let Some((mut record, planned_at)) = self.unannounced.take()
+        {
+            record.duration_ms = millis(out.since(planned_at));
+            out.send(Command::Committed(Arc::new(record)));
+        }
+    }
+}
