@@ -28,7 +28,7 @@ const BATCHES: i64 = 21;
 
 struct Bench {
     core: Core,
-    is_looking: bool,
+    is_polling: bool,
     orders: Vec<(ExecutorId, Box<LaneOrder>)>,
     /// Answers that the core has not been given yet.
     answers: Vec<Event>,
@@ -42,10 +42,10 @@ impl Bench {
         let took = start.elapsed();
         while let Some(command) = self.core.poll_command() {
             match command {
-                Command::Look { .. } => self.is_looking = true,
+                Command::PollOffsets { .. } => self.is_polling = true,
                 Command::Order(executor, order) => self.orders.push((executor, order)),
                 Command::Append(_) => self.answers.push(Event::Appended(Ok(()))),
-                Command::Sink(role, _) => self.answers.push(Event::SinkAnswered(role, Ok(SinkReply::default()))),
+                Command::Sink(output, _) => self.answers.push(Event::SinkAnswered(output, Ok(SinkReply::default()))),
                 _ => {}
             }
         }
@@ -66,13 +66,13 @@ fn site(host: usize) -> Site {
 }
 
 /// Partitions fill at uneven rates, which change from batch to batch.
-fn look(partitions: &[Partition], leaders: &[Arc<Site>], batch: i64) -> Event {
+fn poll(partitions: &[Partition], leaders: &[Arc<Site>], batch: i64) -> Event {
     let view_of = |partition: &Partition| {
         let index = i64::from(partition.index);
         let end = batch * (500 + index * 7 % 1_000) + (index * 31 + batch * 17) % 200;
         PartitionView { leader: Some(leaders[index as usize % BROKERS].clone()), ..view(partition.clone(), 0, end) }
     };
-    Event::Looked(BTreeMap::from([("t".into(), Ok(partitions.iter().map(view_of).collect()))]))
+    Event::OffsetsPolled(BTreeMap::from([("t".into(), Ok(partitions.iter().map(view_of).collect()))]))
 }
 
 fn outcome((executor, order): (ExecutorId, Box<LaneOrder>)) -> Event {
@@ -97,7 +97,7 @@ fn main() {
         setup.checkpoint.positions.iter().map(|position| position.partition.clone()).collect();
     let leaders: Vec<Arc<Site>> = (0..BROKERS).map(|broker| Arc::new(site(broker))).collect();
     let core = Core::new(setup, at(Duration::ZERO)).expect("the job is valid");
-    let mut bench = Bench { core, is_looking: false, orders: Vec::new(), answers: Vec::new() };
+    let mut bench = Bench { core, is_polling: false, orders: Vec::new(), answers: Vec::new() };
     let joined = |index| {
         Event::Joined(tranche_driver::core::ExecutorInfo {
             site: site(index % 250),
@@ -109,12 +109,12 @@ fn main() {
 
     let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
     let mut note = |what, took| *times.entry(what).or_default().push_mut(took);
-    bench.feed(vec![look(&partitions, &leaders, 1)]);
-    note("first plan, with no earlier placement", bench.feed(vec![look(&partitions, &leaders, 1)]));
+    bench.feed(vec![poll(&partitions, &leaders, 1)]);
+    note("first plan, with no earlier placement", bench.feed(vec![poll(&partitions, &leaders, 1)]));
     bench.answer_all();
     for batch in 2..=BATCHES {
-        assert!(std::mem::take(&mut bench.is_looking) && bench.orders.len() > EXECUTORS * 9 / 10);
-        let mut whole = note("take in a look", bench.feed(vec![look(&partitions, &leaders, batch)]));
+        assert!(std::mem::take(&mut bench.is_polling) && bench.orders.len() > EXECUTORS * 9 / 10);
+        let mut whole = note("take in a poll", bench.feed(vec![poll(&partitions, &leaders, batch)]));
         let mut outcomes: Vec<Event> = bench.orders.drain(..).map(outcome).collect();
         let last = outcomes.split_off(outcomes.len() - 1);
         whole += note("take in all reports but the last", bench.feed(outcomes));

@@ -20,6 +20,5 @@ pub use self::admin::{
     CheckOptions, Checked, Move, Offsets, RequiredFiles, Seek, SeekOptions, SeekTarget, check, offsets, seek, start_at,
 };
 pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
-pub use self::planner::{Planner, PreparedJob, TableSource};
-use self::shell::journal;
+pub use self::planner::{Planner, PreparedJob, PreparedOutput, TableSource};
 pub use self::shell::{Driver, DriverOptions, Monitor, RunUntil};

@@ -1,9 +1,9 @@
 //! The files that a checkpoint names, and that a run could not do without.
 
-use tranche_common::{Result, StateFile};
+use tranche_common::{Committer, Error, Result, StateFile};
 
 use crate::PreparedJob;
-use crate::core::{Checkpoint, SinkRole, vanished_error};
+use crate::core::{Checkpoint, vanished_error};
 
 /// Paths are relative to the checkpoint.
 #[derive(Clone, Debug, Default)]
@@ -27,15 +27,15 @@ impl RequiredFiles {
 
 /// Fails if files that are still to be published have vanished.
 pub(super) async fn check_staged(checkpoint: &Checkpoint, prepared: &PreparedJob) -> Result<()> {
-    let sinks = [
-        (SinkRole::Output, Some(&prepared.sink), &checkpoint.output),
-        (SinkRole::DeadLetter, prepared.dead_letter.as_ref(), &checkpoint.dead_letter),
-    ];
-    for (role, sink, record) in sinks {
-        let Some(sink) = sink else { continue };
-        let vanished = sink.vanished(checkpoint.job_id, checkpoint.batch, &record.to_publish).await?;
+    for (output, committer) in prepared.committers() {
+        let files = &checkpoint.output(output).to_publish;
+        let vanished = match committer {
+            Committer::Staged(sink) => sink.vanished(checkpoint.job_id, checkpoint.batch, files).await?,
+            _ if files.is_empty() => continue,
+            _ => return Err(Error::bug(format!("the {} has files to publish, but stages none", output.name()))),
+        };
         if !vanished.is_empty() {
-            return Err(vanished_error(role, checkpoint.batch, &vanished));
+            return Err(vanished_error(output, checkpoint.batch, &vanished));
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use tranche_common::{Error, Offset, Partition, Result, Timestamp};
 use tranche_proto::transport::Security;
 
 use super::open::{command_outages, not_started};
-use crate::core::{Checkpoint, Goal, Position, Settings, Setup, is_ahead_of_clock};
+use crate::core::{Checkpoint, Goal, Settings, Setup, is_ahead_of_clock};
 use crate::shell::election::DriverProbe;
 use crate::shell::event_loop::{EventLoop, MIRROR_FLUSH_TIMEOUT, SHUTDOWN_STEP_TIMEOUT};
 use crate::shell::hosts::HostResolver;
@@ -190,18 +190,12 @@ impl Seeker<'_> {
                 (lookup.start_positions("--to", position, &partitions).await?, Vec::new())
             }
         };
-        let read = checkpoint.positions.extract_if(.., |position| source.reads(&position.partition));
-        let before: BTreeMap<Partition, Position> = read.map(|old| (old.partition.clone(), old)).collect();
-        let mut offsets: BTreeMap<_, _> =
-            before.values().map(|old| (old.partition.clone(), (Some(old.next), None))).collect();
-        for new in positions {
+        let read = checkpoint.positions.iter().filter(|position| source.reads(&position.partition));
+        let mut offsets: BTreeMap<_, _> = read.map(|old| (old.partition.clone(), (Some(old.next), None))).collect();
+        for new in &positions {
             offsets.entry(new.partition.clone()).or_default().1 = Some(new.next);
-            let old = before.get(&new.partition).filter(|_| self.options.to != SeekTarget::Available);
-            checkpoint.set_position(match old {
-                Some(old) => old.moved_to(new),
-                None => new,
-            });
         }
+        checkpoint.move_positions(|partition| source.reads(partition), positions);
         losses.into_iter().for_each(|loss| checkpoint.record_loss(loss));
         Ok(offsets.into_iter().map(|(partition, (from, to))| Move { partition, from, to }).collect())
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tranche_common::{
     BatchId, Compaction, CompactionOutcome, Epoch, Error, ExecutorId, LaneAttempt, LaneOrder, LaneOutcome, Marker,
-    Offset, Partition, Result, StagedFile, Timestamp, TopicId, WriterId,
+    Offset, OutputId, Partition, Result, StagedFile, Timestamp, TopicId, WriterId,
 };
 
-use super::checkpoint::{Checkpoint, SinkRole};
+use super::checkpoint::Checkpoint;
 use super::progress::ProgressRecord;
 
 /// The current instant on both clocks.
@@ -26,14 +26,14 @@ pub enum Event {
     Joined(ExecutorInfo),
     /// Once an executor is `Closed`, dismissed or replaced, nothing more from that connection may be passed on.
     Executor(ExecutorId, ExecutorEvent),
-    /// Answers [`Command::Look`].
-    Looked(Look),
+    /// Answers [`Command::PollOffsets`].
+    OffsetsPolled(PolledOffsets),
     /// Answers [`Command::WaitForData`].
     DataArrived,
     /// Answers [`Command::Append`]. After a transient error the core asks for the same entry again.
     Appended(Result<()>),
     /// Answers [`Command::Sink`]. After a transient error the core asks again.
-    SinkAnswered(SinkRole, Result<SinkReply>),
+    SinkAnswered(OutputId, Result<SinkReply>),
     /// Answers [`Command::LoadTable`] with the path of the stored version: the one that was asked for, or, if the
     /// table has not changed, the path in the previous answer.
     TableLoaded { name: String, result: Result<String> },
@@ -57,18 +57,18 @@ pub enum ExecutorEvent {
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// Look up every source's partitions and offsets. One look is out at a time, and it must end within a bound.
-    /// A thorough one uses nothing cached, and fills [`PartitionView::epoch_end`].
-    Look {
+    /// Look up every source's partitions and offsets. One poll is out at a time, and it must end within a bound.
+    /// A thorough poll uses nothing cached, and fills [`PartitionView::epoch_end`].
+    PollOffsets {
         is_thorough: bool,
     },
     /// Send [`Event::DataArrived`] once, when any of these offsets can be read. It replaces an earlier wait. No answer
-    /// is owed, because the core also looks every second.
+    /// is owed, because the core also polls every second.
     WaitForData(Vec<(Partition, Offset)>),
     /// Write the next journal entry. One is out at a time.
     Append(Arc<Checkpoint>),
     /// One request is out at a time for each sink.
-    Sink(SinkRole, SinkRequest),
+    Sink(OutputId, SinkRequest),
     Order(ExecutorId, Box<LaneOrder>),
     Cancel(ExecutorId, LaneAttempt),
     Compact(ExecutorId, Box<Compaction>),
@@ -114,7 +114,7 @@ pub struct Site {
 }
 
 /// For each source, every partition that it subscribes to and that exists, or why its cluster did not answer.
-pub type Look = BTreeMap<Arc<str>, Result<Vec<PartitionView>>>;
+pub type PolledOffsets = BTreeMap<Arc<str>, Result<Vec<PartitionView>>>;
 
 #[derive(Clone, Debug)]
 pub struct PartitionView {
@@ -135,27 +135,29 @@ pub struct PartitionView {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LogOffsets {
-    /// It may be a few seconds old, unless the look is thorough.
+    /// It may be a few seconds old, unless the poll is thorough.
     pub earliest: Offset,
     /// The last stable offset under `read_committed`. Always fresh.
     pub end: Offset,
-    /// It may be a second old, unless the look is thorough.
+    /// It may be a second old, unless the poll is thorough.
     pub high_watermark: Offset,
 }
 
 /// Calls to the sink's [`tranche_common::Committer`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SinkRequest {
-    /// `prepare(writers)`, then `fence` unless the list is empty, then `published_batch`.
+    /// For any kind of sink: `prepare`, then `fence` unless the list is empty, or `published_batch`. Only a transactional
+    /// sink is given writers to fence.
     Open {
         writers: u32,
         fence: Vec<WriterId>,
     },
-    /// `void` for each writer. The reply has the markers that then stand.
+    /// `void` for each writer of a transactional sink. The reply has the markers that then stand.
     Void {
         writers: Vec<WriterId>,
         marker: Box<Marker>,
     },
+    /// For a staged sink, as is `Sweep`.
     Publish {
         batch: BatchId,
         files: Vec<StagedFile>,

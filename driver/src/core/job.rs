@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, Result};
 
-use super::checkpoint::{Checkpoint, Definition, Pending, SinkRecord, SinkRole, WorkingCheckpoint};
+use super::checkpoint::{Checkpoint, Definition, Pending, WorkingCheckpoint};
 use super::settings::{Goal, Settings, Setup};
 
 #[derive(Debug)]
@@ -71,18 +71,19 @@ impl ActiveJob {
     }
 
     /// Why the batch that an earlier driver left cannot simply run.
-    pub fn reason_to_settle(&self, pending: &Pending) -> Option<&'static str> {
+    pub fn reason_to_settle(&self, checkpoint: &Checkpoint) -> Option<&'static str> {
+        let (pending, is_carried) = (checkpoint.pending.as_ref()?, checkpoint.is_pending_carried());
         let is_subscribed = pending.plan.tasks().all(|(_, task)| self.settings.source_of(&task.partition).is_some());
         let offsets: u64 = pending.plan.tasks().map(|(_, task)| task.from.distance_to(task.until)).sum();
         if self.only_settles() {
             Some("the job is being moved")
         } else if !self.can_run_pending {
             Some("the job that it began under can no longer be planned")
-        } else if !is_subscribed && !pending.is_carried() {
+        } else if !is_subscribed && !is_carried {
             Some("it reads a partition that the job no longer does")
         } else if pending.is_settling {
             Some("an earlier driver began to settle it")
-        } else if !pending.is_carried() && self.settings.rate.max_batch_records.is_some_and(|most| offsets > most) {
+        } else if !is_carried && self.settings.rate.max_batch_records.is_some_and(|most| offsets > most) {
             Some("it is larger than max_batch_records now allows")
         } else {
             None
@@ -101,16 +102,17 @@ impl ActiveJob {
     /// Sinks are adopted at the start, even with a batch pending: [`Checkpoint::check_fit`] has seen that a sink which
     /// is replaced holds nothing unfinished.
     pub fn adopt_sinks(&self, checkpoint: &mut WorkingCheckpoint) {
-        for role in SinkRole::BOTH {
-            if checkpoint.definition.sink(role) != self.definition.sink(role) {
-                *checkpoint.edit().sink_mut(role) = SinkRecord::default();
+        let (earlier, outputs) = (checkpoint.definition.clone(), self.definition.outputs.clone());
+        if earlier.outputs == outputs {
+            return;
+        }
+        let checkpoint = checkpoint.edit();
+        for (&output, record) in &mut checkpoint.outputs {
+            if earlier.sink(output) != self.definition.sink(output) {
+                record.forget_sink();
             }
         }
-        if checkpoint.is_dirty() {
-            let (sink, dead_letter) = (self.definition.sink, self.definition.dead_letter);
-            checkpoint.edit().definition =
-                Arc::new(Definition { sink, dead_letter, ..Definition::clone(&checkpoint.definition) });
-        }
+        checkpoint.definition = Arc::new(Definition { outputs, ..Definition::clone(&earlier) });
     }
 
     /// Puts the job file's definition in force. True if executors have yet to be assigned its SQL.

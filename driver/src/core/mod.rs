@@ -49,21 +49,22 @@ use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, ExecutorId, Result};
 use self::batch::{Batch, EndedBatch, FinishedBy};
 use self::checkpoint::WorkingCheckpoint;
 pub use self::checkpoint::{
-    Checkpoint, Definition, Holder, LetteredRows, Loss, LossCause, Pending, Position, SinkIdentity, SinkRecord,
-    SinkRole, Span, StageState,
+    AheadInPartition, AheadRecord, Checkpoint, Definition, Loss, LossCause, OutputRecord, Pending, Position,
+    RejectedRows, ShardHolder, SinkIdentity, Span, StageState,
 };
 pub(crate) use self::cluster::MOST_SLOTS;
 pub use self::cluster::Standing;
 use self::cluster::{Cluster, Departure};
 pub use self::event::{
-    Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Look, Now, PartitionView, SinkReply, SinkRequest, Site,
+    Command, Event, ExecutorEvent, ExecutorInfo, LogOffsets, Now, PartitionView, PolledOffsets, SinkReply, SinkRequest,
+    Site,
 };
 use self::input::InputTracker;
 use self::job::ActiveJob;
 use self::lifecycle::{Lifecycle, Phase};
 use self::outbox::Outbox;
 use self::plan::{BatchPlanner, Decision};
-pub use self::progress::{AttemptEnd, LaneProgress, Nearness, ProgressRecord, TaskProgress, Totals};
+pub use self::progress::{AttemptEnd, LaneProgress, LocalityLevel, ProgressRecord, TaskProgress, Totals};
 pub use self::settings::{Goal, Settings, Setup, SourceSettings};
 use self::sinks::Sinks;
 pub(crate) use self::sinks::vanished_error;
@@ -179,7 +180,7 @@ impl Core {
                 self.on_departures(replaced);
             }
             Event::Executor(id, event) => self.route_from_executor(&id, event),
-            Event::Looked(offsets) => {
+            Event::OffsetsPolled(offsets) => {
                 let observed = self.input.on_polled(offsets, &self.job.settings, &mut self.checkpoint, out);
                 self.batch.iter_mut().for_each(|batch| batch.on_polled(&self.input));
                 observed?;
@@ -289,7 +290,7 @@ impl Core {
             self.store.list_files(&mut self.out);
         }
         self.start_pending(true);
-        if let Some(why) = self.checkpoint.pending.as_ref().and_then(|pending| self.job.reason_to_settle(pending)) {
+        if let Some(why) = self.job.reason_to_settle(&self.checkpoint) {
             self.settle(why, false);
         }
     }

@@ -41,7 +41,7 @@ pub struct TaskProgress {
     pub lane: LaneId,
     /// Empty if the lane was found committed while settling.
     pub executor: ExecutorId,
-    pub locality: Nearness,
+    pub locality: LocalityLevel,
     /// How often this driver sent the lane out.
     pub attempts: u32,
 }
@@ -49,7 +49,7 @@ pub struct TaskProgress {
 /// How near an executor is to a partition's leader, or to its host in `hosts`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Nearness {
+pub enum LocalityLevel {
     Host,
     Rack,
     Any,

@@ -36,7 +36,7 @@ pub enum Goal {
     Stopped,
     CaughtUp,
     Drained,
-    /// For `seek`: fence, publish, settle what is pending, and stop. It needs no executor and no look. After a clean
+    /// For `seek`: fence, publish, settle what is pending, and stop. It needs no executor and no poll. After a clean
     /// stop, [`super::Core::checkpoint`] has nothing pending, and the caller may change it and append it.
     Settled,
 }
@@ -97,7 +97,7 @@ impl Settings {
         };
         if self.may_split(shape) {
             Ok(())
-        } else if shape.stages.len() == 1 {
+        } else if !shape.topology.has_shuffle() {
             Err(Error::bad_job(format!("{key} splits a partition among lanes, which would break its order"))
                 .remedy(format!("set order = \"key\" or order = \"none\", or remove {key}")))
         } else {
@@ -109,7 +109,7 @@ impl Settings {
     pub(super) fn may_split(&self, shape: &QueryShape) -> bool {
         match self.order {
             Order::None => true,
-            _ if shape.stages.len() == 1 => false,
+            _ if !shape.topology.has_shuffle() => false,
             // The shuffle by Kafka key puts the pieces back in order.
             Order::Key if !shape.is_stateful() && self.mode != Mode::PerBatch => true,
             Order::Key | Order::Partition => !shape.keeps_order,

@@ -139,7 +139,7 @@ impl<'a> EventLoop<'a> {
     fn execute(&mut self, command: Command) {
         let services = self.services;
         match (command, &mut self.executors) {
-            (Command::Look { is_thorough }, _) => {
+            (Command::PollOffsets { is_thorough }, _) => {
                 let positions = is_thorough.then(|| self.core.lock().checkpoint().clone());
                 self.running.push(services.poll_offsets(positions).boxed());
             }
@@ -153,7 +153,7 @@ impl<'a> EventLoop<'a> {
                     .and_then(|progress| progress.line_for_journal(self.core.lock().unannounced()));
                 self.running.push(services.append(checkpoint, line).boxed());
             }
-            (Command::Sink(role, request), _) => self.running.push(services.ask_sink(role, request).boxed()),
+            (Command::Sink(output, request), _) => self.running.push(services.ask_sink(output, request).boxed()),
             (Command::LoadTable { name, path }, _) => self.running.push(services.load_table(name, path).boxed()),
             (Command::ListFiles, _) => self.running.push(services.list_files().boxed()),
             (Command::DeleteFiles(paths), _) => self.deleting.push(services.delete_files(paths).boxed()),

@@ -10,11 +10,11 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
-use tranche_common::{Committer, Error, Offset, Partition, Result};
+use tranche_common::{Committer, Error, Offset, OutputId, Partition, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::PreparedJob;
-use crate::core::{Checkpoint, Event, SinkReply, SinkRequest, SinkRole};
+use crate::core::{Checkpoint, Event, SinkReply, SinkRequest};
 use crate::shell::hosts::HostResolver;
 use crate::shell::journal::{JournalWriter, Leadership};
 use crate::shell::kafka::{self, GroupMirror, KafkaSource, OffsetPoller};
@@ -73,7 +73,7 @@ impl Services {
     }
 
     pub(super) async fn poll_offsets(&self, positions: Option<Arc<Checkpoint>>) -> Event {
-        Event::Looked(self.poller.lock().await.poll(positions).await)
+        Event::OffsetsPolled(self.poller.lock().await.poll(positions).await)
     }
 
     pub(super) async fn wait_for_data(&self, positions: Vec<(Partition, Offset)>) {
@@ -85,33 +85,28 @@ impl Services {
         Event::Appended(self.writer.lock().await.append(&stored).await)
     }
 
-    pub(super) async fn ask_sink(&self, role: SinkRole, request: SinkRequest) -> Event {
-        let committer = match role {
-            SinkRole::Output => Some(&self.prepared.sink),
-            SinkRole::DeadLetter => self.prepared.dead_letter.as_ref(),
+    pub(super) async fn ask_sink(&self, output: OutputId, request: SinkRequest) -> Event {
+        let reply = match self.prepared.outputs.get(&output) {
+            Some(prepared) => self.call(output, &prepared.committer, request).await,
+            None => Err(Error::bug(format!("the job has no {}", output.name()))),
         };
-        let reply = match committer {
-            Some(committer) => self.call(committer.as_ref(), request).await,
-            None => Err(Error::bug(format!("the job has no {}", role.name()))),
-        };
-        Event::SinkAnswered(role, reply)
+        Event::SinkAnswered(output, reply)
     }
 
-    async fn call(&self, sink: &dyn Committer, request: SinkRequest) -> Result<SinkReply> {
+    async fn call(&self, output: OutputId, committer: &Committer, request: SinkRequest) -> Result<SinkReply> {
         // A replaced driver that fenced would shut its successor's lanes out.
         self.leadership.confirm_unless_recent().await?;
         let job_id = self.leadership.owner().job_id;
         let mut reply = SinkReply::default();
-        match request {
-            SinkRequest::Open { writers, fence } => {
+        match (committer, request) {
+            (Committer::Transactional(sink), SinkRequest::Open { writers, fence }) => {
                 sink.prepare(job_id, writers).await?;
                 if !fence.is_empty() {
                     self.leadership.confirm_unless_recent().await?;
                     reply.markers = sink.fence(job_id, &fence).await?;
                 }
-                reply.published_batch = sink.published_batch(job_id).await?;
             }
-            SinkRequest::Void { writers, marker } => {
+            (Committer::Transactional(sink), SinkRequest::Void { writers, marker }) => {
                 let mut voids = Vec::new();
                 for &writer in &writers {
                     voids.push(sink.void(writer, &marker));
@@ -120,8 +115,21 @@ impl Services {
                     reply.markers.insert(writer, standing?);
                 }
             }
-            SinkRequest::Publish { batch, files } => reply.vanished = sink.publish(job_id, batch, &files).await?,
-            SinkRequest::Sweep { epoch, published } => sink.sweep(job_id, epoch, published).await?,
+            (Committer::Staged(sink), SinkRequest::Open { fence, .. }) if fence.is_empty() => {
+                sink.prepare(job_id).await?;
+                reply.published_batch = sink.published_batch(job_id).await?;
+            }
+            (Committer::Staged(sink), SinkRequest::Publish { batch, files }) => {
+                reply.vanished = sink.publish(job_id, batch, &files).await?;
+            }
+            (Committer::Staged(sink), SinkRequest::Sweep { epoch, published }) => {
+                sink.sweep(job_id, epoch, published).await?;
+            }
+            (Committer::AtLeastOnce(_) | Committer::Discard, SinkRequest::Open { fence, .. }) if fence.is_empty() => {}
+            (_, request) => {
+                let (name, kind) = (output.name(), committer.kind());
+                return Err(Error::bug(format!("the {name} is {kind:?}, and cannot serve {request:?}")));
+            }
         }
         Ok(reply)
     }

@@ -37,7 +37,7 @@ pub(crate) type StartOverride<'a> = &'a (dyn Fn(&[SubscribedPartition]) -> job::
 
 impl<'a> Startup<'a> {
     pub fn new(spec: JobSpec, planner: &'a dyn Planner, outages: Outages) -> Result<Self> {
-        let job = spec.parse()?;
+        let job = planner.parse(&spec)?;
         tranche_kafka::validate_job(&spec)?;
         Ok(Self {
             journal: Journal::open(&job.checkpoint, outages.clone())?,
@@ -98,8 +98,8 @@ impl<'a> Startup<'a> {
             positions.extend(start_positions(&lookup, &start, partitions).await?);
             started.insert(source.name.to_string(), StartedSource { end: lookup.end(None).await? });
         }
-        for (role, sink) in prepared.sinks() {
-            let what = format!("the {}", role.name());
+        for (output, sink) in prepared.committers() {
+            let what = format!("the {}", output.name());
             outages.retry(&what, || sink.verify()).await?;
             if !is_new && let Some(earlier) = outages.retry(&what, || sink.earlier_job()).await? {
                 return Err(self.not_new(&what, earlier));
@@ -167,8 +167,8 @@ impl<'a> Startup<'a> {
     }
 
     pub async fn verify_sinks(&self, prepared: &PreparedJob) -> Result<()> {
-        for (role, sink) in prepared.sinks() {
-            self.outages.retry(&format!("the {}", role.name()), || sink.verify()).await?;
+        for (output, sink) in prepared.committers() {
+            self.outages.retry(&format!("the {}", output.name()), || sink.verify()).await?;
         }
         Ok(())
     }

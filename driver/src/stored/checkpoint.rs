@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tranche_common::stored::{
-    Clock, Form, JournaledPlan, LetteredOffsets, Partition, Report, Shards, StagedFile, StateFile,
+    Clock, Form, JournaledPlan, Partition, RejectedOffsets, Report, Shards, StagedFile, StateFile,
 };
-use tranche_common::{BatchId, ExecutorId, JobId, LaneId, Offset, StageId, Timestamp, TopicId, stored_form};
+use tranche_common::{
+    BatchId, ExecutorId, JobId, LaneId, LaneKey, Offset, OutputId, StageId, Timestamp, TopicId, stored_form,
+};
 
+use super::definition::{Definition, is_storable};
 use crate::core;
 
 pub(super) fn serialize<S: Serializer>(checkpoint: &Arc<core::Checkpoint>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -22,127 +25,162 @@ pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 /// The lowest that can express `checkpoint`, so that the release before can go on from it whenever that is safe. Format
 /// 2 lists the dead letters of a settled batch, which a reader of format 1 would write again.
 pub(super) fn format(checkpoint: &core::Checkpoint) -> u32 {
-    let lists_records = checkpoint.positions.iter().any(|position| !position.lettered.is_empty());
-    if lists_records || !checkpoint.lettered_rows.is_empty() { 2 } else { 1 }
+    let ahead = &checkpoint.output(OutputId::DEAD_LETTER).ahead;
+    let lists_records = ahead.partitions.values().any(|partition| !partition.rejected.is_empty());
+    if lists_records || !ahead.rows.is_empty() { 2 } else { 1 }
 }
 
-stored_form! {
-    struct Checkpoint for core::Checkpoint {
-        job_id: JobId,
-        shards: u32,
-        definition: Definition,
-        batch: BatchId,
-        clock: Clock,
-        positions: Vec<Position>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        state: Vec<StageState>,
-        output: SinkRecord,
-        dead_letter: SinkRecord,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        losses: Vec<Loss>,
-        #[serde(default)]
-        lost_records: u64,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pending: Option<Pending>,
-        #[serde(default)]
-        is_drained: bool,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        lettered_rows: Vec<LetteredRows>,
+/// Has fields for the sink and for dead letters. Only dead letters can be committed ahead, and that record is spread
+/// over the positions, `pending` and `rejected_rows`.
+#[derive(Serialize, Deserialize)]
+struct Checkpoint {
+    job_id: JobId,
+    shards: u32,
+    definition: Definition,
+    batch: BatchId,
+    clock: Clock,
+    positions: Vec<Position>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    state: Vec<StageState>,
+    output: OutputRecord,
+    dead_letter: OutputRecord,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    losses: Vec<Loss>,
+    #[serde(default)]
+    lost_records: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pending: Option<Pending>,
+    #[serde(default)]
+    is_drained: bool,
+    #[serde(rename = "lettered_rows", default, skip_serializing_if = "Vec::is_empty")]
+    rejected_rows: Vec<RejectedRows>,
+}
+
+impl Form<core::Checkpoint> for Checkpoint {
+    fn of(working: &core::Checkpoint) -> Self {
+        // With no `..`, so that a new working field cannot be forgotten here.
+        let core::Checkpoint {
+            job_id,
+            shards,
+            definition,
+            batch,
+            clock,
+            positions,
+            state,
+            outputs,
+            losses,
+            lost_records,
+            pending,
+            is_drained,
+        } = working;
+        let (sink, dead_letter) = (working.output(OutputId::SINK), working.output(OutputId::DEAD_LETTER));
+        let core::AheadRecord { partitions, rows, lanes } = &dead_letter.ahead;
+        assert!(
+            outputs.keys().all(|&output| is_storable(output))
+                && sink.ahead == core::AheadRecord::default()
+                && partitions.keys().all(|partition| working.position(partition).is_some())
+                && (lanes.is_empty() || pending.is_some()),
+            "no stored form can hold this checkpoint's outputs"
+        );
+        Self {
+            job_id: *job_id,
+            shards: *shards,
+            definition: Form::of(definition),
+            batch: *batch,
+            clock: Form::of(clock),
+            positions: positions.iter().map(|at| Position::of(at, partitions.get(&at.partition))).collect(),
+            state: Form::of(state),
+            output: OutputRecord::of(sink),
+            dead_letter: OutputRecord::of(dead_letter),
+            losses: Form::of(losses),
+            lost_records: *lost_records,
+            pending: pending.as_ref().map(|pending| Pending::of(pending, lanes)),
+            is_drained: *is_drained,
+            rejected_rows: Form::of(rows),
+        }
+    }
+
+    fn restore(self) -> core::Checkpoint {
+        let mut ahead = core::AheadRecord { rows: self.rejected_rows.restore(), ..Default::default() };
+        let positions = self.positions.into_iter().map(|position| position.restore(&mut ahead)).collect();
+        let pending = self.pending.map(|pending| pending.restore(&mut ahead));
+        core::Checkpoint {
+            job_id: self.job_id,
+            shards: self.shards,
+            definition: self.definition.restore(),
+            batch: self.batch,
+            clock: self.clock.restore(),
+            positions,
+            state: self.state.restore(),
+            outputs: BTreeMap::from([
+                (OutputId::SINK, self.output.restore(core::AheadRecord::default())),
+                (OutputId::DEAD_LETTER, self.dead_letter.restore(ahead)),
+            ]),
+            losses: self.losses.restore(),
+            lost_records: self.lost_records,
+            pending,
+            is_drained: self.is_drained,
+        }
     }
 }
 
-stored_form! {
-    struct Definition for core::Definition {
-        sql: String,
-        shape: Shape,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        pinned_schemas: BTreeMap<String, String>,
-        sink: SinkIdentity,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        dead_letter: Option<SinkIdentity>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        settings: Option<BatchSettings>,
-    }
+#[derive(Serialize, Deserialize)]
+struct Position {
+    partition: Partition,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    topic_id: Option<TopicId>,
+    next: Offset,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    leader_epoch: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_event_time: Option<Timestamp>,
+    #[serde(rename = "committed_ahead", default, skip_serializing_if = "Vec::is_empty")]
+    committed_pieces: Vec<(Offset, Offset)>,
+    #[serde(rename = "dead_lettered", default, skip_serializing_if = "Vec::is_empty")]
+    ranges: Vec<(Offset, Offset)>,
+    #[serde(rename = "lettered", default, skip_serializing_if = "RejectedOffsets::is_empty")]
+    rejected: RejectedOffsets,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    quiet_since: Option<Timestamp>,
 }
 
-stored_form! {
-    struct BatchSettings for tranche_common::job::BatchSettings {
-        text: String,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        tables: BTreeMap<String, String>,
+impl Position {
+    fn of(working: &core::Position, ahead: Option<&core::AheadInPartition>) -> Self {
+        let core::Position { partition, topic_id, next, leader_epoch, max_event_time, committed_pieces, quiet_since } =
+            working.clone();
+        let core::AheadInPartition { rejected, ranges } = ahead.cloned().unwrap_or_default();
+        let (partition, rejected) = (Form::of(&partition), Form::of(&rejected));
+        Self {
+            partition,
+            topic_id,
+            next,
+            leader_epoch,
+            max_event_time,
+            committed_pieces,
+            ranges,
+            rejected,
+            quiet_since,
+        }
     }
-}
 
-stored_form! {
-    struct Shape for tranche_common::QueryShape {
-        fingerprint: u64,
-        stages: Vec<Stage>,
-        waits_for_watermark: bool,
-        on_batch_time: bool,
-        keeps_order: bool,
-    }
-}
-
-stored_form! {
-    struct Stage for tranche_common::StageShape {
-        partitioning: Partitioning,
-        state: Option<Signature>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        shuffled_by: Option<Vec<String>>,
-    }
-}
-
-stored_form! {
-    enum Partitioning for tranche_common::Partitioning {
-        Ranges = "ranges",
-        Keyed = "keyed",
-        Single = "single",
-    }
-}
-
-stored_form! {
-    struct Signature for tranche_common::StateSignature {
-        operator: String,
-        window: Option<String>,
-        keys: Vec<String>,
-        values: Vec<String>,
-    }
-}
-
-stored_form! {
-    struct SinkIdentity for core::SinkIdentity {
-        kind: SinkKind,
-        digest: u64,
-    }
-}
-
-stored_form! {
-    enum SinkKind for tranche_common::SinkKind {
-        Transactional = "transactional",
-        Staged = "staged",
-        AtLeastOnce = "at_least_once",
-        Discard = "discard",
-    }
-}
-
-stored_form! {
-    struct Position for core::Position {
-        partition: Partition,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        topic_id: Option<TopicId>,
-        next: Offset,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        leader_epoch: Option<i32>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        max_event_time: Option<Timestamp>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        committed_ahead: Vec<(Offset, Offset)>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        dead_lettered: Vec<(Offset, Offset)>,
-        #[serde(default, skip_serializing_if = "LetteredOffsets::is_empty")]
-        lettered: LetteredOffsets,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        quiet_since: Option<Timestamp>,
+    fn restore(self, ahead: &mut core::AheadRecord) -> core::Position {
+        let Self {
+            partition,
+            topic_id,
+            next,
+            leader_epoch,
+            max_event_time,
+            committed_pieces,
+            ranges,
+            rejected,
+            quiet_since,
+        } = self;
+        let partition: tranche_common::Partition = partition.restore();
+        let in_partition = core::AheadInPartition { rejected: rejected.restore(), ranges };
+        if in_partition != core::AheadInPartition::default() {
+            ahead.partitions.insert(partition.clone(), in_partition);
+        }
+        core::Position { partition, topic_id, next, leader_epoch, max_event_time, committed_pieces, quiet_since }
     }
 }
 
@@ -153,7 +191,7 @@ stored_form! {
         keys: u64,
         next_due: Option<Timestamp>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        holders: Vec<Holder>,
+        holders: Vec<ShardHolder>,
     }
 }
 
@@ -172,19 +210,28 @@ stored_form! {
 }
 
 stored_form! {
-    struct Holder for core::Holder {
+    struct ShardHolder for core::ShardHolder {
         lane: LaneId,
         executor: ExecutorId,
         shards: Shards,
     }
 }
 
-stored_form! {
-    struct SinkRecord for core::SinkRecord {
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        writers: Vec<BatchId>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        to_publish: Vec<StagedFile>,
+#[derive(Serialize, Deserialize)]
+struct OutputRecord {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    writers: Vec<BatchId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    to_publish: Vec<StagedFile>,
+}
+
+impl OutputRecord {
+    fn of(core::OutputRecord { writers, to_publish, ahead: _ }: &core::OutputRecord) -> Self {
+        Self { writers: writers.clone(), to_publish: Form::of(to_publish) }
+    }
+
+    fn restore(self, ahead: core::AheadRecord) -> core::OutputRecord {
+        core::OutputRecord { writers: self.writers, to_publish: self.to_publish.restore(), ahead }
     }
 }
 
@@ -208,20 +255,43 @@ stored_form! {
     }
 }
 
-stored_form! {
-    struct Pending for core::Pending {
-        plan: JournaledPlan,
-        #[serde(default)]
-        is_settling: bool,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        finished: Vec<(LaneId, Report)>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        lettered: Vec<(StageId, LaneId)>,
+#[derive(Serialize, Deserialize)]
+struct Pending {
+    plan: JournaledPlan,
+    #[serde(default)]
+    is_settling: bool,
+    /// Lanes of the last stage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    finished: Vec<(LaneId, Report)>,
+    #[serde(rename = "lettered", default, skip_serializing_if = "Vec::is_empty")]
+    lanes_ahead: Vec<(StageId, LaneId)>,
+}
+
+impl Pending {
+    fn of(core::Pending { plan, is_settling, finished }: &core::Pending, lanes_ahead: &[LaneKey]) -> Self {
+        assert!(finished.iter().all(|(key, _)| key.stage == last_stage(plan)), "no stored form can hold these lanes");
+        Self {
+            plan: plan.clone(),
+            is_settling: *is_settling,
+            finished: finished.iter().map(|(key, report)| (key.lane, Form::of(report))).collect(),
+            lanes_ahead: lanes_ahead.iter().map(|key| (key.stage, key.lane)).collect(),
+        }
+    }
+
+    fn restore(self, ahead: &mut core::AheadRecord) -> core::Pending {
+        ahead.lanes = self.lanes_ahead.into_iter().map(|(stage, lane)| LaneKey { stage, lane }).collect();
+        let stage = last_stage(&self.plan);
+        let finished = self.finished.into_iter().map(|(lane, report)| (LaneKey { stage, lane }, report.restore()));
+        core::Pending { plan: self.plan, is_settling: self.is_settling, finished: finished.collect() }
     }
 }
 
+fn last_stage(plan: &JournaledPlan) -> StageId {
+    StageId(plan.stages.len().saturating_sub(1) as u32)
+}
+
 stored_form! {
-    struct LetteredRows for core::LetteredRows {
+    struct RejectedRows for core::RejectedRows {
         stage: StageId,
         shards: Shards,
         rows: Vec<u64>,

@@ -1,13 +1,16 @@
 //! The stored forms, against all that releases have written.
 
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tranche_common::Marker;
 use tranche_common::stored::JournaledPlan;
+use tranche_common::{LaneId, LaneKey, Marker, OutputId, Partition, StageId, Topology};
 
 use super::Stored;
-use crate::journal::rewrite;
+use crate::core::Checkpoint;
+use crate::shell::journal::rewrite;
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -53,4 +56,30 @@ fn every_marker_of_a_release_is_written_again_byte_for_byte() {
     for text in markers {
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Marker>(&text).unwrap()).unwrap(), text);
     }
+}
+
+#[test]
+fn a_checkpoint_that_no_form_can_hold_is_refused() {
+    let read = |path: &PathBuf| {
+        let number =
+            path.file_name()?.to_str()?.parse().ok().filter(|_| path.parent().unwrap().ends_with("journal"))?;
+        rewrite::<Stored>(number, &fs::read(path).unwrap()).0
+    };
+    let stored = fixtures().iter().filter_map(read).find(|state| state.checkpoint.pending.is_some()).unwrap();
+    let is_refused = |change: fn(&mut Checkpoint)| {
+        let mut stored = stored.clone();
+        change(Arc::make_mut(&mut stored.checkpoint));
+        catch_unwind(AssertUnwindSafe(|| serde_json::to_string(&stored).unwrap())).is_err()
+    };
+    const KEY: LaneKey = LaneKey { stage: StageId(9), lane: LaneId(0) };
+    assert!(!is_refused(|_| {}));
+    assert!(is_refused(|checkpoint| checkpoint.output_mut(OutputId(2)).writers.clear()));
+    assert!(is_refused(|checkpoint| checkpoint.output_mut(OutputId::SINK).ahead.lanes.push(KEY)));
+    assert!(is_refused(|checkpoint| checkpoint.pending.as_mut().unwrap().finished.push((KEY, Default::default()))));
+    assert!(is_refused(|checkpoint| Arc::make_mut(&mut checkpoint.definition).outputs.clear()));
+    assert!(is_refused(|checkpoint| Arc::make_mut(&mut checkpoint.definition).shape.topology = Topology::chain(9)));
+    assert!(is_refused(|checkpoint| {
+        let unknown = Partition { source: "none".into(), topic: "none".into(), index: 0 };
+        checkpoint.output_mut(OutputId::DEAD_LETTER).ahead.partitions.entry(unknown).or_default();
+    }));
 }

@@ -14,15 +14,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tranche_common::job::{Job, JobSpec};
 use tranche_common::{
-    Assignment, Committer, Error, JobId, LaneOrder, LaneOutcome, LaneReport, Partitioning, Phases, QueryShape, Result,
-    SinkKind, StageShape, StateSignature, Task, TaskReport,
+    Assignment, BatchId, Committer, Epoch, Error, JobId, LaneOrder, LaneOutcome, LaneReport, OutputId, Partitioning,
+    Phases, QueryShape, Result, StageShape, StagedCommitter, StagedFile, StateSignature, Task, TaskReport, Topology,
+    Verify,
 };
 use tranche_proto::driver_client::DriverClient;
 use tranche_proto::transport::Security;
 use tranche_proto::{ExecutorHeartbeat, FromExecutor, Hello, Prepared, from_executor, to_executor};
 use tranche_testkit::{Kafka, PATIENCE, unique_name};
 
-use crate::{Driver, DriverOptions, Monitor, Planner, PreparedJob, ProgressRecord, RunUntil, TableSource};
+use crate::{
+    Driver, DriverOptions, Monitor, Planner, PreparedJob, PreparedOutput, ProgressRecord, RunUntil, TableSource,
+};
 
 /// A job with one source, `t`, in a folder of its own.
 pub struct TestJob {
@@ -72,7 +75,7 @@ impl TestJob {
     }
 
     pub fn parsed(&self) -> Job {
-        self.spec().parse().unwrap()
+        self.planner().parse(&self.spec()).unwrap()
     }
 
     pub fn planner(&self) -> Fake {
@@ -221,8 +224,12 @@ async fn serve(driver: &str) -> Option<()> {
 
 #[async_trait]
 impl Planner for Fake {
+    fn parse(&self, spec: &JobSpec) -> Result<Job> {
+        spec.parse()
+    }
+
     async fn prepare(&self, spec: JobSpec, _shards: Option<u32>) -> Result<PreparedJob> {
-        let job = spec.parse()?;
+        let job = self.parse(&spec)?;
         let mut stages = vec![StageShape { shuffled_by: None, partitioning: Partitioning::Ranges, state: None }];
         if job.sql.contains("GROUP BY") {
             let state = StateSignature {
@@ -234,20 +241,55 @@ impl Planner for Fake {
             stages.push(StageShape { shuffled_by: None, partitioning: Partitioning::Keyed, state: Some(state) });
         }
         let fingerprint = xxhash_rust::xxh3::xxh3_64(job.sql.as_bytes());
-        let shape =
-            QueryShape { fingerprint, stages, waits_for_watermark: false, on_batch_time: false, keeps_order: true };
-        Ok(PreparedJob { spec, job, shape, sink: Arc::new(*self), dead_letter: None, tables: Arc::new(*self) })
+        let topology = Topology::chain(stages.len());
+        let shape = QueryShape {
+            fingerprint,
+            stages,
+            topology,
+            waits_for_watermark: false,
+            on_batch_time: false,
+            keeps_order: true,
+        };
+        // Only a sink that keeps something can show an earlier job.
+        let committer =
+            if self.earlier_job.is_some() { Committer::Staged(Arc::new(*self)) } else { Committer::Discard };
+        let outputs = BTreeMap::from([(OutputId::SINK, PreparedOutput { committer, destination: "fake".to_owned() })]);
+        Ok(PreparedJob { spec, job, shape, outputs, tables: Arc::new(*self) })
     }
 }
 
 #[async_trait]
-impl Committer for Fake {
-    fn kind(&self) -> SinkKind {
-        SinkKind::Discard
+impl Verify for Fake {
+    async fn verify(&self) -> Result<()> {
+        Ok(())
     }
+}
 
+/// The fake executor stages no file.
+#[async_trait]
+impl StagedCommitter for Fake {
     async fn earlier_job(&self) -> Result<Option<JobId>> {
         Ok(self.earlier_job)
+    }
+
+    async fn prepare(&self, _: JobId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn publish(&self, _: JobId, _: BatchId, _: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        Ok(Vec::new())
+    }
+
+    async fn vanished(&self, _: JobId, _: BatchId, _: &[StagedFile]) -> Result<Vec<StagedFile>> {
+        Ok(Vec::new())
+    }
+
+    async fn published_batch(&self, _: JobId) -> Result<Option<BatchId>> {
+        Ok(None)
+    }
+
+    async fn sweep(&self, _: JobId, _: Epoch, _: BatchId) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tranche_common::job::{Backpressure, OnDataLoss, Rate, Subscription};
 use tranche_common::{
-    Epoch, ExecutorId, JobId, Offset, Partition, Partitioning, QueryShape, SinkKind, StageShape, StateSignature,
-    Timestamp, TopicId,
+    Epoch, ExecutorId, JobId, Offset, OutputId, Partition, Partitioning, QueryShape, SinkKind, StageShape,
+    StateSignature, Timestamp, TopicId, Topology,
 };
 use tranche_driver::core::{
     Checkpoint, Definition, ExecutorInfo, Goal, LogOffsets, Now, PartitionView, Position, Settings, Setup,
@@ -67,6 +67,7 @@ pub fn shape(stages: usize, is_stateful: bool) -> QueryShape {
     QueryShape {
         fingerprint: 1,
         stages: (0..stages).map(stage).collect(),
+        topology: Topology::chain(stages),
         waits_for_watermark: false,
         on_batch_time: false,
         keeps_order: false,
@@ -75,6 +76,11 @@ pub fn shape(stages: usize, is_stateful: bool) -> QueryShape {
 
 pub fn sink(kind: SinkKind) -> SinkIdentity {
     SinkIdentity { kind, digest: 1 }
+}
+
+pub fn set_sink(setup: &mut Setup, output: OutputId, sink: Option<SinkIdentity>) {
+    setup.definition.outputs.remove(&output);
+    setup.definition.outputs.extend(sink.map(|sink| (output, sink)));
 }
 
 /// The first start of a job that copies topic `t` to a transactional sink, back to back and with no limits.
@@ -91,8 +97,7 @@ pub fn first_start(partitions: i32) -> Setup {
         settings: None,
         shape: shape(1, false),
         pinned_schemas: BTreeMap::new(),
-        sink: sink(SinkKind::Transactional),
-        dead_letter: None,
+        outputs: BTreeMap::from([(OutputId::SINK, sink(SinkKind::Transactional))]),
     };
     let positions = (0..partitions).map(|index| Position::new(partition(index), Some(TOPIC), Offset(0))).collect();
     Setup {

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use tranche_common::{ExecutorId, LaneInput, LaneReport, SinkKind, TaskReport, Timestamp};
+use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, SinkKind, TaskReport, Timestamp};
 
 use super::lane::Lane;
 use super::lanes::Lanes;
-use crate::core::checkpoint::{Checkpoint, Holder, SinkRole, StageState, WorkingCheckpoint};
+use crate::core::checkpoint::{Checkpoint, ShardHolder, StageState, WorkingCheckpoint};
 use crate::core::cluster::Cluster;
 use crate::core::input::InputTracker;
 use crate::core::job::ActiveJob;
 use crate::core::outbox::Outbox;
 use crate::core::plan::{BatchTiming, SmallFiles};
-use crate::core::progress::{AttemptEnd, LaneProgress, Nearness, ProgressRecord, TaskProgress, millis};
+use crate::core::progress::{AttemptEnd, LaneProgress, LocalityLevel, ProgressRecord, TaskProgress, millis};
 use crate::core::warnings;
 
 /// From this many files in a batch, of less than this size on average, time goes on the files and not on their rows.
@@ -55,7 +55,7 @@ impl<'a> Ledger<'a> {
         self.book_markers(&lanes);
         self.book_clock_and_state(&lanes);
         let tasks = self.book_tasks(&lanes, false);
-        self.checkpoint.forget_lettered_rows(|partition| self.job.settings.source_of(partition).is_some());
+        self.checkpoint.forget_rejected_rows(|partition| self.job.settings.source_of(partition).is_some());
         self.input.on_batch_committed();
 
         let timeline = lanes.timeline();
@@ -93,16 +93,19 @@ impl<'a> Ledger<'a> {
     /// Notes which writers hold a marker of this batch. Lanes that were finished before it began wrote none.
     fn book_markers(&mut self, lanes: &Lanes) {
         let definition = self.checkpoint.definition.clone();
-        for role in
-            SinkRole::BOTH.into_iter().filter(|&role| definition.has_sink_of_kind(role, SinkKind::Transactional))
-        {
-            for (writer, key) in definition.writers(lanes.plan(), role) {
-                let Some(lane) = lanes.find(key.0, key.1).map(|index| &lanes[index]) else { continue };
-                let writes_letters = !self.checkpoint.pending.iter().any(|pending| pending.lettered.contains(&key));
-                let has_written =
-                    |report: &LaneReport| role == SinkRole::Output || (writes_letters && report.dead_letter_rows > 0);
+        for (output, shape) in lanes.topology().outputs() {
+            if !definition.has_sink_of_kind(output, SinkKind::Transactional) {
+                continue;
+            }
+            let record = self.checkpoint.output_mut(output);
+            for (writer, key) in definition.writers(lanes.plan(), output) {
+                let Some(lane) = lanes.find(key).map(|index| &lanes[index]) else { continue };
+                let has_written = |report: &LaneReport| match shape.content {
+                    Content::Results => true,
+                    Content::Rejects => report.output(output).rows > 0 && !record.ahead.lanes.contains(&key),
+                };
                 if lane.attempts() > 0 && lane.report().is_some_and(has_written) {
-                    self.checkpoint.sink_mut(role).note_commit(writer, lanes.plan().batch);
+                    record.note_commit(writer, lanes.plan().batch);
                 }
             }
         }
@@ -123,7 +126,11 @@ impl<'a> Ledger<'a> {
             state.next_due = changes().filter_map(|change| change.next_due).min();
             let holder = |(lane, input): (&Lane, &LaneInput)| {
                 let LaneInput::Shards(shards) = input else { return None };
-                Some(Holder { lane: lane.id(), executor: lane.winner()?.executor_id.clone(), shards: shards.clone() })
+                Some(ShardHolder {
+                    lane: lane.key().lane,
+                    executor: lane.winner()?.executor_id.clone(),
+                    shards: shards.clone(),
+                })
             };
             state.holders = lanes.with_inputs(stage).filter_map(holder).collect();
         }
@@ -157,9 +164,10 @@ impl<'a> Ledger<'a> {
                 from: task.from,
                 until: task.until,
                 rows: report.rows,
-                lane: lane.id(),
+                lane: lane.key().lane,
                 executor: lane.winner().map_or(&nobody, |winner| &winner.executor_id).clone(),
-                locality: executor.map_or(Nearness::Any, |executor| state.nearness(&executor.info().site, locality)),
+                locality: executor
+                    .map_or(LocalityLevel::Any, |executor| state.locality_level(&executor.info().site, locality)),
                 attempts: lane.attempts(),
             });
         }
@@ -168,10 +176,9 @@ impl<'a> Ledger<'a> {
 
     /// Uses up the batch's number, and books the files and counts of the lanes that have reports.
     fn end(mut self, mut lanes: Lanes, tasks: Vec<TaskProgress>, is_settled: bool) -> EndedBatch {
-        (self.checkpoint.batch, self.checkpoint.pending) = (lanes.plan().batch, None);
-        for report in lanes.reports() {
-            self.checkpoint.output.to_publish.extend_from_slice(&report.staged);
-            self.checkpoint.dead_letter.to_publish.extend_from_slice(&report.staged_dead_letters);
+        self.checkpoint.end_batch(lanes.plan().batch);
+        for (&output, written) in lanes.reports().flat_map(|report| &report.outputs) {
+            self.checkpoint.output_mut(output).to_publish.extend_from_slice(&written.staged);
         }
         let record = (!is_settled || !tasks.is_empty()).then(|| self.count(&mut lanes, tasks, is_settled));
         EndedBatch {
@@ -186,13 +193,14 @@ impl<'a> Ledger<'a> {
     fn count(&mut self, lanes: &mut Lanes, tasks: Vec<TaskProgress>, is_settled: bool) -> ProgressRecord {
         let attempts = lanes.timeline_mut().take_in_order_sent();
         let sum = |count: fn(&LaneReport) -> u64| lanes.reports().map(count).sum();
+        let results = lanes.writing_results().filter_map(Lane::report);
         let record = ProgressRecord {
             batch: lanes.plan().batch,
             epoch: self.job.epoch,
             time: lanes.plan().clock.time.to_string(),
             duration_ms: millis(self.out.since(lanes.planned_at())),
             input_rows: tasks.iter().map(|task| task.rows).sum(),
-            output_rows: lanes.writing_results().filter_map(|lane| Some(lane.report()?.output_rows)).sum(),
+            output_rows: results.map(|report| lanes.rows(report, Content::Results)).sum(),
             bad_rows: sum(|report| report.bad_rows),
             late_rows: sum(|report| report.late_rows),
             lag: self.input.lag(self.checkpoint),
@@ -211,14 +219,15 @@ impl<'a> Ledger<'a> {
         totals.output_rows += record.output_rows;
         totals.bad_rows += record.bad_rows;
         totals.late_rows += record.late_rows;
-        totals.dead_letter_rows += sum(|report| report.dead_letter_rows);
+        totals.dead_letter_rows += lanes.reports().map(|report| lanes.rows(report, Content::Rejects)).sum::<u64>();
         record
     }
 }
 
 /// Present if the batch wrote many small files.
 fn small_files(lanes: &Lanes) -> Option<SmallFiles> {
-    let staged = || lanes.writing_results().filter_map(|lane| Some(&lane.report()?.staged));
+    let results = || lanes.writing_results().filter_map(Lane::report);
+    let staged = || results().flat_map(|report| lanes.written(report, Content::Results)).map(|output| &output.staged);
     let (files, bytes) = (staged().flatten().count(), staged().flatten().map(|file| file.bytes).sum::<u64>());
     if files < MANY_FILES || bytes / files as u64 >= SMALL_FILE_BYTES {
         return None;

@@ -85,13 +85,14 @@ impl Dispatcher {
     ) {
         let (lane, plan, input) = (&lanes[index], lanes.plan(), lanes.input(index));
         let attempt = Attempt(lane.attempts() + 1);
-        let id = LaneAttempt { epoch: self.epoch, batch: plan.batch, stage: lane.stage(), lane: lane.id(), attempt };
+        let key = lane.key();
+        let id = LaneAttempt { epoch: self.epoch, batch: plan.batch, stage: key.stage, lane: key.lane, attempt };
         let lease = cluster.leases_mut().take(id, executor);
-        let state = match (input, checkpoint.state.get(id.stage.0 as usize)) {
+        let state = match (input, checkpoint.state.get(id.stage.index())) {
             (LaneInput::Shards(shards), Some(state)) => state.manifest.for_shards(shards),
             _ => StateManifest::default(),
         };
-        let upstream = lanes.topology().inputs(id.stage).into_iter().flat_map(|stage| lanes.of_stage(stage));
+        let upstream = lanes.topology().inputs(id.stage).iter().flat_map(|&stage| lanes.of_stage(stage));
         let order = LaneOrder {
             id,
             digest: lanes.digest(),
@@ -99,16 +100,11 @@ impl Dispatcher {
             clock: plan.clock,
             tables: plan.tables.clone(),
             input: input.clone(),
-            upstream: upstream.map(Lane::id).collect(),
+            upstream: upstream.map(Lane::key).collect(),
             destinations: destinations(lane, lanes, cluster),
             state,
             is_rerun: self.is_resumed || attempt > Attempt(1),
-            lettered: checkpoint.lettered_for(id.stage, input),
-            dead_lettered: checkpoint.dead_lettered_tasks(input),
-            has_committed_letters: checkpoint
-                .pending
-                .iter()
-                .any(|pending| pending.lettered.contains(&(id.stage, id.lane))),
+            committed_ahead: checkpoint.committed_ahead(key, input),
         };
         let executor_id = cluster.executor(executor).info().id.clone();
         out.send(Command::Order(executor_id.clone(), Box::new(order)));
@@ -124,7 +120,7 @@ impl Dispatcher {
     fn choose_executor(&self, lane: &Lane, cluster: &Cluster, now: Duration) -> Option<ExecutorIndex> {
         let failures_on = |executor| lane.failed_on().iter().filter(|&&(failed, _)| failed == executor).count();
         let is_active = |&executor: &ExecutorIndex| cluster.executor(executor).standing(now) == Standing::Active;
-        let owner = cluster.owner(lane.id()).filter(|&executor| failures_on(executor) == 0);
+        let owner = cluster.owner(lane.key().lane).filter(|&executor| failures_on(executor) == 0);
         self.gathering.filter(is_active).or(owner.filter(is_active)).or_else(|| {
             cluster.usable(now).into_iter().min_by_key(|&executor| {
                 let state = cluster.executor(executor);
@@ -141,8 +137,9 @@ fn destinations(sender: &Lane, lanes: &Lanes, cluster: &Cluster) -> Vec<Destinat
         let live = lane.live().last().filter(|live| live.serial > sender.fed_through())?;
         let LaneInput::Shards(shards) = input else { return None };
         let address = cluster.executor(live.executor).info().shuffle_address.clone();
-        Some(Destination { lane: lane.id(), attempt: live.id.attempt, shards: shards.clone(), address })
+        let LaneAttempt { stage, lane, attempt, .. } = live.id;
+        Some(Destination { stage, lane, attempt, shards: shards.clone(), address })
     };
-    let receivers = lanes.topology().consumers(sender.stage()).flat_map(|stage| lanes.with_inputs(stage));
+    let receivers = lanes.topology().consumers(sender.key().stage).flat_map(|stage| lanes.with_inputs(stage));
     receivers.filter_map(destination).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{Error, ErrorKind, ExecutorId, LaneAttempt, LaneId, LaneReport, Lease, StageId};
+use tranche_common::{Error, ErrorKind, ExecutorId, LaneAttempt, LaneKey, LaneReport, Lease};
 
 use crate::core::cluster::{Departure, DepartureCause, ExecutorIndex};
 use crate::core::outbox::Outbox;
@@ -33,8 +33,7 @@ pub struct Winner {
 
 #[derive(Debug)]
 pub struct Lane {
-    stage: StageId,
-    id: LaneId,
+    key: LaneKey,
     report: Option<LaneReport>,
     winner: Option<Winner>,
     attempts: u32,
@@ -53,10 +52,9 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(stage: StageId, id: LaneId, report: Option<LaneReport>) -> Self {
+    pub fn new(key: LaneKey, report: Option<LaneReport>) -> Self {
         Self {
-            stage,
-            id,
+            key,
             report,
             winner: None,
             attempts: 0,
@@ -71,12 +69,8 @@ impl Lane {
         }
     }
 
-    pub fn stage(&self) -> StageId {
-        self.stage
-    }
-
-    pub fn id(&self) -> LaneId {
-        self.id
+    pub fn key(&self) -> LaneKey {
+        self.key
     }
 
     pub fn report(&self) -> Option<&LaneReport> {

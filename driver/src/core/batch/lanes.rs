@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use tranche_common::stored::JournaledPlan;
-use tranche_common::{LaneId, LaneInput, LaneReport, PlanDigest, StageId};
+use tranche_common::{Content, LaneInput, LaneKey, LaneReport, OutputReport, PlanDigest, StageId, Topology};
 
 use super::lane::{Lane, LiveAttempt};
 use super::timeline::Timeline;
@@ -24,22 +24,24 @@ pub struct LaneIndex {
 pub struct Lanes {
     plan: JournaledPlan,
     digest: PlanDigest,
+    topology: Topology,
     /// In step with `plan.stages`.
     stages: Vec<Vec<Lane>>,
     timeline: Timeline,
 }
 
 impl Lanes {
-    pub fn new(pending: &Pending, now: Duration) -> Self {
+    pub fn new(pending: &Pending, topology: Topology, now: Duration) -> Self {
         let plan = pending.plan.clone();
-        let lanes_of = |(stage, plans): (StageId, &Vec<tranche_common::LanePlan>)| {
-            let is_last = stage.0 as usize + 1 == plan.stages.len();
-            let finished =
-                |id| pending.finished.iter().find(|(lane, _)| is_last && *lane == id).map(|(_, report)| report.clone());
-            plans.iter().map(|plan| Lane::new(stage, plan.lane, finished(plan.lane))).collect()
+        let lane = |key: LaneKey| {
+            let finished = pending.finished.iter().find(|(finished, _)| *finished == key);
+            Lane::new(key, finished.map(|(_, report)| report.clone()))
         };
-        let stages = (0..).map(StageId).zip(&plan.stages).map(lanes_of).collect();
-        Self { digest: plan.digest(), plan, stages, timeline: Timeline::new(now) }
+        let lanes_of =
+            |stage| plan.lanes_of(stage).iter().map(|plan| lane(LaneKey { stage, lane: plan.lane })).collect();
+        assert_eq!(plan.stages.len(), topology.stages().count(), "the plan is of another query");
+        let stages = topology.stages().map(lanes_of).collect();
+        Self { digest: plan.digest(), plan, topology, stages, timeline: Timeline::new(now) }
     }
 
     pub fn plan(&self) -> &JournaledPlan {
@@ -62,8 +64,8 @@ impl Lanes {
         &mut self.timeline
     }
 
-    pub fn topology(&self) -> Chain {
-        Chain(self.stages.len() as u32)
+    pub fn topology(&self) -> &Topology {
+        &self.topology
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Lane> {
@@ -75,24 +77,24 @@ impl Lanes {
     }
 
     pub fn of_stage(&self, stage: StageId) -> &[Lane] {
-        &self.stages[stage.0 as usize]
+        &self.stages[stage.index()]
     }
 
     pub fn of_stage_mut(&mut self, stage: StageId) -> &mut [Lane] {
-        &mut self.stages[stage.0 as usize]
+        &mut self.stages[stage.index()]
     }
 
     pub fn indices(&self, stage: StageId) -> impl Iterator<Item = LaneIndex> + use<> {
         (0..self.of_stage(stage).len()).map(move |place| LaneIndex { stage, place })
     }
 
-    pub fn find(&self, stage: StageId, lane: LaneId) -> Option<LaneIndex> {
-        let place = self.stages.get(stage.0 as usize)?.binary_search_by_key(&lane, Lane::id).ok()?;
+    pub fn find(&self, LaneKey { stage, lane }: LaneKey) -> Option<LaneIndex> {
+        let place = self.stages.get(stage.index())?.binary_search_by_key(&lane, |lane| lane.key().lane).ok()?;
         Some(LaneIndex { stage, place })
     }
 
     pub fn input(&self, index: LaneIndex) -> &LaneInput {
-        &self.plan.stages[index.stage.0 as usize][index.place].input
+        &self.plan.lanes_of(index.stage)[index.place].input
     }
 
     pub fn with_inputs(&self, stage: StageId) -> impl Iterator<Item = (&Lane, &LaneInput)> {
@@ -101,22 +103,32 @@ impl Lanes {
 
     /// The lanes that read Kafka.
     pub fn readers(&self) -> impl Iterator<Item = (&Lane, &LaneInput)> {
-        let stages = self.topology().stages().filter(|&stage| self.topology().reads_kafka(stage));
+        let stages = self.topology.stages().filter(|&stage| self.topology.reads_kafka(stage));
         stages.flat_map(|stage| self.with_inputs(stage))
     }
 
     pub fn writes_results(&self, stage: StageId) -> bool {
-        stage.0 as usize + 1 == self.stages.len()
+        self.topology.outputs_of(stage, Content::Results).next().is_some()
     }
 
     /// The lanes that write the query's results.
     pub fn writing_results(&self) -> impl Iterator<Item = &Lane> {
-        self.topology().stages().filter(|&stage| self.writes_results(stage)).flat_map(|stage| self.of_stage(stage))
+        self.topology.stages().filter(|&stage| self.writes_results(stage)).flat_map(|stage| self.of_stage(stage))
+    }
+
+    /// What `report` says of the outputs of this content.
+    pub fn written<'a>(&'a self, report: &'a LaneReport, content: Content) -> impl Iterator<Item = &'a OutputReport> {
+        let outputs = self.topology.outputs().filter(move |(_, output)| output.content == content);
+        outputs.map(|(id, _)| report.output(id))
+    }
+
+    pub fn rows(&self, report: &LaneReport, content: Content) -> u64 {
+        self.written(report, content).map(|output| output.rows).sum()
     }
 
     /// What messages call a lane.
-    pub fn name(&self, stage: StageId, lane: LaneId) -> String {
-        if self.topology().has_shuffle() { format!("lane {lane} of stage {stage}") } else { format!("lane {lane}") }
+    pub fn name(&self, LaneKey { stage, lane }: LaneKey) -> String {
+        if self.topology.has_shuffle() { format!("lane {lane} of stage {stage}") } else { format!("lane {lane}") }
     }
 
     /// `attempt` has been taken from its lane.
@@ -142,31 +154,5 @@ impl Index<LaneIndex> for Lanes {
 impl IndexMut<LaneIndex> for Lanes {
     fn index_mut(&mut self, index: LaneIndex) -> &mut Lane {
         &mut self.of_stage_mut(index.stage)[index.place]
-    }
-}
-
-/// Stages that each feed the next.
-#[derive(Clone, Copy)]
-pub struct Chain(u32);
-
-impl Chain {
-    pub fn stages(self) -> impl DoubleEndedIterator<Item = StageId> {
-        (0..self.0).map(StageId)
-    }
-
-    pub fn inputs(self, stage: StageId) -> Option<StageId> {
-        stage.0.checked_sub(1).map(StageId)
-    }
-
-    pub fn consumers(self, stage: StageId) -> impl Iterator<Item = StageId> {
-        (stage.0 + 1 < self.0).then_some(StageId(stage.0 + 1)).into_iter()
-    }
-
-    pub fn reads_kafka(self, stage: StageId) -> bool {
-        stage.0 == 0
-    }
-
-    pub fn has_shuffle(self) -> bool {
-        self.0 > 1
     }
 }

@@ -60,7 +60,7 @@ impl Batch {
     /// `is_resumed` if lanes of this plan may have been sent out before.
     pub fn of_pending(checkpoint: &Checkpoint, job: &ActiveJob, is_resumed: bool, now: Duration) -> Option<Self> {
         Some(Self {
-            lanes: Lanes::new(checkpoint.pending.as_ref()?, now),
+            lanes: Lanes::new(checkpoint.pending.as_ref()?, checkpoint.definition.shape.topology.clone(), now),
             dispatcher: Dispatcher::new(job.epoch, is_resumed),
             failures: Failures::new(job.settings.schedule.max_attempts),
             settlement: None,
@@ -89,7 +89,7 @@ impl Batch {
 
     /// A lane whose last attempt failed, with its number of attempts.
     pub fn failing_lane(&self) -> Option<(LaneId, u32, &Error)> {
-        self.lanes.iter().find_map(|lane| Some((lane.id(), lane.attempts(), lane.last_error()?)))
+        self.lanes.iter().find_map(|lane| Some((lane.key().lane, lane.attempts(), lane.last_error()?)))
     }
 
     /// Why the batch cannot finish as it is.
@@ -132,7 +132,7 @@ impl Batch {
     }
 
     pub fn on_started(&mut self, attempt: LaneAttempt) {
-        if let Some(index) = self.lanes.find(attempt.stage, attempt.lane) {
+        if let Some(index) = self.lanes.find(attempt.key()) {
             self.lanes[index].on_started(attempt);
         }
     }

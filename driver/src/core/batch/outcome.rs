@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tranche_common::{Error, ErrorKind, LaneOutcome, StageId};
+use tranche_common::{Content, Error, ErrorKind, LaneOutcome, StageId};
 
 use super::lane::{Lane, LiveAttempt};
 use super::lanes::{LaneIndex, Lanes};
@@ -50,14 +50,14 @@ impl Failures {
         cluster: &mut Cluster,
         out: &mut Outbox,
     ) -> Option<ExecutorIndex> {
-        let index = lanes.find(outcome.id.stage, outcome.id.lane)?;
+        let index = lanes.find(outcome.id.key())?;
         let attempt = lanes[index].take_live(|live| live.id == outcome.id).next()?;
         if outcome.result.is_ok() && lanes[index].report().is_none() {
             outcome.bad_records.into_iter().for_each(|sample| out.bad_record(sample));
             outcome.warnings.iter().for_each(|warning| out.warn(warning));
         }
         let end = if outcome.result.is_ok() { AttemptEnd::Done } else { AttemptEnd::Failed };
-        let output_rows = outcome.result.as_ref().map_or(0, |report| report.output_rows);
+        let output_rows = outcome.result.as_ref().map_or(0, |report| lanes.rows(report, Content::Results));
         if let Some(entry) = lanes.timeline_mut().record(&attempt, end, out) {
             (entry.phases, entry.output_rows) = (outcome.phases, output_rows);
             entry.error = outcome.result.as_ref().err().map(|error| error.message.clone());
@@ -94,7 +94,7 @@ impl Failures {
         for (attempt, deaths) in lost {
             lanes.timeline_mut().record(&attempt, AttemptEnd::Lost, out);
             if deaths > self.max_attempts {
-                let name = lanes.name(attempt.id.stage, attempt.id.lane);
+                let name = lanes.name(attempt.id.key());
                 let message = format!("{deaths} executors died while they ran {name} of batch {}", attempt.id.batch);
                 self.fatal.get_or_insert(Error::fatal(message).remedy(
                     "see their logs; if they ran out of memory, give them more or lower [rate] max_batch_records",
@@ -132,7 +132,7 @@ impl Failures {
         lanes: &mut Lanes,
         out: &mut Outbox,
     ) -> Option<ExecutorIndex> {
-        let name = lanes.name(attempt.id.stage, attempt.id.lane);
+        let name = lanes.name(attempt.id.key());
         let has_receivers = lanes.topology().consumers(attempt.id.stage).next().is_some();
         let lane = &mut lanes[index];
         let spent = lane.count_failure(matches!(error.kind, ErrorKind::Retry | ErrorKind::Bug));

@@ -9,13 +9,14 @@
 use std::time::Duration;
 
 use tranche_common::{
-    BatchId, BatchPlan, Error, LaneId, LaneInput, LaneReport, Marker, Result, SinkKind, StageId, Task, Verdict,
+    BatchId, BatchPlan, Content, Error, LaneInput, LaneKey, LaneReport, Marker, OutputId, OutputReport, Result,
+    SinkKind, Task, Topology, Verdict,
 };
 
 use super::commit::EndedBatch;
 use super::lane::Lane;
 use super::lanes::Lanes;
-use crate::core::checkpoint::{Checkpoint, Loss, LossCause, Pending, SinkRole, WorkingCheckpoint};
+use crate::core::checkpoint::{Checkpoint, Loss, LossCause, Pending, WorkingCheckpoint};
 use crate::core::input::{Availability, Gap, InputTracker};
 use crate::core::job::ActiveJob;
 use crate::core::outbox::Outbox;
@@ -40,7 +41,7 @@ pub enum FinishedBy {
 /// Whether the batch waits for a partition that has long been unreadable, while others have data.
 pub fn is_blocked_by_a_partition(lanes: &Lanes, checkpoint: &Checkpoint, input: &InputTracker) -> bool {
     let polled_at = input.poller().polled_at();
-    if checkpoint.pending.as_ref().is_some_and(Pending::is_carried) || polled_at < lanes.planned_at() + BLOCKED_FOR {
+    if checkpoint.is_pending_carried() || polled_at < lanes.planned_at() + BLOCKED_FOR {
         return false;
     }
     let others_have_data = || input.active(checkpoint).any(|partition| partition.readable() > 0);
@@ -64,16 +65,19 @@ pub fn read_markers(
     job: &ActiveJob,
     checkpoint: &mut Checkpoint,
     out: &mut Outbox,
-) -> Result<Vec<(StageId, LaneId)>> {
+) -> Result<Vec<(OutputId, LaneKey)>> {
     let (plan, definition) = (lanes.plan().clone(), checkpoint.definition.clone());
     if lanes.topology().has_shuffle() {
         for stage in lanes.topology().stages() {
-            if !(lanes.writes_results(stage) && definition.sink.kind == SinkKind::Transactional) {
+            let is_transactional = |output| definition.has_sink_of_kind(output, SinkKind::Transactional);
+            if !lanes.topology().outputs_of(stage, Content::Results).any(is_transactional) {
                 lanes.of_stage_mut(stage).iter_mut().for_each(|lane| lane.set_report(None));
             }
         }
     }
-    let mut unlisted: Vec<_> = checkpoint.pending.iter().flat_map(|pending| pending.lettered.clone()).collect();
+    let outputs = checkpoint.outputs.iter();
+    let mut unlisted: Vec<_> =
+        outputs.flat_map(|(&id, output)| output.ahead.lanes.iter().map(move |&key| (id, key))).collect();
     for (&output, standing) in markers.iter().filter(|(_, standing)| !standing.is_empty()) {
         for (writer, key) in definition.writers(&plan, output) {
             let report = match Marker::verdict(standing.get(&writer), checkpoint.job_id, plan.batch, lanes.digest()) {
@@ -82,18 +86,23 @@ pub fn read_markers(
                 Verdict::Ahead(batch) => return Err(sink_is_ahead(checkpoint, output, batch)),
                 Verdict::Write => return Err(Error::bug(format!("writer {writer} has no marker after a void"))),
             };
-            checkpoint.sink_mut(output).note_commit(writer, plan.batch);
-            let Some((report, index)) = report.zip(lanes.find(key.0, key.1)) else { continue };
-            match (output, &report.lettered) {
-                (SinkRole::Output, _) => lanes[index].set_report(Some(report.clone())),
-                (_, Some(listed)) => checkpoint.note_lettered(&plan, key.0, lanes.input(index), listed),
-                // An edited job may reject other records, which would then be neither output nor letters.
-                (_, None) if !job.can_run_pending() => out.fault(format!(
+            checkpoint.output_mut(output).note_commit(writer, plan.batch);
+            let Some((report, index)) = report.zip(lanes.find(key)) else { continue };
+            let input = lanes.input(index);
+            match (lanes.topology().output(output).content, report.output(output).rejections()) {
+                (Content::Results, _) => lanes[index].set_report(Some(report.clone())),
+                (Content::Rejects, Some(listed)) => {
+                    checkpoint.note_ahead(output, |ahead| ahead.note_listed(&plan, key.stage, input, listed));
+                }
+                // An edited job may reject other records, which would then be neither results nor dead letters.
+                (Content::Rejects, None) if !job.can_run_pending() => out.fault(format!(
                     "dead letters of batch {} may be written again, because their marker does not list them",
                     plan.batch
                 )),
-                (_, None) if lanes.topology().reads_kafka(key.0) => checkpoint.note_lettered_ranges(lanes.input(index)),
-                (_, None) => unlisted.push(key),
+                (Content::Rejects, None) if lanes.topology().reads_kafka(key.stage) => {
+                    checkpoint.note_ahead(output, |ahead| ahead.note_unlisted(input.tasks()));
+                }
+                (Content::Rejects, None) => unlisted.push((output, key)),
             }
         }
     }
@@ -103,13 +112,13 @@ pub fn read_markers(
 /// A plan that is to run again under the next number, with what of it is committed already.
 pub struct CarriedPlan {
     plan: BatchPlan,
-    finished: Vec<(LaneId, LaneReport)>,
-    unlisted: Vec<(StageId, LaneId)>,
+    finished: Vec<(LaneKey, LaneReport)>,
+    unlisted: Vec<(OutputId, LaneKey)>,
 }
 
 impl CarriedPlan {
-    pub fn new(lanes: &Lanes, unlisted: Vec<(StageId, LaneId)>) -> Self {
-        let finished = lanes.writing_results().filter_map(carried_report).collect();
+    pub fn new(lanes: &Lanes, unlisted: Vec<(OutputId, LaneKey)>) -> Self {
+        let finished = lanes.writing_results().filter_map(|lane| carried_report(lane, lanes.topology())).collect();
         Self { plan: BatchPlan::clone(lanes.plan()), finished, unlisted }
     }
 
@@ -130,7 +139,9 @@ impl CarriedPlan {
             trim(&mut plan, gaps, checkpoint);
         }
         plan.batch = plan.batch.next();
-        checkpoint.edit().pending = Some(Pending { finished, lettered: unlisted, ..Pending::new(plan) });
+        let checkpoint = checkpoint.edit();
+        checkpoint.pending = Some(Pending { finished, ..Pending::new(plan) });
+        unlisted.into_iter().for_each(|(output, key)| checkpoint.output_mut(output).ahead.lanes.push(key));
         skipped.and(finished_by)
     }
 }
@@ -157,8 +168,8 @@ impl Remedy {
         // Lanes that write no results leave nothing but state and staged dead letters.
         let mut feeders = lanes.topology().stages().filter(|&stage| !lanes.writes_results(stage));
         if finished == lanes.writing_results().count()
-            && feeders.all(|stage| definition.shape.stages[stage.0 as usize].state.is_none())
-            && !definition.has_sink_of_kind(SinkRole::DeadLetter, SinkKind::Staged)
+            && feeders.all(|stage| definition.shape.stage(stage).state.is_none())
+            && !definition.sends(Content::Rejects, SinkKind::Staged)
         {
             Self::BookWhole
         } else if job.only_settles() && job.reset_state {
@@ -184,8 +195,12 @@ pub fn record_as_lost(plan: &BatchPlan, checkpoint: &mut Checkpoint, out: &mut O
 }
 
 /// Staged dead letters are left out, because they are published under the number that they were written for.
-fn carried_report(lane: &Lane) -> Option<(LaneId, LaneReport)> {
-    Some((lane.id(), LaneReport { staged_dead_letters: Vec::new(), ..lane.report()?.clone() }))
+fn carried_report(lane: &Lane, topology: &Topology) -> Option<(LaneKey, LaneReport)> {
+    let mut report = lane.report()?.clone();
+    for output in topology.outputs_of(lane.key().stage, Content::Rejects) {
+        report.set_output(output, OutputReport { staged: Vec::new(), ..report.output(output).clone() });
+    }
+    Some((lane.key(), report))
 }
 
 /// Takes the input that was skipped out of a plan.

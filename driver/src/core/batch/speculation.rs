@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{LaneInput, SinkKind, StageId};
+use tranche_common::{LaneInput, StageId};
 
 use super::dispatch::Dispatcher;
 use super::lanes::{LaneIndex, Lanes};
@@ -26,17 +26,17 @@ pub fn race_stragglers(
     out: &mut Outbox,
 ) {
     for stage in lanes.topology().stages() {
-        if !lanes.topology().reads_kafka(stage) || !can_discard_loser(&checkpoint.definition) {
+        if !lanes.topology().reads_kafka(stage) || !can_discard_loser(stage, &checkpoint.definition) {
             continue;
         }
         for index in stragglers(lanes, stage, out) {
             let slow = &lanes[index].live()[0];
             let are_receivers_placed =
-                lanes.iter().all(|lane| lanes.topology().reads_kafka(lane.stage()) || !lane.is_unsent());
+                lanes.iter().all(|lane| lanes.topology().reads_kafka(lane.key().stage) || !lane.is_unsent());
             if let Some(spare) =
                 spare_executor(slow.executor, stage, cluster, out.now()).filter(|_| are_receivers_placed)
             {
-                let name = lanes.name(stage, slow.id.lane);
+                let name = lanes.name(slow.id.key());
                 out.fault(format!("{name} is slow on executor {}, so a second attempt races it", slow.executor_id));
                 dispatcher.send(index, spare, lanes, checkpoint, cluster, out);
             }
@@ -74,9 +74,9 @@ fn spare_executor(slow: ExecutorIndex, stage: StageId, cluster: &Cluster, now: D
     })
 }
 
-fn can_discard_loser(definition: &Definition) -> bool {
-    let output = (definition.shape.stages.len() == 1).then_some(definition.sink);
-    output.iter().chain(&definition.dead_letter).map(|sink| sink.kind).all(SinkKind::allows_speculation)
+fn can_discard_loser(stage: StageId, definition: &Definition) -> bool {
+    let written = definition.shape.topology.outputs().filter(|(_, output)| output.stages.contains(&stage));
+    written.filter_map(|(id, _)| definition.sink(id)).all(|sink| sink.kind.allows_speculation())
 }
 
 fn size(input: &LaneInput) -> u64 {

@@ -3,24 +3,7 @@
 use std::collections::BTreeMap;
 
 use tranche_common::job::BatchSettings;
-use tranche_common::{BatchPlan, LaneId, QueryShape, SinkKind, StageId, WriterId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SinkRole {
-    Output,
-    DeadLetter,
-}
-
-impl SinkRole {
-    pub(crate) const BOTH: [Self; 2] = [Self::Output, Self::DeadLetter];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Output => "sink",
-            Self::DeadLetter => "dead-letter sink",
-        }
-    }
-}
+use tranche_common::{BatchPlan, Content, LaneKey, OutputId, QueryShape, SinkKind, WriterId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
@@ -29,45 +12,35 @@ pub struct Definition {
     pub pinned_schemas: BTreeMap<String, String>,
     /// 0.1.0 did not journal them.
     pub settings: Option<BatchSettings>,
-    pub sink: SinkIdentity,
-    pub dead_letter: Option<SinkIdentity>,
+    /// Only the outputs that the job gives a sink.
+    pub outputs: BTreeMap<OutputId, SinkIdentity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SinkIdentity {
     pub kind: SinkKind,
-    /// Of where the sink keeps its markers or files. While it stays the same, they are expected to be there.
+    /// Of where the sink keeps its markers or files. While the digest stays the same, they are expected to be there.
     pub digest: u64,
 }
 
 impl Definition {
-    pub fn sink(&self, role: SinkRole) -> Option<SinkIdentity> {
-        match role {
-            SinkRole::Output => Some(self.sink),
-            SinkRole::DeadLetter => self.dead_letter,
-        }
+    pub fn sink(&self, output: OutputId) -> Option<SinkIdentity> {
+        self.outputs.get(&output).copied()
     }
 
-    pub(crate) fn has_sink_of_kind(&self, role: SinkRole, kind: SinkKind) -> bool {
-        self.sink(role).is_some_and(|sink| sink.kind == kind)
+    pub(crate) fn has_sink_of_kind(&self, output: OutputId, kind: SinkKind) -> bool {
+        self.sink(output).is_some_and(|sink| sink.kind == kind)
+    }
+
+    /// Whether some output of this content has a sink of this kind.
+    pub(crate) fn sends(&self, content: Content, kind: SinkKind) -> bool {
+        self.shape.topology.outputs().any(|(id, output)| output.content == content && self.has_sink_of_kind(id, kind))
     }
 
     /// The writers of an output that the lanes of `plan` may use.
-    pub(crate) fn writers(
-        &self,
-        plan: &BatchPlan,
-        role: SinkRole,
-    ) -> impl Iterator<Item = (WriterId, (StageId, LaneId))> {
-        let stages = plan.stages.len();
-        let first = if role == SinkRole::Output { stages - 1 } else { 0 };
-        (0..).map(StageId).zip(&plan.stages).skip(first).flat_map(move |(stage, lanes)| {
-            lanes.iter().map(move |lane| match role {
-                SinkRole::Output => (WriterId::for_output(lane.lane), (stage, lane.lane)),
-                SinkRole::DeadLetter => {
-                    (WriterId::for_dead_letters(stage, lane.lane, stages as u32), (stage, lane.lane))
-                }
-            })
-        })
+    pub(crate) fn writers(&self, plan: &BatchPlan, output: OutputId) -> impl Iterator<Item = (WriterId, LaneKey)> {
+        let output = self.shape.topology.output(output);
+        plan.lanes().filter_map(|(key, _)| Some((output.writer(key)?, key)))
     }
 
     /// Whether nothing that a batch depends on has been edited since `planned`, as far as that shows.

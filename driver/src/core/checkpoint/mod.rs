@@ -1,19 +1,25 @@
 //! What a journal entry holds. Each entry is self-contained, so a restart needs only the last one.
 
+mod ahead;
 mod definition;
-mod letters;
+mod output;
 mod position;
+#[cfg(test)]
+mod tests;
 mod working;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tranche_common::stored::JournaledPlan;
 use tranche_common::{
-    BatchClock, BatchId, BatchPlan, Error, ExecutorId, JobId, LaneId, LaneReport, Offset, Partition, Result, ShardSet,
-    SinkKind, StageId, StagedFile, StateManifest, Timestamp, WriterId,
+    BatchClock, BatchId, BatchPlan, CommittedAhead, Content, Error, ExecutorId, JobId, LaneId, LaneInput, LaneKey,
+    LaneReport, Offset, OutputId, Partition, Result, ShardSet, SinkKind, StateManifest, Timestamp,
 };
 
-pub use self::definition::{Definition, SinkIdentity, SinkRole};
+pub use self::ahead::{AheadInPartition, AheadRecord, RejectedRows};
+pub use self::definition::{Definition, SinkIdentity};
+pub use self::output::OutputRecord;
 pub use self::position::{Loss, LossCause, Position, Span};
 pub use self::working::WorkingCheckpoint;
 
@@ -34,8 +40,8 @@ pub struct Checkpoint {
     pub positions: Vec<Position>,
     /// By stage.
     pub state: Vec<StageState>,
-    pub output: SinkRecord,
-    pub dead_letter: SinkRecord,
+    /// Also for an output that has no sink.
+    pub outputs: BTreeMap<OutputId, OutputRecord>,
     /// The latest, oldest first.
     pub losses: Vec<Loss>,
     /// Offsets in all losses ever.
@@ -43,19 +49,6 @@ pub struct Checkpoint {
     /// Batch `batch + 1`, which may have committed some of its lanes.
     pub pending: Option<Pending>,
     pub is_drained: bool,
-    /// Of settled batches.
-    pub lettered_rows: Vec<LetteredRows>,
-}
-
-/// The rows that a lane after a shuffle has committed dead letters for, as in [`tranche_common::Lettered::rows`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LetteredRows {
-    pub stage: StageId,
-    pub shards: ShardSet,
-    pub rows: Vec<u64>,
-    /// Smaller batches may take that one's place. The rows can come again until these have got as far as it did.
-    pub ends: Vec<(Partition, Offset)>,
-    pub watermark: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,22 +59,14 @@ pub struct StageState {
     /// The end of the earliest window that is still open.
     pub next_due: Option<Timestamp>,
     /// Who has the shards in memory, by lane. Only a hint, which spares a new driver's executors from loading them.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<ShardHolder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
+pub struct ShardHolder {
     pub lane: LaneId,
     pub executor: ExecutorId,
     pub shards: ShardSet,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SinkRecord {
-    /// For each writer that a plan has named, by its number, the last batch that it is known to have committed, or zero.
-    pub writers: Vec<BatchId>,
-    /// The winners of the checkpoint's `batch`, which may not be visible yet.
-    pub to_publish: Vec<StagedFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,20 +74,13 @@ pub struct Pending {
     pub plan: JournaledPlan,
     /// Durable before the first void marker, so that no driver runs a batch that another has begun to void.
     pub is_settling: bool,
-    /// Lanes of the last stage that committed these same rows under an earlier batch number, and must not run again.
-    pub finished: Vec<(LaneId, LaneReport)>,
-    /// Lanes after a shuffle that committed their dead letters under an earlier batch number, without listing them.
-    pub lettered: Vec<(StageId, LaneId)>,
+    /// Lanes that committed these same results under an earlier batch number, and must not run again.
+    pub finished: Vec<(LaneKey, LaneReport)>,
 }
 
 impl Pending {
     pub(crate) fn new(plan: BatchPlan) -> Self {
-        Self { plan: JournaledPlan::new(plan), is_settling: false, finished: Vec::new(), lettered: Vec::new() }
-    }
-
-    /// Part of it is committed already, so no other plan can take its place.
-    pub(crate) fn is_carried(&self) -> bool {
-        !(self.finished.is_empty() && self.lettered.is_empty())
+        Self { plan: JournaledPlan::new(plan), is_settling: false, finished: Vec::new() }
     }
 }
 
@@ -113,18 +91,17 @@ impl Checkpoint {
         Self {
             job_id,
             shards,
+            outputs: definition.shape.topology.outputs().map(|(id, _)| (id, OutputRecord::default())).collect(),
             definition: Arc::new(definition),
             batch: BatchId(0),
             clock: BatchClock::default(),
             positions,
             state: Vec::new(),
-            output: SinkRecord::default(),
-            dead_letter: SinkRecord::default(),
+
             losses: Vec::new(),
             lost_records: 0,
             pending: None,
             is_drained: false,
-            lettered_rows: Vec::new(),
         }
     }
 
@@ -132,27 +109,42 @@ impl Checkpoint {
         self.index_of(partition, 0).ok().map(|index| &self.positions[index])
     }
 
-    /// Adds or replaces a position. Only for a checkpoint with nothing pending.
+    /// Adds a position, or replaces one and forgets all that was committed ahead of it.
     pub fn set_position(&mut self, position: Position) {
-        match self.index_of(&position.partition, 0) {
-            Ok(index) => self.positions[index] = position,
-            Err(index) => self.positions.insert(index, position),
+        self.forget_ahead_of(&position.partition);
+        self.put_position(position);
+    }
+
+    /// For a seek: replaces the positions that `is_moved` picks. Only for a checkpoint with nothing pending.
+    pub fn move_positions(&mut self, is_moved: impl Fn(&Partition) -> bool, positions: Vec<Position>) {
+        let moved = self.positions.extract_if(.., |position| is_moved(&position.partition));
+        let mut before: BTreeMap<Partition, Position> = moved.map(|old| (old.partition.clone(), old)).collect();
+        for new in positions {
+            match before.remove(&new.partition).filter(|old| old.is_continued_by(&new)) {
+                Some(Position { committed_pieces, .. }) => {
+                    let next = new.next;
+                    let index = self.put_position(Position { committed_pieces, ..new });
+                    self.finish_range(index, (next, next), None);
+                }
+                None => self.set_position(new),
+            }
         }
+        before.keys().for_each(|partition| self.forget_ahead_of(partition));
+    }
+
+    pub fn output(&self, output: OutputId) -> &OutputRecord {
+        self.outputs.get(&output).unwrap_or(OutputRecord::empty())
     }
 
     /// Forgets state and watermark, and reopens a drained job. Only for a checkpoint with nothing pending. The files
     /// are deleted by the next driver's sweep.
     pub fn reset_state(&mut self) {
         self.state.clear();
-        self.lettered_rows.clear();
+
         self.clock = BatchClock { time: self.clock.time, watermark: None, closed: None };
         self.is_drained = false;
-        for position in &mut self.positions {
-            position.max_event_time = None;
-            // With no watermark they would not be late again.
-            let late = std::mem::take(&mut position.lettered.late);
-            late.runs().for_each(|(from, until)| position.lettered.bad.insert_run(from, until));
-        }
+        self.positions.iter_mut().for_each(|position| position.max_event_time = None);
+        self.outputs.values_mut().for_each(|output| output.ahead.on_state_reset());
     }
 
     pub fn record_loss(&mut self, loss: Loss) {
@@ -178,20 +170,19 @@ impl Checkpoint {
                  after `tranche seek JOB.toml --to earliest --reset-state --yes`",
             ));
         }
-        for role in SinkRole::BOTH {
-            let Some(earlier) = self.definition.sink(role).filter(|&sink| Some(sink) != wanted.sink(role)) else {
-                continue;
-            };
-            // The output's markers also name the staged dead letters of their lanes.
-            let has_markers = [earlier.kind, self.definition.sink.kind].contains(&SinkKind::Transactional);
+        let replaced = self.definition.outputs.iter().filter(|&(&output, &sink)| Some(sink) != wanted.sink(output));
+        for (&output, earlier) in replaced {
+            // The markers of results also name the staged dead letters of their lanes.
+            let has_markers = earlier.kind == SinkKind::Transactional
+                || self.definition.sends(Content::Results, SinkKind::Transactional);
             let unfinished = match &self.pending {
                 Some(pending) if has_markers => pending.plan.batch,
-                _ if !self.sink(role).to_publish.is_empty() => self.batch,
+                _ if !self.output(output).to_publish.is_empty() => self.batch,
                 _ => continue,
             };
             return Err(Error::bad_job(format!(
                 "the {} has changed, but batch {unfinished} is unfinished in the earlier one",
-                role.name()
+                output.name()
             ))
             .remedy(
                 "restore the earlier one, and either run the job until it stops cleanly or settle the batch with \
@@ -225,48 +216,90 @@ impl Checkpoint {
 
     /// Marks a range of the partition at `index` as done with.
     pub(crate) fn finish_range(&mut self, index: usize, range: Span, leader_epoch: Option<i32>) {
-        self.positions[index].finish(range, leader_epoch);
+        let position = &mut self.positions[index];
+        position.finish(range, leader_epoch);
+        self.outputs.values_mut().for_each(|output| output.ahead.forget_before(&position.partition, position.next));
     }
 
     pub(crate) fn remove_position(&mut self, index: usize) {
-        self.positions.remove(index);
+        let removed = self.positions.remove(index);
+        self.forget_ahead_of(&removed.partition);
+    }
+
+    /// Where the next range from `position` must end, so that it lies wholly inside or outside each span that settling
+    /// left.
+    pub(crate) fn next_boundary(&self, position: &Position) -> Option<Offset> {
+        let ahead = self.outputs.values().flat_map(|output| output.ahead.ranges(&position.partition));
+        let edges = position.committed_pieces.iter().chain(ahead).flat_map(|&(from, until)| [from, until]);
+        edges.filter(|&edge| edge > position.next).min()
+    }
+
+    /// Part of the pending plan is committed already, so no other plan can take its place.
+    pub(crate) fn is_pending_carried(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| !pending.finished.is_empty())
+            || self.outputs.values().any(|output| !output.ahead.lanes.is_empty())
     }
 
     /// Names the pending plan's writers, so that a later driver knows what to fence.
     pub(crate) fn reserve_pending_writers(&mut self) {
-        let Some(plan) = self.pending.as_ref().map(|pending| pending.plan.clone()) else { return };
-        for role in SinkRole::BOTH {
-            if self.definition.sink(role).is_some() {
-                let count = self.definition.writers(&plan, role).map(|(writer, _)| writer.0 + 1).max().unwrap_or(0);
-                self.sink_mut(role).reserve_writers(count);
-            }
+        let Some(Pending { plan, .. }) = &self.pending else { return };
+        for &output in self.definition.outputs.keys() {
+            let count = self.definition.writers(plan, output).map(|(writer, _)| writer.0 + 1).max().unwrap_or(0);
+            self.outputs.entry(output).or_default().reserve_writers(count);
         }
     }
 
-    pub(crate) fn sink(&self, role: SinkRole) -> &SinkRecord {
-        match role {
-            SinkRole::Output => &self.output,
-            SinkRole::DeadLetter => &self.dead_letter,
-        }
+    /// Uses up the number of the pending batch.
+    pub(crate) fn end_batch(&mut self, batch: BatchId) {
+        (self.batch, self.pending) = (batch, None);
+        self.outputs.values_mut().for_each(|output| output.ahead.lanes.clear());
     }
 
-    pub(crate) fn sink_mut(&mut self, role: SinkRole) -> &mut SinkRecord {
-        match role {
-            SinkRole::Output => &mut self.output,
-            SinkRole::DeadLetter => &mut self.dead_letter,
-        }
-    }
-}
-
-impl SinkRecord {
-    pub(crate) fn reserve_writers(&mut self, count: u32) {
-        if self.writers.len() < count as usize {
-            self.writers.resize(count as usize, BatchId(0));
-        }
+    /// For the order of a lane.
+    pub(crate) fn committed_ahead(&self, key: LaneKey, input: &LaneInput) -> BTreeMap<OutputId, CommittedAhead> {
+        let outputs = self.outputs.iter().filter(|(_, output)| output.ahead != AheadRecord::EMPTY);
+        let ahead =
+            outputs.map(|(&id, output)| (id, output.ahead.for_lane(key, input, self.definition.sink(id).is_some())));
+        ahead.filter(|(_, ahead)| *ahead != CommittedAhead::default()).collect()
     }
 
-    pub(crate) fn note_commit(&mut self, writer: WriterId, batch: BatchId) {
-        self.reserve_writers(writer.0 + 1);
-        self.writers[writer.0 as usize] = batch;
+    /// Changes what an output has committed ahead. What it says of a partition with no position is left out.
+    pub(crate) fn note_ahead(&mut self, output: OutputId, note: impl FnOnce(&mut AheadRecord)) {
+        let mut ahead = std::mem::take(&mut self.output_mut(output).ahead);
+        note(&mut ahead);
+        ahead.partitions.retain(|partition, _| self.position(partition).is_some());
+        self.output_mut(output).ahead = ahead;
+    }
+
+    /// After a commit, forgets the rows that cannot come again. `is_read` says whether the job still reads a partition.
+    pub(crate) fn forget_rejected_rows(&mut self, is_read: impl Fn(&Partition) -> bool) {
+        let mut outputs = std::mem::take(&mut self.outputs);
+        let is_ahead = |(partition, end): &(Partition, Offset)| {
+            is_read(partition) && self.position(partition).is_some_and(|position| position.next < *end)
+        };
+        for output in outputs.values_mut() {
+            output.ahead.rows.retain(|found| found.watermark > self.clock.watermark || found.ends.iter().any(is_ahead));
+        }
+        self.outputs = outputs;
+    }
+
+    pub(crate) fn output_mut(&mut self, output: OutputId) -> &mut OutputRecord {
+        self.outputs.entry(output).or_default()
+    }
+
+    /// Returns the position's index.
+    fn put_position(&mut self, position: Position) -> usize {
+        let found = self.index_of(&position.partition, 0);
+        match found {
+            Ok(index) => self.positions[index] = position,
+            Err(index) => self.positions.insert(index, position),
+        }
+        found.unwrap_or_else(|index| index)
+    }
+
+    fn forget_ahead_of(&mut self, partition: &Partition) {
+        for output in self.outputs.values_mut() {
+            output.ahead.partitions.remove(partition);
+        }
     }
 }

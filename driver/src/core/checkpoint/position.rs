@@ -1,7 +1,7 @@
 //! How far a job has come in one partition.
 
 use serde::{Deserialize, Serialize};
-use tranche_common::{LetteredOffsets, Offset, Partition, Timestamp, TopicId};
+use tranche_common::{Offset, Partition, Timestamp, TopicId};
 
 /// `[from, until)`.
 pub type Span = (Offset, Offset);
@@ -16,12 +16,8 @@ pub struct Position {
     pub leader_epoch: Option<i32>,
     pub max_event_time: Option<Timestamp>,
     /// Pieces of a split range, beyond `next`, that a settled batch had committed. Reading one again would double it.
-    pub committed_ahead: Vec<Span>,
-    /// The records whose dead letters a settled batch committed, although not its output.
-    pub lettered: LetteredOffsets,
-    /// The ranges of such a batch, where its markers did not list the records.
-    pub dead_lettered: Vec<Span>,
-    /// When the job last read from it, or first saw it. Only with an event time.
+    pub committed_pieces: Vec<Span>,
+    /// When the job last read from the partition, or first saw it. Only with an event time.
     pub quiet_since: Option<Timestamp>,
 }
 
@@ -33,9 +29,8 @@ impl Position {
             next,
             leader_epoch: None,
             max_event_time: None,
-            committed_ahead: Vec::new(),
-            lettered: LetteredOffsets::default(),
-            dead_lettered: Vec::new(),
+            committed_pieces: Vec::new(),
+
             quiet_since: None,
         }
     }
@@ -45,43 +40,25 @@ impl Position {
         self.finish((self.next, offset), None);
     }
 
-    /// After a seek. Only one that goes back asks for what a settled batch has committed to be written again.
-    #[must_use]
-    pub fn moved_to(&self, mut new: Self) -> Self {
-        if new.next >= self.next && new.topic_id == self.topic_id {
-            new.committed_ahead.clone_from(&self.committed_ahead);
-            new.lettered.clone_from(&self.lettered);
-            new.dead_lettered.clone_from(&self.dead_lettered);
-            new.skip_to(new.next);
-        }
-        new
+    /// Whether a seek to `new` keeps what settled batches committed. Only a seek that goes back, or to another topic,
+    /// asks for that to be written again.
+    pub(super) fn is_continued_by(&self, new: &Self) -> bool {
+        new.next >= self.next && new.topic_id == self.topic_id
     }
 
     /// Marks a range as done with. Ranges may come in any order.
-    pub(crate) fn finish(&mut self, (from, until): Span, leader_epoch: Option<i32>) {
+    pub(super) fn finish(&mut self, (from, until): Span, leader_epoch: Option<i32>) {
         if from > self.next {
-            let place = self.committed_ahead.partition_point(|span| span.0 < from);
-            self.committed_ahead.insert(place, (from, until));
+            let place = self.committed_pieces.partition_point(|span| span.0 < from);
+            self.committed_pieces.insert(place, (from, until));
             return;
         }
         if until > self.next {
             (self.next, self.leader_epoch) = (until, leader_epoch);
         }
-        while self.committed_ahead.first().is_some_and(|span| span.0 <= self.next) {
-            (self.next, self.leader_epoch) = (self.next.max(self.committed_ahead.remove(0).1), None);
+        while self.committed_pieces.first().is_some_and(|span| span.0 <= self.next) {
+            (self.next, self.leader_epoch) = (self.next.max(self.committed_pieces.remove(0).1), None);
         }
-        self.lettered.forget_before(self.next);
-        self.dead_lettered.retain(|span| span.1 > self.next);
-    }
-
-    /// Where the next range must end, so that it lies wholly inside or outside each span that settling left.
-    pub(crate) fn next_boundary(&self) -> Option<Offset> {
-        let spans = self.committed_ahead.iter().chain(&self.dead_lettered);
-        spans.flat_map(|&(from, until)| [from, until]).filter(|&edge| edge > self.next).min()
-    }
-
-    pub(crate) fn is_dead_lettered(&self, offset: Offset) -> bool {
-        self.dead_lettered.iter().any(|&(from, until)| (from..until).contains(&offset))
     }
 }
 

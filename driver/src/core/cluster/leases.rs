@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use tranche_common::{LaneAttempt, LaneId, Lease, StageId};
+use tranche_common::{LaneAttempt, LaneKey, Lease};
 
 use super::executor::ExecutorIndex;
 
 #[derive(Debug, Default)]
 pub struct Leases {
     /// Lanes whose last attempt succeeded, so that its writers are still open.
-    held: BTreeMap<(StageId, LaneId), (ExecutorIndex, Lease)>,
+    held: BTreeMap<LaneKey, (ExecutorIndex, Lease)>,
     last: Lease,
 }
 
 impl Leases {
     /// The lease for an attempt. The lane holds none until [`Self::keep`], so any other attempt gets a new one.
     pub fn take(&mut self, attempt: LaneAttempt, executor: ExecutorIndex) -> Lease {
-        match self.held.remove(&(attempt.stage, attempt.lane)) {
+        match self.held.remove(&attempt.key()) {
             Some((holder, lease)) if holder == executor => lease,
             _ => {
                 self.last = self.last.next();
@@ -26,7 +26,7 @@ impl Leases {
     }
 
     pub fn keep(&mut self, attempt: LaneAttempt, executor: ExecutorIndex, lease: Lease) {
-        self.held.insert((attempt.stage, attempt.lane), (executor, lease));
+        self.held.insert(attempt.key(), (executor, lease));
     }
 
     pub fn revoke_all(&mut self) {

@@ -49,7 +49,7 @@ impl Gap {
     /// Moves the partition's position past the gap, and records the loss.
     pub(super) fn skip(&self, watch: &mut PartitionWatch, checkpoint: &mut Checkpoint, out: &mut Outbox) {
         out.fault(format!("skipping lost input: {}", self.describe(checkpoint)));
-        let Position { partition, next: from, max_event_time, committed_ahead, .. } =
+        let Position { partition, next: from, max_event_time, committed_pieces, .. } =
             checkpoint.positions[self.index].clone();
         let until = match self.cause {
             LossCause::Expired => self.resume_at,
@@ -63,7 +63,7 @@ impl Gap {
             checkpoint.finish_range(self.index, (from, until), None);
         }
         watch.on_loss_skipped(self.cause);
-        for (from, until) in without((from, until), &committed_ahead) {
+        for (from, until) in without((from, until), &committed_pieces) {
             let partition = partition.clone();
             checkpoint.record_loss(Loss { time: out.wall(), partition, cause: self.cause, from, until });
         }

@@ -23,7 +23,7 @@ use self::watch::PartitionWatch;
 pub use self::watch::{Availability, Scheduling};
 use self::watermark::Watermark;
 use super::checkpoint::{Checkpoint, Position, WorkingCheckpoint};
-use super::event::{Look, Now};
+use super::event::{Now, PolledOffsets};
 use super::outbox::Outbox;
 use super::settings::{Goal, Settings, Setup};
 use super::warnings::is_ahead_of_clock;
@@ -79,7 +79,7 @@ impl InputTracker {
     }
 
     /// One for each of the checkpoint's positions.
-    pub fn partitions<'a>(&'a self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = PartitionState<'a>> + Clone {
+    pub fn partitions<'a>(&'a self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = PartitionState<'a>> {
         checkpoint.positions.iter().zip(&self.watches).map(|(position, watch)| PartitionState::new(position, watch))
     }
 
@@ -138,7 +138,7 @@ impl InputTracker {
     /// Fails if a source has an error that waiting will not cure.
     pub fn on_polled(
         &mut self,
-        offsets: Look,
+        offsets: PolledOffsets,
         settings: &Settings,
         checkpoint: &mut WorkingCheckpoint,
         out: &mut Outbox,
@@ -219,7 +219,7 @@ impl InputTracker {
     }
 
     /// Partitions that are new get a position at their beginning.
-    fn observe(&mut self, offsets: Look, settings: &Settings, checkpoint: &mut Checkpoint, out: &mut Outbox) {
+    fn observe(&mut self, offsets: PolledOffsets, settings: &Settings, checkpoint: &mut Checkpoint, out: &mut Outbox) {
         self.without_position.clear();
         let mut is_listed = vec![false; self.watches.len()];
         let mut newcomers = Vec::new();

@@ -8,7 +8,7 @@ use tranche_common::job::{EventTime, Locality};
 use super::watch::{Availability, ObservedLog, PartitionWatch, Scheduling};
 use crate::core::checkpoint::Position;
 use crate::core::event::Site;
-use crate::core::progress::Nearness;
+use crate::core::progress::LocalityLevel;
 
 /// A partition's position and its watch. It borrows them, because the position lives in the checkpoint, which is
 /// journaled whole.
@@ -71,12 +71,12 @@ impl<'a> PartitionState<'a> {
     }
 
     /// How near an executor at `site` is to where this partition is best read.
-    pub fn nearness(self, site: &Site, locality: Locality) -> Nearness {
+    pub fn locality_level(self, site: &Site, locality: Locality) -> LocalityLevel {
         let fixed = self.scheduling().fixed_host.as_ref().filter(|_| locality == Locality::Fixed);
         match fixed.or(self.log().leader.as_ref()) {
-            Some(wanted) if wanted.host_names.iter().any(|name| site.host_names.contains(name)) => Nearness::Host,
-            Some(wanted) if wanted.rack.is_some() && wanted.rack == site.rack => Nearness::Rack,
-            _ => Nearness::Any,
+            Some(wanted) if wanted.host_names.iter().any(|name| site.host_names.contains(name)) => LocalityLevel::Host,
+            Some(wanted) if wanted.rack.is_some() && wanted.rack == site.rack => LocalityLevel::Rack,
+            _ => LocalityLevel::Any,
         }
     }
 

@@ -76,7 +76,7 @@ impl OffsetPoller {
         if !self.is_in_flight() && (self.wanted > self.sent.ticket || out.is_due(self.sent.sent_at + self.period)) {
             let is_thorough = std::mem::take(&mut self.wants_thorough);
             self.sent = Poll { ticket: PollTicket(self.sent.ticket.0 + 1), sent_at: out.now(), is_thorough };
-            out.send(Command::Look { is_thorough });
+            out.send(Command::PollOffsets { is_thorough });
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tranche_common::job::{Locality, Order};
-use tranche_common::{LaneId, LaneInput, LanePlan, Partitioning, Task};
+use tranche_common::{LaneId, LaneInput, LanePlan, Partitioning, StageId, Task};
 
 use super::locality::ExecutorGroups;
 use super::policy::placement::{self, Item};
@@ -72,16 +72,20 @@ impl LaneLayout {
         let partitions: Vec<PartitionState> = input.partitions(checkpoint).collect();
         let (readers, executors) =
             place_tasks(tasks, is_light, quotas, &partitions, settings.schedule.locality, &usable, cluster);
-        let mut stages = vec![readers];
 
-        let shapes = &checkpoint.definition.shape.stages;
-        self.divisions.resize(shapes.len(), Division::new());
-        for (shape, division) in shapes.iter().zip(&mut self.divisions).skip(1) {
-            let most_lanes = if shape.partitioning == Partitioning::Single { 1 } else { lanes.len() };
+        let shape = &checkpoint.definition.shape;
+        self.divisions.resize(shape.stages.len(), Division::new());
+        let mut readers = Some(readers);
+        let lanes_of = |stage: StageId| {
+            if shape.topology.reads_kafka(stage) {
+                return readers.take().expect("only one stage reads Kafka");
+            }
+            let most_lanes = if shape.stage(stage).partitioning == Partitioning::Single { 1 } else { lanes.len() };
+            let division = &mut self.divisions[stage.index()];
             *division = shards::divide(checkpoint.shards, &lanes, most_lanes, division);
-            let plan = |(lane, shards)| LanePlan { lane, input: LaneInput::Shards(shards) };
-            stages.push(division.iter().cloned().map(plan).collect());
-        }
+            division.iter().cloned().map(|(lane, shards)| LanePlan { lane, input: LaneInput::Shards(shards) }).collect()
+        };
+        let stages = shape.topology.stages().map(lanes_of).collect();
         Placed { stages, executors }
     }
 }

@@ -84,7 +84,7 @@ impl BatchPlanner {
             return Decision::AwaitPoll;
         }
 
-        let quotas = self.throttle.quotas(input.partitions(checkpoint), out.now());
+        let quotas = self.throttle.quotas(checkpoint, input, out.now());
         let readable = input.active(checkpoint).map(PartitionState::readable).sum();
         let drains = job.goal == Goal::Drained && remaining == Some(quotas.total);
         let clock = clock::next(checkpoint, input, drains, out.wall());

@@ -9,7 +9,8 @@ use super::policy::adaptive::{Adaptive, SmallFiles};
 use super::policy::pid::PidController;
 use super::policy::quota::{Claim, share};
 use super::policy::split::MOST_PIECES;
-use crate::core::input::{PartitionState, Scheduling};
+use crate::core::checkpoint::Checkpoint;
+use crate::core::input::{InputTracker, PartitionState, Scheduling};
 use crate::core::settings::Settings;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -93,8 +94,8 @@ impl Throttle {
         }
     }
 
-    pub fn quotas<'a>(&self, partitions: impl Iterator<Item = PartitionState<'a>> + Clone, now: Duration) -> Quotas {
-        let total_lag: u64 = partitions.clone().map(PartitionState::readable).sum();
+    pub fn quotas(&self, checkpoint: &Checkpoint, input: &InputTracker, now: Duration) -> Quotas {
+        let total_lag: u64 = input.partitions(checkpoint).map(PartitionState::readable).sum();
         let (mut next_accrual, mut has_caps) = (None, false);
         let claim = |partition: PartitionState| {
             let (position, scheduling, lag) = (partition.position(), partition.scheduling(), partition.readable());
@@ -112,10 +113,10 @@ impl Throttle {
                     allowance
                 }
             };
-            let room = position.next_boundary().map_or(lag, |boundary| position.next.distance_to(boundary));
+            let room = checkpoint.next_boundary(position).map_or(lag, |boundary| position.next.distance_to(boundary));
             Claim { lag, limit: lag.min(allowed).min(room), last_served: scheduling.last_served.0 }
         };
-        let claims: Vec<Claim> = partitions.map(claim).collect();
+        let claims: Vec<Claim> = input.partitions(checkpoint).map(claim).collect();
 
         let hard_limit = self.max_batch_records.unwrap_or(u64::MAX);
         let budget = match &self.controller {

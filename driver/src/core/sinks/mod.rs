@@ -11,22 +11,22 @@ mod vanished;
 
 use std::collections::BTreeMap;
 
-use tranche_common::{BatchId, Epoch, Error, Marker, Result, SinkKind, WriterId};
+use tranche_common::{BatchId, Epoch, Error, Marker, OutputId, Result, SinkKind, WriterId};
 
 pub use self::markers::sink_is_ahead;
 use self::queue::SinkQueue;
 pub use self::vanished::vanished_error;
-use super::checkpoint::{Checkpoint, SinkRole, WorkingCheckpoint};
+use super::checkpoint::{Checkpoint, WorkingCheckpoint};
 use super::event::{SinkReply, SinkRequest};
 use super::outbox::Outbox;
 use super::settings::{Goal, Setup};
 
 /// For each output, the markers that stood after its writers were voided.
-pub type StandingMarkers = BTreeMap<SinkRole, BTreeMap<WriterId, Marker>>;
+pub type StandingMarkers = BTreeMap<OutputId, BTreeMap<WriterId, Marker>>;
 
 #[derive(Debug)]
 pub struct Sinks {
-    queues: BTreeMap<SinkRole, SinkQueue>,
+    queues: BTreeMap<OutputId, SinkQueue>,
     standing: StandingMarkers,
     epoch: Epoch,
     /// Attempts that did not win may have left staged files since the last sweep.
@@ -38,9 +38,9 @@ pub struct Sinks {
 impl Sinks {
     pub fn new(setup: &Setup) -> Self {
         let is_new_job = setup.has_created_job && setup.epoch == Epoch(1);
-        let queue = |output| Some((output, SinkQueue::new(output, setup.definition.sink(output)?.kind, is_new_job)));
+        let sinks = setup.definition.outputs.iter();
         Self {
-            queues: SinkRole::BOTH.into_iter().filter_map(queue).collect(),
+            queues: sinks.map(|(&output, sink)| (output, SinkQueue::new(output, sink.kind, is_new_job))).collect(),
             standing: StandingMarkers::new(),
             epoch: setup.epoch,
             may_have_losers: setup.epoch > Epoch(1),
@@ -51,7 +51,7 @@ impl Sinks {
     /// Prepares, fences and checks the writers that the checkpoint names and this driver has not yet.
     pub fn open(&mut self, checkpoint: &Checkpoint) {
         for (&output, queue) in &mut self.queues {
-            queue.open(checkpoint.sink(output).writers.len() as u32);
+            queue.open(checkpoint.output(output).writers.len() as u32);
         }
     }
 
@@ -84,7 +84,7 @@ impl Sinks {
     pub fn publish(&mut self, batch: BatchId, checkpoint: &Checkpoint) {
         let sweeps = std::mem::take(&mut self.may_have_losers);
         for (&output, queue) in &mut self.queues {
-            let files = &checkpoint.sink(output).to_publish;
+            let files = &checkpoint.output(output).to_publish;
             if !files.is_empty() {
                 queue.push(SinkRequest::Publish { batch, files: files.clone() });
             }
@@ -102,7 +102,7 @@ impl Sinks {
     /// Fails if the driver cannot go on with this sink.
     pub fn on_answer(
         &mut self,
-        output: SinkRole,
+        output: OutputId,
         result: Result<SinkReply>,
         checkpoint: &mut WorkingCheckpoint,
         out: &mut Outbox,
@@ -115,12 +115,12 @@ impl Sinks {
                 self.standing.insert(output, reply.markers);
             }
             SinkRequest::Publish { .. } if reply.vanished.is_empty() => {
-                checkpoint.edit_lazily().sink_mut(output).to_publish.clear();
+                checkpoint.edit_lazily().output_mut(output).to_publish.clear();
             }
             SinkRequest::Publish { batch, .. } if self.may_give_up_files => {
                 vanished::record_loss(checkpoint.edit(), output, batch, &reply.vanished, out);
                 // The rest is published only once the loss is journaled, since a receipt would then hide it.
-                let files = checkpoint.sink(output).to_publish.clone();
+                let files = checkpoint.output(output).to_publish.clone();
                 queue.push_front_once_journaled(SinkRequest::Publish { batch, files });
             }
             SinkRequest::Publish { batch, .. } => {
@@ -140,7 +140,7 @@ impl Sinks {
         self.queues.values().all(SinkQueue::is_empty)
     }
 
-    pub fn outage(&self) -> Option<(SinkRole, &Error)> {
+    pub fn outage(&self) -> Option<(OutputId, &Error)> {
         self.queues.iter().find_map(|(&output, queue)| Some((output, queue.outage()?)))
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tranche_common::{Error, Result, SinkKind, WriterId};
+use tranche_common::{Error, OutputId, Result, SinkKind, WriterId};
 
-use crate::core::checkpoint::SinkRole;
 use crate::core::event::{Command, SinkReply, SinkRequest};
 use crate::core::outbox::Outbox;
 
@@ -14,7 +13,7 @@ const LEAST_WRITERS_PREPARED: u32 = 4;
 
 #[derive(Debug)]
 pub struct SinkQueue {
-    output: SinkRole,
+    output: OutputId,
     kind: SinkKind,
     /// A new job has no marker in the sink, so fencing is left to its lanes.
     may_have_markers: bool,
@@ -31,7 +30,7 @@ pub struct SinkQueue {
 }
 
 impl SinkQueue {
-    pub fn new(output: SinkRole, kind: SinkKind, is_new_job: bool) -> Self {
+    pub fn new(output: OutputId, kind: SinkKind, is_new_job: bool) -> Self {
         Self {
             output,
             kind,

@@ -3,24 +3,24 @@
 
 use std::collections::BTreeSet;
 
-use tranche_common::{BatchId, Error, StagedFile};
+use tranche_common::{BatchId, Error, OutputId, StagedFile};
 
-use crate::core::checkpoint::{Checkpoint, Loss, LossCause, SinkRole};
+use crate::core::checkpoint::{Checkpoint, Loss, LossCause};
 use crate::core::outbox::Outbox;
 
 const FILES_NAMED: usize = 10;
 /// So that one loss does not push all others out of the checkpoint.
 const PARTITIONS_RECORDED: usize = 10;
 
-pub fn vanished_error(role: SinkRole, batch: BatchId, files: &[StagedFile]) -> Error {
-    Error::fatal(describe(role, batch, files)).remedy(
+pub fn vanished_error(output: OutputId, batch: BatchId, files: &[StagedFile]) -> Error {
+    Error::fatal(describe(output, batch, files)).remedy(
         "put the files back under either name, and start the job again; or go on without them, with the loss on \
          record: `tranche seek JOB.toml --to available --yes`. With a position before that batch for --to, its rows \
          are written again, and so are those that were not lost",
     )
 }
 
-fn describe(role: SinkRole, batch: BatchId, files: &[StagedFile]) -> String {
+fn describe(output: OutputId, batch: BatchId, files: &[StagedFile]) -> String {
     let name = |file: &StagedFile| format!("{} (to become {})", file.staged_path, file.final_path);
     let mut names: Vec<String> = files.iter().take(FILES_NAMED).map(name).collect();
     names.extend((files.len() > FILES_NAMED).then(|| format!("and {} more files", files.len() - FILES_NAMED)));
@@ -28,7 +28,7 @@ fn describe(role: SinkRole, batch: BatchId, files: &[StagedFile]) -> String {
         "{} rows of batch {batch} are missing from the {}'s `path`: their files were deleted or moved before the batch was \
          wholly published: {}",
         rows_in(files),
-        role.name(),
+        output.name(),
         names.join(", ")
     )
 }
@@ -40,14 +40,14 @@ fn rows_in(files: &[StagedFile]) -> u64 {
 /// Takes `files` out of what is to be published, and records the loss.
 pub fn record_loss(
     checkpoint: &mut Checkpoint,
-    role: SinkRole,
+    output: OutputId,
     batch: BatchId,
     files: &[StagedFile],
     out: &mut Outbox,
 ) {
-    out.fault(format!("recording a loss: {}", describe(role, batch, files)));
+    out.fault(format!("recording a loss: {}", describe(output, batch, files)));
     let paths: BTreeSet<&str> = files.iter().map(|file| file.staged_path.as_str()).collect();
-    checkpoint.sink_mut(role).to_publish.retain(|file| !paths.contains(file.staged_path.as_str()));
+    checkpoint.output_mut(output).to_publish.retain(|file| !paths.contains(file.staged_path.as_str()));
     // Nothing says which offsets a file held, only that they lie before the positions.
     let (time, cause) = (out.wall(), LossCause::Abandoned);
     let positions = checkpoint.positions.iter().take(PARTITIONS_RECORDED);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{StageId, Timestamp};
+use tranche_common::Timestamp;
 
 use super::types::{BadRecordStatus, ExecutorStatus, Fault, PartitionStatus, StageStatus};
 use crate::core::checkpoint::Checkpoint;
@@ -67,11 +67,11 @@ pub fn executors(cluster: &Cluster, now: Duration) -> Vec<ExecutorStatus> {
 }
 
 pub fn stages(checkpoint: &Checkpoint) -> Vec<StageStatus> {
-    let stages = checkpoint.definition.shape.stages.iter().enumerate().map(|(stage, shape)| {
-        let state = checkpoint.state.get(stage);
+    let stages = checkpoint.definition.shape.topology.stages().map(|stage| {
+        let (shape, state) = (checkpoint.definition.shape.stage(stage), checkpoint.state.get(stage.index()));
         let files = state.map_or(&[][..], |state| &state.manifest.files);
         StageStatus {
-            stage: StageId(stage as u32),
+            stage,
             partitioning: shape.partitioning,
             operator: shape.state.as_ref().map(|signature| signature.operator.clone()),
             state_bytes: state.map_or(0, |state| state.memory_bytes),

@@ -70,7 +70,7 @@ impl Compactor {
     pub fn apply(&mut self, checkpoint: &mut Checkpoint) -> Vec<String> {
         let mut replaced = Vec::new();
         for (compaction, bytes) in self.finished.drain(..) {
-            let state = checkpoint.state.get_mut(compaction.stage.0 as usize);
+            let state = checkpoint.state.get_mut(compaction.stage.index());
             let inputs = state.and_then(|state| state.manifest.add_snapshot(&compaction, bytes));
             replaced.extend(inputs.unwrap_or_else(|| vec![compaction.output_path]));
         }

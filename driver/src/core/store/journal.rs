@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tranche_common::{Error, Result};
 
-use crate::core::checkpoint::{Checkpoint, SinkRole};
+use crate::core::checkpoint::Checkpoint;
 use crate::core::event::Command;
 use crate::core::outbox::Outbox;
 use crate::core::progress::{ProgressRecord, millis};
@@ -56,15 +56,12 @@ impl JournalState {
 
     /// Whether the last batch that ended is durable and visible. The next may not end before that.
     pub fn is_published(&self, working: &Checkpoint) -> bool {
-        self.durable.batch == working.batch
-            && SinkRole::BOTH.iter().all(|&role| working.sink(role).to_publish.is_empty())
+        self.durable.batch == working.batch && working.outputs.values().all(|output| output.to_publish.is_empty())
     }
 
     /// Whether the durable entry still names staged files that have been published since.
     pub fn names_published_files(&self, working: &Checkpoint) -> bool {
-        SinkRole::BOTH
-            .iter()
-            .any(|&role| working.sink(role).to_publish.len() < self.durable.sink(role).to_publish.len())
+        self.durable.outputs.iter().any(|(&id, durable)| working.output(id).to_publish.len() < durable.to_publish.len())
     }
 
     pub(super) fn append(&mut self, entry: Arc<Checkpoint>, then_delete: Vec<String>, out: &mut Outbox) {

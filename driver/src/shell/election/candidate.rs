@@ -69,7 +69,7 @@ impl Candidate<'_> {
             }
         };
         let checkpoint = &stored.checkpoint;
-        if job.shards != checkpoint.shards && prepared.shape.stages.len() > 1 {
+        if job.shards != checkpoint.shards && prepared.shape.topology.has_shuffle() {
             warn!(kept = checkpoint.shards, "`shards` is fixed at a job's first start, so the job file's is ignored");
         }
         let leadership = writer.leadership().clone();

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use tranche_common::{Epoch, JobId};
 use uuid::Uuid;
 
+use crate::stored::Stored;
+
 pub(super) const FOLDER: &str = "journal";
 const MAGIC: &str = "tranche-journal";
 const NEWEST_FORMAT: u32 = 2;
@@ -17,6 +19,12 @@ const NUMBER_DIGITS: usize = 20;
 pub(crate) trait State: Serialize {
     /// The lowest format that can express this state.
     fn format(&self) -> u32;
+}
+
+impl State for Stored {
+    fn format(&self) -> u32 {
+        self.lowest_format()
+    }
 }
 
 /// The driver that wrote an entry. Every entry names its writer, so the newest tells a waiting driver whom to probe.

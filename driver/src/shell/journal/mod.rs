@@ -15,8 +15,8 @@ mod log;
 mod tests;
 mod writer;
 
+pub(crate) use self::entry::EpochOwner;
 #[cfg(test)]
 pub(crate) use self::entry::rewrite;
-pub(crate) use self::entry::{EpochOwner, State};
 pub(crate) use self::log::{Journal, JournalTail};
 pub(crate) use self::writer::{JournalWriter, Leadership};

@@ -14,7 +14,7 @@ use tranche_common::{Error, Offset, Partition, Result};
 use super::leader::LeaderOffsets;
 use super::request::{BackgroundRequest, wait_for_replies};
 use super::source::{KafkaSource, SubscribedPartition};
-use crate::core::{Checkpoint, Look, PartitionView, Site};
+use crate::core::{Checkpoint, PartitionView, PolledOffsets, Site};
 use crate::shell::hosts::HostResolver;
 use crate::shell::outages::Outages;
 use crate::stored::Stored;
@@ -91,7 +91,7 @@ impl OffsetPoller {
     }
 
     /// With `positions` the poll is thorough: it uses nothing cached, and checks their leader epochs.
-    pub async fn poll(&mut self, positions: Option<Arc<Checkpoint>>) -> Look {
+    pub async fn poll(&mut self, positions: Option<Arc<Checkpoint>>) -> PolledOffsets {
         let is_thorough = positions.is_some();
         let needs_metadata = is_thorough || self.sources.iter().all(|poller| poller.metadata.is_none());
         for poller in &mut self.sources {

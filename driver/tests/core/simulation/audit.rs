@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tranche_common::job::Order;
-use tranche_common::{Offset, Task};
-use tranche_driver::core::{Checkpoint, SinkRole};
+use tranche_common::{Offset, OutputId, Task};
+use tranche_driver::core::Checkpoint;
 
 use super::scenario::Row;
 use super::world::World;
@@ -22,20 +22,20 @@ impl World {
     /// Holds at every moment, even if the job has failed.
     pub fn audit_output(&self) -> Result<(), String> {
         let mut seen = BTreeMap::new();
-        for (role, sink) in &self.sinks {
+        for (output, sink) in &self.sinks {
             for row in &sink.visible {
-                let earlier = seen.insert((row.partition, row.offset), role);
-                ensure!(earlier != Some(role), "{row:?} is in the {} twice", role.name());
+                let earlier = seen.insert((row.partition, row.offset), output);
+                ensure!(earlier != Some(output), "{row:?} is in the {} twice", output.name());
                 ensure!(earlier.is_none(), "{row:?} is in both sinks");
                 let is_bad = self.scenario.is_bad(*row);
                 let may_be_either = !is_bad && self.scenario.is_doubtful(*row);
-                ensure!(may_be_either || is_bad == (*role == SinkRole::DeadLetter), "{row:?} is in the wrong sink");
+                ensure!(may_be_either || is_bad == (*output == OutputId::DEAD_LETTER), "{row:?} is in the wrong sink");
             }
         }
-        let is_shuffled = self.scenario.stages() > 1;
+        let is_shuffled = self.scenario.topology().has_shuffle();
         let mut last_offsets = BTreeMap::new();
         let mut counts = [0; SHARDS as usize];
-        for row in &self.sinks[&SinkRole::Output].visible {
+        for row in &self.sinks[&OutputId::SINK].visible {
             let before = last_offsets.insert((row.partition, is_shuffled.then(|| row.shard())), row.offset);
             let is_in_order = before < Some(row.offset) || self.scenario.setup.settings.order == Order::None;
             ensure!(is_in_order, "{row:?} came after offset {before:?}");
@@ -49,7 +49,8 @@ impl World {
     }
 
     fn may_state_disagree(&self) -> bool {
-        self.scenario.stages() > 2 && self.journal.last().is_some_and(|entry| !entry.losses.is_empty())
+        self.scenario.topology().stages().count() > 2
+            && self.journal.last().is_some_and(|entry| !entry.losses.is_empty())
     }
 
     /// Holds once the job has finished.
@@ -102,7 +103,7 @@ impl World {
                 (pending.is_settling, "batch was settled"),
                 (!pending.finished.is_empty(), "shuffle was carried over"),
                 (
-                    after.positions.iter().any(|position| !position.committed_ahead.is_empty()),
+                    after.positions.iter().any(|position| !position.committed_pieces.is_empty()),
                     "piece was committed ahead",
                 ),
             ];
@@ -131,6 +132,6 @@ fn is_behind(task: &Task, checkpoint: &Checkpoint) -> bool {
         .any(|loss| loss.partition == task.partition && loss.from < task.until && task.from < loss.until);
     !is_skipped
         && checkpoint.position(&task.partition).is_some_and(|position| {
-            position.next >= task.until || position.committed_ahead.contains(&(task.from, task.until))
+            position.next >= task.until || position.committed_pieces.contains(&(task.from, task.until))
         })
 }

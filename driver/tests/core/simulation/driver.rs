@@ -7,11 +7,11 @@ use std::time::Duration;
 use tranche_common::{Epoch, Error, ExecutorId, Offset, Partition, Result};
 use tranche_driver::core::{Checkpoint, Command, Core, Event, ExecutorEvent, Setup, SinkRequest};
 
-use super::world::{Happening, Input, Life, Process, Sabotage, World};
+use super::world::{Delivery, Process, ProcessState, Sabotage, SimEvent, World};
 use crate::support::at;
 
 pub struct Driver {
-    pub life: Life,
+    pub state: ProcessState,
     pub was_told_to_stop: bool,
     core: Core,
     /// The number of its next journal entry.
@@ -34,16 +34,16 @@ impl World {
         self.journal.push(checkpoint.clone());
         if !self.drivers.is_empty() {
             let setup = &mut self.scenario.setup;
-            match self.dice.roll(0..=5) {
-                0 => setup.settings.rate.max_batch_records = Some(self.dice.roll(3..=8)),
-                1..=3 if setup.definition.shape.stages.len() == 1 => setup.definition.shape.fingerprint += 1,
+            match self.rng.roll(0..=5) {
+                0 => setup.settings.rate.max_batch_records = Some(self.rng.roll(3..=8)),
+                1..=3 if !setup.definition.shape.topology.has_shuffle() => setup.definition.shape.fingerprint += 1,
                 _ => {}
             }
         }
         let epoch = Epoch(self.drivers.len() as u64 + 1);
         let setup = Setup { epoch, checkpoint: Checkpoint::clone(&checkpoint), ..self.scenario.setup.clone() };
         self.drivers.push(Driver {
-            life: Life::default(),
+            state: ProcessState::default(),
             was_told_to_stop: false,
             core: Core::new(setup, at(self.now)).expect("the job fits its own checkpoint"),
             next_entry: self.journal.len(),
@@ -56,26 +56,26 @@ impl World {
     /// Replaced drivers look for a higher epoch only now and then.
     pub fn notice_takeovers(&mut self) {
         for index in 0..self.drivers.len() - 1 {
-            if self.is_awake(Process::Driver(index)) && self.dice.one_in(4) {
+            if self.is_awake(Process::Driver(index)) && self.rng.one_in(4) {
                 self.answer(index, Event::Failed(Error::replaced("there is a higher epoch")));
             }
         }
     }
 
     pub fn answer(&mut self, driver: usize, event: Event) {
-        self.soon(Happening::In(Process::Driver(driver), Input::Answer(event)));
+        self.soon(SimEvent::In(Process::Driver(driver), Delivery::Answer(event)));
     }
 
-    pub fn deliver_to_driver(&mut self, index: usize, input: Input) {
+    pub fn deliver_to_driver(&mut self, index: usize, input: Delivery) {
         let driver = &mut self.drivers[index];
         match input {
-            Input::Timer => {
+            Delivery::Timer => {
                 driver.timer.take_if(|time| *time <= self.now);
                 driver.core.handle_timeout(at(self.now));
             }
-            Input::Answer(event) => driver.core.handle(event, at(self.now)),
-            Input::Message(connection, _) if self.connections[connection].is_closed => return,
-            Input::Message(connection, event) => {
+            Delivery::Answer(event) => driver.core.handle(event, at(self.now)),
+            Delivery::Message(connection, _) if self.connections[connection].is_closed => return,
+            Delivery::Message(connection, event) => {
                 let ended = match &event {
                     Event::Joined(info) => driver.connections.insert(info.id.clone(), connection),
                     Event::Executor(id, ExecutorEvent::Closed) => driver.connections.remove(id),
@@ -101,7 +101,7 @@ impl World {
             driver.core.poll_deadline().filter(|&time| driver.timer.is_none_or(|timer| time < timer))
         {
             driver.timer = Some(deadline);
-            self.schedule(deadline, Happening::In(Process::Driver(index), Input::Timer));
+            self.schedule(deadline, SimEvent::In(Process::Driver(index), Delivery::Timer));
         }
     }
 
@@ -110,15 +110,15 @@ impl World {
         match command {
             Command::Order(executor, order) => {
                 let connection = connection(&executor).expect("an order went to an executor that is gone");
-                self.send(connection, Input::Order(connection, order));
+                self.send(connection, Delivery::Order(connection, order));
             }
             Command::Cancel(executor, id) => {
                 let connection = connection(&executor).expect("a cancellation went to an executor that is gone");
-                self.send(connection, Input::Cancel(connection, id));
+                self.send(connection, Delivery::Cancel(connection, id));
             }
             Command::Compact(executor, compaction) => {
                 let connection = connection(&executor).expect("a compaction went to an executor that is gone");
-                self.send(connection, Input::Compact(connection, compaction));
+                self.send(connection, Delivery::Compact(connection, compaction));
             }
             Command::Dismiss { executor, .. } => {
                 let connection = self.drivers[index].connections.remove(&executor).expect("it was dismissed twice");
@@ -129,10 +129,10 @@ impl World {
                     self.scenario.logs[partition.index as usize].arrival(*offset)
                 };
                 let time = offsets.iter().map(arrival).min().expect("the wait is for nothing").max(self.now);
-                self.schedule(time, Happening::In(Process::Driver(index), Input::Answer(Event::DataArrived)));
+                self.schedule(time, SimEvent::In(Process::Driver(index), Delivery::Answer(Event::DataArrived)));
             }
             Command::Append(entry) if self.sabotage == Some(Sabotage::OutputBeforePlan) => {
-                self.schedule(self.now + Duration::from_millis(20), Happening::LateWrite(index, entry));
+                self.schedule(self.now + Duration::from_millis(20), SimEvent::LateWrite(index, entry));
                 self.answer(index, Event::Appended(Ok(())));
             }
             Command::Committed(record) => {
@@ -148,12 +148,12 @@ impl World {
                 }
             }
             Command::Stop(result) => self.on_stop(index, result),
-            request => self.soon(Happening::Request(index, request)),
+            request => self.soon(SimEvent::Request(index, request)),
         }
     }
 
     fn on_stop(&mut self, index: usize, result: Result<()>) {
-        self.drivers[index].life.is_dead = true;
+        self.drivers[index].state.is_dead = true;
         if index + 1 == self.drivers.len() && (result.is_err() || !self.drivers[index].was_told_to_stop) {
             self.ending.get_or_insert(result.map_err(|error| format!("the newest driver stopped: {error}")));
         }
@@ -162,20 +162,20 @@ impl World {
     pub fn serve(&mut self, driver: usize, request: Command) {
         let outage = self.spend_fault(60).then(|| Error::outage("timed out"));
         let answer = match request {
-            Command::Look { .. } => {
+            Command::PollOffsets { .. } => {
                 let logs = self.scenario.logs.iter().filter(|log| log.created_at <= self.now);
                 let views = outage.map_or_else(|| Ok(logs.map(|log| log.view(self.now)).collect()), Err);
-                Event::Looked(BTreeMap::from([("t".into(), views)]))
+                Event::OffsetsPolled(BTreeMap::from([("t".into(), views)]))
             }
             Command::Append(entry) => Event::Appended(self.append(driver, entry, outage)),
-            Command::Sink(role, request) => {
-                let steps = if outage.is_some() { self.dice.index(3) } else { usize::MAX };
-                let sink = self.sinks.get_mut(&role).expect("both exist");
+            Command::Sink(output, request) => {
+                let steps = if outage.is_some() { self.rng.index(3) } else { usize::MAX };
+                let sink = self.sinks.get_mut(&output).expect("both exist");
                 let (staged, reply) = (sink.staged_files(), sink.serve(&request, steps));
                 if matches!(request, SinkRequest::Sweep { .. }) && sink.staged_files() < staged {
                     self.count("staged loser was swept");
                 }
-                Event::SinkAnswered(role, outage.map_or(Ok(reply), Err))
+                Event::SinkAnswered(output, outage.map_or(Ok(reply), Err))
             }
             Command::ListFiles => Event::FilesListed(Ok(self.state_files.keys().cloned().collect())),
             Command::DeleteFiles(paths) => {
@@ -190,7 +190,7 @@ impl World {
     /// Creates the entry if its number is free. The driver's own entry, found there on a retry, is a success.
     fn append(&mut self, driver: usize, entry: Arc<Checkpoint>, outage: Option<Error>) -> Result<()> {
         let number = self.drivers[driver].next_entry;
-        if number == self.journal.len() && (outage.is_none() || self.dice.one_in(2)) {
+        if number == self.journal.len() && (outage.is_none() || self.rng.one_in(2)) {
             if outage.is_some() {
                 self.count("write landed but timed out");
             }
@@ -207,7 +207,7 @@ impl World {
 
     /// As a write that was not synced: it dies with its driver.
     pub fn write_late(&mut self, driver: usize, entry: Arc<Checkpoint>) {
-        if !self.drivers[driver].life.is_dead {
+        if !self.drivers[driver].state.is_dead {
             self.append(driver, entry, None).ok();
         }
     }

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tranche_common::{
-    Epoch, Error, LaneAttempt, LaneId, LaneOrder, LaneOutcome, LaneReport, Lease, Marker, Phases, Result, SinkKind,
-    Verdict, WriterId,
+    Epoch, Error, LaneAttempt, LaneKey, LaneOrder, LaneOutcome, LaneReport, Lease, Listing, Marker, OutputId,
+    OutputReport, Phases, Result, SinkKind, Verdict, WriterId,
 };
-use tranche_driver::core::{ExecutorEvent, ExecutorInfo, SinkRole};
+use tranche_driver::core::{ExecutorEvent, ExecutorInfo};
 
 use super::scenario::Row;
-use super::world::{Happening, Input, Life, Process, Sabotage, World};
+use super::world::{Delivery, Process, ProcessState, Sabotage, SimEvent, World};
 use crate::support::JOB;
 
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct ShuffledRows {
     to: LaneAttempt,
-    from: LaneId,
+    from: LaneKey,
     rows: Vec<Row>,
 }
 
@@ -31,13 +31,13 @@ struct Handle {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     AwaitUpstream,
-    Open(SinkRole),
+    Open(OutputId),
     /// Reads what the dead letters of an earlier attempt are for.
     Recall,
     Compute,
     /// Checks that the output is still this attempt's.
     Confirm,
-    Commit(SinkRole),
+    Commit(OutputId),
     Push,
     Report,
 }
@@ -47,57 +47,57 @@ pub struct Attempt {
     connection: usize,
     step: Step,
     is_cancelled: bool,
-    handles: BTreeMap<SinkRole, Handle>,
+    handles: BTreeMap<OutputId, Handle>,
     pub rows: Vec<Row>,
     pub dead_letters: Vec<Row>,
     pub report: LaneReport,
     /// What the marker of its dead letters holds.
-    pub letters: LaneReport,
+    pub rejects: OutputReport,
 }
 
 pub struct Executor {
     pub name: usize,
     pub info: ExecutorInfo,
-    pub life: Life,
+    pub state: ProcessState,
     pub connection: Option<usize>,
     pub last_heard: Duration,
     pub highest_epoch: Epoch,
     /// Once it has asked to leave: when it goes without the driver's word.
     pub leaves_at: Option<Duration>,
     attempts: BTreeMap<LaneAttempt, Box<Attempt>>,
-    pub parcels: BTreeMap<(LaneAttempt, LaneId), Vec<Row>>,
-    warm: BTreeMap<(SinkRole, WriterId), Handle>,
+    pub shuffled: BTreeMap<(LaneAttempt, LaneKey), Vec<Row>>,
+    warm: BTreeMap<(OutputId, WriterId), Handle>,
 }
 
 impl Executor {
     pub fn new(name: usize, info: ExecutorInfo) -> Self {
-        let (attempts, parcels, warm, life) = Default::default();
+        let (attempts, shuffled, warm, state) = Default::default();
         let (connection, last_heard, highest_epoch, leaves_at) = Default::default();
-        Self { name, info, life, connection, last_heard, highest_epoch, leaves_at, attempts, parcels, warm }
+        Self { name, info, state, connection, last_heard, highest_epoch, leaves_at, attempts, shuffled, warm }
     }
 }
 
 impl World {
-    pub fn deliver_to_executor(&mut self, index: usize, input: Input) {
+    pub fn deliver_to_executor(&mut self, index: usize, input: Delivery) {
         let executor = &mut self.executors[index];
         match input {
-            Input::Dial => self.dial(index),
-            Input::Step(id) => self.step(index, id),
-            Input::Order(connection, _) | Input::Cancel(connection, _) | Input::Compact(connection, _)
+            Delivery::Dial => self.dial(index),
+            Delivery::Step(id) => self.step(index, id),
+            Delivery::Order(connection, _) | Delivery::Cancel(connection, _) | Delivery::Compact(connection, _)
                 if executor.connection != Some(connection) => {}
-            Input::Order(connection, order) => {
+            Delivery::Order(connection, order) => {
                 let id = order.id;
-                let (handles, rows, dead_letters, report, letters) = Default::default();
+                let (handles, rows, dead_letters, report, rejects) = Default::default();
                 let (step, is_cancelled) = (Step::AwaitUpstream, false);
                 let attempt =
-                    Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report, letters };
+                    Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report, rejects };
                 assert!(executor.attempts.insert(id, Box::new(attempt)).is_none(), "{id:?} was sent twice");
                 self.wake(index, id);
             }
-            Input::Cancel(_, id) => self.cancel(index, id),
-            Input::Compact(connection, compaction) => self.compact(connection, *compaction),
-            Input::Push(Parcel { to, from, rows }) => {
-                executor.parcels.entry((to, from)).or_insert(rows);
+            Delivery::Cancel(_, id) => self.cancel(index, id),
+            Delivery::Compact(connection, compaction) => self.compact(connection, *compaction),
+            Delivery::Push(ShuffledRows { to, from, rows }) => {
+                executor.shuffled.entry((to, from)).or_insert(rows);
                 self.wake(index, to);
             }
             other => unreachable!("{other:?} is for a driver"),
@@ -110,7 +110,7 @@ impl World {
         if let Some(connection) = self.executors[index].connection.take() {
             self.tell_driver(connection, ExecutorEvent::Closed);
         }
-        if self.dice.one_in(2) {
+        if self.rng.one_in(2) {
             let ids: Vec<_> = self.executors[index].attempts.keys().copied().collect();
             ids.into_iter().for_each(|id| self.cancel(index, id));
         }
@@ -125,13 +125,13 @@ impl World {
 
     /// Starts an attempt that is waiting, if it now can.
     fn wake(&mut self, index: usize, id: LaneAttempt) {
-        let Executor { attempts, parcels, .. } = &mut self.executors[index];
+        let Executor { attempts, shuffled, .. } = &mut self.executors[index];
         let Some(attempt) = attempts.get_mut(&id).filter(|attempt| attempt.step == Step::AwaitUpstream) else { return };
-        if attempt.is_cancelled || attempt.order.upstream.iter().all(|&lane| parcels.contains_key(&(id, lane))) {
-            attempt.step = Step::Open(SinkRole::Output);
+        if attempt.is_cancelled || attempt.order.upstream.iter().all(|&lane| shuffled.contains_key(&(id, lane))) {
+            attempt.step = Step::Open(OutputId::SINK);
             let connection = attempt.connection;
             self.tell_driver(connection, ExecutorEvent::Started(id));
-            self.soon(Happening::In(Process::Executor(index), Input::Step(id)));
+            self.soon(SimEvent::In(Process::Executor(index), Delivery::Step(id)));
         }
     }
 
@@ -142,16 +142,16 @@ impl World {
                 attempt.step = step;
                 self.executors[index].attempts.insert(id, attempt);
                 let time =
-                    self.now + if self.spend_fault(60) { self.dice.millis(100..=3_000) } else { self.dice.delay() };
-                return self.schedule(time, Happening::In(Process::Executor(index), Input::Step(id)));
+                    self.now + if self.spend_fault(60) { self.rng.millis(100..=3_000) } else { self.rng.delay() };
+                return self.schedule(time, SimEvent::In(Process::Executor(index), Delivery::Step(id)));
             }
             Ok(None) => Ok(attempt.report),
             Err(error) => Err(error),
         };
         if result.is_ok() {
-            for (role, handle) in attempt.handles {
-                let writer = self.writer(role, id);
-                self.executors[index].warm.insert((role, writer), handle);
+            for (output, handle) in attempt.handles {
+                let writer = self.writer(output, id);
+                self.executors[index].warm.insert((output, writer), handle);
             }
         }
         let outcome = Box::new(LaneOutcome {
@@ -161,7 +161,7 @@ impl World {
             bad_records: Vec::new(),
             warnings: Vec::new(),
         });
-        if self.dice.one_in(30) {
+        if self.rng.one_in(30) {
             self.count("message duplicated");
             self.tell_driver(attempt.connection, ExecutorEvent::Outcome(outcome.clone()));
         }
@@ -174,13 +174,13 @@ impl World {
             return Err(Error::fenced("cancelled"));
         }
         if self.spend_fault(100) {
-            return Err(if self.dice.one_in(2) { Error::outage("timed out") } else { Error::retry("it broke") });
+            return Err(if self.rng.one_in(2) { Error::outage("timed out") } else { Error::retry("it broke") });
         }
-        let is_last = attempt.order.id.stage.0 + 1 == self.scenario.stages();
+        let is_last = self.scenario.topology().output(OutputId::SINK).stages.contains(&attempt.order.id.stage);
         let step = attempt.step;
         Ok(Some(match step {
-            Step::Open(SinkRole::Output) if is_last && self.kind(SinkRole::Output) == Some(SinkKind::Transactional) => {
-                match self.open(index, attempt, SinkRole::Output)? {
+            Step::Open(OutputId::SINK) if is_last && self.kind(OutputId::SINK) == Some(SinkKind::Transactional) => {
+                match self.open(index, attempt, OutputId::SINK)? {
                     Some(report) => {
                         attempt.report = report;
                         Step::Report
@@ -188,11 +188,12 @@ impl World {
                     None => Step::Recall,
                 }
             }
-            Step::AwaitUpstream | Step::Open(SinkRole::Output) | Step::Recall => {
-                if attempt.order.is_rerun && self.kind(SinkRole::DeadLetter) == Some(SinkKind::Transactional) {
-                    attempt.letters = self.open(index, attempt, SinkRole::DeadLetter)?.unwrap_or_default();
+            Step::AwaitUpstream | Step::Open(OutputId::SINK) | Step::Recall => {
+                if attempt.order.is_rerun && self.kind(OutputId::DEAD_LETTER) == Some(SinkKind::Transactional) {
+                    let stored = self.open(index, attempt, OutputId::DEAD_LETTER)?.unwrap_or_default();
+                    attempt.rejects = stored.output(OutputId::DEAD_LETTER).clone();
                 }
-                if attempt.letters.is_sealed {
+                if matches!(attempt.rejects.listing, Some(Listing::Sealed(_))) {
                     return Err(Error::fenced("the batch was settled"));
                 }
                 Step::Compute
@@ -200,60 +201,57 @@ impl World {
             Step::Compute => {
                 self.compute(index, attempt)?;
                 match (attempt.dead_letters.is_empty(), is_last) {
-                    (false, _) => Step::Open(SinkRole::DeadLetter),
-                    (true, true) => Step::Commit(SinkRole::Output),
+                    (false, _) => Step::Open(OutputId::DEAD_LETTER),
+                    (true, true) => Step::Commit(OutputId::SINK),
                     (true, false) => Step::Push,
                 }
             }
-            Step::Open(role) => {
-                let is_open = self.kind(role) == Some(SinkKind::Staged) || attempt.handles.contains_key(&role);
-                if !is_open && self.open(index, attempt, role)?.is_some() {
+            Step::Open(output) => {
+                let is_open = self.kind(output) == Some(SinkKind::Staged) || attempt.handles.contains_key(&output);
+                if !is_open && self.open(index, attempt, output)?.is_some() {
                     return Err(Error::fenced("a later attempt has committed the letters"));
                 }
                 Step::Confirm
             }
             Step::Confirm => {
-                if attempt.handles.contains_key(&SinkRole::Output) {
-                    self.confirm(attempt, SinkRole::Output)?;
+                if attempt.handles.contains_key(&OutputId::SINK) {
+                    self.confirm(attempt, OutputId::SINK)?;
                 }
-                Step::Commit(SinkRole::DeadLetter)
+                Step::Commit(OutputId::DEAD_LETTER)
             }
-            Step::Commit(SinkRole::Output) => {
-                self.commit(attempt, SinkRole::Output)?;
+            Step::Commit(OutputId::SINK) => {
+                self.commit(attempt, OutputId::SINK)?;
                 Step::Report
             }
-            Step::Commit(role) => {
-                self.commit(attempt, role)?;
-                if is_last { Step::Commit(SinkRole::Output) } else { Step::Push }
+            Step::Commit(output) => {
+                self.commit(attempt, output)?;
+                if is_last { Step::Commit(OutputId::SINK) } else { Step::Push }
             }
             Step::Push => return self.push(attempt).map(|()| None),
             Step::Report => return Ok(None),
         }))
     }
 
-    fn kind(&self, role: SinkRole) -> Option<SinkKind> {
-        self.scenario.setup.definition.sink(role).map(|sink| sink.kind)
+    fn kind(&self, output: OutputId) -> Option<SinkKind> {
+        self.scenario.setup.definition.sink(output).map(|sink| sink.kind)
     }
 
-    fn writer(&self, role: SinkRole, id: LaneAttempt) -> WriterId {
-        match role {
-            SinkRole::Output => WriterId::for_output(id.lane),
-            SinkRole::DeadLetter => WriterId::for_dead_letters(id.stage, id.lane, self.scenario.stages()),
-        }
+    fn writer(&self, output: OutputId, id: LaneAttempt) -> WriterId {
+        self.scenario.topology().output(output).writer(id.key()).expect("the lane writes to this output")
     }
 
     /// Returns the stored report if the lane has already committed to this sink.
-    fn open(&mut self, index: usize, attempt: &mut Attempt, role: SinkRole) -> Result<Option<LaneReport>> {
+    fn open(&mut self, index: usize, attempt: &mut Attempt, output: OutputId) -> Result<Option<LaneReport>> {
         let order = &attempt.order;
-        let (writer, grant) = (self.writer(role, order.id), (order.id.epoch, order.lease));
-        let sink = self.sinks.get_mut(&role).expect("both exist");
+        let (writer, grant) = (self.writer(output, order.id), (order.id.epoch, order.lease));
+        let sink = self.sinks.get_mut(&output).expect("both exist");
         assert!(writer.0 < sink.prepared, "writer {writer} was used before it was prepared");
-        let warm = self.executors[index].warm.remove(&(role, writer)).filter(|handle| handle.grant == grant);
+        let warm = self.executors[index].warm.remove(&(output, writer)).filter(|handle| handle.grant == grant);
         let handle = warm.unwrap_or_else(|| {
             let (generation, marker) = sink.open(writer);
             Handle { grant, generation, marker }
         });
-        let marker = attempt.handles.entry(role).or_insert(handle).marker.as_ref();
+        let marker = attempt.handles.entry(output).or_insert(handle).marker.as_ref();
         match Marker::verdict(marker, JOB, order.id.batch, order.digest) {
             _ if self.sabotage == Some(Sabotage::NoMarkerCheck) => Ok(None),
             Verdict::Write => Ok(None),
@@ -266,8 +264,9 @@ impl World {
         }
     }
 
-    fn confirm(&mut self, attempt: &Attempt, role: SinkRole) -> Result<()> {
-        let is_held = self.sinks[&role].is_held(self.writer(role, attempt.order.id), attempt.handles[&role].generation);
+    fn confirm(&mut self, attempt: &Attempt, output: OutputId) -> Result<()> {
+        let is_held =
+            self.sinks[&output].is_held(self.writer(output, attempt.order.id), attempt.handles[&output].generation);
         if is_held || self.sabotage == Some(Sabotage::NoFencing) {
             return Ok(());
         }
@@ -275,21 +274,20 @@ impl World {
         Err(Error::fenced("a newer attempt holds the writer"))
     }
 
-    fn commit(&mut self, attempt: &mut Attempt, role: SinkRole) -> Result<()> {
+    fn commit(&mut self, attempt: &mut Attempt, output: OutputId) -> Result<()> {
         let (id, digest) = (attempt.order.id, attempt.order.digest);
-        let writer = self.writer(role, id);
-        if attempt.handles.contains_key(&role) {
-            self.confirm(attempt, role)?;
+        let writer = self.writer(output, id);
+        if attempt.handles.contains_key(&output) {
+            self.confirm(attempt, output)?;
         }
-        let sink = self.sinks.get_mut(&role).expect("both exist");
-        let (rows, report, staged) = match role {
-            SinkRole::Output => (&attempt.rows, attempt.report.clone(), &mut attempt.report.staged),
-            SinkRole::DeadLetter => {
-                (&attempt.dead_letters, attempt.letters.clone(), &mut attempt.report.staged_dead_letters)
-            }
+        let sink = self.sinks.get_mut(&output).expect("both exist");
+        let (rows, report) = match output {
+            OutputId::SINK => (&attempt.rows, attempt.report.clone()),
+            _ => (&attempt.dead_letters, LaneReport::default().with_output(output, attempt.rejects.clone())),
         };
-        let Some(handle) = attempt.handles.get_mut(&role) else {
-            *staged = sink.stage(id, rows);
+        let Some(handle) = attempt.handles.get_mut(&output) else {
+            let written = OutputReport { staged: sink.stage(id, rows), ..attempt.report.output(output).clone() };
+            attempt.report.set_output(output, written);
             return Ok(());
         };
         let marker = Marker { job_id: JOB, batch: id.batch, digest, report: Some(report) };
@@ -301,11 +299,15 @@ impl World {
         let id = attempt.order.id;
         for destination in &attempt.order.destinations {
             let is_there =
-                |executor: &Executor| !executor.life.is_dead && executor.info.shuffle_address == destination.address;
+                |executor: &Executor| !executor.state.is_dead && executor.info.shuffle_address == destination.address;
             let receiver = self.executors.iter().position(is_there).ok_or_else(|| Error::outage("cannot push"))?;
-            let to = LaneAttempt { stage: id.stage.next(), lane: destination.lane, attempt: destination.attempt, ..id };
+            let to =
+                LaneAttempt { stage: destination.stage, lane: destination.lane, attempt: destination.attempt, ..id };
             let rows = attempt.rows.iter().copied().filter(|row| destination.shards.contains(row.shard())).collect();
-            self.soon(Happening::In(Process::Executor(receiver), Input::Push(Parcel { to, from: id.lane, rows })));
+            self.soon(SimEvent::In(
+                Process::Executor(receiver),
+                Delivery::Push(ShuffledRows { to, from: id.key(), rows }),
+            ));
         }
         Ok(())
     }

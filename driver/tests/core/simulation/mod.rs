@@ -5,11 +5,11 @@
 //! prints every step, which is meant for one seed.
 
 mod audit;
-mod dice;
 mod driver;
 mod faults;
 mod lane;
 mod query;
+mod rng;
 mod scenario;
 mod stores;
 mod world;

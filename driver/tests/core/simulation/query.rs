@@ -1,7 +1,8 @@
 //! The simulated query: it passes rows on, sets bad ones aside, and in a stateful job counts them by shard.
 
 use tranche_common::{
-    Compaction, CompactionOutcome, Error, LaneInput, Offset, Result, StageId, StateChange, StateFile, TaskReport,
+    Compaction, CompactionOutcome, Error, LaneInput, Listing, Offset, OutputId, OutputReport, Result, StateChange,
+    StateFile, TaskReport,
 };
 use tranche_driver::core::ExecutorEvent;
 
@@ -13,9 +14,10 @@ use crate::support::SHARDS;
 
 impl World {
     pub fn compute(&mut self, index: usize, attempt: &mut Attempt) -> Result<()> {
-        let Attempt { order, rows, dead_letters, report, letters, .. } = attempt;
-        let mut earlier = order.lettered.clone();
-        earlier.extend(letters.lettered.get_or_insert_default());
+        let Attempt { order, rows, dead_letters, report, rejects, .. } = attempt;
+        let mut earlier = order.committed_ahead.get(&OutputId::DEAD_LETTER).cloned().unwrap_or_default().rejections;
+        let mut listed = rejects.rejections().cloned().unwrap_or_default();
+        earlier.extend(&listed);
         for task in order.input.tasks() {
             let log = &self.scenario.logs[task.partition.index as usize];
             assert!(task.from < task.until && task.until.0 <= log.end(self.now), "{task:?} is not in the log");
@@ -26,18 +28,13 @@ impl World {
             }
             for offset in task.from.0..task.until.0 {
                 let row = Row { partition: task.partition.index, offset, count: 0 };
-                let is_lettered = earlier.of_partition(&task.partition).bad.contains(Offset(offset));
-                if is_lettered && self.sabotage != Some(Sabotage::NoRecall) {
+                let was_rejected = earlier.of_partition(&task.partition).bad.contains(Offset(offset));
+                if was_rejected && self.sabotage != Some(Sabotage::NoRecall) {
                     self.count("dead letters were not repeated");
-                } else if self.scenario.is_bad(row) || (self.scenario.is_doubtful(row) && self.dice.one_in(2)) {
-                    if !is_lettered {
+                } else if self.scenario.is_bad(row) || (self.scenario.is_doubtful(row) && self.rng.one_in(2)) {
+                    if !was_rejected {
                         dead_letters.push(row);
-                        letters
-                            .lettered
-                            .get_or_insert_default()
-                            .of_partition(&task.partition)
-                            .bad
-                            .insert(Offset(offset));
+                        listed.of_partition(&task.partition).bad.insert(Offset(offset));
                     }
                 } else {
                     rows.push(row);
@@ -45,17 +42,18 @@ impl World {
             }
             report.tasks.push(TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() });
         }
-        if letters.dead_letter_rows > 0 && !dead_letters.is_empty() {
+        if rejects.rows > 0 && !dead_letters.is_empty() {
             self.count("a retry had further dead letters");
         }
-        letters.dead_letter_rows += dead_letters.len() as u64;
-        report.dead_letter_rows = letters.dead_letter_rows;
+        rejects.rows += dead_letters.len() as u64;
+        rejects.listing = Some(Listing::Open(listed));
+        report.set_output(OutputId::DEAD_LETTER, OutputReport::of_rows(rejects.rows));
 
         let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
-        let parcels = &mut self.executors[index].parcels;
-        rows.extend(order.upstream.iter().flat_map(|&lane| parcels.remove(&(order.id, lane)).expect("it waited")));
+        let shuffled = &mut self.executors[index].shuffled;
+        rows.extend(order.upstream.iter().flat_map(|&lane| shuffled.remove(&(order.id, lane)).expect("it waited")));
         rows.sort_unstable();
-        if order.id.stage == StageId(1) && self.scenario.setup.definition.shape.is_stateful() {
+        if self.scenario.setup.definition.shape.stage(order.id.stage).state.is_some() {
             let (before, mut added) = (self.load(&order.state.files)?, [0; SHARDS as usize]);
             for row in rows {
                 let shard = row.shard().0 as usize;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tranche_common::job::{Backpressure, OnDataLoss, Order, Pid};
-use tranche_common::{Error, Offset, Partition, ShardId, SinkKind};
+use tranche_common::{Error, Offset, OutputId, Partition, ShardId, SinkKind, Topology};
 use tranche_driver::core::{PartitionView, Setup};
 
-use super::dice::Dice;
-use crate::support::{SHARDS, first_start, partition, shape, sink, source, view};
+use super::rng::SeededRng;
+use crate::support::{SHARDS, first_start, partition, set_sink, shape, sink, source, view};
 
 pub const EXECUTOR_TIMEOUT: Duration = Duration::from_millis(400);
 
@@ -66,66 +66,69 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn draw(dice: &mut Dice) -> Self {
-        let partitions = dice.roll(1..=3) as i32;
+    pub fn draw(rng: &mut SeededRng) -> Self {
+        let partitions = rng.roll(1..=3) as i32;
         let mut setup = first_start(partitions);
         let (stages, is_stateful) =
-            dice.pick(&[(1, false), (1, false), (1, false), (2, false), (2, true), (2, true), (3, true)]);
+            rng.pick(&[(1, false), (1, false), (1, false), (2, false), (2, true), (2, true), (3, true)]);
         setup.definition.shape = shape(stages, is_stateful);
-        let mut kind = || sink(dice.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]));
-        (setup.definition.sink, setup.definition.dead_letter) = (kind(), Some(kind()).filter(|_| dice.one_in(3)));
+        let mut kind = || sink(rng.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]));
+        let (results, rejects) = (kind(), kind());
+        set_sink(&mut setup, OutputId::SINK, Some(results));
+        set_sink(&mut setup, OutputId::DEAD_LETTER, rng.one_in(3).then_some(rejects));
         setup.checkpoint.definition = setup.definition.clone().into();
-        let may_expire = dice.one_in(4);
+        let may_expire = rng.one_in(4);
         if may_expire {
             source(&mut setup).on_data_loss = OnDataLoss::Skip;
         }
 
         // State files are merged only after many batches.
-        let is_long = is_stateful && dice.one_in(8);
+        let is_long = is_stateful && rng.one_in(8);
         let settings = &mut setup.settings;
-        settings.interval = Duration::from_millis(dice.pick(&[0, 0, 20]));
-        settings.rate.max_batch_records = if is_long { Some(2) } else { dice.pick(&[None, Some(12), Some(30)]) };
-        settings.rate.backpressure = match dice.roll(0..=2) {
+        settings.interval = Duration::from_millis(rng.pick(&[0, 0, 20]));
+        settings.rate.max_batch_records = if is_long { Some(2) } else { rng.pick(&[None, Some(12), Some(30)]) };
+        settings.rate.backpressure = match rng.roll(0..=2) {
             0 if !settings.interval.is_zero() => Backpressure::Pid(Pid { min_rate: 400.0, ..Pid::default() }),
             1 => Backpressure::Off,
             _ => Backpressure::Adaptive,
         };
-        settings.rate.max_per_partition = dice.one_in(8).then_some(400);
-        settings.rate.hold_back = dice.one_in(8).then_some((6, Duration::from_millis(30)));
-        if dice.one_in(2) {
+        settings.rate.max_per_partition = rng.one_in(8).then_some(400);
+        settings.rate.hold_back = rng.one_in(8).then_some((6, Duration::from_millis(30)));
+        if rng.one_in(2) {
             settings.order = if stages == 1 { Order::None } else { Order::Key };
-            settings.schedule.min_tasks = Some(dice.roll(2..=4) as u32);
+            settings.schedule.min_tasks = Some(rng.roll(2..=4) as u32);
         }
         settings.schedule.executor_timeout = EXECUTOR_TIMEOUT;
         // Running out of attempts is a proper way to stop, but here the job is meant to finish.
         settings.schedule.max_attempts = 100;
 
-        let has_late_partition = dice.one_in(4);
+        let has_late_partition = rng.one_in(4);
         let log = |index| Log {
             partition: partition(index),
-            created_at: if index < partitions { Duration::ZERO } else { dice.millis(1..=15) },
-            records: dice.roll(if is_long { 25..=30 } else { 10..=24 }) as i64,
-            between_records: dice.millis(2..=5),
+            created_at: if index < partitions { Duration::ZERO } else { rng.millis(1..=15) },
+            records: rng.roll(if is_long { 25..=30 } else { 10..=24 }) as i64,
+            between_records: rng.millis(2..=5),
             earliest: 0,
             leaderless_until: Duration::ZERO,
         };
         let logs = (0..partitions + i32::from(has_late_partition)).map(log).collect();
-        let slots = (0..dice.roll(1..=3)).map(|_| dice.pick(&[1, 1, 2])).collect();
-        Self { setup, logs, slots, may_expire, faults: dice.roll(0..=8) }
+        let slots = (0..rng.roll(1..=3)).map(|_| rng.pick(&[1, 1, 2])).collect();
+        Self { setup, logs, slots, may_expire, faults: rng.roll(0..=8) }
     }
 
-    pub fn stages(&self) -> u32 {
-        self.setup.definition.shape.stages.len() as u32
+    pub fn topology(&self) -> &Topology {
+        &self.setup.definition.shape.topology
     }
 
     /// The sink takes such a row at some attempts and refuses it at others, as one with a foreign key may.
     pub fn is_doubtful(&self, row: Row) -> bool {
         let definition = &self.setup.definition;
-        let can_refuse = self.stages() == 1 && definition.sink.kind == SinkKind::Transactional;
-        can_refuse && definition.dead_letter.is_some() && row.offset % 7 == 3
+        let can_refuse =
+            !self.topology().has_shuffle() && definition.outputs[&OutputId::SINK].kind == SinkKind::Transactional;
+        can_refuse && definition.sink(OutputId::DEAD_LETTER).is_some() && row.offset % 7 == 3
     }
 
     pub fn is_bad(&self, row: Row) -> bool {
-        self.setup.definition.dead_letter.is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
+        self.setup.definition.sink(OutputId::DEAD_LETTER).is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
     }
 }

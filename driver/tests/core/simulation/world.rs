@@ -5,12 +5,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Compaction, Epoch, LaneAttempt, LaneOrder, SinkKind};
-use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent, SinkRole};
+use tranche_common::{Compaction, Epoch, LaneAttempt, LaneOrder, OutputId, SinkKind};
+use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent};
 
-use super::dice::Dice;
 use super::driver::Driver;
-use super::lane::{Executor, Parcel};
+use super::lane::{Executor, ShuffledRows};
+use super::rng::SeededRng;
 use super::scenario::{EXECUTOR_TIMEOUT, Scenario};
 use super::stores::Sink;
 use crate::support::{SHARDS, executor};
@@ -74,7 +74,7 @@ pub enum Process {
 }
 
 #[derive(Debug)]
-pub enum Happening {
+pub enum SimEvent {
     /// Heartbeats, redialling, and the restart of whatever has died.
     Tick,
     /// A process goes on after a pause.
@@ -83,11 +83,11 @@ pub enum Happening {
     Request(usize, Command),
     /// A write that its driver was told is durable reaches the journal.
     LateWrite(usize, Arc<Checkpoint>),
-    In(Process, Input),
+    In(Process, Delivery),
 }
 
 #[derive(Debug)]
-pub enum Input {
+pub enum Delivery {
     Timer,
     Answer(Event),
     /// With the index of its connection, as are the next three.
@@ -97,15 +97,15 @@ pub enum Input {
     Compact(usize, Box<Compaction>),
     Dial,
     Step(LaneAttempt),
-    Push(Parcel),
+    Push(ShuffledRows),
 }
 
 #[derive(Default)]
-pub struct Life {
+pub struct ProcessState {
     pub is_dead: bool,
     pub paused_until: Duration,
     /// What arrived during a pause.
-    pub inbox: VecDeque<Input>,
+    pub inbox: VecDeque<Delivery>,
 }
 
 pub struct Connection {
@@ -120,12 +120,12 @@ pub struct Connection {
 }
 
 pub struct World {
-    pub dice: Dice,
+    pub rng: SeededRng,
     pub now: Duration,
     pub scenario: Scenario,
     pub sabotage: Option<Sabotage>,
     pub journal: Vec<Arc<Checkpoint>>,
-    pub sinks: BTreeMap<SinkRole, Sink>,
+    pub sinks: BTreeMap<OutputId, Sink>,
     /// Rows counted, by shard.
     pub state_files: BTreeMap<String, [u32; SHARDS as usize]>,
     /// The last is the newest, and the index is the epoch less one.
@@ -136,20 +136,20 @@ pub struct World {
     pub ending: Option<Result<(), String>>,
     pub is_traced: bool,
     coverage: Coverage,
-    queue: BTreeMap<(Duration, u64), Box<Happening>>,
+    queue: BTreeMap<(Duration, u64), Box<SimEvent>>,
     scheduled: u64,
 }
 
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, is_traced: bool) -> Self {
-        let mut dice = Dice::new(seed);
-        let scenario = Scenario::draw(&mut dice);
+        let mut rng = SeededRng::new(seed);
+        let scenario = Scenario::draw(&mut rng);
         Self {
-            dice,
+            rng,
             now: Duration::ZERO,
             sabotage,
             journal: vec![Arc::new(scenario.setup.checkpoint.clone())],
-            sinks: [SinkRole::Output, SinkRole::DeadLetter].map(|role| (role, Sink::default())).into(),
+            sinks: [OutputId::SINK, OutputId::DEAD_LETTER].map(|output| (output, Sink::default())).into(),
             state_files: BTreeMap::new(),
             drivers: Vec::new(),
             executors: Vec::new(),
@@ -169,16 +169,16 @@ impl World {
         }
         self.count_traits();
         self.start_driver();
-        self.schedule(Duration::ZERO, Happening::Tick);
+        self.schedule(Duration::ZERO, SimEvent::Tick);
         let mut history = DefaultHasher::new();
         while self.ending.is_none() {
-            let ((time, _), happening) = self.queue.pop_first().expect("a tick is always queued");
+            let ((time, _), event) = self.queue.pop_first().expect("a tick is always queued");
             self.now = time;
             time.hash(&mut history);
-            if self.is_traced && !matches!(*happening, Happening::Tick) {
-                println!("{time:?} {happening:?}");
+            if self.is_traced && !matches!(*event, SimEvent::Tick) {
+                println!("{time:?} {event:?}");
             }
-            self.happen(*happening);
+            self.happen(*event);
             if self.now > LIMITS.0 || self.scheduled > LIMITS.1 {
                 return Err(format!("the job did not finish: {}", self.newest_driver().summary(self.now)));
             }
@@ -191,9 +191,10 @@ impl World {
     }
 
     fn count_traits(&mut self) {
-        let Definition { shape, sink, .. } = &self.scenario.setup.definition;
+        let Definition { shape, outputs, .. } = &self.scenario.setup.definition;
+        let sink = outputs[&OutputId::SINK];
         let traits = [
-            (shape.stages.len() > 1, "job had a shuffle"),
+            (shape.topology.has_shuffle(), "job had a shuffle"),
             (shape.is_stateful(), "job kept state"),
             (sink.kind == SinkKind::Staged, "sink was staged"),
             (sink.kind == SinkKind::Transactional, "sink was transactional"),
@@ -208,43 +209,43 @@ impl World {
         }
     }
 
-    pub fn schedule(&mut self, time: Duration, happening: Happening) {
+    pub fn schedule(&mut self, time: Duration, event: SimEvent) {
         self.scheduled += 1;
-        self.queue.insert((time, self.scheduled), Box::new(happening));
+        self.queue.insert((time, self.scheduled), Box::new(event));
     }
 
-    pub fn soon(&mut self, happening: Happening) {
-        let time = self.now + self.dice.delay();
-        self.schedule(time, happening);
+    pub fn soon(&mut self, event: SimEvent) {
+        let time = self.now + self.rng.delay();
+        self.schedule(time, event);
     }
 
-    pub fn life(&mut self, process: Process) -> &mut Life {
+    pub fn state(&mut self, process: Process) -> &mut ProcessState {
         match process {
-            Process::Driver(index) => &mut self.drivers[index].life,
-            Process::Executor(index) => &mut self.executors[index].life,
+            Process::Driver(index) => &mut self.drivers[index].state,
+            Process::Executor(index) => &mut self.executors[index].state,
         }
     }
 
     pub fn is_awake(&mut self, process: Process) -> bool {
         let now = self.now;
-        let life = self.life(process);
-        !life.is_dead && life.paused_until <= now && life.inbox.is_empty()
+        let state = self.state(process);
+        !state.is_dead && state.paused_until <= now && state.inbox.is_empty()
     }
 
     pub fn newest_driver(&self) -> &Driver {
         self.drivers.last().expect("a driver starts first")
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Tick => self.tick(),
-            Happening::Request(driver, command) => self.serve(driver, command),
-            Happening::LateWrite(driver, entry) => self.write_late(driver, entry),
-            Happening::In(process, input) if self.is_awake(process) => self.deliver(process, input),
-            Happening::In(process, input) => self.life(process).inbox.push_back(input),
-            Happening::Resume(process) => {
+    fn happen(&mut self, event: SimEvent) {
+        match event {
+            SimEvent::Tick => self.tick(),
+            SimEvent::Request(driver, command) => self.serve(driver, command),
+            SimEvent::LateWrite(driver, entry) => self.write_late(driver, entry),
+            SimEvent::In(process, input) if self.is_awake(process) => self.deliver(process, input),
+            SimEvent::In(process, input) => self.state(process).inbox.push_back(input),
+            SimEvent::Resume(process) => {
                 let now = self.now;
-                while let Life { is_dead: false, paused_until, inbox } = self.life(process)
+                while let ProcessState { is_dead: false, paused_until, inbox } = self.state(process)
                     && *paused_until <= now
                     && let Some(input) = inbox.pop_front()
                 {
@@ -254,7 +255,7 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, process: Process, input: Input) {
+    fn deliver(&mut self, process: Process, input: Delivery) {
         match process {
             Process::Driver(index) => self.deliver_to_driver(index, input),
             Process::Executor(index) => self.deliver_to_executor(index, input),
@@ -262,27 +263,27 @@ impl World {
         self.maybe_inject_fault(process);
     }
 
-    pub fn send(&mut self, connection: usize, input: Input) {
-        let arrival = self.now + self.dice.delay();
+    pub fn send(&mut self, connection: usize, input: Delivery) {
+        let arrival = self.now + self.rng.delay();
         let link = &mut self.connections[connection];
-        let is_for_driver = matches!(input, Input::Message(..));
+        let is_for_driver = matches!(input, Delivery::Message(..));
         let to = if is_for_driver { Process::Driver(link.driver) } else { Process::Executor(link.executor) };
         let last = &mut link.last_arrivals[usize::from(is_for_driver)];
         *last = arrival.max(*last);
         if let (false, arrival) = (link.is_cut, *last) {
-            self.schedule(arrival, Happening::In(to, input));
+            self.schedule(arrival, SimEvent::In(to, input));
         }
     }
 
     pub fn tell_driver(&mut self, connection: usize, event: ExecutorEvent) {
         let id = self.executors[self.connections[connection].executor].info.id.clone();
-        self.send(connection, Input::Message(connection, Event::Executor(id, event)));
+        self.send(connection, Delivery::Message(connection, Event::Executor(id, event)));
     }
 
     /// Attaches an executor to any driver that it does not know to be replaced.
     pub fn dial(&mut self, index: usize) {
         let first = self.executors[index].highest_epoch.0.saturating_sub(1) as usize;
-        let driver = first + self.dice.index(self.drivers.len() - first);
+        let driver = first + self.rng.index(self.drivers.len() - first);
         let driver = if self.is_awake(Process::Driver(driver)) { driver } else { self.drivers.len() - 1 };
         if self.executors[index].connection.is_some() || !self.is_awake(Process::Driver(driver)) {
             return;
@@ -294,18 +295,18 @@ impl World {
         (executor.connection, executor.last_heard) = (Some(connection), self.now);
         executor.highest_epoch = Epoch(driver as u64 + 1);
         let hello = Event::Joined(executor.info.clone());
-        self.send(connection, Input::Message(connection, hello));
+        self.send(connection, Delivery::Message(connection, hello));
     }
 
     fn tick(&mut self) {
-        self.schedule(self.now + HEARTBEAT, Happening::Tick);
-        let life = &self.newest_driver().life;
-        if life.is_dead || life.paused_until > self.now + EXECUTOR_TIMEOUT {
+        self.schedule(self.now + HEARTBEAT, SimEvent::Tick);
+        let state = &self.newest_driver().state;
+        if state.is_dead || state.paused_until > self.now + EXECUTOR_TIMEOUT {
             self.start_driver();
         }
         self.notice_takeovers();
         for name in 0..self.scenario.slots.len() {
-            if !self.executors.iter().any(|executor| executor.name == name && !executor.life.is_dead) {
+            if !self.executors.iter().any(|executor| executor.name == name && !executor.state.is_dead) {
                 self.executors.push(Executor::new(name, executor(&format!("e{name}"), self.scenario.slots[name])));
             }
         }
@@ -323,12 +324,12 @@ impl World {
                 self.executors[index].last_heard = self.now;
             }
             let has_left = self.executors[index].leaves_at.is_some_and(|time| time <= self.now);
-            let is_over = has_left || (!is_cut && (is_closed || self.drivers[driver].life.is_dead));
+            let is_over = has_left || (!is_cut && (is_closed || self.drivers[driver].state.is_dead));
             if !is_over && self.now < self.executors[index].last_heard + EXECUTOR_TIMEOUT {
                 return self.tell_driver(connection, ExecutorEvent::Heartbeat { memory_used: 0 });
             }
             self.hang_up(index);
         }
-        self.soon(Happening::In(Process::Executor(index), Input::Dial));
+        self.soon(SimEvent::In(Process::Executor(index), Delivery::Dial));
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{Locality, Order};
-use tranche_common::{Error, Offset, SinkKind};
+use tranche_common::{Error, Offset, OutputId, SinkKind};
 use tranche_driver::core::{Event, ExecutorEvent, Goal, Site};
 
 use super::assert_story;
 use super::script::Script;
-use crate::support::{executor, partition, sink, source, view};
+use crate::support::{executor, partition, set_sink, sink, source, view};
 
 #[test]
 fn a_commit_shares_its_write_with_the_next_plan_and_an_idle_job_writes_nothing() {
@@ -129,7 +129,7 @@ fn splitting_that_would_break_order_is_refused() {
 
 #[test]
 fn a_batch_ends_only_once_the_one_before_is_published() {
-    let mut script = Script::start(&[10], |setup| setup.definition.sink = sink(SinkKind::Staged));
+    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
     script.join("a");
     script.produce(0, 5);
     script.sink_error = Some(Error::outage("the disk is full"));

@@ -1,11 +1,11 @@
 //! Executors, brokers and stores fail under one driver.
 
-use tranche_common::{Error, Offset, SinkKind};
+use tranche_common::{Error, Offset, OutputId, SinkKind};
 use tranche_driver::core::{Setup, Standing};
 
 use super::assert_story;
 use super::script::Script;
-use crate::support::{shape, sink};
+use crate::support::{set_sink, shape, sink};
 
 fn on_two_executors(change: impl FnOnce(&mut Setup)) -> Script {
     let mut script = Script::start(&[10, 10], |setup| {
@@ -110,7 +110,7 @@ fn an_executor_that_alone_stalls_a_batch_is_set_aside_at_once_and_for_longer() {
         script.wait(aside_millis - 100);
         assert_eq!(standings(&script), [Standing::Active, Standing::SetAside]);
         script.wait(100);
-        // Both partitions grow before the next look, so the next batch has a lane on each executor.
+        // Both partitions grow before the next poll, so the next batch has a lane on each executor.
         script.log(0).end.0 += 5;
         script.produce(1, 5);
     }
@@ -147,7 +147,7 @@ fn with_no_executor_left_the_driver_ends_their_transactions() {
 
 #[test]
 fn a_straggler_is_raced_where_the_loser_stays_unseen() {
-    let mut script = on_two_executors(|setup| setup.definition.sink = sink(SinkKind::Staged));
+    let mut script = on_two_executors(|setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
     script.finish("0.0");
     script.wait(1_500);
     script.finish("0.1#2");
@@ -227,7 +227,7 @@ fn nothing_runs_until_its_plan_is_durable() {
 
 #[test]
 fn a_replaced_driver_changes_nothing() {
-    let mut script = Script::start(&[10], |setup| setup.definition.sink = sink(SinkKind::Staged));
+    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
     script.join("a");
     script.journal_error = Some(Error::replaced("epoch 2 has begun"));
     script.finish_batch();

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::{
-    Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Lettered, Marker,
-    Offset, Partition, Phases, SinkKind, StagedFile, StateChange, StateFile, TaskReport, Timestamp, Verdict, WriterId,
+    Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Listing, Marker,
+    Offset, OutputId, OutputReport, Partition, Phases, Rejections, SinkKind, StagedFile, StateChange, StateFile,
+    TaskReport, Timestamp, Verdict, WriterId,
 };
 use tranche_driver::core::{
     Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, LogOffsets, PartitionView, ProgressRecord, Setup,
-    SinkReply, SinkRequest, SinkRole, Status,
+    SinkReply, SinkRequest, Status,
 };
 
 use super::transcript::{describe, name};
@@ -23,7 +24,7 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 pub struct Script {
     pub transcript: String,
     pub kafka: Vec<PartitionView>,
-    pub markers: BTreeMap<(SinkRole, WriterId), Marker>,
+    pub markers: BTreeMap<(OutputId, WriterId), Marker>,
     pub journal: Option<Checkpoint>,
     pub progress: Vec<Arc<ProgressRecord>>,
     /// What a listing of the checkpoint finds.
@@ -39,7 +40,7 @@ pub struct Script {
     /// What shard lanes report.
     pub next_due: Option<Timestamp>,
     /// What markers of dead letters list.
-    pub lettered: Option<Lettered>,
+    pub rejections: Option<Rejections>,
     /// Commands are left out of the transcript.
     pub is_muted: bool,
     now: Duration,
@@ -169,29 +170,29 @@ impl Script {
     }
 
     /// The lane commits to a sink, but its report is not on its way yet.
-    pub fn commit(&mut self, lane: &str, role: SinkRole) {
+    pub fn commit(&mut self, lane: &str, output: OutputId) {
         let order = self.orders[self.order(lane)].1.clone();
-        self.say(format!("{} commits to the {}", name(order.id), role.name()));
-        self.mark(&order, role);
+        self.say(format!("{} commits to the {}", name(order.id), output.name()));
+        self.mark(&order, output);
     }
 
     /// Returns the report that stands, which may be an earlier attempt's.
-    fn mark(&mut self, order: &LaneOrder, role: SinkRole) -> LaneReport {
-        let stages = self.journal.as_ref().unwrap().definition.shape.stages.len() as u32;
-        let writer = match role {
-            SinkRole::Output if order.id.stage.0 + 1 < stages => return self.report(order),
-            SinkRole::Output => WriterId::for_output(order.id.lane),
-            SinkRole::DeadLetter => WriterId::for_dead_letters(order.id.stage, order.id.lane, stages),
+    fn mark(&mut self, order: &LaneOrder, output: OutputId) -> LaneReport {
+        let definition = &self.journal.as_ref().unwrap().definition;
+        let Some(writer) = definition.shape.topology.output(output).writer(order.id.key()) else {
+            return self.report(order);
         };
         let (batch, digest) = (order.id.batch, order.digest);
-        let is_staged = self.journal.as_ref().unwrap().definition.sink.kind == SinkKind::Staged;
-        match Marker::verdict(self.markers.get(&(role, writer)), JOB, batch, digest) {
+        let is_staged = definition.outputs[&OutputId::SINK].kind == SinkKind::Staged;
+        match Marker::verdict(self.markers.get(&(output, writer)), JOB, batch, digest) {
             Verdict::Done(report) if !is_staged => report.clone(),
             _ => {
-                let lettered = self.lettered.clone().filter(|_| role == SinkRole::DeadLetter);
-                let report = LaneReport { lettered, ..self.report(order) };
+                let listing = self.rejections.clone().filter(|_| output == OutputId::DEAD_LETTER).map(Listing::Open);
+                let report = self
+                    .report(order)
+                    .with_output(OutputId::DEAD_LETTER, OutputReport { listing, ..OutputReport::default() });
                 self.markers
-                    .insert((role, writer), Marker { job_id: JOB, batch, digest, report: Some(report.clone()) });
+                    .insert((output, writer), Marker { job_id: JOB, batch, digest, report: Some(report.clone()) });
                 report
             }
         }
@@ -199,7 +200,7 @@ impl Script {
 
     pub fn finish(&mut self, lane: &str) {
         let (executor, order) = self.orders.remove(self.order(lane));
-        let report = self.mark(&order, SinkRole::Output);
+        let report = self.mark(&order, OutputId::SINK);
         self.answer(&executor, &order, "finishes", Ok(report));
     }
 
@@ -253,9 +254,10 @@ impl Script {
             let delta = Some(StateFile { path: path.clone(), shards: shards.clone(), bytes: 10 });
             report.state = Some(StateChange { delta, memory_bytes: 100, keys: 1, next_due: self.next_due });
         }
-        if definition.sink.kind == SinkKind::Staged {
+        if definition.outputs[&OutputId::SINK].kind == SinkKind::Staged {
             let details = serde_json::Value::Null;
-            report.staged.push(StagedFile { final_path: path.clone(), staged_path: path, rows: 1, bytes: 1, details });
+            let staged = vec![StagedFile { final_path: path.clone(), staged_path: path, rows: 1, bytes: 1, details }];
+            report.set_output(OutputId::SINK, OutputReport { staged, ..OutputReport::default() });
         }
         report
     }
@@ -284,16 +286,19 @@ impl Script {
     fn obey(&mut self, command: Command) -> Option<Event> {
         let unless = |error: &Option<Error>| error.clone().map_or(Ok(()), Err);
         match command {
-            Command::Look { .. } => {
+            Command::PollOffsets { .. } => {
                 let views = unless(&self.kafka_error).map(|()| self.kafka.clone());
-                return Some(Event::Looked(BTreeMap::from([("t".into(), views)])));
+                return Some(Event::OffsetsPolled(BTreeMap::from([("t".into(), views)])));
             }
             Command::Append(entry) => {
                 let result = unless(&self.journal_error).map(|()| self.journal = Some(Checkpoint::clone(&entry)));
                 return Some(Event::Appended(result));
             }
-            Command::Sink(role, request) => {
-                return Some(Event::SinkAnswered(role, unless(&self.sink_error).map(|()| self.serve(role, request))));
+            Command::Sink(output, request) => {
+                return Some(Event::SinkAnswered(
+                    output,
+                    unless(&self.sink_error).map(|()| self.serve(output, request)),
+                ));
             }
             Command::LoadTable { name, path } if !self.holds_tables => {
                 return Some(Event::TableLoaded { name, result: Ok(path) });
@@ -308,12 +313,12 @@ impl Script {
         None
     }
 
-    fn serve(&mut self, role: SinkRole, request: SinkRequest) -> SinkReply {
+    fn serve(&mut self, output: OutputId, request: SinkRequest) -> SinkReply {
         let writers = match request {
             SinkRequest::Open { fence, .. } => fence,
             SinkRequest::Void { writers, marker } => {
                 for &writer in &writers {
-                    self.markers.insert((role, writer), marker.voiding(self.markers.get(&(role, writer))));
+                    self.markers.insert((output, writer), marker.voiding(self.markers.get(&(output, writer))));
                 }
                 writers
             }
@@ -323,7 +328,7 @@ impl Script {
             }
             SinkRequest::Sweep { .. } => Vec::new(),
         };
-        let marker_of = |writer| Some((writer, self.markers.get(&(role, writer))?.clone()));
+        let marker_of = |writer| Some((writer, self.markers.get(&(output, writer))?.clone()));
         SinkReply { markers: writers.into_iter().filter_map(marker_of).collect(), ..SinkReply::default() }
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tranche_common::job::EventTime;
-use tranche_common::{Error, Offset};
-use tranche_driver::core::{Goal, Setup, SinkRole};
+use tranche_common::{Error, Offset, OutputId};
+use tranche_driver::core::{Goal, Setup};
 
 use super::assert_story;
 use super::script::Script;
@@ -165,7 +165,7 @@ fn a_snapshot_replaces_its_inputs_at_the_next_commit() {
 fn a_loser_is_deleted_only_after_its_batch_has_ended() {
     let mut script = Script::start(&[10], stateful);
     script.join("a");
-    script.commit("1.0", SinkRole::Output);
+    script.commit("1.0", OutputId::SINK);
     script.files = ["e1-b1-1.0#1", "e2-b1-1.0#1"].map(str::to_owned).to_vec();
     script.restart("", |_| {});
     script.join("b");

@@ -1,16 +1,16 @@
 //! Commands in a line each.
 
-use tranche_common::{LaneAttempt, LaneInput, LaneOrder, ShardSet, Timestamp};
+use tranche_common::{LaneAttempt, LaneInput, LaneOrder, OutputId, ShardSet, Timestamp};
 use tranche_driver::core::{Checkpoint, Command, SinkRequest};
 
 use crate::support::START;
 
-/// Looks and waits are left out: they are many, and the plans show what came of them.
+/// Polls and waits are left out: they are many, and the plans show what came of them.
 pub fn describe(command: &Command) -> Option<String> {
     Some(match command {
-        Command::Look { .. } | Command::WaitForData(_) => return None,
+        Command::PollOffsets { .. } | Command::WaitForData(_) => return None,
         Command::Append(entry) => format!("journal: {}", checkpoint(entry)),
-        Command::Sink(role, request) => format!("{}: {}", role.name(), sink_request(request)),
+        Command::Sink(output, request) => format!("{}: {}", output.name(), sink_request(request)),
         Command::Order(executor, lane) => format!("to {executor}: {}", order(lane)),
         Command::Cancel(executor, id) => format!("to {executor}: cancel {}", name(*id)),
         Command::Compact(executor, merge) => {
@@ -41,19 +41,19 @@ pub fn name(id: LaneAttempt) -> String {
 
 fn checkpoint(entry: &Checkpoint) -> String {
     let position = |position: &tranche_driver::core::Position| {
-        let ahead = position.committed_ahead.iter().map(|(from, until)| format!("+[{from},{until})"));
+        let ahead = position.committed_pieces.iter().map(|(from, until)| format!("+[{from},{until})"));
         format!("{}{}", position.next, ahead.collect::<String>())
     };
     let mut parts = vec![format!("batch {} at ({})", entry.batch, list(entry.positions.iter().map(position)))];
     parts.extend(entry.losses.iter().map(|loss| format!("{:?} [{},{})", loss.cause, loss.from, loss.until)));
     let state_files: usize = entry.state.iter().map(|state| state.manifest.files.len()).sum();
     parts.extend((state_files > 0).then(|| format!("{state_files} state files")));
-    parts.extend(entry.output.to_publish.iter().map(|file| format!("publish {}", file.staged_path)));
+    parts.extend(entry.output(OutputId::SINK).to_publish.iter().map(|file| format!("publish {}", file.staged_path)));
     parts.extend(entry.is_drained.then(|| "drained".to_owned()));
     if let Some(pending) = &entry.pending {
         parts.push(format!("{} {}", if pending.is_settling { "settling" } else { "plan" }, pending.plan.batch));
         parts.extend(pending.plan.clock.watermark.map(|watermark| format!("watermark {}", time(watermark))));
-        parts.extend(pending.finished.iter().map(|(lane, _)| format!("lane {lane} is finished")));
+        parts.extend(pending.finished.iter().map(|(key, _)| format!("lane {} is finished", key.lane)));
     }
     parts.join(", ")
 }
@@ -68,14 +68,15 @@ fn order(order: &LaneOrder) -> String {
     let mut parts = vec![format!("batch {} lane {}, lease {}, {input}", order.id.batch, name(order.id), order.lease)];
     parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
     parts.extend(order.tables.values().cloned());
-    for (partition, offsets) in &order.lettered.records {
+    let ahead = order.committed_ahead.get(&OutputId::DEAD_LETTER).cloned().unwrap_or_default();
+    for (partition, offsets) in &ahead.rejections.records {
         parts.extend(
             offsets.bad.runs().map(|(from, until)| format!("p{}[{from},{until}) has letters", partition.index)),
         );
     }
-    parts.extend(order.lettered.rows.iter().map(|row| format!("row {row} has a letter")));
-    parts.extend(order.dead_lettered.iter().map(|task| format!("no dead letters for task {task}")));
-    parts.extend(order.has_committed_letters.then(|| "no dead letters".to_owned()));
+    parts.extend(ahead.rejections.rows.iter().map(|row| format!("row {row} has a letter")));
+    parts.extend(ahead.tasks.iter().map(|task| format!("no dead letters for task {task}")));
+    parts.extend(ahead.is_whole_lane.then(|| "no dead letters".to_owned()));
     parts.join(", ")
 }
 

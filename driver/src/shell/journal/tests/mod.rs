@@ -311,7 +311,7 @@ async fn lost_state_is_never_a_fresh_start() {
     assert!(journal.read::<u64>().await.unwrap_err().message.contains("no journal"));
 }
 
-impl State for u64 {
+impl super::entry::State for u64 {
     fn format(&self) -> u32 {
         1
     }
