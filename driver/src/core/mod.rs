@@ -102,7 +102,7 @@ impl Core {
             input: InputTracker::new(&setup, now),
             planner: BatchPlanner::new(&setup),
             batch: None,
-            out: Outbox::new(now),
+            out: Outbox::new(setup.checkpoint.job_id, setup.epoch, now),
             checkpoint: WorkingCheckpoint::new(setup.checkpoint),
         };
         core.job.adopt_sinks(&mut core.checkpoint);

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tranche_common::{BadRecordSample, Timestamp};
+use tranche_common::{Backoff, BadRecordSample, Epoch, JobId, Timestamp};
 
 use super::event::{Command, Now};
 use super::progress::Totals;
 
 const HISTORY_KEPT: usize = 50;
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
 
 #[derive(Debug, Default)]
 pub struct Outbox {
@@ -22,11 +23,13 @@ pub struct Outbox {
     bad_records: VecDeque<(Timestamp, BadRecordSample)>,
     /// About the last batch that had input.
     batch_warning: Option<&'static str>,
+    /// Differs between jobs, drivers and retries, and is the same when a simulation is repeated.
+    jitter_seed: u64,
 }
 
 impl Outbox {
-    pub fn new(now: Now) -> Self {
-        Self { now, ..Self::default() }
+    pub fn new(job_id: JobId, epoch: Epoch, now: Now) -> Self {
+        Self { now, jitter_seed: job_id.0.as_u64_pair().1 ^ (epoch.0 << 32), ..Self::default() }
     }
 
     pub fn set_time(&mut self, now: Now) {
@@ -76,7 +79,8 @@ impl Outbox {
 
     /// When to try again after this many failures in a row, where waiting is the remedy.
     pub fn retry_at(&mut self, failures: u32) -> Duration {
-        self.after((Duration::from_millis(10) * (1 << failures.min(8))).min(Duration::from_secs(2)))
+        self.jitter_seed = self.jitter_seed.wrapping_add(1);
+        self.after(RETRIES.seeded_wait(failures, self.jitter_seed))
     }
 
     pub fn since(&self, instant: Duration) -> Duration {

@@ -13,6 +13,7 @@ const STRIKES_TO_SET_ASIDE: u32 = 2;
 /// A failure that took this long held up the whole batch, so it is not risked twice in a row.
 const STALL: Duration = Duration::from_secs(3);
 /// The first time is at least this long, and this many times the stall. It doubles with each further strike.
+/// The manual promises these lengths, so they have no jitter.
 const FIRST_SET_ASIDE: (Duration, u32) = (Duration::from_secs(10), 4);
 const LONGEST_SET_ASIDE: Duration = Duration::from_secs(15 * 60);
 
