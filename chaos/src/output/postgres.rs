@@ -15,7 +15,7 @@ pub(crate) struct OutputSchema {
 
 impl OutputSchema {
     pub async fn create(url: &str, name: &str, columns: &[&str]) -> Result<Self> {
-        let client = tranche_connectors::sink::postgres::connect(&Secret::new(url)).await?;
+        let client = tranche_connectors::postgres::connect(&Secret::new(url)).await?;
         let schema = Self { client, name: name.to_owned() };
         let columns: String = columns.iter().map(|column| format!(", {column} bigint")).collect();
         let create = format!("CREATE SCHEMA {name}; CREATE TABLE {} (arrival bigserial{columns})", schema.table());

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tranche_common::Result;
 use tranche_common::job::JobSpec;
 
@@ -28,48 +29,50 @@ pub struct Checked {
 }
 
 /// Makes the checks that a run would make before its first write, and writes nothing.
-pub async fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Result<Checked> {
-    let startup = Startup::new(spec, planner, command_outages())?;
-    if options.offline {
-        return Ok(Checked {
-            prepared: startup.plan_first().await?,
-            notes: Vec::new(),
-            required_files: RequiredFiles::default(),
-        });
-    }
-    let Some(tail) = startup.journal().read::<Stored>().await? else {
-        let prepared = startup.plan_first().await?;
-        let partitions = startup.first_entry(&prepared, options.new, None).await?.checkpoint.positions.len();
-        let note = format!("There is no checkpoint yet, so a run would start the job. Partitions: {partitions}.");
-        return Ok(Checked { prepared, notes: vec![note], required_files: RequiredFiles::default() });
-    };
-    let checkpoint = &tail.state.checkpoint;
-    let prepared = startup.plan_resumed(checkpoint).await?;
-    checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
-    startup.verify_sinks(&prepared).await?;
-    startup.with_current_sources(&tail.state).await?;
-    let staged = check_staged(checkpoint, &prepared).await;
-    if let Err(error) = startup.check_not_rolled_back(checkpoint).await.and(staged) {
-        // A running driver may have gone on since the journal was read.
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        if startup.journal().read::<Stored>().await?.is_none_or(|now| now.state == tail.state) {
-            return Err(error);
+pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> BoxFuture<'_, Result<Checked>> {
+    Box::pin(async move {
+        let startup = Startup::new(spec, planner, command_outages())?;
+        if options.offline {
+            return Ok(Checked {
+                prepared: startup.plan_first().await?,
+                notes: Vec::new(),
+                required_files: RequiredFiles::default(),
+            });
         }
-    }
+        let Some(tail) = startup.journal().read::<Stored>().await? else {
+            let prepared = startup.plan_first().await?;
+            let partitions = startup.first_entry(&prepared, options.new, None).await?.checkpoint.positions.len();
+            let note = format!("There is no checkpoint yet, so a run would start the job. Partitions: {partitions}.");
+            return Ok(Checked { prepared, notes: vec![note], required_files: RequiredFiles::default() });
+        };
+        let checkpoint = &tail.state.checkpoint;
+        let prepared = startup.plan_resumed(checkpoint).await?;
+        checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
+        startup.verify_sinks(&prepared).await?;
+        startup.with_current_sources(&tail.state).await?;
+        let staged = check_staged(checkpoint, &prepared).await;
+        if let Err(error) = startup.check_not_rolled_back(checkpoint).await.and(staged) {
+            // A running driver may have gone on since the journal was read.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            if startup.journal().read::<Stored>().await?.is_none_or(|now| now.state == tail.state) {
+                return Err(error);
+            }
+        }
 
-    let mut notes = vec![format!("The job fits its checkpoint, and would go on after batch {}.", checkpoint.batch)];
-    if checkpoint.is_drained {
-        notes.push("It has been drained, and so is finished.".to_owned());
-    }
-    if !prepared.shape.state_differences(&checkpoint.definition.shape).is_empty() {
-        notes.push("Its state would start empty.".to_owned());
-    }
-    for source in startup.sources() {
-        let (_, losses) = startup.lookup(source).available(&checkpoint.positions).await?;
-        notes.extend(losses.iter().map(|loss| {
-            let (partition, cause) = (&loss.partition, format!("{:?}", loss.cause).to_lowercase());
-            format!("Input is lost in {partition} ({cause}): see `on_data_loss` and `tranche seek`.")
-        }));
-    }
-    Ok(Checked { required_files: RequiredFiles::of(checkpoint, &prepared), prepared, notes })
+        let mut notes = vec![format!("The job fits its checkpoint, and would go on after batch {}.", checkpoint.batch)];
+        if checkpoint.is_drained {
+            notes.push("It has been drained, and so is finished.".to_owned());
+        }
+        if !prepared.shape.state_differences(&checkpoint.definition.shape).is_empty() {
+            notes.push("Its state would start empty.".to_owned());
+        }
+        for source in startup.sources() {
+            let (_, losses) = startup.lookup(source).available(&checkpoint.positions).await?;
+            notes.extend(losses.iter().map(|loss| {
+                let (partition, cause) = (&loss.partition, format!("{:?}", loss.cause).to_lowercase());
+                format!("Input is lost in {partition} ({cause}): see `on_data_loss` and `tranche seek`.")
+            }));
+        }
+        Ok(Checked { required_files: RequiredFiles::of(checkpoint, &prepared), prepared, notes })
+    })
 }

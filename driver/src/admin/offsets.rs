@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::BoxFuture;
 use tranche_common::job::{Job, PerPartition};
 use tranche_common::{Offset, Result};
 
@@ -14,9 +15,11 @@ use crate::stored::Stored;
 pub type Offsets = BTreeMap<String, PerPartition<Offset>>;
 
 /// The committed positions. The job may be running.
-pub async fn offsets(job: &Job) -> Result<Offsets> {
-    let tail = Journal::open(&job.checkpoint, command_outages())?.read::<Stored>().await?;
-    Ok(offsets_in(&tail.ok_or_else(|| not_started(job))?.state.checkpoint, job))
+pub fn offsets(job: &Job) -> BoxFuture<'_, Result<Offsets>> {
+    Box::pin(async move {
+        let tail = Journal::open(&job.checkpoint, command_outages())?.read::<Stored>().await?;
+        Ok(offsets_in(&tail.ok_or_else(|| not_started(job))?.state.checkpoint, job))
+    })
 }
 
 pub(super) fn offsets_in(checkpoint: &Checkpoint, job: &Job) -> Offsets {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -70,22 +71,23 @@ struct Seeker<'a> {
     options: SeekOptions,
 }
 
-pub async fn seek(spec: JobSpec, planner: &dyn Planner, options: SeekOptions) -> Result<Seek> {
-    let seeker = Seeker { startup: Startup::new(spec, planner, command_outages())?, options };
-    let Seeker { startup, options } = &seeker;
-    if let Some(name) = options.source.as_ref().filter(|name| !startup.job().sources.contains_key(*name)) {
-        let known = Vec::from_iter(startup.job().sources.keys().map(String::as_str)).join(", ");
-        return Err(
-            Error::bad_job(format!("the job has no source {name}")).remedy(format!("give --source one of: {known}"))
-        );
-    }
-    let tail = startup.journal().read::<Stored>().await?.ok_or_else(|| not_started(startup.job()))?;
-    let prepared = startup.plan_resumed(&tail.state.checkpoint).await?;
-    tail.state.checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
-    seeker.check_stopped(&tail.owner).await?;
-    startup.check_not_rolled_back(&tail.state.checkpoint).await?;
-    let (_, preview) = seeker.moved(&tail.state).await?;
-    if options.apply { seeker.apply(tail, prepared).await } else { Ok(preview) }
+pub fn seek(spec: JobSpec, planner: &dyn Planner, options: SeekOptions) -> BoxFuture<'_, Result<Seek>> {
+    Box::pin(async move {
+        let seeker = Seeker { startup: Startup::new(spec, planner, command_outages())?, options };
+        let Seeker { startup, options } = &seeker;
+        if let Some(name) = options.source.as_ref().filter(|name| !startup.job().sources.contains_key(*name)) {
+            let known = Vec::from_iter(startup.job().sources.keys().map(String::as_str)).join(", ");
+            return Err(Error::bad_job(format!("the job has no source {name}"))
+                .remedy(format!("give --source one of: {known}")));
+        }
+        let tail = startup.journal().read::<Stored>().await?.ok_or_else(|| not_started(startup.job()))?;
+        let prepared = startup.plan_resumed(&tail.state.checkpoint).await?;
+        tail.state.checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
+        seeker.check_stopped(&tail.owner).await?;
+        startup.check_not_rolled_back(&tail.state.checkpoint).await?;
+        let (_, preview) = seeker.moved(&tail.state).await?;
+        if options.apply { seeker.apply(tail, prepared).await } else { Ok(preview) }
+    })
 }
 
 impl Seeker<'_> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -67,73 +68,77 @@ impl Driver {
     }
 
     /// After `shutdown` the driver finishes the running batch and returns, within a bound whatever is down.
-    pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
-        let Self { options, planner, monitor } = self;
-        let DriverOptions {
-            spec,
-            listener,
-            advertise,
-            security,
-            min_executors,
-            until,
-            take_over,
-            new,
-            reset_state,
-            progress,
-        } = options;
-        let startup = Startup::new(spec, planner.as_ref(), monitor.outages().clone())?;
-        monitor.update(|status| (status.name, status.summary) = (startup.job().name.clone(), "Starting.".to_owned()));
-        let progress = progress.as_deref().map(ProgressFile::open).transpose()?;
-        let hosts = HostResolver::default();
-        let server = RpcServer::start(listener, &security, hosts.clone());
+    pub fn run(self, shutdown: CancellationToken) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let Self { options, planner, monitor } = self;
+            let DriverOptions {
+                spec,
+                listener,
+                advertise,
+                security,
+                min_executors,
+                until,
+                take_over,
+                new,
+                reset_state,
+                progress,
+            } = options;
+            let startup = Startup::new(spec, planner.as_ref(), monitor.outages().clone())?;
+            monitor
+                .update(|status| (status.name, status.summary) = (startup.job().name.clone(), "Starting.".to_owned()));
+            let progress = progress.as_deref().map(ProgressFile::open).transpose()?;
+            let hosts = HostResolver::default();
+            let server = RpcServer::start(listener, &security, hosts.clone());
 
-        let candidate = Candidate {
-            startup: &startup,
-            server: &server,
-            monitor: &monitor,
-            advertise,
-            security,
-            take_over,
-            new,
-            reset_state,
-        };
-        let Some(takeover) = shutdown.run_until_cancelled(candidate.win()).await else { return Ok(()) };
-        let Takeover { writer, stored, prepared, earlier, has_created_job } = takeover?;
+            let candidate = Candidate {
+                startup: &startup,
+                server: &server,
+                monitor: &monitor,
+                advertise,
+                security,
+                take_over,
+                new,
+                reset_state,
+            };
+            let Some(takeover) = shutdown.run_until_cancelled(candidate.win()).await else { return Ok(()) };
+            let Takeover { writer, stored, prepared, earlier, has_created_job } = takeover?;
 
-        let EpochOwner { job_id, epoch, .. } = *writer.leadership().owner();
-        info!(job = startup.job().name, %epoch, batch = %stored.checkpoint.batch, "this driver is active");
-        let core = SharedCore::new(Setup {
-            settings: Settings::new(&prepared.job),
-            epoch,
-            checkpoint: Checkpoint::clone(&stored.checkpoint),
-            definition: prepared.definition(),
-            assigns_earlier_sql: earlier.is_some(),
-            goal: match until {
-                RunUntil::Stopped => Goal::Stopped,
-                RunUntil::CaughtUp => Goal::CaughtUp,
-                RunUntil::Drained => Goal::Drained,
-            },
-            min_executors,
-            has_created_job,
-            reset_state,
-        })?;
-        let assignment = |PreparedJob { spec, shape, .. }: &PreparedJob| {
-            let (spec, fingerprint, shards) = (spec.clone(), shape.fingerprint, stored.checkpoint.shards);
-            EncodedAssignment::new(&Assignment { job_id, epoch, spec, fingerprint, shards })
-        };
-        let executor_timeout = startup.job().schedule.executor_timeout;
-        let executors = Executors {
-            events: server.open(executor_timeout),
-            registry: ExecutorRegistry::new(assignment(earlier.as_ref().unwrap_or(&prepared)), executor_timeout),
-            current_assignment: assignment(&prepared),
-        };
-        let progress = progress.map(|file| file.start(writer.leadership().clone(), stored.last_progress.clone()));
-        let services = Services::new(&startup, prepared, writer, &stored, hosts);
-        let result = EventLoop::new(core, &services, Some(executors), progress, monitor.clone()).run(&shutdown).await;
-        monitor.note_stop();
-        tokio::join!(server.close(), tokio::time::timeout(SHUTDOWN_STEP_TIMEOUT, services.into_writer().close()))
-            .1
-            .ok();
-        result
+            let EpochOwner { job_id, epoch, .. } = *writer.leadership().owner();
+            info!(job = startup.job().name, %epoch, batch = %stored.checkpoint.batch, "this driver is active");
+            let core = SharedCore::new(Setup {
+                settings: Settings::new(&prepared.job),
+                epoch,
+                checkpoint: Checkpoint::clone(&stored.checkpoint),
+                definition: prepared.definition(),
+                assigns_earlier_sql: earlier.is_some(),
+                goal: match until {
+                    RunUntil::Stopped => Goal::Stopped,
+                    RunUntil::CaughtUp => Goal::CaughtUp,
+                    RunUntil::Drained => Goal::Drained,
+                },
+                min_executors,
+                has_created_job,
+                reset_state,
+            })?;
+            let assignment = |PreparedJob { spec, shape, .. }: &PreparedJob| {
+                let (spec, fingerprint, shards) = (spec.clone(), shape.fingerprint, stored.checkpoint.shards);
+                EncodedAssignment::new(&Assignment { job_id, epoch, spec, fingerprint, shards })
+            };
+            let executor_timeout = startup.job().schedule.executor_timeout;
+            let executors = Executors {
+                events: server.open(executor_timeout),
+                registry: ExecutorRegistry::new(assignment(earlier.as_ref().unwrap_or(&prepared)), executor_timeout),
+                current_assignment: assignment(&prepared),
+            };
+            let progress = progress.map(|file| file.start(writer.leadership().clone(), stored.last_progress.clone()));
+            let services = Services::new(&startup, prepared, writer, &stored, hosts);
+            let result =
+                EventLoop::new(core, &services, Some(executors), progress, monitor.clone()).run(&shutdown).await;
+            monitor.note_stop();
+            tokio::join!(server.close(), tokio::time::timeout(SHUTDOWN_STEP_TIMEOUT, services.into_writer().close()))
+                .1
+                .ok();
+            result
+        })
     }
 }

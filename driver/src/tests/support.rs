@@ -225,7 +225,7 @@ async fn serve(driver: &str) -> Option<()> {
 #[async_trait]
 impl Planner for Fake {
     fn parse(&self, spec: &JobSpec) -> Result<Job> {
-        spec.parse()
+        spec.parse(&tranche_common::job::UncheckedConnectors)
     }
 
     async fn prepare(&self, spec: JobSpec, _shards: Option<u32>) -> Result<PreparedJob> {
