@@ -36,7 +36,7 @@ impl Accumulator for Longest {
         self.update_batch(states)
     }
 
-    /// It is called after every batch, so it must leave the state as it is.
+    /// `evaluate` is called after every batch, so it must leave the state as it is.
     fn evaluate(&mut self) -> Result<ScalarValue> {
         Ok(ScalarValue::Utf8(self.0.clone()))
     }

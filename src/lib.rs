@@ -32,7 +32,7 @@ mod spark;
 pub use api::engine::Engine;
 pub use api::job::{Job, JobBuilder};
 pub use api::sink::{Commit, OffsetRange, Sink, SinkSetup, SinkWriter};
-/// For implementing [`Sink`] and [`SinkWriter`].
+/// The attribute for implementing [`Sink`] and [`SinkWriter`].
 pub use async_trait::async_trait;
 /// The allocator that `tranche` is measured with. Name it as your `#[global_allocator]` for the same speed.
 pub use mimalloc::MiMalloc as Allocator;

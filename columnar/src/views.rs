@@ -17,7 +17,7 @@ enum Copying {
     IfWasteful,
 }
 
-/// For a batch that is about to be encoded or queued. Text is copied only where a fifth of it or more is unused.
+/// Trims a batch that is about to be encoded or queued. Text is copied only where a fifth of it or more is unused.
 pub fn trim(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     if !batch.columns().iter().any(|column| holds_views(column.data_type())) {
         return Ok(batch.clone());
@@ -36,7 +36,7 @@ pub fn trim(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     RecordBatch::try_new_with_options(batch.schema(), columns, &options)
 }
 
-/// For the result of a `take` that is to be kept: afterwards it shares no text with its source.
+/// Copies the text of a `take`'s result that is to be kept, so that the result shares no text with its source.
 pub fn detach_views(taken: ArrayRef) -> Result<ArrayRef, ArrowError> {
     copy_text(taken, Copying::Always)
 }

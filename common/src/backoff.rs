@@ -22,7 +22,7 @@ impl Backoff {
         self.seeded_wait(failures, rand::random())
     }
 
-    /// For code that a simulation must be able to repeat.
+    /// [`Self::wait`] with its jitter drawn from `seed`, for code that a simulation must be able to repeat.
     pub fn seeded_wait(self, failures: u32, seed: u64) -> Duration {
         let whole = self.first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(self.longest);
         let draw = xxh3_64_with_seed(&failures.to_le_bytes(), seed) as f64 / u64::MAX as f64;

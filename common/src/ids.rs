@@ -63,7 +63,7 @@ id!(
     OutputId(u32)
 );
 counter!(
-    /// A driver's reign. The first is 1.
+    /// The term of one active driver, which fences those before it. The first is 1.
     Epoch(u64)
 );
 counter!(

@@ -67,7 +67,7 @@ pub struct CommittedAhead {
     pub rejections: Rejections,
     /// The `sequence` of each task that was committed with no list.
     pub tasks: Vec<u32>,
-    /// The same for the whole of a lane after a shuffle.
+    /// Whether the whole of a lane after a shuffle was committed with no list.
     pub is_whole_lane: bool,
 }
 

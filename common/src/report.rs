@@ -20,11 +20,11 @@ pub struct LaneReport {
     pub outputs: BTreeMap<OutputId, OutputReport>,
 }
 
-/// What a lane wrote to one output.
+/// What a lane wrote to one output. A lane that rejects nothing writes neither rows nor a marker to an output of
+/// rejects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OutputReport {
-    /// A lane that rejects nothing leaves an output of rejects, and its marker there, alone.
     pub rows: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<StagedFile>,
@@ -96,7 +96,7 @@ pub struct TaskReport {
     pub rows: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_event_time: Option<Timestamp>,
-    /// Of the last record batch in the range.
+    /// The leader epoch of the last record batch in the range.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader_epoch: Option<i32>,
     /// Kafka's timestamp of the last record read, from which lag in seconds is worked out.
@@ -110,7 +110,7 @@ pub struct LaneOutcome {
     pub id: LaneAttempt,
     pub result: Result<LaneReport, Error>,
     pub phases: Phases,
-    /// The first few bad records that were skipped or dead-lettered.
+    /// The first few bad records that were skipped or became dead letters.
     pub bad_records: Vec<BadRecordSample>,
     /// What looks like a mistake although no record is bad, in sentences.
     pub warnings: Vec<String>,
@@ -119,14 +119,14 @@ pub struct LaneOutcome {
 /// Where an attempt's time went, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Phases {
-    /// For a slot, or for upstream lanes.
+    /// Waiting for a slot, or for upstream lanes.
     pub wait: u64,
     /// Opening writers and loading state.
     pub open: u64,
     pub fetch: u64,
     pub decode: u64,
     pub query: u64,
-    /// To the sink or to a shuffle.
+    /// Writing to the sink or to a shuffle.
     pub write: u64,
     pub commit: u64,
 }

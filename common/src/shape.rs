@@ -14,7 +14,7 @@ pub struct QueryShape {
     pub topology: Topology,
     /// The query holds something back until the watermark passes it, so a risen watermark starts a batch.
     pub waits_for_watermark: bool,
-    /// Its windows are on `now()`, so the watermark is the batch time.
+    /// The query's windows are on `now()`, so the watermark is the batch time.
     pub on_batch_time: bool,
     /// The result depends on the order of a partition's rows, or has to keep it.
     pub keeps_order: bool,

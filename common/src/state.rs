@@ -53,7 +53,7 @@ pub struct Compaction {
     pub inputs: Vec<StateFile>,
     /// No older file holds any of `shards`.
     pub is_complete: bool,
-    /// Of the last committed batch: what it closed or expired may be left out.
+    /// The clock of the last committed batch. What that batch closed or expired may be left out.
     pub clock: BatchClock,
     pub output_path: String,
 }

@@ -36,7 +36,7 @@ format = "json"
 schema = "id BIGINT, user_id BIGINT, shop TEXT, kind TEXT, country TEXT, quantity BIGINT, price BIGINT"
 "#;
 
-/// It borrows its text and fills no columns, so it does less than the others.
+/// An event borrows its text and fills no columns, so serde does less than the other decoders.
 #[derive(Deserialize)]
 #[allow(dead_code)]
 struct Event<'a> {

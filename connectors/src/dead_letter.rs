@@ -46,7 +46,7 @@ impl DeadLetters {
         self.push_row(&partition.source, origin, Some((chunk, record)), value, reason);
     }
 
-    /// For a row whose record is no longer at hand, with as much as is known of it.
+    /// Adds a letter for a row whose record is no longer at hand, with as much as is known of it.
     pub fn push_origin(
         &mut self,
         source: &str,

@@ -39,8 +39,8 @@ pub struct ExecutorOptions {
     pub listener: TcpListener,
     /// The `host:port` at which other executors reach `listener`.
     pub advertise: String,
-    /// For state, tables and shuffled rows. Executors of one process may share a budget. Leave about 32 MB a slot
-    /// outside it for fetches and sinks.
+    /// Memory for state, tables and shuffled rows. Executors of one process may share a budget. Leave about 32 MB a
+    /// slot outside it for fetches and sinks.
     pub memory: MemoryBudget,
     pub security: Security,
     pub extensions: Extensions,

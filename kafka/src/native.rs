@@ -30,7 +30,8 @@ pub(crate) fn client_config(settings: &KafkaSettings, defaults: &[(&str, &str)])
     config
 }
 
-/// For a consumer that is told its offsets: it never commits by itself, and never jumps over missing records.
+/// The settings of a consumer that is told its offsets: it never commits by itself, and never jumps over missing
+/// records.
 pub(crate) fn consumer_config(settings: &KafkaSettings) -> ClientConfig {
     let defaults = [
         ("check.crcs", "true"),

@@ -25,7 +25,7 @@ pub struct Rejected {
 /// Every batch in here has rows, though a parcel may have no columns.
 #[derive(Clone, Debug, Default)]
 pub struct Emitted {
-    /// For the sink. Only the stage that writes results has any.
+    /// Rows for the sink. Only the stage that writes results has any.
     pub output: Vec<RecordBatch>,
     /// For each batch of `output`, the number of each row's record in the pushed chunk, if the runner tracks rows.
     pub output_rows: Vec<UInt32Array>,

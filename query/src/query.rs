@@ -22,7 +22,7 @@ pub struct Query {
     schemas: Arc<[StageSchemas]>,
 }
 
-/// Of the batches that leave a lane.
+/// The schemas of the batches that leave a lane.
 struct StageSchemas {
     channels: Vec<SchemaRef>,
     state: Option<SchemaRef>,
@@ -91,14 +91,14 @@ impl Query {
         plan::describe(&self.plan.stages)
     }
 
-    /// For the stage that reads Kafka. A slot makes one and keeps it.
+    /// A runner for the stage that reads Kafka. A slot makes one and keeps it.
     pub fn source_runner<'a>(&'a self, memory: &'a MemoryBudget) -> BoxFuture<'a, Result<SourceRunner>> {
         Box::pin(async move {
             SourceRunner::compile(&self.plan, self.plan.stages.source(), memory).await.map_err(at_run_time)
         })
     }
 
-    /// For a stage that reads a shuffle. A slot makes one and keeps it.
+    /// A runner for a stage that reads a shuffle. A slot makes one and keeps it.
     pub fn shard_runner<'a>(&'a self, stage: StageId, memory: &'a MemoryBudget) -> BoxFuture<'a, Result<ShardRunner>> {
         Box::pin(async move { ShardRunner::compile(&self.plan, self.stage(stage)?, memory).await.map_err(at_run_time) })
     }

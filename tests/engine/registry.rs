@@ -26,7 +26,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// It has the fixture's schemas, under the fixture's ids.
+    /// A registry with the fixture's schemas, under the fixture's ids.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Registry> = LazyLock::new(Registry::start);
         &SHARED

@@ -26,7 +26,7 @@ pub struct SinkScope<'a> {
     pub job_name: &'a str,
     pub output: OutputId,
     pub kafka: &'a KafkaSettings,
-    /// Of this output's rows. Dead letters are appended, whatever the job's mode.
+    /// The mode of this output's rows. Dead letters are appended, whatever the job's mode.
     pub mode: Mode,
     pub order: Order,
     pub has_registry: bool,

@@ -25,7 +25,7 @@ pub struct Source {
     pub key: Option<Encoding>,
     /// Without repeats, in the order of [`Metadata`].
     pub metadata: Vec<Metadata>,
-    /// For each column that `column_units` does not name.
+    /// The unit of each column that `column_units` does not name.
     pub epoch_unit: EpochUnit,
     /// By a column's path, such as `order.placed` or `_key.day`.
     pub column_units: BTreeMap<String, EpochUnit>,

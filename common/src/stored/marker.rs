@@ -31,7 +31,7 @@ impl From<Marker> for crate::Marker {
     }
 }
 
-/// It has fields for the sink and for dead letters, and can hold no other output.
+/// A stored report has fields for the sink and for dead letters, and can hold no other output.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {

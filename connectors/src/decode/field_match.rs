@@ -17,7 +17,7 @@ impl FieldMatch {
         self.filled.insert(column.path.clone());
     }
 
-    /// For a value whose fields no schema lists.
+    /// Counts all of `column` as filled, for a value whose fields no schema lists.
     pub(super) fn fill_all(&mut self, column: &Column) {
         self.fill(column);
         column.children.iter().for_each(|child| self.fill_all(child));

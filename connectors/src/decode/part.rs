@@ -72,7 +72,7 @@ impl<'a> RawPayload<'a> {
         unframe(self.bytes).map(|(id, rest)| (SchemaId::Number(id), rest))
     }
 
-    /// For JSON and Protobuf, which never start with a zero byte, so that a frame is certain.
+    /// JSON and Protobuf never start with a zero byte, so in those formats a zero byte is certain to begin a frame.
     #[inline(always)]
     pub(super) fn id(self) -> Option<SchemaId> {
         self.frame().or(self.header).map(|(id, _)| id)

@@ -14,7 +14,7 @@ use super::payload::Payload;
 use super::time;
 use crate::schema::type_to_sql;
 
-/// For the rows that have been read from `records` of the chunk, and not yet finished.
+/// Adds warnings about the rows that have been read from `records` of the chunk, and not yet finished.
 pub(super) fn warn(payload: &mut Payload, chunk: &Chunk, records: &[u32], warnings: &mut BTreeSet<String>) {
     if payload.rows.is_all_null() {
         return;

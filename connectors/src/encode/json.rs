@@ -70,7 +70,7 @@ fn other_value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// For text that never needs an escape.
+/// Quotes text that never needs an escape.
 fn quoted(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     out.push(b'"');
     text::value(cells, row, out);

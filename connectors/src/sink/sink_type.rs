@@ -31,7 +31,7 @@ pub struct SinkContext<'a> {
     pub job: &'a Job,
     pub config: &'a SinkSettings,
     pub output: OutputId,
-    /// Of the rows that will be written, steering columns included.
+    /// The schema of the rows that will be written, steering columns included.
     pub schema: SchemaRef,
     /// The program's own sinks, by the `name` that a job file gives.
     pub custom_sinks: &'a BTreeMap<String, SinkFactory>,

@@ -34,7 +34,7 @@ pub(super) fn require_distinct(names: &[&str]) -> Result<()> {
     }
 }
 
-/// Of the byte at `at`, counting from 1.
+/// The line of the byte at `at`, counting from 1.
 pub(super) fn line_number(text: &str, at: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..at]).count()
 }

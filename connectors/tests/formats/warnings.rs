@@ -5,7 +5,7 @@ use crate::protobuf::proto;
 use crate::registry_stub::Registry;
 use crate::support::*;
 
-/// The same records again, and more of them, must give the same words.
+/// The warnings about `values`. The same records again, and more of them, must give the same words.
 async fn warnings<V: AsRef<[u8]>>(source: &str, values: &[V]) -> Vec<String> {
     let mut decoder = every_column(&resolve(source).await.unwrap());
     let first = try_decode(&mut decoder, &chunk(values)).await.unwrap().warnings;

@@ -43,7 +43,7 @@ pub struct SeekOptions {
     pub reset_state: bool,
     /// `false` only works the change out.
     pub apply: bool,
-    /// For asking a driver whether it still runs.
+    /// The credentials for asking a driver whether it still runs.
     pub security: Security,
 }
 

@@ -135,19 +135,19 @@ pub struct PartitionView {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LogOffsets {
-    /// It may be a few seconds old, unless the poll is thorough.
+    /// The start of the log, which may be a few seconds old, unless the poll is thorough.
     pub earliest: Offset,
     /// The last stable offset under `read_committed`. Always fresh.
     pub end: Offset,
-    /// It may be a second old, unless the poll is thorough.
+    /// The high watermark may be a second old, unless the poll is thorough.
     pub high_watermark: Offset,
 }
 
 /// Calls to the sink's [`tranche_common::Committer`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SinkRequest {
-    /// For any kind of sink: `prepare`, then `fence` unless the list is empty, or `published_batch`. Only a transactional
-    /// sink is given writers to fence.
+    /// Opens any kind of sink: `prepare`, then `fence` unless the list is empty, or `published_batch`. Only a
+    /// transactional sink is given writers to fence.
     Open {
         writers: u32,
         fence: Vec<WriterId>,
@@ -157,7 +157,7 @@ pub enum SinkRequest {
         writers: Vec<WriterId>,
         marker: Box<Marker>,
     },
-    /// For a staged sink, as is `Sweep`.
+    /// `publish` of a staged sink. `Sweep` too goes only to staged sinks.
     Publish {
         batch: BatchId,
         files: Vec<StagedFile>,

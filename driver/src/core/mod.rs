@@ -160,7 +160,7 @@ impl Core {
         self.lifecycle.is_ready()
     }
 
-    /// Its cost grows with the partitions, so ask on demand, not after every event.
+    /// The cost of a status grows with the partitions, so ask on demand, not after every event.
     pub fn status(&self, now: Now) -> Status {
         let Self { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch, out } = self;
         StatusView { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch: batch.as_ref(), out }

@@ -77,7 +77,7 @@ pub struct LaneProgress {
 pub enum AttemptEnd {
     Done,
     Failed,
-    /// Its executor died or fell silent.
+    /// The attempt's executor died or fell silent.
     Lost,
     Cancelled,
 }

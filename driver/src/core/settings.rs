@@ -12,7 +12,7 @@ use super::checkpoint::{Checkpoint, Definition};
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub settings: Settings,
-    /// Its entry is already in the journal.
+    /// This driver's epoch, whose entry is already in the journal.
     pub epoch: Epoch,
     /// The journal's latest, which must be durable. For a new job, [`Checkpoint::first`].
     pub checkpoint: Checkpoint,
@@ -36,8 +36,8 @@ pub enum Goal {
     Stopped,
     CaughtUp,
     Drained,
-    /// For `seek`: fence, publish, settle what is pending, and stop. It needs no executor and no poll. After a clean
-    /// stop, [`super::Core::checkpoint`] has nothing pending, and the caller may change it and append it.
+    /// The goal of `seek`: fence, publish, settle what is pending, and stop. It needs no executor and no poll. After a
+    /// clean stop, [`super::Core::checkpoint`] has nothing pending, and the caller may change it and append it.
     Settled,
 }
 

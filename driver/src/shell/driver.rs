@@ -25,7 +25,7 @@ use crate::{Planner, PreparedJob};
 
 pub struct DriverOptions {
     pub spec: JobSpec,
-    /// For executors and for waiting drivers.
+    /// Where executors and waiting drivers connect.
     pub listener: TcpListener,
     /// Where waiting drivers reach `listener`.
     pub advertise: String,

@@ -18,7 +18,7 @@ use crate::shell::progress::{Monitor, ProgressWriter};
 use crate::shell::services::Services;
 use crate::shell::shared_core::SharedCore;
 
-/// For each step of a driver's exit, any of which may hang on a server that is away.
+/// The limit on each step of a driver's exit, any of which may hang on a server that is away.
 pub(crate) const SHUTDOWN_STEP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Applies where nobody is waiting for the exit. A new cluster takes seconds to accept its first offsets.
 pub(crate) const MIRROR_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);

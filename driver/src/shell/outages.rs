@@ -11,7 +11,7 @@ use tranche_common::{Backoff, Error, ErrorKind, Result};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
-/// For failures that may pass but are not outages.
+/// The limit on retries of failures that may pass but are not outages.
 const MAX_RETRIES: u32 = 8;
 
 #[derive(Clone, Default)]

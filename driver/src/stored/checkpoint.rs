@@ -134,6 +134,8 @@ struct Position {
     leader_epoch: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     max_event_time: Option<Timestamp>,
+    /// The key `committed_ahead` holds ranges whose results are committed. It is not a
+    /// [`tranche_common::CommittedAhead`], which is about dead letters.
     #[serde(rename = "committed_ahead", default, skip_serializing_if = "Vec::is_empty")]
     committed_pieces: Vec<(Offset, Offset)>,
     #[serde(rename = "dead_lettered", default, skip_serializing_if = "Vec::is_empty")]

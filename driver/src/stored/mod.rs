@@ -41,7 +41,7 @@ pub(crate) struct StartedSource {
 /// A source's `end` as numbers, so that a restart does not move it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PinnedEnd {
-    /// Of the `end` and the topics in the job file. If they change, the end is looked up again.
+    /// A hash of the `end` and the topics in the job file. If they change, the end is looked up again.
     pub digest: u64,
     pub offsets: PerPartition<Offset>,
 }

@@ -86,7 +86,7 @@ impl TestJob {
         self.folder.path().join(name)
     }
 
-    /// Of source `t`, in order of topic and partition.
+    /// The offsets of source `t`, in order of topic and partition.
     pub async fn offsets(&self) -> Vec<i64> {
         let offsets = crate::offsets(&self.parsed()).await.unwrap();
         offsets["t"].values().flat_map(BTreeMap::values).map(|offset| offset.0).collect()

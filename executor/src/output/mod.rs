@@ -36,7 +36,7 @@ use crate::stopwatch::{Phase, Stopwatch};
 pub enum Target<'a> {
     Sink(Transaction<'a>),
     Shuffle(Outbox),
-    /// Of a preview.
+    /// The rows of a preview.
     Memory(Collected),
 }
 

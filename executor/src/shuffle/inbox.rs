@@ -20,7 +20,7 @@ pub struct Inboxes {
 struct Registry {
     /// The job and epoch that the executor works for. Rows of any other are refused.
     accepted: Option<(JobId, Epoch)>,
-    /// Of the newest order. Earlier batches are over.
+    /// The batch of the newest order. Earlier batches are over.
     batch: BatchId,
     /// A closed inbox stays until its batch is over, so that late rows do not open it again.
     inboxes: HashMap<LaneAttempt, Arc<Inbox>>,

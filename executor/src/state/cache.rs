@@ -41,13 +41,13 @@ struct StateVersion {
 }
 
 impl StateVersion {
-    /// Of the state that `order` starts from.
+    /// Identifies the state that `order` starts from.
     fn before(order: &LaneOrder, shards: &ShardSet) -> Self {
         let (shards, heads) = (shards.clone(), order.state.heads.clone());
         Self { shards, heads, next_batch: order.id.batch, closed: order.clock.closed }
     }
 
-    /// Of the state that `order` leaves, if its attempt wins.
+    /// Identifies the state that `order` leaves, if its attempt wins.
     fn after(order: &LaneOrder, shards: &ShardSet, delta: Option<&StateFile>) -> Self {
         let heads = match delta {
             Some(delta) => vec![StateHead { shards: shards.clone(), last_delta: delta.path.clone() }],

@@ -23,8 +23,8 @@ pub(crate) struct AbortedTransaction {
 pub(crate) struct Extent {
     /// The fetch position after these batches. It may lie past the range.
     pub next_offset: Offset,
-    /// Of the last batch that was read. After a gap, that can be one past the range, whose epoch is then the only
-    /// one known to reach as far as the position.
+    /// The epoch of the last batch read. After a gap, that batch can be one past the range, whose epoch is then the
+    /// only one known to reach as far as the position.
     pub leader_epoch: Option<i32>,
     pub bytes: usize,
     pub offsets: u64,

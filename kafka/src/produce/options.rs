@@ -24,7 +24,7 @@ pub enum Codec {
 pub struct ProducerOptions {
     pub codec: Codec,
     pub compression_level: Option<u32>,
-    /// Of a record batch, before compression. A topic's own limit lowers it.
+    /// The largest size of a record batch, before compression. A topic's own limit lowers it.
     pub batch_bytes: usize,
     /// How much a producer holds before it makes its caller wait.
     pub buffer_bytes: usize,

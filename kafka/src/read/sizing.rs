@@ -46,7 +46,8 @@ impl FetchSizes {
         self.by_partition.insert(partition.clone(), self.latest);
     }
 
-    /// For `offsets` of one of a lane's `partitions`, whose next batch is known not to fit in `too_small` bytes.
+    /// The size of a fetch for `offsets` of one of a lane's `partitions`, whose next batch is known not to fit in
+    /// `too_small` bytes.
     pub fn of(
         &self,
         partition: &TopicPartition,

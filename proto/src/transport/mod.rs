@@ -21,7 +21,7 @@ pub use server::{Guard, Guarded};
 
 /// How often each side of an executor's stream speaks when it has nothing to say. Any message counts as life.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
-/// For `max_decoding_message_size`, on every client and server.
+/// The `max_decoding_message_size` on every client and server.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

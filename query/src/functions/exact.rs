@@ -43,7 +43,7 @@ pub(crate) enum Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Output {
     Double,
-    /// For another formula, by way of a CASE.
+    /// An exact value for another formula, by way of a CASE.
     Fraction,
     Decimal {
         scale: u8,

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 
 use super::types::type_name;
 
-/// Of a longer binary literal, only this many bytes are written.
+/// How many bytes of a long binary literal are written.
 const SHOWN_BYTES: usize = 10;
 
 /// Such as `'it''s'` or `1`.

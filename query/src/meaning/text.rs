@@ -19,9 +19,9 @@ pub(super) struct Text {
     own: String,
     /// Other meanings, each with its place in `own`.
     inserts: Vec<(usize, Meaning)>,
-    /// Of the whole, spelled out. It saturates.
+    /// The length of the whole text, spelled out. The count saturates.
     bytes: usize,
-    /// Of the outermost operator, if that is a binary one.
+    /// The precedence of the outermost operator, if that is a binary one.
     precedence: Option<u8>,
 }
 
@@ -70,7 +70,7 @@ impl Meaning {
         text.into()
     }
 
-    /// Of a column of a UNION, whatever the order of its branches.
+    /// The meaning of a column of a UNION, whatever the order of its branches.
     pub fn one_of<'a>(branches: impl Iterator<Item = &'a Self>) -> Self {
         let mut different = std::collections::BTreeMap::new();
         for branch in branches {

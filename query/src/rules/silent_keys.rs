@@ -47,7 +47,7 @@ impl Drift {
         Self { rises: false, falls: false, offset: None, ..self }
     }
 
-    /// Of the condition that `self` is the greater. A bound at the present or after it only guards against wrong
+    /// How the condition `self > other` moves with time. A bound at the present or after it only guards against wrong
     /// clocks.
     fn exceeds(self, other: Self, or_equals: bool) -> Self {
         let Self { rises, falls, reads_group, offset, .. } = self.and(other.opposite());
@@ -66,7 +66,7 @@ impl Drift {
         Self { is_truncated: true, ..self }
     }
 
-    /// Of a product or a quotient. The present or a group's time that is only scaled gains no offset.
+    /// How a product or a quotient moves with time. The present or a group's time that is only scaled gains no offset.
     fn scaled(self, other: Self, by: fn(f64, f64) -> f64) -> Self {
         let offset = self.offset.zip(other.offset).map(|(one, other)| by(one, other));
         Self { offset: offset.filter(|offset| offset.is_finite()), ..self.and(other) }

@@ -14,7 +14,7 @@ pub(crate) trait Fact: Clone {
     /// `expr` is not an alias, a column or a scalar subquery.
     fn derive(expr: &Expr, inputs: &InputFacts<Self>) -> Option<Self>;
 
-    /// Of a column that has the rows of two others.
+    /// The fact about a column that has the rows of two others.
     fn unite(one: Option<Self>, other: Option<Self>) -> Option<Self>;
 }
 

@@ -9,7 +9,7 @@ use super::flow::{any_node, flows};
 use crate::exprs::operands;
 use crate::functions::exact;
 
-/// Of a value that owes something to exact arithmetic.
+/// Marks a value that owes something to exact arithmetic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Recomputed {
     /// Only to the digits of a literal.

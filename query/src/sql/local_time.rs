@@ -21,7 +21,7 @@ enum Zone {
     /// A plain instant.
     Utc,
     Known(Arc<str>),
-    /// It differs from row to row, or between the members of a struct.
+    /// The zone differs from row to row, or between the members of a struct.
     Mixed,
 }
 

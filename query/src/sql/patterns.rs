@@ -92,7 +92,7 @@ fn check_letters(pattern: &str) -> SqlResult<()> {
     Err(refusal(pattern, reason, remedy))
 }
 
-/// Of a pattern for reading. DataFusion takes a time that lacks a part for midnight.
+/// Checks the time of day in a pattern for reading. DataFusion takes a time that lacks a part for midnight.
 fn check_time_of_day(pattern: &str) -> SqlResult<()> {
     let as_read = with_fraction(pattern);
     let fields: Vec<&str> = pieces(&as_read).map(|(_, field)| field).collect();

@@ -54,7 +54,7 @@ fn each_expr(plan: &LogicalPlan, check: impl Fn(&Expr, &InputFacts<Constant>) ->
     plan.apply_with_subqueries(check_node).map(drop)
 }
 
-/// Of a column that was selected as a literal, as the settings in a WITH often are.
+/// The value of a column that was selected as a literal, as the settings in a WITH often are.
 #[derive(Clone, PartialEq)]
 struct Constant(Arc<Expr>);
 

@@ -129,7 +129,7 @@ impl Terms<'_> {
         }
     }
 
-    /// Of an integer or a DECIMAL. It takes in the quotients of DECIMALs, which Arrow would cut short.
+    /// The term of an integer or a DECIMAL. It takes in the quotients of DECIMALs, which Arrow would cut short.
     pub fn of_number(&self, expr: &Expr) -> Option<Term> {
         let scale = match expr.get_type(&self.inputs.schema).ok()? {
             DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => u8::try_from(scale).ok()?,
@@ -151,7 +151,7 @@ impl Terms<'_> {
         }
     }
 
-    /// Of one of several DECIMALs that coercion has widened to one type.
+    /// The term of one of several DECIMALs that coercion has widened to one type.
     fn of_choice(&self, expr: &Expr) -> Option<Term> {
         let scale = |expr: &Expr| scale_of(&expr.get_type(&self.inputs.schema).ok()?);
         match expr {

@@ -41,7 +41,7 @@ pub struct Cluster {
     pub query: Query,
     pub memory: MemoryBudget,
     pub tables: Tables,
-    /// Of the last batch.
+    /// The clock of the last batch.
     pub clock: BatchClock,
     pub chunk_rows: usize,
     shards: u32,

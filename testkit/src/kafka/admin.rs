@@ -13,7 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::Kafka;
 use crate::{PATIENCE, unique_name, wait_for, wait_for_some};
 
-/// For a request that is sent again if it gets no answer.
+/// The timeout of a request that is sent again if it gets no answer.
 pub(super) const ONE_TRY: Duration = Duration::from_secs(5);
 
 impl Kafka {

@@ -52,7 +52,7 @@ impl Kafka {
         self.read(topic, "read_committed")
     }
 
-    /// The same with the records of aborted and open transactions.
+    /// Reads a topic, including the records of aborted and open transactions.
     pub fn read_uncommitted(&self, topic: &str) -> Vec<Message> {
         self.read(topic, "read_uncommitted")
     }

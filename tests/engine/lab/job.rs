@@ -13,7 +13,7 @@ use super::{Finished, Running, ids, json_lines, kafka, number, tranche};
 pub struct Job {
     pub name: String,
     pub topic: String,
-    /// For every process of the job.
+    /// Environment variables for every process of the job.
     pub variables: BTreeMap<&'static str, String>,
     /// Words in front of every command.
     pub launcher: Vec<String>,
@@ -96,7 +96,7 @@ impl Job {
         self.with(json!({"rate": {"backpressure": "off"}}))
     }
 
-    /// For a test in which a process falls silent.
+    /// Shortens the timeouts, for a test in which a process falls silent.
     pub fn impatient(self) -> Self {
         self.with(json!({"schedule": {"executor_timeout": "2s"}}))
     }

@@ -50,7 +50,7 @@ pub struct Finished {
 }
 
 impl Running {
-    /// It runs in an empty folder, so that a path taken from the wrong place shows.
+    /// The process runs in an empty folder, so that a path taken from the wrong place shows.
     pub fn spawn(command: &mut Command) -> Self {
         let folder = Scratch::new("process");
         let file = |name| File::create(folder.join(name)).unwrap();
@@ -171,7 +171,7 @@ impl Finished {
         self
     }
 
-    /// For a refusal that may count as either a bad job or a failure.
+    /// Expects a refusal that may count as either a bad job or a failure.
     #[track_caller]
     pub fn gets_refused(self) -> Self {
         assert!(matches!(self.status, Some(1 | 2)), "exit status {:?}, after:\n{}", self.status, tail(&self.stderr));

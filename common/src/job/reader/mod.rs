@@ -32,7 +32,7 @@ pub(super) struct Document<'a> {
     pub folder: &'a Path,
     pub text: &'a str,
     pub variables: &'a Variables<'a>,
-    /// For saying where a misplaced key belongs. The first group that has the key counts.
+    /// The keys of each section, for saying where a misplaced key belongs. The first group that has the key counts.
     pub key_groups: &'a [KeyGroup],
 }
 
@@ -157,7 +157,7 @@ impl<'a> Field<'a> {
         self.document.error(Some(self.key_span.clone()), message)
     }
 
-    /// For a key that is not understood, and so may hold any secret.
+    /// Locates `error` and hides the value, since a key that is not understood may hold any secret.
     pub fn locate_without_value(&self, error: Error) -> Error {
         let place = excerpt::show_without_value(self.document.file_name, self.document.text, self.key_span.clone());
         Error { message: format!("{}\n --> {place}", error.message), ..error }

@@ -76,7 +76,7 @@ impl Column {
         Ok(array)
     }
 
-    /// Of a key that repeats in one map, the last value counts. If any does, this moves the maps' ends, and gives the
+    /// When a key repeats in one map, its last value counts. If any key repeats, moves the maps' ends, and gives the
     /// entries that stay.
     fn drop_repeated_keys(&mut self) -> Option<BooleanArray> {
         let (keys, mut later) = (&self.children[0], HashSet::<_, RandomState>::default());
@@ -97,7 +97,7 @@ impl Column {
         })
     }
 
-    /// The same for two rows only if their values are.
+    /// A key that is equal for two rows only if their values are.
     #[inline]
     fn identity(&self, row: usize) -> (u128, Option<&[u8]>) {
         match self.kind {

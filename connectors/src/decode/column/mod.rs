@@ -128,7 +128,7 @@ impl Column {
         }
     }
 
-    /// For a TIME or TIMESTAMP column that has no rows yet.
+    /// Sets the epoch unit of a TIME or TIMESTAMP column that has no rows yet.
     pub(super) fn set_own_unit(&mut self, unit: EpochUnit) {
         *self = Self { has_own_unit: true, ..Self::at(self.path.clone(), self.field.clone(), unit) };
     }
@@ -211,14 +211,14 @@ impl Column {
         fits
     }
 
-    /// For a TEXT column.
+    /// Appends a value to a TEXT column.
     #[inline]
     pub(crate) fn push_str(&mut self, text: &str) {
         // SAFETY: a `str` is valid UTF-8.
         unsafe { self.push_utf8(text.as_bytes(), 0..text.len()) }
     }
 
-    /// For a TEXT column. Having the bytes around the text lets a short one be taken in one load.
+    /// Appends a value to a TEXT column. Having the bytes around the text lets a short one be taken in one load.
     ///
     /// # Safety
     /// `input[text]` must be valid UTF-8.
@@ -235,7 +235,7 @@ impl Column {
         self.push_wide(view | length as u128);
     }
 
-    /// For a BYTEA column.
+    /// Appends a value to a BYTEA column.
     pub(crate) fn push_binary(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.push_word(self.bytes.len() as i64);

@@ -36,7 +36,7 @@ pub(crate) fn parse(formats: &[FormatSpec], section: &Section<'_>, scope: Encodi
     Ok(Encoding { format: format.name, schema, schema_file, options })
 }
 
-/// For a format whose payload is the one column `value`.
+/// Refuses a schema for a format whose payload is the one column `value`.
 pub(super) fn refuse_schema(section: &Section<'_>, _scope: EncodingScope) -> Result<()> {
     section.refuse(
         &["schema", "schema_file"],
@@ -45,7 +45,7 @@ pub(super) fn refuse_schema(section: &Section<'_>, _scope: EncodingScope) -> Res
     )
 }
 
-/// For a format that has no schema files, so that `schema` lists its columns unless a registry can.
+/// Requires `schema` to list the columns of a format that has no schema files, unless a registry can.
 pub(super) fn require_columns(section: &Section<'_>, registry_has_them: bool) -> Result<()> {
     section.refuse(&["schema_file"], "is only for Avro and Protobuf", "list the columns in `schema`")?;
     if !registry_has_them {
@@ -54,7 +54,7 @@ pub(super) fn require_columns(section: &Section<'_>, registry_has_them: bool) ->
     Ok(())
 }
 
-/// For a format whose records cannot be read without their writer's schema.
+/// Requires a schema file or a registry for a format whose records cannot be read without their writer's schema.
 pub(super) fn require_file_or_registry(section: &Section<'_>, scope: EncodingScope) -> Result<()> {
     if !scope.has_registry {
         section.require("schema_file", "schema_file = \"PATH\", or a [registry] section")?;

@@ -31,7 +31,7 @@ pub trait Sink: Send + Sync + 'static {
 
     /// Opens the writer of this name, and returns it with the last marker that was committed under the name.
     ///
-    /// It must first shut out whoever opened the name before, in any process, so that their `commit` fails with
+    /// `open` must first shut out whoever opened the name before, in any process, so that their `commit` fails with
     /// [`Error::fenced`](tranche_common::Error::fenced), and only then read the marker. Raising a number in the
     /// marker's row, which `commit` checks, does both. Names are few and stable, and follow the job's `name`.
     async fn open(&self, writer: &str) -> Result<(Box<dyn SinkWriter>, Option<String>)>;
@@ -39,7 +39,8 @@ pub trait Sink: Send + Sync + 'static {
 
 /// Writes one lane, batch after batch: any number of `write`s, then a `commit`.
 ///
-/// It is dropped after an error, or when its lane is given up, and what it has not committed must then never appear.
+/// A writer is dropped after an error, or when its lane is given up, and what it has not committed must then never
+/// appear.
 #[async_trait]
 pub trait SinkWriter: Send {
     /// Takes some of the lane's rows, in order.

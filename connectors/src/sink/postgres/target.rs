@@ -23,7 +23,7 @@ pub(super) struct TargetTable {
 
 pub(super) struct OutputColumn {
     pub name: String,
-    /// Its place in a batch.
+    /// The column's place in a batch.
     pub index: usize,
     pub data_type: DataType,
     pub created_as: String,

@@ -12,7 +12,7 @@ pub(crate) struct FileFormat {
     /// What messages call the format.
     pub name: &'static str,
     pub extension: &'static str,
-    /// For a format that writes a line of text a row. Any other is Parquet.
+    /// The encoder of a format that writes a line of text a row. A format with none is Parquet.
     pub line_encoder: Option<fn(&Schema) -> Result<RowEncoder>>,
     /// Columns and partition values keep to what Delta's protocol allows.
     pub has_delta_types: bool,

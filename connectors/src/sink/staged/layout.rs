@@ -20,13 +20,13 @@ pub(crate) struct FileLayout {
     pub format: FileFormat,
     /// As the query gives them.
     pub given: SchemaRef,
-    /// The same columns in their stored types, all nullable.
+    /// The given columns in their stored types, all nullable.
     pub stored: SchemaRef,
     pub partition_by: Vec<PartitionColumn>,
     /// The places of the other columns.
     pub data_columns: Vec<usize>,
     pub data_schema: SchemaRef,
-    /// For JSON and CSV.
+    /// The encoder of lines, for JSON and CSV.
     pub lines: Option<RowEncoder>,
 }
 

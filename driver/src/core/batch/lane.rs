@@ -42,7 +42,7 @@ pub struct Lane {
     fed_through: u64,
     not_before: Duration,
     last_error: Option<Error>,
-    /// Of every kind.
+    /// Failures of every kind.
     failures: u32,
     /// Failures that count against `max_attempts`.
     spent: u32,
@@ -77,7 +77,7 @@ impl Lane {
         self.report.as_ref()
     }
 
-    /// For settling, where the markers overrule what executors have said.
+    /// Replaces the report. When a batch is settled, the markers overrule what executors have said.
     pub fn set_report(&mut self, report: Option<LaneReport>) {
         self.report = report;
     }

@@ -67,7 +67,7 @@ impl AheadRecord {
         }
     }
 
-    /// For the order of a lane. Any stage may find a record late, so each is told of all records.
+    /// What a lane's order says is committed ahead. Any stage may find a record late, so each is told of all records.
     pub(super) fn for_lane(&self, key: LaneKey, input: &LaneInput, has_sink: bool) -> CommittedAhead {
         let listed = self.partitions.iter().filter(|(_, ahead)| !ahead.rejected.is_empty());
         let is_of_lane = |found: &&RejectedRows| {

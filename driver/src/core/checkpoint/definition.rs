@@ -19,7 +19,8 @@ pub struct Definition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SinkIdentity {
     pub kind: SinkKind,
-    /// Of where the sink keeps its markers or files. While the digest stays the same, they are expected to be there.
+    /// A hash of where the sink keeps its markers or files. While the digest stays the same, they are expected to be
+    /// there.
     pub digest: u64,
 }
 

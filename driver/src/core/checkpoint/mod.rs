@@ -34,7 +34,7 @@ pub struct Checkpoint {
     pub definition: Arc<Definition>,
     /// The last batch that was committed or settled. Zero before the first.
     pub batch: BatchId,
-    /// Of the last committed batch.
+    /// The clock of the last committed batch.
     pub clock: BatchClock,
     /// Sorted by partition. A partition that leaves the job keeps its position, in case it comes back.
     pub positions: Vec<Position>,
@@ -97,7 +97,6 @@ impl Checkpoint {
             clock: BatchClock::default(),
             positions,
             state: Vec::new(),
-
             losses: Vec::new(),
             lost_records: 0,
             pending: None,
@@ -115,7 +114,8 @@ impl Checkpoint {
         self.put_position(position);
     }
 
-    /// For a seek: replaces the positions that `is_moved` picks. Only for a checkpoint with nothing pending.
+    /// Replaces the positions that `is_moved` picks, for a seek. The result may be journaled only if nothing is
+    /// pending. A seek's preview calls this with a batch pending, and discards the result.
     pub fn move_positions(&mut self, is_moved: impl Fn(&Partition) -> bool, positions: Vec<Position>) {
         let moved = self.positions.extract_if(.., |position| is_moved(&position.partition));
         let mut before: BTreeMap<Partition, Position> = moved.map(|old| (old.partition.clone(), old)).collect();
@@ -136,11 +136,11 @@ impl Checkpoint {
         self.outputs.get(&output).unwrap_or(OutputRecord::empty())
     }
 
-    /// Forgets state and watermark, and reopens a drained job. Only for a checkpoint with nothing pending. The files
-    /// are deleted by the next driver's sweep.
+    /// Forgets state and watermark, and reopens a drained job. The files are deleted by the next driver's sweep. The
+    /// result may be journaled only if nothing is pending. A seek's preview calls this with a batch pending, and
+    /// discards the result.
     pub fn reset_state(&mut self) {
         self.state.clear();
-
         self.clock = BatchClock { time: self.clock.time, watermark: None, closed: None };
         self.is_drained = false;
         self.positions.iter_mut().for_each(|position| position.max_event_time = None);
@@ -197,7 +197,8 @@ impl Checkpoint {
         self.definition.shape.is_stateful() && self.state.is_empty() && self.pending.is_none()
     }
 
-    /// Puts `wanted` in force, once nothing is pending.
+    /// Puts `wanted` in force, between batches or while a carried plan is pending. The latter is safe because
+    /// [`Definition::can_finish`] holds for that plan.
     pub(crate) fn adopt(&mut self, wanted: Arc<Definition>) {
         if !wanted.shape.state_differences(&self.definition.shape).is_empty() {
             self.reset_state();
@@ -255,7 +256,7 @@ impl Checkpoint {
         self.outputs.values_mut().for_each(|output| output.ahead.lanes.clear());
     }
 
-    /// For the order of a lane.
+    /// What each output already holds of a lane's work, for the lane's order.
     pub(crate) fn committed_ahead(&self, key: LaneKey, input: &LaneInput) -> BTreeMap<OutputId, CommittedAhead> {
         let outputs = self.outputs.iter().filter(|(_, output)| output.ahead != AheadRecord::EMPTY);
         let ahead =

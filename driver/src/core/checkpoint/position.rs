@@ -12,7 +12,7 @@ pub struct Position {
     pub topic_id: Option<TopicId>,
     /// Every offset below this is committed, or recorded as lost.
     pub next: Offset,
-    /// Of the last record before `next`.
+    /// The leader epoch of the last record before `next`.
     pub leader_epoch: Option<i32>,
     pub max_event_time: Option<Timestamp>,
     /// Pieces of a split range, beyond `next`, that a settled batch had committed. Reading one again would double it.
@@ -30,7 +30,6 @@ impl Position {
             leader_epoch: None,
             max_event_time: None,
             committed_pieces: Vec::new(),
-
             quiet_since: None,
         }
     }

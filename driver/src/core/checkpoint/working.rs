@@ -17,13 +17,14 @@ impl WorkingCheckpoint {
         Self { checkpoint: durable, is_dirty: false }
     }
 
-    /// For a change that must be written even if no batch follows.
+    /// Lends the checkpoint for a change that must be written even if no batch follows.
     pub fn edit(&mut self) -> &mut Checkpoint {
         self.is_dirty = true;
         &mut self.checkpoint
     }
 
-    /// For a change that is safe to lose. It goes with the next entry, so that an idle job writes nothing.
+    /// Lends the checkpoint for a change that is safe to lose. The change goes with the next entry, so that an idle job
+    /// writes nothing.
     pub fn edit_lazily(&mut self) -> &mut Checkpoint {
         &mut self.checkpoint
     }

@@ -56,7 +56,7 @@ pub struct ObservedLog {
     pub stop_at: Option<Offset>,
     /// The end offset when the partition was first seen, if the job stops once it has caught up.
     pub target: Option<Offset>,
-    /// Of the last record that the job read.
+    /// Kafka's timestamp of the last record that the job read.
     pub last_record_time: Option<Timestamp>,
 }
 

@@ -152,7 +152,7 @@ fn records_in(span: Duration, rate: u64) -> u64 {
     u64::try_from(span.as_nanos().saturating_mul(u128::from(rate)) / SECOND.as_nanos()).unwrap_or(u64::MAX)
 }
 
-/// For at most a second's worth of records.
+/// How long `records` take at `rate`. They are at most a second's worth.
 fn time_for(records: u64, rate: u64) -> Duration {
     Duration::from_nanos((u128::from(records) * SECOND.as_nanos()).div_ceil(u128::from(rate)) as u64)
 }

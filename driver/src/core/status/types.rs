@@ -107,7 +107,7 @@ pub struct StageStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
-    /// Of the latest repeat.
+    /// The time of the latest repeat.
     pub time: String,
     pub message: String,
     pub count: u64,

@@ -136,7 +136,7 @@ impl TableVersions {
         }
     }
 
-    /// Of the versions in use, and of those that are being stored.
+    /// The paths of the versions in use, and of those that are being stored.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let tables = self.tables.values();
         tables.flat_map(|table| table.path.iter().chain(table.load.as_ref().map(|load| &load.path))).map(String::as_str)

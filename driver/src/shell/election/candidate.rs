@@ -32,7 +32,7 @@ pub(crate) struct Takeover {
     pub writer: JournalWriter,
     pub stored: Stored,
     pub prepared: PreparedJob,
-    /// For an unfinished batch that began under other SQL or settings.
+    /// The job of an unfinished batch that began under other SQL or settings.
     pub earlier: Option<PreparedJob>,
     pub has_created_job: bool,
 }

@@ -37,7 +37,7 @@ struct ExecutorStream {
     outbox: Outbox,
     opened_at: Instant,
     heard_at: Instant,
-    /// Of the assignments that the executor has yet to answer.
+    /// The fingerprints of the assignments that the executor has yet to answer.
     awaited_fingerprints: VecDeque<u64>,
     has_joined: bool,
     is_leaving: bool,
@@ -166,7 +166,7 @@ impl ExecutorRegistry {
         }
     }
 
-    /// For an executor that the core has already forgotten.
+    /// Sends away an executor that the core has already forgotten.
     pub fn dismiss(&mut self, executor: &ExecutorId, reason: String) {
         let Some(&id) = self.holders.get(executor) else { return };
         if self.streams.get_mut(&id).is_some_and(|stream| std::mem::take(&mut stream.has_joined)) {

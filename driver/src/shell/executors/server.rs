@@ -26,7 +26,7 @@ use crate::shell::journal::EpochOwner;
 
 /// A stream that opens just before this driver takes over is held, so that the executor need not dial again.
 const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
-/// For dismissals to reach executors. A paused executor never closes its connection.
+/// How long dismissals get to reach executors. A paused executor never closes its connection.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Numbers a stream, so that what is still queued from an old one is not taken for its successor's.

@@ -80,7 +80,7 @@ impl StateNumbers {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Entry<T> {
-    /// The same as in the file's name, so that a misplaced copy is found out.
+    /// The number that the file's name also has, so that a misplaced copy is found out.
     pub number: u64,
     #[serde(rename = "reign")]
     pub owner: EpochOwner,

@@ -33,7 +33,7 @@ impl SeededRng {
         Duration::from_millis(self.roll(range))
     }
 
-    /// Of one message or step: mostly short, and now and then long enough for much else to overtake it.
+    /// The delay of one message or step: mostly short, and now and then long enough for much else to overtake it.
     pub fn delay(&mut self) -> Duration {
         let most = if self.one_in(40) { 60_000 } else { 2_000 };
         Duration::from_micros(self.roll(50..=most))

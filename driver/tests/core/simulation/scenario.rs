@@ -59,7 +59,7 @@ impl Log {
 pub struct Scenario {
     pub setup: Setup,
     pub logs: Vec<Log>,
-    /// Of each executor.
+    /// The slots of each executor.
     pub slots: Vec<u32>,
     pub may_expire: bool,
     pub faults: u64,

@@ -27,7 +27,7 @@ use crate::error::{SqlResult, refusal};
 
 #[derive(Debug)]
 pub(super) struct Deduplicate {
-    /// It has no aggregates.
+    /// A grouping with no aggregates.
     group_by: Arc<GroupBy>,
     /// Absent if the rows have no time that the watermark follows. Keys then expire by `ttl` alone.
     expiry: Option<Expiry>,

@@ -59,7 +59,7 @@ pub(crate) struct KeyedRows<'a> {
 }
 
 impl KeyedLayout {
-    /// Of parcels or a log. Checkpoints hold the names that this gives.
+    /// The layout of parcels or a log. Checkpoints hold the names that this gives.
     pub fn new(leading: &'static [Leading], keys: &[Field], values: impl Iterator<Item = Field>) -> Self {
         let mut fields: Vec<Field> = leading.iter().map(|column| column.field()).collect();
         fields.extend(keys.iter().map(|key| key.clone().with_name(format!("key {}", key.name()))));
@@ -67,7 +67,7 @@ impl KeyedLayout {
         Self { schema: Arc::new(Schema::new(fields)), leading, key_count: keys.len() }
     }
 
-    /// Of an input, whose columns the plan below has named. It leads with [`INPUT_TIME`] if `has_time`.
+    /// The layout of an input, whose columns the plan below has named. It leads with [`INPUT_TIME`] if `has_time`.
     pub fn of_input(schema: SchemaRef, has_time: bool, key_count: usize) -> Self {
         Self { schema, leading: if has_time { &[INPUT_TIME] } else { &[] }, key_count }
     }
@@ -77,7 +77,7 @@ impl KeyedLayout {
         &self.schema
     }
 
-    /// Of a batch that has left a lane with no carry.
+    /// The schema of a batch that has left a lane with no carry.
     pub fn stored_schema(&self) -> SchemaRef {
         without_carries(&self.schema)
     }

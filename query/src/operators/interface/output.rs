@@ -8,7 +8,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use crate::batch::{assemble, conform};
 use crate::error::SqlResult;
 
-/// Of a name or a value in an error.
+/// The longest that an error shows of a name or a value.
 const MAX_CHARS: usize = 100;
 
 /// How the columns that a store computes become those that the query reads.

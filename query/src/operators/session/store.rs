@@ -46,7 +46,7 @@ pub(super) struct SessionStore {
     by_key: HashMap<EncodedKey, Vec<Session>>,
     /// The end and key of each session that is still to be emitted.
     open: BTreeSet<(i64, EncodedKey)>,
-    /// Likewise of each that has been emitted, and is not yet forgotten.
+    /// The end and key of each session that has been emitted, and is not yet forgotten.
     emitted: BTreeSet<(i64, EncodedKey)>,
     held_bytes: usize,
 }

@@ -76,7 +76,7 @@ impl Accumulator for Picky {
     }
 }
 
-/// It takes the name of a built-in, and must get neither that one's columns nor its replacement.
+/// The picky function takes the name of a built-in, and must get neither that one's columns nor its replacement.
 fn with_picky_avg(sql: &str) -> QueryInput {
     let (number, create) =
         (DataType::Int64, Arc::new(|_: AccumulatorArgs| Ok(Box::<Picky>::default() as Box<dyn Accumulator>)));

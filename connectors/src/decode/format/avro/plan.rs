@@ -32,7 +32,7 @@ pub(super) enum Step {
 pub(super) struct RecordStep {
     /// In the writer's order.
     pub(super) fields: Vec<FieldStep>,
-    /// For members that the writer lacks. Those with no default are null.
+    /// The defaults of members that the writer lacks. Those with no default are null.
     pub(super) defaults: Vec<DefaultStep>,
     pub(super) fills_every_member: bool,
 }

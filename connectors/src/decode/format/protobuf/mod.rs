@@ -35,7 +35,7 @@ const MESSAGE: OwnKey = OwnKey { name: "message", only_for: "Protobuf", read: |f
 
 pub(in crate::decode) struct ProtobufReader {
     pinned: Option<MessageDescriptor>,
-    /// For records that name no schema, or whose schema there is no registry to look up.
+    /// The plan for records that name no schema, or whose schema there is no registry to look up.
     unframed: Option<Plan>,
     writers: Option<WriterSchemas<WriterFile>>,
     /// The index list of the record at hand.

@@ -19,7 +19,7 @@ const LONGEST_TARGET: Duration = Duration::from_secs(20);
 /// A lane stops the job at 20,000 folders, and each further record may bring one.
 const MOST_FILES_OF_A_LANE: u64 = 19_000;
 
-/// Of a batch that wrote many small files.
+/// The measurements of a batch that wrote many small files.
 #[derive(Clone, Copy, Debug)]
 pub struct SmallFiles {
     /// The part of its time that did not go on files or other fixed costs.

@@ -28,7 +28,7 @@ pub struct Item {
 pub struct Preference {
     pub host: Option<usize>,
     pub rack: Option<usize>,
-    /// It never leaves `host`, whatever the load.
+    /// The work never leaves `host`, whatever the load.
     pub is_pinned: bool,
 }
 

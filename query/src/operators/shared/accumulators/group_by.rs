@@ -19,7 +19,7 @@ pub(crate) struct GroupBy {
     /// Named by their meanings.
     pub keys: Vec<Field>,
     pub aggregations: Vec<Aggregation>,
-    /// Its values are the aggregates' arguments, or the columns that a DISTINCT selects.
+    /// The input's values are the aggregates' arguments, or the columns that a DISTINCT selects.
     pub input: KeyedLayout,
     pub output: OutputLayout,
 }

@@ -76,7 +76,8 @@ impl Accumulators {
         Ok(())
     }
 
-    /// Of `groups`, or of all. An accumulator that can be read only once is used up, and must be read whole.
+    /// The results of `groups`, or of all. An accumulator that can be read only once is used up, and must be read
+    /// whole.
     pub fn results(&mut self, groups: Option<&[usize]>) -> SqlResult<AggregateResults> {
         let (mut results, len) = (AggregateResults::default(), self.len);
         for (aggregation, accumulator) in self.group_by.aggregations.iter().zip(&mut self.each) {

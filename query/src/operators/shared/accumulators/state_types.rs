@@ -80,7 +80,7 @@ fn widened(value: DataType, digits: u8) -> DataType {
     }
 }
 
-/// For a decimal, the narrowest kind that has 13 digits to spare.
+/// The type of an average's total: for a decimal, the narrowest kind that has 13 digits to spare.
 fn total_of_average(value: DataType) -> DataType {
     match value {
         DataType::Decimal32(..=5, scale) | DataType::Decimal64(..=5, scale) => DataType::Decimal64(18, scale),

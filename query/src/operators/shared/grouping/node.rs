@@ -44,7 +44,7 @@ impl<'a> Grouping<'a> {
         Ok(Some(Self { node, input, key_lineage: scope.trace_all(&keys)?, scope, keys, aggregates }))
     }
 
-    /// Of a node for which [`Self::of`] has been seen to give one.
+    /// The grouping of a node for which [`Self::of`] has been seen to give one.
     pub fn of_claimed(node: &'a LogicalPlan) -> SqlResult<Self> {
         Self::of(node)?.map_or_else(|| internal_err!("{} does not group rows", node.display()), Ok)
     }

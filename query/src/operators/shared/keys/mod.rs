@@ -47,7 +47,7 @@ impl KeyIndex {
         Ok(Self { table, len: 0, groups: Vec::new() })
     }
 
-    /// For rows that lead with the start of their window's pane, which is never null.
+    /// Keys for rows that lead with the start of their window's pane, which is never null.
     pub fn by_pane(keys: &[Field]) -> SqlResult<Self> {
         let index = Self::new(keys)?;
         match index.table {

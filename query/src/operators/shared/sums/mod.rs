@@ -126,7 +126,8 @@ impl AggregateUDFImpl for ExactSum {
         self.original.return_type(arguments)
     }
 
-    /// For DISTINCT, the values. Otherwise the count if it is an average, then the total and its carry.
+    /// The state of a DISTINCT is its values. Any other has the count if it is an average, then the total and its
+    /// carry.
     fn state_fields(&self, call: StateFieldsArgs) -> SqlResult<Vec<FieldRef>> {
         let total = total::total_type(call.input_fields[0].data_type(), call.return_type(), self.is_average);
         let parts = match (call.is_distinct, self.is_average) {

@@ -18,7 +18,7 @@ pub(super) struct SingleSum<T: ArrowPrimitiveType> {
     spec: SumSpec<T::Native>,
     total: T::Native,
     carry: i64,
-    /// Of the terms. For a sum that has merged partial results, only whether it is 0 has a meaning.
+    /// The number of terms. For a sum that has merged partial results, only whether it is 0 has a meaning.
     count: u64,
     /// For DISTINCT, how many rows have each value, so that a frame can take them out again.
     copies: HashMap<T::Native, u64>,
