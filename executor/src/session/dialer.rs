@@ -46,7 +46,7 @@ impl Dialer {
     }
 
     async fn keep_dialling(&self, address: &str) -> Result<Answer> {
-        let (began, mut failures, mut last_reason) = (Instant::now(), 0_u32, String::new());
+        let (began, mut last_reason) = (Instant::now(), String::new());
         loop {
             let status = match self.call(address).await {
                 Ok(answer) => return Ok(answer),
@@ -60,8 +60,7 @@ impl Dialer {
                 tracing::info!(driver = address, reason = status.message(), "waiting for a driver");
                 status.message().clone_into(&mut last_reason);
             }
-            failures = failures.saturating_add(1);
-            tokio::time::sleep(BACKOFF.wait(failures)).await;
+            tokio::time::sleep(BACKOFF.wait_in_proportion(began.elapsed())).await;
         }
     }
 

@@ -4,21 +4,18 @@ use std::time::{Duration, Instant};
 
 use tranche_common::{Backoff, Error, ErrorKind, Result};
 
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
 /// Most refusals end within a few milliseconds, such as that of a transaction whose predecessor is still being
-/// completed, and a batch's latency includes any overshoot. So the pause doubles only after this many, which keeps it
-/// near an eighth of the time waited so far.
-const PAUSES_PER_DOUBLING: u32 = 8;
+/// completed, and a batch's latency includes any overshoot. So the pause follows the time waited so far.
+const BACKOFF: Backoff = Backoff::new(Duration::ZERO, Duration::from_millis(100));
 
 pub(super) struct Retries {
     limit: Duration,
     first_failure: Option<Instant>,
-    pauses: u32,
 }
 
 impl Retries {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, first_failure: None, pauses: 0 }
+        Self { limit, first_failure: None }
     }
 
     /// Pauses before another try, or gives `error` back if it is no outage or has lasted too long.
@@ -29,8 +26,7 @@ impl Retries {
         }
         // The timer counts in milliseconds, which is longer than a round trip nearby.
         if waited >= Duration::from_millis(1) {
-            tokio::time::sleep(BACKOFF.wait(1 + self.pauses / PAUSES_PER_DOUBLING)).await;
-            self.pauses += 1;
+            tokio::time::sleep(BACKOFF.wait_in_proportion(waited)).await;
         }
         Ok(())
     }

@@ -15,9 +15,9 @@ use super::routing::{Router, TOPIC_MAX_AGE};
 use super::settings::{Guarantee, KafkaSinkSettings};
 use crate::sink::sink_type::SinkContext;
 
-/// A topic that was created a moment ago is not yet known to every broker. The waits add up to a second or more.
-const NEW_TOPIC_TRIES: u32 = 10;
-const NEW_TOPIC_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_millis(220));
+/// A topic that was created a moment ago is not yet known to every broker. The pauses add up to this.
+const NEW_TOPIC_WAIT: Duration = Duration::from_secs(1);
+const NEW_TOPIC_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_millis(100));
 
 /// What the lanes and the driver share of one sink.
 pub(super) struct KafkaTarget {
@@ -72,11 +72,14 @@ impl KafkaTarget {
     }
 
     async fn require_topic(&self, name: &str) -> Result<Arc<OutputTopic>> {
-        for failures in 1..=NEW_TOPIC_TRIES {
+        let mut left = NEW_TOPIC_WAIT;
+        while !left.is_zero() {
             if let Some(topic) = self.router.topics.get(name, Duration::ZERO).await? {
                 return Ok(topic);
             }
-            tokio::time::sleep(NEW_TOPIC_BACKOFF.wait(failures)).await;
+            let pause = NEW_TOPIC_BACKOFF.wait(1).min(left);
+            tokio::time::sleep(pause).await;
+            left -= pause;
         }
         Err(Error::fatal(format!("the sink's topic {name} does not exist at {}", self.cluster.settings().bootstrap()))
             .remedy("create the topic, or correct `topic`"))

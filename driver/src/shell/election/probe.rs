@@ -50,7 +50,6 @@ impl<'a> DriverProbe<'a> {
     }
 
     async fn probe_until_answered(&mut self, address: &str) -> Result<bool> {
-        let mut failures = 0;
         loop {
             let connection = match self.client.take() {
                 Some(client) => Ok(client),
@@ -76,8 +75,7 @@ impl<'a> DriverProbe<'a> {
                 Err(TransportError::Unreachable { .. } | TransportError::BadAddress { .. }) => return Ok(false),
                 Err(error) => return Err(Error::bad_job(error)),
             }
-            failures += 1;
-            sleep(BACKOFF.wait(failures)).await;
+            sleep(BACKOFF.wait(1)).await;
         }
     }
 }
