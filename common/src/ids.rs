@@ -106,15 +106,25 @@ impl StageId {
 impl OutputId {
     pub const SINK: Self = Self(0);
     pub const DEAD_LETTER: Self = Self(1);
+    /// Every output that a job file can have.
+    pub const ALL: [Self; 2] = [Self::SINK, Self::DEAD_LETTER];
 
     /// What messages call the output.
     pub fn name(self) -> &'static str {
-        if self == Self::DEAD_LETTER { "dead-letter sink" } else { "sink" }
+        match self {
+            Self::SINK => "sink",
+            Self::DEAD_LETTER => "dead-letter sink",
+            other => unreachable!("output {other} has no name"),
+        }
     }
 
     /// The output's section of the job file.
     pub fn section(self) -> &'static str {
-        if self == Self::DEAD_LETTER { "dead_letter" } else { "sink" }
+        match self {
+            Self::SINK => "sink",
+            Self::DEAD_LETTER => "dead_letter",
+            other => unreachable!("output {other} has no section"),
+        }
     }
 }
 

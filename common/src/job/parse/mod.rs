@@ -43,7 +43,7 @@ pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result
                 connectors,
                 kafka: &kafka,
                 has_registry: registry.is_some(),
-                has_dead_letter: top.get("dead_letter").is_some(),
+                has_dead_letter: top.get(OutputId::DEAD_LETTER.section()).is_some(),
                 has_fixed_locality: schedule.locality == Locality::Fixed,
             },
         )?;
@@ -76,8 +76,9 @@ pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result
 pub(super) fn check_kafka_properties(document: Document<'_>, check: fn(&str, &str) -> Result<()>) -> Result<()> {
     document.read(|top| {
         let sources = top.optional("source", Field::section)?.into_iter().flat_map(|sources| sources.fields());
+        let outputs = OutputId::ALL.into_iter().filter_map(|output| top.get(output.section()));
         let mut owners = vec![top.clone()];
-        for owner in sources.chain(top.get("sink")).chain(top.get("dead_letter")).filter(Field::is_table) {
+        for owner in sources.chain(outputs).filter(Field::is_table) {
             owners.push(owner.section()?);
         }
         for owner in owners {

@@ -35,7 +35,11 @@ pub fn factory(make: impl Fn(&SinkSetup) -> Result<Arc<dyn Sink>> + Send + Sync 
         let (CustomSettings { name, options }, job_name) = (context.settings()?, &context.job.name);
         let options = options.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect();
         let sink = make(&SinkSetup { job_name: job_name.clone(), schema: context.schema, options })?;
-        let output = if context.output == OutputId::DEAD_LETTER { "dead-letter" } else { "output" };
+        let output = match context.output {
+            OutputId::SINK => "output",
+            OutputId::DEAD_LETTER => "dead-letter",
+            other => unreachable!("output {other} has no names for its writers"),
+        };
         let (writer_prefix, destination) = (format!("{job_name}/{output}/"), format!("custom {job_name} {name}"));
         Ok(Arc::new(CustomSink { sink, writer_prefix, destination }))
     })

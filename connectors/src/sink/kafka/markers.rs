@@ -16,8 +16,11 @@ pub(super) struct KafkaMarkers {
 impl KafkaMarkers {
     pub fn new(cluster: Cluster, topic: &str, job: &str, output: OutputId) -> Self {
         // No job's name has a colon, so no other job's ids can be these.
-        let id_prefix =
-            if output == OutputId::DEAD_LETTER { format!("tranche-{job}-dead:") } else { format!("tranche-{job}-") };
+        let id_prefix = match output {
+            OutputId::SINK => format!("tranche-{job}-"),
+            OutputId::DEAD_LETTER => format!("tranche-{job}-dead:"),
+            other => unreachable!("output {other} has no transactional ids"),
+        };
         Self { topic: MarkerTopic::new(cluster, topic), id_prefix }
     }
 

@@ -56,7 +56,11 @@ impl KafkaSinkSettings {
 }
 
 fn default_marker_topic(scope: &SinkScope<'_>) -> String {
-    let suffix = if scope.output == OutputId::DEAD_LETTER { "-dead-letter" } else { "" };
+    let suffix = match scope.output {
+        OutputId::SINK => "",
+        OutputId::DEAD_LETTER => "-dead-letter",
+        other => unreachable!("output {other} has no marker topic"),
+    };
     format!("_tranche-{}{suffix}", scope.job_name)
 }
 

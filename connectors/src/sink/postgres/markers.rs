@@ -35,7 +35,11 @@ type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 impl PostgresMarkers {
     pub fn new(job: &str, output: OutputId, target: &TargetTable) -> Self {
-        let sink = if output == OutputId::DEAD_LETTER { "dead_letter" } else { "output" };
+        let sink = match output {
+            OutputId::SINK => "output",
+            OutputId::DEAD_LETTER => "dead_letter",
+            other => unreachable!("output {other} has no name in the table of markers"),
+        };
         Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
     }
 

@@ -45,7 +45,11 @@ impl TargetTable {
             }
         }
         // The job's mode and order say nothing of dead letters.
-        let follows_mode = context.output != OutputId::DEAD_LETTER;
+        let follows_mode = match context.output {
+            OutputId::SINK => true,
+            OutputId::DEAD_LETTER => false,
+            other => unreachable!("output {other} has no mode"),
+        };
         let revises_rows = follows_mode && matches!(context.job.mode, Mode::Update | Mode::Complete);
         if key.is_empty() && (revises_rows || delete.is_some()) {
             let cause = if revises_rows { "this mode revises rows" } else { "`_delete` removes rows" };

@@ -90,7 +90,11 @@ pub fn read_markers(
             let Some((report, index)) = report.zip(lanes.find(key)) else { continue };
             let input = lanes.input(index);
             match (lanes.topology().output(output).content, report.output(output).rejections()) {
-                (Content::Results, _) => lanes[index].set_report(Some(report.clone())),
+                (Content::Results, _) => {
+                    let outputs = lanes.topology().outputs_of(key.stage, Content::Results).count();
+                    assert_eq!(outputs, 1, "one marker finishes a lane only if its stage has one output of results");
+                    lanes[index].set_report(Some(report.clone()));
+                }
                 (Content::Rejects, Some(listed)) => {
                     checkpoint.note_ahead(output, |ahead| ahead.note_listed(&plan, key.stage, input, listed));
                 }
