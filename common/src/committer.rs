@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, Epoch, JobId, Marker, Result, WriterId};
+use crate::{BatchId, Epoch, JobId, Marker, Result, StagedFile, WriterId};
 
 /// How a sink's output becomes visible, which decides what a retry may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,18 +27,6 @@ impl SinkKind {
     pub fn allows_speculation(self) -> bool {
         matches!(self, Self::Staged | Self::Discard)
     }
-}
-
-/// A file that a lane wrote out of readers' sight. Paths are within the sink's `path`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StagedFile {
-    pub staged_path: String,
-    pub final_path: String,
-    pub rows: u64,
-    pub bytes: u64,
-    /// Whatever else the sink needs to publish the file, such as partition values and column statistics.
-    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    pub details: serde_json::Value,
 }
 
 /// The driver's side of a sink. Every call may be made again after a failure or a crash, with the same effect as making

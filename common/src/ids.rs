@@ -135,6 +135,22 @@ pub struct LaneKey {
     pub lane: LaneId,
 }
 
+/// One sending-out of one lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LaneAttempt {
+    pub epoch: Epoch,
+    pub batch: BatchId,
+    pub stage: StageId,
+    pub lane: LaneId,
+    pub attempt: Attempt,
+}
+
+impl LaneAttempt {
+    pub fn key(self) -> LaneKey {
+        LaneKey { stage: self.stage, lane: self.lane }
+    }
+}
+
 /// The name that an executor goes by, from `--id`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -23,18 +23,18 @@ mod topology;
 mod warning;
 
 pub use backoff::Backoff;
-pub use committer::{Committer, SinkKind, StagedCommitter, StagedFile, TransactionalCommitter, Verify};
+pub use committer::{Committer, SinkKind, StagedCommitter, TransactionalCommitter, Verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{
-    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneId, LaneKey, Lease, Offset, OutputId, Partition, PlanDigest,
-    StageId, TopicId, WriterId,
+    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneKey, Lease, Offset, OutputId, Partition,
+    PlanDigest, StageId, TopicId, WriterId,
 };
 pub use marker::{Marker, Verdict};
 pub use memory::{MemoryBudget, Reservation};
-pub use order::{Assignment, CommittedAhead, Destination, LaneAttempt, LaneOrder};
+pub use order::{Assignment, CommittedAhead, Destination, LaneOrder};
 pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
 pub use rejections::{OffsetSet, RejectedOffsets, Rejections};
-pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, TaskReport};
+pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, StagedFile, TaskReport};
 pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
 use crate::{
-    Attempt, BatchClock, BatchId, Epoch, JobId, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest, Rejections,
-    ShardSet, StageId, StateManifest,
+    Attempt, BatchClock, BatchId, Epoch, JobId, LaneAttempt, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest,
+    Rejections, ShardSet, StageId, StateManifest,
 };
 
 /// The job, sent once on each connection and again if its SQL changes after an unfinished batch.
@@ -20,22 +20,6 @@ pub struct Assignment {
     pub fingerprint: u64,
     /// Fixed at the job's first start.
     pub shards: u32,
-}
-
-/// One sending-out of one lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LaneAttempt {
-    pub epoch: Epoch,
-    pub batch: BatchId,
-    pub stage: StageId,
-    pub lane: LaneId,
-    pub attempt: Attempt,
-}
-
-impl LaneAttempt {
-    pub fn key(self) -> LaneKey {
-        LaneKey { stage: self.stage, lane: self.lane }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

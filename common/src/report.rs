@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, LaneAttempt, Offset, OutputId, Partition, Rejections, StagedFile, StateChange, Timestamp};
+use crate::{Error, LaneAttempt, Offset, OutputId, Partition, Rejections, StateChange, Timestamp};
 
 /// What a finished lane did. A marker stores it, so a retry that finds the lane done can answer with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,18 @@ pub struct OutputReport {
     /// Only in the marker of an output of rejects, and not in one that 0.1.0 wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
+}
+
+/// A file that a lane wrote out of readers' sight. Paths are within the sink's `path`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StagedFile {
+    pub staged_path: String,
+    pub final_path: String,
+    pub rows: u64,
+    pub bytes: u64,
+    /// Whatever else the sink needs to publish the file, such as partition values and column statistics.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub details: serde_json::Value,
 }
 
 /// Which records and rows a lane's dead letters are for.

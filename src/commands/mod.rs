@@ -6,6 +6,7 @@ pub mod driver;
 pub mod executor;
 pub mod import_spark;
 pub mod init;
+mod job_args;
 pub mod offsets;
 pub mod preview;
 mod recent;

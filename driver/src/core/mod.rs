@@ -322,7 +322,12 @@ impl Core {
                 return Ok(());
             }
             Decision::AwaitPoll if checkpoint.is_dirty() && self.planner.commit_waits_for_poll(out) => return Ok(()),
-            Decision::Idle => self.store.release_tables(),
+            Decision::Idle => {
+                if job.settings.interval.is_zero() {
+                    self.input.wait_for_data(checkpoint, out);
+                }
+                self.store.release_tables();
+            }
             Decision::Batch(_) | Decision::AwaitPoll | Decision::AwaitTick => {}
         }
         if self.checkpoint.is_dirty() {

@@ -1,8 +1,12 @@
 //! The operators that have a shuffle in their middle, a folder each.
 //!
-//! To add one, implement [`Operator`] in a new folder and put it in [`OPERATORS`]. No code outside an operator's folder
-//! knows which operator it deals with. `interface` has the trait and its types, and `shared` the parts that several
-//! operators are built from.
+//! To add one, implement [`Operator`] in a new folder and put it in [`OPERATORS`]. The code that cuts a plan and runs
+//! its stages does not know which operator it deals with. `interface` has the trait and its types, and `shared` the
+//! parts that several operators are built from.
+//!
+//! Syntax lives in `sql`, which runs before any operator is chosen: `window_tables` parses `tumble(...)`, `hop(...)`
+//! and `session(...)`, and `window_call` holds their arguments and their text in a state's signature. Remedies in
+//! `sql` and `rules` also suggest these functions by name.
 
 mod aggregate;
 mod distinct;
@@ -14,6 +18,7 @@ mod window;
 use datafusion::logical_expr::LogicalPlan;
 
 use self::interface::{Claim, Operator, OperatorSite, PlanContext, PlannedOperator};
+pub(crate) use self::session::deferred_bounds_refusal;
 pub(crate) use self::shared::grouping::watermark_base;
 pub(crate) use self::shared::sums::with_exact_sums;
 use crate::error::SqlResult;

@@ -14,12 +14,12 @@ use tranche_common::job::Mode;
 
 pub(crate) use self::shape::describe;
 pub(crate) use self::stages::{Branch, Receiver, Sender, Stage, Stages};
-use crate::error::{SqlResult, refusal};
+use crate::error::SqlResult;
 use crate::input::QueryInput;
-use crate::rules;
 use crate::sql::flow::any_node;
 use crate::sql::leaf::{Leaf, LeafInput};
 use crate::sql::{self, Hops};
+use crate::{operators, rules};
 
 /// All that runners are compiled from. It never changes.
 pub(crate) struct QueryPlan {
@@ -58,11 +58,7 @@ async fn plan_stages(input: &QueryInput) -> SqlResult<(SessionState, Stages)> {
             return Ok((session, stages));
         }
     }
-    Err(refusal(
-        "session",
-        "a session's bounds are not known until it closes, so before that they can only be keys of a GROUP BY",
-        "GROUP BY window_start, window_end and the key, and use the bounds in SELECT, HAVING or an outer query",
-    ))
+    Err(operators::deferred_bounds_refusal())
 }
 
 fn columns_read(stage: &Stage, source: usize) -> Vec<usize> {

@@ -9,9 +9,10 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::window_call::Window;
 use crate::batch::{conform, timestamp_type};
 use crate::error::SqlResult;
-use crate::window::{FixedWindow, Window};
+use crate::window::FixedWindow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Edge {

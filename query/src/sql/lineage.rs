@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 use super::bounds::{BoundCall, Edge};
+use super::window_call::Window;
 use crate::error::SqlResult;
 use crate::meaning::Meaning;
-use crate::window::{FixedWindow, Window};
+use crate::window::FixedWindow;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lineage {

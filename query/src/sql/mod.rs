@@ -25,6 +25,7 @@ pub(crate) mod shifts;
 pub(crate) mod stand_in;
 mod terms;
 pub(crate) mod trace;
+pub(crate) mod window_call;
 mod window_tables;
 
 use datafusion::execution::SessionState;

@@ -14,8 +14,9 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 
 use super::bounds::{BoundCall, Edge, StartsCall};
 use super::leaf::Leaf;
+use super::window_call::Window;
 use crate::error::{SqlResult, refusal};
-use crate::window::{FixedWindow, Window};
+use crate::window::FixedWindow;
 
 const MAX_WINDOWS_PER_ROW: i64 = 10_000;
 const STARTS_COLUMN: &str = "__window_starts";

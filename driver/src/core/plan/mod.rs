@@ -97,9 +97,6 @@ impl BatchPlanner {
         if is_at_end {
             return Decision::Finished;
         }
-        if job.settings.interval.is_zero() {
-            input.wait_for_data(checkpoint, out);
-        }
         self.pace.rest(held_until, quotas.next_accrual, out);
         Decision::Idle
     }

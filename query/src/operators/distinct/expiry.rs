@@ -7,7 +7,7 @@ use crate::operators::interface::{PlanContext, Timing};
 use crate::operators::shared::grouping::{Grouping, all_columns};
 use crate::sql::bounds::Edge;
 use crate::sql::lineage::{Bound, ColumnRole, Lineage, TimeBase};
-use crate::window::Window;
+use crate::sql::window_call::Window;
 
 /// A key is forgotten when the watermark passes its time and `reach`.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use tranche_common::{BatchClock, Timestamp};
 
-use crate::sql::lineage::TimeBase;
+use crate::sql::lineage::{TimeBase, Windowing};
 
 /// How an operator follows the watermark.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,12 @@ pub(crate) struct Timing {
     pub delay: i64,
     /// The operator holds its output back until the watermark passes it.
     pub waits_for_watermark: bool,
+}
+
+impl Timing {
+    pub fn of_windows(windowing: &Windowing, waits_for_watermark: bool) -> Self {
+        Self { base: windowing.base, delay: windowing.delay, waits_for_watermark }
+    }
 }
 
 /// The clock of one batch.

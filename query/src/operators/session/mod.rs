@@ -7,6 +7,7 @@ mod writer;
 use std::sync::Arc;
 
 use datafusion::common::internal_err;
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 use tranche_common::job::Mode;
@@ -23,7 +24,7 @@ use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates
 use crate::error::{SqlResult, refusal};
 use crate::rules::RowScope;
 use crate::sql::lineage::Windowing;
-use crate::window::Window;
+use crate::sql::window_call::Window;
 
 #[derive(Debug)]
 pub(super) struct SessionAggregate {
@@ -68,7 +69,7 @@ impl Operator for SessionAggregate {
     }
 
     fn signature(&self) -> StateSignature {
-        self.spec.group_by.signature("aggregate", Some(self.windowing.describe()))
+        self.spec.group_by.windowed_signature(&self.windowing)
     }
 
     fn describe_shuffle(&self) -> &'static str {
@@ -76,8 +77,7 @@ impl Operator for SessionAggregate {
     }
 
     fn timing(&self) -> Option<Timing> {
-        let Windowing { base, delay, .. } = self.windowing;
-        Some(Timing { base, delay, waits_for_watermark: self.keeps_state })
+        Some(Timing::of_windows(&self.windowing, self.keeps_state))
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {
@@ -87,6 +87,15 @@ impl Operator for SessionAggregate {
     fn store(&self) -> SqlResult<Box<dyn Store>> {
         Ok(Box::new(SessionStore::new(&self.spec)?))
     }
+}
+
+/// The refusal of a query that reads a deferred bound even with its hops expanded. Only a session's bound is left then.
+pub(crate) fn deferred_bounds_refusal() -> DataFusionError {
+    refusal(
+        "session",
+        "a session's bounds are not known until it closes, so before that they can only be keys of a GROUP BY",
+        "GROUP BY window_start, window_end and the key, and use the bounds in SELECT, HAVING or an outer query",
+    )
 }
 
 /// The key that is a session's bound, and the gap.

@@ -23,7 +23,8 @@ use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates
 use crate::error::SqlResult;
 use crate::rules::{RowScope, silent_keys};
 use crate::sql::lineage::Windowing;
-use crate::window::{FixedWindow, Window};
+use crate::sql::window_call::Window;
+use crate::window::FixedWindow;
 
 #[derive(Debug)]
 pub(super) struct WindowAggregate {
@@ -69,7 +70,7 @@ impl Operator for WindowAggregate {
     }
 
     fn signature(&self) -> StateSignature {
-        self.spec.group_by.signature("aggregate", Some(self.windowing.describe()))
+        self.spec.group_by.windowed_signature(&self.windowing)
     }
 
     fn describe_shuffle(&self) -> &'static str {
@@ -77,8 +78,7 @@ impl Operator for WindowAggregate {
     }
 
     fn timing(&self) -> Option<Timing> {
-        let Windowing { base, delay, .. } = self.windowing;
-        Some(Timing { base, delay, waits_for_watermark: self.spec.emit == Emit::ClosedWindows })
+        Some(Timing::of_windows(&self.windowing, self.spec.emit == Emit::ClosedWindows))
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

@@ -11,6 +11,7 @@ use super::failures::AggregateResults;
 use crate::batch::conform;
 use crate::error::SqlResult;
 use crate::operators::interface::{KeyedLayout, Leading, OutputLayout, Port, StoreContext};
+use crate::sql::lineage::Windowing;
 
 /// Keys and aggregates are held in the order of their meanings, so that reordering a query changes neither a key's
 /// shard nor the columns of its state.
@@ -33,6 +34,11 @@ impl GroupBy {
     /// A port whose parcels are partial results, after `leading`.
     pub fn port(&self, leading: &'static [Leading]) -> Port {
         Port { input: self.input.clone(), parcel: self.layout(leading) }
+    }
+
+    /// The signature of an aggregate over windows of any kind.
+    pub fn windowed_signature(&self, windowing: &Windowing) -> StateSignature {
+        self.signature("aggregate", Some(windowing.describe()))
     }
 
     pub fn signature(&self, operator: &str, window: Option<String>) -> StateSignature {
