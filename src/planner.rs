@@ -10,14 +10,14 @@ use tranche_driver::{PreparedJob, PreparedOutput, TableSource};
 use tranche_runtime::{Extensions, JobRuntime};
 
 #[derive(Clone, Default)]
-pub struct Planner {
+pub struct RuntimePlanner {
     pub extensions: Extensions,
 }
 
 struct TableSnapshots(JobRuntime);
 
 #[async_trait]
-impl tranche_driver::Planner for Planner {
+impl tranche_driver::Planner for RuntimePlanner {
     fn parse(&self, spec: &JobSpec) -> Result<Job> {
         tranche_connectors::parse_job(spec)
     }

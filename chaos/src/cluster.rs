@@ -26,7 +26,7 @@ struct ExecutorStatus {
     open_lanes: u64,
 }
 
-pub(super) struct LocalCluster {
+pub(super) struct ChaosCluster {
     /// The drivers, then the executors. A node has no process from a kill until [`Self::restore`].
     nodes: Vec<Option<ChildProcess>>,
     progress: [Option<ProgressFile>; DRIVERS],
@@ -42,7 +42,7 @@ pub(super) struct LocalCluster {
     folder: PathBuf,
 }
 
-impl LocalCluster {
+impl ChaosCluster {
     pub fn new(executors: usize, folder: &Path, mut variables: Vec<(&'static str, String)>) -> Result<Self> {
         let token = format!("{:032x}", rand::random::<u128>());
         variables.push(("TRANCHE_TOKEN", token.clone()));

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use tranche_common::{Result, Timestamp};
 use tranche_driver::core::AttemptEnd;
 
-use super::cluster::LocalCluster;
+use super::cluster::ChaosCluster;
 use super::commits::Commit;
 
 /// An executor may have no lane for a while, as when it has just joined.
@@ -41,7 +41,7 @@ impl FaultKind {
 
 /// All that the seed decides. The exact moment is up to the operating system.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Fault {
+pub(super) struct InjectedFault {
     kind: FaultKind,
     /// Which executor, counted from the first.
     executor: usize,
@@ -62,7 +62,7 @@ pub(super) struct FaultOutcome {
     pub gap: Duration,
 }
 
-impl Fault {
+impl InjectedFault {
     pub fn draw(rng: &mut ChaCha8Rng, executors: usize) -> Self {
         let kind = match rng.random_range(0..100) {
             0..62 => FaultKind::KillExecutor,
@@ -81,7 +81,7 @@ impl Fault {
     }
 
     /// Returns once output flows again and the cluster is healthy.
-    pub async fn inject(self, cluster: &mut LocalCluster, executor_timeout: Duration) -> Result<FaultOutcome> {
+    pub async fn inject(self, cluster: &mut ChaosCluster, executor_timeout: Duration) -> Result<FaultOutcome> {
         cluster.watch_for(self.delay).await?;
         let executor = cluster.executor_nodes().start + self.executor;
         let began = Instant::now();
@@ -93,7 +93,7 @@ impl Fault {
 
         let node = if self.kind.hits_driver() { cluster.active_driver() } else { executor };
         let victim = cluster.process(node).map(|process| process.name.clone()).unwrap_or_default();
-        let signal = |cluster: &LocalCluster, signal| {
+        let signal = |cluster: &ChaosCluster, signal| {
             cluster.process(node).into_iter().for_each(|process| process.signal(signal))
         };
         cluster.forget_commits();

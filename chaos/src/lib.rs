@@ -29,8 +29,8 @@ use tranche_common::{Error, Result};
 pub use self::args::ChaosArgs;
 use self::args::{Guarantee, name_of};
 use self::audit::Audit;
-use self::cluster::{JOB_FILE, LocalCluster};
-use self::fault::Fault;
+use self::cluster::{ChaosCluster, JOB_FILE};
+use self::fault::InjectedFault;
 use self::feeder::Feeder;
 use self::output::Output;
 use self::report::say;
@@ -82,7 +82,7 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
     let audit = async {
         let job = workload::job_file(args, name, &input, output.settings(args));
         std::fs::write(folder.join(JOB_FILE), job).map_err(|error| Error::fatal(error).context(folder.display()))?;
-        let mut cluster = LocalCluster::new(args.executors as usize, folder, Output::variables(args))?;
+        let mut cluster = ChaosCluster::new(args.executors as usize, folder, Output::variables(args))?;
         let fed = run_job_under_faults(args, &mut cluster, &input).await;
         cluster.kill_all().await;
         let fed = fed?;
@@ -104,7 +104,7 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
 }
 
 /// Returns how many records were fed, once the job has read them all.
-async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut LocalCluster, input: &str) -> Result<u64> {
+async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut ChaosCluster, input: &str) -> Result<u64> {
     let listen = |kind| signal(kind).map_err(|error| Error::fatal(error).context("listening for signals"));
     let mut stop_signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
     let has_arrived = |signal: &mut Signal| signal.recv().now_or_never().is_some();
@@ -125,7 +125,8 @@ async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut LocalCluster, inpu
         && args.faults.is_none_or(|limit| outcomes.len() < limit)
         && !stop_signals.iter_mut().any(has_arrived)
     {
-        let outcome = Fault::draw(&mut rng, args.executors as usize).inject(cluster, args.executor_timeout).await?;
+        let outcome =
+            InjectedFault::draw(&mut rng, args.executors as usize).inject(cluster, args.executor_timeout).await?;
         report::fault(outcomes.len() + 1, &outcome);
         outcomes.push(outcome);
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
 use crate::{
-    Attempt, BatchClock, BatchId, Epoch, JobId, LaneAttempt, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest,
+    Attempt, BatchClock, Epoch, JobId, LaneAttempt, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest,
     Rejections, ShardSet, StageId, StateManifest,
 };
 

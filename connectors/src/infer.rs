@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use tranche_common::job::EpochUnit;
 
 use crate::decode::column::path_of;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::format::json::scan::{self, BYTE_ORDER_MARK};
 use crate::decode::format::{avro, bytes, json, protobuf, text};
 use crate::decode::time;
@@ -104,7 +104,7 @@ impl Guess {
     pub(crate) fn observe_object(&mut self, record: &[u8]) -> DecodeResult {
         let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record).trim_ascii();
         if scan::peek(record, 0) != b'{' || scan::skip(record, 0, 0)? != record.len() {
-            return Err(Fault::new("expected one JSON object"));
+            return Err(DecodeFault::new("expected one JSON object"));
         }
         self.observe_json(record, 0, 0).map(drop)
     }

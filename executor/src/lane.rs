@@ -21,7 +21,7 @@ use crate::job_context::JobContext;
 use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
 use crate::panics::catch_panic;
 use crate::scanner::Scanner;
-use crate::shuffle::{InboxGuard, Outbox};
+use crate::shuffle::{InboxGuard, ShuffleOutbox};
 use crate::state::{self, StateGuard};
 use crate::stopwatch::Phase;
 
@@ -68,7 +68,7 @@ impl<'a> Lane<'a> {
             (&[output], None) => Target::Sink(self.transaction(output).ok_or_else(unsupported)?),
             ([], Some(_)) => {
                 let timeout = runtime.job().schedule.executor_timeout;
-                Target::Shuffle(Outbox::open(&resources.peers, *job_id, order.id, &order.destinations, timeout))
+                Target::Shuffle(ShuffleOutbox::open(&resources.peers, *job_id, order.id, &order.destinations, timeout))
             }
             _ => return Err(unsupported()),
         };

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tranche_common::job::{self, Job, JobSpec, OnLate};
 use tranche_common::{Content, Error, ErrorKind, OutputId, Result, Topology};
-use tranche_connectors::sink::{self, Sink, SinkContext};
+use tranche_connectors::sink::{self, SinkConnector, SinkContext};
 use tranche_connectors::{ResolveError, SourceFormat, dead_letter, parse_job};
 use tranche_kafka::Cluster;
 use tranche_query::{Query, QueryInput, SourceTable};
@@ -25,7 +25,7 @@ pub struct JobRuntime {
     sources: Vec<PreparedSource>,
     clusters: Vec<Cluster>,
     query: Query,
-    sinks: BTreeMap<OutputId, Arc<dyn Sink>>,
+    sinks: BTreeMap<OutputId, Arc<dyn SinkConnector>>,
 }
 
 pub struct PreparedSource {
@@ -124,7 +124,7 @@ impl JobRuntime {
     }
 
     /// Only the outputs that the job gives a sink.
-    pub fn sinks(&self) -> &BTreeMap<OutputId, Arc<dyn Sink>> {
+    pub fn sinks(&self) -> &BTreeMap<OutputId, Arc<dyn SinkConnector>> {
         &self.sinks
     }
 

@@ -15,7 +15,7 @@ use super::sink::{Sink, SinkSetup};
 use crate::cli::Cli;
 use crate::flags::{CapacityFlags, JobFlags};
 use crate::launch::LocalCluster;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network::Network;
 use crate::process::{allocator, logging};
 
@@ -30,7 +30,7 @@ const STACK_BYTES: usize = 16 << 20;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Engine {
-    planner: Planner,
+    planner: RuntimePlanner,
 }
 
 impl Engine {

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tranche_common::Result;
 
 use crate::commands::{check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, status};
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::logging::LogFormat;
 use crate::process::output;
 
@@ -78,7 +78,7 @@ impl Command {
         matches!(self, Self::Run(_) | Self::Driver(_) | Self::Executor(_))
     }
 
-    pub async fn execute(self, planner: Planner) -> Result<()> {
+    pub async fn execute(self, planner: RuntimePlanner) -> Result<()> {
         match self {
             Self::Demo => demo::execute(planner).await,
             Self::Run(args) => run::execute(args, planner).await,

@@ -10,7 +10,7 @@ use tranche_executor::{verify_state_file, verify_table_version};
 use tranche_runtime::JobRuntime;
 
 use crate::flags::OverrideFlags;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::output;
 
 const FILES_AT_ONCE: usize = 4;
@@ -28,7 +28,7 @@ pub struct Args {
     overrides: OverrideFlags,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let options =
         CheckOptions { offline: args.offline, new: args.overrides.new, reset_state: args.overrides.reset_state };
     let spec = JobSpec::load(&args.job)?;

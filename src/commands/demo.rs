@@ -6,7 +6,7 @@ use tranche_kafka::EmbeddedBroker;
 
 use crate::flags::{CapacityFlags, JobFlags};
 use crate::launch::LocalCluster;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network::Network;
 use crate::process::{output, signals};
 
@@ -33,7 +33,7 @@ SELECT word, count(*) AS n
 FROM (SELECT unnest(string_to_array(value, ' ')) AS word FROM lines)
 GROUP BY word ORDER BY n DESC, word LIMIT 8";
 
-pub async fn execute(planner: Planner) -> Result<()> {
+pub async fn execute(planner: RuntimePlanner) -> Result<()> {
     let shutdown = signals::shutdown()?;
     let folder = tempfile::tempdir().map_err(|error| {
         Error::fatal(format!("cannot make a folder for the checkpoint: {error}"))

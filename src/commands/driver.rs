@@ -4,7 +4,7 @@ use tranche_common::Result;
 
 use super::job_args::{JobArgs, LoadedJob};
 use crate::launch::DriverLaunch;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
     job: JobArgs,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let LoadedJob { shutdown, spec, network, flags } = args.job.load()?;
     let listener = network.listen("--listen", &args.listen).await?;
     let advertise = network::advertised(&listener, args.advertise.as_deref())?;

@@ -5,7 +5,7 @@ use tranche_executor::{Executor, ExecutorOptions};
 
 use crate::flags::{CapacityFlags, SecurityFlags, peer_address};
 use crate::http;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network::{self, ANY_LOOPBACK_PORT, Network};
 use crate::process::{memory, signals};
 
@@ -42,7 +42,7 @@ pub struct Args {
     security: SecurityFlags,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let shutdown = signals::shutdown()?;
     let network = Network::new(&args.security)?;
     let listener = network.listen("--listen", &args.listen).await?;

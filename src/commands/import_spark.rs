@@ -7,7 +7,7 @@ use tranche_common::{Error, Offset, Result};
 use tranche_connectors::parse_job;
 
 use crate::flags::OverrideFlags;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::output;
 use crate::spark;
 
@@ -24,7 +24,7 @@ pub struct Args {
     overrides: OverrideFlags,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let spec = JobSpec::load(&args.job)?;
     let job = parse_job(&spec)?;
     let found = spark::read(&args.checkpoint)?;

@@ -11,7 +11,7 @@ use tranche_kafka::Cluster;
 use tranche_runtime::JobRuntime;
 
 use super::recent;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::output::{self, printable_lines};
 
 /// Enough that a filter or a group has something to show.
@@ -28,7 +28,7 @@ pub struct Args {
     rows: u64,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let runtime = JobRuntime::build(JobSpec::load(&args.job)?, None, &planner.extensions).await?;
     let mut tasks = Vec::new();
     for source in runtime.job().sources.values() {

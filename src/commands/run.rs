@@ -5,7 +5,7 @@ use tranche_common::Result;
 use super::job_args::{JobArgs, LoadedJob};
 use crate::flags::CapacityFlags;
 use crate::launch::LocalCluster;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,7 +22,7 @@ pub struct Args {
     job: JobArgs,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let LoadedJob { shutdown, spec, network, flags } = args.job.load()?;
     network.check_certificate_names_loopback()?;
     let http = Some(network.listen_for_http(flags.http.as_deref()).await?);

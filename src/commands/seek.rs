@@ -7,7 +7,7 @@ use tranche_common::{Offset, Result};
 use tranche_driver::{Move, SeekOptions, SeekTarget};
 
 use crate::flags::SecurityFlags;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network::Network;
 use crate::process::output;
 
@@ -37,7 +37,7 @@ pub struct Args {
     security: SecurityFlags,
 }
 
-pub async fn execute(args: Args, planner: Planner) -> Result<()> {
+pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     let to = match args.to.trim().trim_matches('"') {
         "available" => SeekTarget::Available,
         _ => SeekTarget::Position(Position::parse(&args.to)?),

@@ -10,7 +10,7 @@ use tranche_driver::{Driver, DriverOptions};
 
 use crate::flags::JobFlags;
 use crate::http;
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::network::Network;
 use crate::process::progress_bar;
 
@@ -22,7 +22,7 @@ pub struct DriverLaunch {
     pub listener: TcpListener,
     pub advertise: String,
     pub http: Option<TcpListener>,
-    pub planner: Planner,
+    pub planner: RuntimePlanner,
 }
 
 impl DriverLaunch {

@@ -10,7 +10,7 @@ use tranche_executor::{Executor, ExecutorOptions};
 
 use super::driver::DriverLaunch;
 use crate::flags::{CapacityFlags, JobFlags};
-use crate::planner::Planner;
+use crate::planner::RuntimePlanner;
 use crate::process::memory;
 use crate::process::network::{self, ANY_LOOPBACK_PORT, Network};
 
@@ -24,11 +24,16 @@ pub struct LocalCluster {
 
 impl LocalCluster {
     /// Boxed, so that a program which awaits [`crate::Engine::run`] does not compile the cluster again.
-    pub fn run(self, spec: JobSpec, planner: Planner, shutdown: CancellationToken) -> BoxFuture<'static, Result<()>> {
+    pub fn run(
+        self,
+        spec: JobSpec,
+        planner: RuntimePlanner,
+        shutdown: CancellationToken,
+    ) -> BoxFuture<'static, Result<()>> {
         Box::pin(self.run_to_end(spec, planner, shutdown))
     }
 
-    async fn run_to_end(self, spec: JobSpec, planner: Planner, shutdown: CancellationToken) -> Result<()> {
+    async fn run_to_end(self, spec: JobSpec, planner: RuntimePlanner, shutdown: CancellationToken) -> Result<()> {
         let listener = self.network.listen("--listen", ANY_LOOPBACK_PORT).await?;
         let advertise = network::advertised(&listener, None)?;
         let executors = self.executors(&advertise, &planner).await?;
@@ -59,7 +64,7 @@ impl LocalCluster {
         result
     }
 
-    async fn executors(&self, driver: &str, planner: &Planner) -> Result<Vec<Executor>> {
+    async fn executors(&self, driver: &str, planner: &RuntimePlanner) -> Result<Vec<Executor>> {
         let slots = self.capacity.slots_each(self.executors);
         let memory = memory::budget(self.capacity.memory, slots * self.executors);
         let mut executors = Vec::new();

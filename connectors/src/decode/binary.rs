@@ -1,7 +1,7 @@
 //! What Avro's and Protobuf's encodings share.
 
 use super::column::{Column, Kind};
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use crate::block::{Block, WIDTH, word_at};
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl<'a> ByteCursor<'a> {
                 return Ok(value);
             }
         }
-        Err(Fault::new("an integer has more than 64 bits"))
+        Err(DecodeFault::new("an integer has more than 64 bits"))
     }
 
     /// Takes a string of `length` bytes into `column`. A short one in ASCII needs one test and one store.
@@ -91,6 +91,6 @@ pub(super) fn zigzag(encoded: u64) -> i64 {
 }
 
 #[cold]
-fn cut_short() -> Fault {
-    Fault::new("the record ends in the middle of a value")
+fn cut_short() -> DecodeFault {
+    DecodeFault::new("the record ends in the middle of a value")
 }

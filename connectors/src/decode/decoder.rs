@@ -12,7 +12,7 @@ use tranche_common::{Error, Partition, Result, Timestamp};
 use tranche_kafka::{Chunk, Record};
 
 use super::column::Column;
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use super::part::Part;
 use super::payload::Payload;
 use super::{metadata, warnings};
@@ -167,7 +167,7 @@ impl Decoder {
             copied.iter().filter(|(_, is_read)| *is_read).map(|(span, _)| span.length.max(0) as usize).sum();
         if rows.len() * copied_bytes > MAX_RECORD_BYTES {
             let (count, limit) = (rows.len(), MAX_RECORD_BYTES >> 20);
-            return Err(Fault::new(format_args!(
+            return Err(DecodeFault::new(format_args!(
                 "its key and headers, copied to {count} rows, pass the limit of {limit} MiB"
             )));
         }
@@ -201,10 +201,10 @@ impl Decoder {
             Some(time) if time <= horizon => Ok(Some(time)),
             // A tombstone has no columns to hold a time, and was asked for all the same.
             None if record.value.range().is_none() => Ok(None),
-            None => Err(Fault::missing("the event time is null or missing").within(&event_time.name)),
+            None => Err(DecodeFault::missing("the event time is null or missing").within(&event_time.name)),
             Some(time) => {
                 let cause = format!("the event time {time} is after {horizon}, the batch's time plus max_future");
-                Err(Fault::new(cause).within(&event_time.name))
+                Err(DecodeFault::new(cause).within(&event_time.name))
             }
         }
     }
@@ -215,7 +215,7 @@ impl Decoder {
         &mut self,
         chunk: &Chunk,
         record: &Record,
-        mut fault: Fault,
+        mut fault: DecodeFault,
         rows: usize,
         warnings: &mut BTreeSet<String>,
     ) -> String {

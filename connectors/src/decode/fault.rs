@@ -4,11 +4,11 @@ use std::fmt;
 
 use crate::excerpt::excerpt;
 
-pub(crate) type DecodeResult<T = ()> = Result<T, Fault>;
+pub(crate) type DecodeResult<T = ()> = Result<T, DecodeFault>;
 
 /// Boxed, so that a result fits in two registers on the hot path.
 #[derive(Clone, Debug)]
-pub(crate) struct Fault(Box<Detail>);
+pub(crate) struct DecodeFault(Box<Detail>);
 
 #[derive(Clone, Debug)]
 struct Detail {
@@ -18,7 +18,7 @@ struct Detail {
     is_missing: bool,
 }
 
-impl Fault {
+impl DecodeFault {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
@@ -58,7 +58,7 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for DecodeFault {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.0.column.is_empty() {
             write!(out, "column {}: ", self.0.column)?;
@@ -74,5 +74,6 @@ pub(crate) fn utf8(bytes: &[u8]) -> DecodeResult<&str> {
         // SAFETY: ASCII is valid UTF-8.
         return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
     }
-    simdutf8::basic::from_utf8(bytes).map_err(|_| Fault::new(format_args!("{} is not valid UTF-8", excerpt(bytes))))
+    simdutf8::basic::from_utf8(bytes)
+        .map_err(|_| DecodeFault::new(format_args!("{} is not valid UTF-8", excerpt(bytes))))
 }

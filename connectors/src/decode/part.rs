@@ -2,7 +2,7 @@
 
 use tranche_kafka::{Chunk, Record};
 
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use crate::excerpt::excerpt;
 use crate::registry::{SchemaId, unframe};
 
@@ -60,7 +60,8 @@ impl Part {
         let Some((_, Some(value))) = chunk.headers(record).filter(|(key, _)| *key == name.as_bytes()).last() else {
             return Ok(None);
         };
-        let refuse = || Fault::new(format_args!("its header {name} holds {}, which is no schema's id", excerpt(value)));
+        let refuse =
+            || DecodeFault::new(format_args!("its header {name} holds {}, which is no schema's id", excerpt(value)));
         SchemaId::in_header(value).map(Some).ok_or_else(refuse)
     }
 }

@@ -10,7 +10,7 @@ use tranche_common::job::Encoding;
 use tranche_kafka::{Chunk, Record};
 
 use super::column::Column;
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use super::field_match::FieldMatch;
 use super::format::{Reader, ResolvedFormat};
 use super::part::{Part, RawPayload};
@@ -89,7 +89,7 @@ impl Payload {
         };
         if bytes.len() > MAX_RECORD_BYTES {
             let (size, limit) = (bytes.len(), MAX_RECORD_BYTES >> 20);
-            return Err(Fault::new(format_args!("it has {size} bytes, more than the limit of {limit} MiB")));
+            return Err(DecodeFault::new(format_args!("it has {size} bytes, more than the limit of {limit} MiB")));
         }
         self.reader.read(raw, rows)
     }

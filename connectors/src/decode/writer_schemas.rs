@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use futures::{StreamExt, TryStreamExt};
 use tranche_common::{ErrorKind, Result};
 
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use crate::registry::{Registered, RegistryClient, SchemaId};
 
 /// Damaged records can each name another id.
@@ -42,8 +42,8 @@ impl<Plan> WriterSchemas<Plan> {
         for (id, schema) in ids.into_iter().zip(schemas) {
             let planned =
                 match schema {
-                    None => Err(Fault::new(format_args!("the schema registry has no schema with id {id}"))),
-                    Some(other) if other.schema_type != *schema_type => Err(Fault::new(format_args!(
+                    None => Err(DecodeFault::new(format_args!("the schema registry has no schema with id {id}"))),
+                    Some(other) if other.schema_type != *schema_type => Err(DecodeFault::new(format_args!(
                         "its schema, id {id}, is {:?} and not {schema_type}",
                         other.schema_type
                     ))),

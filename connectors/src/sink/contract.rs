@@ -6,7 +6,7 @@ use tranche_common::{Committer, JobId, LaneAttempt, Marker, Partition, Result, S
 
 /// A place where rows go. It is made once for a job in each process, and connects when it is first used.
 #[async_trait]
-pub trait Sink: Send + Sync {
+pub trait SinkConnector: Send + Sync {
     fn committer(&self) -> Committer;
 
     /// Where the rows and markers go. The journal holds this text, to notice a job whose sink was changed, so its form

@@ -16,7 +16,7 @@ mod staged;
 
 use std::sync::Arc;
 
-pub use contract::{LaneWriter, Origin, RejectedRow, Sink};
+pub use contract::{LaneWriter, Origin, RejectedRow, SinkConnector};
 use sink_type::SinkType;
 pub use sink_type::{SinkContext, SinkFactory};
 use tranche_common::job::{KeyGroup, Section, SinkScope, SinkSettings};
@@ -29,7 +29,7 @@ const SINK_TYPES: &[SinkType] =
 const DEFAULT_TYPE: &SinkType = &console::TYPE;
 
 /// Makes a sink, with no I/O. A sink that does not fit the job's mode or columns is a `BadJob`.
-pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
     let name = context.config.type_name;
     let sink_type = SINK_TYPES.iter().find(|sink_type| sink_type.name == name);
     (sink_type.ok_or_else(|| Error::bug(format!("there is no sink of type {name}")))?.build)(context)

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use tranche_common::job::{AnySettings, Job, Section, SinkScope, SinkSettings};
 use tranche_common::{Error, OutputId, Result};
 
-use super::contract::Sink;
+use super::contract::SinkConnector;
 
 pub(super) struct SinkType {
     /// The value of `type` in a job file.
@@ -22,7 +22,7 @@ pub(super) struct SinkType {
     /// Finds every mistake that shows without the query's columns, with no I/O.
     pub parse: fn(&Section<'_>, &SinkScope<'_>) -> Result<SinkSettings>,
     /// Does no I/O. A sink that does not fit the job's mode or columns is a `BadJob`.
-    pub build: fn(SinkContext<'_>) -> Result<Arc<dyn Sink>>,
+    pub build: fn(SinkContext<'_>) -> Result<Arc<dyn SinkConnector>>,
 }
 
 /// All that a sink is made from.
@@ -38,7 +38,7 @@ pub struct SinkContext<'a> {
 }
 
 /// Makes a sink of a program's own, with no I/O.
-pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn Sink>> + Send + Sync>;
+pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> + Send + Sync>;
 
 impl SinkType {
     /// `own` is what [`SinkContext::settings`] later gives back.

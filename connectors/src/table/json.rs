@@ -7,7 +7,7 @@ use tranche_common::{Error, Result, warn_once};
 
 use super::batches::{Batches, Loaded};
 use super::checks::line_number;
-use crate::decode::fault::Fault;
+use crate::decode::fault::DecodeFault;
 use crate::decode::format::json::{JsonReader, scan};
 use crate::infer::Guess;
 
@@ -100,7 +100,7 @@ fn split(text: &str) -> Result<Vec<Range<usize>>> {
     Ok(objects)
 }
 
-fn refuse(text: &str, at: usize, fault: &Fault) -> Error {
+fn refuse(text: &str, at: usize, fault: &DecodeFault) -> Error {
     Error::bad_job(format!("the row at line {}: {fault}", line_number(text, at)))
         .remedy("save the table as a JSON array of objects, or with one object on each line")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use tranche_common::{BatchId, ErrorKind, JobId, Marker, OutputId, SinkKind, Verdict, WriterId};
-use tranche_connectors::sink::{LaneWriter, Origin, Sink};
+use tranche_connectors::sink::{LaneWriter, Origin, SinkConnector};
 use tranche_testkit::{Kafka, Postgres, unique_name};
 
 use crate::fixture::{ATTEMPT, JOB, JobFile, KnownKind, WRITER, batch, commit, integers, marker};
@@ -46,7 +46,7 @@ impl Subject {
     }
 
     /// Each call is another process.
-    async fn sink(&self) -> Arc<dyn Sink> {
+    async fn sink(&self) -> Arc<dyn SinkConnector> {
         self.job.start(rows(0..0).schema()).await.unwrap()
     }
 
@@ -93,7 +93,7 @@ async fn retry(subject: &Subject, batch: u64) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-enum Step {
+enum WriterPhase {
     Opened,
     Begun,
     Written,
@@ -102,16 +102,16 @@ enum Step {
 
 async fn run_until(
     writer: &mut dyn LaneWriter,
-    steps: impl std::ops::RangeBounds<Step>,
+    steps: impl std::ops::RangeBounds<WriterPhase>,
     batch: u64,
 ) -> tranche_common::Result<()> {
-    if steps.contains(&Step::Begun) {
+    if steps.contains(&WriterPhase::Begun) {
         writer.begin(ATTEMPT).await?;
     }
-    if steps.contains(&Step::Written) {
+    if steps.contains(&WriterPhase::Written) {
         assert_eq!(writer.write(&rows_of(batch), Origin::Mixed).await?, []);
     }
-    if steps.contains(&Step::Committed) {
+    if steps.contains(&WriterPhase::Committed) {
         writer.commit(&marker(batch)).await?;
     }
     Ok(())
@@ -119,9 +119,11 @@ async fn run_until(
 
 async fn a_writer_that_dies_at_any_step_leaves_each_row_once(kind: Kind) {
     let subject = Subject::new(kind);
-    for (batch, step) in (1..).zip([Step::Opened, Step::Begun, Step::Written, Step::Committed]) {
+    for (batch, step) in
+        (1..).zip([WriterPhase::Opened, WriterPhase::Begun, WriterPhase::Written, WriterPhase::Committed])
+    {
         run_until(&mut *subject.open().await, ..=step, batch).await.unwrap();
-        assert_eq!(retry(&subject, batch).await, step != Step::Committed, "{step:?}");
+        assert_eq!(retry(&subject, batch).await, step != WriterPhase::Committed, "{step:?}");
     }
     subject.assert_holds(0..4 * LANE, "after every step");
 }
@@ -131,7 +133,7 @@ async fn a_writer_that_dies_inside_its_commit_leaves_each_row_once(kind: Kind) {
     let subject = Subject::new(kind);
     for batch in 1.. {
         let mut writer = subject.open().await;
-        run_until(&mut *writer, ..=Step::Written, batch).await.unwrap();
+        run_until(&mut *writer, ..=WriterPhase::Written, batch).await.unwrap();
         let marker = marker(batch);
         let mut committing = writer.commit(&marker);
         // librdkafka's commit waits in many short naps.
@@ -157,20 +159,20 @@ async fn a_writer_that_dies_inside_its_commit_leaves_each_row_once(kind: Kind) {
 async fn a_stalled_writer_shows_nothing_when_it_resumes(kind: Kind) {
     let subject = Subject::new(kind);
     let mut batch = 0;
-    for step in [Step::Opened, Step::Begun, Step::Written] {
+    for step in [WriterPhase::Opened, WriterPhase::Begun, WriterPhase::Written] {
         for resumes_first in [true, false] {
             batch += 1;
             let mut stalled = subject.open().await;
             run_until(&mut *stalled, ..=step, batch).await.unwrap();
 
             let mut successor = subject.open().await;
-            let pause = if resumes_first { Step::Written } else { Step::Committed };
+            let pause = if resumes_first { WriterPhase::Written } else { WriterPhase::Committed };
             run_until(&mut *successor, ..=pause, batch).await.unwrap();
             let after = |step| (std::ops::Bound::Excluded(step), std::ops::Bound::Unbounded);
             let error = run_until(&mut *stalled, after(step), batch).await.unwrap_err();
             // PostgreSQL closes the connection of a writer that held the lock.
             assert!(matches!(error.kind, ErrorKind::Fenced | ErrorKind::Outage), "{step:?}: {error:?}");
-            assert!(step != Step::Opened || error.kind == ErrorKind::Fenced, "{error:?}");
+            assert!(step != WriterPhase::Opened || error.kind == ErrorKind::Fenced, "{error:?}");
             assert!(!stalled.is_reusable());
             stalled.abort().await;
             run_until(&mut *successor, after(pause), batch).await.unwrap();
@@ -194,7 +196,7 @@ async fn a_driver_fences_every_writer_and_reads_its_marker(kind: Kind) {
     commit(&mut *idle, &rows(0..0), &marker(2)).await.unwrap();
     assert_eq!((idle.marker(), idle.is_reusable()), (Some(&marker(2)), true));
     commit(&mut *busy, &rows(0..0), &marker(1)).await.unwrap();
-    run_until(&mut *busy, ..=Step::Written, 2).await.unwrap();
+    run_until(&mut *busy, ..=WriterPhase::Written, 2).await.unwrap();
 
     let driver = subject.sink().await.transactional();
     assert_eq!(driver.earlier_job().await.unwrap(), Some(JOB));
@@ -212,7 +214,7 @@ async fn a_void_marker_gives_up_only_an_unfinished_lane(kind: Kind) {
     let void = |batch| Marker { report: None, ..marker(batch) };
     let mut writer = subject.open().await;
     commit(&mut *writer, &rows_of(1), &marker(1)).await.unwrap();
-    run_until(&mut *writer, ..=Step::Written, 2).await.unwrap();
+    run_until(&mut *writer, ..=WriterPhase::Written, 2).await.unwrap();
 
     let driver = subject.sink().await.transactional();
     assert_eq!(driver.void(WRITER, &void(1)).await.unwrap(), marker(1));
@@ -231,7 +233,7 @@ async fn a_void_marker_gives_up_only_an_unfinished_lane(kind: Kind) {
 async fn an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers(kind: Kind) {
     let subject = Subject::new(kind);
     let mut aborted = subject.open().await;
-    run_until(&mut *aborted, ..=Step::Written, 1).await.unwrap();
+    run_until(&mut *aborted, ..=WriterPhase::Written, 1).await.unwrap();
     aborted.abort().await;
     subject.assert_holds(0..0, "after the abort");
 
@@ -247,7 +249,7 @@ async fn an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers(k
 async fn a_writer_confirms_only_until_it_is_shut_out(kind: Kind) {
     let subject = Subject::new(kind);
     let mut writer = subject.open().await;
-    run_until(&mut *writer, ..=Step::Written, 1).await.unwrap();
+    run_until(&mut *writer, ..=WriterPhase::Written, 1).await.unwrap();
     writer.confirm().await.unwrap();
     writer.commit(&marker(1)).await.unwrap();
 

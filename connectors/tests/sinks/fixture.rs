@@ -12,7 +12,7 @@ use tranche_common::{
     PlanDigest, Result, StageId, StagedCommitter, TransactionalCommitter, WriterId,
 };
 use tranche_connectors::parse_job;
-use tranche_connectors::sink::{self, LaneWriter, Origin, RejectedRow, Sink, SinkContext};
+use tranche_connectors::sink::{self, LaneWriter, Origin, RejectedRow, SinkConnector, SinkContext};
 use tranche_testkit::unique_name;
 
 pub const JOB: JobId = JobId(uuid::Uuid::from_u128(1));
@@ -35,7 +35,7 @@ impl JobFile {
         Self { name: unique_name("job"), top: String::new(), sink, output: OutputId::SINK }
     }
 
-    pub fn build(&self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+    pub fn build(&self, schema: SchemaRef) -> Result<Arc<dyn SinkConnector>> {
         let Self { name, top, sink, output } = self;
         let text = format!(
             "name = '{name}'\ncheckpoint = 'unused'\nsql = 'SELECT * FROM t'\n{top}\n\
@@ -47,7 +47,7 @@ impl JobFile {
     }
 
     /// What a driver does at its start, for three writers.
-    pub async fn start(&self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+    pub async fn start(&self, schema: SchemaRef) -> Result<Arc<dyn SinkConnector>> {
         let sink = self.build(schema)?;
         sink.committer().verify().await?;
         match sink.committer() {
@@ -79,7 +79,7 @@ pub trait KnownKind {
     fn staged(&self) -> Arc<dyn StagedCommitter>;
 }
 
-impl<S: Sink + ?Sized> KnownKind for S {
+impl<S: SinkConnector + ?Sized> KnownKind for S {
     fn transactional(&self) -> Arc<dyn TransactionalCommitter> {
         let Committer::Transactional(committer) = self.committer() else { panic!("the sink is not transactional") };
         committer

@@ -69,7 +69,7 @@ pub use self::settings::{Goal, Settings, Setup, SourceSettings};
 use self::sinks::Sinks;
 pub(crate) use self::sinks::vanished_error;
 use self::status::StatusView;
-pub use self::status::{BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Status};
+pub use self::status::{BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status};
 use self::store::CheckpointStore;
 pub(crate) use self::warnings::is_ahead_of_clock;
 

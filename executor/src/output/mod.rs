@@ -28,14 +28,14 @@ use rejects::RejectHandler;
 pub use transaction::Transaction;
 pub use writer_cache::WriterCache;
 
-use crate::shuffle::Outbox;
+use crate::shuffle::ShuffleOutbox;
 use crate::source_chunk::SourceChunk;
 use crate::stopwatch::{Phase, Stopwatch};
 
 /// Where the rows that pass go.
 pub enum Target<'a> {
     Sink(Transaction<'a>),
-    Shuffle(Outbox),
+    Shuffle(ShuffleOutbox),
     /// The rows of a preview.
     Memory(Collected),
 }

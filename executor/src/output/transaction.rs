@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, StagedFile, Verdict};
-use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Sink};
+use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 use super::writer_cache::{Grant, WriterCache, WriterKey};
 
@@ -14,7 +14,7 @@ const ABORT_TIME: Duration = Duration::from_millis(2500);
 
 /// Opens a writer once at most, so only a new order can shut another attempt out.
 pub struct Transaction<'a> {
-    sink: &'a Arc<dyn Sink>,
+    sink: &'a Arc<dyn SinkConnector>,
     writers: &'a WriterCache,
     key: WriterKey,
     job_id: JobId,
@@ -25,7 +25,7 @@ pub struct Transaction<'a> {
 
 impl<'a> Transaction<'a> {
     pub fn new(
-        sink: &'a Arc<dyn Sink>,
+        sink: &'a Arc<dyn SinkConnector>,
         writers: &'a WriterCache,
         key: WriterKey,
         job_id: JobId,

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tranche_common::{Compaction, CompactionOutcome, Epoch, Error, LaneAttempt, LaneOrder, LaneOutcome, Result};
 use tranche_proto::from_executor::Message;
 
-use super::link::{Sender, encode};
+use super::link::{LinkSender, encode};
 use crate::job_context::JobContext;
 use crate::lane::Lane;
 use crate::output::{Diagnostics, WriterCache};
@@ -19,7 +19,7 @@ pub struct Dispatcher(Arc<Shared>);
 struct Shared {
     context: Arc<JobContext>,
     epoch: Epoch,
-    sender: Sender,
+    sender: LinkSender,
     /// The writers end with the assignment: a driver that has lost an executor gives its leases to others.
     writers: WriterCache,
     lanes: DashMap<LaneAttempt, CancellationToken>,
@@ -27,7 +27,7 @@ struct Shared {
 }
 
 impl Dispatcher {
-    pub fn new(context: Arc<JobContext>, epoch: Epoch, sender: Sender) -> Self {
+    pub fn new(context: Arc<JobContext>, epoch: Epoch, sender: LinkSender) -> Self {
         let (writers, lanes, ended) = Default::default();
         Self(Arc::new(Shared { context, epoch, sender, writers, lanes, ended }))
     }

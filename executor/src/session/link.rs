@@ -19,7 +19,7 @@ use tranche_proto::{ExecutorHeartbeat, FromExecutor, Hello, ToExecutor, from_exe
 /// Sends heartbeats by itself, and hangs up when dropped.
 pub struct DriverLink {
     address: String,
-    sender: Sender,
+    sender: LinkSender,
     /// How long the driver may be silent.
     timeout: Duration,
     inbound: Streaming<ToExecutor>,
@@ -31,7 +31,7 @@ pub struct DriverLink {
 
 /// Never waits. What is sent on a link that has ended is lost, and the driver expects that.
 #[derive(Clone)]
-pub struct Sender(mpsc::UnboundedSender<from_executor::Message>);
+pub struct LinkSender(mpsc::UnboundedSender<from_executor::Message>);
 
 impl DriverLink {
     pub async fn attach(
@@ -42,7 +42,7 @@ impl DriverLink {
         timeout: Duration,
     ) -> Result<Self, Status> {
         let (sender, queue) = mpsc::unbounded_channel();
-        let sender = Sender(sender);
+        let sender = LinkSender(sender);
         sender.send(from_executor::Message::Hello(hello));
         let hung_up = CancellationToken::new();
         let _hang_up = hung_up.clone().drop_guard();
@@ -57,7 +57,7 @@ impl DriverLink {
         &self.address
     }
 
-    pub fn sender(&self) -> &Sender {
+    pub fn sender(&self) -> &LinkSender {
         &self.sender
     }
 
@@ -84,7 +84,7 @@ impl DriverLink {
     }
 }
 
-impl Sender {
+impl LinkSender {
     pub fn send(&self, message: from_executor::Message) {
         self.0.send(message).ok();
     }

@@ -12,5 +12,5 @@ mod service;
 mod tests;
 
 pub use inbox::{InboxGuard, Inboxes};
-pub use outbox::{Outbox, Peers};
+pub use outbox::{Peers, ShuffleOutbox};
 pub use service::serve;

@@ -62,7 +62,7 @@ impl Peers {
 
 /// All that one attempt sends. A destination that fails is given up while the others are served to the end, and
 /// [`Self::finish`] then reports the failure. If the outbox is dropped first, no destination keeps anything.
-pub struct Outbox {
+pub struct ShuffleOutbox {
     peers: Arc<Peers>,
     from: LaneAttempt,
     /// The longest that a destination may take no rows.
@@ -84,7 +84,7 @@ struct Push {
     call: AbortOnDropHandle<Result<()>>,
 }
 
-impl Outbox {
+impl ShuffleOutbox {
     pub fn open(
         peers: &Arc<Peers>,
         job_id: JobId,

@@ -42,7 +42,7 @@ impl Node {
         Self::start(1 << 30, "secret").await
     }
 
-    fn outbox(&self, lane: u32, addresses: &[&str], timeout: Duration) -> Outbox {
+    fn outbox(&self, lane: u32, addresses: &[&str], timeout: Duration) -> ShuffleOutbox {
         let destination = |address: &&str| Destination {
             stage: StageId(1),
             lane: LaneId(0),
@@ -50,7 +50,7 @@ impl Node {
             shards: ShardSet::all(1),
             address: address.to_string(),
         };
-        Outbox::open(&self.peers, JOB, id(0, lane), &Vec::from_iter(addresses.iter().map(destination)), timeout)
+        ShuffleOutbox::open(&self.peers, JOB, id(0, lane), &Vec::from_iter(addresses.iter().map(destination)), timeout)
     }
 
     /// Each part is a sequence and its numbers.
@@ -170,7 +170,7 @@ async fn lanes_of_one_number_in_two_stages_are_told_apart() {
     let (shards, address) = (ShardSet::all(1), here.address.clone());
     let destinations = [Destination { stage: to.stage, lane: to.lane, attempt: to.attempt, shards, address }];
     for from in from {
-        let mut outbox = Outbox::open(&there.peers, JOB, from, &destinations, PATIENCE);
+        let mut outbox = ShuffleOutbox::open(&there.peers, JOB, from, &destinations, PATIENCE);
         outbox.send(0, 0, 0, batch(&[from.stage.0.into()])).await.unwrap();
         outbox.finish().await.unwrap();
     }

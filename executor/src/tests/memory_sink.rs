@@ -8,7 +8,7 @@ use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
-use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, Sink};
+use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 #[derive(Clone, Default)]
 pub struct MemorySink(Arc<Mutex<SinkState>>);
@@ -59,7 +59,7 @@ pub fn row_texts(rows: &RecordBatch) -> Vec<String> {
 }
 
 #[async_trait]
-impl Sink for MemorySink {
+impl SinkConnector for MemorySink {
     fn committer(&self) -> Committer {
         unreachable!("only a driver asks for a sink's committer")
     }

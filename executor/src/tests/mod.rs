@@ -18,7 +18,7 @@ use tranche_common::{
     Assignment, Attempt, BatchClock, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneInput, LaneOrder,
     Lease, MemoryBudget, Offset, OutputId, Partition, PlanDigest, Result, StageId, StateManifest, Task, Timestamp,
 };
-use tranche_connectors::sink::Sink;
+use tranche_connectors::sink::SinkConnector;
 use tranche_proto::transport::Security;
 use tranche_runtime::{Extensions, JobRuntime, SinkFactory};
 use tranche_testkit::{Kafka, PATIENCE};
@@ -70,8 +70,9 @@ impl TestJob {
             if source.contains("dead-letter") { dead_letter } else { "" },
         );
         let (output, dead_letters) = (MemorySink::default(), MemorySink::default());
-        let factory =
-            |sink: MemorySink| -> SinkFactory { Arc::new(move |_| Ok(Arc::new(sink.clone()) as Arc<dyn Sink>)) };
+        let factory = |sink: MemorySink| -> SinkFactory {
+            Arc::new(move |_| Ok(Arc::new(sink.clone()) as Arc<dyn SinkConnector>))
+        };
         let sinks = [("output".into(), factory(output.clone())), ("dead".into(), factory(dead_letters.clone()))];
         let extensions = Extensions { sinks: sinks.into(), ..Extensions::default() };
         let runtime = JobRuntime::build(JobSpec::from_text(text, folder.path()), None, &extensions).await.unwrap();

@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use tranche_common::{Result, Task};
 
-use super::partition::{Fetched, PartitionState, ResponseSpace, Step};
+use super::partition::{Fetched, PartitionRead, ReadStep, ResponseSpace};
 use super::reader::RangeReader;
 use super::sizing::FetchSizes;
 use super::{cursor, loss};
@@ -32,7 +32,7 @@ const BROKER_WAIT: Duration = Duration::from_millis(100);
 pub(crate) struct DirectReader {
     client: Client,
     lookup: Arc<dyn Lookup>,
-    partitions: Vec<PartitionState>,
+    partitions: Vec<PartitionRead>,
     /// The brokers of the fetches in `in_flight` and `arrived`.
     busy: Vec<Address>,
     in_flight: FuturesUnordered<BoxFuture<'static, Response>>,
@@ -53,7 +53,7 @@ struct Response {
 impl RangeReader for DirectReader {
     fn start(&mut self, tasks: &[Task]) {
         let now = Instant::now();
-        self.partitions = cursor::queues(tasks).into_iter().map(|cursors| PartitionState::new(cursors, now)).collect();
+        self.partitions = cursor::queues(tasks).into_iter().map(|cursors| PartitionRead::new(cursors, now)).collect();
         self.busy.clear();
         self.in_flight.clear();
         self.arrived.clear();
@@ -75,7 +75,7 @@ impl RangeReader for DirectReader {
             }
             if let Some(response) = self.arrived.pop_front() {
                 self.accept(response)?;
-            } else if self.partitions.iter().all(|partition| partition.step == Step::Done) {
+            } else if self.partitions.iter().all(|partition| partition.step == ReadStep::Done) {
                 self.decompressor.shrink();
                 return Ok(false);
             }
@@ -126,10 +126,10 @@ impl DirectReader {
             Err(error) => {
                 // The leader's other partitions would only fail in the same way, one time-out after another.
                 for partition in &mut self.partitions {
-                    if let Step::Fetch(route) | Step::InFlight(route) = &partition.step
+                    if let ReadStep::Fetch(route) | ReadStep::InFlight(route) = &partition.step
                         && route.leader == fetch.leader
                     {
-                        partition.fail(error.clone(), Step::Route)?;
+                        partition.fail(error.clone(), ReadStep::Route)?;
                     }
                 }
             }
@@ -142,15 +142,15 @@ impl DirectReader {
     }
 
     /// The places of the partitions that are at a step which `is_at` picks, and whose pause is over.
-    fn due(&self, is_at: fn(&Step) -> bool) -> Vec<usize> {
+    fn due(&self, is_at: fn(&ReadStep) -> bool) -> Vec<usize> {
         let now = Instant::now();
         let is_due =
-            |partition: &PartitionState| is_at(&partition.step) && partition.due().is_some_and(|due| due <= now);
+            |partition: &PartitionRead| is_at(&partition.step) && partition.due().is_some_and(|due| due <= now);
         (0..self.partitions.len()).filter(|&place| is_due(&self.partitions[place])).collect()
     }
 
     async fn check_loss(&mut self) -> Result<()> {
-        let places = self.due(|step| matches!(step, Step::CheckLoss(_)));
+        let places = self.due(|step| matches!(step, ReadStep::CheckLoss(_)));
         if places.is_empty() {
             return Ok(());
         }
@@ -160,7 +160,7 @@ impl DirectReader {
     }
 
     async fn route(&mut self) -> Result<()> {
-        let places = self.due(|step| matches!(step, Step::Route(_)));
+        let places = self.due(|step| matches!(step, ReadStep::Route(_)));
         let names: Vec<_> = places.iter().map(|&place| self.partitions[place].cursor().partition.clone()).collect();
         let routes = self.client.routes(&names).await;
         places.into_iter().zip(routes).try_for_each(|(place, route)| self.partitions[place].routed(route))
@@ -170,7 +170,7 @@ impl DirectReader {
     fn send_fetches(&mut self) {
         while self.busy.len() < MAX_FETCHES {
             let idle_leader = self.partitions.iter().find_map(|partition| match &partition.step {
-                Step::Fetch(route) if !self.busy.contains(&route.leader) => Some(route.leader.clone()),
+                ReadStep::Fetch(route) if !self.busy.contains(&route.leader) => Some(route.leader.clone()),
                 _ => None,
             });
             let Some(leader) = idle_leader else { return };
@@ -187,7 +187,7 @@ impl DirectReader {
         let (config, count) = (self.client.config(), self.partitions.len());
         let (mut places, mut requested, mut expected) = (Vec::new(), Vec::new(), 0);
         for (place, partition) in self.partitions.iter_mut().enumerate() {
-            let Step::Fetch(route) = &partition.step else { continue };
+            let ReadStep::Fetch(route) = &partition.step else { continue };
             if route.leader != leader {
                 continue;
             }
@@ -208,14 +208,14 @@ impl DirectReader {
                 last_epoch: cursor.leader_epoch,
                 max_bytes: size.limit,
             });
-            partition.step = Step::InFlight(route.clone());
+            partition.step = ReadStep::InFlight(route.clone());
         }
         (places, Fetch { leader, requested, max_bytes: config.fetch_bytes, max_wait: BROKER_WAIT })
     }
 
     /// Until a response arrives, or a partition's pause is over.
     async fn wait(&mut self) {
-        let due = self.partitions.iter().filter_map(PartitionState::due).min();
+        let due = self.partitions.iter().filter_map(PartitionRead::due).min();
         let pause = futures::future::OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into())));
         tokio::select! {
             Some(response) = self.in_flight.next() => self.arrived.push_back(response),

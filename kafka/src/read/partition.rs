@@ -15,10 +15,10 @@ use crate::wire::{Route, broker_error};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
-pub(super) struct PartitionState {
+pub(super) struct PartitionRead {
     /// The first cursor is being read. Empty once the partition is done.
     pub cursors: VecDeque<Cursor>,
-    pub step: Step,
+    pub step: ReadStep,
     /// A limit that the next batch did not fit in, or zero.
     pub too_small: usize,
     failures: Option<Failures>,
@@ -26,7 +26,7 @@ pub(super) struct PartitionState {
 
 /// What the partition needs next.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum ReadStep {
     /// To have its leader looked up, no sooner than this.
     Route(Instant),
     /// To be checked for loss, no sooner than this.
@@ -60,9 +60,9 @@ pub(super) struct Fetched {
     pub segment: Segment,
 }
 
-impl PartitionState {
+impl PartitionRead {
     pub fn new(cursors: VecDeque<Cursor>, now: Instant) -> Self {
-        Self { cursors, step: Step::Route(now), too_small: 0, failures: None }
+        Self { cursors, step: ReadStep::Route(now), too_small: 0, failures: None }
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -71,7 +71,7 @@ impl PartitionState {
 
     pub fn due(&self) -> Option<Instant> {
         match self.step {
-            Step::Route(due) | Step::CheckLoss(due) => Some(due),
+            ReadStep::Route(due) | ReadStep::CheckLoss(due) => Some(due),
             _ => None,
         }
     }
@@ -79,14 +79,13 @@ impl PartitionState {
     pub fn routed(&mut self, route: Result<Route>) -> Result<()> {
         let cursor = self.cursor();
         match route {
-            Ok(route) if cursor.topic_id.zip(route.topic_id).is_some_and(|(planned, found)| planned != found) => {
-                self.fail(Error::outage(format!("topic {} has another id", cursor.partition.topic)), Step::CheckLoss)
-            }
+            Ok(route) if cursor.topic_id.zip(route.topic_id).is_some_and(|(planned, found)| planned != found) => self
+                .fail(Error::outage(format!("topic {} has another id", cursor.partition.topic)), ReadStep::CheckLoss),
             Ok(route) => {
-                self.step = Step::Fetch(route);
+                self.step = ReadStep::Fetch(route);
                 Ok(())
             }
-            Err(error) => self.fail(error, Step::CheckLoss),
+            Err(error) => self.fail(error, ReadStep::CheckLoss),
         }
     }
 
@@ -101,7 +100,7 @@ impl PartitionState {
             // A broker that has no record of an epoch says that the offset is out of range.
             LossCheck::Intact => self.cursors[0].leader_epoch = None,
         }
-        self.step = Step::Route(Instant::now());
+        self.step = ReadStep::Route(Instant::now());
         Ok(())
     }
 
@@ -112,14 +111,14 @@ impl PartitionState {
         space: ResponseSpace,
         read_committed: bool,
     ) -> Result<Option<Fetched>> {
-        let Step::InFlight(route) = std::mem::replace(&mut self.step, Step::Done) else {
+        let ReadStep::InFlight(route) = std::mem::replace(&mut self.step, ReadStep::Done) else {
             return Err(Error::bug("a fetch was answered that was not sent"));
         };
         let cursor = self.cursor().clone();
         let Some(data) = data else {
             self.fail(
                 Error::outage(format!("the leader of {} left it out of its answer", cursor.partition)),
-                Step::Route,
+                ReadStep::Route,
             )?;
             return Ok(None);
         };
@@ -128,13 +127,13 @@ impl PartitionState {
             let failure = broker_error(data.error_code, &cursor.partition);
             match error {
                 OffsetOutOfRange | UnknownTopicId | UnknownTopicOrPartition | InconsistentTopicId => {
-                    self.fail(failure, Step::CheckLoss)?;
+                    self.fail(failure, ReadStep::CheckLoss)?;
                 }
-                _ => self.fail(failure, Step::Route)?,
+                _ => self.fail(failure, ReadStep::Route)?,
             }
             return Ok(None);
         }
-        self.step = Step::Fetch(route);
+        self.step = ReadStep::Fetch(route);
         if let Some(diverged_at) = present(data.diverging_epoch.end_offset).map(Offset) {
             if diverged_at < cursor.position {
                 return Err(loss::rewritten(&cursor, diverged_at));
@@ -161,7 +160,7 @@ impl PartitionState {
                 let is_held = data.high_watermark >= until.0 && end < until;
                 let why = if is_held { "a transaction is still open" } else { "the broker sends nothing" };
                 let failure = Error::outage(format!("cannot read offsets [{position}, {until}) of {partition}: {why}"));
-                self.fail(failure, if data.high_watermark < until.0 { Step::CheckLoss } else { Step::Route })?;
+                self.fail(failure, if data.high_watermark < until.0 { ReadStep::CheckLoss } else { ReadStep::Route })?;
             }
         }
         Ok(None)
@@ -173,12 +172,12 @@ impl PartitionState {
         (cursor.position, cursor.leader_epoch) = (extent.next_offset, extent.leader_epoch);
         if cursor.position >= cursor.until {
             self.cursors.pop_front();
-            self.step = if self.cursors.is_empty() { Step::Done } else { Step::Route(Instant::now()) };
+            self.step = if self.cursors.is_empty() { ReadStep::Done } else { ReadStep::Route(Instant::now()) };
         }
     }
 
     /// Goes on with `then` after a pause, or gives the error back if waiting has not helped or cannot.
-    pub fn fail(&mut self, error: Error, then: fn(Instant) -> Step) -> Result<()> {
+    pub fn fail(&mut self, error: Error, then: fn(Instant) -> ReadStep) -> Result<()> {
         let now = Instant::now();
         let failures = self.failures.get_or_insert(Failures { since: now, count: 0, suspected_since: None });
         failures.count += 1;

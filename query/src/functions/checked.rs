@@ -21,7 +21,7 @@ use crate::exprs::operands;
 
 /// A step of a formula in postfix order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Step {
+enum CheckedStep {
     NextArgument,
     Binary(Operator),
     Negate,
@@ -40,9 +40,9 @@ pub(crate) fn constants(expr: Expr, schema: &DFSchema) -> SqlResult<Transformed<
 
 fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let step = match &expr {
-        Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => Step::Binary(binary.op),
-        Expr::Negative(_) => Step::Negate,
-        Expr::ScalarFunction(call) if call.func == power() => Step::Power,
+        Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => CheckedStep::Binary(binary.op),
+        Expr::Negative(_) => CheckedStep::Negate,
+        Expr::ScalarFunction(call) if call.func == power() => CheckedStep::Power,
         _ => return Transformed::no(expr),
     };
     let operands = operands(&expr);
@@ -51,7 +51,7 @@ fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     };
     // The last operand tells most cases, without a walk down the left of a long chain.
     let result = match type_of(operands[operands.len() - 1]) {
-        _ if step == Step::Power => Some(DataType::Float64),
+        _ if step == CheckedStep::Power => Some(DataType::Float64),
         Some(last) if last.is_integer() => type_of(operands[0]).filter(|first| *first == last),
         Some(DataType::Decimal128(..)) => expr
             .get_type(schema)
@@ -63,7 +63,7 @@ fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let (mut steps, mut arguments) = (Vec::new(), Vec::new());
     for operand in operands {
         let inner = formula(operand).map(|(inner, arguments)| (&inner.steps[..], arguments));
-        let (its_steps, its_arguments) = inner.unwrap_or((&[Step::NextArgument], std::slice::from_ref(operand)));
+        let (its_steps, its_arguments) = inner.unwrap_or((&[CheckedStep::NextArgument], std::slice::from_ref(operand)));
         steps.extend_from_slice(its_steps);
         arguments.extend_from_slice(its_arguments);
     }
@@ -73,7 +73,7 @@ fn replace(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
 }
 
 pub(crate) fn is_division(expr: &Expr) -> bool {
-    formula(expr).is_some_and(|(formula, _)| formula.steps.last() == Some(&Step::Binary(Operator::Divide)))
+    formula(expr).is_some_and(|(formula, _)| formula.steps.last() == Some(&CheckedStep::Binary(Operator::Divide)))
 }
 
 fn formula(expr: &Expr) -> Option<(&Formula, &[Expr])> {
@@ -83,7 +83,7 @@ fn formula(expr: &Expr) -> Option<(&Formula, &[Expr])> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Formula {
-    steps: Vec<Step>,
+    steps: Vec<CheckedStep>,
     result: DataType,
     signature: Signature,
 }
@@ -115,12 +115,12 @@ impl ScalarUDFImpl for Formula {
         let present =
             |value: Option<ColumnarValue>| value.ok_or_else(|| internal_datafusion_err!("a formula lacks an operand"));
         for &step in &self.steps {
-            let last = present(if step == Step::NextArgument { arguments.next() } else { stack.pop() })?;
+            let last = present(if step == CheckedStep::NextArgument { arguments.next() } else { stack.pop() })?;
             let value = match step {
-                Step::NextArgument => last,
-                Step::Binary(operator) => binary(&present(stack.pop())?, operator, &last)?,
-                Step::Negate => numeric::neg(&last.into_array(call.number_rows)?)?.into(),
-                Step::Power => {
+                CheckedStep::NextArgument => last,
+                CheckedStep::Binary(operator) => binary(&present(stack.pop())?, operator, &last)?,
+                CheckedStep::Negate => numeric::neg(&last.into_array(call.number_rows)?)?.into(),
+                CheckedStep::Power => {
                     finite_power(ScalarFunctionArgs { args: vec![present(stack.pop())?, last], ..call.clone() })?
                 }
             };

@@ -22,7 +22,7 @@ const FRACTION_BYTES: i32 = 64;
 
 /// A step of a formula in postfix order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub(crate) enum ExactStep {
     /// The next argument: an integer, a DECIMAL or an [`Output::Fraction`].
     Number,
     /// The next argument: a DOUBLE that stands for a number with this many places, if that is known.
@@ -61,7 +61,7 @@ pub(crate) enum NotFinite {
     Extreme,
 }
 
-pub(crate) fn call(steps: Vec<Step>, arguments: Vec<Expr>, output: Output) -> Expr {
+pub(crate) fn call(steps: Vec<ExactStep>, arguments: Vec<Expr>, output: Output) -> Expr {
     ScalarUDF::from(Formula { steps, output, signature: Signature::variadic_any(Volatility::Immutable) })
         .call(arguments)
 }
@@ -72,7 +72,7 @@ pub(crate) fn is_call(expr: &Expr) -> bool {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Formula {
-    steps: Vec<Step>,
+    steps: Vec<ExactStep>,
     output: Output,
     signature: Signature,
 }
@@ -99,7 +99,7 @@ impl ScalarUDFImpl for Formula {
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> SqlResult<FieldRef> {
         let is_nullable = call.arg_fields.iter().any(|field| field.is_nullable())
-            || self.steps.contains(&Step::NullIf)
+            || self.steps.contains(&ExactStep::NullIf)
             || matches!(self.output, Output::Decimal { not_finite: NotFinite::Null, .. });
         Ok(Arc::new(Field::new(self.name(), self.return_type(&[])?, is_nullable)))
     }
@@ -109,14 +109,14 @@ impl ScalarUDFImpl for Formula {
         let lacking = || internal_datafusion_err!("a formula lacks an operand");
         for &step in &self.steps {
             let values = match step {
-                Step::Number | Step::Double(_) => match arguments.next().ok_or_else(lacking)? {
+                ExactStep::Number | ExactStep::Double(_) => match arguments.next().ok_or_else(lacking)? {
                     ColumnarValue::Array(array) => read(array, step)?,
                     ColumnarValue::Scalar(scalar) => read(&scalar.to_array()?, step)?,
                 },
-                Step::Negate | Step::Abs => {
+                ExactStep::Negate | ExactStep::Abs => {
                     let mut values = stack.pop().ok_or_else(lacking)?;
                     for value in values.iter_mut().flatten() {
-                        if step == Step::Negate || value.numerator.is_negative() {
+                        if step == ExactStep::Negate || value.numerator.is_negative() {
                             *value = value.negated().ok_or_else(overflow)?;
                         }
                     }
@@ -148,10 +148,10 @@ fn overflow() -> DataFusionError {
     )
 }
 
-fn read(array: &ArrayRef, step: Step) -> SqlResult<Fractions> {
+fn read(array: &ArrayRef, step: ExactStep) -> SqlResult<Fractions> {
     let unit = |scale: i8| power_of_ten(scale as usize).ok_or_else(overflow);
     Ok(match (array.data_type(), step) {
-        (_, Step::Double(scale)) => {
+        (_, ExactStep::Double(scale)) => {
             let exact = |double| Fraction::of_double(double, scale).ok_or_else(overflow);
             let doubles = array.as_primitive::<Float64Type>().iter();
             doubles.map(|double| double.map(exact).transpose()).collect::<SqlResult<_>>()?
@@ -177,11 +177,11 @@ fn read(array: &ArrayRef, step: Step) -> SqlResult<Fractions> {
     })
 }
 
-fn combine(left: Option<Fraction>, step: Step, right: Option<Fraction>) -> SqlResult<Option<Fraction>> {
+fn combine(left: Option<Fraction>, step: ExactStep, right: Option<Fraction>) -> SqlResult<Option<Fraction>> {
     let (Some(one), Some(other)) = (left, right) else {
         return Ok(match step {
-            Step::Greatest | Step::Least => left.or(right),
-            Step::NullIf => left,
+            ExactStep::Greatest | ExactStep::Least => left.or(right),
+            ExactStep::NullIf => left,
             _ => None,
         });
     };
@@ -190,12 +190,12 @@ fn combine(left: Option<Fraction>, step: Step, right: Option<Fraction>) -> SqlRe
         false => SqlResult::Ok(one.to_double().total_cmp(&other.to_double())),
     };
     let result = match step {
-        Step::Binary(operator) => arithmetic(one, operator, other),
-        Step::OfDecimals(_) if other.is_zero() => return Err(ArrowError::DivideByZero.into()),
-        Step::OfDecimals(operator) => arithmetic(one, operator, other),
-        Step::Round(rounding) => one.round(other.to_double() as i64, rounding),
-        Step::NullIf => return Ok(order()?.is_ne().then_some(one)),
-        _ => Some(if order()?.is_gt() == (step == Step::Greatest) { one } else { other }),
+        ExactStep::Binary(operator) => arithmetic(one, operator, other),
+        ExactStep::OfDecimals(_) if other.is_zero() => return Err(ArrowError::DivideByZero.into()),
+        ExactStep::OfDecimals(operator) => arithmetic(one, operator, other),
+        ExactStep::Round(rounding) => one.round(other.to_double() as i64, rounding),
+        ExactStep::NullIf => return Ok(order()?.is_ne().then_some(one)),
+        _ => Some(if order()?.is_gt() == (step == ExactStep::Greatest) { one } else { other }),
     };
     result.ok_or_else(overflow).map(Some)
 }

@@ -24,29 +24,29 @@ pub(crate) use self::shared::sums::with_exact_sums;
 use crate::error::SqlResult;
 
 /// The first to claim a node of the plan runs it, so the more general ones come last.
-const OPERATORS: &[Planner] = &[
-    Planner::of::<session::SessionAggregate>(),
-    Planner::of::<window::WindowAggregate>(),
-    Planner::of::<distinct::Deduplicate>(),
-    Planner::of::<aggregate::GroupAggregate>(),
+const OPERATORS: &[OperatorFactory] = &[
+    OperatorFactory::of::<session::SessionAggregate>(),
+    OperatorFactory::of::<window::WindowAggregate>(),
+    OperatorFactory::of::<distinct::Deduplicate>(),
+    OperatorFactory::of::<aggregate::GroupAggregate>(),
 ];
 
 /// The functions of an [`Operator`] that are called before there is one.
-pub(crate) struct Planner {
+pub(crate) struct OperatorFactory {
     claim: fn(&LogicalPlan, &PlanContext) -> SqlResult<Option<Claim>>,
     pub plan: fn(OperatorSite, &PlanContext) -> SqlResult<PlannedOperator>,
 }
 
-impl Planner {
+impl OperatorFactory {
     const fn of<O: Operator>() -> Self {
         Self { claim: O::claim, plan: O::plan }
     }
 
     /// Absent if no operator is needed for `node`.
     pub fn claiming(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<(&'static Self, Claim)>> {
-        for planner in OPERATORS {
-            if let Some(claim) = (planner.claim)(node, context)? {
-                return Ok(Some((planner, claim)));
+        for factory in OPERATORS {
+            if let Some(claim) = (factory.claim)(node, context)? {
+                return Ok(Some((factory, claim)));
             }
         }
         Ok(None)

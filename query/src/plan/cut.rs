@@ -14,11 +14,11 @@ use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StageId;
 use tranche_common::job::{Mode, Order};
 
-use super::stages::{Branch, Receiver, Sender, Stage, Stages};
+use super::stages::{Branch, Stage, StageReceiver, StageSender, Stages};
 use crate::error::{SqlResult, refusal};
 use crate::input::QueryInput;
 use crate::operators::interface::{Claim, OperatorSite, PlanContext, PlannedOperator};
-use crate::operators::{Planner, watermark_base};
+use crate::operators::{OperatorFactory, watermark_base};
 use crate::rules::{self, PER_BATCH, RowScope};
 use crate::sql::digits::Literals;
 use crate::sql::flow::{any_node, flows, streams};
@@ -42,7 +42,7 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
         session,
         literals,
         stages: Vec::new(),
-        open: Some((Vec::new(), Receiver::Kafka)),
+        open: Some((Vec::new(), StageReceiver::Kafka)),
         uses_ttl: false,
     };
     while let Some(rest) = cutter.cut_next_operator(&plan)? {
@@ -71,14 +71,14 @@ struct Cutter<'a> {
     literals: Option<Literals>,
     stages: Vec<Stage>,
     /// The inputs and the receiver of the stage that is being filled.
-    open: Option<(Vec<StageId>, Receiver)>,
+    open: Option<(Vec<StageId>, StageReceiver)>,
     uses_ttl: bool,
 }
 
 impl Cutter<'_> {
     /// Makes stages of all below the lowest operator, and returns what is above that operator.
     fn cut_next_operator(&mut self, plan: &LogicalPlan) -> SqlResult<Option<LogicalPlan>> {
-        let Some((node, planner, claim)) = self.lowest_claimed(plan)? else { return Ok(None) };
+        let Some((node, factory, claim)) = self.lowest_claimed(plan)? else { return Ok(None) };
         let leaf = stand_in_for(node, LeafInput::Stage(self.context.operators_below))?;
         // A common table that is used twice is computed once.
         let replace = |other: LogicalPlan| {
@@ -92,7 +92,7 @@ impl Cutter<'_> {
         }
 
         let site = OperatorSite { node, above: &above, output: leaf.schema.clone() };
-        let PlannedOperator { operator, inputs, rows, uses_ttl } = (planner.plan)(site, &self.context)?;
+        let PlannedOperator { operator, inputs, rows, uses_ttl } = (factory.plan)(site, &self.context)?;
         let mut branches = Vec::new();
         for (input, port) in inputs.into_iter().zip(operator.ports()) {
             branches.push(Branch { plan: self.optimize(input)?, schema: port.input.schema().clone() });
@@ -100,8 +100,8 @@ impl Cutter<'_> {
         if claim == Claim::Optional && !branches.iter().all(|branch| streams(&branch.plan)) {
             return Ok(None);
         }
-        let sending = self.add_stages(branches, Sender::Operator(operator.clone()))?;
-        self.open_stage(sending, Receiver::Operator(operator));
+        let sending = self.add_stages(branches, StageSender::Operator(operator.clone()))?;
+        self.open_stage(sending, StageReceiver::Operator(operator));
         self.context.operators_below += 1;
         self.context.rows = rows;
         self.uses_ttl |= uses_ttl;
@@ -111,7 +111,7 @@ impl Cutter<'_> {
     fn lowest_claimed<'p>(
         &self,
         plan: &'p LogicalPlan,
-    ) -> SqlResult<Option<(&'p LogicalPlan, &'static Planner, Claim)>> {
+    ) -> SqlResult<Option<(&'p LogicalPlan, &'static OperatorFactory, Claim)>> {
         if !flows(plan) || matches!(plan, LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_)) {
             return Ok(None);
         }
@@ -120,7 +120,7 @@ impl Cutter<'_> {
                 return Ok(Some(claimed));
             }
         }
-        Ok(Planner::claiming(plan, &self.context)?.map(|(planner, claim)| (plan, planner, claim)))
+        Ok(OperatorFactory::claiming(plan, &self.context)?.map(|(factory, claim)| (plan, factory, claim)))
     }
 
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
@@ -134,7 +134,7 @@ impl Cutter<'_> {
 
     /// Ends the open stage with `branches`, gathering rows into one more stage if some of the plan does not stream.
     /// Gives the stage that has `sender`.
-    fn add_stages(&mut self, branches: Vec<Branch>, sender: Sender) -> SqlResult<StageId> {
+    fn add_stages(&mut self, branches: Vec<Branch>, sender: StageSender) -> SqlResult<StageId> {
         branches.iter().try_for_each(|branch| rules::check(&branch.plan, self.context.rows))?;
         if branches.iter().all(|branch| streams(&branch.plan)) {
             return self.end_stage(branches, sender);
@@ -154,21 +154,21 @@ impl Cutter<'_> {
             Ok(Transformed::new(stand_in, true, TreeNodeRecursion::Jump))
         });
         let plan = Box::new(gathered.data()?);
-        if !matches!(sender, Sender::Output) {
+        if !matches!(sender, StageSender::Output) {
             rules::check_repeatable(&plan)?;
         }
         let channels = branches.iter().map(|branch| branch.schema.clone()).collect();
-        let sending = self.end_stage(branches, Sender::Gather)?;
-        self.open_stage(sending, Receiver::Gathered { plan, channels });
+        let sending = self.end_stage(branches, StageSender::Gather)?;
+        self.open_stage(sending, StageReceiver::Gathered { plan, channels });
         self.end_stage(vec![Branch { plan: result, schema }], sender)
     }
 
-    fn open_stage(&mut self, input: StageId, receiver: Receiver) {
+    fn open_stage(&mut self, input: StageId, receiver: StageReceiver) {
         self.open = Some((vec![input], receiver));
     }
 
-    fn end_stage(&mut self, branches: Vec<Branch>, sender: Sender) -> SqlResult<StageId> {
-        if !matches!(sender, Sender::Output) {
+    fn end_stage(&mut self, branches: Vec<Branch>, sender: StageSender) -> SqlResult<StageId> {
+        if !matches!(sender, StageSender::Output) {
             branches.iter().try_for_each(|branch| rules::check_repeatable(&branch.plan))?;
         }
         let (inputs, receiver) = self.open.take().expect("each stage is opened before it is ended");
@@ -191,11 +191,11 @@ impl Cutter<'_> {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let result = if input.order == Order::Key && self.stages.is_empty() && streams(&plan) {
             let received = stand_in_for(&plan, LeafInput::Stage(self.context.operators_below))?.scan_as("received")?;
-            let sending = self.end_stage(vec![Branch { plan, schema: schema.clone() }], Sender::ByKafkaKey)?;
-            self.open_stage(sending, Receiver::InOrder(schema.clone()));
-            self.end_stage(vec![Branch { plan: received, schema: schema.clone() }], Sender::Output)?
+            let sending = self.end_stage(vec![Branch { plan, schema: schema.clone() }], StageSender::ByKafkaKey)?;
+            self.open_stage(sending, StageReceiver::InOrder(schema.clone()));
+            self.end_stage(vec![Branch { plan: received, schema: schema.clone() }], StageSender::Output)?
         } else {
-            self.add_stages(vec![Branch { plan, schema: schema.clone() }], Sender::Output)?
+            self.add_stages(vec![Branch { plan, schema: schema.clone() }], StageSender::Output)?
         };
         if input.state_ttl.is_some() && !self.uses_ttl {
             tracing::warn!("state_ttl has no effect: the query has no state, or the watermark ends all of it");

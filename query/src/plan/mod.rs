@@ -13,7 +13,7 @@ use tranche_common::QueryShape;
 use tranche_common::job::Mode;
 
 pub(crate) use self::shape::describe;
-pub(crate) use self::stages::{Branch, Receiver, Sender, Stage, Stages};
+pub(crate) use self::stages::{Branch, Stage, StageReceiver, StageSender, Stages};
 use crate::error::SqlResult;
 use crate::input::QueryInput;
 use crate::sql::flow::any_node;

@@ -7,7 +7,7 @@ use tranche_common::job::Order;
 use tranche_common::{Partitioning, QueryShape, StageShape};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::stages::{Receiver, Sender, Stage, Stages};
+use super::stages::{Stage, StageReceiver, StageSender, Stages};
 use crate::input::QueryInput;
 use crate::sql::lineage::TimeBase;
 
@@ -28,10 +28,10 @@ pub(super) fn shape(input: &QueryInput, stages: &Stages) -> QueryShape {
 fn stage_shape(stage: &Stage) -> StageShape {
     let stateless = |partitioning, shuffled_by| StageShape { partitioning, state: None, shuffled_by };
     match &stage.receiver {
-        Receiver::Kafka => stateless(Partitioning::Ranges, None),
-        Receiver::Gathered { .. } => stateless(Partitioning::Single, None),
-        Receiver::InOrder(_) => stateless(Partitioning::Keyed, Some(vec!["the Kafka key".to_owned()])),
-        Receiver::Operator(operator) => {
+        StageReceiver::Kafka => stateless(Partitioning::Ranges, None),
+        StageReceiver::Gathered { .. } => stateless(Partitioning::Single, None),
+        StageReceiver::InOrder(_) => stateless(Partitioning::Keyed, Some(vec!["the Kafka key".to_owned()])),
+        StageReceiver::Operator(operator) => {
             let signature = operator.signature();
             let partitioning = if signature.keys.is_empty() { Partitioning::Single } else { Partitioning::Keyed };
             if operator.keeps_state() {
@@ -65,17 +65,19 @@ pub(crate) fn describe(stages: &Stages) -> String {
     let mut text = String::new();
     for stage in stages.iter() {
         let receives = match &stage.receiver {
-            Receiver::Kafka => "read ranges".to_owned(),
-            Receiver::Operator(operator) if operator.keeps_state() => format!("{}, with state", operator.describe()),
-            Receiver::Operator(operator) => operator.describe(),
-            Receiver::Gathered { .. } => "run the rest of the query in one lane".to_owned(),
-            Receiver::InOrder(_) => "put each key's rows in order".to_owned(),
+            StageReceiver::Kafka => "read ranges".to_owned(),
+            StageReceiver::Operator(operator) if operator.keeps_state() => {
+                format!("{}, with state", operator.describe())
+            }
+            StageReceiver::Operator(operator) => operator.describe(),
+            StageReceiver::Gathered { .. } => "run the rest of the query in one lane".to_owned(),
+            StageReceiver::InOrder(_) => "put each key's rows in order".to_owned(),
         };
         let sends = match &stage.sender {
-            Sender::Output => "write the output",
-            Sender::Operator(operator) => operator.describe_shuffle(),
-            Sender::Gather => "gather",
-            Sender::ByKafkaKey => "shuffle by Kafka key",
+            StageSender::Output => "write the output",
+            StageSender::Operator(operator) => operator.describe_shuffle(),
+            StageSender::Gather => "gather",
+            StageSender::ByKafkaKey => "shuffle by Kafka key",
         };
         let _ = writeln!(text, "stage {}: {receives}; {sends}", stage.id);
     }

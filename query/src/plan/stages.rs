@@ -22,10 +22,10 @@ pub(crate) struct Stage {
     pub id: StageId,
     /// The stages that shuffle rows to this one. None if it reads Kafka.
     pub inputs: Vec<StageId>,
-    pub receiver: Receiver,
+    pub receiver: StageReceiver,
     /// One for each channel that the stage sends on, or one for the output.
     pub branches: Vec<Branch>,
-    pub sender: Sender,
+    pub sender: StageSender,
 }
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ pub(crate) struct Branch {
 }
 
 #[derive(Debug)]
-pub(crate) enum Receiver {
+pub(crate) enum StageReceiver {
     Kafka,
     /// The operator's store, with a channel for each port.
     Operator(Arc<dyn Operator>),
@@ -50,7 +50,7 @@ pub(crate) enum Receiver {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Sender {
+pub(crate) enum StageSender {
     Output,
     /// The operator's writers, with a branch for each port.
     Operator(Arc<dyn Operator>),
@@ -92,7 +92,7 @@ impl Stage {
 
     pub fn operator(&self) -> Option<&Arc<dyn Operator>> {
         match &self.receiver {
-            Receiver::Operator(operator) => Some(operator),
+            StageReceiver::Operator(operator) => Some(operator),
             _ => None,
         }
     }
@@ -104,18 +104,20 @@ impl Stage {
     /// The schema of each channel that the stage receives parcels on.
     pub fn channels(&self) -> Vec<SchemaRef> {
         match &self.receiver {
-            Receiver::Kafka => Vec::new(),
-            Receiver::Operator(operator) => operator.ports().iter().map(|port| port.parcel.stored_schema()).collect(),
-            Receiver::Gathered { channels, .. } => channels.clone(),
-            Receiver::InOrder(schema) => vec![schema.clone()],
+            StageReceiver::Kafka => Vec::new(),
+            StageReceiver::Operator(operator) => {
+                operator.ports().iter().map(|port| port.parcel.stored_schema()).collect()
+            }
+            StageReceiver::Gathered { channels, .. } => channels.clone(),
+            StageReceiver::InOrder(schema) => vec![schema.clone()],
         }
     }
 
     pub fn runs_in_parts(&self) -> bool {
         match &self.receiver {
-            Receiver::Operator(operator) => operator.runs_in_parts(),
-            Receiver::InOrder(_) => true,
-            Receiver::Kafka | Receiver::Gathered { .. } => false,
+            StageReceiver::Operator(operator) => operator.runs_in_parts(),
+            StageReceiver::InOrder(_) => true,
+            StageReceiver::Kafka | StageReceiver::Gathered { .. } => false,
         }
     }
 }

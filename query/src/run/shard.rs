@@ -16,7 +16,7 @@ use crate::error::{SqlResult, at_run_time, carry};
 use crate::input::Tables;
 use crate::operators::interface::{Operator, StoreContext, from_stored};
 use crate::operators::with_exact_sums;
-use crate::plan::{QueryPlan, Receiver, Stage};
+use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
 use crate::sql::leaf::LeafInput;
 use crate::state::LaneState;
@@ -42,13 +42,13 @@ impl ShardRunner {
     pub(crate) async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
         let runner = StageRunner::compile(plan, stage, memory).await?;
         let receiver = match &stage.receiver {
-            Receiver::Operator(operator) => CompiledReceiver::Operator(operator.clone()),
-            Receiver::Gathered { plan, .. } => {
+            StageReceiver::Operator(operator) => CompiledReceiver::Operator(operator.clone()),
+            StageReceiver::Gathered { plan, .. } => {
                 let plan = runner.engine().clock.bind(&with_exact_sums(plan)?)?;
                 CompiledReceiver::Gathered(Box::new(runner.engine().compile(plan).await?))
             }
-            Receiver::InOrder(_) => CompiledReceiver::InOrder,
-            Receiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
+            StageReceiver::InOrder(_) => CompiledReceiver::InOrder,
+            StageReceiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
         };
         Ok(Self { receiver, stage: runner, clock: BatchClock::default(), tables: Tables::new() })
     }

@@ -13,7 +13,7 @@ use super::digits::Literals;
 use super::exactness::Exact;
 use super::facts::{Fact, InputFacts};
 use super::leaf::Leaf;
-use crate::functions::exact::{self, Output, Step};
+use crate::functions::exact::{self, ExactStep, Output};
 use crate::functions::fraction::Rounding;
 
 /// Names the target of a cast to DOUBLE that the user wrote. It asks for floating point, and coercion's casts do not.
@@ -46,31 +46,31 @@ impl Fact for Exact {
 }
 
 pub(super) struct Term {
-    steps: Vec<Step>,
+    steps: Vec<ExactStep>,
     arguments: Vec<Expr>,
     pub exact: Exact,
 }
 
 impl Term {
-    fn new(step: Step, argument: Expr, exact: Exact) -> Self {
+    fn new(step: ExactStep, argument: Expr, exact: Exact) -> Self {
         Self { steps: vec![step], arguments: vec![argument], exact: Exact { is_sum: false, ..exact } }
     }
 
     fn number(argument: Expr, scale: u8, has_decimal: bool) -> Self {
-        Self::new(Step::Number, argument, Exact { scale: Some(scale), has_decimal, is_sum: false })
+        Self::new(ExactStep::Number, argument, Exact { scale: Some(scale), has_decimal, is_sum: false })
     }
 
-    fn then(mut self, step: Step) -> Self {
+    fn then(mut self, step: ExactStep) -> Self {
         self.steps.push(step);
         self
     }
 
-    fn with(mut self, step: Step, right: Self) -> Self {
+    fn with(mut self, step: ExactStep, right: Self) -> Self {
         let scales = self.exact.scale.zip(right.exact.scale);
         self.exact = self.exact.or(right.exact);
         self.exact.scale = match step {
-            Step::Binary(Operator::Divide) | Step::OfDecimals(Operator::Divide) => None,
-            Step::Binary(Operator::Multiply) => {
+            ExactStep::Binary(Operator::Divide) | ExactStep::OfDecimals(Operator::Divide) => None,
+            ExactStep::Binary(Operator::Multiply) => {
                 scales.map(|(left, right)| left + right).filter(|&scale| scale <= DECIMAL256_MAX_PRECISION)
             }
             _ => self.exact.scale,
@@ -83,12 +83,12 @@ impl Term {
     /// Whether floating point would start with an error, as it does with 0.57 and does not with 1000.0.
     pub fn has_inexact_literal(&self) -> bool {
         let has_places = |part: &Expr| Ok(matches!(part, Expr::Literal(ScalarValue::Decimal256(_, _, 1..), _)));
-        self.steps.iter().any(|step| matches!(step, Step::Double(Some(1..))))
+        self.steps.iter().any(|step| matches!(step, ExactStep::Double(Some(1..))))
             || self.arguments.iter().any(|argument| argument.exists(has_places).unwrap_or(false))
     }
 
     pub fn ends_in_rounding(&self) -> bool {
-        matches!(self.steps.last(), Some(Step::Round(_)))
+        matches!(self.steps.last(), Some(ExactStep::Round(_)))
     }
 
     pub fn into_call(self, output: Output) -> Expr {
@@ -117,11 +117,11 @@ impl Terms<'_> {
                 self.of_number(number)
             }
             Expr::Column(_) | Expr::ScalarSubquery(_) => {
-                self.inputs.fact(expr).map(|exact| Term::new(Step::Double(exact.scale), expr.clone(), exact))
+                self.inputs.fact(expr).map(|exact| Term::new(ExactStep::Double(exact.scale), expr.clone(), exact))
             }
-            Expr::Negative(operand) => Some(self.of_double(operand)?.then(Step::Negate)),
+            Expr::Negative(operand) => Some(self.of_double(operand)?.then(ExactStep::Negate)),
             Expr::BinaryExpr(binary) if binary.op.is_numerical_operators() => {
-                Some(self.of_double(&binary.left)?.with(Step::Binary(binary.op), self.of_double(&binary.right)?))
+                Some(self.of_double(&binary.left)?.with(ExactStep::Binary(binary.op), self.of_double(&binary.right)?))
             }
             Expr::Case(case) => self.of_case(case, Self::of_double),
             Expr::ScalarFunction(call) => self.of_call(call, Self::of_double),
@@ -136,15 +136,15 @@ impl Terms<'_> {
             other => return (other.is_integer() || other.is_null()).then(|| Term::number(expr.clone(), 0, false)),
         };
         match expr {
-            Expr::Negative(operand) if has_quotient(operand) => Some(self.of_number(operand)?.then(Step::Negate)),
+            Expr::Negative(operand) if has_quotient(operand) => Some(self.of_number(operand)?.then(ExactStep::Negate)),
             Expr::BinaryExpr(binary) if has_quotient(expr) => {
                 let divides = matches!(binary.op, Operator::Divide | Operator::Modulo);
-                let step = if divides { Step::OfDecimals(binary.op) } else { Step::Binary(binary.op) };
+                let step = if divides { ExactStep::OfDecimals(binary.op) } else { ExactStep::Binary(binary.op) };
                 Some(self.of_number(&binary.left)?.with(step, self.of_number(&binary.right)?))
             }
             Expr::Case(case) if has_quotient(expr) => self.of_case(case, Self::of_choice),
             Expr::ScalarFunction(call) if has_quotient(expr) => match step_of(&call.func) {
-                Some(Step::Abs | Step::Round(_)) => self.of_call(call, Self::of_number),
+                Some(ExactStep::Abs | ExactStep::Round(_)) => self.of_call(call, Self::of_number),
                 _ => self.of_call(call, Self::of_choice),
             },
             _ => Some(Term::number(expr.clone(), scale, true)),
@@ -183,18 +183,18 @@ impl Terms<'_> {
         let mut case = case.clone();
         let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
         results.zip(terms).for_each(|(result, term)| **result = term.into_call(Output::Fraction));
-        Some(Term::new(Step::Number, Expr::Case(case), exact))
+        Some(Term::new(ExactStep::Number, Expr::Case(case), exact))
     }
 
     fn of_call(&self, ScalarFunction { func, args }: &ScalarFunction, read: Reader<Self>) -> Option<Term> {
         if is_coalesce(func) {
             let (terms, exact) = self.of_all(args, read)?;
             let fractions = terms.into_iter().map(|term| term.into_call(Output::Fraction));
-            return Some(Term::new(Step::Number, core::coalesce().call(fractions.collect()), exact));
+            return Some(Term::new(ExactStep::Number, core::coalesce().call(fractions.collect()), exact));
         }
         match step_of(func)? {
-            Step::Abs => Some(read(self, args.first()?)?.then(Step::Abs)),
-            step @ Step::Round(_) => {
+            ExactStep::Abs => Some(read(self, args.first()?)?.then(ExactStep::Abs)),
+            step @ ExactStep::Round(_) => {
                 let places = args.get(1).cloned().unwrap_or(lit(0));
                 let mut term = read(self, args.first()?)?.with(step, self.of_number(&places)?);
                 term.exact.scale = term.exact.scale.into_iter().chain(constant_places(&places)).min();
@@ -206,16 +206,16 @@ impl Terms<'_> {
 }
 
 /// Not by name, because a program may have registered a function under a built-in's.
-fn step_of(function: &Arc<ScalarUDF>) -> Option<Step> {
+fn step_of(function: &Arc<ScalarUDF>) -> Option<ExactStep> {
     let steps = [
-        (math::abs(), Step::Abs),
-        (math::round(), Step::Round(Rounding::HalfAwayFromZero)),
-        (math::trunc(), Step::Round(Rounding::TowardZero)),
-        (math::floor(), Step::Round(Rounding::Floor)),
-        (math::ceil(), Step::Round(Rounding::Ceiling)),
-        (core::nullif(), Step::NullIf),
-        (core::greatest(), Step::Greatest),
-        (core::least(), Step::Least),
+        (math::abs(), ExactStep::Abs),
+        (math::round(), ExactStep::Round(Rounding::HalfAwayFromZero)),
+        (math::trunc(), ExactStep::Round(Rounding::TowardZero)),
+        (math::floor(), ExactStep::Round(Rounding::Floor)),
+        (math::ceil(), ExactStep::Round(Rounding::Ceiling)),
+        (core::nullif(), ExactStep::NullIf),
+        (core::greatest(), ExactStep::Greatest),
+        (core::least(), ExactStep::Least),
     ];
     steps.into_iter().find(|(built_in, _)| built_in == function).map(|(_, step)| step)
 }

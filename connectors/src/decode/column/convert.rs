@@ -8,7 +8,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD
 use tranche_common::job::EpochUnit;
 
 use super::{Column, Kind};
-use crate::decode::fault::{DecodeResult, Fault, utf8};
+use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
 use crate::decode::number::{Scaled, with_point};
 use crate::decode::time;
 use crate::encode::scalar;
@@ -69,7 +69,7 @@ impl Column {
     /// Kafka Connect's decimal in JSON.
     pub(in crate::decode) fn push_base64_decimal(&mut self, text: &[u8], scale: i32) -> DecodeResult {
         let bytes = STANDARD.decode(text).ok().filter(|bytes| !bytes.is_empty());
-        let refuse = || Fault::new(format_args!("expected a decimal in base64, found {}", excerpt(text)));
+        let refuse = || DecodeFault::new(format_args!("expected a decimal in base64, found {}", excerpt(text)));
         self.push_big_endian_decimal(&bytes.ok_or_else(refuse)?, scale)
     }
 
@@ -164,7 +164,7 @@ impl Column {
             return self.push_decimal(unscaled, scale);
         }
         if scale.unsigned_abs() > MAX_DECIMAL_SCALE {
-            return Err(Fault::new(format_args!(
+            return Err(DecodeFault::new(format_args!(
                 "a decimal's scale, {scale}, is past the limit of {MAX_DECIMAL_SCALE}"
             )));
         }
@@ -246,19 +246,19 @@ impl Column {
     }
 
     #[cold]
-    pub(crate) fn mismatch(&self, found: impl Display) -> Fault {
+    pub(crate) fn mismatch(&self, found: impl Display) -> DecodeFault {
         let example = match self.kind {
             Kind::Date => ", such as 2024-03-01",
             Kind::Time => ", such as 12:00:00",
             Kind::Timestamp => ", such as 2024-03-01T12:00:00Z",
             _ => "",
         };
-        Fault::new(format_args!("expected {}{example}, found {found}", self.type_name()))
+        DecodeFault::new(format_args!("expected {}{example}, found {found}", self.type_name()))
     }
 
     #[cold]
-    fn out_of_range(&self, value: impl Display) -> Fault {
-        let fault = Fault::new(format_args!("{value} is out of range for {}", self.type_name()));
+    fn out_of_range(&self, value: impl Display) -> DecodeFault {
+        let fault = DecodeFault::new(format_args!("{value} is out of range for {}", self.type_name()));
         if self.is_time() {
             fault.hint("check epoch_unit, or in a table declare the column as BIGINT and convert it in SQL")
         } else {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use tranche_common::job::EpochUnit;
 
-use super::fault::{DecodeResult, Fault};
+use super::fault::{DecodeFault, DecodeResult};
 use super::time;
 use crate::block::wide_at;
 use crate::schema;
@@ -265,7 +265,7 @@ impl Column {
     /// A null that the record itself gave, which NOT NULL refuses.
     pub(crate) fn push_absent(&mut self) -> DecodeResult {
         if !self.field.is_nullable() {
-            return Err(Fault::missing("it is NOT NULL, but the value is null or missing"));
+            return Err(DecodeFault::missing("it is NOT NULL, but the value is null or missing"));
         }
         self.push_null();
         Ok(())

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tranche_common::job::{Section, SinkScope, SinkSettings};
 use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, Verify, WriterId};
 
-use super::contract::{LaneWriter, Origin, RejectedRow, Sink};
+use super::contract::{LaneWriter, Origin, RejectedRow, SinkConnector};
 use super::sink_type::{SinkContext, SinkType};
 use crate::encode::RowEncoder;
 
@@ -32,7 +32,7 @@ fn parse(section: &Section<'_>, _scope: &SinkScope<'_>) -> Result<SinkSettings> 
     Ok(TYPE.settings(section.choice("format", &[("table", ConsoleFormat::Table), ("json", ConsoleFormat::Json)])?))
 }
 
-fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
     Ok(Arc::new(Console::new(*context.settings()?, &context.schema)?))
 }
 
@@ -57,7 +57,7 @@ impl Console {
 }
 
 #[async_trait]
-impl Sink for Console {
+impl SinkConnector for Console {
     fn committer(&self) -> Committer {
         Committer::AtLeastOnce(Arc::new(self.clone()))
     }

@@ -58,7 +58,7 @@ impl CustomSink {
 }
 
 #[async_trait]
-impl contract::Sink for CustomSink {
+impl contract::SinkConnector for CustomSink {
     fn committer(&self) -> Committer {
         Committer::Transactional(Arc::new(self.clone()))
     }

@@ -22,7 +22,7 @@ pub(super) const TYPE: SinkType = SinkType {
     build,
 };
 
-fn build(context: SinkContext<'_>) -> Result<Arc<dyn contract::Sink>> {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn contract::SinkConnector>> {
     let CustomSettings { name, .. } = context.settings()?;
     let factory = context.custom_sinks.get(name).ok_or_else(|| {
         Error::bad_job(format!("this program has no sink named {name}"))

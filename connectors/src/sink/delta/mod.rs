@@ -15,7 +15,7 @@ use tranche_common::Result;
 use tranche_common::job::{Section, SinkScope, SinkSettings};
 
 use self::log::DeltaLog;
-use super::contract::Sink;
+use super::contract::SinkConnector;
 use super::sink_type::{SinkContext, SinkType};
 use super::staged::StagedSink;
 use super::staged::format::FileFormat;
@@ -32,7 +32,7 @@ fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     Ok(SinkSettings { exclusive: Some(settings.exclusive()), ..TYPE.settings(settings) })
 }
 
-fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
     Ok(Arc::new(StagedSink::new(&context, |folder, layout| {
         Ok(Some(Box::new(DeltaLog::new(folder.clone(), layout)?)))
     })?))

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tranche_common::{Committer, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
 
-use super::contract::{LaneWriter, Origin, RejectedRow, Sink};
+use super::contract::{LaneWriter, Origin, RejectedRow, SinkConnector};
 use super::sink_type::SinkType;
 
 pub(super) const TYPE: SinkType = SinkType {
@@ -20,7 +20,7 @@ pub(super) const TYPE: SinkType = SinkType {
 struct Discard;
 
 #[async_trait]
-impl Sink for Discard {
+impl SinkConnector for Discard {
     fn committer(&self) -> Committer {
         Committer::Discard
     }

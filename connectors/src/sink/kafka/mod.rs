@@ -18,7 +18,7 @@ use self::committer::KafkaCommitter;
 use self::settings::KafkaSinkSettings;
 use self::target::KafkaTarget;
 use self::writer::KafkaWriter;
-use super::contract::{LaneWriter, Sink};
+use super::contract::{LaneWriter, SinkConnector};
 use super::sink_type::{SinkContext, SinkType};
 
 pub(super) const TYPE: SinkType =
@@ -30,7 +30,7 @@ fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     Ok(SinkSettings { exclusive: Some(exclusive), ..TYPE.settings(settings) })
 }
 
-fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
     let settings: &KafkaSinkSettings = context.settings()?;
     let topic = settings.topic.as_deref().unwrap_or("");
     let destination = format!("kafka {} {} {topic}", context.job.name, settings.marker_topic);
@@ -43,7 +43,7 @@ struct KafkaSink {
 }
 
 #[async_trait]
-impl Sink for KafkaSink {
+impl SinkConnector for KafkaSink {
     fn committer(&self) -> Committer {
         let target = self.target.clone();
         match self.target.markers.clone() {

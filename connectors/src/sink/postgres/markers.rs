@@ -26,7 +26,7 @@ pub(super) struct PostgresMarkers {
 }
 
 /// A writer's row, just after its earlier holders were shut out.
-pub(super) struct Claim {
+pub(super) struct FencedWriter {
     pub generation: i64,
     pub marker: Option<Marker>,
 }
@@ -72,7 +72,7 @@ impl PostgresMarkers {
     }
 
     /// Shuts out the holders of `writers`. A writer with no row is left out of the answer.
-    pub async fn claim(&self, client: &Client, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Claim>> {
+    pub async fn claim(&self, client: &Client, writers: &[WriterId]) -> Result<BTreeMap<WriterId, FencedWriter>> {
         let table = &self.table;
         let terminate = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() \
@@ -103,12 +103,15 @@ impl PostgresMarkers {
 
         let claim = |row: &tokio_postgres::Row| {
             let marker = row.get::<_, Option<&str>>("marker").map(|text| self.parse(text)).transpose()?;
-            Ok((WriterId(row.get::<_, i64>("writer") as u32), Claim { generation: row.get("generation"), marker }))
+            Ok((
+                WriterId(row.get::<_, i64>("writer") as u32),
+                FencedWriter { generation: row.get("generation"), marker },
+            ))
         };
         rows.iter().map(claim).collect()
     }
 
-    pub async fn claim_one(&self, client: &Client, writer: WriterId) -> Result<Claim> {
+    pub async fn claim_one(&self, client: &Client, writer: WriterId) -> Result<FencedWriter> {
         self.claim(client, &[writer]).await?.remove(&writer).ok_or_else(|| {
             Error::fatal(format!("the row of writer {writer} was deleted from {} while the job ran", self.table))
                 .remedy("restore the row from a backup, or start the job again with a new checkpoint and --new")

@@ -26,7 +26,7 @@ use tranche_common::{Committer, JobId, Result, WriterId};
 use self::database::Database;
 use self::settings::PostgresSettings;
 use self::writer::PostgresWriter;
-use super::contract::{LaneWriter, Sink};
+use super::contract::{LaneWriter, SinkConnector};
 use super::sink_type::{SinkContext, SinkType};
 
 pub(super) const TYPE: SinkType = SinkType {
@@ -43,7 +43,7 @@ fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     Ok(SinkSettings { exclusive: Some(exclusive), ..TYPE.settings(settings) })
 }
 
-fn build(context: SinkContext<'_>) -> Result<Arc<dyn Sink>> {
+fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
     let settings: &PostgresSettings = context.settings()?;
     let destination = format!("postgres {} {}", context.job.name, settings.table);
     Ok(Arc::new(PostgresSink { database: Arc::new(Database::new(&context, settings)?), destination }))
@@ -55,7 +55,7 @@ struct PostgresSink {
 }
 
 #[async_trait]
-impl Sink for PostgresSink {
+impl SinkConnector for PostgresSink {
     fn committer(&self) -> Committer {
         Committer::Transactional(self.database.clone())
     }

@@ -29,7 +29,7 @@ use self::publisher::Publisher;
 use self::settings::StagedSettings;
 use self::table_log::TableLog;
 use self::writer::StagedWriter;
-use super::contract::{LaneWriter, Sink};
+use super::contract::{LaneWriter, SinkConnector};
 use super::sink_type::SinkContext;
 
 pub(super) struct StagedSink {
@@ -74,7 +74,7 @@ fn require_own_folder(context: &SinkContext<'_>, path: &Location) -> Result<()> 
 }
 
 #[async_trait]
-impl Sink for StagedSink {
+impl SinkConnector for StagedSink {
     fn committer(&self) -> Committer {
         Committer::Staged(self.publisher.clone())
     }

@@ -21,7 +21,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use tranche_common::store::Location;
 use tranche_common::{Attempt, BatchId, LaneAttempt, StagedFile};
-use tranche_connectors::sink::{Origin, Sink};
+use tranche_connectors::sink::{Origin, SinkConnector};
 use tranche_testkit::{S3, Scratch, unique_name};
 
 use crate::fixture::{ATTEMPT, JOB, JobFile, KnownKind, WRITER, batch, integers, marker};
@@ -48,7 +48,7 @@ impl Subject {
     }
 
     /// Each call is another process.
-    async fn sink(&self) -> Arc<dyn Sink> {
+    async fn sink(&self) -> Arc<dyn SinkConnector> {
         self.job.start(rows(0..0).schema()).await.unwrap()
     }
 
@@ -150,14 +150,14 @@ fn attempt(batch: u64, attempt: u32) -> LaneAttempt {
     LaneAttempt { batch: BatchId(batch), attempt: Attempt(attempt), ..ATTEMPT }
 }
 
-async fn stage(sink: &dyn Sink, id: LaneAttempt, rows: &RecordBatch) -> Vec<StagedFile> {
+async fn stage(sink: &dyn SinkConnector, id: LaneAttempt, rows: &RecordBatch) -> Vec<StagedFile> {
     let mut writer = sink.open(JOB, WRITER).await.unwrap();
     writer.begin(id).await.unwrap();
     assert_eq!(writer.write(rows, Origin::Mixed).await.unwrap(), []);
     writer.commit(&marker(id.batch.0)).await.unwrap()
 }
 
-async fn run_batch(sink: &dyn Sink, batch: u64, rows: &RecordBatch) {
+async fn run_batch(sink: &dyn SinkConnector, batch: u64, rows: &RecordBatch) {
     let files = stage(sink, attempt(batch, 1), rows).await;
     sink.staged().publish(JOB, BatchId(batch), &files).await.unwrap();
 }

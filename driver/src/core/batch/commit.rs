@@ -30,8 +30,8 @@ pub struct EndedBatch {
     pub joins_tables: bool,
 }
 
-/// The ways to end a batch. Each consumes the ledger, so a batch is booked once.
-pub struct Ledger<'a> {
+/// The ways to end a batch. Each consumes the booking, so a batch is booked once.
+pub struct BatchBooking<'a> {
     job: &'a ActiveJob,
     checkpoint: &'a mut Checkpoint,
     input: &'a mut InputTracker,
@@ -39,7 +39,7 @@ pub struct Ledger<'a> {
     out: &'a mut Outbox,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> BatchBooking<'a> {
     pub fn new(
         job: &'a ActiveJob,
         checkpoint: &'a mut WorkingCheckpoint,

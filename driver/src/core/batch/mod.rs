@@ -19,12 +19,12 @@ use std::time::Duration;
 
 use tranche_common::{Error, LaneAttempt, LaneId, LaneOutcome, Result};
 
+use self::commit::BatchBooking;
 pub use self::commit::EndedBatch;
-use self::commit::Ledger;
 use self::dispatch::Dispatcher;
 use self::lanes::Lanes;
 use self::outcome::Failures;
-use self::settle::{CarriedPlan, Remedy};
+use self::settle::{CarriedPlan, SettleAction};
 pub use self::settle::{FinishedBy, Settled};
 use super::checkpoint::{Checkpoint, WorkingCheckpoint};
 use super::cluster::{Cluster, Departure};
@@ -174,7 +174,7 @@ impl Batch {
         self.failures.strike_executors(&self.lanes, cluster, out);
         // A resumed batch may have found its lanes done, which says nothing about speed.
         let spent_opening = Some(self.spent_opening).filter(|_| !self.dispatcher.is_resumed());
-        Ledger::new(job, checkpoint, input, cluster, out).commit(self.lanes, spent_opening)
+        BatchBooking::new(job, checkpoint, input, cluster, out).commit(self.lanes, spent_opening)
     }
 
     /// Notes the intention in the checkpoint. If input may be lost, `poll` will say what is left.
@@ -219,16 +219,16 @@ impl Batch {
         let is_input_in_doubt = self.settling_poll().is_some();
         // Lazily, because after an error nothing is to be journaled on account of these markers.
         let unlisted = settle::read_markers(&mut self.lanes, markers, job, checkpoint.edit_lazily(), out)?;
-        let remedy = Remedy::choose(&self.lanes, !unlisted.is_empty(), job, checkpoint);
-        if remedy == Remedy::GiveUp {
+        let action = SettleAction::choose(&self.lanes, !unlisted.is_empty(), job, checkpoint);
+        if action == SettleAction::GiveUp {
             settle::record_as_lost(self.lanes.plan(), checkpoint.edit(), out);
         }
-        let carried = (remedy == Remedy::CarryOver).then(|| CarriedPlan::new(&self.lanes, unlisted));
-        let ledger = Ledger::new(job, checkpoint, input, cluster, out);
-        let ended = match remedy {
-            Remedy::PlanAfresh => ledger.settle_in_part(self.lanes),
-            Remedy::BookWhole | Remedy::GiveUp => ledger.settle_whole(self.lanes),
-            Remedy::CarryOver => ledger.settle_for_carrying(self.lanes),
+        let carried = (action == SettleAction::CarryOver).then(|| CarriedPlan::new(&self.lanes, unlisted));
+        let booking = BatchBooking::new(job, checkpoint, input, cluster, out);
+        let ended = match action {
+            SettleAction::PlanAfresh => booking.settle_in_part(self.lanes),
+            SettleAction::BookWhole | SettleAction::GiveUp => booking.settle_whole(self.lanes),
+            SettleAction::CarryOver => booking.settle_for_carrying(self.lanes),
         };
         let carried_over = carried.map(|plan| plan.make_pending(is_input_in_doubt, job, checkpoint, input, out));
         Ok(Settled { ended, carried_over })

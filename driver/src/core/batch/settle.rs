@@ -152,7 +152,7 @@ impl CarriedPlan {
 
 /// What becomes of the lanes that have not committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Remedy {
+pub enum SettleAction {
     PlanAfresh,
     /// They have nothing left to commit.
     BookWhole,
@@ -160,7 +160,7 @@ pub enum Remedy {
     CarryOver,
 }
 
-impl Remedy {
+impl SettleAction {
     pub fn choose(lanes: &Lanes, has_unlisted_lanes: bool, job: &ActiveJob, checkpoint: &Checkpoint) -> Self {
         let definition = &checkpoint.definition;
         let finished = lanes.writing_results().filter(|lane| lane.report().is_some()).count();

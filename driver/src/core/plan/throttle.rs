@@ -7,7 +7,7 @@ use tranche_common::job::Backpressure;
 
 use super::policy::adaptive::{Adaptive, SmallFiles};
 use super::policy::pid::PidController;
-use super::policy::quota::{Claim, share};
+use super::policy::quota::{Demand, share};
 use super::policy::split::MOST_PIECES;
 use crate::core::checkpoint::Checkpoint;
 use crate::core::input::{InputTracker, PartitionState, Scheduling};
@@ -97,7 +97,7 @@ impl Throttle {
     pub fn quotas(&self, checkpoint: &Checkpoint, input: &InputTracker, now: Duration) -> Quotas {
         let total_lag: u64 = input.partitions(checkpoint).map(PartitionState::readable).sum();
         let (mut next_accrual, mut has_caps) = (None, false);
-        let claim = |partition: PartitionState| {
+        let demand = |partition: PartitionState| {
             let (position, scheduling, lag) = (partition.position(), partition.scheduling(), partition.readable());
             has_caps |= lag > 0 && scheduling.cap.is_some();
             let allowed = match (&self.controller, scheduling.cap) {
@@ -114,16 +114,16 @@ impl Throttle {
                 }
             };
             let room = checkpoint.next_boundary(position).map_or(lag, |boundary| position.next.distance_to(boundary));
-            Claim { lag, limit: lag.min(allowed).min(room), last_served: scheduling.last_served.0 }
+            Demand { lag, limit: lag.min(allowed).min(room), last_served: scheduling.last_served.0 }
         };
-        let claims: Vec<Claim> = input.partitions(checkpoint).map(claim).collect();
+        let demands: Vec<Demand> = input.partitions(checkpoint).map(demand).collect();
 
         let hard_limit = self.max_batch_records.unwrap_or(u64::MAX);
         let budget = match &self.controller {
             Controller::Adaptive(adaptive) => adaptive.budget().min(hard_limit),
             Controller::Pid(_) | Controller::Off => hard_limit,
         };
-        let offsets = share(budget, &claims);
+        let offsets = share(budget, &demands);
         let total = offsets.iter().sum();
         let is_cut_by_budget_alone = total == budget && total < total_lag && budget < hard_limit && !has_caps;
         Quotas { offsets, total, is_cut_by_budget_alone, next_accrual }

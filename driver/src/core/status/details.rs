@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tranche_common::Timestamp;
 
-use super::types::{BadRecordStatus, ExecutorStatus, Fault, PartitionStatus, StageStatus};
+use super::types::{BadRecordStatus, ExecutorStatus, FaultStatus, PartitionStatus, StageStatus};
 use crate::core::checkpoint::Checkpoint;
 use crate::core::cluster::Cluster;
 use crate::core::input::{Availability, InputTracker, PartitionState};
@@ -83,9 +83,9 @@ pub fn stages(checkpoint: &Checkpoint) -> Vec<StageStatus> {
     stages.collect()
 }
 
-pub fn faults(out: &Outbox) -> Vec<Fault> {
+pub fn faults(out: &Outbox) -> Vec<FaultStatus> {
     let faults = out.faults().iter().cloned();
-    faults.map(|(time, message, count)| Fault { time: time.to_string(), message, count }).collect()
+    faults.map(|(time, message, count)| FaultStatus { time: time.to_string(), message, count }).collect()
 }
 
 pub fn bad_records(out: &Outbox) -> Vec<BadRecordStatus> {

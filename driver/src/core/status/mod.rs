@@ -5,7 +5,7 @@ mod types;
 
 use tranche_common::Partition;
 
-pub use self::types::{BadRecordStatus, ExecutorStatus, Fault, Health, PartitionStatus, StageStatus, Status};
+pub use self::types::{BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status};
 use super::batch::Batch;
 use super::checkpoint::Checkpoint;
 use super::cluster::Cluster;

@@ -37,7 +37,7 @@ pub struct Status {
     pub executors: Vec<ExecutorStatus>,
     pub stages: Vec<StageStatus>,
     /// The latest, oldest first, as are the next two.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<FaultStatus>,
     pub bad_records: Vec<BadRecordStatus>,
     pub losses: Vec<Loss>,
 }
@@ -106,7 +106,7 @@ pub struct StageStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct FaultStatus {
     /// The time of the latest repeat.
     pub time: String,
     pub message: String,

@@ -12,7 +12,7 @@ use tranche_proto::from_executor::Message as Inbound;
 use tranche_proto::to_executor::Message;
 use tranche_proto::{Dismissal, Prepared};
 
-use super::server::{Outbox, StreamEvent, StreamId};
+use super::server::{StreamEvent, StreamId, StreamSender};
 use crate::core::{Event, ExecutorEvent, ExecutorInfo, MOST_SLOTS};
 
 /// An assignment, ready to send.
@@ -34,7 +34,7 @@ pub(crate) struct ExecutorRegistry {
 struct ExecutorStream {
     info: ExecutorInfo,
     incarnation: u64,
-    outbox: Outbox,
+    outbox: StreamSender,
     opened_at: Instant,
     heard_at: Instant,
     /// The fingerprints of the assignments that the executor has yet to answer.

@@ -33,10 +33,10 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 pub(super) type StreamId = u64;
 pub(crate) type StreamEvents = mpsc::UnboundedReceiver<(StreamId, StreamEvent)>;
 /// Dropping the sender ends the stream.
-pub(super) type Outbox = mpsc::UnboundedSender<to_executor::Message>;
+pub(super) type StreamSender = mpsc::UnboundedSender<to_executor::Message>;
 
 pub(crate) enum StreamEvent {
-    Opened { hello: Hello, site: Site, outbox: Outbox },
+    Opened { hello: Hello, site: Site, outbox: StreamSender },
     Received(from_executor::Message),
     Closed,
 }

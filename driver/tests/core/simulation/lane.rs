@@ -29,7 +29,7 @@ struct Handle {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum LaneStep {
     AwaitUpstream,
     Open(OutputId),
     /// Reads what the dead letters of an earlier attempt are for.
@@ -45,7 +45,7 @@ enum Step {
 pub struct Attempt {
     pub order: Box<LaneOrder>,
     connection: usize,
-    step: Step,
+    step: LaneStep,
     is_cancelled: bool,
     handles: BTreeMap<OutputId, Handle>,
     pub rows: Vec<Row>,
@@ -88,7 +88,7 @@ impl World {
             Delivery::Order(connection, order) => {
                 let id = order.id;
                 let (handles, rows, dead_letters, report, rejects) = Default::default();
-                let (step, is_cancelled) = (Step::AwaitUpstream, false);
+                let (step, is_cancelled) = (LaneStep::AwaitUpstream, false);
                 let attempt =
                     Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report, rejects };
                 assert!(executor.attempts.insert(id, Box::new(attempt)).is_none(), "{id:?} was sent twice");
@@ -126,9 +126,11 @@ impl World {
     /// Starts an attempt that is waiting, if it now can.
     fn wake(&mut self, index: usize, id: LaneAttempt) {
         let Executor { attempts, shuffled, .. } = &mut self.executors[index];
-        let Some(attempt) = attempts.get_mut(&id).filter(|attempt| attempt.step == Step::AwaitUpstream) else { return };
+        let Some(attempt) = attempts.get_mut(&id).filter(|attempt| attempt.step == LaneStep::AwaitUpstream) else {
+            return;
+        };
         if attempt.is_cancelled || attempt.order.upstream.iter().all(|&lane| shuffled.contains_key(&(id, lane))) {
-            attempt.step = Step::Open(OutputId::SINK);
+            attempt.step = LaneStep::Open(OutputId::SINK);
             let connection = attempt.connection;
             self.tell_driver(connection, ExecutorEvent::Started(id));
             self.soon(SimEvent::In(Process::Executor(index), Delivery::Step(id)));
@@ -169,8 +171,8 @@ impl World {
     }
 
     /// Returns the next step, if there is one. A commit that is under way cannot be called back.
-    fn take_step(&mut self, index: usize, attempt: &mut Attempt) -> Result<Option<Step>> {
-        if attempt.is_cancelled && !matches!(attempt.step, Step::Commit(_)) {
+    fn take_step(&mut self, index: usize, attempt: &mut Attempt) -> Result<Option<LaneStep>> {
+        if attempt.is_cancelled && !matches!(attempt.step, LaneStep::Commit(_)) {
             return Err(Error::fenced("cancelled"));
         }
         if self.spend_fault(100) {
@@ -179,16 +181,16 @@ impl World {
         let is_last = self.scenario.topology().output(OutputId::SINK).stages.contains(&attempt.order.id.stage);
         let step = attempt.step;
         Ok(Some(match step {
-            Step::Open(OutputId::SINK) if is_last && self.kind(OutputId::SINK) == Some(SinkKind::Transactional) => {
+            LaneStep::Open(OutputId::SINK) if is_last && self.kind(OutputId::SINK) == Some(SinkKind::Transactional) => {
                 match self.open(index, attempt, OutputId::SINK)? {
                     Some(report) => {
                         attempt.report = report;
-                        Step::Report
+                        LaneStep::Report
                     }
-                    None => Step::Recall,
+                    None => LaneStep::Recall,
                 }
             }
-            Step::AwaitUpstream | Step::Open(OutputId::SINK) | Step::Recall => {
+            LaneStep::AwaitUpstream | LaneStep::Open(OutputId::SINK) | LaneStep::Recall => {
                 if attempt.order.is_rerun && self.kind(OutputId::DEAD_LETTER) == Some(SinkKind::Transactional) {
                     let stored = self.open(index, attempt, OutputId::DEAD_LETTER)?.unwrap_or_default();
                     attempt.rejects = stored.output(OutputId::DEAD_LETTER).clone();
@@ -196,39 +198,39 @@ impl World {
                 if matches!(attempt.rejects.listing, Some(Listing::Sealed(_))) {
                     return Err(Error::fenced("the batch was settled"));
                 }
-                Step::Compute
+                LaneStep::Compute
             }
-            Step::Compute => {
+            LaneStep::Compute => {
                 self.compute(index, attempt)?;
                 match (attempt.dead_letters.is_empty(), is_last) {
-                    (false, _) => Step::Open(OutputId::DEAD_LETTER),
-                    (true, true) => Step::Commit(OutputId::SINK),
-                    (true, false) => Step::Push,
+                    (false, _) => LaneStep::Open(OutputId::DEAD_LETTER),
+                    (true, true) => LaneStep::Commit(OutputId::SINK),
+                    (true, false) => LaneStep::Push,
                 }
             }
-            Step::Open(output) => {
+            LaneStep::Open(output) => {
                 let is_open = self.kind(output) == Some(SinkKind::Staged) || attempt.handles.contains_key(&output);
                 if !is_open && self.open(index, attempt, output)?.is_some() {
                     return Err(Error::fenced("a later attempt has committed the letters"));
                 }
-                Step::Confirm
+                LaneStep::Confirm
             }
-            Step::Confirm => {
+            LaneStep::Confirm => {
                 if attempt.handles.contains_key(&OutputId::SINK) {
                     self.confirm(attempt, OutputId::SINK)?;
                 }
-                Step::Commit(OutputId::DEAD_LETTER)
+                LaneStep::Commit(OutputId::DEAD_LETTER)
             }
-            Step::Commit(OutputId::SINK) => {
+            LaneStep::Commit(OutputId::SINK) => {
                 self.commit(attempt, OutputId::SINK)?;
-                Step::Report
+                LaneStep::Report
             }
-            Step::Commit(output) => {
+            LaneStep::Commit(output) => {
                 self.commit(attempt, output)?;
-                if is_last { Step::Commit(OutputId::SINK) } else { Step::Push }
+                if is_last { LaneStep::Commit(OutputId::SINK) } else { LaneStep::Push }
             }
-            Step::Push => return self.push(attempt).map(|()| None),
-            Step::Report => return Ok(None),
+            LaneStep::Push => return self.push(attempt).map(|()| None),
+            LaneStep::Report => return Ok(None),
         }))
     }
 

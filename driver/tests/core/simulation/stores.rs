@@ -15,7 +15,7 @@ struct Writer {
 }
 
 #[derive(Default)]
-pub struct Sink {
+pub struct SimulatedSink {
     /// What a reader sees, in order.
     pub visible: Vec<Row>,
     pub prepared: u32,
@@ -23,7 +23,7 @@ pub struct Sink {
     staged: BTreeMap<String, (Epoch, BatchId, Vec<Row>)>,
 }
 
-impl Sink {
+impl SimulatedSink {
     /// Shuts out earlier holders of the writer, then reads its marker.
     pub fn open(&mut self, writer: WriterId) -> (u64, Option<Marker>) {
         let writer = self.writers.entry(writer).or_default();

@@ -12,7 +12,7 @@ use super::driver::Driver;
 use super::lane::{Executor, ShuffledRows};
 use super::rng::SeededRng;
 use super::scenario::{EXECUTOR_TIMEOUT, Scenario};
-use super::stores::Sink;
+use super::stores::SimulatedSink;
 use crate::support::{SHARDS, executor};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -125,7 +125,7 @@ pub struct World {
     pub scenario: Scenario,
     pub sabotage: Option<Sabotage>,
     pub journal: Vec<Arc<Checkpoint>>,
-    pub sinks: BTreeMap<OutputId, Sink>,
+    pub sinks: BTreeMap<OutputId, SimulatedSink>,
     /// Rows counted, by shard.
     pub state_files: BTreeMap<String, [u32; SHARDS as usize]>,
     /// The last is the newest, and the index is the epoch less one.
@@ -149,7 +149,7 @@ impl World {
             now: Duration::ZERO,
             sabotage,
             journal: vec![Arc::new(scenario.setup.checkpoint.clone())],
-            sinks: [OutputId::SINK, OutputId::DEAD_LETTER].map(|output| (output, Sink::default())).into(),
+            sinks: [OutputId::SINK, OutputId::DEAD_LETTER].map(|output| (output, SimulatedSink::default())).into(),
             state_files: BTreeMap::new(),
             drivers: Vec::new(),
             executors: Vec::new(),

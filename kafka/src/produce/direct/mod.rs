@@ -18,7 +18,7 @@ use tranche_common::{Error, Result};
 use self::accumulator::RecordAccumulator;
 use self::batch::ProducerIdentity;
 use self::coordinator::{Coordinator, INIT_VERSION};
-use self::sender::{Sender, Until};
+use self::sender::{BatchSender, Until};
 use super::errors::explain_transaction_timeout;
 use super::options::ProducerOptions;
 use super::producer::{ABORT_TIMEOUT, Producer};
@@ -28,7 +28,7 @@ use crate::wire::{Client, check};
 
 pub(super) struct DirectProducer {
     accumulator: RecordAccumulator,
-    sender: Sender,
+    sender: BatchSender,
     /// Absent without a transactional id.
     coordinator: Option<Arc<Mutex<Coordinator>>>,
     /// Adds the last transaction's partitions to this one, while the lane fetches its input.
@@ -49,7 +49,7 @@ impl DirectProducer {
         };
         Ok(Self {
             accumulator: RecordAccumulator::new(identity, coordinator.is_some(), options),
-            sender: Sender::new(client.clone(), transactional_id, options),
+            sender: BatchSender::new(client.clone(), transactional_id, options),
             coordinator,
             adding: JoinSet::new(),
             transaction_timeout: options.transaction_timeout,

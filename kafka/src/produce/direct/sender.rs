@@ -24,7 +24,7 @@ const ALL_REPLICAS: i16 = -1;
 /// Later versions opt into the second transaction protocol, which the coordinator is not told to expect.
 const NEWEST_VERSION: i16 = 11;
 
-pub(super) struct Sender {
+pub(super) struct BatchSender {
     client: Client,
     transactional_id: Option<TransactionalId>,
     max_in_flight: usize,
@@ -48,14 +48,14 @@ struct InFlightRequest {
     bytes: usize,
 }
 
-/// How far [`Sender::send`] takes the sealed batches.
+/// How far [`BatchSender::send`] takes the sealed batches.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Until {
     Sent,
     Acknowledged,
 }
 
-impl Sender {
+impl BatchSender {
     pub fn new(client: Client, transactional_id: Option<&str>, options: &ProducerOptions) -> Self {
         Self {
             client,

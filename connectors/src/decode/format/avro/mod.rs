@@ -13,7 +13,7 @@ mod wire;
 
 use std::sync::Arc;
 
-use plan::{Planner, Step};
+use plan::{AvroPlanner, AvroStep};
 use schema::Schema;
 use tranche_common::Result;
 use tranche_common::job::Encoding;
@@ -22,7 +22,7 @@ use wire::Datum;
 use super::contract::Format;
 use super::keys;
 use crate::decode::column::Column;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::field_match::FieldMatch;
 use crate::decode::format_spec::FormatSpec;
 use crate::decode::part::RawPayload;
@@ -53,13 +53,13 @@ pub(in crate::decode) struct AvroReader {
 
 struct Plan {
     writer: Arc<Schema>,
-    step: Step,
+    step: AvroStep,
     field_match: Arc<FieldMatch>,
 }
 
 impl Plan {
     fn new(writer: Arc<Schema>, pinned: Option<&Arc<Schema>>, format: &PayloadFormat, rows: &Column) -> Self {
-        let mut planner = Planner { writer: &writer, pinned, format, field_match: FieldMatch::default() };
+        let mut planner = AvroPlanner { writer: &writer, pinned, format, field_match: FieldMatch::default() };
         Self { step: planner.rows(rows), field_match: planner.field_match.into(), writer }
     }
 }
@@ -129,7 +129,8 @@ impl Format for AvroReader {
         }
         let (record, has_marker) = (raw.bytes, || raw.bytes.starts_with(&single_object::MARKER));
         let Some(plan) = &self.unframed else {
-            let fault = Fault::new(format_args!("expected a zero byte and a schema's id, found {}", excerpt(record)));
+            let fault =
+                DecodeFault::new(format_args!("expected a zero byte and a schema's id, found {}", excerpt(record)));
             let kind = if has_marker() { "Avro's single-object encoding" } else { "Avro that no registry framed" };
             return Err(fault.hint(format_args!("{kind} needs schema_file")));
         };

@@ -7,25 +7,25 @@ use arrow::datatypes::Fields;
 use super::defaults::DefaultStep;
 use super::schema::{RecordField, Scalar, Schema, Type, TypeId};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::Fault;
+use crate::decode::fault::DecodeFault;
 use crate::decode::field_match::FieldMatch;
 use crate::decode::payload_format::PayloadFormat;
 use crate::schema::children;
 
 /// How one value of the writer's schema goes into one column.
-pub(super) enum Step {
+pub(super) enum AvroStep {
     Null,
     Scalar(Scalar),
     /// The enum's place in the writer's schema.
     Enum(TypeId),
-    Array(Box<Step>),
-    Map(Box<Step>),
-    Union(Vec<Step>),
+    Array(Box<AvroStep>),
+    Map(Box<AvroStep>),
+    Union(Vec<AvroStep>),
     Record(RecordStep),
     /// Debezium's record of a scale and an unscaled value.
     VariableDecimal,
     /// The value can never fit, which is a fault only in a record that has such a value.
-    Refuse(Fault),
+    Refuse(DecodeFault),
 }
 
 #[derive(Default)]
@@ -39,10 +39,10 @@ pub(super) struct RecordStep {
 
 pub(super) enum FieldStep {
     Skip(TypeId),
-    Read { member: usize, step: Step },
+    Read { member: usize, step: AvroStep },
 }
 
-pub(super) struct Planner<'a> {
+pub(super) struct AvroPlanner<'a> {
     pub(super) writer: &'a Schema,
     /// The pinned schema gives defaults, aliases, logical types and the branches of unions.
     pub(super) pinned: Option<&'a Arc<Schema>>,
@@ -50,22 +50,22 @@ pub(super) struct Planner<'a> {
     pub(super) field_match: FieldMatch,
 }
 
-impl<'a> Planner<'a> {
-    pub(super) fn rows(&mut self, rows: &Column) -> Step {
+impl<'a> AvroPlanner<'a> {
+    pub(super) fn rows(&mut self, rows: &Column) -> AvroStep {
         let (root, pinned) = (self.writer.root, self.pinned.map(|pinned| pinned.root));
         if self.format.is_bare {
             return self.only_member(root, rows, Some("value"), pinned);
         }
         // Null is a row of nulls, which NOT NULL must be asked about. It is not a null row.
-        let row = |step| if let Step::Null = step { Step::Record(RecordStep::default()) } else { step };
+        let row = |step| if let AvroStep::Null = step { AvroStep::Record(RecordStep::default()) } else { step };
         match self.value(root, rows, pinned, &[]) {
-            Step::Union(branches) => Step::Union(branches.into_iter().map(row).collect()),
+            AvroStep::Union(branches) => AvroStep::Union(branches.into_iter().map(row).collect()),
             step => row(step),
         }
     }
 
     /// `pinned` is the same place in the pinned schema. `siblings` are the writer's choices here, if it has a union.
-    fn value(&mut self, id: TypeId, column: &Column, pinned: Option<TypeId>, siblings: &[TypeId]) -> Step {
+    fn value(&mut self, id: TypeId, column: &Column, pinned: Option<TypeId>, siblings: &[TypeId]) -> AvroStep {
         let writer = self.writer;
         let choices = self.pinned.zip(pinned).map_or(Vec::new(), |(schema, id)| schema.choices(id));
         let matched = self.pinned.and_then(|schema| schema.branch_for(&choices, writer, id));
@@ -76,10 +76,10 @@ impl<'a> Planner<'a> {
             _ => None,
         };
         match (&writer.types[id], column.kind) {
-            (Type::Null, _) => Step::Null,
+            (Type::Null, _) => AvroStep::Null,
             (Type::Union(branches), _) => {
                 let siblings = writer.choices(id);
-                Step::Union(branches.iter().map(|&branch| self.value(branch, column, pinned, &siblings)).collect())
+                AvroStep::Union(branches.iter().map(|&branch| self.value(branch, column, pinned, &siblings)).collect())
             }
             (_, Kind::Struct) if let Some(step) = self.branch(id, column, &choices, siblings) => step,
             (Type::Record(fields), Kind::Struct) => match counterpart_type {
@@ -96,14 +96,16 @@ impl<'a> Planner<'a> {
                 _ if choices.is_empty() => self.record(fields, column, &[]),
                 _ => self.other_record(id, fields, column),
             },
-            (Type::Record(fields), _) if is_variable_decimal(writer, id, fields) => Step::VariableDecimal,
-            (Type::Array(item), Kind::List) => Step::Array(self.value(*item, &column.children[0], inner, &[]).into()),
-            (Type::Map(value), Kind::Map) => Step::Map(self.value(*value, &column.children[1], inner, &[]).into()),
+            (Type::Record(fields), _) if is_variable_decimal(writer, id, fields) => AvroStep::VariableDecimal,
+            (Type::Array(item), Kind::List) => {
+                AvroStep::Array(self.value(*item, &column.children[0], inner, &[]).into())
+            }
+            (Type::Map(value), Kind::Map) => AvroStep::Map(self.value(*value, &column.children[1], inner, &[]).into()),
             (Type::Scalar(written), _) if column.children.is_empty() && column.kind != Kind::Struct => {
                 scalar(*written, counterpart_type.filter(|_| !column.has_own_unit), column)
             }
-            (Type::Enum(_), _) => Step::Enum(id),
-            _ => Step::Refuse(column.mismatch(format_args!("Avro's {}", writer.label(id)))),
+            (Type::Enum(_), _) => AvroStep::Enum(id),
+            _ => AvroStep::Refuse(column.mismatch(format_args!("Avro's {}", writer.label(id)))),
         }
     }
 
@@ -113,7 +115,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Reads into a STRUCT that has a member for each branch of a union. `None` if the column is not one of those.
-    fn branch(&mut self, id: TypeId, column: &Column, choices: &[TypeId], siblings: &[TypeId]) -> Option<Step> {
+    fn branch(&mut self, id: TypeId, column: &Column, choices: &[TypeId], siblings: &[TypeId]) -> Option<AvroStep> {
         let (writer, pinned, members) = (self.writer, self.pinned, self.members(column));
         if choices.len() < 2 && (siblings.len() < 2 || !self.format.is_declared) {
             return None;
@@ -133,15 +135,18 @@ impl<'a> Planner<'a> {
         }
         Some(match matched {
             Some(_) => self.only_member(id, column, None, None),
-            None => Step::Refuse(
-                Fault::new(format_args!("it is Avro's {}, which is no branch of the pinned union", writer.name(id)))
-                    .hint("list the columns in schema, with a member of that name"),
+            None => AvroStep::Refuse(
+                DecodeFault::new(format_args!(
+                    "it is Avro's {}, which is no branch of the pinned union",
+                    writer.name(id)
+                ))
+                .hint("list the columns in schema, with a member of that name"),
             ),
         })
     }
 
     /// A struct in which the value is the member `name`, if that is decoded, and the others are null.
-    fn only_member(&mut self, id: TypeId, column: &Column, name: Option<&str>, pinned: Option<TypeId>) -> Step {
+    fn only_member(&mut self, id: TypeId, column: &Column, name: Option<&str>, pinned: Option<TypeId>) -> AvroStep {
         let field = match column.children.iter().position(|member| Some(member.name()) == name) {
             Some(member) => {
                 self.field_match.fill(&column.children[member]);
@@ -149,7 +154,7 @@ impl<'a> Planner<'a> {
             }
             None => FieldStep::Skip(id),
         };
-        Step::Record(RecordStep { fields: vec![field], ..RecordStep::default() })
+        AvroStep::Record(RecordStep { fields: vec![field], ..RecordStep::default() })
     }
 
     /// Records in two namespaces that share only their short name are two types.
@@ -171,22 +176,23 @@ impl<'a> Planner<'a> {
 
     /// A record of another type than the pinned one gets none of its defaults. It must fill every column, or else one
     /// of those that the job lists itself, which may be meant for several types.
-    fn other_record(&mut self, id: TypeId, written: &[RecordField], column: &Column) -> Step {
+    fn other_record(&mut self, id: TypeId, written: &[RecordField], column: &Column) -> AvroStep {
         let members = self.members(column);
         let lacking =
             Vec::from_iter(members.iter().filter(|member| written.iter().all(|field| field.name != *member.name())));
         match lacking.first() {
             Some(member) if !self.format.is_declared || lacking.len() == members.len() => {
                 let (name, member) = (self.writer.name(id), member.name());
-                let fault =
-                    Fault::new(format_args!("it is a {name}, which is not the pinned type and has no field {member}"));
-                Step::Refuse(fault.hint("to read several types, list the columns of them all in schema"))
+                let fault = DecodeFault::new(format_args!(
+                    "it is a {name}, which is not the pinned type and has no field {member}"
+                ));
+                AvroStep::Refuse(fault.hint("to read several types, list the columns of them all in schema"))
             }
             _ => self.record(written, column, &[]),
         }
     }
 
-    fn record(&mut self, written: &[RecordField], column: &Column, pinned: &'a [RecordField]) -> Step {
+    fn record(&mut self, written: &[RecordField], column: &Column, pinned: &'a [RecordField]) -> AvroStep {
         let mut fields: Vec<_> = written.iter().map(|field| FieldStep::Skip(field.type_id)).collect();
         let (members, mut defaults, mut filled) = (self.members(column), Vec::new(), 0);
         for (member, target) in column.children.iter().enumerate() {
@@ -213,12 +219,12 @@ impl<'a> Planner<'a> {
         }
         let skipped = written.iter().zip(&fields).filter(|(_, step)| matches!(step, FieldStep::Skip(_)));
         skipped.for_each(|(field, _)| self.field_match.pass_over(column, &field.name));
-        Step::Record(RecordStep { fields, defaults, fills_every_member: filled == column.children.len() })
+        AvroStep::Record(RecordStep { fields, defaults, fills_every_member: filled == column.children.len() })
     }
 }
 
 /// A value with no logical type has the one that the pinned schema has since given it.
-fn scalar(written: Scalar, counterpart: Option<&Type>, column: &Column) -> Step {
+fn scalar(written: Scalar, counterpart: Option<&Type>, column: &Column) -> AvroStep {
     use Scalar::{Bytes, Date, Decimal, Int, Long, Time, Timestamp, Uuid};
     let meant = match (written, counterpart) {
         (Int | Long, Some(&Type::Scalar(logical @ (Date | Time(_) | Timestamp(_))))) => logical,
@@ -227,10 +233,10 @@ fn scalar(written: Scalar, counterpart: Option<&Type>, column: &Column) -> Step 
         _ => written,
     };
     match (meant, column.kind) {
-        (Timestamp(_), Kind::Date | Kind::Time) => Step::Refuse(column.mismatch("a timestamp")),
-        (Time(_), Kind::Date | Kind::Timestamp) => Step::Refuse(column.mismatch("a time of day")),
-        (Date, Kind::Time) => Step::Refuse(column.mismatch("a date")),
-        _ => Step::Scalar(meant),
+        (Timestamp(_), Kind::Date | Kind::Time) => AvroStep::Refuse(column.mismatch("a timestamp")),
+        (Time(_), Kind::Date | Kind::Timestamp) => AvroStep::Refuse(column.mismatch("a time of day")),
+        (Date, Kind::Time) => AvroStep::Refuse(column.mismatch("a date")),
+        _ => AvroStep::Scalar(meant),
     }
 }
 

@@ -1,11 +1,11 @@
 //! Avro's binary encoding, read by a plan.
 
-use super::plan::{FieldStep, RecordStep, Step};
+use super::plan::{AvroStep, FieldStep, RecordStep};
 use super::scalar_bytes::push_scalar_bytes;
 use super::schema::{Scalar, Schema, Type, TypeId};
 use crate::decode::binary::{ByteCursor, zigzag};
 use crate::decode::column::Column;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::limits::MAX_RECORD_DEPTH;
 
 /// Nulls and empty records take no bytes, so a tiny record could claim any number of them. A record therefore gets
@@ -26,12 +26,12 @@ impl<'a> Datum<'a> {
     }
 
     #[inline]
-    pub(super) fn read_whole(bytes: &'a [u8], schema: &'a Schema, step: &Step, rows: &mut Column) -> DecodeResult {
+    pub(super) fn read_whole(bytes: &'a [u8], schema: &'a Schema, step: &AvroStep, rows: &mut Column) -> DecodeResult {
         let mut datum = Self::new(bytes, schema);
         datum.value(step, rows, 0)?;
         match datum.input.rest().len() {
             0 => Ok(()),
-            left => Err(Fault::new(format_args!("{left} bytes are left after its last field"))),
+            left => Err(DecodeFault::new(format_args!("{left} bytes are left after its last field"))),
         }
     }
 
@@ -42,13 +42,13 @@ impl<'a> Datum<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, mut step: &Step, column: &mut Column, depth: usize) -> DecodeResult {
-        if let Step::Union(branches) = step {
+    fn value(&mut self, mut step: &AvroStep, column: &mut Column, depth: usize) -> DecodeResult {
+        if let AvroStep::Union(branches) = step {
             step = self.choose(branches, "union")?;
         }
         match step {
-            Step::Scalar(Scalar::Int | Scalar::Long) => column.push_integer(self.long()?),
-            Step::Scalar(Scalar::String) => {
+            AvroStep::Scalar(Scalar::Int | Scalar::Long) => column.push_integer(self.long()?),
+            AvroStep::Scalar(Scalar::String) => {
                 let length = self.length()?;
                 self.input.push_string(length, column)
             }
@@ -57,21 +57,21 @@ impl<'a> Datum<'a> {
     }
 
     #[inline(never)]
-    fn other_value(&mut self, step: &Step, column: &mut Column, depth: usize) -> DecodeResult {
+    fn other_value(&mut self, step: &AvroStep, column: &mut Column, depth: usize) -> DecodeResult {
         match step {
-            Step::Record(record) => self.record(record, column, depth),
-            Step::Null => column.push_absent(),
-            Step::Scalar(scalar) => self.scalar(*scalar, column),
-            Step::Enum(id) => {
+            AvroStep::Record(record) => self.record(record, column, depth),
+            AvroStep::Null => column.push_absent(),
+            AvroStep::Scalar(scalar) => self.scalar(*scalar, column),
+            AvroStep::Enum(id) => {
                 let Type::Enum(symbols) = &self.schema.types[*id] else { unreachable!("the plan found an enum here") };
                 column.push_text(self.choose(symbols, "enum")?)
             }
-            Step::Array(item) => {
+            AvroStep::Array(item) => {
                 self.blocks(|datum| datum.value(item, &mut column.children[0], depth + 1))?;
                 column.end_items();
                 Ok(())
             }
-            Step::Map(value) => {
+            AvroStep::Map(value) => {
                 self.blocks(|datum| {
                     column.children[0].push_bytes(datum.bytes(None)?)?;
                     datum.value(value, &mut column.children[1], depth + 1)
@@ -79,12 +79,12 @@ impl<'a> Datum<'a> {
                 column.end_items();
                 Ok(())
             }
-            Step::VariableDecimal => {
+            AvroStep::VariableDecimal => {
                 let scale = i32::try_from(self.long()?).unwrap_or(i32::MAX);
                 column.push_big_endian_decimal(self.bytes(None)?, scale)
             }
-            Step::Union(_) => self.value(step, column, depth),
-            Step::Refuse(fault) => Err(fault.clone()),
+            AvroStep::Union(_) => self.value(step, column, depth),
+            AvroStep::Refuse(fault) => Err(fault.clone()),
         }
     }
 
@@ -113,7 +113,7 @@ impl<'a> Datum<'a> {
         match scalar {
             Scalar::Boolean => match self.input.array()? {
                 [byte @ (0 | 1)] => column.push_boolean(byte == 1),
-                [byte] => Err(Fault::new(format_args!("the byte {byte} is not a boolean"))),
+                [byte] => Err(DecodeFault::new(format_args!("the byte {byte} is not a boolean"))),
             },
             Scalar::Date => column.push_days(self.long()?),
             Scalar::Int | Scalar::Long => column.push_integer(self.long()?),
@@ -153,7 +153,7 @@ impl<'a> Datum<'a> {
             Type::Scalar(Scalar::Double) => Some(8),
             Type::Scalar(Scalar::Uuid) => Some(16),
             Type::Scalar(Scalar::Bytes { size } | Scalar::Decimal { size, .. }) => *size,
-            _ if depth >= MAX_RECORD_DEPTH => return Err(Fault::too_deep()),
+            _ if depth >= MAX_RECORD_DEPTH => return Err(DecodeFault::too_deep()),
             Type::Array(item) => return self.blocks(|datum| datum.skip(*item, depth + 1)),
             Type::Map(value) => {
                 return self.blocks(|datum| datum.bytes(None).and_then(|_| datum.skip(*value, depth + 1)));
@@ -183,7 +183,7 @@ impl<'a> Datum<'a> {
 
     fn spend(&mut self, cost: usize) -> DecodeResult {
         self.credit =
-            self.credit.checked_sub(cost).ok_or_else(|| Fault::new("it claims more items than it can hold"))?;
+            self.credit.checked_sub(cost).ok_or_else(|| DecodeFault::new("it claims more items than it can hold"))?;
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl<'a> Datum<'a> {
     fn choose<'b, T>(&mut self, choices: &'b [T], kind: &str) -> DecodeResult<&'b T> {
         let index = self.long()?;
         let choice = usize::try_from(index).ok().and_then(|index| choices.get(index));
-        choice.ok_or_else(|| Fault::new(format_args!("its {kind} has no choice {index}")))
+        choice.ok_or_else(|| DecodeFault::new(format_args!("its {kind} has no choice {index}")))
     }
 
     #[inline(always)]
@@ -202,7 +202,7 @@ impl<'a> Datum<'a> {
 
     #[inline(always)]
     fn length(&mut self) -> DecodeResult<usize> {
-        usize::try_from(self.long()?).map_err(|_| Fault::new("a length is negative"))
+        usize::try_from(self.long()?).map_err(|_| DecodeFault::new("a length is negative"))
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ pub(crate) use self::splitter::{Splitter, skip_blank_lines};
 use super::contract::Format;
 use super::keys;
 use crate::decode::column::Column;
-use crate::decode::fault::{DecodeResult, Fault, utf8};
+use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
 use crate::decode::format_spec::{FormatSpec, OwnKey};
 use crate::decode::part::RawPayload;
 use crate::decode::payload_format::PayloadFormat;
@@ -62,14 +62,15 @@ impl CsvReader {
     fn read_row(&mut self, record: &[u8], rows: &mut Column) -> DecodeResult {
         let line = skip_blank_lines(utf8(record)?);
         if line.is_empty() {
-            return Err(Fault::new("the record is empty, which is not a row of CSV"));
+            return Err(DecodeFault::new("the record is empty, which is not a row of CSV"));
         }
         if !skip_blank_lines(self.splitter.split(line)?).is_empty() {
-            return Err(Fault::new("the record holds more than one row of CSV"));
+            return Err(DecodeFault::new("the record holds more than one row of CSV"));
         }
         let (found, wanted) = (self.splitter.len(), self.fields.len());
         if found != wanted {
-            let fault = Fault::new(format_args!("the row has {found} fields, but the schema has {wanted} columns"));
+            let fault =
+                DecodeFault::new(format_args!("the row has {found} fields, but the schema has {wanted} columns"));
             let fits = |other: &char| *other != self.delimiter && line.split(*other).count() == wanted;
             return Err(match [',', ';', '\t', '|'].into_iter().find(fits) {
                 Some(other) => fault.hint(format_args!("it may need delimiter = \"{}\"", other.escape_debug())),
@@ -83,7 +84,7 @@ impl CsvReader {
         if wanted > 1
             && pairs.all(|(text, field)| text.is_some_and(|text| text.trim().eq_ignore_ascii_case(field.name())))
         {
-            return Err(Fault::new("the record is a header line, which holds the columns' names and no values"));
+            return Err(DecodeFault::new("the record is a header line, which holds the columns' names and no values"));
         }
         self.splitter.push_row(&self.decoded, rows)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use csv_core::ReadFieldResult;
 
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::{DecodeResult, Fault, utf8};
+use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
 
 /// Cuts one row at a time into fields.
 pub(crate) struct Splitter {
@@ -38,7 +38,7 @@ impl Splitter {
                 ReadFieldResult::OutputFull => self.unquoted.resize(2 * end, 0),
                 ReadFieldResult::InputEmpty if !is_past_end => {}
                 ReadFieldResult::InputEmpty | ReadFieldResult::End => {
-                    return Err(Fault::new("a quote is never closed"));
+                    return Err(DecodeFault::new("a quote is never closed"));
                 }
                 ReadFieldResult::Field { record_end } => {
                     let is_present = start < end || input.as_bytes()[field_at..at].contains(&b'"');

@@ -8,7 +8,7 @@ use tranche_common::job::{Encoding, EncodingScope, Section};
 
 use super::contract::Format;
 use crate::decode::column::Column;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::format_spec::FormatSpec;
 use crate::decode::part::RawPayload;
 use crate::decode::payload_format::PayloadFormat;
@@ -51,6 +51,6 @@ fn integer(bytes: &[u8], width: usize) -> DecodeResult<i64> {
         4 => "int",
         _ => "text",
     };
-    let fault = Fault::new(format_args!("expected an integer of {width} bytes, found {} bytes", bytes.len()));
+    let fault = DecodeFault::new(format_args!("expected an integer of {width} bytes, found {} bytes", bytes.len()));
     Err(fault.hint(format_args!("it may need key = {{ format = \"{other}\" }}")))
 }

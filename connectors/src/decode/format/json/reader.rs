@@ -4,7 +4,7 @@ use super::connect;
 use super::scan::{self, blanks, expected, peek};
 use super::shape::{self, Shape};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::excerpt::excerpt;
 
 pub(crate) struct JsonReader {
@@ -63,9 +63,11 @@ impl Parser<'_> {
             }),
             // The text `null` is a row of nulls. It is not a tombstone, which has no text at all.
             [b'n', b'u', b'l', b'l', ..] => rows.end_partial_struct().map(|()| at + 4),
-            [] => Err(Fault::new("the record is empty, which is not JSON")),
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, b'{', ..] => Err(Fault::new("the record is UTF-16, not UTF-8")),
-            _ => Err(Fault::new(format_args!("expected a JSON object, found {}", excerpt(&input[at..])))),
+            [] => Err(DecodeFault::new("the record is empty, which is not JSON")),
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, b'{', ..] => {
+                Err(DecodeFault::new("the record is UTF-16, not UTF-8"))
+            }
+            _ => Err(DecodeFault::new(format_args!("expected a JSON object, found {}", excerpt(&input[at..])))),
         }
     }
 

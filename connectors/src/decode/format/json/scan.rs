@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::block::{Block, WIDTH, word_at};
-use crate::decode::fault::{DecodeResult, Fault, utf8};
+use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
 use crate::excerpt::excerpt;
 use crate::limits::MAX_RECORD_DEPTH;
 
@@ -25,9 +25,9 @@ pub(crate) fn blanks(input: &[u8], mut at: usize) -> usize {
 
 #[cold]
 #[inline(never)]
-pub(crate) fn expected(what: &str, input: &[u8], at: usize) -> Fault {
+pub(crate) fn expected(what: &str, input: &[u8], at: usize) -> DecodeFault {
     let found = input.get(at..).filter(|rest| !rest.is_empty()).map_or("the end".to_owned(), excerpt);
-    Fault::new(format_args!("invalid JSON at byte {at}: expected {what}, found {found}"))
+    DecodeFault::new(format_args!("invalid JSON at byte {at}: expected {what}, found {found}"))
 }
 
 /// A string that is well formed and valid UTF-8.
@@ -129,7 +129,7 @@ fn unescape(mut rest: &[u8], out: &mut Vec<u8>) -> DecodeResult {
             b'u' => {
                 let second = std::iter::once_with(|| hex(rest, 8).filter(|_| rest[6..].starts_with(b"\\u"))).flatten();
                 let Some(Ok(character)) = char::decode_utf16(hex(rest, 2).into_iter().chain(second)).next() else {
-                    return Err(Fault::new(format_args!("{} is half of a surrogate pair", excerpt(&rest[..6]))));
+                    return Err(DecodeFault::new(format_args!("{} is half of a surrogate pair", excerpt(&rest[..6]))));
                 };
                 (character, 6 * character.len_utf16())
             }
@@ -232,7 +232,7 @@ pub(crate) fn skip(input: &[u8], at: usize, depth: usize) -> DecodeResult<usize>
 #[inline(never)]
 fn skip_other(input: &[u8], at: usize, depth: usize) -> DecodeResult<usize> {
     match peek(input, at) {
-        b'{' | b'[' if depth >= MAX_RECORD_DEPTH => Err(Fault::too_deep()),
+        b'{' | b'[' if depth >= MAX_RECORD_DEPTH => Err(DecodeFault::too_deep()),
         b'{' => members(input, at, |_, value| skip(input, value, depth + 1)),
         b'[' => items(input, at, |item| skip(input, item, depth + 1)),
         b't' => literal(input, at, b"true"),

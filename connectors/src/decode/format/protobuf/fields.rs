@@ -1,7 +1,7 @@
 //! Protobuf's fields as they lie on the wire, with no schema.
 
 use crate::decode::binary::ByteCursor;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::limits::MAX_RECORD_DEPTH;
 
 const END_OF_GROUP: u64 = 4;
@@ -43,7 +43,7 @@ pub(super) fn each_field<'a>(
         let tag = input.varint()?;
         let number = u32::try_from(tag).ok().map(|tag| tag >> 3).filter(|&number| number != 0);
         let number =
-            number.ok_or_else(|| Fault::new(format_args!("it is not Protobuf: no field has the tag {tag}")))?;
+            number.ok_or_else(|| DecodeFault::new(format_args!("it is not Protobuf: no field has the tag {tag}")))?;
         read(number, read_wire(&mut input, tag, 0)?)?;
     }
     Ok(())
@@ -61,14 +61,14 @@ pub(super) fn read_wire<'a>(input: &mut ByteCursor<'a>, tag: u64, depth: usize) 
         }
         3 => WireValue::Bytes(group(input, tag & !7 | END_OF_GROUP, depth + 1)?),
         5 => WireValue::Fixed32(u32::from_le_bytes(input.array()?)),
-        other => return Err(Fault::new(format_args!("it is not Protobuf: a field has wire type {other}"))),
+        other => return Err(DecodeFault::new(format_args!("it is not Protobuf: a field has wire type {other}"))),
     })
 }
 
 #[inline(never)]
 fn group<'a>(input: &mut ByteCursor<'a>, end_tag: u64, depth: usize) -> DecodeResult<&'a [u8]> {
     if depth >= MAX_RECORD_DEPTH {
-        return Err(Fault::too_deep());
+        return Err(DecodeFault::too_deep());
     }
     let start = input.rest();
     loop {
@@ -112,7 +112,7 @@ impl<'a> WireValue<'a> {
     fn zero<T>(self, zero: T) -> DecodeResult<T> {
         match self {
             Self::Zero => Ok(zero),
-            _ => Err(Fault::new("the field was written as another type than its schema declares")),
+            _ => Err(DecodeFault::new("the field was written as another type than its schema declares")),
         }
     }
 }

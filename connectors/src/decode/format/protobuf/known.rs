@@ -8,7 +8,7 @@ use tranche_common::job::EpochUnit;
 
 use super::fields::{WireValue, each_field, first_fields};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::{DecodeResult, Fault, utf8};
+use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
 use crate::decode::format::json;
 use crate::excerpt::excerpt;
 use crate::limits::MAX_RECORD_DEPTH;
@@ -136,13 +136,13 @@ fn date_time(message: WireValue<'_>) -> DecodeResult<i128> {
     let [year, month, day, hours, minutes, seconds, fraction] = integers(parts)?;
     let date = NaiveDate::from_ymd_opt(year, month as u32, day as u32);
     let local = date.and_then(|date| date.and_hms_opt(hours as u32, minutes as u32, seconds as u32));
-    let local = local.ok_or_else(|| Fault::new("its DateTime is not a whole date and time"))?;
+    let local = local.ok_or_else(|| DecodeFault::new("its DateTime is not a whole date and time"))?;
     let seconds = match first_fields::<1>(zone)?[0].bytes()? {
         [] => local.and_utc().timestamp(),
         name => {
             let zone: Tz =
-                utf8(name)?.parse().map_err(|_| Fault::new(format_args!("{} is no time zone", excerpt(name))))?;
-            let unclear = || Fault::new(format_args!("clocks in {} show {local} twice or never", excerpt(name)));
+                utf8(name)?.parse().map_err(|_| DecodeFault::new(format_args!("{} is no time zone", excerpt(name))))?;
+            let unclear = || DecodeFault::new(format_args!("clocks in {} show {local} twice or never", excerpt(name)));
             zone.from_local_datetime(&local).single().ok_or_else(unclear)?.timestamp()
         }
     };
@@ -153,7 +153,7 @@ impl JsonMessage {
     fn read(self, message: WireValue<'_>, depth: usize) -> DecodeResult<Value> {
         let mut json = match self {
             Self::Value => Value::Null,
-            _ if depth >= MAX_RECORD_DEPTH => return Err(Fault::too_deep()),
+            _ if depth >= MAX_RECORD_DEPTH => return Err(DecodeFault::too_deep()),
             Self::Struct => Map::new().into(),
             Self::List => Value::Array(Vec::new()),
         };

@@ -19,7 +19,7 @@ use super::contract::Format;
 use super::keys;
 use crate::decode::binary::{ByteCursor, zigzag};
 use crate::decode::column::Column;
-use crate::decode::fault::{DecodeResult, Fault};
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::field_match::FieldMatch;
 use crate::decode::format_spec::{FormatSpec, OwnKey};
 use crate::decode::part::RawPayload;
@@ -139,8 +139,9 @@ impl ProtobufReader {
             (None, None) => (None, raw.bytes),
         };
         let Some((id, writers)) = id.zip(self.writers.as_mut()) else {
-            let no_schema =
-                || Fault::new("it does not start with a zero byte and a schema's id, and there is no schema_file");
+            let no_schema = || {
+                DecodeFault::new("it does not start with a zero byte and a schema's id, and there is no schema_file")
+            };
             let plan = self.unframed.as_ref().ok_or_else(no_schema)?;
             if let Some(pinned) = self.pinned.as_ref().filter(|_| id.is_some()) {
                 require_same_message(pinned, &self.path)?;
@@ -151,7 +152,7 @@ impl ProtobufReader {
         let place = match plans.iter().position(|(path, _)| *path == self.path) {
             Some(place) => place,
             None => {
-                let missing = || Fault::new(format_args!("schema {id} has no message at index {:?}", self.path));
+                let missing = || DecodeFault::new(format_args!("schema {id} has no message at index {:?}", self.path));
                 let message = message_at(file, &self.path).ok_or_else(missing)?;
                 self.pinned.iter().try_for_each(|pinned| require_common_field(pinned, &message))?;
                 plans.push((self.path.clone(), Plan::new(&message, self.pinned.as_ref(), rows)));
@@ -172,7 +173,7 @@ fn read_path<'a>(after_id: &'a [u8], path: &mut Vec<usize>) -> DecodeResult<&'a 
     let mut input = ByteCursor::new(after_id);
     let mut number = |limit: usize| {
         let number = usize::try_from(zigzag(input.varint()?)).ok().filter(|&number| number <= limit);
-        number.ok_or_else(|| Fault::new("its schema's id is not followed by a list of message indices"))
+        number.ok_or_else(|| DecodeFault::new("its schema's id is not followed by a list of message indices"))
     };
     path.clear();
     match number(MAX_TYPE_DEPTH)? {
@@ -194,9 +195,11 @@ fn message_at(file: &FileDescriptor, path: &[usize]) -> Option<MessageDescriptor
 /// With no registry, the schema file stands for the writer's schema.
 fn require_same_message(pinned: &MessageDescriptor, path: &[usize]) -> DecodeResult {
     match message_at(&pinned.parent_file(), path) {
-        Some(other) if other != *pinned => {
-            Err(Fault::new(format_args!("its index list names {}, not {}", other.full_name(), pinned.full_name())))
-        }
+        Some(other) if other != *pinned => Err(DecodeFault::new(format_args!(
+            "its index list names {}, not {}",
+            other.full_name(),
+            pinned.full_name()
+        ))),
         _ => Ok(()),
     }
 }
@@ -207,5 +210,5 @@ fn require_common_field(pinned: &MessageDescriptor, written: &MessageDescriptor)
     if pinned_name == written_name || written.fields().any(|field| pinned.get_field_by_name(field.name()).is_some()) {
         return Ok(());
     }
-    Err(Fault::new(format_args!("it is a {written_name}, which has no field of {pinned_name}")))
+    Err(DecodeFault::new(format_args!("it is a {written_name}, which has no field of {pinned_name}")))
 }

@@ -4,7 +4,7 @@ use prost_reflect::{FieldDescriptor, Kind as Declared, MessageDescriptor};
 
 use super::known::{WellKnown, wrapped};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::Fault;
+use crate::decode::fault::DecodeFault;
 use crate::decode::field_match::FieldMatch;
 
 pub(super) struct MessagePlan {
@@ -44,7 +44,7 @@ pub(super) enum ValuePlan {
     Message(MessagePlan),
     Wrapper(Declared),
     WellKnown(WellKnown),
-    Refuse(Fault),
+    Refuse(DecodeFault),
 }
 
 impl MessagePlan {

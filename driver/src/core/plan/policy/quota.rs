@@ -4,7 +4,7 @@
 //! partition one record, those that have waited longest go first, so nobody starves.
 
 #[derive(Clone, Copy, Debug)]
-pub struct Claim {
+pub struct Demand {
     pub lag: u64,
     /// The most that the partition may take. At most `lag`.
     pub limit: u64,
@@ -12,28 +12,28 @@ pub struct Claim {
     pub last_served: u64,
 }
 
-pub fn share(budget: u64, claims: &[Claim]) -> Vec<u64> {
-    if claims.iter().map(|claim| u128::from(claim.limit)).sum::<u128>() <= u128::from(budget) {
-        return claims.iter().map(|claim| claim.limit).collect();
+pub fn share(budget: u64, demands: &[Demand]) -> Vec<u64> {
+    if demands.iter().map(|demand| u128::from(demand.limit)).sum::<u128>() <= u128::from(budget) {
+        return demands.iter().map(|demand| demand.limit).collect();
     }
-    let mut quotas = vec![0; claims.len()];
-    let mut claimants: Vec<usize> = (0..claims.len()).filter(|&index| claims[index].limit > 0).collect();
+    let mut quotas = vec![0; demands.len()];
+    let mut claimants: Vec<usize> = (0..demands.len()).filter(|&index| demands[index].limit > 0).collect();
     if budget <= claimants.len() as u64 {
-        claimants.sort_by_key(|&index| claims[index].last_served);
+        claimants.sort_by_key(|&index| demands[index].last_served);
         claimants.iter().take(budget as usize).for_each(|&index| quotas[index] = 1);
         return quotas;
     }
 
     let even_half = (budget / 2).max(claimants.len() as u64);
-    fill(even_half, &claimants, claims, |_| 1, &mut quotas);
-    fill(budget - even_half, &claimants, claims, |claim| claim.lag.max(1), &mut quotas);
+    fill(even_half, &claimants, demands, |_| 1, &mut quotas);
+    fill(budget - even_half, &claimants, demands, |demand| demand.lag.max(1), &mut quotas);
     quotas
 }
 
 /// Adds `amount` to the quotas in proportion to `weight`. Those who reach their limit soonest are served first, so
 /// that what they cannot take is still there for the rest.
-fn fill(mut amount: u64, claimants: &[usize], claims: &[Claim], weight: fn(&Claim) -> u64, quotas: &mut [u64]) {
-    let room_and_weight = |&index: &usize| (claims[index].limit - quotas[index], weight(&claims[index]), index);
+fn fill(mut amount: u64, claimants: &[usize], demands: &[Demand], weight: fn(&Demand) -> u64, quotas: &mut [u64]) {
+    let room_and_weight = |&index: &usize| (demands[index].limit - quotas[index], weight(&demands[index]), index);
     let mut queue: Vec<(u64, u64, usize)> = claimants.iter().map(room_and_weight).collect();
     let times = |left: u64, right: u64| u128::from(left) * u128::from(right);
     queue.sort_by(|left, right| times(left.0, right.1).cmp(&times(right.0, left.1)));
@@ -47,7 +47,7 @@ fn fill(mut amount: u64, claimants: &[usize], claims: &[Claim], weight: fn(&Clai
     }
     // Rounding down pushes records towards the end of the queue, where there may have been no room for them.
     for &(_, _, index) in &queue {
-        let portion = amount.min(claims[index].limit - quotas[index]);
+        let portion = amount.min(demands[index].limit - quotas[index]);
         quotas[index] += portion;
         amount -= portion;
     }

@@ -9,7 +9,7 @@ use tranche_common::{LaneId, Offset, ShardSet};
 use super::adaptive::{Adaptive, SmallFiles};
 use super::pid::PidController;
 use super::placement::{Item, Preference, place};
-use super::quota::{Claim, share};
+use super::quota::{Demand, share};
 use super::shards::{Division, divide};
 use super::split::{piece_counts, pieces};
 
@@ -17,42 +17,42 @@ fn amount() -> impl Strategy<Value = u64> {
     prop_oneof![0..20u64, 0..1_000_000u64, 0..=i64::MAX as u64]
 }
 
-fn claims() -> impl Strategy<Value = Vec<Claim>> {
-    let claim = |(lag, cap): (u64, Option<u64>)| Claim { lag, limit: lag.min(cap.unwrap_or(lag)), last_served: 0 };
-    vec((amount(), option::of(amount())).prop_map(claim), 0..40)
+fn demands() -> impl Strategy<Value = Vec<Demand>> {
+    let demand = |(lag, cap): (u64, Option<u64>)| Demand { lag, limit: lag.min(cap.unwrap_or(lag)), last_served: 0 };
+    vec((amount(), option::of(amount())).prop_map(demand), 0..40)
 }
 
-fn uncapped(lags: &[u64]) -> Vec<Claim> {
-    lags.iter().map(|&lag| Claim { lag, limit: lag, last_served: 0 }).collect()
+fn uncapped(lags: &[u64]) -> Vec<Demand> {
+    lags.iter().map(|&lag| Demand { lag, limit: lag, last_served: 0 }).collect()
 }
 
 proptest! {
     #[test]
-    fn quotas_spend_the_budget_exactly_and_within_every_limit(budget in amount(), claims in claims()) {
-        let quotas = share(budget, &claims);
-        let wanted: u128 = claims.iter().map(|claim| u128::from(claim.limit)).sum();
+    fn quotas_spend_the_budget_exactly_and_within_every_limit(budget in amount(), demands in demands()) {
+        let quotas = share(budget, &demands);
+        let wanted: u128 = demands.iter().map(|demand| u128::from(demand.limit)).sum();
         prop_assert_eq!(quotas.iter().copied().map(u128::from).sum::<u128>(), wanted.min(budget.into()));
-        prop_assert!(quotas.iter().zip(&claims).all(|(&quota, claim)| quota <= claim.limit));
+        prop_assert!(quotas.iter().zip(&demands).all(|(&quota, demand)| quota <= demand.limit));
     }
 
     #[test]
-    fn each_partition_gets_its_part_of_the_even_half(budget in amount(), claims in claims()) {
-        let claimants = claims.iter().filter(|claim| claim.limit > 0).count().max(1) as u64;
+    fn each_partition_gets_its_part_of_the_even_half(budget in amount(), demands in demands()) {
+        let claimants = demands.iter().filter(|demand| demand.limit > 0).count().max(1) as u64;
         let least = (budget / 2 / claimants).max(u64::from(budget >= claimants));
-        for (quota, claim) in share(budget, &claims).into_iter().zip(&claims) {
-            prop_assert!(quota >= least.min(claim.limit), "{} is less than {}", quota, least);
+        for (quota, demand) in share(budget, &demands).into_iter().zip(&demands) {
+            prop_assert!(quota >= least.min(demand.limit), "{} is less than {}", quota, least);
         }
     }
 
     #[test]
     fn nobody_starves_under_a_tiny_budget(budget in 1..8u64, lags in vec(1..1_000_000u64, 1..40)) {
-        let mut claims = uncapped(&lags);
+        let mut demands = uncapped(&lags);
         for batch in 1..=(lags.len() as u64).div_ceil(budget) {
-            for (quota, claim) in share(budget, &claims).into_iter().zip(&mut claims) {
-                claim.last_served = if quota > 0 { batch } else { claim.last_served };
+            for (quota, demand) in share(budget, &demands).into_iter().zip(&mut demands) {
+                demand.last_served = if quota > 0 { batch } else { demand.last_served };
             }
         }
-        prop_assert!(claims.iter().all(|claim| claim.last_served > 0));
+        prop_assert!(demands.iter().all(|demand| demand.last_served > 0));
     }
 
     #[test]
