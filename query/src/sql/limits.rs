@@ -114,7 +114,7 @@ impl SyntaxVisitor for Size {
         self.depth += 1;
         if self.depth > MAX_EXPRESSION_DEPTH {
             let reason = format!("an expression chains more than the limit of {MAX_EXPRESSION_DEPTH} operators");
-            return Err(refusal("", reason, REMEDY));
+            return Err(refusal("", reason, "write a chain of OR as IN (...), or name parts of the chain with WITH"));
         }
         self.repeated.extend(repeated_operands(expr).into_iter().map(ptr::from_ref));
         self.open.push(if matches!(expr, ast::Expr::Value(_)) { VALUE_SIZE } else { WORD_SIZE });

@@ -51,6 +51,24 @@ async fn a_mistake_is_shown_in_its_line() {
 }
 
 #[tokio::test]
+async fn a_mistake_inside_a_case_is_blamed_on_its_own_word() {
+    let nested =
+        |depth| format!("SELECT {}0{} FROM t", "CASE WHEN v = 1 THEN 1 ELSE ".repeat(depth), " END".repeat(depth));
+    let cases = [
+        ("SELECT CASE WHEN v = 1 THEN 'a' WHEN v = 2 'b' END AS c FROM t", "Expected: THEN, found: 'b'"),
+        ("SELECT CASE WHEN v = 1 THEN 'a' AS c FROM t", "Expected: END, found: AS"),
+        ("SELECT CASE v WHEN 1 THEN 'a'", "Expected: END, found: EOF"),
+        ("SELECT upper(CASE WHEN v = 1 THEN CASE WHEN id = 1 'a' END END) FROM t", "Expected: THEN, found: 'a'"),
+        ("SELECT CASE WHEN v = 1 THEN CASE v WHEN 1 THEN 2 END WHEN v = 2 3 END FROM t", "Expected: THEN, found: 3"),
+        ("SELECT CASE WHEN v = 1 THEN 'a' END AS c d FROM t", "found: d"),
+        ("SELECT t.case, id a b FROM t", "found: b"),
+        (&nested(48), "nested too deeply"),
+        (&nested(500), "nested too deeply"),
+    ];
+    assert_refused(Mode::Append, &cases).await;
+}
+
+#[tokio::test]
 async fn names_keep_their_case() {
     let mut input = input(Mode::Update, "select userId, COUNT(*) AS Total from Clicks group by userId");
     input.sources[0].name = "Clicks".to_owned();

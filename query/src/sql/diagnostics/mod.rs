@@ -1,5 +1,6 @@
 //! A planning error as the user sees it: the cause, the line of SQL with a caret, and a remedy.
 
+mod case_errors;
 mod library_text;
 
 use datafusion::common::SchemaError;
@@ -58,7 +59,7 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
     let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
     let place = span.map(|span| (span.start.line as usize, span.start.column as usize));
     match error.find_root() {
-        DataFusionError::SQL(mistake, _) => syntax_error(sql, mistake),
+        DataFusionError::SQL(mistake, _) => syntax_error(sql, &case_errors::innermost(sql, mistake)),
         DataFusionError::SchemaError(mistake, _) => {
             let (cause, remedy, name) = schema_error(mistake);
             (cause, remedy, place.or_else(|| find_word(sql, name)))
