@@ -80,6 +80,19 @@ fn check_offline_reaches_no_broker_but_still_finds_mistakes() {
 }
 
 #[test]
+fn check_reads_a_joined_table_whose_schema_is_given() {
+    let table = json!({"names": {"path": "names.csv", "schema": "id BIGINT, name TEXT"}});
+    let sql = "SELECT name FROM t JOIN names ON t.id = names.id";
+    let job = Job::reading(&kafka().topic(1)).with(json!({"sql": sql, "table": table}));
+    job.call("check", &["--offline"]).succeeds();
+    job.call("check", &[]).exits(2).says(&["table names", "names.csv"]);
+    fs::write(job.folder.join("names.csv"), "id,name\nseven,Zoë\n").unwrap();
+    job.call("check", &[]).exits(2).says(&["table names", "seven"]);
+    fs::write(job.folder.join("names.csv"), "id,name\n7,Zoë\n").unwrap();
+    job.call("check", &[]).succeeds();
+}
+
+#[test]
 fn preview_closes_windows_and_leaves_the_sink_alone() {
     let (topic, out) = (kafka().topic(1), kafka().topic(1));
     kafka().send(&topic, [r#"{"ts":1000}"#, r#"{"ts":2000}"#, r#"{"ts":3000}"#]);
