@@ -59,6 +59,7 @@ pub(crate) fn refusal(place: &str, lines: &str) -> String {
 fn a_misplaced_key_is_sent_to_its_section() {
     assert!(refusal("sink", "mode = \"update\"").contains("belongs at the top of the file"));
     assert!(refusal("sink", "delimiter = ';'").contains("belongs in [source.NAME]"));
+    assert!(refusal("top", "format = 'json'").contains("belongs in [source.NAME], or in a [sink]"));
     assert!(refusal("top", "guarantee = 'at-least-once'").contains("belongs in a [sink] of type \"kafka\""));
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Document<'a> {
     pub folder: &'a Path,
     pub text: &'a str,
     pub variables: &'a Variables<'a>,
-    /// The keys of each section, for saying where a misplaced key belongs. The first group that has the key counts.
+    /// The keys of each section, for saying where a misplaced key belongs.
     pub key_groups: &'a [KeyGroup],
 }
 
@@ -84,10 +84,12 @@ impl<'a> Section<'a> {
             return Ok(self);
         };
         let error = unknown.key_error(format!("unknown key `{}` {}", unknown.key, self.place()));
+        let groups = self.document.key_groups.iter().filter(|group| group.keys.contains(&unknown.key));
+        let places: Vec<_> = groups.map(|group| group.place).collect();
         Err(if let Some(nearest) = nearest(unknown.key, known.iter().copied()) {
             error.remedy(format!("did you mean `{nearest}`?"))
-        } else if let Some(group) = self.document.key_groups.iter().find(|group| group.keys.contains(&unknown.key)) {
-            error.remedy(format!("that key belongs {}", group.place))
+        } else if !places.is_empty() {
+            error.remedy(format!("that key belongs {}", places.join(", or ")))
         } else {
             error.remedy(format!("the keys here are {}", known.join(", ")))
         })

@@ -21,8 +21,13 @@ use super::staged::StagedSink;
 use super::staged::format::FileFormat;
 use super::staged::settings::StagedSettings;
 
-pub(super) const TYPE: SinkType =
-    SinkType { name: "delta", keys: &["type", "path", "partition_by"], keys_belong: None, parse, build };
+pub(super) const TYPE: SinkType = SinkType {
+    name: "delta",
+    keys: &["type", "path", "partition_by"],
+    keys_belong: Some("in a [sink] of type \"delta\""),
+    parse,
+    build,
+};
 
 const FORMAT: FileFormat =
     FileFormat { name: "Delta", has_delta_types: true, details: Some(actions::details), ..FileFormat::PARQUET };

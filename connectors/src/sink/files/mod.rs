@@ -15,7 +15,7 @@ use crate::encode::RowEncoder;
 pub(super) const TYPE: SinkType = SinkType {
     name: "files",
     keys: &["type", "path", "format", "partition_by"],
-    keys_belong: Some("in a [sink] of type \"files\" or \"delta\""),
+    keys_belong: Some("in a [sink] of type \"files\""),
     parse,
     build,
 };
