@@ -16,8 +16,8 @@ pub(super) enum Part {
 #[derive(Clone, Copy)]
 pub(super) struct RawPayload<'a> {
     pub(super) bytes: &'a [u8],
-    /// The id in the record's headers, and what follows it there.
-    pub(super) header: Option<(SchemaId, &'a [u8])>,
+    /// The header that holds a schema's id. It stays unparsed, since copying an unaligned id stalls on every record.
+    pub(super) id_header: Option<&'a [u8]>,
 }
 
 impl Part {
@@ -51,18 +51,14 @@ impl Part {
 
     /// Where Confluent's serializers put the id if they are told to leave the bytes unframed.
     #[inline(never)]
-    pub(super) fn id_in_header<'a>(
-        self,
-        chunk: &'a Chunk,
-        record: &Record,
-    ) -> DecodeResult<Option<(SchemaId, &'a [u8])>> {
+    pub(super) fn id_in_header<'a>(self, chunk: &'a Chunk, record: &Record) -> DecodeResult<Option<&'a [u8]>> {
         let name = self.id_header();
         let Some((_, Some(value))) = chunk.headers(record).filter(|(key, _)| *key == name.as_bytes()).last() else {
             return Ok(None);
         };
         let refuse =
             || DecodeFault::new(format_args!("its header {name} holds {}, which is no schema's id", excerpt(value)));
-        SchemaId::in_header(value).map(Some).ok_or_else(refuse)
+        SchemaId::in_header(value).map(|_| Some(value)).ok_or_else(refuse)
     }
 }
 
@@ -73,9 +69,15 @@ impl<'a> RawPayload<'a> {
         unframe(self.bytes).map(|(id, rest)| (SchemaId::Number(id), rest))
     }
 
+    /// The id in the record's headers, and what follows it there.
+    #[inline(always)]
+    pub(super) fn header(self) -> Option<(SchemaId, &'a [u8])> {
+        SchemaId::in_header(self.id_header?)
+    }
+
     /// JSON and Protobuf never start with a zero byte, so in those formats a zero byte is certain to begin a frame.
     #[inline(always)]
     pub(super) fn id(self) -> Option<SchemaId> {
-        self.frame().or(self.header).map(|(id, _)| id)
+        self.frame().or_else(|| self.header()).map(|(id, _)| id)
     }
 }

@@ -124,5 +124,5 @@ fn raw<'a>(
     record: &Record,
 ) -> DecodeResult<Option<RawPayload<'a>>> {
     let Some(bytes) = part.bytes(chunk, record) else { return Ok(None) };
-    Ok(Some(RawPayload { bytes, header: if has_id_headers { part.id_in_header(chunk, record)? } else { None } }))
+    Ok(Some(RawPayload { bytes, id_header: if has_id_headers { part.id_in_header(chunk, record)? } else { None } }))
 }

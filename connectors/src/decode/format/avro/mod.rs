@@ -161,7 +161,7 @@ impl Format for AvroReader {
 /// The record's id and body, unless it only looks framed and is a whole record of the schema file.
 #[inline]
 fn framing<'a>(raw: RawPayload<'a>, unframed: Option<&Plan>) -> Option<(SchemaId, &'a [u8])> {
-    match raw.header {
+    match raw.header() {
         Some((id, _)) => Some((id, raw.bytes)),
         None => raw.frame().filter(|_| !unframed.is_some_and(|plan| Datum::is_whole(raw.bytes, &plan.writer))),
     }

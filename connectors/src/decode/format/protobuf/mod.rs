@@ -133,7 +133,7 @@ impl ProtobufReader {
     /// The plan of the message that the record names, and that message's bytes.
     #[inline(always)]
     fn plan<'a>(&mut self, raw: RawPayload<'a>, rows: &Column) -> DecodeResult<(&Plan, &'a [u8])> {
-        let (id, body) = match (raw.frame(), raw.header) {
+        let (id, body) = match (raw.frame(), raw.header()) {
             (Some((id, rest)), _) => (Some(id), read_path(rest, &mut self.path)?),
             (None, Some((id, indices))) => (Some(id), read_path(indices, &mut self.path).map(|_| raw.bytes)?),
             (None, None) => (None, raw.bytes),
