@@ -40,9 +40,11 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     }
     let runtime =
         JobRuntime::build(checked.prepared.spec, Some(checked.prepared.job.shards), &planner.extensions).await?;
-    // A run loads every joined table at its start.
-    for name in runtime.job().tables.keys().filter(|_| !args.offline) {
-        runtime.snapshot_table(name).await?;
+    if !args.offline {
+        // A run loads every joined table at its start.
+        for name in runtime.job().tables.keys() {
+            runtime.snapshot_table(name).await?;
+        }
     }
     let query = runtime.query();
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;

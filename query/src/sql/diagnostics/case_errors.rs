@@ -8,7 +8,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::library_text::{self, Place};
+use super::library_text;
+use super::place::{Place, start_of};
 
 /// sqlparser's own limit on nesting.
 const MAX_DEPTH: usize = 50;
@@ -40,8 +41,4 @@ fn hidden_by(mistake: &ParserError, tokens: &[TokenWithSpan]) -> Option<ParserEr
 fn place_of(mistake: &ParserError) -> Option<Place> {
     let ParserError::ParserError(message) = mistake else { return None };
     library_text::located(message).map(|(_, place)| place)
-}
-
-fn start_of(token: &TokenWithSpan) -> Place {
-    (token.span.start.line as usize, token.span.start.column as usize)
 }

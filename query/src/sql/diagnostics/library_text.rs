@@ -1,8 +1,7 @@
 //! All that is read out of DataFusion's and sqlparser's messages. They have no kind or code for these mistakes, so only
 //! the text tells, and an upgrade may reword it.
 
-/// A line and a column of the SQL, both from 1.
-pub(super) type Place = (usize, usize);
+use super::place::Place;
 
 /// The first name in single quotes, or nothing.
 pub(super) fn first_quoted(cause: &str) -> &str {

@@ -2,22 +2,19 @@
 
 mod case_errors;
 mod library_text;
+mod place;
 
 use datafusion::common::SchemaError;
 use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::error::DataFusionError;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use tranche_common::Error;
 
-use self::library_text::Place;
+use self::place::{Place, excerpt, find_keyword, find_word};
 use super::other_dialects;
 use crate::QueryInput;
 use crate::error::{Refusal, carried, cause};
 
-/// Characters of a long line that are shown on each side of the caret.
-const CONTEXT_CHARS: usize = 80;
 const MAX_CAUSE_CHARS: usize = 1500;
 const SEE_THE_DIALECT: &str = "correct sql; docs/sql.md describes the dialect";
 
@@ -143,33 +140,4 @@ fn schema_error(mistake: &SchemaError) -> (String, String, &str) {
             (format!("two columns are named {name}"), remedy.to_owned(), name.split('(').next().unwrap_or(name))
         }
     }
-}
-
-fn find_token(sql: &str, test: impl Fn(&Token) -> bool) -> Option<Place> {
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().ok()?;
-    let start = tokens.iter().find(|token| test(&token.token))?.span.start;
-    Some((start.line as usize, start.column as usize))
-}
-
-fn find_keyword(sql: &str, word: &str) -> Option<Place> {
-    find_token(sql, |token| matches!(token, Token::Word(found) if found.value.eq_ignore_ascii_case(word)))
-}
-
-/// The first use of a keyword, name or operator outside strings and comments, or else a string that is all of `word`.
-fn find_word(sql: &str, word: &str) -> Option<Place> {
-    let is_written = |token: &Token| match token {
-        Token::SingleQuotedString(text) => text == word,
-        operator => operator.to_string() == word,
-    };
-    find_keyword(sql, word).or_else(|| find_token(sql, is_written)).filter(|_| !word.is_empty())
-}
-
-fn excerpt(sql: &str, (line, column): Place) -> Option<String> {
-    let text = sql.lines().nth(line.checked_sub(1)?)?;
-    let before = column.saturating_sub(1);
-    let skipped = before.saturating_sub(CONTEXT_CHARS);
-    let shown = text.chars().skip(skipped).take(2 * CONTEXT_CHARS);
-    let shown: String = shown.map(|letter| if letter.is_control() { ' ' } else { letter }).collect();
-    let label = format!("  sql line {line}");
-    Some(format!("\n{label} | {shown}\n{} | {}^", " ".repeat(label.len()), " ".repeat(before - skipped)))
 }

@@ -20,6 +20,12 @@ impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
         self.buckets.find(hash, |&place| is_wanted(self.keys[place as usize])).map(|&place| place as usize)
     }
 
+    /// The number of a key that may have this hash, found without reading any key.
+    #[inline]
+    pub fn guess(&self, hash: u64) -> Option<usize> {
+        self.buckets.find(hash, |_| true).map(|&place| place as usize)
+    }
+
     /// `hash_of` hashes any key that is held.
     #[inline(never)]
     pub fn add(&mut self, key: K, hash: u64, hash_of: impl Fn(&DefaultHashBuilder, K) -> u64) -> usize {

@@ -18,17 +18,25 @@ pub(super) struct TextKeys {
 }
 
 impl TextKeys {
+    /// All rows are guessed before any key is read, so that the CPU can overlap the cache misses of each pass.
     pub fn intern(&mut self, column: &StringViewArray, groups: &mut Vec<usize>) {
-        groups.extend(column.views().iter().enumerate().map(|(row, &view)| {
+        let first = groups.len();
+        let guess = |view: u128| is_short(view).then(|| self.views.guess(self.views.hasher.hash_one(view))).flatten();
+        groups.extend(column.views().iter().map(|&view| guess(view).unwrap_or(usize::MAX)));
+        for (row, (&view, group)) in column.views().iter().zip(&mut groups[first..]).enumerate() {
             if column.is_null(row) {
-                self.views.null_number()
-            } else if is_short(view) {
-                let hash = self.views.hasher.hash_one(view);
-                self.views.find(hash, |held| held == view).unwrap_or_else(|| self.add(view, hash))
-            } else {
-                self.number_of_long(view, column.value(row).as_bytes())
+                *group = self.views.null_number();
+            } else if !is_short(view) {
+                *group = self.number_of_long(view, column.value(row).as_bytes());
+            } else if self.views.keys.get(*group) != Some(&view) {
+                *group = self.number_of_short(view);
             }
-        }));
+        }
+    }
+
+    fn number_of_short(&mut self, view: u128) -> usize {
+        let hash = self.views.hasher.hash_one(view);
+        self.views.find(hash, |held| held == view).unwrap_or_else(|| self.add(view, hash))
     }
 
     fn number_of_long(&mut self, view: u128, text: &[u8]) -> usize {
