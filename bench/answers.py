@@ -50,6 +50,21 @@ ANSWERS = {
         """SELECT epoch_ms(window_start::TIMESTAMP) AS start, shop, n, total FROM output
            WHERE start < (SELECT max(ts) - 20000 FROM input)""",
     ),
+    "join": Answer(
+        "events",
+        """SELECT v.id, p.id, p.price FROM input v JOIN input p
+           ON p.user_id = v.user_id AND p.ts BETWEEN v.ts AND v.ts + 10000
+           WHERE v.kind = 'view' AND p.kind = 'purchase' """,
+        dict.fromkeys(["view_id", "purchase_id", "price"], "BIGINT"),
+    ),
+    # Engines differ on one user's events of one millisecond, so those are left out on both sides.
+    "lag": Answer(
+        "events",
+        """SELECT user_id, ts, lag(ts) OVER (PARTITION BY user_id ORDER BY ts) FROM input
+           QUALIFY count(*) OVER (PARTITION BY user_id, ts) = 1""",
+        dict.fromkeys(["user_id", "ms", "last_ms"], "BIGINT"),
+        "FROM output QUALIFY count(*) OVER (PARTITION BY user_id, ms) = 1",
+    ),
 }
 ANSWERS["avro"] = replace(ANSWERS["etl"], input="avro")
 ANSWERS["parquet"] = ANSWERS["postgres"] = Answer(

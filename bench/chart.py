@@ -4,7 +4,7 @@ from results import Row, median, number
 
 WIDTH, LABELS, LONGEST_BAR, ROW = 720, 170, 470, 20
 # PostgreSQL is left out, since its server does most of that work.
-WORKLOADS = ["etl", "window", "wordcount", "wide", "avro", "parquet"]
+WORKLOADS = ["etl", "window", "wordcount", "join", "lag", "wide", "avro", "parquet"]
 COLOURS = {"spark": "#9aa5b1", "flink": "#616e7c", "tranche": "#0b7285"}
 
 

@@ -8,6 +8,8 @@ from processes import Processes
 
 SLOTS = 2
 LATENESS_S = 5
+# The queries that have a watermark.
+BY_EVENT_TIME = ("window", "join", "lag")
 
 # Every engine is told only of the fields that its query reads.
 ORDER_FIELDS = "id BIGINT, user_id BIGINT, shop STRING, kind STRING, country STRING, quantity BIGINT, price BIGINT"
@@ -16,6 +18,8 @@ FIELDS = {
     "wide": """id BIGINT, status STRING, remark STRING, total DOUBLE, tags ARRAY<STRING>,
                buyer STRUCT<name STRING, address STRUCT<city STRING>>""",
     "window": "ts BIGINT, shop STRING, price BIGINT",
+    "join": "id BIGINT, ts BIGINT, user_id BIGINT, kind STRING, price BIGINT",
+    "lag": "ts BIGINT, user_id BIGINT",
     "relay": "id BIGINT, note STRING",
 }
 

@@ -9,24 +9,26 @@ from pathlib import Path
 
 from broker import Job
 from cluster import free_port
-from engine import BULK_CONSUMER, BULK_PRODUCER, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
+from engine import BULK_CONSUMER, BULK_PRODUCER, BY_EVENT_TIME, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
 from install import LOGGING, install
 from processes import Processes
 
 PACKAGE = "apache-flink-libraries==2.2.1"
 OPENS = ["java.lang", "java.net", "java.io", "java.nio", "sun.nio.ch", "java.time", "java.util", "java.util.concurrent"]
 
+WATERMARK = f"at_time AS TO_TIMESTAMP_LTZ(ts, 3), WATERMARK FOR at_time AS at_time - INTERVAL '{LATENESS_S}' SECOND"
 INPUT = FIELDS | {
     "wordcount": "line STRING",
     "wide": FIELDS["wide"].replace("STRUCT", "ROW"),
-    "window": f"""{FIELDS["window"]}, at_time AS TO_TIMESTAMP_LTZ(ts, 3),
-                  WATERMARK FOR at_time AS at_time - INTERVAL '{LATENESS_S}' SECOND""",
+    **{query: f"{FIELDS[query]}, {WATERMARK}" for query in BY_EVENT_TIME},
 }
 OUTPUT = {
     "wordcount": "word STRING, n BIGINT, PRIMARY KEY (word) NOT ENFORCED",
     "etl": "id BIGINT, user_id BIGINT, shop STRING, country STRING, total BIGINT",
     "window": "window_start TIMESTAMP(3), shop STRING, n BIGINT, total BIGINT",
     "wide": "id BIGINT, name STRING, city STRING, remark STRING, total DOUBLE, tag STRING",
+    "join": "view_id BIGINT, purchase_id BIGINT, price BIGINT",
+    "lag": "user_id BIGINT, ms BIGINT, last_ms BIGINT",
     "relay": FIELDS["relay"],
 }
 SQL = {
@@ -37,6 +39,10 @@ SQL = {
                  GROUP BY window_start, window_end, shop""",
     "wide": """SELECT id, buyer.name, buyer.address.city, remark, total, tags[1] FROM records
                WHERE status = 'paid' AND total > 100""",
+    "join": """SELECT v.id, p.id, p.price FROM records v JOIN records p
+               ON p.user_id = v.user_id AND p.at_time BETWEEN v.at_time AND v.at_time + INTERVAL '10' SECOND
+               WHERE v.kind = 'view' AND p.kind = 'purchase' """,
+    "lag": "SELECT user_id, ts, lag(ts) OVER (PARTITION BY user_id ORDER BY at_time) FROM records",
     "relay": "SELECT * FROM records",
 }
 CONFIG = {
@@ -50,6 +56,7 @@ CONFIG = {
     **dict.fromkeys(["rest.bind-address", "taskmanager.host", "taskmanager.bind-host"], "127.0.0.1"),
 }
 # A checkpoint flushes the mini-batch, and nothing is visible before one. Any other flush would be wasted.
+# Interval joins and OVER have no mini-batch, and would only get their watermarks late.
 BULK = {
     "table.exec.mini-batch.enabled": "true",
     "table.exec.mini-batch.allow-latency": "1min",
@@ -131,7 +138,7 @@ class Flink:
         config = (
             CONFIG
             | deployment
-            | ({} if job.live else BULK)
+            | ({} if job.live or job.query in ("join", "lag") else BULK)
             | self.config
             | {
                 "execution.checkpointing.interval": f"{self.checkpoint_ms}ms",

@@ -70,6 +70,8 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
         }
     elif workload in ("parquet", "avro"):
         others = {"spark": Spark()}
+    elif workload == "lag":
+        others = {"flink": Flink()}
     elif workload == "postgres":
         others = {"psql COPY": Copy()}
     else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from broker import Job
 from data import AVRO_SCHEMA, avro_schema
-from engine import BULK_CONSUMER, BULK_PRODUCER, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
+from engine import BULK_CONSUMER, BULK_PRODUCER, BY_EVENT_TIME, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
 from install import LOGGING, install
 from processes import Processes
 
@@ -26,6 +26,7 @@ DECODE = {
     "wide": f"SELECT * FROM {parsed('wide')}",
     "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map('avroSchema', '{AVRO_READ}')))) FROM kafka",
     "window": f"SELECT timestamp_millis(ts) AS ts, shop, price FROM {parsed('window')}",
+    "join": f"SELECT id, timestamp_millis(ts) AS ts, user_id, kind, price FROM {parsed('join')}",
     "relay": f"SELECT from_json(CAST(value AS STRING), '{FIELDS['relay']}') AS record FROM kafka",
 }
 SQL = {
@@ -37,6 +38,9 @@ SQL = {
     "wide": """SELECT to_json(struct(id, buyer.name AS name, buyer.address.city AS city, remark, total, tags[0] AS tag))
                    AS value
                FROM input WHERE status = 'paid' AND total > 100""",
+    "join": """SELECT to_json(struct(v.id AS view_id, p.id AS purchase_id, p.price)) AS value FROM input v JOIN input p
+               ON p.user_id = v.user_id AND p.ts >= v.ts AND p.ts <= v.ts + INTERVAL 10 SECONDS
+               WHERE v.kind = 'view' AND p.kind = 'purchase' """,
     "parquet": "SELECT * FROM input",
     "relay": "SELECT to_json(record) AS value FROM input",
 }
@@ -132,7 +136,7 @@ class Spark:
             "sql": SQL[job.query],
             "trigger": trigger,
             "mode": "update" if job.query == "wordcount" or self.real_time else "append",
-            **({"lateness": f"{LATENESS_S} seconds"} if job.query == "window" else {}),
+            **({"lateness": f"{LATENESS_S} seconds"} if job.query in BY_EVENT_TIME else {}),
             **prefixed("source.", source),
             **prefixed("sink.", sink),
         }

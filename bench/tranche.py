@@ -10,7 +10,7 @@ from pathlib import Path
 from broker import Job
 from cluster import free_port
 from data import AVRO_SCHEMA
-from engine import FIELDS, LATENESS_S, SLOTS
+from engine import BY_EVENT_TIME, FIELDS, LATENESS_S, SLOTS
 from processes import Processes
 
 SQL = {
@@ -21,6 +21,11 @@ SQL = {
                  FROM tumble(records, ts, INTERVAL '10 seconds') GROUP BY window_start, window_end, shop""",
     "wide": """SELECT id, buyer.name AS name, buyer.address.city AS city, remark, total, tags[1] AS tag FROM records
                WHERE status = 'paid' AND total > 100""",
+    "join": """SELECT v.id AS view_id, p.id AS purchase_id, p.price FROM records v JOIN records p
+               ON p.user_id = v.user_id AND p.ts BETWEEN v.ts AND v.ts + INTERVAL '10 seconds'
+               WHERE v.kind = 'view' AND p.kind = 'purchase' """,
+    "lag": """SELECT user_id, ms, lag(ms) OVER (PARTITION BY user_id ORDER BY ts) AS last_ms
+              FROM (SELECT *, CAST(ts AS BIGINT) / 1000 AS ms FROM records)""",
     **dict.fromkeys(["relay", "parquet", "postgres"], "SELECT * FROM records"),
 }
 SQL["avro"] = SQL["etl"]
@@ -40,7 +45,7 @@ class Tranche:
         return f"Tranche {subprocess.check_output([self.program, '--version'], text=True).split()[1]} ({self.profile})"
 
     def start(self, job: Job, processes: Processes) -> None:
-        end = [] if job.live else ["--drain" if job.query == "window" else "--until-caught-up"]
+        end = [] if job.live else ["--drain" if job.query in BY_EVENT_TIME else "--until-caught-up"]
         processes.start(self.program, "run", job_file(job), "--executors", 1, "--slots", SLOTS, *NO_PAGE, *end)
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
@@ -79,7 +84,7 @@ def job_file(job: Job) -> Path:
     else:
         schema = FIELDS[job.query].replace("STRING", "TEXT").replace("ts BIGINT", "ts TIMESTAMP")
         source |= {"format": "json", "schema": schema}
-    if job.query == "window":
+    if job.query in BY_EVENT_TIME:
         source |= {"event_time": "ts", "epoch_unit": "ms", "lateness": f"{LATENESS_S}s"}
     sections: dict[str, Mapping[str, object]] = {
         "": top,

@@ -31,6 +31,7 @@ impl tranche_driver::Planner for RuntimePlanner {
             spec: runtime.spec().clone(),
             job: runtime.job().clone(),
             shape: runtime.query().shape().clone(),
+            outline: runtime.query().outline().clone(),
             outputs: outputs.collect(),
             tables: Arc::new(TableSnapshots(runtime)),
         })

@@ -72,6 +72,8 @@ pub(super) enum Workload {
     Copy,
     /// Counts and sums records in tumbling windows, which takes a shuffle and state
     Window,
+    /// Joins the records to each other and to their windows, then looks back with OVER: a graph of five stages
+    Join,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -17,7 +17,7 @@ pub(super) struct Audit {
     pub first_lost: Option<u64>,
 }
 
-/// The records of one expected row: their count, and the sum of their numbers.
+/// The records of one expected row: their count, and the total that they make.
 #[derive(Clone, Copy, Default)]
 struct Group {
     count: i64,
@@ -28,14 +28,14 @@ impl Audit {
     /// The records `0..fed` went in, and `rows` came out in this order.
     pub fn of(workload: Workload, fed: u64, rows: &[OutputRow]) -> Self {
         let group_of = |number: u64| match workload {
-            Workload::Copy => number as usize,
+            Workload::Copy | Workload::Join => number as usize,
             Workload::Window => (number / WINDOW_RECORDS * KEYS + number % KEYS) as usize,
         };
         let mut audit = Self::default();
         let mut expected = vec![Group::default(); fed as usize];
         for number in 0..fed {
             let group = &mut expected[group_of(number)];
-            *group = Group { count: group.count + 1, total: group.total + number as i64 };
+            *group = Group { count: group.count + 1, total: group.total + workload.share_of_total(number, fed) as i64 };
         }
 
         let mut found = vec![Group::default(); expected.len()];
@@ -49,7 +49,7 @@ impl Audit {
             if group.count == 0 {
                 let (latest, place) = match workload {
                     Workload::Copy => (&mut latest[(number % PARTITIONS) as usize], row.id),
-                    Workload::Window => (&mut latest[0], row.batch_time),
+                    Workload::Window | Workload::Join => (&mut latest[0], row.batch_time),
                 };
                 audit.reordered += u64::from(place < *latest);
                 *latest = place.max(*latest);

@@ -12,14 +12,17 @@ pub(super) const WINDOW_RECORDS: u64 = 50;
 /// A window's records are grouped by their number modulo this.
 pub(super) const KEYS: u64 = 10;
 
-/// A row of output. A copied record is a group of one.
+/// The join job pairs a record with the one that comes this many later, unless that one's number divides by three.
+const PARTNER_AFTER: u64 = 700;
+
+/// A row of output. A copied or joined record is a group of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct OutputRow {
     /// The lowest number in the group.
     pub id: i64,
     pub count: i64,
     pub total: i64,
-    /// Only the window job writes it.
+    /// The copy job does not write it.
     pub batch_time: i64,
 }
 
@@ -40,8 +43,17 @@ impl Workload {
     pub fn columns(self) -> &'static [&'static str] {
         match self {
             Self::Copy => &["id"],
-            Self::Window => &["id", "n", "total", "batch_time"],
+            Self::Window | Self::Join => &["id", "n", "total", "batch_time"],
         }
+    }
+
+    /// What a record adds to the total of its row, if `fed` records went in.
+    pub fn share_of_total(self, number: u64, fed: u64) -> u64 {
+        if self != Self::Join {
+            return number;
+        }
+        let partner = Some(number + PARTNER_AFTER).filter(|&partner| partner < fed && partner % 3 != 0);
+        partner.unwrap_or(0) + (number - number % WINDOW_RECORDS) + number.saturating_sub(KEYS)
     }
 
     fn sql(self) -> String {
@@ -51,6 +63,18 @@ impl Workload {
                 "SELECT min(id) AS id, count(*) AS n, sum(id) AS total, CAST(now() AS BIGINT) AS batch_time \
                  FROM tumble(numbers, ts, INTERVAL '{WINDOW_RECORDS} milliseconds') \
                  GROUP BY window_start, window_end, id % {KEYS}"
+            ),
+            Self::Join => format!(
+                "WITH windows AS ( \
+                     SELECT window_end, min(id) AS least_id \
+                     FROM tumble(numbers, ts, INTERVAL '{WINDOW_RECORDS} milliseconds') GROUP BY window_end) \
+                 SELECT a.id, 1 AS n, CAST(now() AS BIGINT) AS batch_time, \
+                     coalesce(b.id, 0) + least_id + lag(a.id, 1, 0) OVER (PARTITION BY a.id % {KEYS} ORDER BY a.ts) AS total \
+                 FROM numbers a \
+                 LEFT JOIN numbers b ON b.id = a.id + {PARTNER_AFTER} AND b.id % 3 <> 0 \
+                     AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1 second' \
+                 JOIN windows ON least_id = a.id - a.id % {WINDOW_RECORDS} \
+                     AND a.ts BETWEEN window_end - INTERVAL '{WINDOW_RECORDS} milliseconds' AND window_end"
             ),
         }
     }
@@ -64,7 +88,7 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
         format = "json"
         schema = "id BIGINT NOT NULL, ts TIMESTAMP"
     };
-    if args.job == Workload::Window {
+    if args.job != Workload::Copy {
         // The lateness keeps each window in state for many batches. No partition may go idle, or rows could be late.
         source.extend(toml! {
             event_time = "ts"

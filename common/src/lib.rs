@@ -35,7 +35,7 @@ pub use order::{Assignment, CommittedAhead, Destination, LaneOrder};
 pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
 pub use rejections::{OffsetSet, RejectedOffsets, Rejections};
 pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, StagedFile, TaskReport};
-pub use shape::{Partitioning, QueryShape, StageShape, StateSignature};
+pub use shape::{Partitioning, QueryOutline, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};

@@ -114,6 +114,14 @@ pub struct TaskReport {
     /// Kafka's timestamp of the last record read, from which lag in seconds is worked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_record_time: Option<Timestamp>,
+    /// The least event time among the last [`Self::RECENT_RECORDS`] records, or a few more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recent_event_time: Option<Timestamp>,
+}
+
+impl TaskReport {
+    /// So many records in a row must be ahead in event time for their partition to be.
+    pub const RECENT_RECORDS: usize = 64;
 }
 
 /// The end of one attempt.

@@ -20,6 +20,17 @@ pub struct QueryShape {
     pub keeps_order: bool,
 }
 
+/// What else a driver is told of a query. Nothing of it is stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueryOutline {
+    /// A drawing in text, from the sink down to the sources.
+    pub graph: String,
+    /// By [`StageId`], what the stage keeps and for how long.
+    pub retention: Vec<Option<String>>,
+    /// Whole rows wait for the watermark, so state grows with the lead of the fastest partition.
+    pub holds_rows: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StageShape {
     pub partitioning: Partitioning,
@@ -41,7 +52,7 @@ pub enum Partitioning {
 }
 
 /// The meaning of a stage's state, in words fit to show to a user.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StateSignature {
     /// Such as `aggregate` or `distinct on`.
     pub operator: String,

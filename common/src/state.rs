@@ -32,7 +32,7 @@ pub struct StateChange {
     /// The size of the lane's shards in memory after the batch.
     pub memory_bytes: u64,
     pub keys: u64,
-    /// The end of the earliest window that is still open, so that a quiet job starts no batch before it is due.
+    /// The least watermark at which there may be output, so that a quiet job starts no batch before it is due.
     pub next_due: Option<crate::Timestamp>,
 }
 

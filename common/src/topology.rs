@@ -69,6 +69,10 @@ impl Topology {
         self.inputs(stage).is_empty()
     }
 
+    pub fn is_chain(&self) -> bool {
+        *self == Self::chain(self.inputs.len())
+    }
+
     pub fn has_shuffle(&self) -> bool {
         self.inputs.iter().any(|inputs| !inputs.is_empty())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tranche_common::job::{BatchSettings, Job, JobSpec};
-use tranche_common::{Committer, OutputId, QueryShape, Result};
+use tranche_common::{Committer, OutputId, QueryOutline, QueryShape, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::core::{Definition, SinkIdentity};
@@ -32,6 +32,7 @@ pub struct PreparedJob {
     pub spec: JobSpec,
     pub job: Job,
     pub shape: QueryShape,
+    pub outline: QueryOutline,
     /// Only the outputs that the job gives a sink.
     pub outputs: BTreeMap<OutputId, PreparedOutput>,
     pub tables: Arc<dyn TableSource>,

@@ -11,11 +11,11 @@ use futures::FutureExt;
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
-    Content, Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StateChange, Task,
-    TaskReport,
+    Content, Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StageId, StateChange,
+    Task, TaskReport,
 };
 use tranche_connectors::sink::Origin;
-use tranche_query::Tables;
+use tranche_query::{Emitted, Tables};
 
 use crate::job_context::JobContext;
 use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
@@ -149,18 +149,25 @@ impl<'a> Lane<'a> {
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
         let (mut state, mut changes) = (guard.as_mut().and_then(StateGuard::begin_change), Vec::new());
-        let mut held = resources.memory.reserve("the batch's changes to the state of DISTINCT");
-        while query.runs_in_parts(id.stage)
-            && let Some(part) = parcels.split_first_part()
-        {
-            let mut emitted = runner.run_part(part, state.as_deref_mut()).await?;
+        let mut held = resources.memory.reserve("the batch's changes to the state");
+        let mut pass_on = async |mut emitted: Emitted, output: &mut LaneOutput<'a>| {
             output.lap(Phase::Query);
             held.resize(held.bytes() + emitted.delta.iter().map(tranche_columnar::batch_bytes).sum::<usize>() as u64)?;
             changes.append(&mut emitted.delta);
             output.take_merged(emitted, origin).await?;
             output.yield_if_due().await;
+            Result::<()>::Ok(())
+        };
+        while query.runs_in_parts(id.stage)
+            && let Some(part) = parcels.split_first_part()
+        {
+            pass_on(runner.run_part(part, state.as_deref_mut()).await?, output).await?;
         }
-        let mut emitted = runner.run(parcels, state).await?;
+        let mut emitted = runner.run(parcels, state.as_deref_mut()).await?;
+        while emitted.has_more {
+            pass_on(emitted, output).await?;
+            emitted = runner.resume(state.as_deref_mut())?;
+        }
         shard_runners.give_back(id.key(), runner);
         output.lap(Phase::Query);
         changes.append(&mut emitted.delta);
@@ -178,7 +185,7 @@ impl<'a> Lane<'a> {
     {
         let JobContext { runtime, resources, checkpoint, states, .. } = self.context;
         let (query, stage) = (runtime.query(), self.order.id.stage);
-        if query.state_schema(stage).is_none() {
+        if query.state_schemas(stage).is_empty() {
             return Ok(None);
         }
         let mut guard = states.check_out(self.order, shards);
@@ -200,7 +207,7 @@ impl<'a> Lane<'a> {
         Ok(slot)
     }
 
-    fn destinations(self) -> Vec<ShardSet> {
-        self.order.destinations.iter().map(|destination| destination.shards.clone()).collect()
+    fn destinations(self) -> Vec<(StageId, ShardSet)> {
+        self.order.destinations.iter().map(|destination| (destination.stage, destination.shards.clone())).collect()
     }
 }

@@ -39,8 +39,8 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
     let (mut rows, mut report) = (Vec::new(), LaneReport::default());
     let mut shuffled = BTreeMap::<StageId, Vec<Parcel>>::new();
     for stage in topology.stages() {
-        let consumers = Vec::from_iter(topology.consumers(stage));
-        let destinations = vec![ShardSet::all(runtime.job().shards); consumers.len()];
+        let destinations = topology.consumers(stage).map(|consumer| (consumer, ShardSet::all(runtime.job().shards)));
+        let destinations: Vec<_> = destinations.collect();
         if topology.reads_kafka(stage) {
             let mut scanner = Scanner::new(runtime, stage, &memory).await?;
             report.tasks.extend(scanner.scan(runtime, tasks, clock, &tables, &destinations, &mut output).await?);
@@ -50,12 +50,16 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
             let parcels: Vec<_> = parcels.into_iter().map(|parcel| Ok((parcel.channel, parcel.batch))).collect();
             let (mut runner, mut state) = (query.shard_runner(stage, &memory).await?, query.new_state(stage, &memory)?);
             runner.begin(clock, &tables, &destinations).await?;
-            output.take_merged(runner.run(parcels.into_iter(), state.as_mut()).await?, Origin::Mixed).await?;
+            let mut next = Some(runner.run(parcels.into_iter(), state.as_mut()).await?);
+            while let Some(emitted) = next {
+                next = emitted.has_more.then(|| runner.resume(state.as_mut())).transpose()?;
+                output.take_merged(emitted, Origin::Mixed).await?;
+            }
         }
         let Collected { results, parcels } = output.take_collected();
         rows.extend(results);
         for parcel in parcels {
-            shuffled.entry(consumers[parcel.destination]).or_default().push(parcel);
+            shuffled.entry(destinations[parcel.destination].0).or_default().push(parcel);
         }
     }
     output.commit(&mut report).await?;

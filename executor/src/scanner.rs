@@ -55,7 +55,7 @@ impl Scanner {
         tasks: &[Task],
         clock: BatchClock,
         tables: &Tables,
-        destinations: &[ShardSet],
+        destinations: &[(StageId, ShardSet)],
         output: &mut LaneOutput<'_>,
     ) -> Result<Vec<TaskReport>> {
         let source_tasks = tasks.iter().map(|task| SourceTask::of(task, runtime)).collect::<Result<Vec<_>>>()?;
@@ -101,6 +101,8 @@ impl Scanner {
 
         let mut decoded = self.decoders[source].decode(&task.partition, chunk, batch_time).await?;
         report.max_event_time = report.max_event_time.max(decoded.max_event_time);
+        let earlier = report.recent_event_time.filter(|_| chunk.records.len() < TaskReport::RECENT_RECORDS);
+        report.recent_event_time = earlier.into_iter().chain(decoded.recent_event_time).min();
         output.add_warnings(decoded.warnings.drain(..));
         output.rejects().leave_out_rejected(&mut decoded, &task.partition, chunk)?;
         let input = SourceChunk { source: &runtime.sources()[source].settings, task, chunk, records: &decoded.records };

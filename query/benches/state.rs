@@ -49,7 +49,7 @@ async fn measure(keys: i64) -> Result<()> {
         functions: Functions::default(),
         may_have_float_keys: false,
     });
-    let (query, memory, all) = (query.await?, MemoryBudget::new(u64::MAX), [ShardSet::all(SHARDS)]);
+    let (query, memory, all) = (query.await?, MemoryBudget::new(u64::MAX), [(StageId(1), ShardSet::all(SHARDS))]);
     let (mut reader, mut counter) =
         (query.source_runner(&memory).await?, query.shard_runner(StageId(1), &memory).await?);
     let mut state = query.new_state(StageId(1), &memory)?;
@@ -77,7 +77,7 @@ async fn measure(keys: i64) -> Result<()> {
     let bytes_per_key = memory.used() / keys as u64;
     let snapshot = state.expect("the count has state").into_snapshot(BatchClock::default(), true)?;
     let (started, mut restored) = (Instant::now(), query.new_state(StageId(1), &memory)?.expect("the count has state"));
-    snapshot.iter().try_for_each(|logged| restored.replay(logged, &all[0], None))?;
+    snapshot.iter().try_for_each(|logged| restored.replay(logged, &all[0].1, None))?;
     assert_eq!(restored.keys(), keys as u64);
     println!("| {keys} | {:.2?} | {bytes_per_key} | {:.2?} |", times[TIMED_BATCHES / 2], started.elapsed());
     Ok(())

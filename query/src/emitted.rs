@@ -2,12 +2,12 @@
 
 use arrow::array::{RecordBatch, UInt32Array};
 
-/// Rows on their way to a lane of the next stage.
+/// Rows on their way to a lane of a later stage.
 #[derive(Clone, Debug)]
 pub struct Parcel {
     /// An index into the destinations given to `begin`.
     pub destination: usize,
-    /// An index into [`Query::channels`](crate::Query::channels) of the next stage.
+    /// An index into [`Query::channels`](crate::Query::channels) of that lane's stage.
     pub channel: u32,
     /// The receiver sorts its parcels by this, then by sending lane, then by the order they were sent in.
     pub sequence: u32,
@@ -36,7 +36,9 @@ pub struct Emitted {
     pub late_rows: u64,
     /// One for each late record of a source that keeps them.
     pub late_origins: Vec<Vec<u8>>,
-    /// The change to the lane's state, in [`Query::state_schema`](crate::Query::state_schema), with more columns where
-    /// a sum is past its range. It must be durable before the lane reports.
+    /// The change to the lane's state, in [`Query::state_schemas`](crate::Query::state_schemas), with more columns
+    /// where a sum is past its range. It must be durable before the lane reports.
     pub delta: Vec<RecordBatch>,
+    /// This is one slice of the batch's output, and [`ShardRunner::resume`](crate::ShardRunner::resume) gives the next.
+    pub has_more: bool,
 }

@@ -10,7 +10,7 @@
 //! | `sql` | From text to DataFusion's logical plan, and what can be known of that plan's columns |
 //! | `meaning` | The text by which stored state is matched to a query |
 //! | `rules` | The queries that are refused |
-//! | `operators` | Aggregates, DISTINCT, windows and sessions, a folder each |
+//! | `operators` | Aggregates, DISTINCT, windows, sessions, joins and OVER, a folder each |
 //! | `plan` | Cuts the logical plan into stages at its operators |
 //! | `run`, `state` | Run a stage, and hold a lane's state between batches |
 //!

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
-use tranche_common::{Error, MemoryBudget, QueryShape, Result, StageId};
+use tranche_common::{Error, MemoryBudget, QueryOutline, QueryShape, Result, StageId};
 
 use crate::error::{SqlResult, at_run_time};
 use crate::input::QueryInput;
+use crate::operators::interface::KeyedLayout;
 use crate::plan::{self, QueryPlan, Stage};
 use crate::run::{ShardRunner, SourceRunner};
 use crate::sql::diagnostics::bad_sql;
@@ -25,7 +26,7 @@ pub struct Query {
 /// The schemas of the batches that leave a lane.
 struct StageSchemas {
     channels: Vec<SchemaRef>,
-    state: Option<SchemaRef>,
+    state: Vec<SchemaRef>,
 }
 
 impl Query {
@@ -53,13 +54,22 @@ impl Query {
         }
         let schemas = plan.stages.iter().map(|stage| StageSchemas {
             channels: stage.channels(),
-            state: stage.operator().and_then(|operator| Some(operator.log()?.stored_schema())),
+            state: stage
+                .operator()
+                .iter()
+                .flat_map(|operator| operator.logs())
+                .map(KeyedLayout::stored_schema)
+                .collect(),
         });
         Ok(Self { schemas: schemas.collect(), plan: Arc::new(plan) })
     }
 
     pub fn shape(&self) -> &QueryShape {
         &self.plan.shape
+    }
+
+    pub fn outline(&self) -> &QueryOutline {
+        &self.plan.outline
     }
 
     pub fn output_schema(&self) -> &SchemaRef {
@@ -76,9 +86,9 @@ impl Query {
         self.schemas.get(stage.index()).map_or(&[], |schemas| &schemas.channels)
     }
 
-    /// The schema of the stage's deltas and snapshots, if it keeps state.
-    pub fn state_schema(&self, stage: StageId) -> Option<&SchemaRef> {
-        self.schemas.get(stage.index())?.state.as_ref()
+    /// The schemas of the batches in the stage's deltas and snapshots. None if it keeps no state.
+    pub fn state_schemas(&self, stage: StageId) -> &[SchemaRef] {
+        self.schemas.get(stage.index()).map_or(&[], |schemas| &schemas.state)
     }
 
     /// Whether the stage passes rows on as they come, so that [`ShardRunner::run_part`] can keep its memory flat.
@@ -86,7 +96,7 @@ impl Query {
         self.plan.stages.get(stage).is_some_and(Stage::runs_in_parts)
     }
 
-    /// A line for each stage.
+    /// A line for each stage, and one more for its state.
     pub fn describe(&self) -> String {
         plan::describe(&self.plan.stages)
     }

@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::not_impl_err;
-use tranche_common::ShardSet;
+use tranche_common::{ShardSet, StageId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Parcel;
@@ -21,11 +21,15 @@ pub(crate) fn shard_of_bytes(key: &[u8], shards: u32) -> u32 {
 }
 
 pub(crate) fn shards_of(keys: &[ArrayRef], rows: usize, shards: u32) -> SqlResult<Vec<u32>> {
+    Ok(hashes_of(keys, rows)?.into_iter().map(|hash| shard_of_hash(hash, shards)).collect())
+}
+
+pub(crate) fn hashes_of(columns: &[ArrayRef], rows: usize) -> SqlResult<Vec<u64>> {
     let mut hashes = vec![0; rows];
-    for key in keys {
-        mix(key, &mut hashes)?;
+    for column in columns {
+        mix(column, &mut hashes)?;
     }
-    Ok(hashes.into_iter().map(|hash| shard_of_hash(hash, shards)).collect())
+    Ok(hashes)
 }
 
 fn shard_of_hash(hash: u64, shards: u32) -> u32 {
@@ -107,9 +111,10 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub fn new(shards: u32, destinations: &[ShardSet]) -> Self {
+    /// Deals to those `destinations` that are lanes of `stage`.
+    pub fn new(shards: u32, stage: StageId, destinations: &[(StageId, ShardSet)]) -> Self {
         let mut owners = vec![None; shards as usize];
-        for (destination, owned) in destinations.iter().enumerate() {
+        for (destination, (_, owned)) in destinations.iter().enumerate().filter(|(_, (of, _))| *of == stage) {
             for shard in owned.iter().filter(|shard| shard.0 < shards) {
                 owners[shard.0 as usize] = Some(destination);
             }

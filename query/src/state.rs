@@ -12,15 +12,12 @@ use tranche_common::{BatchClock, MemoryBudget, Reservation, Result, ShardId, Sha
 use crate::batch::{STATE_BATCH_ROWS, slices, take_rows};
 use crate::emitted::Emitted;
 use crate::error::{SqlResult, at_run_time, carry};
-use crate::operators::interface::{
-    KeyedLayout, Operator, OperatorClock, Parcels, Store, StoreContext, from_stored, to_stored,
-};
+use crate::operators::interface::{Operator, OperatorClock, Parcels, Store, StoreContext, from_stored, to_stored};
 use crate::shard::shards_of;
 
 /// The state of all the shards of one lane. It counts against the memory budget, and growing past that is fatal.
 pub struct LaneState {
     operator: Arc<dyn Operator>,
-    log: KeyedLayout,
     shards: u32,
     store: Box<dyn Store>,
     reservation: Reservation,
@@ -29,15 +26,17 @@ pub struct LaneState {
 impl LaneState {
     /// Absent if the operator keeps no state.
     pub(crate) fn new(operator: &Arc<dyn Operator>, shards: u32, memory: &MemoryBudget) -> SqlResult<Option<Self>> {
-        let Some(log) = operator.log().cloned() else { return Ok(None) };
+        if !operator.keeps_state() {
+            return Ok(None);
+        }
         let reservation = memory.reserve(format!("the state of the {}", operator.describe()));
-        Ok(Some(Self { operator: operator.clone(), log, shards, store: operator.store()?, reservation }))
+        Ok(Some(Self { operator: operator.clone(), shards, store: operator.store()?, reservation }))
     }
 
     /// Adds the rows of a logged batch that belong to `shards`. Each shard's batches must come oldest first, but a
     /// state that is in use can take on further shards. Windows that `closed` has closed may be skipped.
     pub fn replay(&mut self, logged: &RecordBatch, shards: &ShardSet, closed: Option<Timestamp>) -> Result<()> {
-        let logged = from_stored(logged.clone(), self.log.schema()).map_err(at_run_time)?;
+        let logged = from_stored(logged.clone(), self.operator.log_of(logged).schema()).map_err(at_run_time)?;
         let closed = self.operator.clock(BatchClock { closed, ..BatchClock::default() }).closed;
         self.replay_shards(&logged, shards, closed).map_err(at_run_time)
     }
@@ -46,7 +45,7 @@ impl LaneState {
         let is_wanted: Vec<bool> = (0..self.shards).map(|shard| shards.contains(ShardId(shard))).collect();
         for mut piece in slices(logged, STATE_BATCH_ROWS) {
             if is_wanted.contains(&false) {
-                let keys = self.log.keys(&piece);
+                let keys = self.operator.log_of(&piece).keys(&piece);
                 let shards = shards_of(keys, piece.num_rows(), self.shards)?.into_iter().enumerate();
                 let rows = shards.filter(|&(_, shard)| is_wanted[shard as usize]).map(|(row, _)| row as u32);
                 piece = take_rows(&piece, &UInt32Array::from_iter_values(rows))?;
@@ -93,15 +92,20 @@ impl LaneState {
         Some(Timestamp(self.store.next_end()?.saturating_add(self.operator.timing()?.delay)))
     }
 
+    /// `parcels` are absent if the store is to resume.
     pub(crate) fn advance(
         &mut self,
-        parcels: Parcels,
+        parcels: Option<Parcels>,
         clock: BatchClock,
         ends_batch: bool,
         emitted: &mut Emitted,
     ) -> SqlResult<Vec<RecordBatch>> {
         let mut context = StoreContext::new(self.operator.clock(clock), ends_batch, emitted, &mut self.reservation);
-        let output = self.store.advance(parcels, &mut context)?;
+        let output = match parcels {
+            Some(parcels) => self.store.advance(parcels, &mut context)?,
+            None => self.store.resume(&mut context)?,
+        };
+        emitted.has_more = self.store.has_more();
         self.reservation.resize(self.store.bytes() as u64).map_err(carry)?;
         Ok(output)
     }

@@ -47,6 +47,9 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
         }
     }
     let query = runtime.query();
+    if query.shape().topology.has_shuffle() {
+        output::print(format!("Graph\n{}", query.outline().graph))?;
+    }
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;
     let columns = query.output_schema().fields().iter().map(|field| [field.name().clone(), sql_type(field)]);
     output::print(format!("{}\n", output::table(["OUTPUT COLUMN", "TYPE"], columns)))?;

@@ -47,6 +47,11 @@ fn windows_into_postgres_survive_and_leave_no_schema_behind() {
 }
 
 #[test]
+fn a_join_survives() {
+    assert_survives(8, &["--seed", "1", "--job", "join"]);
+}
+
+#[test]
 fn files_and_delta_survive() {
     for (job, sink) in [("copy", "files"), ("window", "delta")] {
         assert_survives(5, &["--seed", "1", "--job", job, "--sink", sink]);

@@ -17,24 +17,33 @@ fn broker() -> &'static Kafka {
     static FILLED: Once = Once::new();
     let kafka = Kafka::secured();
     FILLED.call_once(|| {
-        for (topic, file) in [("orders", "data/orders.jsonl"), ("lines", "data/lines.txt")] {
+        for file in ["orders.jsonl", "payments.jsonl", "heartbeats.jsonl", "lines.txt"] {
+            let topic = file.split_once('.').unwrap().0;
             kafka.create_topic(topic, 1, &[]);
-            kafka.send(topic, fs::read_to_string(folder().join(file)).unwrap().lines());
+            kafka.send(topic, fs::read_to_string(folder().join("data").join(file)).unwrap().lines());
         }
         ["large-orders", "revenue"].iter().for_each(|topic| kafka.create_topic(topic, 1, &[]));
     });
     kafka
 }
 
-/// Runs a copy, so that its checkpoint stays out of the source tree.
 fn run(example: &str, variables: &[(&str, String)]) -> Finished {
+    run_until("--until-caught-up", example, variables)
+}
+
+fn drained_run(example: &str) -> Vec<Value> {
+    run_until("--drain", example, &[]).rows()
+}
+
+/// Runs a copy, so that its checkpoint stays out of the source tree.
+fn run_until(end: &str, example: &str, variables: &[(&str, String)]) -> Finished {
     let copy = Scratch::new("examples");
     fs::create_dir(copy.join("data")).unwrap();
     for file in [example, "data/shops.csv"] {
         fs::copy(folder().join(file), copy.join(file)).unwrap();
     }
     let mut command = tranche(&[]);
-    command.arg("run").arg(copy.join(example)).args(["--until-caught-up", "--http", "127.0.0.1:0"]);
+    command.arg("run").arg(copy.join(example)).args([end, "--http", "127.0.0.1:0"]);
     Running::spawn(command.env("KAFKA", broker().bootstrap()).envs(variables.iter().cloned())).finish().succeeds()
 }
 
@@ -100,6 +109,24 @@ fn enrich() {
     let rows = run("enrich.toml", &[]).rows();
     let cities: Vec<&str> = rows.iter().map(|row| row["city"].as_str().unwrap()).collect();
     assert_eq!(cities, ["Tromsø", "Sevilla", "Tromsø", "unknown", "Tromsø", "Tromsø", "Sevilla"]);
+}
+
+#[test]
+fn unpaid_orders() {
+    assert_eq!(sorted(ids(&drained_run("unpaid-orders.toml"))), [3, 6]);
+}
+
+#[test]
+fn busy_cards() {
+    assert_eq!(drained_run("busy-cards.toml"), [json!({"order_id": 8, "card": "A", "payments": 5})]);
+}
+
+#[test]
+fn missing_heartbeat() {
+    assert_eq!(
+        run("missing-heartbeat.toml", &[]).rows(),
+        [json!({"device": "valve", "last_seen": "2026-01-05T09:00:40Z"})]
+    );
 }
 
 #[test]

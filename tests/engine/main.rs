@@ -11,6 +11,7 @@ mod event_time;
 mod examples;
 mod failover;
 mod fixtures;
+mod joins;
 mod kafka_security;
 mod lab;
 mod log_changes;

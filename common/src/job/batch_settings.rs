@@ -11,7 +11,7 @@ use super::spec::JobSpec;
 
 const TOP: [&str; 3] = ["mode", "order", "state_ttl"];
 /// A source's keys that steer only the driver.
-const DRIVER_KEYS: [&str; 5] = ["start", "end", "max_rates", "hosts", "on_data_loss"];
+const DRIVER_KEYS: [&str; 7] = ["start", "end", "max_rates", "hosts", "on_data_loss", "follow_clock", "max_drift"];
 /// A source's keys that are taken from the current file: `on_bad_record` is how a user gets a batch past a bad record,
 /// and `kafka` holds secrets.
 const ALWAYS_CURRENT: [&str; 2] = ["on_bad_record", "kafka"];

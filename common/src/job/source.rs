@@ -130,10 +130,13 @@ impl EpochUnit {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EventTime {
+    /// A column's name, or the path of a member of a STRUCT.
     pub column: String,
     pub lateness: Duration,
     pub idle_after: Duration,
     pub max_future: Duration,
+    pub follow_clock: Option<Duration>,
+    pub max_drift: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -110,6 +110,8 @@ stored_form! {
         leader_epoch: Option<i32>,
         #[serde(skip_serializing_if = "Option::is_none")]
         last_record_time: Option<Timestamp>,
+        #[serde(skip)]
+        recent_event_time: Option<Timestamp>,
     }
 }
 

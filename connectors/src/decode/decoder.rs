@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use futures::future::BoxFuture;
 use tranche_common::job::Metadata;
-use tranche_common::{Error, Partition, Result, Timestamp};
+use tranche_common::{Error, Partition, Result, TaskReport, Timestamp};
 use tranche_kafka::{Chunk, Record};
 
 use super::column::Column;
@@ -27,6 +27,8 @@ pub struct Decoded {
     pub bad: Vec<BadRecord>,
     /// Over the rows of `batch`.
     pub max_event_time: Option<Timestamp>,
+    /// The least event time among the last [`TaskReport::RECENT_RECORDS`] records.
+    pub recent_event_time: Option<Timestamp>,
     /// Sentences that name the source, a column that is plainly misread, the cause and the remedy. A warning that is
     /// true of a later chunk comes again, in the same words.
     pub warnings: Vec<String>,
@@ -65,6 +67,8 @@ pub(super) struct EventTime {
     pub name: String,
     /// A column of the value, or else Kafka's timestamp.
     pub column: Option<usize>,
+    /// The members that lead from a STRUCT to the time. A null STRUCT has null members.
+    pub members: Box<[usize]>,
     pub max_future: Duration,
 }
 
@@ -111,13 +115,19 @@ impl Decoder {
     ) -> Result<Decoded, ArrowError> {
         let (mut records, mut bad, mut max_event_time) = (Vec::with_capacity(chunk.records.len()), Vec::new(), None);
         let horizon = self.event_time.as_ref().map_or(Timestamp::MAX, |time| batch_time.plus(time.max_future));
-        let mut warnings = BTreeSet::new();
+        let (mut warnings, mut recent_event_time) = (BTreeSet::new(), None);
+        let first_recent = chunk.records.len().saturating_sub(TaskReport::RECENT_RECORDS);
         for (index, record) in (0..).zip(&chunk.records) {
             if record.value.range().is_none() && !self.keeps_tombstones {
                 continue;
             }
             match self.read(chunk, record, (index, &mut records), horizon) {
-                Ok(event_time) => max_event_time = max_event_time.max(event_time),
+                Ok(event_time) => {
+                    max_event_time = max_event_time.max(event_time);
+                    if index as usize >= first_recent {
+                        recent_event_time = recent_event_time.into_iter().chain(event_time).min();
+                    }
+                }
                 Err(fault) => {
                     let reason = self.reject(chunk, record, fault, records.len(), &mut warnings);
                     bad.push(BadRecord { record: index, reason });
@@ -126,7 +136,14 @@ impl Decoder {
         }
         self.payloads().for_each(|payload| warnings::warn(payload, chunk, &records, &mut warnings));
         let warnings = warnings.iter().map(|warning| format!("source {}: {warning}", partition.source)).collect();
-        Ok(Decoded { batch: self.finish(partition, chunk, &records)?, records, bad, max_event_time, warnings })
+        Ok(Decoded {
+            batch: self.finish(partition, chunk, &records)?,
+            records,
+            bad,
+            max_event_time,
+            recent_event_time,
+            warnings,
+        })
     }
 
     /// Adds the record's rows, and its `index` to `records` for each. Gives its newest event time.
@@ -194,7 +211,10 @@ impl Decoder {
     ) -> DecodeResult<Option<Timestamp>> {
         let Some(event_time) = &self.event_time else { return Ok(None) };
         let micros = match event_time.column {
-            Some(column) => row(&self.value.rows.children[column]),
+            Some(column) => row(event_time
+                .members
+                .iter()
+                .fold(&self.value.rows.children[column], |of, &member| &of.children[member])),
             None => metadata::timestamp(record),
         };
         match micros.map(Timestamp) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use futures::future::BoxFuture;
 use tranche_common::job::{self, Encoding, Metadata, Source, Tombstones};
 use tranche_common::{Error, Result};
@@ -26,7 +26,8 @@ pub struct SourceFormat {
     outputs: Arc<[ColumnSource]>,
     value: Arc<ResolvedPayload>,
     key: Option<Arc<ResolvedPayload>>,
-    event_time: Option<(usize, job::EventTime)>,
+    /// With the place of its column, and then of each member that leads to it.
+    event_time: Option<(Vec<usize>, job::EventTime)>,
 }
 
 /// Why a source's columns could not be worked out.
@@ -83,7 +84,7 @@ impl SourceFormat {
 
     /// An index into [`Self::schema`].
     pub fn event_time_column(&self) -> Option<usize> {
-        self.event_time.as_ref().map(|(column, _)| *column)
+        self.event_time.as_ref().map(|(path, _)| path[0])
     }
 
     /// Builds `columns`, which are indices into [`Self::schema`], in that order.
@@ -103,9 +104,10 @@ impl SourceFormat {
         let key = self.key.as_ref().filter(|_| outputs.contains(&ColumnSource::DecodedKey));
         let schema = Arc::new(self.schema.project(columns).expect("the columns are in the schema"));
         let (value, key) = (Payload::new(&self.value, &decoded), key.map(|key| Payload::of_every_column(key)));
-        let event_time = self.event_time.as_ref().map(|(column, settings)| EventTime {
+        let event_time = self.event_time.as_ref().map(|(path, settings)| EventTime {
             name: settings.column.clone(),
-            column: place(*column),
+            column: place(path[0]),
+            members: path[1..].into(),
             max_future: settings.max_future,
         });
         Decoder::new(schema, outputs, value, key, self.outputs.contains(&ColumnSource::Tombstone), event_time)
@@ -181,10 +183,33 @@ fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) 
     Ok(own.chain(added).collect())
 }
 
-fn find_event_time(schema: &Schema, outputs: &[ColumnSource], name: &str) -> Result<usize> {
-    let Some((column, field)) = schema.column_with_name(name) else {
-        let times = schema.fields().iter().filter(|field| field.data_type() == &timestamp_type());
-        let remedy = match times.map(|field| field.name().as_str()).collect::<Vec<_>>() {
+/// A column's name goes before a path that reads the same.
+fn find_path<'a>(fields: &'a Fields, name: &str) -> Option<(Vec<usize>, &'a FieldRef)> {
+    if let Some((column, field)) = fields.find(name) {
+        return Some((vec![column], field));
+    }
+    let (mut path, mut members, mut found) = (Vec::new(), Some(fields), None);
+    for step in name.split('.') {
+        let (place, field) = members?.find(step)?;
+        path.push(place);
+        (members, found) =
+            (if let DataType::Struct(members) = field.data_type() { Some(members) } else { None }, Some(field));
+    }
+    Some((path, found?))
+}
+
+/// The names and paths of all that could be the event time.
+fn times_in(fields: &Fields) -> Vec<String> {
+    let times = fields.iter().flat_map(|field| match field.data_type() {
+        DataType::Struct(members) => times_in(members).iter().map(|path| format!("{}.{path}", field.name())).collect(),
+        other => Vec::from_iter((*other == timestamp_type()).then(|| field.name().clone())),
+    });
+    times.collect()
+}
+
+fn find_event_time(schema: &Schema, outputs: &[ColumnSource], name: &str) -> Result<Vec<usize>> {
+    let Some((path, field)) = find_path(schema.fields(), name) else {
+        let remedy = match times_in(schema.fields()) {
             _ if name == "_timestamp" => "add \"timestamp\" to the source's metadata".to_owned(),
             times if times.is_empty() => "add it to schema as a TIMESTAMP".to_owned(),
             times => format!("name a TIMESTAMP column, in the same case: {}", times.join(", ")),
@@ -196,8 +221,8 @@ fn find_event_time(schema: &Schema, outputs: &[ColumnSource], name: &str) -> Res
         return Err(Error::bad_job(format!("event_time names {name:?}, which is {found} and not TIMESTAMP"))
             .remedy("declare it as TIMESTAMP in schema; epoch_unit says what a number in it means"));
     }
-    if outputs[column] == ColumnSource::DecodedKey {
+    if outputs[path[0]] == ColumnSource::DecodedKey {
         return Err(Error::bad_job("event_time cannot be the key").remedy("use a column of the value, or _timestamp"));
     }
-    Ok(column)
+    Ok(path)
 }

@@ -111,7 +111,7 @@ impl Seeker<'_> {
                 Error::fatal("a driver has started meanwhile, so nothing was moved").remedy("stop it, and try again")
             })?;
         let core = SharedCore::new(Setup {
-            settings: Settings::new(&prepared.job),
+            settings: Settings::new(&prepared.job, &prepared.outline),
             epoch: owner.epoch,
             checkpoint: Checkpoint::clone(&stored.checkpoint),
             definition: prepared.definition(),

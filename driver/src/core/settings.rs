@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Rate, Schedule, Subscription};
-use tranche_common::{BatchPlan, Epoch, Error, Partition, QueryShape, Result};
+use tranche_common::{BatchPlan, Epoch, Error, Partition, QueryOutline, QueryShape, Result};
 
 use super::checkpoint::{Checkpoint, Definition};
 
@@ -53,6 +53,7 @@ pub struct Settings {
     pub sources: BTreeMap<String, Arc<SourceSettings>>,
     /// Each joined table's `refresh`.
     pub tables: BTreeMap<String, Option<Duration>>,
+    pub outline: QueryOutline,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +66,7 @@ pub struct SourceSettings {
 }
 
 impl Settings {
-    pub fn new(job: &Job) -> Self {
+    pub fn new(job: &Job, outline: &QueryOutline) -> Self {
         let sources = job.sources.iter().map(|(name, source)| {
             let settings = SourceSettings {
                 subscription: source.subscription.clone(),
@@ -85,6 +86,7 @@ impl Settings {
             schedule: job.schedule.clone(),
             sources: sources.collect(),
             tables: job.tables.iter().map(|(name, table)| (name.clone(), table.refresh)).collect(),
+            outline: outline.clone(),
         }
     }
 

@@ -106,7 +106,7 @@ impl Driver {
             let EpochOwner { job_id, epoch, .. } = *writer.leadership().owner();
             info!(job = startup.job().name, %epoch, batch = %stored.checkpoint.batch, "this driver is active");
             let core = SharedCore::new(Setup {
-                settings: Settings::new(&prepared.job),
+                settings: Settings::new(&prepared.job, &prepared.outline),
                 epoch,
                 checkpoint: Checkpoint::clone(&stored.checkpoint),
                 definition: prepared.definition(),

@@ -162,7 +162,9 @@ impl<'a> Startup<'a> {
     async fn plan(&self, spec: JobSpec, shards: Option<u32>, outages: &Outages) -> Result<PreparedJob> {
         let prepared = outages.retry("a schema or table", || self.planner.prepare(spec.clone(), shards)).await?;
         let key = if prepared.job.schedule.min_tasks.is_some() { "min_tasks" } else { "max_task_records" };
-        Settings::new(&prepared.job).check(&prepared.shape).map_err(|error| spec.locate(&["schedule", key], error))?;
+        Settings::new(&prepared.job, &prepared.outline)
+            .check(&prepared.shape)
+            .map_err(|error| spec.locate(&["schedule", key], error))?;
         Ok(prepared)
     }
 

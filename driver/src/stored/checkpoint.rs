@@ -23,8 +23,12 @@ pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 }
 
 /// The lowest that can express `checkpoint`, so that the release before can go on from it whenever that is safe. Format
-/// 2 lists the dead letters of a settled batch, which a reader of format 1 would write again.
+/// 2 lists the dead letters of a settled batch, which a reader of format 1 would write again. Format 3 has stages that
+/// are no chain.
 pub(super) fn format(checkpoint: &core::Checkpoint) -> u32 {
+    if !checkpoint.definition.shape.topology.is_chain() {
+        return 3;
+    }
     let ahead = &checkpoint.output(OutputId::DEAD_LETTER).ahead;
     let lists_records = ahead.partitions.values().any(|partition| !partition.rejected.is_empty());
     if lists_records || !ahead.rows.is_empty() { 2 } else { 1 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tranche_common::stored::Form;
-use tranche_common::{OutputId, QueryShape, Topology, stored_form};
+use tranche_common::{OutputId, QueryShape, StageId, Topology, stored_form};
 
 use crate::core;
 
@@ -60,7 +60,7 @@ stored_form! {
     }
 }
 
-/// Always a chain.
+/// The last stage writes the results.
 #[derive(Serialize, Deserialize)]
 struct Shape {
     fingerprint: u64,
@@ -68,21 +68,33 @@ struct Shape {
     waits_for_watermark: bool,
     on_batch_time: bool,
     keeps_order: bool,
+    /// For each stage, those that feed it. Empty for a chain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inputs: Vec<Vec<StageId>>,
 }
 
 impl Form<QueryShape> for Shape {
     fn of(working: &QueryShape) -> Self {
         let QueryShape { fingerprint, ref stages, ref topology, waits_for_watermark, on_batch_time, keeps_order } =
             *working;
-        assert!(*topology == Topology::chain(stages.len()), "no stored form can hold this query's topology");
-        Self { fingerprint, stages: Form::of(stages), waits_for_watermark, on_batch_time, keeps_order }
+        let inputs = topology.stages().filter(|_| !topology.is_chain()).map(|stage| topology.inputs(stage).to_vec());
+        let inputs: Vec<_> = inputs.collect();
+        assert!(
+            *topology == topology_of(stages.len(), inputs.clone()),
+            "no stored form can hold this query's topology"
+        );
+        Self { fingerprint, stages: Form::of(stages), waits_for_watermark, on_batch_time, keeps_order, inputs }
     }
 
     fn restore(self) -> QueryShape {
-        let Self { fingerprint, stages, waits_for_watermark, on_batch_time, keeps_order } = self;
-        let topology = Topology::chain(stages.len());
+        let Self { fingerprint, stages, waits_for_watermark, on_batch_time, keeps_order, inputs } = self;
+        let topology = topology_of(stages.len(), inputs);
         QueryShape { fingerprint, stages: stages.restore(), topology, waits_for_watermark, on_batch_time, keeps_order }
     }
+}
+
+fn topology_of(stages: usize, inputs: Vec<Vec<StageId>>) -> Topology {
+    if inputs.is_empty() { Topology::chain(stages) } else { Topology::new(inputs, StageId(stages as u32 - 1)) }
 }
 
 stored_form! {

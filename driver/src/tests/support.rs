@@ -254,7 +254,7 @@ impl Planner for Fake {
         let committer =
             if self.earlier_job.is_some() { Committer::Staged(Arc::new(*self)) } else { Committer::Discard };
         let outputs = BTreeMap::from([(OutputId::SINK, PreparedOutput { committer, destination: "fake".to_owned() })]);
-        Ok(PreparedJob { spec, job, shape, outputs, tables: Arc::new(*self) })
+        Ok(PreparedJob { spec, job, shape, outline: Default::default(), outputs, tables: Arc::new(*self) })
     }
 }
 

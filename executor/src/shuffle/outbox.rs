@@ -219,7 +219,7 @@ fn encode_in_pieces(batch: RecordBatch, pieces: &mut Vec<Bytes>) -> Result<()> {
     let limit = MAX_MESSAGE_BYTES - 64;
     if bytes.len() > limit {
         return Err(Error::fatal(format!("a row of {} bytes is past a shuffle's limit of {limit}", bytes.len()))
-            .remedy("select fewer or shorter columns before the GROUP BY, or filter such rows out"));
+            .remedy("select fewer or shorter columns before the GROUP BY, join or OVER, or filter such rows out"));
     }
     pieces.push(bytes);
     Ok(())

@@ -11,6 +11,8 @@
 mod aggregate;
 mod distinct;
 pub(crate) mod interface;
+mod join;
+mod over;
 mod session;
 mod shared;
 mod window;
@@ -25,6 +27,8 @@ use crate::error::SqlResult;
 
 /// The first to claim a node of the plan runs it, so the more general ones come last.
 const OPERATORS: &[OperatorFactory] = &[
+    OperatorFactory::of::<join::StreamJoin>(),
+    OperatorFactory::of::<over::OverTime>(),
     OperatorFactory::of::<session::SessionAggregate>(),
     OperatorFactory::of::<window::WindowAggregate>(),
     OperatorFactory::of::<distinct::Deduplicate>(),

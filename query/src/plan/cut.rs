@@ -1,4 +1,4 @@
-//! Cuts a plan into stages, from the sources up.
+//! Cuts a plan into the receivers of its stages, from the sources up.
 //!
 //! Operators are cut out of the plan as the user wrote it, and only the parts between them are optimized, so
 //! what state means never depends on the optimizer.
@@ -6,26 +6,27 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::internal_err;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
-use datafusion::error::DataFusionError;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
-use tranche_common::StageId;
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use tranche_common::job::{Mode, Order};
 
-use super::stages::{Branch, Stage, StageReceiver, StageSender, Stages};
+use super::graph::{self, Node};
+use super::stages::{Branch, Spread, StageReceiver, Stages};
 use crate::error::{SqlResult, refusal};
 use crate::input::QueryInput;
 use crate::operators::interface::{Claim, OperatorSite, PlanContext, PlannedOperator};
 use crate::operators::{OperatorFactory, watermark_base};
-use crate::rules::{self, PER_BATCH, RowScope};
+use crate::rules;
 use crate::sql::digits::Literals;
-use crate::sql::flow::{any_node, flows, streams};
+use crate::sql::flow::{flowing_leaves, flows, streams};
 use crate::sql::leaf::{Leaf, LeafInput};
+use crate::sql::lineage::TimeBase;
 use crate::sql::local_time::LocalTimes;
+use crate::sql::optimizer::PlanOptimizer;
+use crate::sql::row_scope::RowScope;
 use crate::sql::stand_in::stand_in_for;
-use crate::sql::{decimals, float_keys, optimizer};
+use crate::sql::{decimals, float_keys, system_time};
 
 pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Stages> {
     if !flows(&plan) {
@@ -35,16 +36,8 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     rules::check_output_names(&plan)?;
     rules::check_unnests(&plan)?;
     let local_times = LocalTimes::of(&plan)?;
-    let literals = exact_literals(input, &plan)?;
-    let rows = if input.mode == Mode::PerBatch { RowScope::Whole } else { RowScope::Stream };
-    let mut cutter = Cutter {
-        context: PlanContext { input, watermark: watermark_base(&plan), rows, operators_below: 0 },
-        session,
-        literals,
-        stages: Vec::new(),
-        open: Some((Vec::new(), StageReceiver::Kafka)),
-        uses_ttl: false,
-    };
+    let optimizer = PlanOptimizer { session, registered: &input.functions, literals: exact_literals(input, &plan)? };
+    let mut cutter = Cutter { input, optimizer, watermark: watermark_base(&plan), nodes: Vec::new(), uses_ttl: false };
     while let Some(rest) = cutter.cut_next_operator(&plan)? {
         plan = rest;
     }
@@ -65,47 +58,42 @@ fn exact_literals(input: &QueryInput, plan: &LogicalPlan) -> SqlResult<Option<Li
 }
 
 struct Cutter<'a> {
-    context: PlanContext<'a>,
-    session: &'a SessionState,
-    /// Absent if the query is computed as 0.1.0 did.
-    literals: Option<Literals>,
-    stages: Vec<Stage>,
-    /// The inputs and the receiver of the stage that is being filled.
-    open: Option<(Vec<StageId>, StageReceiver)>,
+    input: &'a QueryInput,
+    optimizer: PlanOptimizer<'a>,
+    watermark: TimeBase,
+    /// By the number in [`LeafInput::Stage`].
+    nodes: Vec<Node>,
     uses_ttl: bool,
 }
 
 impl Cutter<'_> {
-    /// Makes stages of all below the lowest operator, and returns what is above that operator.
+    /// Makes nodes of the lowest operator and its inputs, and returns the rest of the plan.
     fn cut_next_operator(&mut self, plan: &LogicalPlan) -> SqlResult<Option<LogicalPlan>> {
         let Some((node, factory, claim)) = self.lowest_claimed(plan)? else { return Ok(None) };
-        let leaf = stand_in_for(node, LeafInput::Stage(self.context.operators_below))?;
-        // A common table that is used twice is computed once.
-        let replace = |other: LogicalPlan| {
-            Ok(if other == *node { Transformed::yes(leaf.in_place_of(&other)?) } else { Transformed::no(other) })
-        };
-        let above = plan.clone().transform_down_with_subqueries(replace).data()?;
-        let is_bypassed =
-            |node: &LogicalPlan| Leaf::of(node).is_some_and(|other| other.flows() && other.input != leaf.input);
-        if any_node(&above, is_bypassed) {
-            return if claim == Claim::Optional { Ok(None) } else { Err(bypassed(node)) };
-        }
-
-        let site = OperatorSite { node, above: &above, output: leaf.schema.clone() };
-        let PlannedOperator { operator, inputs, rows, uses_ttl } = (factory.plan)(site, &self.context)?;
-        let mut branches = Vec::new();
-        for (input, port) in inputs.into_iter().zip(operator.ports()) {
-            branches.push(Branch { plan: self.optimize(input)?, schema: port.input.schema().clone() });
-        }
-        if claim == Claim::Optional && !branches.iter().all(|branch| streams(&branch.plan)) {
+        let leaf = stand_in_for(node, self.next_leaf())?;
+        let above = replaced(plan, node, &leaf, None)?;
+        if claim == Claim::Optional && flowing_leaves(&above).iter().any(|other| other.input != leaf.input) {
             return Ok(None);
         }
-        let sending = self.add_stages(branches, StageSender::Operator(operator.clone()))?;
-        self.open_stage(sending, StageReceiver::Operator(operator));
-        self.context.operators_below += 1;
-        self.context.rows = rows;
+
+        let site = OperatorSite { node, above: &above, leaf: &leaf };
+        let PlannedOperator { operator, inputs, rows, uses_ttl, lineage, filter } =
+            (factory.plan)(site, &self.context_of(node))?;
+        let optimized = inputs.iter().map(|input| self.optimize(input.clone())).collect::<SqlResult<Vec<_>>>()?;
+        if claim == Claim::Optional && !optimized.iter().all(streams) {
+            return Ok(None);
+        }
+        let mut ports = Vec::new();
+        for (plan, port) in optimized.into_iter().zip(operator.ports()) {
+            rules::check(&plan)?;
+            rules::check_repeatable(&plan)?;
+            ports.push(Branch { plan: self.made_to_stream(plan)?, schema: port.input.schema().clone() });
+        }
+        let lineage = lineage.unwrap_or_else(|| leaf.lineage.clone());
+        let leaf = Arc::new(Leaf { input: self.next_leaf(), rows, lineage, ..Leaf::clone(&leaf) });
+        self.nodes.push(Node { receiver: StageReceiver::Operator(operator), ports, written: inputs });
         self.uses_ttl |= uses_ttl;
-        Ok(Some(above))
+        replaced(plan, node, &leaf, filter).map(Some)
     }
 
     fn lowest_claimed<'p>(
@@ -120,66 +108,63 @@ impl Cutter<'_> {
                 return Ok(Some(claimed));
             }
         }
-        Ok(OperatorFactory::claiming(plan, &self.context)?.map(|(factory, claim)| (plan, factory, claim)))
+        Ok(OperatorFactory::claiming(plan, &self.context_of(plan))?.map(|(factory, claim)| (plan, factory, claim)))
+    }
+
+    fn context_of(&self, node: &LogicalPlan) -> PlanContext<'_> {
+        let Self { input, ref optimizer, watermark, ref nodes, .. } = *self;
+        PlanContext { input, optimizer, watermark, rows: RowScope::of(node), is_first: nodes.is_empty() }
+    }
+
+    fn next_leaf(&self) -> LeafInput {
+        LeafInput::Stage(self.nodes.len())
     }
 
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
-        let plan = match &self.literals {
-            Some(literals) => decimals::make_exact(plan, literals)?,
-            None => plan,
-        };
-        optimizer::optimize(self.session, plan, &self.context.input.functions)
+        system_time::check_none_left(&plan)?;
+        self.optimizer.plan(plan)
     }
 
-    /// Ends the open stage with `branches`, gathering rows into one more stage if some of the plan does not stream.
-    /// Gives the stage that has `sender`.
-    fn add_stages(&mut self, branches: Vec<Branch>, sender: StageSender) -> SqlResult<StageId> {
-        branches.iter().try_for_each(|branch| rules::check(&branch.plan, self.context.rows))?;
-        if branches.iter().all(|branch| streams(&branch.plan)) {
-            return self.end_stage(branches, sender);
+    /// Gathers the parts of `plan` that do not stream, each into one lane. [`rules::check`] has passed it.
+    fn made_to_stream(&mut self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+        if streams(&plan) || !flows(&plan) {
+            return Ok(plan);
         }
-        let Ok([Branch { plan, schema }]) = <[Branch; 1]>::try_from(branches) else {
-            return internal_err!("the inputs of an operator with several ports must stream");
-        };
-        let result = stand_in_for(&plan, LeafInput::Stage(self.context.operators_below))?.scan_as("gathered")?;
-        let mut branches: Vec<Branch> = Vec::new();
+        if RowScope::of(&plan) < RowScope::ClosedWindows {
+            return plan.map_children(|input| self.made_to_stream(input).map(Transformed::yes)).data();
+        }
+        let result = stand_in_for(&plan, self.next_leaf())?.in_place_of(&plan)?;
+        let mut ports: Vec<Branch> = Vec::new();
         let gathered = plan.transform_down_with_subqueries(|node| {
             if !streams(&node) {
                 return Ok(Transformed::no(node));
             }
-            let leaf = stand_in_for(&node, LeafInput::Channel(branches.len() as u32))?;
+            rules::check_repeatable(&node)?;
+            let leaf = stand_in_for(&node, LeafInput::Channel(ports.len() as u32))?;
             let stand_in = leaf.in_place_of(&node)?;
-            branches.push(Branch { plan: node, schema: leaf.schema.clone() });
+            ports.push(Branch { plan: node, schema: leaf.schema.clone() });
             Ok(Transformed::new(stand_in, true, TreeNodeRecursion::Jump))
         });
         let plan = Box::new(gathered.data()?);
-        if !matches!(sender, StageSender::Output) {
-            rules::check_repeatable(&plan)?;
-        }
-        let channels = branches.iter().map(|branch| branch.schema.clone()).collect();
-        let sending = self.end_stage(branches, StageSender::Gather)?;
-        self.open_stage(sending, StageReceiver::Gathered { plan, channels });
-        self.end_stage(vec![Branch { plan: result, schema }], sender)
+        let channels = ports.iter().map(|port| port.schema.clone()).collect();
+        self.nodes.push(Node { receiver: StageReceiver::Gathered { plan, channels }, ports, written: Vec::new() });
+        Ok(result)
     }
 
-    fn open_stage(&mut self, input: StageId, receiver: StageReceiver) {
-        self.open = Some((vec![input], receiver));
-    }
-
-    fn end_stage(&mut self, branches: Vec<Branch>, sender: StageSender) -> SqlResult<StageId> {
-        if !matches!(sender, StageSender::Output) {
-            branches.iter().try_for_each(|branch| rules::check_repeatable(&branch.plan))?;
-        }
-        let (inputs, receiver) = self.open.take().expect("each stage is opened before it is ended");
-        let id = StageId(self.stages.len() as u32);
-        self.stages.push(Stage { id, inputs, receiver, branches, sender });
-        Ok(id)
+    /// The rows of `branch`, after a shuffle that changes none of them.
+    fn passed_on(&mut self, branch: Branch, spread: Spread) -> SqlResult<Branch> {
+        rules::check_repeatable(&branch.plan)?;
+        let (plan, schema) =
+            (stand_in_for(&branch.plan, self.next_leaf())?.scan_as("received")?, branch.schema.clone());
+        let receiver = StageReceiver::InOrder { schema: schema.clone(), spread };
+        self.nodes.push(Node { receiver, ports: vec![branch], written: Vec::new() });
+        Ok(Branch { plan, schema })
     }
 
     fn finish(mut self, plan: LogicalPlan, local_times: &LocalTimes) -> SqlResult<Stages> {
-        let input = self.context.input;
-        if input.mode == Mode::Complete && self.context.rows != RowScope::Whole {
+        let input = self.input;
+        if input.mode == Mode::Complete && flowing_leaves(&plan).iter().all(|leaf| leaf.rows != RowScope::Whole) {
             let reason = "mode = \"complete\" writes all groups of an aggregate, and this query has none";
             return Err(refusal("select", reason, "add a GROUP BY, or use mode = \"append\""));
         }
@@ -189,28 +174,33 @@ impl Cutter<'_> {
             plan.schema().fields().iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name));
         let fields = fields.enumerate().map(|(column, field)| local_times.mark(column, field));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let result = if input.order == Order::Key && self.stages.is_empty() && streams(&plan) {
-            let received = stand_in_for(&plan, LeafInput::Stage(self.context.operators_below))?.scan_as("received")?;
-            let sending = self.end_stage(vec![Branch { plan, schema: schema.clone() }], StageSender::ByKafkaKey)?;
-            self.open_stage(sending, StageReceiver::InOrder(schema.clone()));
-            self.end_stage(vec![Branch { plan: received, schema: schema.clone() }], StageSender::Output)?
-        } else {
-            self.add_stages(vec![Branch { plan, schema: schema.clone() }], StageSender::Output)?
-        };
+        rules::check(&plan)?;
+        let mut result = Branch { plan: self.made_to_stream(plan)?, schema };
+        if input.order == Order::Key && self.nodes.is_empty() {
+            result = self.passed_on(result, Spread::ByKafkaKey)?;
+        } else if graph::senders(&result.plan).len() > 1 {
+            // One stage writes all results.
+            let spread = Spread::by_values(&result)?;
+            result = self.passed_on(result, spread)?;
+        }
         if input.state_ttl.is_some() && !self.uses_ttl {
             tracing::warn!("state_ttl has no effect: the query has no state, or the watermark ends all of it");
         }
-        Ok(Stages::new(self.stages, result, schema))
+        graph::stages(self.nodes, result)
     }
 }
 
-fn bypassed(node: &LogicalPlan) -> DataFusionError {
-    refusal(
-        if matches!(node, LogicalPlan::Distinct(_)) { "distinct" } else { "group" },
-        "the stream is read both through an aggregate or DISTINCT and beside it, and a job keeps its state in one chain",
-        format!(
-            "put the sources together with UNION ALL below one GROUP BY, using FILTER to tell them apart; or split the \
-             query into two jobs; {PER_BATCH}"
-        ),
-    )
+/// `plan` with `leaf` wherever it has `node`, so a WITH name that is used twice is computed once.
+fn replaced(plan: &LogicalPlan, node: &LogicalPlan, leaf: &Arc<Leaf>, filter: Option<Expr>) -> SqlResult<LogicalPlan> {
+    let replace = |other: LogicalPlan| {
+        if other != *node {
+            return Ok(Transformed::no(other));
+        }
+        let rows = leaf.in_place_of(&other)?;
+        Ok(Transformed::yes(match &filter {
+            Some(filter) => LogicalPlan::Filter(Filter::try_new(filter.clone(), Arc::new(rows))?),
+            None => rows,
+        }))
+    };
+    plan.clone().transform_down_with_subqueries(replace).data()
 }

@@ -1,6 +1,8 @@
 //! From SQL to stages. Each stage receives rows, runs them through plans that stream, and sends them on.
 
 mod cut;
+mod describe;
+mod graph;
 mod shape;
 mod stages;
 
@@ -9,16 +11,16 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use tranche_common::QueryShape;
 use tranche_common::job::Mode;
+use tranche_common::{QueryOutline, QueryShape};
 
-pub(crate) use self::shape::describe;
-pub(crate) use self::stages::{Branch, Stage, StageReceiver, StageSender, Stages};
+pub(crate) use self::describe::describe;
+pub(crate) use self::stages::{Edge, Spread, Stage, StageReceiver, Stages};
 use crate::error::SqlResult;
 use crate::input::QueryInput;
 use crate::sql::flow::any_node;
 use crate::sql::leaf::{Leaf, LeafInput};
-use crate::sql::{self, Hops};
+use crate::sql::{self, Hops, stream_joins};
 use crate::{operators, rules};
 
 /// All that runners are compiled from. It never changes.
@@ -26,6 +28,7 @@ pub(crate) struct QueryPlan {
     pub session: Arc<SessionState>,
     pub stages: Stages,
     pub shape: QueryShape,
+    pub outline: QueryOutline,
     pub shards: u32,
     /// By source.
     pub columns_read: Vec<Vec<usize>>,
@@ -39,6 +42,7 @@ impl QueryPlan {
         Ok(Self {
             session: Arc::new(session),
             shape: shape::shape(input, &stages),
+            outline: describe::outline(input, &stages),
             shards: input.shards,
             columns_read: (0..input.sources.len()).map(|source| columns_read(stages.source(), source)).collect(),
             keeps_late_rows: input.sources.iter().map(|source| source.keeps_late_rows).collect(),
@@ -52,8 +56,8 @@ async fn plan_stages(input: &QueryInput) -> SqlResult<(SessionState, Stages)> {
     let attempts: &[Hops] = if has_closing_windows { &[Hops::Deferred, Hops::Expanded] } else { &[Hops::Expanded] };
     for &hops in attempts {
         let session = sql::session(input, hops)?;
-        let plan = sql::analyze(&session, &input.sql).await?;
-        if rules::defers_cleanly(&plan)? {
+        let plan = stream_joins::normalize(sql::analyze(&session, &input.sql).await?, input.mode)?;
+        if rules::defers_cleanly(&plan, input.mode)? {
             let stages = cut::cut(input, &session, plan)?;
             return Ok((session, stages));
         }
@@ -63,8 +67,8 @@ async fn plan_stages(input: &QueryInput) -> SqlResult<(SessionState, Stages)> {
 
 fn columns_read(stage: &Stage, source: usize) -> Vec<usize> {
     let mut columns = BTreeSet::new();
-    for branch in &stage.branches {
-        any_node(&branch.plan, |node| {
+    for route in &stage.routes {
+        any_node(&route.branch.plan, |node| {
             if let (LogicalPlan::TableScan(scan), Some(leaf)) = (node, Leaf::of(node))
                 && leaf.input == LeafInput::Source(source)
             {

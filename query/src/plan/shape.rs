@@ -1,4 +1,4 @@
-//! What the driver and `tranche check` are told of a plan.
+//! What the driver is told of a plan.
 
 use std::fmt::{self, Write};
 
@@ -7,7 +7,7 @@ use tranche_common::job::Order;
 use tranche_common::{Partitioning, QueryShape, StageShape};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::stages::{Stage, StageReceiver, StageSender, Stages};
+use super::stages::{Spread, Stage, StageReceiver, Stages};
 use crate::input::QueryInput;
 use crate::sql::lineage::TimeBase;
 
@@ -27,19 +27,22 @@ pub(super) fn shape(input: &QueryInput, stages: &Stages) -> QueryShape {
 
 fn stage_shape(stage: &Stage) -> StageShape {
     let stateless = |partitioning, shuffled_by| StageShape { partitioning, state: None, shuffled_by };
+    if let Some(signature) = stage.signature.clone() {
+        let partitioning = if signature.keys.is_empty() { Partitioning::Single } else { Partitioning::Keyed };
+        return match stage.stateful_operator() {
+            Some(_) => StageShape { partitioning, state: Some(signature), shuffled_by: None },
+            None => stateless(partitioning, Some(signature.window.into_iter().chain(signature.keys).collect())),
+        };
+    }
     match &stage.receiver {
         StageReceiver::Kafka => stateless(Partitioning::Ranges, None),
-        StageReceiver::Gathered { .. } => stateless(Partitioning::Single, None),
-        StageReceiver::InOrder(_) => stateless(Partitioning::Keyed, Some(vec!["the Kafka key".to_owned()])),
-        StageReceiver::Operator(operator) => {
-            let signature = operator.signature();
-            let partitioning = if signature.keys.is_empty() { Partitioning::Single } else { Partitioning::Keyed };
-            if operator.keeps_state() {
-                StageShape { partitioning, state: Some(signature), shuffled_by: None }
-            } else {
-                stateless(partitioning, Some(signature.window.into_iter().chain(signature.keys).collect()))
-            }
+        StageReceiver::InOrder { spread: Spread::ByKafkaKey, .. } => {
+            stateless(Partitioning::Keyed, Some(vec!["the Kafka key".to_owned()]))
         }
+        StageReceiver::InOrder { spread: Spread::ByValues { meanings, .. }, .. } => {
+            stateless(Partitioning::Keyed, Some(meanings.clone()))
+        }
+        StageReceiver::Operator(_) | StageReceiver::Gathered { .. } => stateless(Partitioning::Single, None),
     }
 }
 
@@ -54,32 +57,8 @@ fn fingerprint(input: &QueryInput, stages: &Stages) -> u64 {
     };
     sources.chain(tables).for_each(|(name, schema, event_time)| add_columns(&(name, event_time), schema));
     for stage in stages.iter() {
-        let sent = stage.branches.iter().map(|branch| branch.schema.clone());
+        let sent = stage.routes.iter().map(|route| route.branch.schema.clone());
         stage.channels().into_iter().chain(sent).for_each(|schema| add_columns(&stage.id.index(), &schema));
     }
     xxh3_64(text.as_bytes())
-}
-
-/// A line for each stage.
-pub(crate) fn describe(stages: &Stages) -> String {
-    let mut text = String::new();
-    for stage in stages.iter() {
-        let receives = match &stage.receiver {
-            StageReceiver::Kafka => "read ranges".to_owned(),
-            StageReceiver::Operator(operator) if operator.keeps_state() => {
-                format!("{}, with state", operator.describe())
-            }
-            StageReceiver::Operator(operator) => operator.describe(),
-            StageReceiver::Gathered { .. } => "run the rest of the query in one lane".to_owned(),
-            StageReceiver::InOrder(_) => "put each key's rows in order".to_owned(),
-        };
-        let sends = match &stage.sender {
-            StageSender::Output => "write the output",
-            StageSender::Operator(operator) => operator.describe_shuffle(),
-            StageSender::Gather => "gather",
-            StageSender::ByKafkaKey => "shuffle by Kafka key",
-        };
-        let _ = writeln!(text, "stage {}: {receives}; {sends}", stage.id);
-    }
-    text
 }

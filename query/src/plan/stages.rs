@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use tranche_common::{StageId, Topology};
+use tranche_common::{StageId, StateSignature, Topology};
 
+use crate::error::SqlResult;
 use crate::operators::interface::Operator;
+use crate::sql::leaf::LeafInput;
+use crate::sql::trace::lineage;
 
 #[derive(Debug)]
 pub(crate) struct Stages {
@@ -23,19 +26,37 @@ pub(crate) struct Stage {
     /// The stages that shuffle rows to this one. None if it reads Kafka.
     pub inputs: Vec<StageId>,
     pub receiver: StageReceiver,
-    /// One for each channel that the stage sends on, or one for the output.
-    pub branches: Vec<Branch>,
-    pub sender: StageSender,
+    /// The number in the [`LeafInput::Stage`] that stands for what the receiver gives. Absent for Kafka.
+    pub node: Option<usize>,
+    /// Present if the receiver is an operator.
+    pub signature: Option<StateSignature>,
+    pub routes: Vec<Route>,
 }
 
+/// One use of the rows that a stage receives. The branch may also read other stages, each of which runs its own part.
 #[derive(Debug)]
+pub(crate) struct Route {
+    pub branch: Branch,
+    /// Absent if the rows go to the sink.
+    pub edge: Option<Edge>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Branch {
     /// Every node of this plan streams.
     pub plan: LogicalPlan,
     pub schema: SchemaRef,
 }
 
-#[derive(Debug)]
+/// A channel of a later stage.
+#[derive(Clone, Debug)]
+pub(crate) struct Edge {
+    pub stage: StageId,
+    pub channel: u32,
+    pub receiver: StageReceiver,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) enum StageReceiver {
     Kafka,
     /// The operator's store, with a channel for each port.
@@ -46,16 +67,38 @@ pub(crate) enum StageReceiver {
         channels: Vec<SchemaRef>,
     },
     /// Rows pass on in the order in which they were read.
-    InOrder(SchemaRef),
+    InOrder {
+        schema: SchemaRef,
+        spread: Spread,
+    },
 }
 
+/// What decides the shard of a row that only passes on.
 #[derive(Clone, Debug)]
-pub(crate) enum StageSender {
-    Output,
-    /// The operator's writers, with a branch for each port.
-    Operator(Arc<dyn Operator>),
-    Gather,
+pub(crate) enum Spread {
     ByKafkaKey,
+    ByValues { columns: Vec<usize>, meanings: Vec<String> },
+}
+
+impl Spread {
+    /// A float's last digit may differ between attempts, and a row must not change lanes with it.
+    pub(super) fn by_values(branch: &Branch) -> SqlResult<Self> {
+        let is_exact = |column: &DataType| !column.is_floating() && !column.is_nested();
+        let fields = branch.schema.fields();
+        let columns: Vec<usize> = (0..fields.len()).filter(|&column| is_exact(fields[column].data_type())).collect();
+        let lineage = lineage(&branch.plan)?;
+        let meanings = columns.iter().map(|&column| lineage[column].meaning.text()).collect::<SqlResult<_>>()?;
+        Ok(Self::ByValues { columns, meanings })
+    }
+}
+
+impl StageReceiver {
+    pub fn operator(&self) -> Option<&Arc<dyn Operator>> {
+        match self {
+            Self::Operator(operator) => Some(operator),
+            _ => None,
+        }
+    }
 }
 
 impl Stages {
@@ -86,15 +129,26 @@ impl Stages {
 }
 
 impl Stage {
+    pub(super) fn of_kafka() -> Self {
+        let (id, receiver) = (StageId(0), StageReceiver::Kafka);
+        Self { id, inputs: Vec::new(), receiver, node: None, signature: None, routes: Vec::new() }
+    }
+
+    /// Whether the rows of this leaf are those that the stage receives.
+    pub fn gives(&self, leaf: &LeafInput) -> bool {
+        match leaf {
+            LeafInput::Source(_) => self.reads_kafka(),
+            LeafInput::Stage(node) => self.node == Some(*node),
+            LeafInput::Table(_) | LeafInput::Channel(_) => false,
+        }
+    }
+
     pub fn reads_kafka(&self) -> bool {
         self.inputs.is_empty()
     }
 
     pub fn operator(&self) -> Option<&Arc<dyn Operator>> {
-        match &self.receiver {
-            StageReceiver::Operator(operator) => Some(operator),
-            _ => None,
-        }
+        self.receiver.operator()
     }
 
     pub fn stateful_operator(&self) -> Option<&Arc<dyn Operator>> {
@@ -109,14 +163,14 @@ impl Stage {
                 operator.ports().iter().map(|port| port.parcel.stored_schema()).collect()
             }
             StageReceiver::Gathered { channels, .. } => channels.clone(),
-            StageReceiver::InOrder(schema) => vec![schema.clone()],
+            StageReceiver::InOrder { schema, .. } => vec![schema.clone()],
         }
     }
 
     pub fn runs_in_parts(&self) -> bool {
         match &self.receiver {
             StageReceiver::Operator(operator) => operator.runs_in_parts(),
-            StageReceiver::InOrder(_) => true,
+            StageReceiver::InOrder { .. } => true,
             StageReceiver::Kafka | StageReceiver::Gathered { .. } => false,
         }
     }

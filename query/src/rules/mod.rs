@@ -7,36 +7,30 @@ use std::collections::BTreeSet;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Volatility};
+use tranche_common::job::Mode;
 
 use crate::error::{SqlResult, refusal};
 use crate::functions::clock::reading;
-use crate::sql::flow::{any_expr, any_node, flows, is_subquery, node_streams};
+use crate::sql::flow::{any_expr, any_node, flows, is_subquery, joins_streams, node_streams};
 use crate::sql::lineage::{ColumnRole, Lineage, Windowing};
 use crate::sql::other_dialects;
+use crate::sql::row_scope::RowScope;
 use crate::sql::trace::{Scope, lineage};
-
-/// The rows that a part of a query is given, which decide what SQL it may hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RowScope {
-    /// Some of an endless stream.
-    Stream,
-    /// The groups that changed in this batch.
-    Updates,
-    /// Whole windows.
-    ClosedWindows,
-    /// All the rows that there are.
-    Whole,
-}
 
 pub(crate) const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL, but over each batch alone: rows of different \
                                     batches never meet, so it loses every pair or group that spans batches";
 
 /// Refuses the lowest node that needs more rows at once than it would be given.
-pub(crate) fn check(plan: &LogicalPlan, rows: RowScope) -> SqlResult<()> {
-    if rows == RowScope::Whole || !flows(plan) {
+pub(crate) fn check(plan: &LogicalPlan) -> SqlResult<()> {
+    let rows = RowScope::of(plan);
+    if rows == RowScope::Whole {
         return Ok(());
     }
-    plan.inputs().into_iter().try_for_each(|input| check(input, rows))?;
+    plan.inputs().into_iter().try_for_each(check)?;
+    if plan.inputs().into_iter().any(|input| flows(input) && RowScope::of(input) == RowScope::Whole) {
+        let reason = "mode = \"complete\" gives all groups again in each batch, and here they meet rows that come once";
+        return Err(refusal("union", reason, "aggregate those rows too, or use mode = \"append\" with windows"));
+    }
     if node_streams(plan) || (rows == RowScope::ClosedWindows && stays_within_a_window(plan)?) {
         return Ok(());
     }
@@ -77,8 +71,11 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         LogicalPlan::Limit(_) => ("limit", "LIMIT"),
         LogicalPlan::Window(_) => ("over", "a function with OVER"),
         LogicalPlan::Aggregate(_) => ("select", "this aggregate"),
-        LogicalPlan::Join(join) if flows(&join.left) && flows(&join.right) => {
-            ("join", "a join or subquery with a stream on both sides")
+        _ if joins_streams(node) => ("join", "this join or subquery"),
+        LogicalPlan::AsOfJoin(_) => {
+            let reason = "ASOF JOIN needs a stream on both sides";
+            let remedy = "give each row of the [table] the time until which it holds, and JOIN with BETWEEN";
+            return refusal("asof", reason, format!("{remedy}; {PER_BATCH}"));
         }
         LogicalPlan::Join(join) if join.null_aware => {
             let reason = "NOT IN with several columns or a correlated subquery cannot run on a stream";
@@ -109,18 +106,19 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         (RowScope::ClosedWindows, _) => (
             "windows come out one at a time",
             "keep it within a window: for the top rows of each, filter on row_number() OVER (PARTITION BY window_end \
-             ORDER BY ...)"
+             ORDER BY ...); to look at earlier windows, write OVER (PARTITION BY key ORDER BY window_end)"
                 .to_owned(),
         ),
         (_, LogicalPlan::Join(_)) => (
             "a stream has no end",
-            format!("join to a [table], or put the sources together with UNION ALL and GROUP BY the key; {PER_BATCH}"),
+            format!("write it as a JOIN, or as EXISTS in WHERE, with an equality and bounds on the times; {PER_BATCH}"),
         ),
         (_, LogicalPlan::Window(_)) => (
             "a stream has no end",
             format!(
-                "for each key's first row write SELECT DISTINCT ON (key); for its latest, GROUP BY the key with \
-                 last_value(x ORDER BY ts) and mode = \"update\"; to rank, first GROUP BY over windows; {PER_BATCH}"
+                "ORDER BY the event time, ascending; for each key's first row to arrive write SELECT DISTINCT ON (key); \
+                 for its latest, GROUP BY the key with last_value(x ORDER BY ts) and mode = \"update\"; to rank, first \
+                 GROUP BY over windows; {PER_BATCH}"
             ),
         ),
         _ => (
@@ -132,12 +130,16 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
 }
 
 /// Whether every deferred bound is read only as a key of the aggregate that resolves it.
-pub(crate) fn defers_cleanly(plan: &LogicalPlan) -> SqlResult<bool> {
+pub(crate) fn defers_cleanly(plan: &LogicalPlan, mode: Mode) -> SqlResult<bool> {
     let mut is_clean = !lineage(plan)?.iter().any(|column| column.is_deferred);
     plan.apply_with_subqueries(|node| {
         let scope = Scope::over(node.inputs())?;
         let read: Vec<Lineage> = match node {
             LogicalPlan::Projection(_) => Vec::new(),
+            // An operator that holds rows back must know their windows.
+            _ if mode != Mode::PerBatch && (joins_streams(node) || matches!(node, LogicalPlan::Window(_))) => {
+                node.inputs().into_iter().map(lineage).collect::<SqlResult<Vec<_>>>()?.concat()
+            }
             LogicalPlan::Subquery(subquery) => lineage(&subquery.subquery)?,
             LogicalPlan::Distinct(Distinct::All(input)) => lineage(input)?,
             LogicalPlan::Aggregate(aggregate) => {
@@ -163,8 +165,7 @@ pub(crate) fn check_bounds_resolved(plan: &LogicalPlan) -> SqlResult<()> {
         keys.is_ok_and(|keys| keys.iter().any(|key| key.is_deferred))
     };
     if any_node(plan, has_deferred_key) {
-        let reason =
-            "the aggregate over these windows must be the only reader of the stream, and not inside an expression";
+        let reason = "the aggregate over these windows cannot stand inside an expression";
         return Err(refusal("from", reason, "name it with WITH, and select from that"));
     }
     Ok(())

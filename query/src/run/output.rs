@@ -1,83 +1,112 @@
-//! The end of a stage: rows go to the sink, or are dealt out to the lanes of the stage that this one feeds.
+//! The end of a stage: rows go to the sink, or are dealt out to the lanes of the stages that this one feeds.
 
-use tranche_common::{BatchClock, ShardSet};
+use tranche_common::{BatchClock, ShardSet, StageId};
 
 use crate::emitted::Emitted;
 use crate::error::SqlResult;
+use crate::input::Records;
 use crate::operators::interface::{OperatorClock, Shuffle, ShuffleWriter};
-use crate::plan::StageSender;
+use crate::plan::{Edge, Spread, Stage, StageReceiver};
 use crate::rows::{Chunk, TrackedRows};
-use crate::shard::{Router, shard_of_bytes};
+use crate::shard::{Router, shard_of_bytes, shards_of};
 
 pub(super) struct StageOutput {
-    sender: StageSender,
+    /// One for each of the stage's routes. Absent for the route to the sink.
+    senders: Vec<Option<Sender>>,
     shards: u32,
+    /// The rows of the chunk at hand that some operator has found late.
+    late: Vec<u32>,
+}
+
+struct Sender {
+    edge: Edge,
     router: Router,
-    /// One for each port, if the stage sends to an operator.
-    writers: Vec<Box<dyn ShuffleWriter>>,
+    /// Present if the edge leads to an operator.
+    writer: Option<Box<dyn ShuffleWriter>>,
 }
 
 impl StageOutput {
-    pub fn new(sender: StageSender, shards: u32) -> Self {
-        let writers = new_writers(&sender, None);
-        Self { sender, shards, router: Router::default(), writers }
+    pub fn new(stage: &Stage, shards: u32) -> Self {
+        let sender = |edge: Edge| {
+            let writer = edge.receiver.operator().map(|to| to.writer(edge.channel, OperatorClock::default()));
+            Sender { edge, router: Router::default(), writer }
+        };
+        Self {
+            senders: stage.routes.iter().map(|route| route.edge.clone().map(sender)).collect(),
+            shards,
+            late: Vec::new(),
+        }
     }
 
     /// Drops all that an earlier attempt left unsent.
-    pub fn begin(&mut self, clock: BatchClock, destinations: &[ShardSet]) {
-        self.router = Router::new(self.shards, destinations);
-        self.writers = new_writers(&self.sender, Some(clock));
+    pub fn begin(&mut self, clock: BatchClock, destinations: &[(StageId, ShardSet)]) {
+        self.late.clear();
+        for Sender { edge, router, writer } in self.senders.iter_mut().flatten() {
+            *router = Router::new(self.shards, edge.stage, destinations);
+            *writer = edge.receiver.operator().map(|to| to.writer(edge.channel, to.clock(clock)));
+        }
     }
 
     /// Whether rows must say which record they came from: for its key, or to count it if it is late.
     pub fn needs_origins(&self) -> bool {
-        match &self.sender {
-            StageSender::ByKafkaKey => true,
-            StageSender::Operator(operator) => operator.timing().is_some(),
-            StageSender::Output | StageSender::Gather => false,
-        }
+        self.senders.iter().flatten().any(|sender| match &sender.edge.receiver {
+            StageReceiver::Operator(operator) => operator.timing().is_some(),
+            other => matches!(other, StageReceiver::InOrder { spread: Spread::ByKafkaKey, .. }),
+        })
     }
 
-    pub fn send(&mut self, channel: u32, mut rows: TrackedRows, chunk: Chunk, emitted: &mut Emitted) -> SqlResult<()> {
-        let (address, length) = ((channel, chunk.sequence), rows.len());
-        match &self.sender {
-            StageSender::Output => {
-                emitted.output.push(rows.batch);
-                emitted.output_rows.extend(rows.origins.filter(|_| chunk.records.is_some()));
-                Ok(())
-            }
-            StageSender::Gather => {
-                self.router.route(&rows.batch, address, |_| Ok(vec![0; length]), &mut emitted.parcels)
-            }
-            StageSender::ByKafkaKey => {
-                let shards = |shards| {
-                    // Records with no key have no order to keep, so they go where their task does.
-                    let keyless = chunk.sequence.to_le_bytes();
-                    let key = |row| chunk.records.and_then(|records| records.key(row)).unwrap_or(&keyless);
-                    Ok((0..length).map(|row| shard_of_bytes(key(rows.origin(row)), shards)).collect())
-                };
-                self.router.route(&rows.batch, address, shards, &mut emitted.parcels)
-            }
-            StageSender::Operator(operator) => {
-                let (port, writer) = (&operator.ports()[channel as usize], &mut self.writers[channel as usize]);
-                rows.batch = port.input.with_canonical_keys(&rows.batch)?;
-                writer.write(rows, chunk, &mut Shuffle::new(&self.router, channel, &port.parcel, emitted))
-            }
+    /// [`Self::end_chunk`] must follow the chunk's last route.
+    pub fn send(&mut self, route: usize, mut rows: TrackedRows, chunk: Chunk, emitted: &mut Emitted) -> SqlResult<()> {
+        let Some(Sender { edge, router, writer }) = &mut self.senders[route] else {
+            emitted.output.push(rows.batch);
+            emitted.output_rows.extend(rows.origins.filter(|_| chunk.records.is_some()));
+            return Ok(());
+        };
+        if let Some((operator, writer)) = edge.receiver.operator().zip(writer.as_mut()) {
+            let port = &operator.ports()[edge.channel as usize];
+            rows.batch = port.input.with_canonical_keys(&rows.batch)?;
+            let mut shuffle = Shuffle::new(router, edge.channel, &port.parcel, &mut emitted.parcels, &mut self.late);
+            return writer.write(rows, chunk, &mut shuffle);
         }
+        let shards = |shards| shards_without_operator(&edge.receiver, &rows, chunk, shards);
+        router.route(&rows.batch, (edge.channel, chunk.sequence), shards, &mut emitted.parcels)
+    }
+
+    /// Counts each late row once, however many operators dropped it, and names its record once.
+    pub fn end_chunk(&mut self, chunk: Chunk, emitted: &mut Emitted) {
+        self.late.sort_unstable();
+        self.late.dedup();
+        emitted.late_rows += self.late.len() as u64;
+        if let Some(records) = chunk.records.filter(|_| chunk.keeps_late_rows && !self.late.is_empty()) {
+            let shared = Records::shared(records);
+            self.late.dedup_by_key(|row| shared.map_or(*row, |records| records[*row as usize]));
+            emitted.late_origins.extend(self.late.iter().map(|&row| records.origin(row)));
+        }
+        self.late.clear();
     }
 
     pub fn flush(&mut self, emitted: &mut Emitted) -> SqlResult<()> {
-        let StageSender::Operator(operator) = &self.sender else { return Ok(()) };
-        for ((channel, port), writer) in (0..).zip(operator.ports()).zip(&mut self.writers) {
-            writer.flush(&mut Shuffle::new(&self.router, channel, &port.parcel, emitted))?;
+        for Sender { edge, router, writer } in self.senders.iter_mut().flatten() {
+            if let Some((operator, writer)) = edge.receiver.operator().zip(writer.as_mut()) {
+                let parcel = &operator.ports()[edge.channel as usize].parcel;
+                writer.flush(&mut Shuffle::new(router, edge.channel, parcel, &mut emitted.parcels, &mut self.late))?;
+            }
         }
         Ok(())
     }
 }
 
-/// There is no `clock` before the first attempt begins.
-fn new_writers(sender: &StageSender, clock: Option<BatchClock>) -> Vec<Box<dyn ShuffleWriter>> {
-    let StageSender::Operator(operator) = sender else { return Vec::new() };
-    let clock = clock.map_or_else(OperatorClock::default, |clock| operator.clock(clock));
-    (0..operator.ports().len() as u32).map(|port| operator.writer(port, clock)).collect()
+fn shards_without_operator(to: &StageReceiver, rows: &TrackedRows, chunk: Chunk, shards: u32) -> SqlResult<Vec<u32>> {
+    match to {
+        StageReceiver::InOrder { spread: Spread::ByKafkaKey, .. } => {
+            // Records with no key have no order to keep, so they go where their task does.
+            let keyless = chunk.sequence.to_le_bytes();
+            let key = |row| chunk.records.and_then(|records| records.key(row)).unwrap_or(&keyless);
+            Ok((0..rows.len()).map(|row| shard_of_bytes(key(rows.origin(row)), shards)).collect())
+        }
+        StageReceiver::InOrder { spread: Spread::ByValues { columns, .. }, .. } => {
+            shards_of(rows.batch.project(columns)?.columns(), rows.len(), shards)
+        }
+        _ => Ok(vec![0; rows.len()]),
+    }
 }

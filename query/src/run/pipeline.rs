@@ -18,7 +18,8 @@ use super::lookup::LookupJoin;
 use super::unnest::Unnester;
 use crate::batch::{all_nullable, assemble, evaluate_all, holds};
 use crate::error::{SqlResult, carry, cause, fail_alike, may_be_a_row, of_the_query};
-use crate::plan::Branch;
+use crate::operators::with_exact_sums;
+use crate::plan::Stage;
 use crate::rows::TrackedRows;
 use crate::sql::flow;
 use crate::sql::leaf::{Leaf, LeafInput};
@@ -58,9 +59,10 @@ impl PathStep {
 }
 
 struct Path {
-    /// Absent after a shuffle, where a stage has one input.
+    /// Absent after a shuffle, where a stage has one receiver.
     source: Option<usize>,
-    channel: u32,
+    /// An index into the stage's routes.
+    route: usize,
     steps: Vec<PathStep>,
 }
 
@@ -70,21 +72,19 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     /// A chunk of source `s` has the columns `columns_read[s]`.
-    pub async fn compile(branches: &[Branch], columns_read: &[Vec<usize>], engine: &BatchEngine) -> SqlResult<Self> {
+    pub async fn compile(stage: &Stage, columns_read: &[Vec<usize>], engine: &BatchEngine) -> SqlResult<Self> {
         let mut paths = Vec::new();
-        for (channel, branch) in branches.iter().enumerate() {
-            let plan = engine.clock.bind(&branch.plan)?;
+        for (route, branch) in stage.routes.iter().map(|route| &route.branch).enumerate() {
+            let plan = engine.clock.bind(&with_exact_sums(&branch.plan)?)?;
             for nodes in leaf_to_root(&plan) {
-                let source = Leaf::of(nodes[0]).and_then(|leaf| match leaf.input {
-                    LeafInput::Source(source) => Some(source),
-                    _ => None,
-                });
+                let Some(leaf) = Leaf::of(nodes[0]).filter(|leaf| stage.gives(&leaf.input)) else { continue };
+                let source = if let LeafInput::Source(source) = leaf.input { Some(source) } else { None };
                 let mut steps = Vec::new();
                 for node in nodes {
                     steps.extend(compile_step(node, source.map(|source| &columns_read[source][..]), engine).await?);
                 }
                 steps.push(PathStep::conform_to(branch.schema.clone()));
-                paths.push(Path { source, channel: channel as u32, steps });
+                paths.push(Path { source, route, steps });
             }
         }
         Ok(Self { paths })
@@ -99,26 +99,26 @@ impl Pipeline {
         Ok(())
     }
 
-    /// The rows for each channel. An input row that fails on any path is on none of them.
+    /// The rows for each route. An input row that fails on any path is on none of them.
     pub fn run(
         &self,
         source: Option<usize>,
         batch: &RecordBatch,
         tracks_origins: bool,
         rejected: &mut Vec<Rejected>,
-    ) -> SqlResult<Vec<(u32, TrackedRows)>> {
+    ) -> SqlResult<Vec<(usize, TrackedRows)>> {
         let paths: Vec<&Path> = self.paths.iter().filter(|path| path.source == source).collect();
         let origins =
             (tracks_origins || paths.len() > 1).then(|| UInt32Array::from_iter_values(0..batch.num_rows() as u32));
         let input = TrackedRows { batch: batch.clone(), origins };
-        let mut channels: BTreeMap<u32, Vec<TrackedRows>> = BTreeMap::new();
+        let mut routes: BTreeMap<usize, Vec<TrackedRows>> = BTreeMap::new();
         let mut ranges = vec![(0, input.len())];
         while let Some((from, length)) = ranges.pop() {
             let rows = input.slice(from, length);
             match paths.iter().map(|path| path.run(rows.clone())).collect::<SqlResult<Vec<_>>>() {
                 Ok(results) => {
                     for (path, rows) in paths.iter().zip(results) {
-                        rows.into_iter().for_each(|rows| channels.entry(path.channel).or_default().push(rows));
+                        rows.into_iter().for_each(|rows| routes.entry(path.route).or_default().push(rows));
                     }
                 }
                 Err(error) if !may_be_a_row(&error) => return Err(error),
@@ -128,7 +128,7 @@ impl Pipeline {
                 Err(_) => ranges.extend([(from + length / 2, length - length / 2), (from, length / 2)]),
             }
         }
-        channels.into_iter().map(|(channel, pieces)| Ok((channel, TrackedRows::merge(pieces)?))).collect()
+        routes.into_iter().map(|(route, pieces)| Ok((route, TrackedRows::merge(pieces)?))).collect()
     }
 }
 

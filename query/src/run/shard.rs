@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use datafusion::common::internal_err;
 use futures::future::BoxFuture;
 use tranche_columnar::used_bytes;
-use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet};
+use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId};
 
 use super::engine::{CompiledPlan, table_batches};
 use super::stage::StageRunner;
@@ -47,7 +47,7 @@ impl ShardRunner {
                 let plan = runner.engine().clock.bind(&with_exact_sums(plan)?)?;
                 CompiledReceiver::Gathered(Box::new(runner.engine().compile(plan).await?))
             }
-            StageReceiver::InOrder(_) => CompiledReceiver::InOrder,
+            StageReceiver::InOrder { .. } => CompiledReceiver::InOrder,
             StageReceiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
         };
         Ok(Self { receiver, stage: runner, clock: BatchClock::default(), tables: Tables::new() })
@@ -58,7 +58,7 @@ impl ShardRunner {
         &'a mut self,
         clock: BatchClock,
         tables: &'a Tables,
-        destinations: &'a [ShardSet],
+        destinations: &'a [(StageId, ShardSet)],
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             (self.clock, self.tables) = (clock, tables.clone());
@@ -70,6 +70,7 @@ impl ShardRunner {
     /// sequence, then sending lane, then the order they were sent in.
     ///
     /// `state` is present if the stage keeps any. It is changed in place: drop it unless this attempt commits.
+    /// While [`Emitted::has_more`], [`Self::resume`] must follow.
     pub fn run<'a>(
         &'a mut self,
         parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send + 'a,
@@ -88,6 +89,14 @@ impl ShardRunner {
         self.process(Box::new(parcels), state, false)
     }
 
+    /// Gives the next slice of the batch's output, so that a join need not hold all of it in memory.
+    pub fn resume(&mut self, state: Option<&mut LaneState>) -> Result<Emitted> {
+        let state = state.ok_or_else(|| Error::bug("a stage with no state has nothing to resume"))?;
+        let mut emitted = Emitted::default();
+        let received = state.advance(None, self.clock, true, &mut emitted).map_err(at_run_time)?;
+        self.send_on(received, true, emitted).map_err(at_run_time)
+    }
+
     /// Not generic, so that a caller's crate compiles no more than the boxing of its iterator.
     #[inline(never)]
     fn process<'a>(
@@ -99,11 +108,7 @@ impl ShardRunner {
         Box::pin(async move {
             let mut emitted = Emitted::default();
             let received = self.receive(parcels, state, ends_batch, &mut emitted).await.map_err(at_run_time)?;
-            self.push_all(received, &mut emitted).map_err(at_run_time)?;
-            if ends_batch {
-                self.stage.flush(&mut emitted).map_err(at_run_time)?;
-            }
-            Ok(emitted)
+            self.send_on(received, ends_batch, emitted).map_err(at_run_time)
         })
     }
 
@@ -122,7 +127,7 @@ impl ShardRunner {
                 operator.run_without_state(&mut with_carries(operator.as_ref(), parcels), &mut context)
             }
             (CompiledReceiver::Operator(operator), Some(state)) => {
-                state.advance(&mut with_carries(operator.as_ref(), parcels), self.clock, ends_batch, emitted)
+                state.advance(Some(&mut with_carries(operator.as_ref(), parcels)), self.clock, ends_batch, emitted)
             }
             (CompiledReceiver::Operator(_), None) => {
                 Err(carry(Error::bug("a stateful stage was run without its state")))
@@ -141,18 +146,21 @@ impl ShardRunner {
         }
     }
 
-    fn push_all(&mut self, received: Vec<RecordBatch>, emitted: &mut Emitted) -> SqlResult<()> {
+    fn send_on(&mut self, received: Vec<RecordBatch>, ends_batch: bool, mut emitted: Emitted) -> SqlResult<Emitted> {
         let chunk = Chunk { sequence: 0, records: None, keeps_late_rows: false };
         for batch in received.iter().flat_map(|batch| slices(batch, BATCH_ROWS)) {
             let earlier = emitted.rejected.len();
-            self.stage.push(None, &batch, chunk, emitted)?;
+            self.stage.push(None, &batch, chunk, &mut emitted)?;
             if let (CompiledReceiver::Operator(operator), rejected @ [_, ..]) =
                 (&self.receiver, &mut emitted.rejected[earlier..])
             {
                 self.stage.name_rejected(operator.output(), &batch, rejected)?;
             }
         }
-        Ok(())
+        if ends_batch && !emitted.has_more {
+            self.stage.flush(&mut emitted)?;
+        }
+        Ok(emitted)
     }
 }
 

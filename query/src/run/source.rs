@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
-use tranche_common::{BatchClock, MemoryBudget, Result, ShardSet};
+use tranche_common::{BatchClock, MemoryBudget, Result, ShardSet, StageId};
 
 use super::stage::StageRunner;
 use crate::emitted::Emitted;
@@ -28,13 +28,13 @@ impl SourceRunner {
         self.stage.set_tracks_rows(tracks);
     }
 
-    /// Starts an attempt, and forgets any earlier one. `destinations` are the shards of the lanes that this stage
-    /// feeds; rows of other shards are dropped.
+    /// Starts an attempt, and forgets any earlier one. `destinations` are the stage and shards of each lane that
+    /// this stage feeds; rows of other shards are dropped.
     pub fn begin<'a>(
         &'a mut self,
         clock: BatchClock,
         tables: &'a Tables,
-        destinations: &'a [ShardSet],
+        destinations: &'a [(StageId, ShardSet)],
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(self.stage.begin(clock, tables, destinations))
     }

@@ -1,7 +1,7 @@
 //! What every stage does with the rows that it has received: its pipeline, then its output.
 
 use arrow::array::RecordBatch;
-use tranche_common::{BatchClock, MemoryBudget, Result, ShardSet};
+use tranche_common::{BatchClock, MemoryBudget, Result, ShardSet, StageId};
 
 use super::engine::BatchEngine;
 use super::output::StageOutput;
@@ -11,8 +11,7 @@ use crate::emitted::{Emitted, Rejected};
 use crate::error::{SqlResult, at_run_time};
 use crate::input::{Records, Tables};
 use crate::operators::interface::OutputLayout;
-use crate::operators::with_exact_sums;
-use crate::plan::{Branch, QueryPlan, Stage};
+use crate::plan::{QueryPlan, Stage};
 use crate::rows::Chunk;
 
 /// Rows that are tried together in the search for those that were rejected.
@@ -28,11 +27,8 @@ pub(super) struct StageRunner {
 impl StageRunner {
     pub async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
         let engine = BatchEngine::new(plan.session.clone(), memory)?;
-        let exact =
-            |branch: &Branch| Ok(Branch { plan: with_exact_sums(&branch.plan)?, schema: branch.schema.clone() });
-        let branches = stage.branches.iter().map(exact).collect::<SqlResult<Vec<_>>>()?;
-        let pipeline = Pipeline::compile(&branches, &plan.columns_read, &engine).await?;
-        Ok(Self { engine, pipeline, output: StageOutput::new(stage.sender.clone(), plan.shards), tracks_rows: false })
+        let pipeline = Pipeline::compile(stage, &plan.columns_read, &engine).await?;
+        Ok(Self { engine, pipeline, output: StageOutput::new(stage, plan.shards), tracks_rows: false })
     }
 
     pub fn engine(&self) -> &BatchEngine {
@@ -43,7 +39,12 @@ impl StageRunner {
         self.tracks_rows = tracks;
     }
 
-    pub async fn begin(&mut self, clock: BatchClock, tables: &Tables, destinations: &[ShardSet]) -> Result<()> {
+    pub async fn begin(
+        &mut self,
+        clock: BatchClock,
+        tables: &Tables,
+        destinations: &[(StageId, ShardSet)],
+    ) -> Result<()> {
         self.engine.clock.set(clock.time);
         self.output.begin(clock, destinations);
         self.pipeline.refresh_tables(tables, &self.engine).await.map_err(at_run_time)
@@ -58,12 +59,13 @@ impl StageRunner {
     ) -> SqlResult<()> {
         let shared = chunk.records.and_then(Records::shared);
         let tracks_origins = self.tracks_rows || self.output.needs_origins() || shared.is_some();
-        for (channel, mut rows) in self.pipeline.run(source, batch, tracks_origins, &mut emitted.rejected)? {
+        for (route, mut rows) in self.pipeline.run(source, batch, tracks_origins, &mut emitted.rejected)? {
             if let Some(records) = shared.filter(|_| !emitted.rejected.is_empty()) {
                 rows = rows.without_records_of(&emitted.rejected, records)?;
             }
-            self.output.send(channel, rows, chunk, emitted)?;
+            self.output.send(route, rows, chunk, emitted)?;
         }
+        self.output.end_chunk(chunk, emitted);
         Ok(())
     }
 

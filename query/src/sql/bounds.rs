@@ -71,9 +71,11 @@ impl ScalarUDFImpl for BoundCall {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> SqlResult<ColumnarValue> {
         let times = last_argument(&call)?;
         let bounds = match (self.window, self.edge) {
-            (Window::Fixed(window), Edge::Start) if !self.is_deferred => times.unary(|time| window.last_start(time)),
+            (Window::Fixed(window), Edge::Start) if !self.is_deferred => {
+                window.map(&times, |time| window.last_start(time))
+            }
             (Window::Fixed(window), Edge::End) if !self.is_deferred => {
-                times.unary(|time| window.end(window.last_start(time)))
+                window.map(&times, |time| window.end(window.last_start(time)))
             }
             _ => times,
         };

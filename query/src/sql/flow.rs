@@ -1,5 +1,8 @@
 //! Which parts of a plan can take the stream a chunk at a time, each row on its own.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::source_as_provider;
@@ -21,6 +24,26 @@ pub(crate) fn any_expr(node: &LogicalPlan, mut test: impl FnMut(&Expr) -> bool) 
 /// Whether the plan reads rows that differ from batch to batch.
 pub(crate) fn flows(plan: &LogicalPlan) -> bool {
     any_node(plan, |node| Leaf::of(node).is_some_and(|leaf| leaf.flows()))
+}
+
+/// Each leaf that [`flows`], as often as the plan scans it.
+pub(crate) fn flowing_leaves(plan: &LogicalPlan) -> Vec<Arc<Leaf>> {
+    let mut leaves = Vec::new();
+    any_node(plan, |node| {
+        leaves.extend(Leaf::of(node).filter(|leaf| leaf.flows()));
+        false
+    });
+    leaves
+}
+
+/// The names of the sources that the plan's rows come from.
+pub(crate) fn sources_of(plan: &LogicalPlan) -> BTreeSet<String> {
+    flowing_leaves(plan).iter().flat_map(|leaf| leaf.sources.clone()).collect()
+}
+
+/// Whether the node is a join with a stream on both sides.
+pub(crate) fn joins_streams(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_)) && node.inputs().into_iter().all(flows)
 }
 
 pub(crate) fn is_recursive(plan: &LogicalPlan) -> bool {
@@ -54,6 +77,10 @@ pub(crate) fn node_streams(node: &LogicalPlan) -> bool {
         _ => false,
     };
     takes_rows_singly && !any_expr(node, is_subquery)
+}
+
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(is_subquery(part))).unwrap_or(true)
 }
 
 pub(crate) fn is_subquery(expr: &Expr) -> bool {

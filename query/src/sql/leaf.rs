@@ -1,6 +1,6 @@
 //! The leaves of our plans: sources, tables, and stand-ins for what an earlier part of the query computes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -17,16 +17,18 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use super::exactness::Exact;
 use super::lineage::Lineage;
+use super::row_scope::RowScope;
 use crate::batch::assemble;
 use crate::error::SqlResult;
+use crate::input::SourceTable;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LeafInput {
     Source(usize),
     Table(String),
-    /// What the receiver of a stage gives. The number only keeps the leaves of one query apart.
+    /// What the receiver of a stage gives. Receivers are numbered as they are cut out, which is not as stages are.
     Stage(usize),
-    /// Rows that were gathered from the stage before.
+    /// Rows that were gathered from earlier stages.
     Channel(u32),
 }
 
@@ -39,6 +41,9 @@ pub(crate) struct Leaf {
     pub input: LeafInput,
     pub schema: SchemaRef,
     pub lineage: Vec<Lineage>,
+    pub rows: RowScope,
+    /// The names of the sources that its rows come from.
+    pub sources: BTreeSet<String>,
     /// Empty for a source or a table, whose DOUBLEs are never exact.
     pub exact: Vec<Option<Exact>>,
     /// The constant that was added to each column. Empty for a source or a table.
@@ -46,14 +51,25 @@ pub(crate) struct Leaf {
 }
 
 impl Leaf {
-    pub fn declared(input: LeafInput, schema: &SchemaRef, event_time: Option<&str>) -> Arc<Self> {
-        let column = |name: &str| match &input {
-            LeafInput::Table(table) => Lineage::named(format!("{table}.{name}")),
-            _ if event_time == Some(name) => Lineage::event_time(name),
-            _ => Lineage::named(name),
+    pub fn source(index: usize, source: &SourceTable, rows: RowScope) -> Arc<Self> {
+        // A name with a dot is a path only if no column has it.
+        let is_a_name = source.event_time.as_ref().is_some_and(|name| source.schema.column_with_name(name).is_some());
+        let column = |name: &str| {
+            Lineage::of_source(name, source.event_time.as_deref().filter(|&time| !is_a_name || time == name))
         };
+        let leaf = Self::declared(LeafInput::Source(index), &source.schema, column);
+        Arc::new(Self { rows, sources: BTreeSet::from([source.name.clone()]), ..leaf })
+    }
+
+    pub fn table(name: &str, schema: &SchemaRef) -> Arc<Self> {
+        let column = |column: &str| Lineage::named(format!("{name}.{column}"));
+        Arc::new(Self::declared(LeafInput::Table(name.to_owned()), schema, column))
+    }
+
+    fn declared(input: LeafInput, schema: &SchemaRef, column: impl Fn(&str) -> Lineage) -> Self {
         let lineage = schema.fields().iter().map(|field| column(field.name())).collect();
-        Arc::new(Self { input, schema: schema.clone(), lineage, exact: Vec::new(), shifts: Vec::new() })
+        let (sources, exact, shifts) = Default::default();
+        Self { input, schema: schema.clone(), lineage, rows: RowScope::Whole, sources, exact, shifts }
     }
 
     /// The leaf that `plan` scans, if it is such a scan.

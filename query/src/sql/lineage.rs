@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use super::bounds::{BoundCall, Edge};
+use super::trail::Trail;
 use super::window_call::Window;
 use crate::error::SqlResult;
 use crate::meaning::Meaning;
-use crate::window::FixedWindow;
+use crate::window::{FixedWindow, Grid};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lineage {
@@ -22,6 +23,10 @@ pub(crate) struct Lineage {
 pub(crate) enum ColumnRole {
     Plain,
     Time(TimeBase),
+    /// An event time in rows that an operator may have held back.
+    Trailing(Trail),
+    /// A struct whose member at this path has the role.
+    Within(Arc<[String]>, Arc<Self>),
     /// A bound of a row's window.
     Open(Bound),
     /// A bound of a window whose aggregate has been emitted. All of that window's rows come in one batch.
@@ -50,6 +55,10 @@ pub(crate) struct Windowing {
     pub base: Option<TimeBase>,
     /// How far the watermark must be past a window's end before all its rows have come out of the windows below.
     pub delay: i64,
+    /// The [`Trail::spread`] of that time.
+    pub spread: i64,
+    /// The rows have passed a join or OVER since they were put in these windows.
+    pub is_held: bool,
 }
 
 impl Lineage {
@@ -57,8 +66,17 @@ impl Lineage {
         Self { meaning: Meaning::word(name.as_ref()), role: ColumnRole::Plain, is_deferred: false }
     }
 
-    pub fn event_time(name: &str) -> Self {
-        Self { role: ColumnRole::Time(TimeBase::Event), ..Self::named(name) }
+    /// A source's column, which is or holds the event time if `event_time` is its name or a path into it.
+    pub fn of_source(name: &str, event_time: Option<&str>) -> Self {
+        let time = ColumnRole::Time(TimeBase::Event);
+        let role = match event_time.and_then(|path| path.strip_prefix(name)) {
+            Some("") => time,
+            Some(path) if path.starts_with('.') => {
+                ColumnRole::Within(path[1..].split('.').map(str::to_owned).collect(), Arc::new(time))
+            }
+            _ => ColumnRole::Plain,
+        };
+        Self { role, ..Self::named(name) }
     }
 
     /// Which bound of a row's window in `windowing` this column is, if any.
@@ -76,10 +94,34 @@ impl Lineage {
     }
 }
 
+impl ColumnRole {
+    /// The role of the member of a struct that these names lead to.
+    pub fn member(&self, names: &[&str]) -> Self {
+        let Self::Within(path, role) = self else { return Self::Plain };
+        match path.split_at_checked(names.len()) {
+            Some((passed, [])) if passed == names => role.as_ref().clone(),
+            Some((passed, rest)) if passed == names => Self::Within(rest.into(), role.clone()),
+            _ => Self::Plain,
+        }
+    }
+}
+
+impl Bound {
+    /// Whether windows that agree on these two bounds come out in one batch.
+    pub fn closes_with(&self, other: &Self) -> bool {
+        let closing = |Self { edge, of }: &Self| (*edge, of.window, of.base, of.delay);
+        closing(self) == closing(other)
+    }
+}
+
 impl Windowing {
     pub(super) fn new(call: &BoundCall, time: &Lineage) -> SqlResult<Self> {
+        let trail = Trail::of(&time.role).unwrap_or_default();
         let (base, delay) = match &time.role {
             ColumnRole::Time(base) => (Some(*base), 0),
+            ColumnRole::Trailing(_) | ColumnRole::Open(Bound { of: Self { is_held: true, .. }, .. }) => {
+                (Some(TimeBase::Event), trail.delay)
+            }
             ColumnRole::Closed(Bound { edge: Edge::End, of }) => (of.base, of.delay),
             ColumnRole::Closed(Bound {
                 edge: Edge::Start,
@@ -87,7 +129,8 @@ impl Windowing {
             }) => (*base, delay.saturating_add(overhang(*fine, call.window))),
             _ => (None, 0),
         };
-        Ok(Self { window: call.window, time: time.meaning.text()?.into(), is_deferred: call.is_deferred, base, delay })
+        let (window, is_deferred, time) = (call.window, call.is_deferred, time.meaning.text()?.into());
+        Ok(Self { window, time, is_deferred, base, delay, spread: trail.spread, is_held: false })
     }
 
     /// Such as `tumble(ts, 1m)`. State signatures hold it.
@@ -107,8 +150,12 @@ impl Windowing {
 
 /// How far past the end of a coarse window the last fine window that starts in it may end.
 fn overhang(fine: FixedWindow, coarse: Window) -> i64 {
-    match coarse {
-        Window::Fixed(coarse) if coarse.pane() % fine.slide == 0 => fine.size - fine.slide,
-        _ => fine.size,
+    match (fine.grid, coarse) {
+        (Grid::Even(fine_offset), Window::Fixed(coarse @ FixedWindow { grid: Grid::Even(offset), .. }))
+            if coarse.pane() % fine.slide == 0 && (offset - fine_offset) % fine.slide == 0 =>
+        {
+            fine.size - fine.slide
+        }
+        _ => fine.longest(),
     }
 }

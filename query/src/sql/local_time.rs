@@ -68,7 +68,7 @@ impl Fact for Zone {
     }
 }
 
-pub(super) fn is_utc(zone: &str) -> bool {
+pub(crate) fn is_utc(zone: &str) -> bool {
     ["UTC", "Etc/UTC", "+00:00"].contains(&zone)
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod bounds;
 mod comparisons;
+pub(crate) mod constants;
 pub(crate) mod decimals;
 pub(crate) mod diagnostics;
 pub(crate) mod digits;
@@ -20,11 +21,17 @@ pub(crate) mod optimizer;
 pub(crate) mod other_dialects;
 mod patterns;
 mod probe;
+pub(crate) mod row_scope;
 mod session_state;
 pub(crate) mod shifts;
 pub(crate) mod stand_in;
+pub(crate) mod stream_joins;
+pub(crate) mod system_time;
 mod terms;
 pub(crate) mod trace;
+pub(crate) mod trail;
+pub(crate) mod usage;
+mod window_arguments;
 pub(crate) mod window_call;
 mod window_tables;
 
@@ -45,7 +52,13 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
         let first_word = sql.split_whitespace().next().unwrap_or_default();
         refusal(first_word, "sql must be a query", "write one SELECT; its rows go to [sink]")
     };
-    let parse = || SyntaxTree::parse(session, sql)?.ok_or_else(not_a_query);
+    let parse = || {
+        let query = match system_time::moved_into_on(sql) {
+            Some(tokens) => SyntaxTree::of_tokens(tokens)?,
+            None => SyntaxTree::parse(session, sql)?,
+        };
+        query.ok_or_else(not_a_query)
+    };
     let mut query = parse()?;
     limits::check_size(&mut query)?;
     let has_clash = name_clashes::has_clashing_unnests(&mut query)?;

@@ -5,11 +5,16 @@ use std::sync::Arc;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
-use super::{far_dates, probe};
+use super::digits::Literals;
+use super::leaf::LeafInput;
+use super::stand_in::stand_in_for;
+use super::{decimals, far_dates, probe};
 use crate::Functions;
 use crate::error::SqlResult;
 use crate::exprs::rewrite_keeping_names;
@@ -35,13 +40,46 @@ pub(super) fn rules() -> Vec<Rule> {
     rules
 }
 
-/// The plan as it runs, unless it has a mistake. Our own operators go in last: the optimizer cannot see into them.
-pub(crate) fn optimize(session: &SessionState, plan: LogicalPlan, registered: &Functions) -> SqlResult<LogicalPlan> {
-    let plan = rewrite(plan, far_dates::in_microseconds)?;
-    let plan = session.optimizer().optimize(plan, session, |_, _| {})?;
-    let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
-    probe::try_calls(&plan, session, registered)?;
-    rewrite(plan, checked::all)
+/// Makes the parts of a query that lie between its operators ready to run.
+pub(crate) struct PlanOptimizer<'a> {
+    pub session: &'a SessionState,
+    pub registered: &'a Functions,
+    /// Absent if the query is computed as 0.1.0 did.
+    pub literals: Option<Literals>,
+}
+
+impl PlanOptimizer<'_> {
+    /// The plan as it runs, unless it has a mistake.
+    pub fn plan(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+        self.with_rules(plan, self.session.optimizer())
+    }
+
+    /// An expression over the columns of `input`, for an operator to compute by itself.
+    pub fn expr(&self, expr: Expr, input: &LogicalPlan) -> SqlResult<Expr> {
+        let columns = stand_in_for(input, LeafInput::Channel(0))?.in_place_of(input)?;
+        let plan = LogicalPlan::Projection(Projection::try_new(vec![expr.alias("value")], Arc::new(columns))?);
+        let simplifies = |rule: &Rule| ["check_constants", "simplify_expressions"].contains(&rule.name());
+        let plan = self.with_rules(plan, &Optimizer::with_rules(rules().into_iter().filter(simplifies).collect()))?;
+        Ok(plan.expressions().swap_remove(0).unalias())
+    }
+
+    /// `expr` is from [`Self::expr`].
+    pub fn compile(&self, expr: &Expr, input: &DFSchema) -> SqlResult<Arc<dyn PhysicalExpr>> {
+        create_physical_expr(expr, input, self.session.execution_props(), &PhysicalPlanningContext::default())
+    }
+
+    /// Our own operators go in last: the optimizer cannot see into them.
+    fn with_rules(&self, plan: LogicalPlan, optimizer: &Optimizer) -> SqlResult<LogicalPlan> {
+        let plan = match &self.literals {
+            Some(literals) => decimals::make_exact(plan, literals)?,
+            None => plan,
+        };
+        let plan = rewrite(plan, far_dates::in_microseconds)?;
+        let plan = optimizer.optimize(plan, self.session, |_, _| {})?;
+        let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
+        probe::try_calls(&plan, self.session, self.registered)?;
+        rewrite(plan, checked::all)
+    }
 }
 
 fn rewrite(plan: LogicalPlan, rule: fn(Expr, &DFSchema) -> SqlResult<Transformed<Expr>>) -> SqlResult<LogicalPlan> {

@@ -57,7 +57,7 @@ const DATE_PARTS: &[(&[&str], &str)] = &[
 /// Each entry is a keyword, whose form it is, and the remedy.
 pub(super) const KEYWORDS: &[(&str, &str, &str)] = &[
     ("descriptor", "TABLE(...) and DESCRIPTOR(...) are Flink's", WINDOW),
-    ("system_time", "FOR SYSTEM_TIME AS OF is Flink's", "leave it out: each batch joins one version of a [table]"),
+    ("system_time", "FOR SYSTEM_TIME AS OF takes a column, and ON must follow", super::system_time::REMEDY),
     ("explode", "explode and LATERAL VIEW are Spark's", UNNEST),
     ("rlike", "RLIKE is not supported", REGEXP),
     ("regexp", "REGEXP is not supported", REGEXP),

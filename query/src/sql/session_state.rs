@@ -11,21 +11,22 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast;
 use tranche_common::job::Mode;
 
-use super::leaf::{Leaf, LeafInput};
+use super::leaf::Leaf;
+use super::row_scope::RowScope;
 use super::window_tables::{Hops, WindowTables};
-use super::{name_clashes, optimizer, terms};
+use super::{name_clashes, optimizer, system_time, terms};
 use crate::batch::{BATCH_ROWS, timestamp_type};
 use crate::error::{SqlResult, refusal};
 use crate::{QueryInput, functions};
 
 pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState> {
     let mut leaves = BTreeMap::new();
+    let rows = if input.mode == Mode::PerBatch { RowScope::Whole } else { RowScope::Stream };
     for (index, source) in input.sources.iter().enumerate() {
-        let leaf = Leaf::declared(LeafInput::Source(index), &source.schema, source.event_time.as_deref());
-        leaves.insert(source.name.clone(), leaf);
+        leaves.insert(source.name.clone(), Leaf::source(index, source, rows));
     }
     for (name, schema) in &input.tables {
-        if leaves.insert(name.clone(), Leaf::declared(LeafInput::Table(name.clone()), schema, None)).is_some() {
+        if leaves.insert(name.clone(), Leaf::table(name, schema)).is_some() {
             return Err(refusal(name, format!("{name} is both a source and a table"), "rename one of them"));
         }
     }
@@ -37,7 +38,7 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
         .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops })])
         .build();
     let wrapped = [functions::growing::functions(&state), functions::parsing::functions(&state)].concat();
-    let ours = functions::built_in().chain(wrapped).chain([name_clashes::function()]);
+    let ours = functions::built_in().chain(wrapped).chain([name_clashes::function(), system_time::function()]);
     for function in ours.map(Arc::new).chain(input.functions.scalar.iter().cloned()) {
         state.register_udf(function)?;
     }

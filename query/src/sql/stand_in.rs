@@ -6,7 +6,9 @@ use arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::facts;
+use super::flow::sources_of;
 use super::leaf::{Leaf, LeafInput};
+use super::row_scope::RowScope;
 use super::shifts::Shift;
 use super::trace::lineage;
 use crate::error::SqlResult;
@@ -19,6 +21,8 @@ pub(crate) fn stand_in_for(plan: &LogicalPlan, input: LeafInput) -> SqlResult<Ar
         input,
         schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
         lineage: lineage(plan)?,
+        rows: RowScope::of(plan),
+        sources: sources_of(plan),
         exact: facts::columns(plan),
         shifts: facts::columns(plan).into_iter().map(|shift| shift.map(|Shift(amount)| amount)).collect(),
     }))

@@ -1,12 +1,15 @@
 //! Works out the [`Lineage`] of a plan's columns and expressions, from its leaves up.
 
 use datafusion::common::{Column, DFSchema, JoinType};
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
+use datafusion::functions::core::expr_fn::get_field_path;
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, lit};
 
 use super::bounds::BoundCall;
 use super::leaf::Leaf;
 use super::lineage::{Bound, ColumnRole, Lineage, TimeBase, Windowing};
+use super::trail::Trail;
 use crate::error::SqlResult;
+use crate::exprs::literal_text;
 use crate::functions::clock::{ClockReading, reading};
 use crate::meaning::{Meaning, meaning_of};
 
@@ -57,12 +60,35 @@ impl<'a> Scope<'a> {
             is_deferred |= lineage.is_deferred;
             Some(lineage.meaning.clone())
         });
-        let role = if reading(expr) == Some(ClockReading::Now) {
-            ColumnRole::Time(TimeBase::Batch)
-        } else {
-            ColumnRole::Plain
-        };
-        Ok(Lineage { meaning, role, is_deferred })
+        Ok(Lineage { meaning, role: self.role_of_call(expr)?, is_deferred })
+    }
+
+    fn role_of_call(&self, expr: &Expr) -> SqlResult<ColumnRole> {
+        let Expr::ScalarFunction(call) = expr else { return Ok(ColumnRole::Plain) };
+        Ok(match (call.name(), &call.args[..]) {
+            _ if reading(expr) == Some(ClockReading::Now) => ColumnRole::Time(TimeBase::Batch),
+            ("get_field", [parent, names @ ..]) => match names.iter().map(literal_text).collect::<Option<Vec<_>>>() {
+                Some(names) => self.trace(parent)?.role.member(&names),
+                None => ColumnRole::Plain,
+            },
+            ("coalesce" | "nvl" | "greatest" | "least", times) => {
+                let trail = |time: &Expr| match self.column(time.try_as_col()?)?.role {
+                    ColumnRole::Trailing(trail) => Some(trail),
+                    _ => None,
+                };
+                let trails = times.iter().map(trail).collect::<Option<Vec<_>>>().unwrap_or_default();
+                trails.into_iter().reduce(Trail::or).map_or(ColumnRole::Plain, ColumnRole::Trailing)
+            }
+            _ => ColumnRole::Plain,
+        })
+    }
+}
+
+/// The member of `column` that is its event time, if it is a struct that holds one, and otherwise `column`.
+pub(crate) fn event_time_in(column: Expr, role: &ColumnRole) -> Expr {
+    match role {
+        ColumnRole::Within(path, _) => get_field_path(column, path.iter().map(|name| lit(name.clone())).collect()),
+        _ => column,
     }
 }
 
@@ -89,6 +115,7 @@ pub(crate) fn lineage(plan: &LogicalPlan) -> SqlResult<Vec<Lineage>> {
             JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => scope.input(1).collect(),
             _ => scope.input(0).chain(scope.input(1)).collect(),
         },
+        LogicalPlan::AsOfJoin(_) => scope.input(0).chain(scope.input(1)).collect(),
         LogicalPlan::Union(_) => (0..plan.schema().fields().len()).map(|column| united(&scope, column)).collect(),
         LogicalPlan::Unnest(unnest) => {
             let sources = unnest.dependency_indices.iter().zip(plan.schema().fields());
@@ -126,7 +153,7 @@ fn aggregated(aggregate: &Aggregate, scope: &Scope) -> SqlResult<Vec<Lineage>> {
                 (key.role, key.is_deferred) = (ColumnRole::Closed(bound.clone()), false);
             }
             ColumnRole::Closed(_) if windowing.is_none() => {}
-            ColumnRole::Time(_) if windowing.is_none() && aggregate.aggr_expr.is_empty() => {}
+            ColumnRole::Time(_) | ColumnRole::Trailing(_) if windowing.is_none() && aggregate.aggr_expr.is_empty() => {}
             _ => key.role = ColumnRole::Plain,
         }
     }
@@ -136,14 +163,29 @@ fn aggregated(aggregate: &Aggregate, scope: &Scope) -> SqlResult<Vec<Lineage>> {
 
 fn united(scope: &Scope, column: usize) -> Lineage {
     let branches: Vec<&Lineage> = scope.inputs.iter().map(|(_, lineage)| &lineage[column]).collect();
-    let first = branches[0];
     Lineage {
         meaning: Meaning::one_of(branches.iter().map(|branch| &branch.meaning)),
-        role: if branches.iter().all(|branch| branch.role == first.role) {
-            first.role.clone()
-        } else {
-            ColumnRole::Plain
-        },
+        role: united_role(&Vec::from_iter(branches.iter().map(|branch| &branch.role))),
         is_deferred: branches.iter().any(|branch| branch.is_deferred),
     }
+}
+
+fn united_role(roles: &[&ColumnRole]) -> ColumnRole {
+    let is_as_first = |role: &&ColumnRole| match (*role, roles[0]) {
+        (ColumnRole::Closed(bound), ColumnRole::Closed(first)) => {
+            bound.closes_with(first) && bound.of.spread <= first.of.spread
+        }
+        (role, first) => role == first,
+    };
+    if roles.iter().all(is_as_first) {
+        return roles[0].clone();
+    }
+    // Mixtures of one window's bounds, or with those of raw rows, have no role in the state that releases have stored.
+    let is_of_first = |role: &&ColumnRole| matches!((*role, roles[0]), (ColumnRole::Closed(bound), ColumnRole::Closed(first)) if bound.of == first.of);
+    let is_raw_bound = |role: &&ColumnRole| matches!(role, ColumnRole::Open(bound) if !bound.of.is_held);
+    if roles.iter().all(is_of_first) || roles.iter().any(is_raw_bound) {
+        return ColumnRole::Plain;
+    }
+    let trails = roles.iter().map(|role| Trail::of(role)).collect::<Option<Vec<_>>>().unwrap_or_default();
+    trails.into_iter().reduce(Trail::or).map_or(ColumnRole::Plain, ColumnRole::Trailing)
 }

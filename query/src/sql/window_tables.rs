@@ -4,21 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema, ScalarValue, TableReference};
-use datafusion::error::DataFusionError;
+use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
 use super::bounds::{BoundCall, Edge, StartsCall};
 use super::leaf::Leaf;
+use super::window_arguments::{misuse, window};
 use super::window_call::Window;
 use crate::error::{SqlResult, refusal};
-use crate::window::FixedWindow;
 
-const MAX_WINDOWS_PER_ROW: i64 = 10_000;
 const STARTS_COLUMN: &str = "__window_starts";
 
 /// How `hop` is planned.
@@ -64,8 +60,11 @@ impl RelationPlanner for WindowTables {
         let (Some(table), Some(time)) = (arguments.next(), arguments.next()) else {
             return Err(misuse(&function, "has too few arguments"));
         };
-        let spans = arguments.map(|span| length(&function, span, context)).collect::<SqlResult<Vec<_>>>()?;
-        let window = window(&function, &spans)?;
+        let planned = |argument: ast::Expr| {
+            let written = argument.to_string();
+            Ok((context.sql_to_expr(argument, &DFSchema::empty())?, written))
+        };
+        let window = window(&function, &arguments.map(planned).collect::<SqlResult<Vec<_>>>()?)?;
         let (input, name) = self.table(&function, table, context)?;
         let time = context.sql_to_expr(time, input.schema())?;
         let time_type = time.get_type(input.schema())?;
@@ -139,49 +138,4 @@ impl WindowTables {
             edges.map(|edge| BoundCall::expr(window, edge, is_deferred, arguments.clone()).alias(edge.column()));
         plan.project(kept.map(Expr::Column).chain(bounds))
     }
-}
-
-fn window(function: &str, spans: &[i64]) -> SqlResult<Window> {
-    match (function, spans) {
-        ("tumble", &[size]) => Ok(Window::Fixed(FixedWindow { slide: size, size })),
-        ("session", &[gap]) => Ok(Window::Session { gap }),
-        ("hop", &[slide, size]) if slide > size => {
-            Err(misuse(function, "has a slide longer than its size, which would leave rows out"))
-        }
-        ("hop", &[slide, size]) if (size - 1) / slide >= MAX_WINDOWS_PER_ROW => Err(refusal(
-            function,
-            format!("hop would put each row in more than the limit of {MAX_WINDOWS_PER_ROW} windows"),
-            "make the slide longer or the size shorter",
-        )),
-        ("hop", &[slide, size]) => Ok(Window::Fixed(FixedWindow { slide, size })),
-        _ => Err(misuse(function, "has the wrong number of arguments")),
-    }
-}
-
-/// A constant interval, in microseconds.
-fn length(function: &str, span: ast::Expr, context: &mut dyn RelationPlannerContext) -> SqlResult<i64> {
-    let (written, no_columns) = (span.to_string(), DFSchema::empty());
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
-    let value = simplifier.simplify(simplifier.coerce(context.sql_to_expr(span, &no_columns)?, &no_columns)?)?;
-    let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) = value else {
-        return Err(misuse(function, &format!("needs a constant INTERVAL where it has {written}")));
-    };
-    if interval.months != 0 {
-        let reason = "a window cannot be measured in months or years, whose length varies";
-        return Err(refusal(function, reason, "use days, or GROUP BY date_trunc('month', ...) with mode = \"update\""));
-    }
-    let micros = i64::from(interval.days).checked_mul(86_400_000_000);
-    let micros = micros.and_then(|days| days.checked_add(interval.nanoseconds / 1000));
-    micros.filter(|&micros| micros > 0 && interval.nanoseconds % 1000 == 0).ok_or_else(|| {
-        misuse(function, &format!("needs a positive whole number of microseconds where it has {written}"))
-    })
-}
-
-fn misuse(function: &str, mistake: &str) -> DataFusionError {
-    let usage = match function {
-        "tumble" => "tumble(table, time, size), such as tumble(orders, ts, INTERVAL '1 minute')",
-        "hop" => "hop(table, time, slide, size), such as hop(orders, ts, INTERVAL '10 seconds', INTERVAL '1 minute')",
-        _ => "session(table, time, gap), such as session(clicks, ts, INTERVAL '30 minutes')",
-    };
-    refusal(function, format!("{function} {mistake}"), format!("write {usage}"))
 }

@@ -10,8 +10,9 @@ use datafusion::config::Dialect;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::parser::Statement;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::future::BoxFuture;
 
 /// A query, as it was parsed.
@@ -21,10 +22,21 @@ impl SyntaxTree {
     /// Absent if `sql` is a statement of another kind.
     #[inline(never)]
     pub fn parse(session: &SessionState, sql: &str) -> Result<Option<Self>> {
-        Ok(match session.sql_to_statement(sql, &Dialect::Generic)? {
+        Ok(Self::of(session.sql_to_statement(sql, &Dialect::Generic)?))
+    }
+
+    /// Absent unless the tokens are one query.
+    #[inline(never)]
+    pub fn of_tokens(tokens: Vec<TokenWithSpan>) -> Result<Option<Self>> {
+        let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+        Ok(statements.pop_front().filter(|_| statements.is_empty()).and_then(Self::of))
+    }
+
+    fn of(statement: Statement) -> Option<Self> {
+        match statement {
             Statement::Statement(query) if matches!(*query, ast::Statement::Query(_)) => Some(Self(query)),
             _ => None,
-        })
+        }
     }
 
     #[inline(never)]

@@ -23,6 +23,8 @@ pub struct Outcome {
     /// The record's id where it is known, and the reason.
     pub rejected: Vec<(Option<i64>, String)>,
     pub logged_rows: usize,
+    /// The most rows of output that a lane held at once.
+    pub largest_slice: usize,
 }
 
 struct Lane {
@@ -63,8 +65,8 @@ impl Records for Chunk<'_> {
     }
 }
 
-/// Parcels by destination, each with its sequence and channel.
-type Inboxes = BTreeMap<usize, Vec<(u32, u32, RecordBatch)>>;
+/// Parcels by stage and shards, each with its sequence and channel.
+type Inboxes = BTreeMap<(StageId, ShardSet), Vec<(u32, u32, RecordBatch)>>;
 
 fn through_ipc(batch: &RecordBatch) -> RecordBatch {
     let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
@@ -171,6 +173,11 @@ impl Cluster {
         self.stages.iter().flat_map(|stage| &stage.lanes).filter_map(|lane| lane.state.as_ref())
     }
 
+    /// The watermark for which a driver would start a batch.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.states().filter_map(LaneState::next_due).min()
+    }
+
     pub fn keys(&self) -> u64 {
         self.states().map(LaneState::keys).sum()
     }
@@ -202,10 +209,10 @@ impl Cluster {
         let mut outcome = Outcome::default();
         let mut inboxes = self.read(events, &mut outcome).await?;
         for index in 0..self.stages.len() {
-            let (destinations, mut sent) = (self.destinations(self.stages[index].id), Inboxes::new());
+            let destinations = self.destinations(self.stages[index].id);
             let stage = &mut self.stages[index];
-            for (number, lane) in stage.lanes.iter_mut().enumerate() {
-                let mut parcels = inboxes.remove(&number).unwrap_or_default();
+            for lane in &mut stage.lanes {
+                let mut parcels = inboxes.remove(&(stage.id, lane.shards.clone())).unwrap_or_default();
                 parcels.sort_by_key(|&(sequence, ..)| sequence);
                 let early =
                     if self.query.runs_in_parts(stage.id) { self.dice.random_range(0..=parcels.len()) } else { 0 };
@@ -219,23 +226,25 @@ impl Cluster {
                     parts.push(stage.runner.run_part(parcels.by_ref().take(early), lane.state.as_mut()).await?);
                 }
                 parts.push(stage.runner.run(parcels, lane.state.as_mut()).await?);
+                while parts.last().unwrap().has_more {
+                    parts.push(stage.runner.resume(lane.state.as_mut())?);
+                }
                 for emitted in parts {
-                    let schema = self.query.state_schema(stage.id);
-                    assert!(emitted.delta.iter().all(|delta| Some(&without_carries(delta)) == schema));
+                    let schemas = self.query.state_schemas(stage.id);
+                    assert!(emitted.delta.iter().all(|delta| schemas.contains(&without_carries(delta))));
                     stage.log.extend(emitted.delta.iter().map(through_ipc));
-                    outcome.add(&self.query, emitted, &[], &mut sent);
+                    outcome.add(&self.query, emitted, &[], &destinations, &mut inboxes);
                 }
             }
-            inboxes = sent;
         }
         Ok(outcome)
     }
 
-    /// The shards of the lanes that `sender` feeds.
-    fn destinations(&self, sender: StageId) -> Vec<ShardSet> {
+    /// The stages and shards of the lanes that `sender` feeds.
+    fn destinations(&self, sender: StageId) -> Vec<(StageId, ShardSet)> {
         let consumers =
             self.stages.iter().filter(|stage| self.query.shape().topology.inputs(stage.id).contains(&sender));
-        consumers.flat_map(|stage| &stage.lanes).map(|lane| lane.shards.clone()).collect()
+        consumers.flat_map(|stage| stage.lanes.iter().map(|lane| (stage.id, lane.shards.clone()))).collect()
     }
 
     /// Reads Kafka: a task for each partition, whose chunks come in order but among those of the lane's other tasks.
@@ -258,17 +267,25 @@ impl Cluster {
                 let chunk: Vec<&Event> = task.drain(..rows).collect();
                 let batch = events_batch(&chunk).project(self.query.columns_read(*source)).unwrap();
                 let emitted = self.source_runner.push(*source, *sequence, &batch, &Chunk(&chunk))?;
-                outcome.add(&self.query, emitted, &chunk, &mut sent);
+                outcome.add(&self.query, emitted, &chunk, &destinations, &mut sent);
                 tasks.retain(|(.., task)| !task.is_empty());
             }
-            outcome.add(&self.query, self.source_runner.finish()?, &[], &mut sent);
+            outcome.add(&self.query, self.source_runner.finish()?, &[], &destinations, &mut sent);
         }
         Ok(sent)
     }
 }
 
 impl Outcome {
-    fn add(&mut self, query: &Query, emitted: Emitted, chunk: &[&Event], sent: &mut Inboxes) {
+    fn add(
+        &mut self,
+        query: &Query,
+        emitted: Emitted,
+        chunk: &[&Event],
+        destinations: &[(StageId, ShardSet)],
+        sent: &mut Inboxes,
+    ) {
+        self.largest_slice = self.largest_slice.max(emitted.output.iter().map(RecordBatch::num_rows).sum());
         assert!(emitted.output.iter().all(|batch| batch.num_rows() > 0 && batch.schema_ref() == query.output_schema()));
         self.lines.extend(lines(&emitted.output));
         self.late_rows += emitted.late_rows;
@@ -278,7 +295,7 @@ impl Outcome {
             .extend(rejected.map(|rejected| (rejected.row.map(|row| chunk[row as usize].id), rejected.reason)));
         self.logged_rows += emitted.delta.iter().map(RecordBatch::num_rows).sum::<usize>();
         for parcel in emitted.parcels {
-            sent.entry(parcel.destination).or_default().push((
+            sent.entry(destinations[parcel.destination].clone()).or_default().push((
                 parcel.sequence,
                 parcel.channel,
                 through_ipc(&parcel.batch),

@@ -1,4 +1,4 @@
-//! Runs the examples of `docs/sql.md` and `docs/state.md`, and compares them with the results that the pages print.
+//! Runs the examples of the pages on SQL, state and joins, and compares them with the results that the pages print.
 
 use tranche_common::job::Mode;
 use tranche_query::Query;
@@ -6,7 +6,11 @@ use tranche_query::Query;
 use crate::cluster::Cluster;
 use crate::data::{Event, event, input, sorted};
 
-const PAGE: &str = concat!(include_str!("../../../docs/sql.md"), include_str!("../../../docs/state.md"));
+const PAGE: &str = concat!(
+    include_str!("../../../docs/sql.md"),
+    include_str!("../../../docs/state.md"),
+    include_str!("../../../docs/joins.md")
+);
 
 /// The rows of the first table in `text`, as `lines` would write them.
 fn table(text: &str) -> Vec<String> {

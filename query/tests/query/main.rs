@@ -8,6 +8,8 @@ mod documented;
 mod fractions;
 mod functions;
 mod generate;
+mod generate_joins;
+mod joins;
 mod mistakes;
 mod numbers;
 mod planning;

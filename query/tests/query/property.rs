@@ -11,7 +11,8 @@ use tranche_common::job::Mode;
 
 use crate::cluster::Cluster;
 use crate::data::{Event, SECOND, batch_answer, input, input_with, sorted};
-use crate::generate::{Case, case};
+use crate::generate::{self, Case};
+use crate::generate_joins;
 
 const CASES: u64 = 512;
 /// How far out of order events are.
@@ -71,7 +72,9 @@ async fn compare(seed: u64, case: &Case, found: Vec<String>, events: &[Event], c
     assert_eq!(found, expected, "TRANCHE_TEST_SEED={seed}, {:?} mode:\n{}", case.mode, case.sql);
 }
 
-async fn check(seed: u64, coverage: &mut Coverage) {
+type Generator = fn(u64, &mut Dice) -> Case;
+
+async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
     let dice = &mut Dice::seed_from_u64(seed);
     let (case, mut events) = (case(seed, dice), events(dice));
     let lateness = if case.models_late_rows { dice.random_range(0..4) * DISORDER / 4 } else { DISORDER };
@@ -119,29 +122,41 @@ async fn check(seed: u64, coverage: &mut Coverage) {
     }
 }
 
-/// The cases are shared between two tests, so that they use two cores.
-async fn check_half(half: u64) {
+/// The cases are shared between two tests, so that they use two cores. Returns nothing for a single seed.
+async fn check_half(case: Generator, half: u64) -> Option<Coverage> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let mut coverage = Coverage::default();
     if let Some(seed) = number("TRANCHE_TEST_SEED") {
-        return check(seed, &mut coverage).await;
+        check(case, seed, &mut coverage).await;
+        return None;
     }
     let cases = number("TRANCHE_TEST_CASES").unwrap_or(CASES).max(CASES) / 2;
     for seed in half * cases..(half + 1) * cases {
-        check(seed, &mut coverage).await;
+        check(case, seed, &mut coverage).await;
     }
-    let Coverage { restarts, resizes, snapshots, late_rows, output_rows } = coverage;
-    assert!(restarts.min(resizes).min(snapshots) > 100 && late_rows > 20 && output_rows > 2000, "{coverage:?}");
+    let Coverage { restarts, resizes, snapshots, output_rows, .. } = coverage;
+    assert!(restarts.min(resizes).min(snapshots) > 100 && output_rows > 2000, "{coverage:?}");
+    Some(coverage)
 }
 
 #[tokio::test]
 async fn streaming_equals_batch_in_the_first_half_of_the_cases() {
-    check_half(0).await;
+    assert!(check_half(generate::case, 0).await.is_none_or(|coverage| coverage.late_rows > 20));
 }
 
 #[tokio::test]
 async fn streaming_equals_batch_in_the_second_half_of_the_cases() {
-    check_half(1).await;
+    assert!(check_half(generate::case, 1).await.is_none_or(|coverage| coverage.late_rows > 20));
+}
+
+#[tokio::test]
+async fn joins_and_frames_equal_batch_in_the_first_half_of_the_cases() {
+    check_half(generate_joins::case, 0).await;
+}
+
+#[tokio::test]
+async fn joins_and_frames_equal_batch_in_the_second_half_of_the_cases() {
+    check_half(generate_joins::case, 1).await;
 }
 
 /// The model knows nothing of batches but which rows were late.

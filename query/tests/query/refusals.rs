@@ -132,8 +132,15 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT count(*) FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY k", "GROUP BY window_start"),
         ("SELECT id FROM t LIMIT 5", "LIMIT needs all"),
         ("SELECT row_number() OVER (PARTITION BY k) FROM t", "per-batch"),
-        ("SELECT t.id FROM t JOIN u ON t.v = u.v", "stream on both sides"),
-        ("SELECT id FROM t WHERE v IN (SELECT v FROM u)", "stream on both sides"),
+        ("SELECT t.id FROM t LEFT JOIN u ON t.v = u.v", "add a bound to ON"),
+        ("SELECT t.id FROM t FULL JOIN u ON t.v = u.v AND u.ts <= t.ts", "left.ts <= right.ts"),
+        ("SELECT t.id FROM t JOIN u ON t.v < u.v", "no equality"),
+        ("SELECT id FROM t WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.v = t.v)", "the subquery's WHERE"),
+        ("SELECT id FROM t WHERE v NOT IN (SELECT v FROM u)", "NOT EXISTS"),
+        ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts <= u.ts) ON t.k = u.k", "look back"),
+        ("SELECT lead(v) OVER (ORDER BY ts) FROM t", "use lag()"),
+        ("SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM t", "CURRENT ROW"),
+        ("SELECT lag(v) OVER (ORDER BY ts DESC) FROM t", "ascending"),
         ("SELECT id FROM t WHERE v > (SELECT avg(v) FROM t)", "per-batch"),
         ("SELECT name FROM names LEFT JOIN t ON v = n", "STREAM LEFT JOIN TABLE"),
         ("SELECT id FROM t UNION ALL SELECT 1", "repeated in every batch"),
@@ -142,7 +149,6 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT rank() OVER (PARTITION BY k ORDER BY n) FROM WINDOWS", "within a window"),
         ("SELECT k, sum(n) FROM WINDOWS GROUP BY k", "never final"),
         ("WITH w AS WINDOWS SELECT a.n FROM w AS a JOIN w AS b ON a.k = b.k", "join on window_end"),
-        ("SELECT n FROM WINDOWS UNION ALL SELECT id FROM u", "UNION ALL below one GROUP BY"),
     ];
     assert_refused(Mode::Append, &cases).await;
 }
@@ -218,7 +224,7 @@ async fn forms_of_spark_and_flink_are_answered_with_ours() {
         ("SELECT word FROM t CROSS JOIN UNNEST(string_to_array(k, ' ')) AS words(word)", "unnest(items)"),
         ("SELECT k, max_by(v, ts) FROM t GROUP BY k", "last_value(x ORDER BY y)"),
         ("SELECT name FROM t JOIN names FOR SYSTEM_TIME AS OF ts ON v = n", "one version of a [table]"),
-        ("SELECT id FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts) = 1", "DISTINCT ON"),
+        ("SELECT id FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts DESC) = 1", "last_value"),
     ];
     assert_refused(Mode::Update, &cases).await;
 }
@@ -250,10 +256,9 @@ async fn what_the_dialect_lacks_is_said_in_a_plain_sentence() {
 #[tokio::test]
 async fn per_batch_mode_is_offered_only_with_its_cost() {
     for sql in [
-        "SELECT t.id FROM t JOIN u ON t.v = u.v",
+        "SELECT t.id FROM t LEFT JOIN u ON t.v = u.v",
         "SELECT k, count(*) FROM t GROUP BY k",
-        "SELECT lag(v) OVER (ORDER BY ts) FROM t",
-        "SELECT DISTINCT v FROM t UNION ALL SELECT v FROM u",
+        "SELECT lag(v) OVER (ORDER BY id) FROM t",
     ] {
         let remedy = refusal(input(Mode::Append, sql)).await.remedy.unwrap();
         assert!(remedy.split_once("per-batch").unwrap().1.contains("loses every pair"), "{remedy}");

@@ -107,7 +107,10 @@ async fn pre_aggregation_sends_its_groups_on_before_they_fill_memory() {
     let mut cluster = Cluster::start(input(Mode::PerBatch, sql), 1).await;
     let events = numbered((0..12_000).map(|id| 1000 + id % 6000));
     let mut runner = cluster.query.source_runner(&cluster.memory).await.unwrap();
-    runner.begin(BatchClock::default(), &Default::default(), &[ShardSet::all(16)]).await.unwrap();
+    runner
+        .begin(BatchClock::default(), &Default::default(), &[(tranche_common::StageId(1), ShardSet::all(16))])
+        .await
+        .unwrap();
     let batch = events_batch(&events.iter().collect::<Vec<_>>()).project(cluster.query.columns_read(0)).unwrap();
     assert!(runner.push(0, 0, &batch.slice(0, 100), &NoRecords).unwrap().parcels.is_empty());
     assert!(!runner.push(0, 0, &batch.slice(100, 5900), &NoRecords).unwrap().parcels.is_empty());

@@ -44,7 +44,7 @@ async fn ordered_values_resume_when_an_alias_moves_what_they_are_ordered_by() {
     let mut first = Cluster::of(Mode::Update, &sql.replace('#', "w")).await;
     first.send(&[event(3, "c", 1, 0), event(1, "a", 1, 0)]).await;
     let mut second = Cluster::of(Mode::Update, &sql.replace('#', "v")).await;
-    assert_ne!(first.query.state_schema(StageId(1)), second.query.state_schema(StageId(1)));
+    assert_ne!(first.query.state_schemas(StageId(1)), second.query.state_schemas(StageId(1)));
     second.resume_from(first);
     assert_eq!(second.send(&[event(2, "b", 1, 0)]).await.lines, ["1|[a, b, c]"]);
 }
@@ -87,7 +87,7 @@ async fn a_change_of_keys_windows_or_aggregates_shows_as_a_difference() {
 async fn a_state_file_of_another_query_is_refused() {
     let plan = async |sql| Query::plan(input(Mode::Update, sql)).await.unwrap();
     let (ours, theirs) = (plan("SELECT min(v) FROM t").await, plan("SELECT max(v) FROM t").await);
-    let logged = arrow::array::RecordBatch::new_empty(theirs.state_schema(StageId(1)).unwrap().clone());
+    let logged = arrow::array::RecordBatch::new_empty(theirs.state_schemas(StageId(1))[0].clone());
     let mut state = ours.new_state(StageId(1), &MemoryBudget::new(u64::MAX)).unwrap().unwrap();
     let error = state.replay(&logged, &ShardSet::all(16), None).unwrap_err().to_string();
     assert!(error.contains("max(v)") && error.contains("--reset-state"), "{error}");

@@ -57,11 +57,12 @@ export function cluster(status) {
     ["Memory", (row) => `${bytes(row.memory_used)} of ${bytes(row.memory_limit)}`, "number"],
     ["Standing", (row) => row.standing.replace("_", " ")],
   ], "No executor is attached."));
+  document.getElementById("graph").textContent = status.graph;
   const inputs = { ranges: "Kafka ranges", keyed: "shuffle by key", single: "shuffle to one lane" };
   show("stages", table(status.stages, [
     ["Stage", (row) => row.stage],
     ["Input", (row) => inputs[row.partitioning]],
-    ["State", (row) => row.operator ?? "none"],
+    ["State", (row) => (row.operator ? `${row.operator}: keeps ${row.keeps}` : "none"), "prose"],
     ["Keys", (row) => (row.operator ? exact(row.state_keys) : ""), "number"],
     ["In memory", (row) => (row.operator ? bytes(row.state_bytes) : ""), "number"],
     ["In files", (row) => (row.operator ? bytes(row.state_file_bytes) : ""), "number"],

@@ -33,6 +33,8 @@ const SOURCE_REST: &[&str] = &[
     "lateness",
     "idle_after",
     "max_future",
+    "follow_clock",
+    "max_drift",
     "on_bad_record",
     "on_late",
     "on_data_loss",

@@ -153,7 +153,7 @@ fn per_column<'a, T>(field: &Field<'a>, read: &impl Fn(&Field<'a>) -> Result<T>)
 
 fn event_time(section: &Section<'_>) -> Result<Option<EventTime>> {
     let Some(column) = section.optional("event_time", Field::text)? else {
-        let keys = ["lateness", "idle_after", "max_future", "on_late"];
+        let keys = ["lateness", "idle_after", "max_future", "follow_clock", "max_drift", "on_late"];
         section.refuse(&keys, "has no effect without `event_time`", "add event_time = \"COLUMN\", or remove it")?;
         return Ok(None);
     };
@@ -162,5 +162,7 @@ fn event_time(section: &Section<'_>) -> Result<Option<EventTime>> {
         lateness: section.optional("lateness", Field::duration)?.unwrap_or_default(),
         idle_after: section.optional("idle_after", Field::duration)?.unwrap_or(Duration::from_secs(60)),
         max_future: section.optional("max_future", Field::duration)?.unwrap_or(Duration::from_secs(3600)),
+        follow_clock: section.optional("follow_clock", Field::duration)?,
+        max_drift: section.optional("max_drift", Field::duration)?,
     }))
 }

@@ -56,7 +56,7 @@ impl<'a> BatchBooking<'a> {
         self.book_clock_and_state(&lanes);
         let tasks = self.book_tasks(&lanes, false);
         self.checkpoint.forget_rejected_rows(|partition| self.job.settings.source_of(partition).is_some());
-        self.input.on_batch_committed();
+        self.input.on_batch_committed(self.checkpoint);
 
         let timeline = lanes.timeline();
         let timing = spent_opening.map(|spent_opening| BatchTiming {

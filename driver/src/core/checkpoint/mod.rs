@@ -56,7 +56,7 @@ pub struct StageState {
     pub manifest: StateManifest,
     pub memory_bytes: u64,
     pub keys: u64,
-    /// The end of the earliest window that is still open.
+    /// The least watermark at which there may be output.
     pub next_due: Option<Timestamp>,
     /// Who has the shards in memory, by lane. Only a hint, which spares a new driver's executors from loading them.
     pub holders: Vec<ShardHolder>,

@@ -5,6 +5,7 @@
 //! - Nothing but the positions is journaled, so a new driver learns the rest from its first poll.
 //! - Only a thorough poll proves that input is lost, and no loss is stepped over without being recorded.
 
+mod drift;
 mod loss;
 mod partition;
 mod poller;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use tranche_common::{Offset, Partition, Result, Task, TaskReport, Timestamp};
 
+pub use self::drift::{DefaultDrift, DriftLimit};
 pub use self::loss::Gap;
 pub use self::partition::PartitionState;
 pub use self::poller::{OffsetPoller, PollTicket};
@@ -37,6 +39,8 @@ pub struct InputTracker {
     /// New partitions whose first offset is not known yet.
     without_position: Vec<Partition>,
     last_answer: Option<Timestamp>,
+    /// The least of the partitions' newest event times when this driver first knew of any.
+    first_event_time: Option<Timestamp>,
     /// The job stops once it has caught up.
     sets_targets: bool,
     /// Batches in a row that a lane ended for lost input.
@@ -54,7 +58,7 @@ impl InputTracker {
             }
         }
         let unreachable = settings.sources.keys().map(|name| (name.as_str().into(), "no answer yet".to_owned()));
-        Self {
+        let mut input = Self {
             poller: OffsetPoller::new(settings.interval),
             watches,
             unreachable: unreachable.collect(),
@@ -62,7 +66,10 @@ impl InputTracker {
             last_answer: None,
             sets_targets: setup.goal != Goal::Stopped,
             unexplained_losses: 0,
-        }
+            first_event_time: None,
+        };
+        input.note_first_event_time(checkpoint);
+        input
     }
 
     pub fn poller(&self) -> &OffsetPoller {
@@ -109,6 +116,21 @@ impl InputTracker {
     pub fn watermark<'a>(&'a self, checkpoint: &'a Checkpoint) -> Watermark<'a> {
         let committed = checkpoint.clock.watermark;
         Watermark::of(self.active(checkpoint), self.without_position.first(), committed, self.poller.polled_at())
+    }
+
+    pub fn drift_limit<'a>(&'a self, checkpoint: &'a Checkpoint) -> DriftLimit<'a> {
+        DriftLimit::of(
+            self.active(checkpoint),
+            self.first_event_time,
+            checkpoint.clock.watermark,
+            self.poller.polled_at(),
+        )
+    }
+
+    fn note_first_event_time(&mut self, checkpoint: &Checkpoint) {
+        if self.first_event_time.is_none() {
+            self.first_event_time = self.active(checkpoint).filter_map(|state| state.position().max_event_time).min();
+        }
     }
 
     pub fn is_all_readable(&self) -> bool {
@@ -167,10 +189,11 @@ impl InputTracker {
         let position = &mut checkpoint.positions[index];
         position.max_event_time = position.max_event_time.max(report.max_event_time);
         position.quiet_since = position.quiet_since.and(Some(now.wall));
-        self.watches[index].on_read(report.last_record_time, now.steady);
+        self.watches[index].on_read(report, now.steady);
     }
 
-    pub fn on_batch_committed(&mut self) {
+    pub fn on_batch_committed(&mut self, checkpoint: &Checkpoint) {
+        self.note_first_event_time(checkpoint);
         self.unexplained_losses = 0;
     }
 

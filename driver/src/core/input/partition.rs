@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tranche_common::Offset;
 use tranche_common::job::{EventTime, Locality};
+use tranche_common::{Offset, Timestamp};
 
 use super::watch::{Availability, ObservedLog, PartitionWatch, Scheduling};
 use crate::core::checkpoint::Position;
@@ -41,6 +41,16 @@ impl<'a> PartitionState<'a> {
 
     pub fn event_time(self) -> Option<&'a EventTime> {
         self.watch.event_time()
+    }
+
+    /// The watermark that this partition alone would allow.
+    pub fn watermark(self) -> Option<Timestamp> {
+        Some(self.position.max_event_time?.minus(self.event_time()?.lateness))
+    }
+
+    /// The event time that all of its recent records have reached.
+    pub(super) fn reached(self) -> Option<Timestamp> {
+        self.watch.recent().least_time()
     }
 
     /// The partition is part of the job.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{EventTime, OnDataLoss, Subscription};
-use tranche_common::{BatchId, Offset, Timestamp, TopicId};
+use tranche_common::{BatchId, Offset, TaskReport, Timestamp, TopicId};
 
+use super::drift::RecentRecords;
 use crate::core::checkpoint::{LossCause, Position};
 use crate::core::cluster::ExecutorIndex;
 use crate::core::event::{LogOffsets, Now, PartitionView, Site};
@@ -67,6 +68,7 @@ pub struct PartitionWatch {
     availability: Availability,
     log: ObservedLog,
     scheduling: Scheduling,
+    recent: RecentRecords,
     /// Since when there has been nothing to read, or since this driver started.
     quiet_since: Duration,
     /// How long the partition had been quiet when this driver started, unless it has had records since.
@@ -101,6 +103,10 @@ impl PartitionWatch {
 
     pub fn log(&self) -> &ObservedLog {
         &self.log
+    }
+
+    pub(super) fn recent(&self) -> &RecentRecords {
+        &self.recent
     }
 
     pub fn scheduling(&self) -> &Scheduling {
@@ -194,8 +200,9 @@ impl PartitionWatch {
         };
     }
 
-    pub fn on_read(&mut self, last_record_time: Option<Timestamp>, now: Duration) {
-        self.log.last_record_time = last_record_time.or(self.log.last_record_time);
+    pub fn on_read(&mut self, report: &TaskReport, now: Duration) {
+        self.log.last_record_time = report.last_record_time.or(self.log.last_record_time);
+        self.recent.add(report);
         self.end_quiet_spell(now);
     }
 

@@ -17,7 +17,10 @@ pub fn next(checkpoint: &Checkpoint, input: &InputTracker, drains: bool, now: Ti
     } else if shape.on_batch_time {
         Some(time)
     } else {
-        input.watermark(checkpoint).time
+        // The clock is followed only as far as something falls due, so that an idle job writes nothing.
+        let watermark = input.watermark(checkpoint);
+        let by_clock = watermark.follow_clock.map(|behind| time.minus(behind));
+        watermark.time.max(by_clock.filter(|&time| next_due(checkpoint).is_some_and(|due| due <= time)))
     };
     BatchClock { time, watermark, closed: checkpoint.clock.watermark }
 }
@@ -33,7 +36,7 @@ pub fn is_watermark_due(
     if !shape.waits_for_watermark || checkpoint.state.is_empty() {
         return false;
     }
-    let next_due = checkpoint.state.iter().filter_map(|state| state.next_due).min();
+    let next_due = next_due(checkpoint);
     let has_risen = clock.watermark > clock.closed;
     if has_risen
         && (clock.watermark == Some(Timestamp::MAX) || next_due.is_some_and(|due| Some(due) <= clock.watermark))
@@ -48,4 +51,8 @@ pub fn is_watermark_due(
     }
     // The watermark closes no window that has rows, but it decides which later rows are late.
     has_risen && empty_batch_at.is_none_or(|instant| out.is_due(instant))
+}
+
+fn next_due(checkpoint: &Checkpoint) -> Option<Timestamp> {
+    checkpoint.state.iter().filter_map(|state| state.next_due).min()
 }

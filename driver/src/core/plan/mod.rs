@@ -16,7 +16,7 @@ mod throttle;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tranche_common::{BatchClock, BatchPlan};
+use tranche_common::{BatchClock, BatchPlan, Partition};
 
 use self::layout::LaneLayout;
 use self::pace::Pace;
@@ -145,6 +145,14 @@ impl BatchPlanner {
     /// The most offsets that the next batch may take.
     pub fn budget(&self) -> Option<u64> {
         self.throttle.budget()
+    }
+
+    /// The partition for which `max_drift` makes all wait that have records to read, if it does.
+    pub fn awaited<'a>(&self, checkpoint: &'a Checkpoint, input: &'a InputTracker) -> Option<&'a Partition> {
+        let readable = || input.active(checkpoint).filter(|partition| partition.readable() > 0);
+        let default = self.throttle.default_drift(readable().map(PartitionState::readable).sum());
+        let limit = input.drift_limit(checkpoint);
+        readable().map(|partition| limit.awaited_by(partition, default)).min()?
     }
 
     pub fn pace(&self) -> &Pace {

@@ -1,4 +1,4 @@
-//! Turns `[rate]` and `max_rates` into each partition's quota for the next batch.
+//! Turns `[rate]`, `max_rates` and `max_drift` into each partition's quota for the next batch.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::policy::pid::PidController;
 use super::policy::quota::{Demand, share};
 use super::policy::split::MOST_PIECES;
 use crate::core::checkpoint::Checkpoint;
-use crate::core::input::{InputTracker, PartitionState, Scheduling};
+use crate::core::input::{DefaultDrift, InputTracker, PartitionState, Scheduling};
 use crate::core::settings::Settings;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ pub struct Throttle {
     controller: Controller,
     interval: Duration,
     max_batch_records: Option<u64>,
+    holds_rows: bool,
 }
 
 #[derive(Debug)]
@@ -68,7 +69,7 @@ impl Throttle {
         };
         let for_plan_size = settings.schedule.max_task_records.map(|records| records.saturating_mul(MOST_PIECES));
         let max_batch_records = settings.rate.max_batch_records.into_iter().chain(for_plan_size).min();
-        Self { controller, interval: settings.interval, max_batch_records }
+        Self { controller, interval: settings.interval, max_batch_records, holds_rows: settings.outline.holds_rows }
     }
 
     pub fn budget(&self) -> Option<u64> {
@@ -94,14 +95,23 @@ impl Throttle {
         }
     }
 
+    pub fn default_drift(&self, readable: u64) -> DefaultDrift {
+        match self.budget() {
+            _ if !self.holds_rows => DefaultDrift::Unlimited,
+            Some(budget) if readable > budget => DefaultDrift::Backlog,
+            _ => DefaultDrift::Live,
+        }
+    }
+
     pub fn quotas(&self, checkpoint: &Checkpoint, input: &InputTracker, now: Duration) -> Quotas {
         let total_lag: u64 = input.partitions(checkpoint).map(PartitionState::readable).sum();
+        let (drift, default_drift) = (input.drift_limit(checkpoint), self.default_drift(total_lag));
         let (mut next_accrual, mut has_caps) = (None, false);
         let demand = |partition: PartitionState| {
             let (position, scheduling, lag) = (partition.position(), partition.scheduling(), partition.readable());
             has_caps |= lag > 0 && scheduling.cap.is_some();
             let allowed = match (&self.controller, scheduling.cap) {
-                _ if lag == 0 => 0,
+                _ if lag == 0 || drift.awaited_by(partition, default_drift).is_some() => 0,
                 (Controller::Pid(pid), cap) => pid.quota(lag, total_lag, cap),
                 (_, None) => lag,
                 (_, Some(cap)) => {

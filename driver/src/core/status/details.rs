@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::Timestamp;
+use tranche_common::{QueryOutline, Timestamp};
 
 use super::types::{BadRecordStatus, ExecutorStatus, FaultStatus, PartitionStatus, StageStatus};
 use crate::core::checkpoint::Checkpoint;
@@ -66,12 +66,14 @@ pub fn executors(cluster: &Cluster, now: Duration) -> Vec<ExecutorStatus> {
     executors.collect()
 }
 
-pub fn stages(checkpoint: &Checkpoint) -> Vec<StageStatus> {
+pub fn stages(checkpoint: &Checkpoint, outline: &QueryOutline) -> Vec<StageStatus> {
     let stages = checkpoint.definition.shape.topology.stages().map(|stage| {
         let (shape, state) = (checkpoint.definition.shape.stage(stage), checkpoint.state.get(stage.index()));
         let files = state.map_or(&[][..], |state| &state.manifest.files);
         StageStatus {
             stage,
+            inputs: checkpoint.definition.shape.topology.inputs(stage).to_vec(),
+            keeps: outline.retention.get(stage.index()).cloned().flatten(),
             partitioning: shape.partitioning,
             operator: shape.state.as_ref().map(|signature| signature.operator.clone()),
             state_bytes: state.map_or(0, |state| state.memory_bytes),

@@ -64,7 +64,8 @@ impl StatusView<'_> {
             totals: Totals { lost_records: checkpoint.lost_records, ..self.out.totals },
             partitions,
             executors: details::executors(self.cluster, now.steady),
-            stages: details::stages(checkpoint),
+            stages: details::stages(checkpoint, &self.job.settings.outline),
+            graph: self.job.settings.outline.graph.clone(),
             faults: details::faults(self.out),
             bad_records: details::bad_records(self.out),
             losses: checkpoint.losses.clone(),
@@ -108,7 +109,12 @@ impl StatusView<'_> {
         }
 
         let (lag, pace) = (self.input.lag(self.checkpoint), self.planner.pace());
-        if pace.has_backlog() || (self.batch.is_none() && self.planner.budget().is_some_and(|budget| lag > budget)) {
+        if let Some(slowest) = self.planner.awaited(self.checkpoint, self.input).filter(|_| self.batch.is_none()) {
+            let why = format!("they are more than max_drift ahead of {slowest}, which is not idle yet");
+            (Health::Running, format!("Holding {lag} records back: {why}."))
+        } else if pace.has_backlog()
+            || (self.batch.is_none() && self.planner.budget().is_some_and(|budget| lag > budget))
+        {
             (Health::CatchingUp, format!("Catching up, with {lag} records to go."))
         } else if self.batch.is_some() {
             (Health::Running, format!("Running batch {batch}."))

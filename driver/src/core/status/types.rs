@@ -36,6 +36,9 @@ pub struct Status {
     pub partitions: Vec<PartitionStatus>,
     pub executors: Vec<ExecutorStatus>,
     pub stages: Vec<StageStatus>,
+    /// How the stages feed each other, drawn in text.
+    #[serde(default)]
+    pub graph: String,
     /// The latest, oldest first, as are the next two.
     pub faults: Vec<FaultStatus>,
     pub bad_records: Vec<BadRecordStatus>,
@@ -96,9 +99,14 @@ pub struct ExecutorStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StageStatus {
     pub stage: StageId,
+    /// The stages that shuffle rows to this one.
+    #[serde(default)]
+    pub inputs: Vec<StageId>,
     pub partitioning: Partitioning,
     /// What keeps state here, such as `aggregate`.
     pub operator: Option<String>,
+    /// What it keeps, and for how long.
+    pub keeps: Option<String>,
     pub state_bytes: u64,
     pub state_keys: u64,
     pub state_files: usize,

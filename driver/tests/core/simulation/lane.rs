@@ -305,7 +305,10 @@ impl World {
             let receiver = self.executors.iter().position(is_there).ok_or_else(|| Error::outage("cannot push"))?;
             let to =
                 LaneAttempt { stage: destination.stage, lane: destination.lane, attempt: destination.attempt, ..id };
-            let rows = attempt.rows.iter().copied().filter(|row| destination.shards.contains(row.shard())).collect();
+            let is_for_it = |&row: &Row| {
+                destination.shards.contains(row.shard()) && self.scenario.next_stage(id.stage, row) == destination.stage
+            };
+            let rows = attempt.rows.iter().copied().filter(is_for_it).collect();
             self.soon(SimEvent::In(
                 Process::Executor(receiver),
                 Delivery::Push(ShuffledRows { to, from: id.key(), rows }),

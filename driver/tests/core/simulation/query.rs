@@ -53,9 +53,12 @@ impl World {
         let shuffled = &mut self.executors[index].shuffled;
         rows.extend(order.upstream.iter().flat_map(|&lane| shuffled.remove(&(order.id, lane)).expect("it waited")));
         rows.sort_unstable();
+        if self.scenario.topology().inputs(order.id.stage).len() > 1 && order.is_rerun {
+            self.count("a lane of several inputs ran again");
+        }
         if self.scenario.setup.definition.shape.stage(order.id.stage).state.is_some() {
             let (before, mut added) = (self.load(&order.state.files)?, [0; SHARDS as usize]);
-            for row in rows {
+            for row in rows.iter_mut().filter(|row| row.count == 0) {
                 let shard = row.shard().0 as usize;
                 added[shard] += 1;
                 row.count = before[shard] + added[shard];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tranche_common::job::{Backpressure, OnDataLoss, Order, Pid};
-use tranche_common::{Error, Offset, OutputId, Partition, ShardId, SinkKind, Topology};
+use tranche_common::{Error, Offset, OutputId, Partition, QueryShape, ShardId, SinkKind, StageId, Topology};
 use tranche_driver::core::{PartitionView, Setup};
 
 use super::rng::SeededRng;
@@ -70,8 +70,11 @@ impl Scenario {
         let partitions = rng.roll(1..=3) as i32;
         let mut setup = first_start(partitions);
         let (stages, is_stateful) =
-            rng.pick(&[(1, false), (1, false), (1, false), (2, false), (2, true), (2, true), (3, true)]);
+            rng.pick(&[(1, false), (1, false), (1, false), (2, false), (2, true), (2, true), (3, true), (3, true)]);
         setup.definition.shape = shape(stages, is_stateful);
+        if stages == 3 && !rng.one_in(3) {
+            fork(&mut setup.definition.shape, rng.one_in(2));
+        }
         let mut kind = || sink(rng.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]));
         let (results, rejects) = (kind(), kind());
         set_sink(&mut setup, OutputId::SINK, Some(results));
@@ -120,6 +123,12 @@ impl Scenario {
         &self.setup.definition.shape.topology
     }
 
+    /// The stage to which `stage` sends a row. All rows of a shard take one way, and the first state on it counts them.
+    pub fn next_stage(&self, stage: StageId, row: Row) -> StageId {
+        let consumers = Vec::from_iter(self.topology().consumers(stage));
+        consumers[row.shard().0 as usize % consumers.len()]
+    }
+
     /// The sink takes such a row at some attempts and refuses it at others, as one with a foreign key may.
     pub fn is_doubtful(&self, row: Row) -> bool {
         let definition = &self.setup.definition;
@@ -131,4 +140,14 @@ impl Scenario {
     pub fn is_bad(&self, row: Row) -> bool {
         self.setup.definition.sink(OutputId::DEAD_LETTER).is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
     }
+}
+
+/// Makes a graph of a stateful chain of three: two stateful branches that unite, or a stream that is joined to what a
+/// stateful stage makes of it.
+fn fork(shape: &mut QueryShape, is_diamond: bool) {
+    let inputs: &[&[u32]] = if is_diamond { &[&[], &[0], &[0], &[1, 2]] } else { &[&[], &[0], &[0, 1]] };
+    shape.stages.insert(2, shape.stages[1].clone());
+    shape.stages.truncate(inputs.len());
+    let inputs = inputs.iter().map(|inputs| inputs.iter().copied().map(StageId).collect()).collect();
+    shape.topology = Topology::new(inputs, StageId(shape.stages.len() as u32 - 1));
 }

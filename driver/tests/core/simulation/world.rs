@@ -26,6 +26,7 @@ pub type Coverage = BTreeMap<&'static str, u64>;
 pub const MUST_HAPPEN: &[&str] = &[
     "job had a shuffle",
     "job kept state",
+    "a lane of several inputs ran again",
     "sink was staged",
     "sink was transactional",
     "staged loser was swept",

@@ -246,6 +246,7 @@ impl Script {
             max_event_time: Some(START.plus(Duration::from_secs(task.until.0 as u64 - 1))),
             leader_epoch: Some(0),
             last_record_time: Some(START),
+            recent_event_time: None,
         };
         let definition = &self.journal.as_ref().unwrap().definition;
         let path = format!("e{}-b{}-{}", order.id.epoch, order.id.batch, name(order.id));

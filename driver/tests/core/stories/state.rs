@@ -15,11 +15,12 @@ fn stateful(setup: &mut Setup) {
 }
 
 /// With 5 s of lateness, and partitions that are idle after 10 s.
-fn windowed(setup: &mut Setup) {
+pub fn windowed(setup: &mut Setup) {
     stateful(setup);
     setup.definition.shape.waits_for_watermark = true;
     let [lateness, idle_after, max_future] = [5, 10, 3_600].map(Duration::from_secs);
-    source(setup).event_time = Some(EventTime { column: "ts".to_owned(), lateness, idle_after, max_future });
+    let (column, follow_clock, max_drift) = ("ts".to_owned(), None, None);
+    source(setup).event_time = Some(EventTime { column, lateness, idle_after, max_future, follow_clock, max_drift });
 }
 
 #[test]

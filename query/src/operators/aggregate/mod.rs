@@ -17,12 +17,13 @@ use self::store::{AggregateStore, aggregate_batch};
 use self::writer::AggregateWriter;
 use super::interface::{
     Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, StoreContext, Timing,
+    Port, ShuffleWriter, Store, StoreContext, Timing, for_ttl,
 };
 use super::shared::accumulators::AccumulatorUse;
 use super::shared::grouping::{Grouping, is_outermost, plan_aggregates};
 use crate::error::{SqlResult, refusal};
-use crate::rules::{PER_BATCH, RowScope, silent_keys};
+use crate::rules::{PER_BATCH, silent_keys};
+use crate::sql::row_scope::RowScope;
 
 #[derive(Debug)]
 pub(super) struct GroupAggregate(Arc<AggregateSpec>);
@@ -36,15 +37,15 @@ impl Operator for GroupAggregate {
 
     fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
         let grouping = Grouping::of_claimed(site.node)?;
-        let emit = emit_in(context.input.mode, &grouping, site.above)?;
+        let emit = emit_in(context.input.mode, &grouping, &site)?;
         let (usage, rows) = match emit {
             Emit::Updates => (AccumulatorUse::ReadRepeatedly, RowScope::Updates),
             Emit::AllGroups => (AccumulatorUse::ReadRepeatedly, RowScope::Whole),
             Emit::BatchGroups => (AccumulatorUse::ReadInBatch, RowScope::Whole),
         };
-        let (group_by, input) = plan_aggregates(&grouping, None, usage, site.output)?;
+        let (group_by, input) = plan_aggregates(&grouping, None, usage, site.leaf.schema.clone())?;
         let operator = Arc::new(Self(Arc::new(AggregateSpec::new(group_by, emit, context.ttl()))));
-        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: emit != Emit::BatchGroups })
+        Ok(PlannedOperator::new(operator, vec![input], rows, emit != Emit::BatchGroups))
     }
 
     fn ports(&self) -> &[Port] {
@@ -55,8 +56,12 @@ impl Operator for GroupAggregate {
         &self.0.group_by.output
     }
 
-    fn log(&self) -> Option<&KeyedLayout> {
-        (self.0.emit != Emit::BatchGroups).then_some(&self.0.log)
+    fn logs(&self) -> &[KeyedLayout] {
+        if self.0.emit == Emit::BatchGroups { &[] } else { std::slice::from_ref(&self.0.log) }
+    }
+
+    fn retention(&self) -> String {
+        format!("each group {}", for_ttl(self.0.ttl))
     }
 
     fn signature(&self) -> StateSignature {
@@ -85,17 +90,17 @@ impl Operator for GroupAggregate {
 }
 
 /// What the aggregate emits in `mode`, given the plan above it.
-fn emit_in(mode: Mode, grouping: &Grouping, above: &LogicalPlan) -> SqlResult<Emit> {
+fn emit_in(mode: Mode, grouping: &Grouping, site: &OperatorSite) -> SqlResult<Emit> {
     if mode != Mode::PerBatch {
         grouping.check_can_be_state()?;
     }
     match mode {
         Mode::PerBatch => Ok(Emit::BatchGroups),
         Mode::Complete => Ok(Emit::AllGroups),
-        Mode::Update if is_outermost(above) => silent_keys::check(above).map(|()| Emit::Updates),
+        Mode::Update if is_outermost(site) => silent_keys::check(site.above).map(|()| Emit::Updates),
         Mode::Update => Err(refusal(
             "group",
-            "with mode = \"update\" the outer aggregate or DISTINCT would count each update of the inner one anew",
+            "with mode = \"update\" the outer aggregate, DISTINCT or join would count each update of this aggregate anew",
             "use mode = \"complete\", or make the inner aggregate one over windows",
         )),
         Mode::Append => Err(refusal(

@@ -4,9 +4,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::error::SqlResult;
 use crate::operators::interface::{PlanContext, Timing};
-use crate::operators::shared::grouping::{Grouping, all_columns};
+use crate::operators::shared::grouping::{Grouping, all_columns, is_same};
 use crate::sql::bounds::Edge;
 use crate::sql::lineage::{Bound, ColumnRole, Lineage, TimeBase};
+use crate::sql::trace::event_time_in;
 use crate::sql::window_call::Window;
 
 /// A key is forgotten when the watermark passes its time and `reach`.
@@ -35,17 +36,22 @@ impl Expiry {
                 && let Window::Fixed(window) = of.window
                 && of.base == Some(watermark)
             {
-                let to_last_instant = if *edge == Edge::Start { window.size - 1 } else { -1 };
+                let to_last_instant = if *edge == Edge::Start { window.longest() - 1 } else { -1 };
                 return Ok(Some((key.clone(), until(lineage, to_last_instant, of.delay, None)?)));
             }
         }
         let is_group_by = matches!(grouping.node, LogicalPlan::Aggregate(_));
-        for column in if is_group_by { grouping.keys.clone() } else { all_columns(grouping.input) } {
+        let columns = if is_group_by { grouping.keys.clone() } else { all_columns(grouping.input) };
+        for column in grouping.keys.iter().cloned().chain(columns).filter(|_| watermark == TimeBase::Event) {
+            let column = event_time_in(column.clone(), &grouping.trace(&column)?.role);
             let lineage = grouping.trace(&column)?;
-            if watermark == TimeBase::Event && lineage.role == ColumnRole::Time(TimeBase::Event) {
-                let is_in_key = grouping.traced_keys().any(|(_, key)| key.role == lineage.role);
-                return Ok(Some((column, until(&lineage, 0, 0, (!is_in_key).then(|| reach(context)))?)));
-            }
+            let delay = match lineage.role {
+                ColumnRole::Time(TimeBase::Event) => 0,
+                ColumnRole::Trailing(trail) if !trail.may_be_null => trail.delay,
+                _ => continue,
+            };
+            let is_in_key = grouping.keys.iter().any(|key| is_same(key, &column));
+            return Ok(Some((column, until(&lineage, 0, delay, (!is_in_key).then(|| reach(context)))?)));
         }
         Ok(None)
     }

@@ -18,12 +18,13 @@ use self::untimed::UntimedStore;
 use self::writer::DistinctWriter;
 use super::interface::{
     Claim, KeyedLayout, Label, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing,
+    ShuffleWriter, Store, Timing, for_ttl,
 };
 use super::shared::accumulators::GroupBy;
 use super::shared::grouping::{Grouping, InputColumns, is_same};
 use super::shared::groups::ExpiringGroups;
 use crate::error::{SqlResult, refusal};
+use crate::sql::window_call::span;
 
 #[derive(Debug)]
 pub(super) struct Deduplicate {
@@ -56,7 +57,7 @@ impl Operator for Deduplicate {
         let selected = selected_columns(&grouping)?;
         let (time, expiry) = Expiry::of(&grouping, context)?.unzip();
         let mut columns = grouping.input_columns(time.as_ref(), None)?;
-        let output = output_layout(&grouping, selected, &mut columns, &site.output)?;
+        let output = output_layout(&grouping, selected, &mut columns, &site.leaf.schema)?;
         let keys = columns.key_fields();
         let (plan, input) = columns.project()?;
         let port = Port { input: input.clone(), parcel: input.clone() };
@@ -70,7 +71,7 @@ impl Operator for Deduplicate {
         };
         let uses_ttl = expiry.as_ref().is_none_or(|expiry| expiry.reach.is_some());
         let operator = Arc::new(Self { group_by, expiry, ttl: context.ttl(), port, log });
-        Ok(PlannedOperator { operator, inputs: vec![plan], rows: context.rows, uses_ttl })
+        Ok(PlannedOperator::new(operator, vec![plan], context.rows, uses_ttl))
     }
 
     fn ports(&self) -> &[Port] {
@@ -81,8 +82,18 @@ impl Operator for Deduplicate {
         &self.group_by.output
     }
 
-    fn log(&self) -> Option<&KeyedLayout> {
-        Some(&self.log)
+    fn logs(&self) -> &[KeyedLayout] {
+        std::slice::from_ref(&self.log)
+    }
+
+    fn retention(&self) -> String {
+        match &self.expiry {
+            Some(Expiry { reach: Some(reach @ 1..), description, .. }) => {
+                format!("each key {description} by {}", span(*reach))
+            }
+            Some(Expiry { description, .. }) => format!("each key {description}"),
+            None => format!("each key {}", for_ttl(self.ttl)),
+        }
     }
 
     fn signature(&self) -> StateSignature {

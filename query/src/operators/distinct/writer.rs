@@ -28,15 +28,11 @@ impl ShuffleWriter for DistinctWriter {
             let values = times.iter().map(|time| time.map_or(closed, |time| time.saturating_add(shift)));
             let times = Int64Array::new(values.collect(), times.nulls().cloned());
             rows.batch = self.input.with_times(&rows.batch, INPUT_TIME, times.clone())?;
-            rows = without_late_rows(rows, &times, |time| time < closed, chunk, shuffle)?;
+            rows = without_late_rows(rows, &times, |time| time < closed, shuffle)?;
         }
         if rows.len() == 0 {
             return Ok(());
         }
         shuffle.send(&rows.batch, chunk.sequence)
-    }
-
-    fn flush(&mut self, _: &mut Shuffle) -> SqlResult<()> {
-        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Time, as one operator sees it. Times are microseconds.
 
-use tranche_common::{BatchClock, Timestamp};
+use tranche_common::BatchClock;
 
 use crate::sql::lineage::{TimeBase, Windowing};
 
@@ -34,13 +34,17 @@ pub(crate) struct OperatorClock {
 impl OperatorClock {
     /// `delay` is that of [`Timing`].
     pub fn new(clock: BatchClock, delay: i64) -> Self {
-        let delayed = |watermark: Option<Timestamp>| match watermark {
-            None => i64::MIN,
-            Some(Timestamp::MAX) => i64::MAX,
-            Some(watermark) => watermark.0.saturating_sub(delay),
+        let [closed, watermark] = [clock.closed, clock.watermark].map(|time| time.map_or(i64::MIN, |time| time.0));
+        Self { now: clock.time.0, closed, watermark: watermark.max(closed) }.delayed(delay)
+    }
+
+    /// The clock for a column that trails this one by `delay`.
+    pub fn delayed(self, delay: i64) -> Self {
+        let delayed = |watermark: i64| match watermark {
+            i64::MIN | i64::MAX => watermark,
+            _ => watermark.saturating_sub(delay),
         };
-        let closed = delayed(clock.closed);
-        Self { now: clock.time.0, closed, watermark: delayed(clock.watermark).max(closed) }
+        Self { now: self.now, closed: delayed(self.closed), watermark: delayed(self.watermark) }
     }
 
     /// In `per-batch` mode nothing is late, and every window closes with its batch.

@@ -17,6 +17,7 @@ pub(crate) const INPUT_TIME: Leading = Leading::Time("time");
 pub(crate) enum Leading {
     /// In microseconds.
     Time(&'static str),
+    Number(&'static str),
     Flag(&'static str),
     OptionalBytes(&'static str),
 }
@@ -24,7 +25,7 @@ pub(crate) enum Leading {
 impl Leading {
     pub fn field(self) -> Field {
         match self {
-            Self::Time(name) => Field::new(name, DataType::Int64, false),
+            Self::Time(name) | Self::Number(name) => Field::new(name, DataType::Int64, false),
             Self::Flag(name) => Field::new(name, DataType::Boolean, false),
             Self::OptionalBytes(name) => Field::new(name, DataType::Binary, true),
         }
@@ -82,6 +83,12 @@ impl KeyedLayout {
         without_carries(&self.schema)
     }
 
+    /// Whether `batch` is in this layout, if it is in one of an operator's logs. They lead with different columns.
+    pub fn leads(&self, batch: &RecordBatch) -> bool {
+        let first = |schema: &'_ Schema| schema.fields().first().map(|field| field.name().clone());
+        first(&self.schema) == first(batch.schema_ref())
+    }
+
     pub fn assemble(&self, columns: impl IntoIterator<Item = ArrayRef>, rows: usize) -> SqlResult<RecordBatch> {
         assemble(&self.schema, columns, rows)
     }
@@ -99,6 +106,7 @@ impl KeyedLayout {
         batch.column(self.place(column))
     }
 
+    /// A [`Leading::Time`] or a [`Leading::Number`].
     pub fn times<'a>(&self, batch: &'a RecordBatch, column: Leading) -> &'a Int64Array {
         self.column(batch, column).as_primitive()
     }

@@ -4,8 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use tranche_common::{BatchClock, StateSignature};
 
 use super::clock::{OperatorClock, Timing};
@@ -15,8 +14,11 @@ use super::store::{Parcels, Store, StoreContext};
 use super::writer::ShuffleWriter;
 use crate::error::SqlResult;
 use crate::input::QueryInput;
-use crate::rules::RowScope;
-use crate::sql::lineage::TimeBase;
+use crate::sql::leaf::Leaf;
+use crate::sql::lineage::{Lineage, TimeBase};
+use crate::sql::optimizer::PlanOptimizer;
+use crate::sql::row_scope::RowScope;
+use crate::sql::window_call::span;
 
 /// A node of the plan that brings rows of one key together. The rows of each [`Port`] go into a [`ShuffleWriter`] in
 /// one stage, and come to the [`Store`] in the next as parcels.
@@ -38,8 +40,16 @@ pub(crate) trait Operator: Debug + Send + Sync {
 
     fn output(&self) -> &OutputLayout;
 
-    /// The columns of deltas and snapshots. Absent if nothing is kept for the next batch.
-    fn log(&self) -> Option<&KeyedLayout>;
+    /// The layouts of the batches in deltas and snapshots. None if nothing is kept for the next batch.
+    fn logs(&self) -> &[KeyedLayout];
+
+    /// What is kept and for how long, to follow the word "keeps".
+    fn retention(&self) -> String;
+
+    /// Whether whole rows wait for the watermark, so that state grows with the lead of the fastest partition.
+    fn holds_rows(&self) -> bool {
+        false
+    }
 
     /// Checkpoints hold this text, and state is matched to a query by it.
     fn signature(&self) -> StateSignature;
@@ -61,15 +71,28 @@ pub(crate) trait Operator: Debug + Send + Sync {
     /// The half after the shuffle, empty.
     fn store(&self) -> SqlResult<Box<dyn Store>>;
 
-    /// Computes a batch's output, if the operator has no [`Self::log`].
+    /// Computes a batch's output, if the operator has no [`Self::logs`].
     fn run_without_state(&self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
-        self.store()?.advance(parcels, context)
+        let mut store = self.store()?;
+        let mut output = store.advance(parcels, context)?;
+        while store.has_more() {
+            let slice = store.resume(context)?;
+            slice.iter().for_each(|rows| context.hold(rows.columns()));
+            context.reserve(store.bytes())?;
+            output.extend(slice);
+        }
+        Ok(output)
     }
 }
 
 impl dyn Operator {
     pub fn keeps_state(&self) -> bool {
-        self.log().is_some()
+        !self.logs().is_empty()
+    }
+
+    /// The layout that a logged batch claims to have. The operator keeps state.
+    pub fn log_of(&self, logged: &RecordBatch) -> &KeyedLayout {
+        self.logs().iter().find(|log| log.leads(logged)).unwrap_or(&self.logs()[0])
     }
 
     pub fn clock(&self, clock: BatchClock) -> OperatorClock {
@@ -99,14 +122,16 @@ pub(crate) enum Claim {
     Optional,
 }
 
-/// The job, and what has been cut out of its plan so far.
+/// The job, as one node of its plan sees it.
 pub(crate) struct PlanContext<'a> {
     pub input: &'a QueryInput,
+    pub optimizer: &'a PlanOptimizer<'a>,
     /// The time that the job's watermark follows.
     pub watermark: TimeBase,
-    /// What the next operator is given.
+    /// What the node is given.
     pub rows: RowScope,
-    pub operators_below: usize,
+    /// No operator has been cut out yet.
+    pub is_first: bool,
 }
 
 impl PlanContext<'_> {
@@ -121,8 +146,7 @@ pub(crate) struct OperatorSite<'a> {
     pub node: &'a LogicalPlan,
     /// The rest of the plan, with a leaf in place of `node`.
     pub above: &'a LogicalPlan,
-    /// The columns of that leaf.
-    pub output: SchemaRef,
+    pub leaf: &'a Leaf,
 }
 
 pub(crate) struct PlannedOperator {
@@ -133,4 +157,19 @@ pub(crate) struct PlannedOperator {
     pub rows: RowScope,
     /// Whether `state_ttl` has a bearing on the state.
     pub uses_ttl: bool,
+    /// That of the output's columns, where it differs from what the node's own says.
+    pub lineage: Option<Vec<Lineage>>,
+    /// A part of the node's work that is left to the plan above.
+    pub filter: Option<Expr>,
+}
+
+impl PlannedOperator {
+    pub fn new(operator: Arc<dyn Operator>, inputs: Vec<LogicalPlan>, rows: RowScope, uses_ttl: bool) -> Self {
+        Self { operator, inputs, rows, uses_ttl, lineage: None, filter: None }
+    }
+}
+
+/// The end of an [`Operator::retention`] for state that no watermark ends.
+pub(crate) fn for_ttl(ttl: Option<i64>) -> String {
+    ttl.map_or("for good, unless state_ttl is set".to_owned(), |ttl| format!("for state_ttl, {}", span(ttl)))
 }

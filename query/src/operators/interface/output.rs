@@ -1,23 +1,26 @@
 //! An operator's output, and how an error names one of its rows. After a shuffle a row comes from no one record, so its
 //! window and key stand for it.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::batch::{assemble, conform};
+use crate::batch::{all_nullable, assemble, conform};
 use crate::error::SqlResult;
+use crate::sql::lineage::Lineage;
 
 /// The longest that an error shows of a name or a value.
 const MAX_CHARS: usize = 100;
+/// How many of its columns name a row that has no key.
+const MAX_LABELS: usize = 6;
 
 /// How the columns that a store computes become those that the query reads.
 #[derive(Debug)]
 pub(crate) struct OutputLayout {
     /// The columns that the query reads, then any that are there only for `labels`.
     schema: SchemaRef,
-    /// For each column of `schema`, its place among the computed ones.
-    sources: Vec<usize>,
+    /// For each column of `schema`, its place among the computed ones. Absent if the query never reads it.
+    sources: Vec<Option<usize>>,
     /// The bounds that the query groups by, then each key.
     labels: Vec<Label>,
 }
@@ -32,11 +35,24 @@ pub(crate) struct Label {
 
 impl OutputLayout {
     pub fn new(schema: SchemaRef, sources: Vec<usize>, labels: Vec<Label>) -> Self {
-        Self { schema, sources, labels }
+        Self { schema, sources: sources.into_iter().map(Some).collect(), labels }
+    }
+
+    /// The output of an operator that passes rows on. The first few columns that it keeps name a row.
+    pub fn of_rows(schema: &SchemaRef, sources: Vec<Option<usize>>, lineage: &[Lineage]) -> SqlResult<Self> {
+        let kept = (0..sources.len()).filter(|&column| sources[column].is_some()).take(MAX_LABELS);
+        let label = |column: usize| Ok(Label { name: shortened(lineage[column].meaning.text()?), column });
+        let labels = kept.map(label).collect::<SqlResult<_>>()?;
+        Ok(Self { schema: all_nullable(schema.fields()), sources, labels })
     }
 
     pub fn assemble(&self, computed: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
-        assemble(&self.schema, self.sources.iter().map(|&source| computed[source].clone()), rows)
+        assemble(&self.schema, (0..self.sources.len()).map(|column| self.column(column, computed, rows)), rows)
+    }
+
+    fn column(&self, column: usize, computed: &[ArrayRef], rows: usize) -> ArrayRef {
+        let nulls = || new_null_array(self.schema.field(column).data_type(), rows);
+        self.sources[column].map_or_else(nulls, |source| computed[source].clone())
     }
 
     /// `reason`, with the window and key of a row of the output.
@@ -46,9 +62,10 @@ impl OutputLayout {
 
     /// Gives what [`Self::name_row`] does, for rows that have been computed and will not be output.
     pub fn namer(&self, computed: &[ArrayRef]) -> SqlResult<impl Fn(&str, usize) -> SqlResult<String>> {
-        let labelled = self.labels.iter().map(|label| {
-            conform(computed[self.sources[label.column]].clone(), self.schema.field(label.column).data_type())
-        });
+        let labelled = self
+            .labels
+            .iter()
+            .map(|label| conform(self.column(label.column, computed, 0), self.schema.field(label.column).data_type()));
         let labelled = labelled.collect::<SqlResult<Vec<_>>>()?;
         Ok(move |reason: &str, row| with_group(reason, self.labels.iter().zip(&labelled), row))
     }

@@ -13,13 +13,22 @@ use crate::error::{SqlResult, carry};
 /// Each is a port's number and rows in that port's parcel layout, in the order in which they must be merged.
 pub(crate) type Parcels<'a> = &'a mut dyn Iterator<Item = SqlResult<(u32, RecordBatch)>>;
 
-/// The state of one lane. Logged batches are in the operator's log layout, and have rows.
+/// The state of one lane. Logged batches are in one of the operator's log layouts, and have rows.
 pub(crate) trait Store: Send {
     /// What the watermark `closed` has ended may be skipped.
     fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()>;
 
     /// Takes one batch's parcels and gives the operator's output. The delta and late rows go to `context`.
     fn advance(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>>;
+
+    /// Whether the output that was last given is only a slice, so that [`Self::resume`] must follow.
+    fn has_more(&self) -> bool {
+        false
+    }
+
+    fn resume(&mut self, _context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
+        Ok(Vec::new())
+    }
 
     /// Everything, as batches to log, without what is of no more use once `forget` has been reached.
     fn export(self: Box<Self>, forget: Option<OperatorClock>) -> SqlResult<Vec<RecordBatch>>;
@@ -31,7 +40,7 @@ pub(crate) trait Store: Send {
 
     fn keys(&self) -> usize;
 
-    /// The end of the earliest open window.
+    /// The least watermark at which there may be output, such as the end of the earliest open window.
     fn next_end(&self) -> Option<i64> {
         None
     }

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 
 use super::carries::to_stored;
 use super::layout::KeyedLayout;
-use crate::emitted::Emitted;
+use crate::emitted::Parcel;
 use crate::error::SqlResult;
 use crate::rows::{Chunk, TrackedRows};
 use crate::shard::{Router, shards_of};
@@ -15,7 +15,9 @@ pub(crate) trait ShuffleWriter: Send {
     fn write(&mut self, rows: TrackedRows, chunk: Chunk, shuffle: &mut Shuffle) -> SqlResult<()>;
 
     /// Sends all that is still held.
-    fn flush(&mut self, shuffle: &mut Shuffle) -> SqlResult<()>;
+    fn flush(&mut self, _shuffle: &mut Shuffle) -> SqlResult<()> {
+        Ok(())
+    }
 }
 
 /// Takes a port's parcels to the lanes that own their keys.
@@ -23,18 +25,25 @@ pub(crate) struct Shuffle<'a> {
     router: &'a Router,
     port: u32,
     parcel: &'a KeyedLayout,
-    emitted: &'a mut Emitted,
+    parcels: &'a mut Vec<Parcel>,
+    late: &'a mut Vec<u32>,
 }
 
 impl<'a> Shuffle<'a> {
-    pub fn new(router: &'a Router, port: u32, parcel: &'a KeyedLayout, emitted: &'a mut Emitted) -> Self {
-        Self { router, port, parcel, emitted }
+    pub fn new(
+        router: &'a Router,
+        port: u32,
+        parcel: &'a KeyedLayout,
+        parcels: &'a mut Vec<Parcel>,
+        late: &'a mut Vec<u32>,
+    ) -> Self {
+        Self { router, port, parcel, parcels, late }
     }
 
     /// `batch` is in the port's parcel layout.
     pub fn send(&mut self, batch: &RecordBatch, sequence: u32) -> SqlResult<()> {
         let shards = |shards| shards_of(self.parcel.keys(batch), batch.num_rows(), shards);
-        self.router.route(batch, (self.port, sequence), shards, &mut self.emitted.parcels)
+        self.router.route(batch, (self.port, sequence), shards, self.parcels)
     }
 
     /// Sends columns whose values are partial results, without their carries if those are empty.
@@ -42,9 +51,8 @@ impl<'a> Shuffle<'a> {
         self.send(&to_stored(&self.parcel.assemble(columns, rows)?)?, sequence)
     }
 
-    /// `origin` is present if the record is to become a dead letter.
-    pub fn count_late(&mut self, origin: Option<Vec<u8>>) {
-        self.emitted.late_rows += 1;
-        self.emitted.late_origins.extend(origin);
+    /// `row` is a number in the chunk.
+    pub fn count_late(&mut self, row: u32) {
+        self.late.push(row);
     }
 }

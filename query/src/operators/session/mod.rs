@@ -22,8 +22,8 @@ use super::interface::{
 use super::shared::accumulators::AccumulatorUse;
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
 use crate::error::{SqlResult, refusal};
-use crate::rules::RowScope;
 use crate::sql::lineage::Windowing;
+use crate::sql::row_scope::RowScope;
 use crate::sql::window_call::Window;
 
 #[derive(Debug)]
@@ -46,14 +46,15 @@ impl Operator for SessionAggregate {
         let keeps_state = context.input.mode != Mode::PerBatch;
         if keeps_state {
             grouping.check_can_be_state()?;
-            check_only_closed_are_written(context.input.mode, site.above)?;
+            check_only_closed_are_written(context.input.mode, &site)?;
             key.check_closes(context)?;
         }
-        let (group_by, input) = plan_aggregates(&grouping, Some(key), AccumulatorUse::MergeGroups, site.output)?;
+        let (group_by, input) =
+            plan_aggregates(&grouping, Some(key), AccumulatorUse::MergeGroups, site.leaf.schema.clone())?;
         let spec = Arc::new(SessionSpec::new(group_by, gap));
         let operator = Arc::new(Self { spec, windowing: key.windowing.clone(), keeps_state });
         let rows = if keeps_state { RowScope::ClosedWindows } else { RowScope::Whole };
-        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: false })
+        Ok(PlannedOperator::new(operator, vec![input], rows, false))
     }
 
     fn ports(&self) -> &[Port] {
@@ -64,8 +65,12 @@ impl Operator for SessionAggregate {
         &self.spec.group_by.output
     }
 
-    fn log(&self) -> Option<&KeyedLayout> {
-        self.keeps_state.then_some(&self.spec.log)
+    fn logs(&self) -> &[KeyedLayout] {
+        if self.keeps_state { std::slice::from_ref(&self.spec.log) } else { &[] }
+    }
+
+    fn retention(&self) -> String {
+        "each session until the watermark passes its end, and its span for one more gap".to_owned()
     }
 
     fn signature(&self) -> StateSignature {
@@ -105,8 +110,8 @@ fn sessions<'a>(grouping: &'a Grouping) -> Option<(WindowKey<'a>, i64)> {
     Some((key, gap))
 }
 
-fn check_only_closed_are_written(mode: Mode, above: &LogicalPlan) -> SqlResult<()> {
-    if mode == Mode::Complete || (mode == Mode::Update && is_outermost(above)) {
+fn check_only_closed_are_written(mode: Mode, site: &OperatorSite) -> SqlResult<()> {
+    if mode == Mode::Complete || (mode == Mode::Update && is_outermost(site)) {
         let reason = "sessions merge as rows arrive, so a row that was already written could not be taken back";
         return Err(refusal("session", reason, "use mode = \"append\", which writes each session once it has closed"));
     }

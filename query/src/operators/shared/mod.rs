@@ -5,4 +5,7 @@ pub(super) mod grouping;
 pub(super) mod groups;
 pub(super) mod keys;
 pub(super) mod late_rows;
+pub(super) mod row_buffer;
 pub(super) mod sums;
+pub(super) mod ties;
+pub(super) mod timers;

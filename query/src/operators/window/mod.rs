@@ -21,8 +21,9 @@ use super::interface::{
 use super::shared::accumulators::AccumulatorUse;
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
 use crate::error::SqlResult;
-use crate::rules::{RowScope, silent_keys};
+use crate::rules::silent_keys;
 use crate::sql::lineage::Windowing;
+use crate::sql::row_scope::RowScope;
 use crate::sql::window_call::Window;
 use crate::window::FixedWindow;
 
@@ -45,16 +46,16 @@ impl Operator for WindowAggregate {
         let Some((key, window)) = fixed_windows(&grouping) else { return internal_err!("no key is a window's bound") };
         grouping.check_can_be_state()?;
         key.check_closes(context)?;
-        let (emit, usage, rows) = if context.input.mode == Mode::Update && is_outermost(site.above) {
+        let (emit, usage, rows) = if context.input.mode == Mode::Update && is_outermost(&site) {
             silent_keys::check(site.above)?;
             (Emit::Updates, AccumulatorUse::ReadRepeatedly, RowScope::Updates)
         } else {
             (Emit::ClosedWindows, AccumulatorUse::ReadAtEnd, RowScope::ClosedWindows)
         };
-        let (group_by, input) = plan_aggregates(&grouping, Some(key), usage, site.output)?;
+        let (group_by, input) = plan_aggregates(&grouping, Some(key), usage, site.leaf.schema.clone())?;
         let spec = Arc::new(WindowSpec::new(group_by, emit, window, key.windowing.is_deferred, key.edge));
         let operator = Arc::new(Self { spec, windowing: key.windowing.clone() });
-        Ok(PlannedOperator { operator, inputs: vec![input], rows, uses_ttl: false })
+        Ok(PlannedOperator::new(operator, vec![input], rows, false))
     }
 
     fn ports(&self) -> &[Port] {
@@ -65,8 +66,12 @@ impl Operator for WindowAggregate {
         &self.spec.group_by.output
     }
 
-    fn log(&self) -> Option<&KeyedLayout> {
-        Some(&self.spec.log)
+    fn logs(&self) -> &[KeyedLayout] {
+        std::slice::from_ref(&self.spec.log)
+    }
+
+    fn retention(&self) -> String {
+        "each window's groups until the watermark passes its end".to_owned()
     }
 
     fn signature(&self) -> StateSignature {

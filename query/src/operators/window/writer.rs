@@ -12,7 +12,6 @@ use crate::operators::shared::keys::KeyIndex;
 use crate::operators::shared::late_rows::without_late_rows;
 use crate::rows::{Chunk, TrackedRows};
 use crate::sql::bounds::Edge;
-use crate::window::floor;
 
 pub(super) struct WindowWriter {
     spec: Arc<WindowSpec>,
@@ -27,12 +26,12 @@ impl WindowWriter {
 
     /// The start of each row's pane, or of its one window.
     fn panes(&self, times: &Int64Array) -> Int64Array {
-        if self.spec.is_deferred {
-            let pane = self.spec.window.pane();
-            return times.unary(|time| floor(time, pane));
+        let window = self.spec.window;
+        match self.spec.edge {
+            _ if self.spec.is_deferred => window.panes(times),
+            Edge::Start => times.clone(),
+            Edge::End => window.map(times, |end| window.start(end)),
         }
-        let shift = if self.spec.edge == Edge::End { -self.spec.window.size } else { 0 };
-        times.unary(|time| time.saturating_add(shift))
     }
 }
 
@@ -43,7 +42,7 @@ impl ShuffleWriter for WindowWriter {
         let panes = self.panes(layout.times(&rows.batch, INPUT_TIME));
         rows.batch = layout.with_times(&rows.batch, INPUT_TIME, panes.clone())?;
         let is_late = |pane: i64| window.end(window.last_start(pane)) <= closed;
-        let rows = without_late_rows(rows, &panes, is_late, chunk, shuffle)?;
+        let rows = without_late_rows(rows, &panes, is_late, shuffle)?;
 
         let new_table = || Groups::with_index(KeyIndex::by_pane(&group_by.keys)?, group_by);
         let add = |groups: &mut Groups, from, length| {

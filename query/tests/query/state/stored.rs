@@ -1,4 +1,4 @@
-//! What checkpoints hold of a query. The files beside this one are what 0.1.0 made of each: add to them, and never
+//! What checkpoints hold of a query. The files beside this one are what a release made of each: add to them, and never
 //! change a line. A failure after a library's upgrade means that jobs would not resume, and must be mended in `src`.
 
 use std::sync::Arc;
@@ -67,7 +67,7 @@ async fn stored_state(heading: &str) -> Vec<String> {
         stored.push(format!("{operator} {}", window.as_deref().unwrap_or("with no window")));
         stored.extend(keys.iter().map(|key| format!("by {key}")));
         stored.extend(values.iter().map(|value| format!("of {value}")));
-        for column in cluster.query.state_schema(id).unwrap().fields() {
+        for column in cluster.query.state_schemas(id).iter().flat_map(|schema| schema.fields()) {
             let name = values.iter().enumerate().find_map(|(place, value)| {
                 Some(format!("#{place} part {}", column.name().strip_prefix(value)?.strip_prefix(" part ")?))
             });

@@ -76,7 +76,7 @@ fn meaning_of_call(grouping: &Grouping, call: &Expr) -> SqlResult<String> {
 }
 
 /// The call with all that can fail on a row moved into the operator's input, where the row can be set aside.
-fn over_input(call: &Expr, schema: &DFSchemaRef, columns: &mut InputColumns) -> SqlResult<Expr> {
+pub(crate) fn over_input(call: &Expr, schema: &DFSchemaRef, columns: &mut InputColumns) -> SqlResult<Expr> {
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
     let mut call = aggregate_call(call)?;
     let filter = call.params.filter.take().map(|filter| *filter);

@@ -32,7 +32,7 @@ pub(crate) struct InputKey<'a> {
 
 impl<'a> InputColumns<'a> {
     /// Each of `keys` comes with its meaning.
-    pub(super) fn new(
+    pub fn new(
         below: &'a Arc<LogicalPlan>,
         time: Option<&Expr>,
         keys: impl Iterator<Item = SqlResult<(String, &'a Expr)>>,
@@ -65,19 +65,38 @@ impl<'a> InputColumns<'a> {
         self.columns.len() - 1
     }
 
-    /// The column that holds `expr`, which is added if there is none.
+    /// The place of the column that holds `expr`, which is added if there is none.
+    pub fn place_for(&mut self, expr: Expr) -> usize {
+        self.columns.iter().position(|known| is_same(known, &expr)).unwrap_or_else(|| self.add(expr))
+    }
+
+    /// The column at [`Self::place_for`].
     pub fn column_for(&mut self, expr: Expr) -> Expr {
-        let place = self.columns.iter().position(|known| *known == expr).unwrap_or_else(|| self.add(expr));
-        Expr::Column(Column::new_unqualified(column_name(place)))
+        Expr::Column(Column::new_unqualified(column_name(self.place_for(expr))))
+    }
+
+    /// The time, the keys, and all that was added.
+    pub fn exprs(&self) -> &[Expr] {
+        &self.columns
     }
 
     /// The plan that computes the input, and the input's layout.
     pub fn project(self) -> SqlResult<(LogicalPlan, KeyedLayout)> {
-        let named = self.columns.into_iter().enumerate().map(|(place, expr)| expr.alias(column_name(place)));
-        let plan = LogicalPlan::Projection(Projection::try_new(named.collect(), self.below.clone())?);
-        let layout = KeyedLayout::of_input(all_nullable(plan.schema().fields()), self.has_time, self.keys.len());
-        Ok((plan, layout))
+        project_input(self.below, self.columns, self.has_time, self.keys.len())
     }
+}
+
+/// `columns` are the time if `has_time`, then the keys, then any others.
+pub(crate) fn project_input(
+    below: &Arc<LogicalPlan>,
+    columns: Vec<Expr>,
+    has_time: bool,
+    key_count: usize,
+) -> SqlResult<(LogicalPlan, KeyedLayout)> {
+    let named = columns.into_iter().enumerate().map(|(place, expr)| expr.alias(column_name(place)));
+    let plan = LogicalPlan::Projection(Projection::try_new(named.collect(), below.clone())?);
+    let layout = KeyedLayout::of_input(all_nullable(plan.schema().fields()), has_time, key_count);
+    Ok((plan, layout))
 }
 
 fn column_name(place: usize) -> String {
@@ -86,7 +105,7 @@ fn column_name(place: usize) -> String {
 
 /// Gives each different expression a meaning of its own. Two can trace back alike and still differ, as the columns of a
 /// table that is joined twice do, or `1, 0` above `0, 1` in a UNION. Those are told apart by how the query names them.
-pub(super) fn by_meaning<'e>(
+pub(crate) fn by_meaning<'e>(
     traced: impl Iterator<Item = SqlResult<(String, &'e Expr)>>,
 ) -> SqlResult<BTreeMap<String, &'e Expr>> {
     let (mut different, mut bytes): (Vec<(String, &Expr)>, _) = (Vec::new(), 0);

@@ -4,6 +4,6 @@ mod aggregates;
 mod columns;
 mod node;
 
-pub(crate) use self::aggregates::plan_aggregates;
-pub(crate) use self::columns::{InputColumns, all_columns, is_same};
+pub(crate) use self::aggregates::{over_input, plan_aggregates};
+pub(crate) use self::columns::{InputColumns, all_columns, by_meaning, is_same, project_input};
 pub(crate) use self::node::{Grouping, WindowKey, is_outermost, watermark_base};

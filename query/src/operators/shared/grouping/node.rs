@@ -8,11 +8,12 @@ use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 use super::columns::{InputColumns, all_columns};
 use crate::error::{SqlResult, refusal};
 use crate::meaning::type_name;
-use crate::operators::interface::{PlanContext, shortened};
-use crate::rules::{self, RowScope};
+use crate::operators::interface::{OperatorSite, PlanContext, shortened};
+use crate::rules;
 use crate::sql::bounds::Edge;
-use crate::sql::flow::{any_node, flows};
+use crate::sql::flow::{any_node, flowing_leaves, joins_streams};
 use crate::sql::lineage::{Lineage, TimeBase, Windowing};
+use crate::sql::row_scope::RowScope;
 use crate::sql::trace::Scope;
 
 pub(crate) struct Grouping<'a> {
@@ -65,7 +66,7 @@ impl<'a> Grouping<'a> {
     pub fn needs_operator(&self, context: &PlanContext) -> SqlResult<bool> {
         Ok(match context.rows {
             // DataFusion can run any of them, but the first one is worth spreading over the cluster.
-            RowScope::Whole => context.operators_below == 0 && !self.is_distinct_on() && !self.has_grouping_sets(),
+            RowScope::Whole => context.is_first && !self.is_distinct_on() && !self.has_grouping_sets(),
             RowScope::ClosedWindows => self.window_key().is_some() || !rules::stays_within_a_window(self.node)?,
             RowScope::Stream | RowScope::Updates => true,
         })
@@ -129,15 +130,17 @@ impl WindowKey<'_> {
             None => Err(refusal(
                 function,
                 format!("these windows would never close, because {time} is not the event time of every source"),
-                "name the column as event_time in each [source] and window on it unchanged, or window on now()",
+                "name the column as event_time in each [source] and window on it unchanged, or window on now(); after a \
+                 join, the watermark follows only a time that the join bounds by a constant",
             )),
         }
     }
 }
 
-/// Whether the plan `above` an operator has no further GROUP BY or DISTINCT over the stream.
-pub(crate) fn is_outermost(above: &LogicalPlan) -> bool {
-    !any_node(above, |node| flows(node) && !matches!(Grouping::of(node), Ok(None)))
+/// Whether the operator's rows pass no further GROUP BY, DISTINCT or join of streams.
+pub(crate) fn is_outermost(site: &OperatorSite) -> bool {
+    let is_above = |node: &LogicalPlan| flowing_leaves(node).iter().any(|leaf| leaf.input == site.leaf.input);
+    !any_node(site.above, |node| is_above(node) && (joins_streams(node) || !matches!(Grouping::of(node), Ok(None))))
 }
 
 /// A job has one watermark. It is the batch time if any aggregate or DISTINCT is over windows on `now()`.
