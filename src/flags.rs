@@ -1,9 +1,11 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::Args;
+use tranche_common::Error;
 use tranche_driver::RunUntil;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -46,6 +48,9 @@ pub struct OverrideFlags {
     /// Accept a query whose state does not fit the checkpoint, and start with none
     #[arg(long)]
     pub reset_state: bool,
+    /// Accept such a query, keep all state that still fits, and start the rest empty
+    #[arg(long, conflicts_with = "reset_state")]
+    pub keep_state: bool,
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -56,6 +61,9 @@ pub struct CapacityFlags {
     /// The most memory that this process may use, like 512MB or 4GiB [default: its container's limit, or the machine's]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     pub memory: Option<ByteSize>,
+    /// A folder on a local disk for what does not fit in memory. It is only a cache [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
 }
 
 impl CapacityFlags {
@@ -63,6 +71,16 @@ impl CapacityFlags {
     pub fn slots_each(&self, executors: u32) -> u32 {
         let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         self.slots.unwrap_or_else(|| (cores() / executors).max(1))
+    }
+
+    /// Creates the folder if it was named.
+    pub fn state_dir(&self) -> tranche_common::Result<Arc<Path>> {
+        let Some(folder) = &self.state_dir else { return Ok(std::env::temp_dir().into()) };
+        std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(|error| {
+            Error::bad_job(format!("cannot write in --state-dir {}: {error}", folder.display()))
+                .remedy("give a folder that this process may write in, or leave the flag out")
+        })?;
+        Ok(folder.as_path().into())
     }
 }
 

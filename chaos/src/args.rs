@@ -1,8 +1,10 @@
 //! The flags of `tranche chaos`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tranche_common::store::Location;
 use tranche_common::{Error, Result};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
@@ -50,6 +52,10 @@ pub struct ChaosArgs {
     #[arg(long, value_name = "URL")]
     pub(super) postgres_url: Option<String>,
 
+    /// A bucket for the checkpoint, like s3://bucket/path. Chaos uses a folder of its own there, and deletes it afterwards
+    #[arg(long, value_name = "URL")]
+    pub(super) checkpoint_url: Option<String>,
+
     /// How long a paused process is waited for
     #[arg(long, value_name = "D", default_value = "750ms")]
     #[arg(value_parser = humantime::parse_duration)]
@@ -74,6 +80,8 @@ pub(super) enum Workload {
     Window,
     /// Joins the records to each other and to their windows, then looks back with OVER: a graph of five stages
     Join,
+    /// Joins each record to a much earlier one, with ten times as much state as the executors have memory
+    LargeState,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -109,10 +117,21 @@ impl ChaosArgs {
             return Err(Error::bad_job("--sink postgres needs a database")
                 .remedy("give --postgres-url, or set TRANCHE_POSTGRES_URL"));
         }
+        if let Some(url) = &self.checkpoint_url
+            && let Location::Local(_) = Location::parse(url, Path::new("/"))?
+        {
+            return Err(Error::bad_job("--checkpoint-url is not a bucket")
+                .remedy("give a URL like s3://bucket/path, or leave it out for a folder under TMPDIR"));
+        }
         if !(Duration::from_millis(300)..=Duration::from_secs(30)).contains(&self.executor_timeout) {
             return Err(Error::bad_job("--executor-timeout is out of range").remedy("give a value from 300ms to 30s"));
         }
         Ok(())
+    }
+
+    /// The job's checkpoint, if it is not in chaos's own folder.
+    pub(super) fn checkpoint(&self, name: &str) -> Option<String> {
+        self.checkpoint_url.as_ref().map(|url| format!("{}/{name}", url.trim_end_matches('/')))
     }
 
     pub(super) fn time_limit(&self) -> Duration {

@@ -28,7 +28,7 @@ impl Audit {
     /// The records `0..fed` went in, and `rows` came out in this order.
     pub fn of(workload: Workload, fed: u64, rows: &[OutputRow]) -> Self {
         let group_of = |number: u64| match workload {
-            Workload::Copy | Workload::Join => number as usize,
+            Workload::Copy | Workload::Join | Workload::LargeState => number as usize,
             Workload::Window => (number / WINDOW_RECORDS * KEYS + number % KEYS) as usize,
         };
         let mut audit = Self::default();
@@ -49,7 +49,7 @@ impl Audit {
             if group.count == 0 {
                 let (latest, place) = match workload {
                     Workload::Copy => (&mut latest[(number % PARTITIONS) as usize], row.id),
-                    Workload::Window | Workload::Join => (&mut latest[0], row.batch_time),
+                    Workload::Window | Workload::Join | Workload::LargeState => (&mut latest[0], row.batch_time),
                 };
                 audit.reordered += u64::from(place < *latest);
                 *latest = place.max(*latest);

@@ -74,6 +74,15 @@ impl ChaosCluster {
         self.restore().await
     }
 
+    /// Returns once the job has read this many records since [`Self::start`]. Each commit is a step.
+    pub async fn wait_for_rows(&mut self, rows: u64) -> Result<()> {
+        while self.commits.iter().map(|commit| commit.record.input_rows).sum::<u64>() < rows {
+            let known = self.commits.len();
+            self.wait_until("the backlog", |cluster| cluster.commits.len() > known).await?;
+        }
+        Ok(())
+    }
+
     pub fn executor_nodes(&self) -> std::ops::Range<usize> {
         DRIVERS..self.nodes.len()
     }

@@ -39,10 +39,11 @@ impl ProducerContext for FirstFailure {
 }
 
 impl Feeder {
-    pub fn start(bootstrap: &str, topic: &str, rate: u32) -> Self {
+    /// The first `backlog` records go at once.
+    pub fn start(bootstrap: &str, topic: &str, rate: u32, backlog: u64) -> Self {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let (bootstrap, topic, flag) = (bootstrap.to_owned(), topic.to_owned(), is_stopping.clone());
-        Self { is_stopping, thread: spawn_blocking(move || feed(&bootstrap, &topic, rate, &flag)) }
+        Self { is_stopping, thread: spawn_blocking(move || feed(&bootstrap, &topic, rate, backlog, &flag)) }
     }
 
     /// Returns how many records it wrote, once Kafka holds them all.
@@ -63,7 +64,7 @@ impl Drop for Feeder {
 }
 
 /// Returns how many records it sent, and how many the topic then holds.
-fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> KafkaResult<(u64, u64)> {
+fn feed(bootstrap: &str, topic: &str, rate: u32, backlog: u64, is_stopping: &AtomicBool) -> KafkaResult<(u64, u64)> {
     let mut config = client_config(bootstrap);
     config.set("enable.idempotence", "true").set("linger.ms", "2").set("allow.auto.create.topics", "false");
     // On a topic this new, a second batch could overtake a first that is refused, which librdkafka counts as delivered.
@@ -72,7 +73,7 @@ fn feed(bootstrap: &str, topic: &str, rate: u32, is_stopping: &AtomicBool) -> Ka
 
     let (started, mut fed) = (Instant::now(), 0);
     while !is_stopping.load(Ordering::Relaxed) {
-        let due = (started.elapsed().as_secs_f64() * f64::from(rate)) as u64;
+        let due = backlog + (started.elapsed().as_secs_f64() * f64::from(rate)) as u64;
         while fed < due {
             let value = record(fed);
             match producer.send(BaseRecord::<(), _>::to(topic).partition((fed % PARTITIONS) as i32).payload(&value)) {

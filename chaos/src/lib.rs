@@ -18,12 +18,13 @@ mod workload;
 use std::path::Path;
 use std::time::Instant;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tranche_common::store::Location;
 use tranche_common::{Error, Result};
 
 pub use self::args::ChaosArgs;
@@ -65,6 +66,14 @@ async fn run_and_clean_up(args: ChaosArgs) -> Result<()> {
         say(format_args!("kept: the job file, checkpoint and logs, in {}", folder.path().display()));
     }
 
+    if let Some(checkpoint) = args.checkpoint(&name) {
+        if args.keep || has_evidence {
+            say(format_args!("kept: the checkpoint, at {checkpoint}"));
+        } else if let Err(error) = delete_checkpoint(&checkpoint).await {
+            tracing::warn!(%error, "the checkpoint is left behind");
+        }
+    }
+
     match audit? {
         audit if audit.is_clean() => Ok(()),
         audit if is_expected(&audit) => Err(Error::fatal(format!("the output is not exact: {audit}"))
@@ -72,6 +81,12 @@ async fn run_and_clean_up(args: ChaosArgs) -> Result<()> {
         audit => Err(Error::fatal(format!("the output is wrong: {audit}"))
             .remedy("this is a bug: please report it, with the seed and the folder that was kept")),
     }
+}
+
+async fn delete_checkpoint(url: &str) -> Result<()> {
+    let store = Location::parse(url, Path::new("/"))?.open()?;
+    let paths = store.list(None).map_ok(|file| file.location).boxed();
+    Ok(store.delete_stream(paths).try_for_each(|_| std::future::ready(Ok(()))).await?)
 }
 
 async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &mut Topics) -> Result<Audit> {
@@ -82,7 +97,8 @@ async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &
     let audit = async {
         let job = workload::job_file(args, name, &input, output.settings(args));
         std::fs::write(folder.join(JOB_FILE), job).map_err(|error| Error::fatal(error).context(folder.display()))?;
-        let mut cluster = ChaosCluster::new(args.executors as usize, folder, Output::variables(args))?;
+        let variables = Output::variables(args).into_iter().chain(args.job.variables()).collect();
+        let mut cluster = ChaosCluster::new(args.executors as usize, folder, variables)?;
         let fed = run_job_under_faults(args, &mut cluster, &input).await;
         cluster.kill_all().await;
         let fed = fed?;
@@ -116,8 +132,10 @@ async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut ChaosCluster, inpu
         args.executors,
         name_of(args.reader)
     ));
-    let feeder = Feeder::start(&args.bootstrap, input, args.rate);
+    let backlog = args.job.backlog(args.executors);
+    let feeder = Feeder::start(&args.bootstrap, input, args.rate, backlog);
     cluster.start().await?;
+    cluster.wait_for_rows(backlog).await?;
 
     report::heading();
     let (mut rng, mut outcomes, started) = (ChaCha8Rng::seed_from_u64(seed), Vec::new(), Instant::now());

@@ -15,6 +15,10 @@ pub(super) const KEYS: u64 = 10;
 /// The join job pairs a record with the one that comes this many later, unless that one's number divides by three.
 const PARTNER_AFTER: u64 = 700;
 
+/// The large-state job gives each executor this much memory, and keeps this much of each record.
+const MEMORY_BYTES: u64 = 16_000_000;
+const KEPT_BYTES: u64 = 2000;
+
 /// A row of output. A copied or joined record is a group of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct OutputRow {
@@ -43,12 +47,24 @@ impl Workload {
     pub fn columns(self) -> &'static [&'static str] {
         match self {
             Self::Copy => &["id"],
-            Self::Window | Self::Join => &["id", "n", "total", "batch_time"],
+            Self::Window | Self::Join | Self::LargeState => &["id", "n", "total", "batch_time"],
         }
+    }
+
+    /// The records that wait before the job starts.
+    pub fn backlog(self, executors: u32) -> u64 {
+        if self == Self::LargeState { 10 * u64::from(executors) * MEMORY_BYTES / KEPT_BYTES } else { 0 }
+    }
+
+    pub fn variables(self) -> Option<(&'static str, String)> {
+        (self == Self::LargeState).then(|| ("TRANCHE_MEMORY", MEMORY_BYTES.to_string()))
     }
 
     /// What a record adds to the total of its row, if `fed` records went in.
     pub fn share_of_total(self, number: u64, fed: u64) -> u64 {
+        if self == Self::LargeState {
+            return number / 2;
+        }
         if self != Self::Join {
             return number;
         }
@@ -63,6 +79,15 @@ impl Workload {
                 "SELECT min(id) AS id, count(*) AS n, sum(id) AS total, CAST(now() AS BIGINT) AS batch_time \
                  FROM tumble(numbers, ts, INTERVAL '{WINDOW_RECORDS} milliseconds') \
                  GROUP BY window_start, window_end, id % {KEYS}"
+            ),
+            // The place in the text depends on both sides, so the join has to keep all of it.
+            Self::LargeState => format!(
+                "SELECT a.id, 1 AS n, CAST(now() AS BIGINT) AS batch_time, \
+                     CAST(substr(b.kept, a.id % {copies} * 10 + 1, 10) AS BIGINT) AS total \
+                 FROM numbers a \
+                 JOIN (SELECT id, repeat(lpad(CAST(id AS TEXT), 10, '0'), {copies}) AS kept FROM numbers) b \
+                     ON b.id = a.id / 2",
+                copies = KEPT_BYTES / 10
             ),
             Self::Join => format!(
                 "WITH windows AS ( \
@@ -83,12 +108,13 @@ impl Workload {
 pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -> String {
     let (sql, bootstrap) = (args.job.sql(), args.bootstrap.replace("${", "$${"));
     let (timeout, reader) = (format!("{}ms", args.executor_timeout.as_millis()), name_of(args.reader));
+    let checkpoint = args.checkpoint(name).map_or("checkpoint".to_owned(), |url| url.replace("${", "$${"));
     let mut source = toml! {
         topics = [topic]
         format = "json"
         schema = "id BIGINT NOT NULL, ts TIMESTAMP"
     };
-    if args.job != Workload::Copy {
+    if matches!(args.job, Workload::Window | Workload::Join) {
         // The lateness keeps each window in state for many batches. No partition may go idle, or rows could be late.
         source.extend(toml! {
             event_time = "ts"
@@ -99,7 +125,7 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
     let mut job = toml! {
         name = name
         interval = "0s"
-        checkpoint = "checkpoint"
+        checkpoint = checkpoint
         sql = sql
 
         [kafka]

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,11 +11,14 @@ use bytes::Bytes;
 /// A temporary file, made at the first append. It has no name, so it cannot outlive the process.
 #[derive(Clone, Default)]
 pub struct SpillFile {
+    /// Absent for the system's temporary folder.
+    folder: Option<Arc<Path>>,
     file: Option<Arc<File>>,
     length: u64,
 }
 
 /// A piece of a [`SpillFile`], which keeps the file open.
+#[derive(Clone)]
 pub struct Spilled {
     file: Arc<File>,
     offset: u64,
@@ -22,11 +26,17 @@ pub struct Spilled {
 }
 
 impl SpillFile {
+    pub fn in_folder(folder: Arc<Path>) -> Self {
+        Self { folder: Some(folder), ..Self::default() }
+    }
+
     /// Blocks.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<Spilled> {
         let file = match &self.file {
             Some(file) => file,
-            None => self.file.insert(Arc::new(tempfile::tempfile()?)),
+            None => {
+                self.file.insert(Arc::new(self.folder.as_ref().map_or_else(tempfile::tempfile, tempfile::tempfile_in)?))
+            }
         };
         file.write_all_at(bytes, self.length)?;
         let spilled = Spilled { file: file.clone(), offset: self.length, length: bytes.len() };

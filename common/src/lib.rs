@@ -14,6 +14,7 @@ mod report;
 mod shape;
 mod shards;
 mod state;
+mod state_edit;
 pub mod store;
 pub mod stored;
 pub mod text;
@@ -38,6 +39,7 @@ pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport
 pub use shape::{Partitioning, QueryOutline, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
+pub use state_edit::{KeptState, StateEdit};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};
 pub use topology::{Content, OutputShape, Topology};
 pub use warning::warn_once;

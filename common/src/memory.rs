@@ -12,6 +12,8 @@ use crate::{Error, Result};
 pub struct MemoryBudget {
     limit: u64,
     used: Arc<AtomicU64>,
+    /// What [`Self::for_state`] counts.
+    used_by_state: Arc<AtomicU64>,
 }
 
 /// A share of the budget, given back when dropped.
@@ -24,7 +26,13 @@ pub struct Reservation {
 
 impl MemoryBudget {
     pub fn new(limit: u64) -> Self {
-        Self { limit, used: Arc::default() }
+        Self { limit, used: Arc::default(), used_by_state: Arc::default() }
+    }
+
+    /// The part that state may keep between batches. The rest is for their work. State is charged to both.
+    #[must_use]
+    pub fn for_state(&self) -> Self {
+        Self { limit: self.limit / 3 * 2, used: self.used_by_state.clone(), ..self.clone() }
     }
 
     pub fn limit(&self) -> u64 {
@@ -48,7 +56,7 @@ impl Reservation {
 
     /// Shrinking never fails. A failure leaves the reservation as it was.
     pub fn resize(&mut self, bytes: u64) -> Result<()> {
-        let MemoryBudget { limit, used } = &self.budget;
+        let MemoryBudget { limit, used, .. } = &self.budget;
         let resized = |used: u64| {
             Some((used - self.bytes).saturating_add(bytes)).filter(|total| bytes <= self.bytes || total <= limit)
         };
@@ -58,13 +66,17 @@ impl Reservation {
                 "out of memory: {} needs {wanted}, and {others} of the {limit} that --memory leaves for it is in other use",
                 self.holder
             );
-            return Err(Error::fatal(message).remedy(
-                "raise --memory, add executors, or keep less state with state_ttl, windows or fewer keys; \
-                 the checkpoint is whole",
-            ));
+            return Err(Error::fatal(message)
+                .remedy("raise --memory, or make batches smaller with max_batch_records; the checkpoint is whole"));
         }
         self.bytes = bytes;
         Ok(())
+    }
+
+    /// Takes `bytes` even past the limit, for work that cannot give way. Others are refused meanwhile.
+    pub fn insist(&mut self, bytes: u64) {
+        self.budget.used.fetch_add(bytes, Ordering::Relaxed);
+        self.budget.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
     }
 }
 

@@ -1,5 +1,7 @@
 //! All that the driver knows of a query, so that it need not link the SQL engine.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{StageId, Topology};
@@ -96,6 +98,18 @@ impl QueryShape {
             }
         }
         differences
+    }
+}
+
+impl fmt::Display for StateSignature {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let listed = |before: &str, items: &[String]| match items {
+            [] => String::new(),
+            _ => format!("{before}[{}]", items.join(", ")),
+        };
+        let (values, keys) = (listed(" ", &self.values), listed(" by ", &self.keys));
+        let window = self.window.as_ref().map(|window| format!(", {window}")).unwrap_or_default();
+        write!(out, "{}{values}{keys}{window}", self.operator)
     }
 }
 

@@ -42,6 +42,12 @@ impl ShardSet {
         self.0.iter().any(|ours| other.0.iter().any(|theirs| ours.0 < theirs.1 && theirs.0 < ours.1))
     }
 
+    /// The size of the intersection.
+    pub fn shared_len(&self, other: &Self) -> usize {
+        let pairs = self.0.iter().flat_map(|ours| other.0.iter().map(move |theirs| (ours, theirs)));
+        pairs.map(|(ours, theirs)| ours.1.min(theirs.1).saturating_sub(ours.0.max(theirs.0)) as usize).sum()
+    }
+
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         self.iter().filter(|&shard| other.contains(shard)).collect()

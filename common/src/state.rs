@@ -6,6 +6,8 @@ use crate::{BatchClock, BatchId, Epoch, Error, LaneAttempt, ShardSet, StageId};
 
 /// Fewer files than this are not worth a merge.
 const MIN_FILES_TO_MERGE: usize = 16;
+/// A key that is not in memory is looked for in each file of its shard.
+const MOST_FILES_OF_A_SHARD: usize = 64;
 
 /// A batch's delta, or a snapshot that merges several files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +17,9 @@ pub struct StateFile {
     /// The shards for which the file still counts. It may hold others, which a later snapshot has replaced.
     pub shards: ShardSet,
     pub bytes: u64,
+    /// The aggregates that the query has gained or lost since the file was written. What it has of them does not count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edited: Vec<String>,
 }
 
 /// The name of the last delta of some shards. It outlives the file, so a snapshot does not empty executors' caches.
@@ -32,6 +37,11 @@ pub struct StateChange {
     /// The size of the lane's shards in memory after the batch.
     pub memory_bytes: u64,
     pub keys: u64,
+    /// Rows that came to the operator, and those among them whose shard was not in memory.
+    pub lookups: u64,
+    pub misses: u64,
+    /// The size of those rows, in thousandths of what the lane's memory can work on at once.
+    pub load: u64,
     /// The least watermark at which there may be output, so that a quiet job starts no batch before it is due.
     pub next_due: Option<crate::Timestamp>,
 }
@@ -66,6 +76,10 @@ pub struct CompactionOutcome {
 }
 
 impl StateFile {
+    pub fn new(path: String, shards: ShardSet, bytes: u64) -> Self {
+        Self { path, shards, bytes, edited: Vec::new() }
+    }
+
     /// The random part keeps the name unique even if the checkpoint is rolled back and its epochs repeat.
     pub fn delta_path(id: LaneAttempt) -> String {
         let LaneAttempt { epoch, batch, stage, lane, attempt } = id;
@@ -107,6 +121,21 @@ impl StateManifest {
         self.files.push(delta);
     }
 
+    /// Says of every file that these aggregates have been added or dropped.
+    pub fn note_edit<'a>(&mut self, aggregates: impl Iterator<Item = &'a String> + Clone) {
+        for file in &mut self.files {
+            file.edited.extend(aggregates.clone().cloned());
+            file.edited.sort();
+            file.edited.dedup();
+        }
+    }
+
+    /// Whether `shards` have too many files to be read from them well.
+    pub fn is_behind(&self, shards: &ShardSet) -> bool {
+        let Some(first) = shards.iter().next() else { return false };
+        self.files.iter().filter(|file| file.shards.contains(first)).count() >= MOST_FILES_OF_A_SHARD
+    }
+
     /// The newest files of `shards`, if they are worth merging, and whether they are all of them. An older file joins
     /// only when the newer ones add up to half its size, so each row is rewritten a logarithmic number of times.
     pub fn files_to_merge(&self, shards: &ShardSet) -> Option<(Vec<StateFile>, bool)> {
@@ -133,7 +162,7 @@ impl StateManifest {
         for place in places {
             self.files[place].shards = self.files[place].shards.without(&compaction.shards);
         }
-        let snapshot = StateFile { path: compaction.output_path.clone(), shards: compaction.shards.clone(), bytes };
+        let snapshot = StateFile::new(compaction.output_path.clone(), compaction.shards.clone(), bytes);
         self.files.insert(last + 1, snapshot);
         Some(self.files.extract_if(.., |file| file.shards.is_empty()).map(|file| file.path).collect())
     }

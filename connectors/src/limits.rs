@@ -1,5 +1,7 @@
 //! What Tranche refuses to decode. `docs/sources.md` states each of these.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 /// The largest key or value, after decompression.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
@@ -20,3 +22,14 @@ pub const MAX_REGISTRY_REPLY_BYTES: usize = 8 << 20;
 
 /// The largest joined table, as a file and in memory. Every executor holds a copy.
 pub const MAX_TABLE_BYTES: usize = 512 << 20;
+
+static TABLE_BYTES: AtomicUsize = AtomicUsize::new(MAX_TABLE_BYTES);
+
+/// Lowers [`MAX_TABLE_BYTES`] for this process, to what its memory can load.
+pub fn limit_tables(bytes: u64) {
+    TABLE_BYTES.store(bytes.min(MAX_TABLE_BYTES as u64) as usize, Ordering::Relaxed);
+}
+
+pub(crate) fn table_bytes() -> usize {
+    TABLE_BYTES.load(Ordering::Relaxed)
+}

@@ -17,7 +17,8 @@ mod stored;
 mod tests;
 
 pub use self::admin::{
-    CheckOptions, Checked, Move, Offsets, RequiredFiles, Seek, SeekOptions, SeekTarget, check, offsets, seek, start_at,
+    CheckOptions, Checked, CommittedState, Move, Offsets, RequiredFiles, Seek, SeekOptions, SeekTarget, check,
+    committed_state, offsets, seek, start_at,
 };
 pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::planner::{Planner, PreparedJob, PreparedOutput, TableSource};

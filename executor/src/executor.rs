@@ -1,5 +1,6 @@
 //! An executor's life: one session after another, until it is told to stop.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,9 @@ use crate::shuffle::{self, Inboxes, Peers};
 const ABORT_TIME: Duration = Duration::from_secs(3);
 /// Keeps a driver that hangs up at once from being dialled in a tight loop.
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(20));
+/// Shuffled rows take several times their size once they are keyed, logged and output.
+const ROWS_IN_THE_BUDGET: u64 = 8;
+const LEAST_LANE_INPUT_BYTES: u64 = 4 << 20;
 /// DataFusion plans recursively.
 const LANE_STACK_BYTES: usize = 8 << 20;
 
@@ -42,6 +46,8 @@ pub struct ExecutorOptions {
     /// Memory for state, tables and shuffled rows. Executors of one process may share a budget. Leave about 32 MB a
     /// slot outside it for fetches and sinks.
     pub memory: MemoryBudget,
+    /// An existing folder for what does not fit `memory`. Nothing in it outlives the process.
+    pub state_dir: Arc<Path>,
     pub security: Security,
     pub extensions: Extensions,
 }
@@ -67,8 +73,19 @@ impl Executor {
     }
 
     async fn serve(self, shutdown: CancellationToken) -> Result<()> {
-        let ExecutorOptions { drivers, id, host, rack, slots, listener, advertise, memory, security, extensions } =
-            self.options;
+        let ExecutorOptions {
+            drivers,
+            id,
+            host,
+            rack,
+            slots,
+            listener,
+            advertise,
+            memory,
+            state_dir,
+            security,
+            extensions,
+        } = self.options;
         if slots == 0 || drivers.is_empty() {
             return Err(Error::bad_job("an executor needs a slot and the address of a driver"));
         }
@@ -85,11 +102,13 @@ impl Executor {
         let dialer = Dialer::new(drivers, security.clone(), hello, memory.clone());
 
         let compute = ComputeRuntime::start(slots)?;
-        let inboxes = Arc::new(Inboxes::new(memory.clone()));
+        let inboxes = Arc::new(Inboxes::new(memory.clone(), state_dir.clone()));
         let resources = Arc::new(ExecutorResources {
             slots: Semaphore::new(slots as usize),
             compaction_turn: Semaphore::new(1),
+            lane_input_bytes: (memory.limit() / ROWS_IN_THE_BUDGET / u64::from(slots)).max(LEAST_LANE_INPUT_BYTES),
             memory,
+            state_dir,
             peers: Arc::new(Peers::new(advertise, inboxes.clone(), security.clone(), Handle::current())),
             inboxes: inboxes.clone(),
             extensions,

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::ObjectStore;
 use tranche_common::{Assignment, Backoff, Error, JobId, Result};
 use tranche_query::ShardRunner;
 use tranche_runtime::JobRuntime;
@@ -12,7 +11,7 @@ use tranche_runtime::JobRuntime;
 use crate::pool::RunnerPool;
 use crate::resources::ExecutorResources;
 use crate::scanner::Scanner;
-use crate::state::StateCache;
+use crate::state::{StateCache, StateSource};
 use crate::table_cache::TableCache;
 
 const OUTAGE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(1));
@@ -21,7 +20,7 @@ pub struct JobContext {
     pub job_id: JobId,
     pub runtime: JobRuntime,
     pub resources: Arc<ExecutorResources>,
-    pub checkpoint: Arc<dyn ObjectStore>,
+    pub checkpoint: StateSource,
     pub states: StateCache,
     pub tables: TableCache,
     pub scanners: RunnerPool<Scanner>,
@@ -51,11 +50,13 @@ impl JobContext {
             return Err(Error::bad_job("this executor plans the query differently from the driver")
                 .remedy("give every process the same program, schema files and variables"));
         }
+        let source = StateSource::new(&runtime.job().checkpoint, &resources.memory)?;
+        let keeping = StateSource { local_folder: Some(resources.state_dir.clone()), ..source.clone() };
         Ok(Arc::new(Self {
             job_id: assignment.job_id,
-            checkpoint: runtime.job().checkpoint.open()?,
+            checkpoint: source,
             runtime,
-            states: StateCache::new(resources.monitor.clone()),
+            states: StateCache::new(keeping, resources.monitor.clone()),
             resources,
             tables: TableCache::default(),
             scanners: RunnerPool::default(),

@@ -11,18 +11,18 @@ use futures::FutureExt;
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
-    Content, Error, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StageId, StateChange,
-    Task, TaskReport,
+    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StageId,
+    StateChange, Task, TaskReport,
 };
 use tranche_connectors::sink::Origin;
-use tranche_query::{Emitted, Tables};
+use tranche_query::Tables;
 
 use crate::job_context::JobContext;
 use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
 use crate::panics::catch_panic;
 use crate::scanner::Scanner;
 use crate::shuffle::{InboxGuard, ShuffleOutbox};
-use crate::state::{self, StateGuard};
+use crate::state::{DeltaWriter, StateGuard};
 use crate::stopwatch::Phase;
 
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl<'a> Lane<'a> {
         if let Some(report) = done {
             return Ok(report);
         }
-        let tables = self.context.tables.get(checkpoint, &resources.memory, &order.tables).await?;
+        let tables = self.context.tables.get(&checkpoint.store, &resources.memory, &order.tables).await?;
         output.lap(Phase::Open);
         let mut report = LaneReport::default();
         match (&order.input, inbox) {
@@ -134,11 +134,11 @@ impl<'a> Lane<'a> {
         tables: &Tables,
         output: &mut LaneOutput<'a>,
     ) -> Result<Option<StateChange>> {
-        let JobContext { runtime, resources, checkpoint, shard_runners, .. } = self.context;
+        let JobContext { runtime, resources, checkpoint, shard_runners, states, .. } = self.context;
         let (query, id) = (runtime.query(), self.order.id);
         let mut guard = self.check_out_state(shards).await?;
         output.lap(Phase::Open);
-        let mut parcels = inbox.receive(&self.order.upstream).await?;
+        let parcels = inbox.receive(&self.order.upstream).await?;
         let slot = self.start(output).await?;
         let mut runner = match shard_runners.take(id.key()) {
             Some(runner) => runner,
@@ -148,42 +148,44 @@ impl<'a> Lane<'a> {
         output.lap(Phase::Open);
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
-        let (mut state, mut changes) = (guard.as_mut().and_then(StateGuard::begin_change), Vec::new());
-        let mut held = resources.memory.reserve("the batch's changes to the state");
-        let mut pass_on = async |mut emitted: Emitted, output: &mut LaneOutput<'a>| {
+        let mut delta = DeltaWriter::new(&checkpoint.store, id, shards);
+        let mut run = runner.run(&parcels, guard.as_mut().and_then(StateGuard::begin_change))?;
+        let (last, blocks) = loop {
+            let mut emitted = run.next_slice().await.inspect_err(|error| {
+                // A key may have found no room beside the state of other lanes.
+                if error.kind == ErrorKind::Retry {
+                    states.evict_idle();
+                }
+            })?;
             output.lap(Phase::Query);
-            held.resize(held.bytes() + emitted.delta.iter().map(tranche_columnar::batch_bytes).sum::<usize>() as u64)?;
-            changes.append(&mut emitted.delta);
+            let blocks = std::mem::take(&mut emitted.delta);
+            if !emitted.has_more {
+                break (emitted, blocks);
+            }
+            delta.add(blocks).await?;
             output.take_merged(emitted, origin).await?;
             output.yield_if_due().await;
-            Result::<()>::Ok(())
         };
-        while query.runs_in_parts(id.stage)
-            && let Some(part) = parcels.split_first_part()
-        {
-            pass_on(runner.run_part(part, state.as_deref_mut()).await?, output).await?;
-        }
-        let mut emitted = runner.run(parcels, state.as_deref_mut()).await?;
-        while emitted.has_more {
-            pass_on(emitted, output).await?;
-            emitted = runner.resume(state.as_deref_mut())?;
-        }
+        drop(run);
+        let load = 1000 * parcels.bytes() / resources.lane_input_bytes;
+        drop(parcels);
         shard_runners.give_back(id.key(), runner);
-        output.lap(Phase::Query);
-        changes.append(&mut emitted.delta);
-        let write_output = output.take_merged(emitted, origin).inspect(|_| drop(slot));
-        let (delta, ()) = futures::try_join!(state::write_delta(checkpoint, id, shards, &changes), write_output)?;
-        let change = guard.as_mut().map(|guard| guard.end_change(delta)).transpose()?;
+        let write_output = output.take_merged(last, origin).inspect(|_| drop(slot));
+        let ((delta, summaries), ()) = futures::try_join!(delta.finish(blocks), write_output)?;
+        let change = match &mut guard {
+            Some(guard) => Some(StateChange { load, ..guard.end_change(delta, &summaries).await? }),
+            None => None,
+        };
         output.lap(Phase::Commit);
         Ok(change)
     }
 
-    /// The committed state of a stateful stage. What is not in memory is read while the upstream lanes run.
+    /// The committed state of a stateful stage. Some of what is not in memory is read while the upstream lanes run.
     async fn check_out_state<'s>(self, shards: &'s ShardSet) -> Result<Option<StateGuard<'s>>>
     where
         'a: 's,
     {
-        let JobContext { runtime, resources, checkpoint, states, .. } = self.context;
+        let JobContext { runtime, resources, states, .. } = self.context;
         let (query, stage) = (runtime.query(), self.order.id.stage);
         if query.state_schemas(stage).is_empty() {
             return Ok(None);
@@ -193,7 +195,7 @@ impl<'a> Lane<'a> {
             && let Some(empty) = query.new_state(stage, &resources.memory)?
         {
             let _slot = resources.slots.acquire().await.map_err(Error::bug)?;
-            guard.restore(checkpoint, empty).await?;
+            guard.restore(empty).await?;
         }
         Ok(Some(guard))
     }

@@ -41,5 +41,5 @@ mod tests;
 pub use executor::{Executor, ExecutorOptions};
 pub use monitor::{ExecutorStatus, Monitor};
 pub use preview::{Preview, preview};
-pub use state::verify_state_file;
+pub use state::{StateSource, open_state_files, verify_state_file};
 pub use table_cache::verify_table_version;

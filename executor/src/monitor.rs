@@ -41,6 +41,8 @@ pub struct ExecutorStatus {
     pub shuffle_bytes_total: u64,
     /// Shards that were not in memory, and were read from the checkpoint.
     pub shards_restored_total: u64,
+    /// What batches read from files for shards that were not in memory.
+    pub state_read_bytes_total: u64,
     pub compactions_total: u64,
     pub phases: Phases,
 }

@@ -8,7 +8,7 @@ use tranche_common::{
     BadRecordSample, BatchClock, Error, LaneReport, MemoryBudget, Result, ShardSet, StageId, Task, Timestamp,
 };
 use tranche_connectors::sink::Origin;
-use tranche_query::{Parcel, Tables};
+use tranche_query::{LogFile, Parcel, StateLog, Tables};
 use tranche_runtime::{JobRuntime, decode_table_snapshot};
 
 use crate::output::{Collected, DeadLetterWriter, Diagnostics, LaneOutput, Target};
@@ -38,8 +38,9 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
     let mut output = LaneOutput::new(runtime.job(), Target::Memory(Collected::default()), DeadLetterWriter::default());
     let (mut rows, mut report) = (Vec::new(), LaneReport::default());
     let mut shuffled = BTreeMap::<StageId, Vec<Parcel>>::new();
+    let (shards, no_files) = (ShardSet::all(runtime.job().shards), Vec::<LogFile>::new());
     for stage in topology.stages() {
-        let destinations = topology.consumers(stage).map(|consumer| (consumer, ShardSet::all(runtime.job().shards)));
+        let destinations = topology.consumers(stage).map(|consumer| (consumer, shards.clone()));
         let destinations: Vec<_> = destinations.collect();
         if topology.reads_kafka(stage) {
             let mut scanner = Scanner::new(runtime, stage, &memory).await?;
@@ -47,12 +48,18 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
         } else {
             let mut parcels = shuffled.remove(&stage).unwrap_or_default();
             parcels.sort_by_key(|parcel| parcel.sequence);
-            let parcels: Vec<_> = parcels.into_iter().map(|parcel| Ok((parcel.channel, parcel.batch))).collect();
+            let parcels = Vec::from_iter(parcels.into_iter().map(|parcel| (parcel.channel, parcel.batch)));
             let (mut runner, mut state) = (query.shard_runner(stage, &memory).await?, query.new_state(stage, &memory)?);
+            if let Some(state) = &mut state {
+                state.assign(&shards, &shards)?;
+                state.warm_up(&no_files, None).await?;
+            }
             runner.begin(clock, &tables, &destinations).await?;
-            let mut next = Some(runner.run(parcels.into_iter(), state.as_mut()).await?);
-            while let Some(emitted) = next {
-                next = emitted.has_more.then(|| runner.resume(state.as_mut())).transpose()?;
+            let mut run = runner.run(&parcels, state.as_mut().map(|state| (state, &no_files as &dyn StateLog)))?;
+            let mut has_more = true;
+            while has_more {
+                let emitted = run.next_slice().await?;
+                has_more = emitted.has_more;
                 output.take_merged(emitted, Origin::Mixed).await?;
             }
         }

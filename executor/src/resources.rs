@@ -1,5 +1,6 @@
 //! What every job on an executor shares.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
@@ -16,6 +17,9 @@ pub struct ExecutorResources {
     /// One permit: compactions take turns, so that they use one core and little memory.
     pub compaction_turn: Semaphore,
     pub memory: MemoryBudget,
+    /// How many bytes of shuffled rows a stateful lane can work on at once.
+    pub lane_input_bytes: u64,
+    pub state_dir: Arc<Path>,
     pub inboxes: Arc<Inboxes>,
     pub peers: Arc<Peers>,
     pub extensions: Extensions,

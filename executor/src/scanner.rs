@@ -111,12 +111,19 @@ impl Scanner {
         }
         output.lap(Phase::Decode);
 
-        let emitted = match decoded.batch.num_rows() {
-            0 => Emitted::default(),
-            _ => self.runner.push(source, task.sequence, &decoded.batch, &input)?,
-        };
-        output.lap(Phase::Query);
-        output.take_read(emitted, &input).await
+        loop {
+            let emitted = match decoded.batch.num_rows() {
+                0 => Emitted::default(),
+                _ => self.runner.push(source, task.sequence, &decoded.batch, &input)?,
+            };
+            output.lap(Phase::Query);
+            let has_more = emitted.has_more;
+            output.take_read(emitted, &input).await?;
+            if !has_more {
+                return Ok(());
+            }
+            output.yield_if_due().await;
+        }
     }
 }
 

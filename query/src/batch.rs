@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options, concat_batches, take_arrays};
 use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit};
 use datafusion::physical_expr::PhysicalExpr;
-use tranche_columnar::detach_views;
+use tranche_columnar::{batch_bytes, detach_views};
 
 use crate::error::SqlResult;
 
@@ -16,6 +16,9 @@ use crate::error::SqlResult;
 pub(crate) const BATCH_ROWS: usize = 8192;
 /// Rows in a batch of keys and partial aggregates.
 pub(crate) const STATE_BATCH_ROWS: usize = 65_536;
+
+/// Small batches are joined up to this size, however few their rows.
+const COALESCED_BYTES: usize = 1 << 20;
 
 /// SQL's TIMESTAMP.
 pub(crate) fn timestamp_type() -> DataType {
@@ -88,9 +91,14 @@ pub(crate) fn coalesce(
     let mut parcels = parcels.peekable();
     std::iter::from_fn(move || {
         Some(parcels.next()?.and_then(|(channel, first)| {
-            let (mut rows, mut run) = (first.num_rows(), vec![first]);
+            let (mut rows, mut bytes, mut run) = (first.num_rows(), 0, vec![first]);
             while let Some(Ok((_, next))) = parcels.next_if(|next| {
-                next.as_ref().is_ok_and(|(other, next)| *other == channel && rows + next.num_rows() <= BATCH_ROWS)
+                let fits =
+                    |(other, next): &(u32, RecordBatch)| *other == channel && rows + next.num_rows() <= BATCH_ROWS;
+                next.as_ref().is_ok_and(fits) && {
+                    bytes += batch_bytes(&run[run.len() - 1]);
+                    bytes < COALESCED_BYTES
+                }
             }) {
                 rows += next.num_rows();
                 run.push(next);

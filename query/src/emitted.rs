@@ -22,6 +22,26 @@ pub struct Rejected {
     pub reason: String,
 }
 
+/// Logged rows of one schema, which a file stores together. The rows of a key are in the order in which they were logged.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub batches: Vec<RecordBatch>,
+    pub summary: BlockSummary,
+    /// Of the keys' hashes. Empty unless the summary has those.
+    pub filter: Vec<u8>,
+}
+
+/// What is known of a block without reading it. Of a block that 0.1.0 wrote, nothing is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BlockSummary {
+    /// The least and the greatest hash of a key.
+    pub hashes: Option<(u64, u64)>,
+    /// The place of the rows' layout among the operator's logs.
+    pub log: Option<usize>,
+    /// The least and the greatest of the times by which the rows come due.
+    pub times: Option<(i64, i64)>,
+}
+
 /// Every batch in here has rows, though a parcel may have no columns.
 #[derive(Clone, Debug, Default)]
 pub struct Emitted {
@@ -38,7 +58,7 @@ pub struct Emitted {
     pub late_origins: Vec<Vec<u8>>,
     /// The change to the lane's state, in [`Query::state_schemas`](crate::Query::state_schemas), with more columns
     /// where a sum is past its range. It must be durable before the lane reports.
-    pub delta: Vec<RecordBatch>,
-    /// This is one slice of the batch's output, and [`ShardRunner::resume`](crate::ShardRunner::resume) gives the next.
+    pub delta: Vec<Block>,
+    /// This is one slice of the output of a chunk or a batch, and the runner must be asked for the next.
     pub has_more: bool,
 }

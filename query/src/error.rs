@@ -30,6 +30,33 @@ pub(crate) fn refusal(near: &str, reason: impl Into<String>, remedy: impl Into<S
     DataFusionError::External(Box::new(refusal))
 }
 
+/// The budget has refused some work, which may fit if it is cut smaller.
+#[derive(Debug)]
+pub(crate) struct OutOfMemory {
+    pub error: Error,
+    pub wanted: u64,
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(out)
+    }
+}
+
+impl std::error::Error for OutOfMemory {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.error)
+    }
+}
+
+pub(crate) fn out_of_memory(error: Error, wanted: u64) -> DataFusionError {
+    DataFusionError::External(Box::new(OutOfMemory { error, wanted }))
+}
+
+pub(crate) fn is_out_of_memory(error: &DataFusionError) -> bool {
+    carried::<OutOfMemory>(error).is_some()
+}
+
 /// Carries one of our own errors through DataFusion unchanged.
 pub(crate) fn carry(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))

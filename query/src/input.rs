@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use tranche_common::Result;
 use tranche_common::job::{Mode, Order};
 
 #[derive(Clone, Debug)]
@@ -46,6 +47,19 @@ pub struct Functions {
 
 /// The rows of each `[table]` that a batch sees. A join's index is kept for as long as the `Arc` is the same one.
 pub type Tables = BTreeMap<String, Arc<Vec<RecordBatch>>>;
+
+/// The parcels that came to a lane after a shuffle. They can be read again, so that work which runs out of memory can be
+/// done in smaller pieces.
+pub trait ShuffledRows: Sync {
+    /// Each is a channel and its rows. They are sorted by sequence, then sending lane, then the order they were sent in.
+    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_>;
+}
+
+impl ShuffledRows for Vec<(u32, RecordBatch)> {
+    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_> {
+        Box::new(self.iter().cloned().map(Ok))
+    }
+}
 
 /// The Kafka records behind the rows of a chunk, by row number.
 pub trait Records {

@@ -12,7 +12,8 @@
 //! | `rules` | The queries that are refused |
 //! | `operators` | Aggregates, DISTINCT, windows, sessions, joins and OVER, a folder each |
 //! | `plan` | Cuts the logical plan into stages at its operators |
-//! | `run`, `state` | Run a stage, and hold a lane's state between batches |
+//! | `run`, `state` | Run a stage, and hold a lane's state between batches, in memory or in its log |
+//! | `state_tables` | Committed state as tables, for `tranche state` |
 //!
 //! An `async fn` is compiled again in each crate that awaits it, with all the generic code that it reaches, which here
 //! is DataFusion's whole SQL planner. So no public function is `async`: each returns a boxed future.
@@ -33,10 +34,12 @@ mod run;
 mod shard;
 mod sql;
 mod state;
+mod state_tables;
 mod window;
 
-pub use emitted::{Emitted, Parcel, Rejected};
-pub use input::{Functions, QueryInput, Records, SourceTable, Tables};
+pub use emitted::{Block, BlockSummary, Emitted, Parcel, Rejected};
+pub use input::{Functions, QueryInput, Records, ShuffledRows, SourceTable, Tables};
 pub use query::Query;
-pub use run::{ShardRunner, SourceRunner};
-pub use state::LaneState;
+pub use run::{ShardRun, ShardRunner, SourceRunner};
+pub use state::{BlockInfo, BlockReader, LaneState, LogFile, StateLog, StateScan, Traffic};
+pub use state_tables::StateTable;

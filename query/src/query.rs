@@ -1,11 +1,14 @@
 //! A planned query: what the driver needs to know of it, and the source of its runners and state.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
-use tranche_common::{Error, MemoryBudget, QueryOutline, QueryShape, Result, StageId};
+use futures::stream::BoxStream;
+use tranche_common::{BatchClock, Error, MemoryBudget, QueryOutline, QueryShape, Result, ShardSet, StageId};
 
 use crate::error::{SqlResult, at_run_time};
 use crate::input::QueryInput;
@@ -13,7 +16,8 @@ use crate::operators::interface::KeyedLayout;
 use crate::plan::{self, QueryPlan, Stage};
 use crate::run::{ShardRunner, SourceRunner};
 use crate::sql::diagnostics::bad_sql;
-use crate::state::LaneState;
+use crate::state::{LaneState, LogFile, StateScan};
+use crate::state_tables::{self, StateTable};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -91,11 +95,6 @@ impl Query {
         self.schemas.get(stage.index()).map_or(&[], |schemas| &schemas.state)
     }
 
-    /// Whether the stage passes rows on as they come, so that [`ShardRunner::run_part`] can keep its memory flat.
-    pub fn runs_in_parts(&self, stage: StageId) -> bool {
-        self.plan.stages.get(stage).is_some_and(Stage::runs_in_parts)
-    }
-
     /// A line for each stage, and one more for its state.
     pub fn describe(&self) -> String {
         plan::describe(&self.plan.stages)
@@ -113,10 +112,41 @@ impl Query {
         Box::pin(async move { ShardRunner::compile(&self.plan, self.stage(stage)?, memory).await.map_err(at_run_time) })
     }
 
-    /// An empty state, if the stage keeps any.
+    /// A state with no shards yet, if the stage keeps any.
     pub fn new_state(&self, stage: StageId, memory: &MemoryBudget) -> Result<Option<LaneState>> {
-        let Some(operator) = self.stage(stage)?.operator() else { return Ok(None) };
-        LaneState::new(operator, self.plan.shards, memory).map_err(at_run_time)
+        let keyed = self.plan.keyed_stage(self.stage(stage)?, memory).filter(|keyed| keyed.operator.keeps_state());
+        keyed.map(LaneState::new).transpose().map_err(at_run_time)
+    }
+
+    /// Reads what `files` hold of `shards`, about `target` bytes of memory at a time. `clock` is that of the last
+    /// committed batch.
+    pub fn scan_state(
+        &self,
+        stage: StageId,
+        (files, shards): (Vec<LogFile>, ShardSet),
+        clock: BatchClock,
+        (memory, target): (&MemoryBudget, u64),
+    ) -> Result<StateScan> {
+        let keyed = self.plan.keyed_stage(self.stage(stage)?, memory).filter(|keyed| keyed.operator.keeps_state());
+        let keyed = keyed.ok_or_else(|| Error::bug(format!("stage {stage} keeps no state")))?;
+        Ok(StateScan::new(keyed, files, shards, clock, target))
+    }
+
+    /// One for each stage that keeps state.
+    pub fn state_tables(&self) -> Vec<StateTable> {
+        state_tables::list(&self.plan)
+    }
+
+    /// Runs `sql` over [`Self::state_tables`], whose files `logs` has by stage. `clock` is that of the last committed
+    /// batch.
+    pub fn query_state<'a>(
+        &'a self,
+        sql: &'a str,
+        logs: BTreeMap<StageId, Vec<LogFile>>,
+        clock: BatchClock,
+        memory: &'a MemoryBudget,
+    ) -> BoxFuture<'a, Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)>> {
+        Box::pin(state_tables::query(&self.plan, sql, logs, clock, memory))
     }
 
     fn stage(&self, stage: StageId) -> Result<&Stage> {

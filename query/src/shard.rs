@@ -32,7 +32,7 @@ pub(crate) fn hashes_of(columns: &[ArrayRef], rows: usize) -> SqlResult<Vec<u64>
     Ok(hashes)
 }
 
-fn shard_of_hash(hash: u64, shards: u32) -> u32 {
+pub(crate) fn shard_of_hash(hash: u64, shards: u32) -> u32 {
     ((u128::from(hash) * u128::from(shards)) >> 64) as u32
 }
 

@@ -6,7 +6,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tranche_common::Result;
 
-use crate::commands::{check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, status};
+use crate::commands::{check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, state, status};
 use crate::planner::RuntimePlanner;
 use crate::process::logging::LogFormat;
 use crate::process::output;
@@ -51,6 +51,8 @@ pub enum Command {
     Status(status::Args),
     /// Print a job's committed positions
     Offsets(offsets::Args),
+    /// List or query a job's committed state
+    State(state::Args),
     /// Move a stopped job to other positions
     Seek(seek::Args),
     /// Start a new job where a Spark Structured Streaming checkpoint ended
@@ -89,6 +91,7 @@ impl Command {
             Self::Init(args) => init::execute(args).await,
             Self::Status(args) => status::execute(args).await,
             Self::Offsets(args) => offsets::execute(args).await,
+            Self::State(args) => state::execute(args, planner).await,
             Self::Seek(args) => seek::execute(args, planner).await,
             Self::ImportSpark(args) => import_spark::execute(args, planner).await,
             Self::Chaos(args) => tranche_chaos::run(args).await,

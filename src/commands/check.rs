@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use futures::{FutureExt, StreamExt, stream};
 use tranche_common::job::JobSpec;
-use tranche_common::{Error, ErrorKind, Result};
+use tranche_common::{Error, ErrorKind, MemoryBudget, Result};
 use tranche_driver::{CheckOptions, Checked, RequiredFiles};
-use tranche_executor::{verify_state_file, verify_table_version};
+use tranche_executor::{StateSource, verify_state_file, verify_table_version};
 use tranche_runtime::JobRuntime;
 
 use crate::flags::OverrideFlags;
@@ -29,8 +29,8 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
-    let options =
-        CheckOptions { offline: args.offline, new: args.overrides.new, reset_state: args.overrides.reset_state };
+    let OverrideFlags { new, reset_state, keep_state } = args.overrides;
+    let options = CheckOptions { offline: args.offline, new, reset_state, keep_state };
     let spec = JobSpec::load(&args.job)?;
     let checked = tranche_driver::check(spec.clone(), &planner, options).await?;
     let unreadable = unreadable_files(&checked).await?;
@@ -66,13 +66,13 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
 /// Each file's path within the checkpoint, and why the file cannot be read.
 async fn unreadable_files(checked: &Checked) -> Result<Vec<(String, Error)>> {
     let RequiredFiles { state_files, table_versions } = &checked.required_files;
-    let store = checked.prepared.job.checkpoint.open()?;
+    let source = StateSource::new(&checked.prepared.job.checkpoint, &MemoryBudget::new(u64::MAX))?;
     let mut readings = Vec::new();
     for file in state_files {
-        readings.push(verify_state_file(&store, file).map(|read| Some((file.path.clone(), read.err()?))).boxed());
+        readings.push(verify_state_file(&source, file).map(|read| Some((file.path.clone(), read.err()?))).boxed());
     }
     for path in table_versions {
-        readings.push(verify_table_version(&store, path).map(|read| Some((path.clone(), read.err()?))).boxed());
+        readings.push(verify_table_version(&source.store, path).map(|read| Some((path.clone(), read.err()?))).boxed());
     }
     let outcomes: Vec<_> = stream::iter(readings).buffered(FILES_AT_ONCE).collect().await;
     Ok(outcomes.into_iter().flatten().collect())

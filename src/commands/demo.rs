@@ -47,7 +47,7 @@ pub async fn execute(planner: RuntimePlanner) -> Result<()> {
     ))?;
     let cluster = LocalCluster {
         executors: 2,
-        capacity: CapacityFlags { slots: Some(1), memory: None },
+        capacity: CapacityFlags { slots: Some(1), ..CapacityFlags::default() },
         flags: JobFlags { until_caught_up: true, ..JobFlags::default() },
         network: Network::default(),
         http: None,

@@ -57,6 +57,7 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
         advertise: network::advertised(&listener, args.advertise.as_deref())?,
         listener,
         memory: memory::budget(args.capacity.memory, slots),
+        state_dir: args.capacity.state_dir()?,
         security: network.security.clone(),
         extensions: planner.extensions,
     });

@@ -12,4 +12,5 @@ pub mod preview;
 mod recent;
 pub mod run;
 pub mod seek;
+pub mod state;
 pub mod status;

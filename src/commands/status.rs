@@ -106,7 +106,13 @@ fn describe(status: &Status, batches: &[ProgressRecord]) -> String {
     ];
     if status.stages.iter().any(|stage| stage.operator.is_some()) {
         let keys: u64 = status.stages.iter().map(|stage| stage.state_keys).sum();
-        lines.push(format!("state: {} keys in {}", HumanCount(keys), ByteSize(status.state_bytes)));
+        let in_files = ByteSize(status.stages.iter().map(|stage| stage.state_file_bytes).sum());
+        let missed = 100.0 * totals.state_misses as f64 / totals.state_lookups.max(1) as f64;
+        lines.push(format!(
+            "state: {} keys in {} of memory, {in_files} in files; {missed:.1}% of look-ups missed memory",
+            HumanCount(keys),
+            ByteSize(status.state_bytes)
+        ));
     }
     match (&status.watermark, &status.watermark_held_by) {
         (Some(watermark), Some(holder)) => lines.push(format!("watermark {watermark}, held by {holder}")),

@@ -43,6 +43,7 @@ impl DriverLaunch {
             take_over: self.flags.take_over,
             new: self.flags.overrides.new,
             reset_state: self.flags.overrides.reset_state,
+            keep_state: self.flags.overrides.keep_state,
             progress: self.flags.progress,
         };
         let driver = Driver::new(options, Arc::new(self.planner));

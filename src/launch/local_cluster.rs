@@ -67,6 +67,8 @@ impl LocalCluster {
     async fn executors(&self, driver: &str, planner: &RuntimePlanner) -> Result<Vec<Executor>> {
         let slots = self.capacity.slots_each(self.executors);
         let memory = memory::budget(self.capacity.memory, slots * self.executors);
+        // To load a table takes three copies of it, in the executors' own process.
+        tranche_connectors::limits::limit_tables(memory.limit() / 2);
         let mut executors = Vec::new();
         for number in 1..=self.executors {
             let listener = self.network.listen("--listen", ANY_LOOPBACK_PORT).await?;
@@ -79,6 +81,7 @@ impl LocalCluster {
                 advertise: network::advertised(&listener, None)?,
                 listener,
                 memory: memory.clone(),
+                state_dir: self.capacity.state_dir()?,
                 security: self.network.security.clone(),
                 extensions: planner.extensions.clone(),
             }));

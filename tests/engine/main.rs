@@ -33,6 +33,7 @@ mod shutdown;
 mod sinks;
 mod sources;
 mod staged_sinks;
+mod state;
 mod three_brokers;
 mod unfinished;
 mod warnings;

@@ -10,7 +10,7 @@ fn set(bits: u8) -> ShardSet {
 }
 
 fn delta(number: usize, shards: ShardSet, bytes: u64) -> StateFile {
-    StateFile { path: format!("delta {number}"), shards, bytes }
+    StateFile::new(format!("delta {number}"), shards, bytes)
 }
 
 fn compaction(manifest: &StateManifest, shards: ShardSet, number: usize) -> Option<Compaction> {

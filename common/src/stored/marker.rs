@@ -120,6 +120,12 @@ stored_form! {
         delta: Option<StateFile>,
         memory_bytes: u64,
         keys: u64,
+        #[serde(skip)]
+        lookups: u64,
+        #[serde(skip)]
+        misses: u64,
+        #[serde(skip)]
+        load: u64,
         next_due: Option<Timestamp>,
     }
 }
@@ -129,6 +135,8 @@ stored_form! {
         path: String,
         shards: Shards,
         bytes: u64,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        edited: Vec<String>,
     }
 }
 

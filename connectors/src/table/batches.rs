@@ -6,7 +6,7 @@ use tranche_common::job::EpochUnit;
 use tranche_common::{Error, Result};
 
 use crate::decode::column::Column;
-use crate::limits::MAX_TABLE_BYTES;
+use crate::limits::{MAX_TABLE_BYTES, table_bytes};
 
 pub(super) const BATCH_ROWS: usize = 8192;
 
@@ -35,7 +35,7 @@ impl Batches {
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.bytes += batch.get_array_memory_size();
         self.batches.push(batch);
-        if self.bytes > MAX_TABLE_BYTES { Err(too_large()) } else { Ok(()) }
+        if self.bytes > table_bytes() { Err(too_large()) } else { Ok(()) }
     }
 
     /// Call it after each row that is added to `rows`.
@@ -57,6 +57,11 @@ impl Batches {
 }
 
 pub(super) fn too_large() -> Error {
+    if table_bytes() < MAX_TABLE_BYTES {
+        let mebibytes = table_bytes() >> 20;
+        return Error::bad_job(format!("the table is larger than the {mebibytes} MiB that --memory leaves for one"))
+            .remedy("raise --memory, or keep only the rows and columns that the query needs");
+    }
     Error::bad_job(format!("the table is larger than the limit of {} MiB", MAX_TABLE_BYTES >> 20))
         .remedy("keep only the rows and columns that the query needs")
 }

@@ -13,7 +13,7 @@ use tranche_common::store::Location;
 use tranche_common::{Error, Result};
 
 use super::batches::too_large;
-use crate::limits::MAX_TABLE_BYTES;
+use crate::limits::table_bytes;
 
 /// How long a file must stay unchanged to count as whole. CSV and JSON lines have no end that would show it.
 const SETTLE_TIME: Duration = Duration::from_millis(250);
@@ -23,8 +23,7 @@ pub(super) async fn fetch(location: &Location) -> Result<Bytes> {
     let unreadable = |why: &dyn Display| {
         Error::bad_job(format!("cannot read {location}: {why}")).remedy("set path to one CSV, JSON or Parquet file")
     };
-    let check_size =
-        |size: u64| if size > MAX_TABLE_BYTES as u64 { Err(too_large().context(location)) } else { Ok(()) };
+    let check_size = |size: u64| if size > table_bytes() as u64 { Err(too_large().context(location)) } else { Ok(()) };
     if let Location::Local(path) = location {
         let metadata = tokio::fs::metadata(path).await.map_err(|error| unreadable(&error))?;
         if !metadata.is_file() {
@@ -51,9 +50,9 @@ async fn read_settled(path: &Path) -> io::Result<Option<Vec<u8>>> {
     for _ in 0..SETTLE_TRIES {
         let before = file.metadata().await?;
         tokio::time::sleep(SETTLE_TIME.saturating_sub(before.modified()?.elapsed().unwrap_or_default())).await;
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(table_bytes().min(before.len() as usize) + 1);
         file.seek(SeekFrom::Start(0)).await?;
-        (&mut file).take(MAX_TABLE_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
+        (&mut file).take(table_bytes() as u64 + 1).read_to_end(&mut bytes).await?;
         let after = file.metadata().await?;
         if (before.len(), before.modified()?) == (after.len(), after.modified()?) {
             return Ok(Some(bytes));

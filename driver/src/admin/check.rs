@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tranche_common::Result;
 use tranche_common::job::JobSpec;
+use tranche_common::{Result, StateEdit};
 
 use super::open::command_outages;
 use super::required_files::{RequiredFiles, check_staged};
@@ -18,6 +18,7 @@ pub struct CheckOptions {
     pub offline: bool,
     pub new: bool,
     pub reset_state: bool,
+    pub keep_state: bool,
 }
 
 pub struct Checked {
@@ -47,7 +48,7 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         };
         let checkpoint = &tail.state.checkpoint;
         let prepared = startup.plan_resumed(checkpoint).await?;
-        checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
+        checkpoint.check_fit(&prepared.definition(), options.reset_state || options.keep_state)?;
         startup.verify_sinks(&prepared).await?;
         startup.with_current_sources(&tail.state).await?;
         let staged = check_staged(checkpoint, &prepared).await;
@@ -63,8 +64,12 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         if checkpoint.is_drained {
             notes.push("It has been drained, and so is finished.".to_owned());
         }
-        if !prepared.shape.state_differences(&checkpoint.definition.shape).is_empty() {
+        let edit = checkpoint.state_edit(&prepared.definition());
+        let starts_empty = edit.as_ref().is_some_and(|edit| options.reset_state || edit.kept.is_empty());
+        if starts_empty {
             notes.push("Its state would start empty.".to_owned());
+        } else {
+            notes.extend(edit.iter().flat_map(StateEdit::describe));
         }
         for source in startup.sources() {
             let (_, losses) = startup.lookup(source).available(&checkpoint.positions).await?;
@@ -73,6 +78,8 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
                 format!("Input is lost in {partition} ({cause}): see `on_data_loss` and `tranche seek`.")
             }));
         }
-        Ok(Checked { required_files: RequiredFiles::of(checkpoint, &prepared), prepared, notes })
+        let required_files =
+            if starts_empty { RequiredFiles::default() } else { RequiredFiles::of(checkpoint, edit.as_ref()) };
+        Ok(Checked { required_files, prepared, notes })
     })
 }

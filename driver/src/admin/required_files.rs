@@ -1,6 +1,6 @@
 //! The files that a checkpoint names, and that a run could not do without.
 
-use tranche_common::{Committer, Error, Result, StateFile};
+use tranche_common::{Committer, Error, Result, StateEdit, StateFile};
 
 use crate::PreparedJob;
 use crate::core::{Checkpoint, vanished_error};
@@ -14,11 +14,10 @@ pub struct RequiredFiles {
 }
 
 impl RequiredFiles {
-    pub(super) fn of(checkpoint: &Checkpoint, prepared: &PreparedJob) -> Self {
-        if !prepared.shape.state_differences(&checkpoint.definition.shape).is_empty() {
-            return Self::default();
-        }
-        let state_files = checkpoint.state.iter().flat_map(|state| &state.manifest.files).cloned().collect();
+    pub(super) fn of(checkpoint: &Checkpoint, edit: Option<&StateEdit>) -> Self {
+        let is_kept = |stage: usize| edit.is_none_or(|edit| edit.kept.iter().any(|kept| kept.from.index() == stage));
+        let kept = checkpoint.state.iter().enumerate().filter(|&(stage, _)| is_kept(stage));
+        let state_files = kept.flat_map(|(_, state)| &state.manifest.files).cloned().collect();
         let unfinished = checkpoint.pending.iter().filter(|pending| !pending.is_settling);
         let table_versions = unfinished.flat_map(|pending| pending.plan.tables.values()).cloned().collect();
         Self { state_files, table_versions }

@@ -119,6 +119,7 @@ impl Seeker<'_> {
             goal: Goal::Settled,
             min_executors: 0,
             reset_state: self.options.reset_state,
+            keep_state: false,
             has_created_job: false,
         })?;
         let services = Services::new(startup, prepared, writer, &stored, HostResolver::default());

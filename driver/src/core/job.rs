@@ -26,10 +26,18 @@ impl ActiveJob {
     /// Fails if the job does not fit its checkpoint.
     pub fn new(setup: &Setup) -> Result<Self> {
         let Setup {
-            ref settings, ref checkpoint, ref definition, epoch, goal, reset_state, assigns_earlier_sql, ..
+            ref settings,
+            ref checkpoint,
+            ref definition,
+            epoch,
+            goal,
+            reset_state,
+            keep_state,
+            assigns_earlier_sql,
+            ..
         } = *setup;
         settings.check(&definition.shape)?;
-        checkpoint.check_fit(definition, reset_state)?;
+        checkpoint.check_fit(definition, reset_state || keep_state)?;
         if checkpoint.is_drained && !matches!(goal, Goal::Drained | Goal::Settled) {
             return Err(Error::bad_job("this job was drained, which finished it for good").remedy(
                 "start a new job with another checkpoint, or reopen this one with \
@@ -119,7 +127,8 @@ impl ActiveJob {
     pub fn adopt(&mut self, checkpoint: &mut WorkingCheckpoint) -> bool {
         if !Arc::ptr_eq(&checkpoint.definition, &self.definition) {
             let has_changed = checkpoint.definition != self.definition;
-            if has_changed { checkpoint.edit() } else { checkpoint.edit_lazily() }.adopt(self.definition.clone());
+            if has_changed { checkpoint.edit() } else { checkpoint.edit_lazily() }
+                .adopt(self.definition.clone(), self.reset_state);
         }
         self.can_run_pending = true;
         std::mem::take(&mut self.assigns_earlier_sql)

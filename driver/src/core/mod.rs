@@ -307,6 +307,7 @@ impl Core {
             false => Decision::AwaitPoll,
         };
         match decision {
+            Decision::Batch(_) if self.store.is_compaction_behind(checkpoint) => {}
             Decision::Batch(draft) if self.cluster.has_enough_executors(out) && self.store.refresh_tables(out) => {
                 let plan = self.planner.plan(draft, job, checkpoint, &mut self.input, &self.cluster, out);
                 checkpoint.edit().pending = Some(Pending::new(BatchPlan { tables: self.store.pin_tables(), ..plan }));

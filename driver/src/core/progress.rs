@@ -25,6 +25,9 @@ pub struct ProgressRecord {
     /// The attempts of every lane, in the order sent.
     pub lanes: Vec<LaneProgress>,
     pub state_bytes: u64,
+    /// Rows that came to an operator whose shard was not in memory.
+    #[serde(default)]
+    pub state_misses: u64,
     /// The batch was cut short. It lists the tasks that had committed, and the rest were planned again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub settled: bool,
@@ -97,6 +100,11 @@ pub struct Totals {
     pub lost_records: u64,
     pub lane_retries: u64,
     pub executors_lost: u64,
+    /// Rows that came to an operator with state, and those among them whose shard was not in memory.
+    #[serde(default)]
+    pub state_lookups: u64,
+    #[serde(default)]
+    pub state_misses: u64,
 }
 
 pub(super) fn millis(span: Duration) -> f64 {

@@ -25,6 +25,7 @@ pub struct Setup {
     /// The first batch waits for this many.
     pub min_executors: usize,
     pub reset_state: bool,
+    pub keep_state: bool,
     /// This driver wrote the job's first entry. A checkpoint that was rolled back to that entry looks the same.
     pub has_created_job: bool,
 }

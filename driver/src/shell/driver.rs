@@ -39,6 +39,8 @@ pub struct DriverOptions {
     pub new: bool,
     /// Accept a query whose state does not fit the checkpoint, and start with none.
     pub reset_state: bool,
+    /// Accept such a query, and keep the state that fits.
+    pub keep_state: bool,
     pub progress: Option<PathBuf>,
 }
 
@@ -81,6 +83,7 @@ impl Driver {
                 take_over,
                 new,
                 reset_state,
+                keep_state,
                 progress,
             } = options;
             let startup = Startup::new(spec, planner.as_ref(), monitor.outages().clone())?;
@@ -98,7 +101,7 @@ impl Driver {
                 security,
                 take_over,
                 new,
-                reset_state,
+                accepts_edit: reset_state || keep_state,
             };
             let Some(takeover) = shutdown.run_until_cancelled(candidate.win()).await else { return Ok(()) };
             let Takeover { writer, stored, prepared, earlier, has_created_job } = takeover?;
@@ -119,6 +122,7 @@ impl Driver {
                 min_executors,
                 has_created_job,
                 reset_state,
+                keep_state,
             })?;
             let assignment = |PreparedJob { spec, shape, .. }: &PreparedJob| {
                 let (spec, fingerprint, shards) = (spec.clone(), shape.fingerprint, stored.checkpoint.shards);

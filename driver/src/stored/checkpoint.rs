@@ -24,8 +24,11 @@ pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 
 /// The lowest that can express `checkpoint`, so that the release before can go on from it whenever that is safe. Format
 /// 2 lists the dead letters of a settled batch, which a reader of format 1 would write again. Format 3 has stages that
-/// are no chain.
+/// are no chain. Format 4 has state files of which some aggregates do not count.
 pub(super) fn format(checkpoint: &core::Checkpoint) -> u32 {
+    if checkpoint.state.iter().flat_map(|state| &state.manifest.files).any(|file| !file.edited.is_empty()) {
+        return 4;
+    }
     if !checkpoint.definition.shape.topology.is_chain() {
         return 3;
     }

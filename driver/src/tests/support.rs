@@ -118,6 +118,7 @@ impl TestJob {
             take_over: false,
             new: false,
             reset_state: false,
+            keep_state: false,
             progress: Some(self.path("progress")),
         };
         adjust(&mut options);

@@ -113,6 +113,7 @@ pub fn first_start(partitions: i32) -> Setup {
         goal: Goal::Stopped,
         min_executors: 1,
         reset_state: false,
+        keep_state: false,
         has_created_job: true,
     }
 }

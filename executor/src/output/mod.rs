@@ -111,7 +111,7 @@ impl<'a> LaneOutput<'a> {
         }
     }
 
-    /// Takes what a chunk gave.
+    /// Takes a slice of what a chunk gave.
     pub async fn take_read(&mut self, emitted: Emitted, input: &SourceChunk<'_>) -> Result<()> {
         self.take(emitted, Origin::Partition(&input.task.partition), Some(input)).await
     }
@@ -141,7 +141,7 @@ impl<'a> LaneOutput<'a> {
                 Target::Sink(_) => return Err(Error::bug("the last stage has rows to shuffle")),
             }
         }
-        if let Some(input) = input {
+        if let Some(input) = input.filter(|_| !emitted.has_more) {
             self.rejects.end_chunk(input);
         }
         self.rejects.late(emitted.late_rows, emitted.late_origins, input)?;

@@ -98,7 +98,7 @@ impl Shared {
         let _turn = resources.compaction_turn.acquire().await.map_err(Error::bug)?;
         state::sweep_leftovers(&runtime.job().checkpoint, &order.output_path);
         let allowance = state::merge_allowance(&resources.memory, resources.monitor.status().state_bytes);
-        let bytes = state::compact(checkpoint, runtime.query(), &resources.memory, allowance, order).await?;
+        let bytes = state::compact(checkpoint, runtime.query(), allowance, order).await?;
         resources.monitor.update(|status| status.compactions_total += 1);
         Ok(bytes)
     }

@@ -1,26 +1,27 @@
 //! The rows that one attempt sends to one lane: in memory while there is room, and then in a temporary file.
 
 use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use tranche_columnar::{SpillFile, Spilled, batch_bytes, ipc, trim};
 use tranche_common::{Error, MemoryBudget, Reservation, Result};
-
-/// What a stage that runs in parts takes at a time.
-const PART_BYTES: usize = 2 << 20;
+use tranche_query::ShuffledRows;
 
 /// The memory that shuffled rows may use.
 #[derive(Clone)]
 pub struct ShuffleMemory {
     process: MemoryBudget,
-    /// A quarter of `process`. State cannot go to disk, so shuffled rows must not crowd it out.
+    /// A quarter of `process`. State is slower on disk than shuffled rows are, so they must not crowd it out.
     share: MemoryBudget,
+    folder: Arc<Path>,
 }
 
 impl ShuffleMemory {
-    pub fn new(process: MemoryBudget) -> Self {
-        Self { share: MemoryBudget::new(process.limit() / 4), process }
+    pub fn new(process: MemoryBudget, folder: Arc<Path>) -> Self {
+        Self { share: MemoryBudget::new(process.limit() / 4), process, folder }
     }
 }
 
@@ -45,7 +46,7 @@ enum BufferedRows {
 impl Delivery {
     pub fn new(memory: &ShuffleMemory) -> Self {
         let reservations = [&memory.share, &memory.process].map(|budget| budget.reserve("a shuffle"));
-        Self { parts: Vec::new(), reservations, spill: SpillFile::default() }
+        Self { parts: Vec::new(), reservations, spill: SpillFile::in_folder(memory.folder.clone()) }
     }
 
     pub async fn add_batch(&mut self, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
@@ -83,14 +84,13 @@ impl Delivery {
 }
 
 fn spill_error(error: io::Error) -> Error {
-    let folder = std::env::temp_dir();
-    Error::retry(format!("shuffled rows fit neither in memory nor in {}: {error}", folder.display()))
-        .remedy("raise --memory, lower max_batch_records, or point TMPDIR at a folder with room")
+    Error::retry(format!("shuffled rows fit neither in memory nor in the folder of --state-dir: {error}"))
+        .remedy("raise --memory, lower max_batch_records, or point --state-dir or TMPDIR at a folder with room")
 }
 
 /// All of a lane's input. Each item is a channel and some of its rows, read and decoded only when asked for.
 pub struct ShuffleInput {
-    parts: std::vec::IntoIter<Part>,
+    parts: Vec<Part>,
     _reservations: Vec<[Reservation; 2]>,
 }
 
@@ -103,43 +103,30 @@ impl ShuffleInput {
             reservations.push(delivery.reservations);
         }
         parts.sort_by_key(|part| part.sequence);
-        Self { parts: parts.into_iter(), _reservations: reservations }
+        Self { parts, _reservations: reservations }
     }
 
-    /// Takes off the first rows, unless that would leave none.
-    pub fn split_first_part(&mut self) -> Option<Self> {
-        let mut bytes = 0;
-        let count = self.parts.as_slice().iter().position(|part| {
-            let is_full = bytes >= PART_BYTES;
-            bytes += part.rows.bytes();
-            is_full
-        })?;
-        Some(Self { parts: Vec::from_iter(self.parts.by_ref().take(count)).into_iter(), _reservations: Vec::new() })
+    pub fn bytes(&self) -> u64 {
+        let bytes = |part: &Part| match &part.rows {
+            BufferedRows::Decoded(batch) => batch_bytes(batch),
+            BufferedRows::Encoded(bytes) => bytes.len(),
+            BufferedRows::Spilled(spilled) => spilled.bytes(),
+        };
+        self.parts.iter().map(bytes).sum::<usize>() as u64
     }
 }
 
-impl Iterator for ShuffleInput {
-    type Item = Result<(u32, RecordBatch)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let Part { channel, rows, .. } = self.parts.next()?;
-        Some(rows.load().map(|batch| (channel, batch)))
+impl ShuffledRows for ShuffleInput {
+    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_> {
+        Box::new(self.parts.iter().map(|part| Ok((part.channel, part.rows.load()?))))
     }
 }
 
 impl BufferedRows {
-    fn bytes(&self) -> usize {
-        match self {
-            Self::Decoded(batch) => batch_bytes(batch),
-            Self::Encoded(bytes) => bytes.len(),
-            Self::Spilled(spilled) => spilled.bytes(),
-        }
-    }
-
-    fn load(self) -> Result<RecordBatch> {
+    fn load(&self) -> Result<RecordBatch> {
         let bytes = match self {
-            Self::Decoded(batch) => return Ok(batch),
-            Self::Encoded(bytes) => bytes,
+            Self::Decoded(batch) => return Ok(batch.clone()),
+            Self::Encoded(bytes) => bytes.clone(),
             Self::Spilled(spilled) => spilled.read().map_err(spill_error)?,
         };
         let batches = ipc::decode(bytes).map_err(|error| Error::retry(error).context("shuffled rows are damaged"))?;

@@ -1,6 +1,7 @@
 //! Where deliveries wait for the attempt that they are addressed to.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -37,8 +38,9 @@ pub struct Inbox {
 pub struct InboxGuard(Arc<Inbox>);
 
 impl Inboxes {
-    pub fn new(memory: MemoryBudget) -> Self {
-        Self { memory: ShuffleMemory::new(memory), registry: Mutex::default() }
+    /// Rows that do not fit `memory` go to `folder`.
+    pub fn new(memory: MemoryBudget, folder: Arc<Path>) -> Self {
+        Self { memory: ShuffleMemory::new(memory, folder), registry: Mutex::default() }
     }
 
     /// Closes every inbox, and from now on takes rows only of the `accepted` job and epoch.

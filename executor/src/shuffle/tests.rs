@@ -12,6 +12,7 @@ use tranche_common::{
     StageId,
 };
 use tranche_proto::transport::{Security, Token};
+use tranche_query::ShuffledRows;
 use tranche_testkit::PATIENCE;
 
 use super::delivery::ShuffleInput;
@@ -30,8 +31,10 @@ impl Node {
     async fn start(memory_limit: u64, token: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, memory) = (listener.local_addr().unwrap().to_string(), MemoryBudget::new(memory_limit));
-        let (inboxes, security) =
-            (Arc::new(Inboxes::new(memory.clone())), Security::new(Some(Token::new(token)), None));
+        let (inboxes, security) = (
+            Arc::new(Inboxes::new(memory.clone(), std::env::temp_dir().into())),
+            Security::new(Some(Token::new(token)), None),
+        );
         inboxes.reset(Some((JOB, Epoch(1))));
         tokio::spawn(serve(listener, security.clone(), inboxes.clone(), CancellationToken::new()));
         let peers = Arc::new(Peers::new(address.clone(), inboxes.clone(), security, Handle::current()));
@@ -80,7 +83,10 @@ fn batch(numbers: &[i64]) -> RecordBatch {
 }
 
 fn numbers(received: ShuffleInput) -> Vec<i64> {
-    received.flat_map(|part| part.unwrap().1.column(0).as_primitive::<Int64Type>().values().to_vec()).collect()
+    received
+        .parcels()
+        .flat_map(|part| part.unwrap().1.column(0).as_primitive::<Int64Type>().values().to_vec())
+        .collect()
 }
 
 #[tokio::test]
@@ -154,13 +160,12 @@ async fn another_token_or_epoch_is_refused() {
 }
 
 #[tokio::test]
-async fn a_large_delivery_can_be_taken_in_parts() {
+async fn a_delivery_that_is_partly_on_disk_can_be_read_twice() {
     let (here, many) = (Node::start(8 << 20, "secret").await, Vec::from_iter(0..1_000_000));
     here.push(0, &here, &Vec::from_iter(many.chunks(50_000).map(|numbers| (0, numbers)))).await.unwrap();
-    let mut received = here.claim().receive(&[sender(0)]).await.unwrap();
-    let mut parts: Vec<_> = std::iter::from_fn(|| received.split_first_part()).map(numbers).collect();
-    parts.push(numbers(received));
-    assert!(parts.iter().all(|part| (1..=300_000).contains(&part.len())) && parts.concat() == many);
+    let received = here.claim().receive(&[sender(0)]).await.unwrap();
+    assert_eq!(received.parcels().map(|part| part.unwrap().1.num_rows()).max(), Some(50_000));
+    assert!(numbers(received) == many);
 }
 
 #[tokio::test]

@@ -4,21 +4,20 @@
 //! delta that is in memory, and the name of a delta belongs to one attempt. An attempt that logs nothing can still
 //! close windows, so the batch and the watermark must follow on too.
 
-use std::sync::Arc;
-
 use dashmap::DashMap;
-use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tranche_common::{
     BatchId, Error, LaneKey, LaneOrder, Result, ShardId, ShardSet, StateChange, StateFile, StateHead, Timestamp,
 };
-use tranche_query::LaneState;
+use tranche_query::{BlockSummary, LaneState, StateLog};
 
-use super::log::for_each_logged;
+use super::log::{LaneLog, OpenFiles};
+use super::reader::StateSource;
 use crate::monitor::Monitor;
 
 pub struct StateCache {
     entries: DashMap<LaneKey, Entry>,
+    source: StateSource,
     monitor: Monitor,
 }
 
@@ -26,6 +25,7 @@ struct Entry {
     version: StateVersion,
     /// Absent while a lane has checked the state out. The lock is there only because state is not `Sync`.
     state: Option<Mutex<LaneState>>,
+    open_files: OpenFiles,
     bytes: u64,
     keys: u64,
 }
@@ -78,11 +78,12 @@ pub struct StateGuard<'a> {
     /// Absent while the state is being changed.
     version: Option<StateVersion>,
     state: Option<LaneState>,
+    log: LaneLog<'a>,
 }
 
 impl StateCache {
-    pub fn new(monitor: Monitor) -> Self {
-        Self { entries: DashMap::new(), monitor }
+    pub fn new(source: StateSource, monitor: Monitor) -> Self {
+        Self { entries: DashMap::new(), source, monitor }
     }
 
     /// Drops the state of lanes that did not run here in the batch before `batch`: their shards have moved away.
@@ -94,12 +95,20 @@ impl StateCache {
         }
     }
 
+    /// Drops the state of every lane that is not running, to make room for one that is.
+    pub fn evict_idle(&self) {
+        self.entries.retain(|_, entry| entry.state.is_none());
+        self.publish_size();
+    }
+
     /// Whatever state the lane left here, which may need [`StateGuard::restore`].
     pub fn check_out<'a>(&'a self, order: &'a LaneOrder, shards: &'a ShardSet) -> StateGuard<'a> {
-        let entry = self.entries.get_mut(&order.id.key());
+        let mut entry = self.entries.get_mut(&order.id.key());
+        let open_files = entry.as_mut().map(|entry| std::mem::take(&mut entry.open_files)).unwrap_or_default();
         let (version, state) =
             entry.and_then(|mut entry| Some((entry.version.clone(), entry.state.take()?.into_inner()))).unzip();
-        StateGuard { cache: self, order, shards, version, state }
+        let log = LaneLog::new(&self.source, &order.state.files, open_files);
+        StateGuard { cache: self, order, shards, version, state, log }
     }
 
     fn publish_size(&self) {
@@ -117,41 +126,49 @@ impl Drop for StateCache {
 }
 
 impl StateGuard<'_> {
-    /// Whether the guard holds exactly the committed state that the order starts from.
+    /// Whether all of the committed state that the order starts from is in memory, and nothing else.
     pub fn is_current(&self) -> bool {
         let wanted = StateVersion::before(self.order, self.shards);
-        self.version
-            .as_ref()
-            .is_some_and(|held| held.shards == wanted.shards && held.shared_with(&wanted) == wanted.shards)
+        let is_wanted =
+            |held: &StateVersion| held.shards == wanted.shards && held.shared_with(&wanted) == wanted.shards;
+        self.version.as_ref().is_some_and(is_wanted) && self.state.as_ref().is_some_and(|of| of.on_disk().is_empty())
     }
 
-    /// Keeps the shards that are current, and reads the others from the checkpoint into them or into `empty`.
-    pub async fn restore(&mut self, store: &Arc<dyn ObjectStore>, empty: LaneState) -> Result<()> {
+    /// Keeps the shards that are current, and reads some others from the checkpoint. `empty` serves if there is no state.
+    pub async fn restore(&mut self, empty: LaneState) -> Result<()> {
         let (wanted, held) = (StateVersion::before(self.order, self.shards), self.version.take());
-        let kept = held.as_ref().map(|held| held.shared_with(&wanted)).unwrap_or_default();
-        let mut state = self.state.take().filter(|_| !kept.is_empty()).unwrap_or(empty);
-        if !kept.is_empty() && held.is_some_and(|held| held.shards != kept) {
-            state.retain(&kept)?;
-        }
-        let (missing, files) = (self.shards.without(&kept), &self.order.state.files);
-        for_each_logged(store, files, &missing, |logged, live| state.replay(logged, live, wanted.closed)).await?;
-        let restored = missing.iter().filter(|&shard| wanted.head(shard).is_some()).count() as u64;
-        self.cache.monitor.update(|status| status.shards_restored_total += restored);
+        let mut state = self.state.take().unwrap_or(empty);
+        state.assign(self.shards, &held.map(|held| held.shared_with(&wanted)).unwrap_or_default())?;
+        let absent = state.on_disk();
+        state.warm_up(&self.log, wanted.closed).await?;
+        let restored = absent.without(&state.on_disk()).iter().filter(|&shard| wanted.head(shard).is_some()).count();
+        self.cache.monitor.update(|status| status.shards_restored_total += restored as u64);
         (self.version, self.state) = (Some(wanted), Some(state));
         Ok(())
     }
 
     /// From here on the state is thrown away, unless [`Self::end_change`] follows.
-    pub fn begin_change(&mut self) -> Option<&mut LaneState> {
+    pub fn begin_change(&mut self) -> Option<(&mut LaneState, &dyn StateLog)> {
         self.version = None;
-        self.state.as_mut()
+        Some((self.state.as_mut()?, &self.log))
     }
 
-    /// `delta` is the durable record of the change.
-    pub fn end_change(&mut self, delta: Option<StateFile>) -> Result<StateChange> {
-        let state = self.state.as_ref().ok_or_else(|| Error::bug("a lane ran before its state was restored"))?;
+    /// `delta` is the durable record of the change, and `summaries` are those of its blocks.
+    pub async fn end_change(&mut self, delta: Option<StateFile>, summaries: &[BlockSummary]) -> Result<StateChange> {
+        let state = self.state.as_mut().ok_or_else(|| Error::bug("a lane ran before its state was restored"))?;
+        let next_due = state.next_due(&self.log, summaries, self.order.clock).await?;
+        let (memory_bytes, keys, traffic) = (state.memory_bytes(), state.keys(), state.last_batch());
+        self.cache.monitor.update(|status| status.state_read_bytes_total += traffic.bytes_read);
         self.version = Some(StateVersion::after(self.order, self.shards, delta.as_ref()));
-        Ok(StateChange { delta, memory_bytes: state.memory_bytes(), keys: state.keys(), next_due: state.next_due() })
+        Ok(StateChange {
+            delta,
+            memory_bytes,
+            keys,
+            lookups: traffic.lookups,
+            misses: traffic.misses,
+            load: 0,
+            next_due,
+        })
     }
 }
 
@@ -161,10 +178,9 @@ impl Drop for StateGuard<'_> {
         if let (Some(version), Some(state)) = (self.version.take(), self.state.take()) {
             // A slow, cancelled attempt must not push out what a later batch has left.
             if entries.get(&key).is_none_or(|entry| entry.version.next_batch <= version.next_batch) {
-                entries.insert(
-                    key,
-                    Entry { version, bytes: state.memory_bytes(), keys: state.keys(), state: Some(Mutex::new(state)) },
-                );
+                let (bytes, keys) = (state.memory_bytes(), state.keys());
+                let open_files = if state.on_disk().is_empty() { OpenFiles::new() } else { self.log.open_files() };
+                entries.insert(key, Entry { version, bytes, keys, state: Some(Mutex::new(state)), open_files });
             }
         } else {
             entries.remove_if(&key, |_, entry| entry.state.is_none());

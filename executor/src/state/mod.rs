@@ -4,9 +4,12 @@ mod cache;
 mod compaction;
 mod file;
 mod leftovers;
+mod local_copy;
 mod log;
+mod reader;
 
 pub use cache::{StateCache, StateGuard};
 pub use compaction::{compact, merge_allowance};
 pub use leftovers::sweep_leftovers;
-pub use log::{verify_state_file, write_delta};
+pub use log::{DeltaWriter, open_state_files, verify_state_file};
+pub use reader::StateSource;

@@ -101,6 +101,7 @@ impl TestJob {
             advertise: listener.local_addr().unwrap().to_string(),
             listener,
             memory: MemoryBudget::new(1 << 30),
+            state_dir: std::env::temp_dir().into(),
             security: Security::default(),
             extensions: self.extensions.clone(),
         });

@@ -5,7 +5,7 @@ use tranche_proto::to_executor::Message;
 use super::driver::json;
 use super::memory_sink::Commit;
 use super::*;
-use crate::state::compact;
+use crate::state::{StateSource, compact};
 
 const COUNTING: &str = "mode = 'update'\nsql = 'SELECT id, count(*) AS n FROM t GROUP BY id'";
 const WINDOWS: &str =
@@ -165,17 +165,18 @@ fn merge_of_all(job: &TestJob, state: &StateManifest, output_path: &str) -> Comp
 }
 
 #[tokio::test]
-async fn a_merge_past_its_allowance_goes_a_few_shards_at_a_time() {
+async fn a_merge_past_its_allowance_goes_a_range_at_a_time() {
     let (job, mut state) = (counting(3).await, StateManifest::default());
     let ((_a, _first, mut one), (_b, _second, mut two)) = (job.attached().await, job.attached().await);
     for batch in 1..=2 {
         run_batch(&mut [&mut one], &round(&job, batch), &mut state).await.unwrap();
     }
-    let (store, memory) = (job.runtime.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let memory = MemoryBudget::new(u64::MAX);
+    let source = StateSource::new(&job.runtime.job().checkpoint, &memory).unwrap();
     let mut compaction = merge_of_all(&job, &state, "state/1/whole");
-    let whole = compact(&store, job.runtime.query(), &memory, u64::MAX, &compaction).await.unwrap();
+    let whole = compact(&source, job.runtime.query(), u64::MAX, &compaction).await.unwrap();
     compaction.output_path = "state/1/parted".into();
-    let parted = compact(&store, job.runtime.query(), &memory, 1, &compaction).await.unwrap();
+    let parted = compact(&source, job.runtime.query(), 1, &compaction).await.unwrap();
     assert!(parted > 2 * whole, "the snapshot was not written in several blocks");
     assert_eq!(memory.used(), 0);
 
@@ -191,10 +192,11 @@ async fn one_large_group_is_merged_in_one_pass() {
     let (job, mut state) = (TestJob::new(top, "", &[r#"{"id":1}"#, r#"{"id":2}"#]).await, StateManifest::default());
     let (_driver, _running, mut link) = job.attached().await;
     run_batch(&mut [&mut link], &job.order(1, 0, 2), &mut state).await.unwrap();
-    let (store, memory) = (job.runtime.job().checkpoint.open().unwrap(), MemoryBudget::new(u64::MAX));
+    let memory = MemoryBudget::new(u64::MAX);
+    let source = StateSource::new(&job.runtime.job().checkpoint, &memory).unwrap();
     let merge = async |allowance: u64| {
         let compaction = merge_of_all(&job, &state, &format!("state/1/{allowance}"));
-        compact(&store, job.runtime.query(), &memory, allowance, &compaction).await.unwrap()
+        compact(&source, job.runtime.query(), allowance, &compaction).await.unwrap()
     };
     // A snapshot lists the shards of each pass, so one that was narrowed has another size.
     assert_eq!(merge(1).await, merge(u64::MAX).await);

@@ -12,15 +12,16 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::job::Mode;
-use tranche_common::{QueryOutline, QueryShape};
+use tranche_common::{MemoryBudget, QueryOutline, QueryShape};
 
 pub(crate) use self::describe::describe;
 pub(crate) use self::stages::{Edge, Spread, Stage, StageReceiver, Stages};
 use crate::error::SqlResult;
-use crate::input::QueryInput;
+use crate::input::{Functions, QueryInput};
 use crate::sql::flow::any_node;
 use crate::sql::leaf::{Leaf, LeafInput};
 use crate::sql::{self, Hops, stream_joins};
+use crate::state::KeyedStage;
 use crate::{operators, rules};
 
 /// All that runners are compiled from. It never changes.
@@ -30,6 +31,7 @@ pub(crate) struct QueryPlan {
     pub shape: QueryShape,
     pub outline: QueryOutline,
     pub shards: u32,
+    pub functions: Functions,
     /// By source.
     pub columns_read: Vec<Vec<usize>>,
     /// By source.
@@ -46,8 +48,15 @@ impl QueryPlan {
             shards: input.shards,
             columns_read: (0..input.sources.len()).map(|source| columns_read(stages.source(), source)).collect(),
             keeps_late_rows: input.sources.iter().map(|source| source.keeps_late_rows).collect(),
+            functions: input.functions.clone(),
             stages,
         })
+    }
+
+    /// Absent unless the stage's receiver is an operator.
+    pub fn keyed_stage(&self, stage: &Stage, memory: &MemoryBudget) -> Option<KeyedStage> {
+        let (operator, may_spill) = (stage.operator()?.clone(), !self.stages.must_repeat_order(stage.id));
+        Some(KeyedStage { operator, shard_count: self.shards, memory: memory.clone(), may_spill })
     }
 }
 

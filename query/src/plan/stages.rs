@@ -123,6 +123,22 @@ impl Stages {
         &self.output_schema
     }
 
+    /// Whether each attempt of `stage` must send its rows in the same order. A later stage picks rows by their order, and
+    /// the lanes after that one may commit the picks of different attempts.
+    pub fn must_repeat_order(&self, stage: StageId) -> bool {
+        let mut is_needed = vec![false; self.all.len()];
+        for later in self.all.iter().rev() {
+            let picks = match &later.receiver {
+                StageReceiver::Operator(operator) => operator.picks_by_order(),
+                other => matches!(other, StageReceiver::Gathered { .. }),
+            };
+            if is_needed[later.id.index()] || (picks && later.id != self.result) {
+                later.inputs.iter().for_each(|input| is_needed[input.index()] = true);
+            }
+        }
+        is_needed[stage.index()]
+    }
+
     pub fn topology(&self) -> Topology {
         Topology::new(self.iter().map(|stage| stage.inputs.clone()).collect(), self.result)
     }
@@ -164,14 +180,6 @@ impl Stage {
             }
             StageReceiver::Gathered { channels, .. } => channels.clone(),
             StageReceiver::InOrder { schema, .. } => vec![schema.clone()],
-        }
-    }
-
-    pub fn runs_in_parts(&self) -> bool {
-        match &self.receiver {
-            StageReceiver::Operator(operator) => operator.runs_in_parts(),
-            StageReceiver::InOrder { .. } => true,
-            StageReceiver::Kafka | StageReceiver::Gathered { .. } => false,
         }
     }
 }

@@ -8,12 +8,12 @@ use datafusion::common::DFSchema;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -24,9 +24,9 @@ use crate::Tables;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
 use crate::sql::flow::is_recursive;
-use crate::sql::leaf::{LeafBatches, LeafInput};
+use crate::sql::leaf::{LeafBatches, LeafInput, LeafStreams};
 
-pub(super) struct BatchEngine {
+pub(crate) struct BatchEngine {
     session: Arc<SessionState>,
     runtime: Arc<RuntimeEnv>,
     pub memory: MemoryBudget,
@@ -54,7 +54,7 @@ impl BatchEngine {
     }
 
     /// `logical` is already optimized, and bound to this engine's clock.
-    pub async fn compile(&self, logical: LogicalPlan) -> SqlResult<CompiledPlan> {
+    pub(super) async fn compile(&self, logical: LogicalPlan) -> SqlResult<CompiledPlan> {
         let physical = self.physical(&logical).await?;
         Ok(CompiledPlan { physical: (!is_recursive(&logical)).then_some(physical), logical })
     }
@@ -63,7 +63,14 @@ impl BatchEngine {
         DefaultPhysicalPlanner::default().create_physical_plan(logical, self.session.as_ref()).await
     }
 
-    pub async fn run(&self, compiled: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
+    /// Runs `logical` once, with no bound on the size of its result.
+    pub async fn stream(&self, logical: &LogicalPlan, leaves: LeafStreams) -> SqlResult<SendableRecordBatchStream> {
+        let config = self.session.config().clone().with_extension(Arc::new(leaves));
+        let task = TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone());
+        execute_stream(self.physical(logical).await?, Arc::new(task))
+    }
+
+    pub(super) async fn run(&self, compiled: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
         let plan = match &compiled.physical {
             Some(plan) => reset_plan_states(plan.clone())?,
             None => self.physical(&compiled.logical).await?,

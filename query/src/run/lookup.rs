@@ -16,7 +16,7 @@ use tranche_common::{Error, MemoryBudget, Reservation};
 use super::engine::{BatchEngine, CompiledPlan, table_batches};
 use crate::Tables;
 use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, holds};
-use crate::error::{SqlResult, carried, carry, cause};
+use crate::error::{SqlResult, carried, carry, cause, out_of_memory};
 use crate::functions::clock::reading;
 use crate::rows::TrackedRows;
 use crate::sql::flow::{any_expr, any_node, lookup};
@@ -202,7 +202,7 @@ impl LookupJoin {
     /// In the stream's order. Candidates are filtered a batch at a time, so only matches pile up.
     fn matches(&self, stream: &RecordBatch, keys: &EncodedKeys, index: &TableIndex) -> SqlResult<RowPairs> {
         let one_is_enough = self.filter.is_none() && !matches!(self.kind, JoinType::Inner | JoinType::Left);
-        let mut reservation = self.memory.reserve("the rows that a join makes of one chunk");
+        let mut reservation = self.memory.reserve("the rows that a join with a table makes of one record");
         let (mut matches, mut candidates) = (RowPairs::default(), RowPairs::default());
         for row in 0..stream.num_rows() {
             let found = index
@@ -214,7 +214,7 @@ impl LookupJoin {
             if candidates.table.len() >= BATCH_ROWS || row + 1 == stream.num_rows() {
                 self.keep_matches(std::mem::take(&mut candidates), stream, index, &mut matches)?;
                 let bytes = matches.table.len() * (self.schema.fields().len() + 1) * JOINED_VALUE_BYTES;
-                reservation.resize(bytes as u64).map_err(carry)?;
+                reservation.resize(bytes as u64).map_err(|error| out_of_memory(error, bytes as u64))?;
             }
         }
         Ok(matches)

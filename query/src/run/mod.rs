@@ -9,5 +9,6 @@ mod source;
 mod stage;
 mod unnest;
 
-pub use shard::ShardRunner;
+pub(crate) use self::engine::BatchEngine;
+pub use shard::{ShardRun, ShardRunner};
 pub use source::SourceRunner;

@@ -5,6 +5,7 @@
 //! chunk that fails can be tried again in halves.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
@@ -12,6 +13,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use tranche_columnar::used_bytes;
 
 use super::engine::BatchEngine;
 use super::lookup::LookupJoin;
@@ -36,6 +39,19 @@ enum PathStep {
 impl PathStep {
     fn conform_to(schema: SchemaRef) -> Self {
         Self::Select { columns: (0..schema.fields().len()).collect(), schema }
+    }
+
+    /// The size of the columns of `output` that the step did not just pass on.
+    fn computed_bytes(&self, output: &RecordBatch) -> usize {
+        match self {
+            Self::Select { .. } | Self::Filter(_) => 0,
+            Self::Project { exprs, .. } => {
+                let computed =
+                    exprs.iter().zip(output.columns()).filter(|(expr, _)| expr.downcast_ref::<Column>().is_none());
+                computed.map(|(_, column)| used_bytes(std::slice::from_ref(column))).sum()
+            }
+            Self::Unnest(_) | Self::Join(_) => used_bytes(output.columns()).max(output.num_rows() * size_of::<u64>()),
+        }
     }
 
     fn apply(&self, rows: TrackedRows) -> SqlResult<TrackedRows> {
@@ -64,6 +80,15 @@ struct Path {
     /// An index into the stage's routes.
     route: usize,
     steps: Vec<PathStep>,
+}
+
+/// What some rows gave.
+pub(super) struct Piece {
+    /// The rows for each route.
+    pub routes: Vec<(usize, TrackedRows)>,
+    pub rejected: Vec<Rejected>,
+    /// About the most memory that the rows took on their way, beyond their own.
+    pub bytes: usize,
 }
 
 pub(super) struct Pipeline {
@@ -99,44 +124,48 @@ impl Pipeline {
         Ok(())
     }
 
-    /// The rows for each route. An input row that fails on any path is on none of them.
+    /// Runs `rows` of `batch`. An input row that fails on any path is on none of them.
     pub fn run(
         &self,
         source: Option<usize>,
         batch: &RecordBatch,
+        rows: Range<usize>,
         tracks_origins: bool,
-        rejected: &mut Vec<Rejected>,
-    ) -> SqlResult<Vec<(usize, TrackedRows)>> {
+    ) -> SqlResult<Piece> {
         let paths: Vec<&Path> = self.paths.iter().filter(|path| path.source == source).collect();
-        let origins =
-            (tracks_origins || paths.len() > 1).then(|| UInt32Array::from_iter_values(0..batch.num_rows() as u32));
-        let input = TrackedRows { batch: batch.clone(), origins };
-        let mut routes: BTreeMap<usize, Vec<TrackedRows>> = BTreeMap::new();
+        let origins = (tracks_origins || paths.len() > 1)
+            .then(|| UInt32Array::from_iter_values(rows.start as u32..rows.end as u32));
+        let input = TrackedRows { batch: batch.slice(rows.start, rows.len()), origins };
+        let (mut routes, mut rejected, mut bytes) = (BTreeMap::<usize, Vec<TrackedRows>>::new(), Vec::new(), 0);
         let mut ranges = vec![(0, input.len())];
         while let Some((from, length)) = ranges.pop() {
-            let rows = input.slice(from, length);
-            match paths.iter().map(|path| path.run(rows.clone())).collect::<SqlResult<Vec<_>>>() {
+            let some = input.slice(from, length);
+            match paths.iter().map(|path| path.run(some.clone())).collect::<SqlResult<Vec<_>>>() {
                 Ok(results) => {
-                    for (path, rows) in paths.iter().zip(results) {
+                    for (path, (rows, computed)) in paths.iter().zip(results) {
                         rows.into_iter().for_each(|rows| routes.entry(path.route).or_default().push(rows));
+                        bytes += computed;
                     }
                 }
                 Err(error) if !may_be_a_row(&error) => return Err(error),
                 Err(error) if length == 1 => {
-                    rejected.push(Rejected { row: source.map(|_| from as u32), reason: cause(&error) });
+                    rejected.push(Rejected { row: source.map(|_| (rows.start + from) as u32), reason: cause(&error) });
                 }
                 Err(_) => ranges.extend([(from + length / 2, length - length / 2), (from, length / 2)]),
             }
         }
-        routes.into_iter().map(|(route, pieces)| Ok((route, TrackedRows::merge(pieces)?))).collect()
+        let routes = routes.into_iter().map(|(route, pieces)| Ok((route, TrackedRows::merge(pieces)?)));
+        Ok(Piece { routes: routes.collect::<SqlResult<_>>()?, rejected, bytes })
     }
 }
 
 impl Path {
-    fn run(&self, mut rows: TrackedRows) -> SqlResult<Option<TrackedRows>> {
+    /// Also gives the most bytes that one step computed.
+    fn run(&self, mut rows: TrackedRows) -> SqlResult<(Option<TrackedRows>, usize)> {
+        let mut bytes = 0;
         for step in &self.steps {
             if rows.len() == 0 {
-                return Ok(None);
+                return Ok((None, bytes));
             }
             let single = (rows.len() == 1).then(|| rows.slice(0, 0));
             rows = step.apply(rows).map_err(|error| match single.map(|no_rows| step.apply(no_rows)) {
@@ -144,8 +173,9 @@ impl Path {
                 Some(Err(again)) if may_be_a_row(&error) && fail_alike(&again, &error) => carry(of_the_query(&error)),
                 _ => error,
             })?;
+            bytes = bytes.max(step.computed_bytes(&rows.batch));
         }
-        Ok(Some(rows))
+        Ok((Some(rows), bytes))
     }
 }
 

@@ -1,31 +1,27 @@
 //! The runner that is given a batch's parcels.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::common::internal_err;
 use futures::future::BoxFuture;
 use tranche_columnar::used_bytes;
 use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId};
 
 use super::engine::{CompiledPlan, table_batches};
-use super::stage::StageRunner;
-use crate::batch::{BATCH_ROWS, coalesce, slices};
+use super::stage::{SLICE_BYTES, StageRunner};
+use crate::batch::{BATCH_ROWS, coalesce};
 use crate::emitted::Emitted;
 use crate::error::{SqlResult, at_run_time, carry};
-use crate::input::Tables;
-use crate::operators::interface::{Operator, StoreContext, from_stored};
+use crate::input::{ShuffledRows, Tables};
 use crate::operators::with_exact_sums;
 use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
 use crate::sql::leaf::LeafInput;
-use crate::state::LaneState;
-
-/// Owned, so that what the iterator holds is freed as soon as the last parcel has been read.
-type BoxedParcels<'a> = Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + 'a>;
+use crate::state::{KeyedStage, LaneState, StateLog, Step};
 
 enum CompiledReceiver {
-    Operator(Arc<dyn Operator>),
+    Operator(KeyedStage),
     Gathered(Box<CompiledPlan>),
     InOrder,
 }
@@ -42,7 +38,9 @@ impl ShardRunner {
     pub(crate) async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
         let runner = StageRunner::compile(plan, stage, memory).await?;
         let receiver = match &stage.receiver {
-            StageReceiver::Operator(operator) => CompiledReceiver::Operator(operator.clone()),
+            StageReceiver::Operator(_) => {
+                CompiledReceiver::Operator(plan.keyed_stage(stage, memory).expect("the receiver is an operator"))
+            }
             StageReceiver::Gathered { plan, .. } => {
                 let plan = runner.engine().clock.bind(&with_exact_sums(plan)?)?;
                 CompiledReceiver::Gathered(Box::new(runner.engine().compile(plan).await?))
@@ -66,113 +64,98 @@ impl ShardRunner {
         })
     }
 
-    /// Runs the lane's whole batch, even with no parcels. Each is a channel and its rows, and they are sorted by
-    /// sequence, then sending lane, then the order they were sent in.
+    /// Starts on the lane's whole batch, even with no parcels.
     ///
-    /// `state` is present if the stage keeps any. It is changed in place: drop it unless this attempt commits.
-    /// While [`Emitted::has_more`], [`Self::resume`] must follow.
+    /// `state` is present if the stage keeps any, with its committed log. It is changed in place: drop it unless this
+    /// attempt commits.
     pub fn run<'a>(
         &'a mut self,
-        parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send + 'a,
-        state: Option<&'a mut LaneState>,
-    ) -> BoxFuture<'a, Result<Emitted>> {
-        self.process(Box::new(parcels), state, true)
+        input: &'a dyn ShuffledRows,
+        state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
+    ) -> Result<ShardRun<'a>> {
+        let work = match &self.receiver {
+            CompiledReceiver::Operator(stage) if stage.operator.keeps_state() != state.is_some() => {
+                return Err(Error::bug("a stage was run without its state, or with one that it does not keep"));
+            }
+            CompiledReceiver::Operator(stage) => {
+                Work::Operator(Box::new(Step::new(stage.clone(), input, self.clock, state)))
+            }
+            CompiledReceiver::Gathered(_) => Work::Gather(Some(input)),
+            CompiledReceiver::InOrder => Work::Pass(Box::new(coalesce(input.parcels().map(|of| of.map_err(carry))))),
+        };
+        Ok(ShardRun { runner: self, work, received: VecDeque::new() })
     }
 
-    /// Runs the batch's next few parcels, if [`Query::runs_in_parts`](crate::Query::runs_in_parts). [`Self::run`] must
-    /// follow with the rest.
-    pub fn run_part<'a>(
-        &'a mut self,
-        parcels: impl Iterator<Item = Result<(u32, RecordBatch)>> + Send + 'a,
-        state: Option<&'a mut LaneState>,
-    ) -> BoxFuture<'a, Result<Emitted>> {
-        self.process(Box::new(parcels), state, false)
-    }
-
-    /// Gives the next slice of the batch's output, so that a join need not hold all of it in memory.
-    pub fn resume(&mut self, state: Option<&mut LaneState>) -> Result<Emitted> {
-        let state = state.ok_or_else(|| Error::bug("a stage with no state has nothing to resume"))?;
-        let mut emitted = Emitted::default();
-        let received = state.advance(None, self.clock, true, &mut emitted).map_err(at_run_time)?;
-        self.send_on(received, true, emitted).map_err(at_run_time)
-    }
-
-    /// Not generic, so that a caller's crate compiles no more than the boxing of its iterator.
-    #[inline(never)]
-    fn process<'a>(
-        &'a mut self,
-        parcels: BoxedParcels<'a>,
-        state: Option<&'a mut LaneState>,
-        ends_batch: bool,
-    ) -> BoxFuture<'a, Result<Emitted>> {
-        Box::pin(async move {
-            let mut emitted = Emitted::default();
-            let received = self.receive(parcels, state, ends_batch, &mut emitted).await.map_err(at_run_time)?;
-            self.send_on(received, ends_batch, emitted).map_err(at_run_time)
-        })
-    }
-
-    async fn receive(
-        &mut self,
-        parcels: BoxedParcels<'_>,
-        state: Option<&mut LaneState>,
-        ends_batch: bool,
-        emitted: &mut Emitted,
-    ) -> SqlResult<Vec<RecordBatch>> {
-        let (engine, parcels) = (self.stage.engine(), parcels.map(|parcel| parcel.map_err(carry)));
-        match (&self.receiver, state) {
-            (CompiledReceiver::Operator(operator), _) if !operator.keeps_state() => {
-                let mut reservation = engine.memory.reserve(format!("the {}", operator.describe()));
-                let mut context = StoreContext::new(operator.clock(self.clock), true, emitted, &mut reservation);
-                operator.run_without_state(&mut with_carries(operator.as_ref(), parcels), &mut context)
-            }
-            (CompiledReceiver::Operator(operator), Some(state)) => {
-                state.advance(Some(&mut with_carries(operator.as_ref(), parcels)), self.clock, ends_batch, emitted)
-            }
-            (CompiledReceiver::Operator(_), None) => {
-                Err(carry(Error::bug("a stateful stage was run without its state")))
-            }
-            (CompiledReceiver::Gathered(plan), _) => {
-                let mut leaves = table_batches(&self.tables);
-                let mut reservation = engine.memory.reserve("the batch's rows, gathered in one lane,");
-                for parcel in parcels {
-                    let (channel, batch) = parcel?;
-                    reservation.resize(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
-                    Arc::make_mut(leaves.0.entry(LeafInput::Channel(channel)).or_default()).push(batch);
-                }
-                engine.run(plan, leaves).await
-            }
-            (CompiledReceiver::InOrder, _) => coalesce(parcels).map(|parcel| Ok(parcel?.1)).collect(),
+    async fn gather(&mut self, input: &dyn ShuffledRows) -> SqlResult<Vec<RecordBatch>> {
+        let CompiledReceiver::Gathered(plan) = &self.receiver else { return Ok(Vec::new()) };
+        let (engine, mut leaves) = (self.stage.engine(), table_batches(&self.tables));
+        let mut reservation = engine.memory.reserve("the batch's rows, gathered in one lane,");
+        for parcel in input.parcels() {
+            let (channel, batch) = parcel.map_err(carry)?;
+            reservation.resize(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
+            Arc::make_mut(leaves.0.entry(LeafInput::Channel(channel)).or_default()).push(batch);
         }
+        engine.run(plan, leaves).await
     }
 
-    fn send_on(&mut self, received: Vec<RecordBatch>, ends_batch: bool, mut emitted: Emitted) -> SqlResult<Emitted> {
-        let chunk = Chunk { sequence: 0, records: None, keeps_late_rows: false };
-        for batch in received.iter().flat_map(|batch| slices(batch, BATCH_ROWS)) {
-            let earlier = emitted.rejected.len();
-            self.stage.push(None, &batch, chunk, &mut emitted)?;
-            if let (CompiledReceiver::Operator(operator), rejected @ [_, ..]) =
-                (&self.receiver, &mut emitted.rejected[earlier..])
-            {
-                self.stage.name_rejected(operator.output(), &batch, rejected)?;
-            }
+    /// Runs the first rows of `received` through the stage. Gives how many, and the bytes that it made of them.
+    fn send_on(&mut self, received: &RecordBatch, emitted: &mut Emitted) -> SqlResult<(usize, usize)> {
+        let (chunk, earlier) = (Chunk { sequence: 0, records: None, keeps_late_rows: false }, emitted.rejected.len());
+        let (rows, bytes) = self.stage.push(None, received, 0..received.num_rows().min(BATCH_ROWS), chunk, emitted)?;
+        if let (CompiledReceiver::Operator(keyed), rejected @ [_, ..]) =
+            (&self.receiver, &mut emitted.rejected[earlier..])
+        {
+            self.stage.name_rejected(keyed.operator.output(), &received.slice(0, rows), rejected)?;
         }
-        if ends_batch && !emitted.has_more {
-            self.stage.flush(&mut emitted)?;
-        }
-        Ok(emitted)
+        Ok((rows, bytes))
     }
 }
 
-/// The parcels in their ports' layouts, with small ones joined.
-fn with_carries(
-    operator: &dyn Operator,
-    parcels: impl Iterator<Item = SqlResult<(u32, RecordBatch)>>,
-) -> impl Iterator<Item = SqlResult<(u32, RecordBatch)>> {
-    let ports = operator.ports();
-    coalesce(parcels.map(move |parcel| {
-        let (channel, batch) = parcel?;
-        let Some(port) = ports.get(channel as usize) else { return internal_err!("there is no channel {channel}") };
-        Ok((channel, from_stored(batch, port.parcel.schema())?))
-    }))
+/// One lane's batch, which comes out a slice at a time.
+pub struct ShardRun<'a> {
+    runner: &'a mut ShardRunner,
+    work: Work<'a>,
+    /// What the receiver has given, and the stage has yet to run.
+    received: VecDeque<RecordBatch>,
+}
+
+enum Work<'a> {
+    Operator(Box<Step<'a>>),
+    Gather(Option<&'a dyn ShuffledRows>),
+    Pass(Box<dyn Iterator<Item = SqlResult<(u32, RecordBatch)>> + Send + 'a>),
+}
+
+impl ShardRun<'_> {
+    /// To be called until a slice is without [`Emitted::has_more`].
+    pub fn next_slice(&mut self) -> BoxFuture<'_, Result<Emitted>> {
+        Box::pin(async move { self.fill().await.map_err(at_run_time) })
+    }
+
+    async fn fill(&mut self) -> SqlResult<Emitted> {
+        let (mut emitted, mut rows, mut bytes, mut has_worked) = (Emitted::default(), 0, 0, false);
+        while rows < BATCH_ROWS && bytes < SLICE_BYTES {
+            if let Some(received) = self.received.pop_front() {
+                let (taken, made) = self.runner.send_on(&received, &mut emitted)?;
+                if taken < received.num_rows() {
+                    self.received.push_front(received.slice(taken, received.num_rows() - taken));
+                }
+                (rows, bytes) = (rows + taken, bytes + made);
+                continue;
+            }
+            let received = match &mut self.work {
+                Work::Operator(step) if has_worked && step.is_in_passes() => break,
+                Work::Operator(step) => step.next(&mut emitted).await?,
+                Work::Gather(input) => match input.take() {
+                    Some(input) => Some(self.runner.gather(input).await?),
+                    None => None,
+                },
+                Work::Pass(parcels) => parcels.next().transpose()?.map(|(_, batch)| vec![batch]),
+            };
+            let Some(received) = received else { return self.runner.stage.flush(&mut emitted).map(|()| emitted) };
+            self.received.extend(received.into_iter().filter(|batch| batch.num_rows() > 0));
+            // Work that gives nothing must still end a slice in time, so that the lane can yield.
+            (rows, has_worked) = (rows + BATCH_ROWS / 16, true);
+        }
+        Ok(Emitted { has_more: true, ..emitted })
+    }
 }

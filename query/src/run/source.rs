@@ -15,12 +15,14 @@ use crate::rows::Chunk;
 pub struct SourceRunner {
     stage: StageRunner,
     keeps_late_rows: Vec<bool>,
+    /// Where the last slice of the chunk at hand ended.
+    next_row: usize,
 }
 
 impl SourceRunner {
     pub(crate) async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
         let stage = StageRunner::compile(plan, stage, memory).await?;
-        Ok(Self { stage, keeps_late_rows: plan.keeps_late_rows.clone() })
+        Ok(Self { stage, keeps_late_rows: plan.keeps_late_rows.clone(), next_row: 0 })
     }
 
     /// Makes a query of one stage fill [`Emitted::output_rows`], so that a row the sink rejects can be traced.
@@ -36,12 +38,15 @@ impl SourceRunner {
         tables: &'a Tables,
         destinations: &'a [(StageId, ShardSet)],
     ) -> BoxFuture<'a, Result<()>> {
+        self.next_row = 0;
         Box::pin(self.stage.begin(clock, tables, destinations))
     }
 
     /// Takes a chunk of the task with rank `sequence`. `batch` has exactly the
     /// [`columns_read`](crate::Query::columns_read) of `source`. Rows on which an expression fails are in
     /// [`Emitted::rejected`]; an error is never one row's fault.
+    ///
+    /// While [`Emitted::has_more`], the same chunk must be pushed again.
     pub fn push(
         &mut self,
         source: usize,
@@ -50,8 +55,11 @@ impl SourceRunner {
         records: &dyn Records,
     ) -> Result<Emitted> {
         let chunk = Chunk { sequence, records: Some(records), keeps_late_rows: self.keeps_late_rows[source] };
-        let mut emitted = Emitted::default();
-        self.stage.push(Some(source), batch, chunk, &mut emitted).map_err(at_run_time)?;
+        let (mut emitted, rows) = (Emitted::default(), std::mem::take(&mut self.next_row)..batch.num_rows());
+        let (until, _) = self.stage.push(Some(source), batch, rows, chunk, &mut emitted).map_err(at_run_time)?;
+        if until < batch.num_rows() {
+            (self.next_row, emitted.has_more) = (until, true);
+        }
         Ok(emitted)
     }
 

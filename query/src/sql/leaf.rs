@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::stream::BoxStream;
 
 use super::exactness::Exact;
 use super::lineage::Lineage;
@@ -35,6 +36,9 @@ pub(crate) enum LeafInput {
 /// The rows that each input gives in one run of a plan. It travels in the task's configuration.
 #[derive(Debug, Default)]
 pub(crate) struct LeafBatches(pub BTreeMap<LeafInput, Arc<Vec<RecordBatch>>>);
+
+/// In place of [`LeafBatches`], for inputs that need not fit in memory: it starts a reading of one.
+pub(crate) struct LeafStreams(pub Box<dyn Fn(&LeafInput) -> BoxStream<'static, SqlResult<RecordBatch>> + Send + Sync>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Leaf {
@@ -127,6 +131,9 @@ impl PartitionStream for Leaf {
     }
 
     fn execute(&self, task: Arc<TaskContext>) -> SendableRecordBatchStream {
+        if let Some(streams) = task.session_config().get_extension::<LeafStreams>() {
+            return Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), streams.0(&self.input)));
+        }
         let given = task.session_config().get_extension::<LeafBatches>();
         let batches = given.and_then(|given| given.0.get(&self.input).cloned()).unwrap_or_default();
         let schema = self.schema.clone();

@@ -32,7 +32,10 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["strftime", "format_datetime"], "write to_char(time, '%Y-%m-%d')"),
     (&["strptime", "str_to_date", "parse_datetime"], "write to_timestamp(text, '%Y-%m-%d')"),
     (&["date_add", "dateadd", "date_sub", "timestampadd", "add_months"], "write time + INTERVAL '1 day', or with -"),
-    (&["datediff", "date_diff", "timestampdiff"], "subtract two DATEs for days, or their to_unixtime for seconds"),
+    (
+        &["datediff", "date_diff", "timestampdiff"],
+        "subtract two DATEs for days, or their to_unixtime for seconds; to bound a join, write b.ts <= a.ts + INTERVAL '10 seconds'",
+    ),
     (&["from_utc_timestamp", "convert_tz", "convert_timezone"], "write time AT TIME ZONE 'Europe/Berlin'"),
     (&["size"], "write cardinality(x)"),
     (&["len"], "write length(text)"),

@@ -5,19 +5,26 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
+use futures::TryStreamExt;
+use futures::executor::block_on;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tranche_common::job::Mode;
-use tranche_common::{BatchClock, MemoryBudget, Partitioning, Result, ShardId, ShardSet, StageId, Timestamp};
-use tranche_query::{Emitted, LaneState, Query, QueryInput, Records, ShardRunner, SourceRunner, Tables};
+use tranche_common::{
+    BatchClock, MemoryBudget, Partitioning, Result, ShardId, ShardSet, StageId, StateEdit, Timestamp,
+};
+use tranche_query::{
+    Emitted, LaneState, LogFile, Query, QueryInput, Records, ShardRunner, SourceRunner, StateLog, Tables,
+};
 
 use crate::data::{Event, SECOND, events_batch, input, lines, names};
+use crate::files::{file_of, rows_of, through_ipc};
 
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub lines: Vec<String>,
+    pub rows: usize,
+    skips_lines: bool,
     pub late_rows: u64,
     pub late_ids: Vec<i64>,
     /// The record's id where it is known, and the reason.
@@ -36,7 +43,7 @@ struct Stage {
     id: StageId,
     runner: ShardRunner,
     lanes: Vec<Lane>,
-    log: Vec<RecordBatch>,
+    log: Vec<LogFile>,
 }
 
 pub struct Cluster {
@@ -46,6 +53,17 @@ pub struct Cluster {
     /// The clock of the last batch.
     pub clock: BatchClock,
     pub chunk_rows: usize,
+    /// While this is false, shards that are not in memory stay on disk.
+    pub warms_up: bool,
+    /// Rows whose shard was not in memory.
+    pub misses: u64,
+    pub bytes_read: u64,
+    /// What a range of a compaction takes, unless that is left to chance.
+    pub merge_target: Option<u64>,
+    pub keeps_lines: bool,
+    /// For all that cannot spill.
+    of_runners: MemoryBudget,
+    next_due: Option<Timestamp>,
     shards: u32,
     readers: u32,
     source_runner: SourceRunner,
@@ -68,12 +86,6 @@ impl Records for Chunk<'_> {
 /// Parcels by stage and shards, each with its sequence and channel.
 type Inboxes = BTreeMap<(StageId, ShardSet), Vec<(u32, u32, RecordBatch)>>;
 
-fn through_ipc(batch: &RecordBatch) -> RecordBatch {
-    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
-    writer.write(batch).unwrap();
-    StreamReader::try_new(writer.into_inner().unwrap().as_slice(), None).unwrap().next().unwrap().unwrap()
-}
-
 fn without_carries(batch: &RecordBatch) -> SchemaRef {
     let fields = batch.schema_ref().fields().iter().filter(|field| !field.name().ends_with(" carry"));
     Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
@@ -89,26 +101,43 @@ impl Cluster {
     }
 
     pub async fn with_memory(input: QueryInput, lanes: u32, limit: u64) -> Self {
-        let (sql, shards, memory) = (input.sql.clone(), input.shards, MemoryBudget::new(limit));
+        let memory = MemoryBudget::new(limit);
+        Self::with_budgets(input, lanes, memory.clone(), memory).await
+    }
+
+    /// Only operators are held to `limit`.
+    pub async fn with_state_memory(input: QueryInput, lanes: u32, limit: u64) -> Self {
+        Self::with_budgets(input, lanes, MemoryBudget::new(limit), MemoryBudget::new(u64::MAX)).await
+    }
+
+    async fn with_budgets(input: QueryInput, lanes: u32, memory: MemoryBudget, of_runners: MemoryBudget) -> Self {
+        let (sql, shards) = (input.sql.clone(), input.shards);
         let query = Query::plan(input).await.unwrap_or_else(|error| panic!("{sql}\nwas refused: {error}"));
         let mut stages = Vec::new();
         let topology = &query.shape().topology;
         for id in topology.stages().filter(|&id| !topology.reads_kafka(id)) {
             stages.push(Stage {
                 id,
-                runner: query.shard_runner(id, &memory).await.unwrap(),
+                runner: query.shard_runner(id, &of_runners).await.unwrap(),
                 lanes: Vec::new(),
                 log: Vec::new(),
             });
         }
         let mut cluster = Self {
-            source_runner: query.source_runner(&memory).await.unwrap(),
+            source_runner: query.source_runner(&of_runners).await.unwrap(),
             tables: Tables::from([("names".to_owned(), Arc::new(vec![names()]))]),
             clock: BatchClock::default(),
             chunk_rows: 20,
+            warms_up: true,
+            misses: 0,
+            next_due: None,
+            bytes_read: 0,
+            merge_target: None,
+            keeps_lines: true,
             readers: lanes,
             dice: ChaCha8Rng::seed_from_u64(lanes.into()),
             query,
+            of_runners,
             memory,
             shards,
             stages,
@@ -130,13 +159,17 @@ impl Cluster {
                     (0..self.shards).filter(|&shard| owners[shard as usize] == lane).map(ShardId).collect();
                 let empty = || Lane {
                     shards: ShardSet::default(),
-                    state: self.query.new_state(stage.id, &self.memory).unwrap(),
+                    state: self.query.new_state(stage.id, &self.memory).unwrap().map(|state| match state.may_spill() {
+                        true => state,
+                        false => self.query.new_state(stage.id, &self.of_runners).unwrap().unwrap(),
+                    }),
                 };
                 let Lane { shards: held, mut state } = old.next().unwrap_or_else(empty);
                 if let Some(state) = &mut state {
-                    state.retain(&shards).unwrap();
-                    let missing = shards.without(&held);
-                    stage.log.iter().for_each(|logged| state.replay(logged, &missing, self.clock.watermark).unwrap());
+                    state.assign(&shards, &held).unwrap();
+                    if self.warms_up || !state.may_spill() {
+                        block_on(state.warm_up(&stage.log, self.clock.watermark)).unwrap();
+                    }
                 }
                 stage.lanes.push(Lane { shards, state });
             }
@@ -157,16 +190,39 @@ impl Cluster {
         self.restart(self.readers);
     }
 
-    /// Puts a snapshot in place of each log but its `older` first batches.
-    pub fn compact(&mut self, older: usize) {
-        for stage in &mut self.stages {
-            let Some(mut state) = self.query.new_state(stage.id, &self.memory).unwrap() else { continue };
-            for logged in stage.log.split_off(older.min(stage.log.len())) {
-                state.replay(&logged, &ShardSet::all(self.shards), self.clock.watermark).unwrap();
+    /// Goes on from the checkpoint of a query that has been edited into this one.
+    pub fn keep_state_of(&mut self, mut other: Self) {
+        self.clock = other.clock;
+        for kept in StateEdit::between(other.query.shape(), self.query.shape()).kept {
+            let mut log = std::mem::take(&mut other.stages.iter_mut().find(|of| of.id == kept.from).unwrap().log);
+            for file in &mut log {
+                file.edited.extend(kept.dropped_values.iter().chain(&kept.started_values).cloned());
             }
-            let snapshot = state.into_snapshot(self.clock, stage.log.is_empty()).unwrap();
-            stage.log.extend(snapshot.iter().map(through_ipc));
+            self.stages.iter_mut().find(|of| of.id == kept.to).unwrap().log = log;
         }
+        self.restart(self.readers);
+    }
+
+    /// Puts a snapshot in place of each log but its `older` first files.
+    pub fn compact(&mut self, older: usize) {
+        for stage in self.stages.iter_mut().filter(|stage| !self.query.state_schemas(stage.id).is_empty()) {
+            let (inputs, all) = (stage.log.split_off(older.min(stage.log.len())), ShardSet::all(self.shards));
+            let target = self.merge_target.unwrap_or(if self.dice.random() { 2000 } else { 1 << 20 });
+            let mut scan =
+                self.query.scan_state(stage.id, (inputs, all.clone()), self.clock, (&self.memory, target)).unwrap();
+            let mut blocks = Vec::new();
+            while let Some((shards, more)) = block_on(scan.next_blocks(stage.log.is_empty())).unwrap() {
+                blocks.extend(more.into_iter().map(|block| (shards.clone(), block)));
+            }
+            stage.log.extend(file_of(&all, blocks));
+        }
+    }
+
+    /// The rows that `sql` gives over the committed state.
+    pub async fn query_state(&self, sql: &str) -> Result<Vec<String>> {
+        let logs = self.stages.iter().map(|stage| (stage.id, stage.log.clone())).collect();
+        let (_, rows) = self.query.query_state(sql, logs, self.clock, &self.memory).await?;
+        Ok(lines(&rows.try_collect::<Vec<_>>().await?))
     }
 
     pub fn states(&self) -> impl Iterator<Item = &LaneState> {
@@ -175,19 +231,19 @@ impl Cluster {
 
     /// The watermark for which a driver would start a batch.
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.states().filter_map(LaneState::next_due).min()
+        self.next_due
     }
 
     pub fn keys(&self) -> u64 {
         self.states().map(LaneState::keys).sum()
     }
 
-    pub fn log(&self, stage: StageId) -> &[RecordBatch] {
-        &self.stages.iter().find(|own| own.id == stage).unwrap().log
+    pub fn log(&self, stage: StageId) -> Vec<RecordBatch> {
+        rows_of(&self.stages.iter().find(|own| own.id == stage).unwrap().log)
     }
 
     pub fn logged_rows(&self) -> usize {
-        self.stages.iter().flat_map(|stage| &stage.log).map(RecordBatch::num_rows).sum()
+        self.stages.iter().flat_map(|stage| rows_of(&stage.log)).map(|logged| logged.num_rows()).sum()
     }
 
     /// A batch one second after the last, with the same watermark.
@@ -206,7 +262,8 @@ impl Cluster {
 
     pub async fn batch(&mut self, events: &[Event], time: i64, watermark: Option<Timestamp>) -> Result<Outcome> {
         self.clock = BatchClock { time: Timestamp(time), watermark, closed: self.clock.watermark };
-        let mut outcome = Outcome::default();
+        self.next_due = None;
+        let mut outcome = Outcome { skips_lines: !self.keeps_lines, ..Outcome::default() };
         let mut inboxes = self.read(events, &mut outcome).await?;
         for index in 0..self.stages.len() {
             let destinations = self.destinations(self.stages[index].id);
@@ -214,27 +271,34 @@ impl Cluster {
             for lane in &mut stage.lanes {
                 let mut parcels = inboxes.remove(&(stage.id, lane.shards.clone())).unwrap_or_default();
                 parcels.sort_by_key(|&(sequence, ..)| sequence);
-                let early =
-                    if self.query.runs_in_parts(stage.id) { self.dice.random_range(0..=parcels.len()) } else { 0 };
-                let mut parcels = parcels.into_iter().map(|(_, channel, batch)| {
+                let parcels = Vec::from_iter(parcels.into_iter().map(|(_, channel, batch)| {
                     assert_eq!(without_carries(&batch), self.query.channels(stage.id)[channel as usize]);
-                    Ok((channel, batch))
-                });
+                    (channel, batch)
+                }));
+                if let Some(state) = lane.state.as_mut().filter(|_| self.warms_up) {
+                    state.warm_up(&stage.log, self.clock.closed).await?;
+                }
                 stage.runner.begin(self.clock, &self.tables, &destinations).await?;
-                let mut parts = Vec::new();
-                if early > 0 {
-                    parts.push(stage.runner.run_part(parcels.by_ref().take(early), lane.state.as_mut()).await?);
-                }
-                parts.push(stage.runner.run(parcels, lane.state.as_mut()).await?);
-                while parts.last().unwrap().has_more {
-                    parts.push(stage.runner.resume(lane.state.as_mut())?);
-                }
-                for emitted in parts {
-                    let schemas = self.query.state_schemas(stage.id);
-                    assert!(emitted.delta.iter().all(|delta| schemas.contains(&without_carries(delta))));
-                    stage.log.extend(emitted.delta.iter().map(through_ipc));
+                let state = lane.state.as_mut().map(|state| (state, &stage.log as &dyn StateLog));
+                let (mut run, mut blocks, mut has_more) = (stage.runner.run(&parcels, state)?, Vec::new(), true);
+                while has_more {
+                    let emitted = run.next_slice().await?;
+                    let (schemas, mut logged) =
+                        (self.query.state_schemas(stage.id), emitted.delta.iter().flat_map(|block| &block.batches));
+                    assert!(logged.all(|delta| schemas.contains(&without_carries(delta))));
+                    blocks.extend(emitted.delta.iter().map(|block| (lane.shards.clone(), block.clone())));
+                    has_more = emitted.has_more;
                     outcome.add(&self.query, emitted, &[], &destinations, &mut inboxes);
                 }
+                drop(run);
+                if let Some(state) = &mut lane.state {
+                    let summaries = Vec::from_iter(blocks.iter().map(|(_, block)| block.summary));
+                    let due = state.next_due(&stage.log, &summaries, self.clock).await?;
+                    self.next_due = self.next_due.into_iter().chain(due).min();
+                    self.misses += state.last_batch().misses;
+                    self.bytes_read += state.last_batch().bytes_read;
+                }
+                stage.log.extend(file_of(&lane.shards, blocks));
             }
         }
         Ok(outcome)
@@ -266,8 +330,12 @@ impl Cluster {
                 let rows = self.dice.random_range(self.chunk_rows.div_ceil(4)..=self.chunk_rows).min(task.len());
                 let chunk: Vec<&Event> = task.drain(..rows).collect();
                 let batch = events_batch(&chunk).project(self.query.columns_read(*source)).unwrap();
-                let emitted = self.source_runner.push(*source, *sequence, &batch, &Chunk(&chunk))?;
-                outcome.add(&self.query, emitted, &chunk, &destinations, &mut sent);
+                let mut has_more = true;
+                while has_more {
+                    let emitted = self.source_runner.push(*source, *sequence, &batch, &Chunk(&chunk))?;
+                    has_more = emitted.has_more;
+                    outcome.add(&self.query, emitted, &chunk, &destinations, &mut sent);
+                }
                 tasks.retain(|(.., task)| !task.is_empty());
             }
             outcome.add(&self.query, self.source_runner.finish()?, &[], &destinations, &mut sent);
@@ -287,13 +355,15 @@ impl Outcome {
     ) {
         self.largest_slice = self.largest_slice.max(emitted.output.iter().map(RecordBatch::num_rows).sum());
         assert!(emitted.output.iter().all(|batch| batch.num_rows() > 0 && batch.schema_ref() == query.output_schema()));
-        self.lines.extend(lines(&emitted.output));
+        self.rows += emitted.output.iter().map(RecordBatch::num_rows).sum::<usize>();
+        self.lines.extend(lines(if self.skips_lines { &[] } else { &emitted.output }));
         self.late_rows += emitted.late_rows;
         self.late_ids.extend(emitted.late_origins.into_iter().map(|id| i64::from_le_bytes(id.try_into().unwrap())));
         let rejected = emitted.rejected.into_iter();
         self.rejected
             .extend(rejected.map(|rejected| (rejected.row.map(|row| chunk[row as usize].id), rejected.reason)));
-        self.logged_rows += emitted.delta.iter().map(RecordBatch::num_rows).sum::<usize>();
+        self.logged_rows +=
+            emitted.delta.iter().flat_map(|block| &block.batches).map(RecordBatch::num_rows).sum::<usize>();
         for parcel in emitted.parcels {
             sent.entry(destinations[parcel.destination].clone()).or_default().push((
                 parcel.sequence,

@@ -115,7 +115,7 @@ fn fixed_windows(
     (time, plain_time): (&str, &str),
     closed: &str,
 ) -> Windows {
-    let (slide, size) = pick(dice, &[(2, 2), (5, 5), (6, 6), (2, 6), (3, 7), (4, 6)]);
+    let (slide, size) = pick(dice, &[(2, 2), (5, 5), (6, 6), (2, 6), (3, 7), (4, 6), (1, 9), (2, 19)]);
     let table = if slide == size {
         format!("tumble({from}, {time}, INTERVAL '{size} seconds')")
     } else {

@@ -26,6 +26,7 @@ struct Coverage {
     snapshots: u32,
     late_rows: u64,
     output_rows: usize,
+    misses: u64,
 }
 
 fn events(dice: &mut Dice) -> Vec<Event> {
@@ -47,7 +48,8 @@ fn events(dice: &mut Dice) -> Vec<Event> {
 }
 
 fn disturb(cluster: &mut Cluster, dice: &mut Dice, coverage: &mut Coverage) {
-    let had_state = u32::from(cluster.keys() > 0);
+    let had_state = u32::from(cluster.keys() > 0 || cluster.misses > 0);
+    cluster.warms_up = dice.random_ratio(2, 3);
     if dice.random_ratio(1, 3) {
         cluster.compact(dice.random_range(0..3));
         coverage.snapshots += had_state;
@@ -84,7 +86,9 @@ async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
             .filter(|event| event.id % 5 == 0)
             .for_each(|event| event.ts -= dice.random_range(0..40) * SECOND);
     }
-    let mut cluster = Cluster::start(input(case.mode, &case.sql), dice.random_range(1..=3)).await;
+    // The small budgets make operators spill. A sort or a table cannot, and is given room.
+    let (input, lanes) = (input(case.mode, &case.sql), dice.random_range(1..=3));
+    let mut cluster = Cluster::with_state_memory(input, lanes, *[u64::MAX, 40_000, 4000].choose(dice).unwrap()).await;
     let (mut output, mut from, mut latest) = (Vec::new(), 0, None);
     while from < events.len() {
         let most = if case.mode == Mode::PerBatch { 60 } else { 24 };
@@ -96,10 +100,16 @@ async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
             (event.arrived, event.closed) = (time, cluster.clock.watermark.map_or(i64::MIN, |closed| closed.0));
             latest = latest.max(Some(event.ts));
         }
+        let is_due = cluster.next_due().is_some_and(|due| Some(due.0) <= watermark);
         let outcome = cluster.batch(&events[from..until], time, watermark.map(Timestamp)).await;
         let outcome = outcome.unwrap_or_else(|error| panic!("TRANCHE_TEST_SEED={seed}: {error}\n{}", case.sql));
         assert_eq!(outcome.rejected, [], "TRANCHE_TEST_SEED={seed}");
         assert!(case.models_late_rows || outcome.late_rows == 0, "TRANCHE_TEST_SEED={seed}");
+        // A driver would not have run this batch.
+        assert!(
+            from < until || is_due || case.mode != Mode::Append || outcome.lines.is_empty(),
+            "TRANCHE_TEST_SEED={seed}"
+        );
         coverage.late_rows += outcome.late_rows;
         match case.mode {
             Mode::PerBatch => compare(seed, &case, outcome.lines, &events[from..until], coverage).await,
@@ -112,6 +122,7 @@ async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
     if matches!(case.mode, Mode::Append | Mode::Update) {
         output.extend(cluster.drain().await.lines);
     }
+    coverage.misses += cluster.misses;
     if case.mode == Mode::Update {
         let key = |line: &str| line.split('|').take(case.key_columns).collect::<Vec<_>>().join("|");
         let last: BTreeMap<String, String> = output.into_iter().map(|line| (key(&line), line)).collect();
@@ -135,7 +146,7 @@ async fn check_half(case: Generator, half: u64) -> Option<Coverage> {
         check(case, seed, &mut coverage).await;
     }
     let Coverage { restarts, resizes, snapshots, output_rows, .. } = coverage;
-    assert!(restarts.min(resizes).min(snapshots) > 100 && output_rows > 2000, "{coverage:?}");
+    assert!(restarts.min(resizes).min(snapshots) > 100 && output_rows > 2000 && coverage.misses > 1000, "{coverage:?}");
     Some(coverage)
 }
 
@@ -196,6 +207,6 @@ async fn distinct_on_drops_the_same_repeats_however_the_input_is_cut() {
             (repeats + on_time.len() - expected.len(), coverage.output_rows + found.len());
         assert_eq!(sorted(found), sorted(expected), "seed {seed}");
     }
-    let Coverage { restarts, resizes, snapshots, late_rows, output_rows } = coverage;
+    let Coverage { restarts, resizes, snapshots, late_rows, output_rows, .. } = coverage;
     assert!(restarts.min(resizes).min(snapshots) > 100 && late_rows > 20 && output_rows.min(repeats) > 2000);
 }

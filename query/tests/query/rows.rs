@@ -112,8 +112,16 @@ async fn pre_aggregation_sends_its_groups_on_before_they_fill_memory() {
         .await
         .unwrap();
     let batch = events_batch(&events.iter().collect::<Vec<_>>()).project(cluster.query.columns_read(0)).unwrap();
-    assert!(runner.push(0, 0, &batch.slice(0, 100), &NoRecords).unwrap().parcels.is_empty());
-    assert!(!runner.push(0, 0, &batch.slice(100, 5900), &NoRecords).unwrap().parcels.is_empty());
+    let mut parcels_of = |rows: arrow::array::RecordBatch| {
+        let (mut parcels, mut has_more) = (0, true);
+        while has_more {
+            let emitted = runner.push(0, 0, &rows, &NoRecords).unwrap();
+            (parcels, has_more) = (parcels + emitted.parcels.len(), emitted.has_more);
+        }
+        parcels
+    };
+    assert_eq!(parcels_of(batch.slice(0, 100)), 0);
+    assert!(parcels_of(batch.slice(100, 5900)) > 0);
 
     cluster.chunk_rows = 2000;
     assert_eq!(cluster.send(&events).await.lines, ["6000|12000"]);
@@ -185,7 +193,7 @@ async fn a_sort_or_join_that_outgrows_the_budget_stops_the_job() {
     for (mode, sql) in [
         (Mode::PerBatch, "SELECT * FROM t ORDER BY v"),
         (Mode::PerBatch, "SELECT a.id AS ours, b.id AS theirs FROM t AS a, t AS b WHERE a.id < 300 AND b.id < 300"),
-        (Mode::Append, "SELECT * FROM t, range(1000)"),
+        (Mode::Append, "SELECT * FROM t, range(2000)"),
     ] {
         let mut cluster = Cluster::with_memory(input(mode, sql), 1, 200_000).await;
         cluster.chunk_rows = 1000;

@@ -10,8 +10,8 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tranche_common::job::Mode;
-use tranche_common::{ErrorKind, MemoryBudget, ShardSet, StageId};
-use tranche_query::{Query, QueryInput};
+use tranche_common::{MemoryBudget, ShardSet, StageId};
+use tranche_query::{Block, Query, QueryInput};
 
 use crate::cluster::Cluster;
 use crate::data::{Event, SECOND, event, input, sorted};
@@ -54,11 +54,11 @@ async fn the_groups_that_a_batch_writes_count_against_the_budget() {
     let sql = "SELECT repeat(CAST(id AS TEXT), 1000), count(*) FROM t GROUP BY 1";
     for (mode, fits) in [(Mode::Update, true), (Mode::Complete, false)] {
         // The keys take 8 MB, and `complete` mode needs as much again to write them.
-        let (mut cluster, mut result) = (Cluster::with_memory(input(mode, sql), 1, 12_000_000).await, Ok(()));
+        let mut cluster = Cluster::with_memory(input(mode, sql), 1, 15_000_000).await;
         for from in (1000..3000).step_by(100) {
-            result = result.and(cluster.batch(&ids(from..from + 100), 0, None).await.map(drop));
+            cluster.send(&ids(from..from + 100)).await;
         }
-        assert_eq!(result.is_ok(), fits, "{result:?}");
+        assert_eq!(cluster.misses == 0, fits, "{mode:?}");
     }
 }
 
@@ -87,9 +87,12 @@ async fn a_change_of_keys_windows_or_aggregates_shows_as_a_difference() {
 async fn a_state_file_of_another_query_is_refused() {
     let plan = async |sql| Query::plan(input(Mode::Update, sql)).await.unwrap();
     let (ours, theirs) = (plan("SELECT min(v) FROM t").await, plan("SELECT max(v) FROM t").await);
-    let logged = arrow::array::RecordBatch::new_empty(theirs.state_schemas(StageId(1))[0].clone());
+    let batches = vec![arrow::array::RecordBatch::new_empty(theirs.state_schemas(StageId(1))[0].clone())];
+    let (all, block) = (ShardSet::all(16), Block { batches, summary: Default::default(), filter: Vec::new() });
+    let log = Vec::from_iter(crate::files::file_of(&all, vec![(all.clone(), block)]));
     let mut state = ours.new_state(StageId(1), &MemoryBudget::new(u64::MAX)).unwrap().unwrap();
-    let error = state.replay(&logged, &ShardSet::all(16), None).unwrap_err().to_string();
+    state.assign(&all, &all).unwrap();
+    let error = state.warm_up(&log, None).await.unwrap_err().to_string();
     assert!(error.contains("max(v)") && error.contains("--reset-state"), "{error}");
 }
 
@@ -161,30 +164,6 @@ async fn a_count_takes_under_100_bytes_a_key_and_a_batch_logs_only_what_it_touch
     let memory = cluster.memory.clone();
     drop(cluster);
     assert_eq!(memory.used(), 0);
-}
-
-#[tokio::test]
-async fn state_past_the_budget_stops_the_job_and_names_the_operator() {
-    for (mode, sql, operator) in [
-        (Mode::Update, "SELECT id, count(*) FROM t GROUP BY id", "aggregate [count(1)] by [id Int64]"),
-        (Mode::Update, "SELECT count(DISTINCT id) FROM t", "count(DISTINCT id)"),
-        (Mode::Append, "SELECT DISTINCT ON (id) id FROM t", "distinct on by [id Int64]"),
-        (Mode::Append, "SELECT id FROM tumble(t, ts, INTERVAL '1 day') GROUP BY window_end, id", "tumble(ts, 1d)"),
-        (Mode::Append, "SELECT id FROM session(t, ts, INTERVAL '1 day') GROUP BY window_end, id", "session(ts, 1d)"),
-    ] {
-        let mut cluster = Cluster::with_memory(input(mode, sql), 2, 300_000).await;
-        cluster.chunk_rows = 500;
-        let mut batches = 0;
-        let error = loop {
-            match cluster.batch(&ids(batches * 500..batches * 500 + 500), 0, None).await {
-                Ok(_) => batches += 1,
-                Err(error) => break error,
-            }
-            assert!(batches < 100, "{sql} was never stopped");
-        };
-        assert!(batches > 0 && error.kind == ErrorKind::Fatal, "{sql}: {error}");
-        assert!(error.message.contains(operator) && error.remedy.as_ref().unwrap().contains("--memory"), "{error}");
-    }
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ async fn a_row_is_late_only_if_an_earlier_batch_closed_its_window() {
     let mut cluster = Cluster::of(Mode::Append, &sql).await;
     assert!(cluster.query.shape().waits_for_watermark);
     assert_eq!(cluster.send_until(&[event(1, "a", 1, 3)], 9).await.lines, NOTHING);
-    assert_eq!(cluster.states().filter_map(|state| state.next_due()).min(), Some(Timestamp(10 * SECOND)));
+    assert_eq!(cluster.next_due(), Some(Timestamp(10 * SECOND)));
 
     let closing = cluster.send_until(&[event(2, "a", 1, 0)], 10).await;
     assert_eq!((closing.lines, closing.late_rows), (vec!["@0|@10|4".to_owned()], 0));

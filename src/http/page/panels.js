@@ -21,6 +21,9 @@ export function figures(status) {
     ["Retries", short(totals.lane_retries)],
     ["State", bytes(status.state_bytes)],
   ];
+  if (totals.state_misses > 0) {
+    shown.push(["State misses", `${((100 * totals.state_misses) / totals.state_lookups).toFixed(1)}%`]);
+  }
   if (status.watermark) {
     const holder = status.watermark_held_by ? `, held by ${place(status.watermark_held_by)}` : "";
     shown.push([`Watermark${holder}`, status.watermark]);

@@ -68,6 +68,7 @@ impl<'a> BatchBooking<'a> {
             ),
             had_setback: timeline.had_setback(),
             small_files: small_files(&lanes),
+            load: load(&lanes),
         });
         EndedBatch { timing, ..self.end(lanes, tasks, false) }
     }
@@ -208,6 +209,7 @@ impl<'a> BatchBooking<'a> {
             tasks,
             lanes: attempts,
             state_bytes: self.checkpoint.state.iter().map(|state| state.memory_bytes).sum(),
+            state_misses: sum(|report| report.state.as_ref().map_or(0, |state| state.misses)),
             settled: is_settled,
         };
         if record.input_rows > 0 {
@@ -219,6 +221,8 @@ impl<'a> BatchBooking<'a> {
         totals.output_rows += record.output_rows;
         totals.bad_rows += record.bad_rows;
         totals.late_rows += record.late_rows;
+        totals.state_lookups += sum(|report| report.state.as_ref().map_or(0, |state| state.lookups));
+        totals.state_misses += record.state_misses;
         totals.dead_letter_rows += lanes.reports().map(|report| lanes.rows(report, Content::Rejects)).sum::<u64>();
         record
     }
@@ -243,4 +247,16 @@ fn small_files(lanes: &Lanes) -> Option<SmallFiles> {
         for_records: Duration::from_micros(lanes.topology().stages().filter_map(slowest_of).sum()),
         most_files_of_a_lane: staged().map(Vec::len).max()? as u64,
     })
+}
+
+/// What a stage gets from another operator follows the watermark, and a smaller batch would not lessen it.
+fn load(lanes: &Lanes) -> u64 {
+    let topology = lanes.topology();
+    let direct =
+        topology.stages().filter(|&stage| topology.inputs(stage).iter().all(|&input| topology.reads_kafka(input)));
+    direct
+        .flat_map(|stage| lanes.of_stage(stage))
+        .filter_map(|lane| Some(lane.report()?.state.as_ref()?.load))
+        .max()
+        .unwrap_or(0)
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use tranche_common::stored::JournaledPlan;
 use tranche_common::{
     BatchClock, BatchId, BatchPlan, CommittedAhead, Content, Error, ExecutorId, JobId, LaneId, LaneInput, LaneKey,
-    LaneReport, Offset, OutputId, Partition, Result, ShardSet, SinkKind, StateManifest, Timestamp,
+    LaneReport, Offset, OutputId, Partition, Result, ShardSet, SinkKind, StateEdit, StateManifest, Timestamp,
 };
 
 pub use self::ahead::{AheadInPartition, AheadRecord, RejectedRows};
@@ -155,20 +155,31 @@ impl Checkpoint {
         self.losses.push(loss);
     }
 
-    /// Whether a job that is now defined as `wanted` may go on from here.
-    pub fn check_fit(&self, wanted: &Definition, reset_state: bool) -> Result<()> {
-        let differences = wanted.shape.state_differences(&self.definition.shape);
+    /// Whether a job that is now defined as `wanted` may go on from here. `accepts_edit` if the user has said what to do
+    /// with state that does not fit.
+    pub fn check_fit(&self, wanted: &Definition, accepts_edit: bool) -> Result<()> {
         let has_begun = self.batch > BatchId(0) || (self.pending.is_some() && self.definition.shape.is_stateful());
-        if !differences.is_empty() && !reset_state && has_begun && !self.has_no_state_to_lose() {
+        if let Some(edit) = self.state_edit(wanted).filter(|edit| !edit.only_drops_aggregates())
+            && !accepts_edit
+            && has_begun
+            && !self.has_no_state_to_lose()
+        {
+            let keep = match edit.kept.is_empty() {
+                true => String::new(),
+                false => format!(
+                    "or pass --keep-state to go on with the state that still fits ({}); ",
+                    edit.describe().join(" ")
+                ),
+            };
             return Err(Error::bad_job(format!(
                 "the query does not fit the state in the checkpoint: {}",
-                differences.join("; ")
+                wanted.shape.state_differences(&self.definition.shape).join("; ")
             ))
-            .remedy(
-                "restore the query; or pass --reset-state to go on from the same offsets with no state, whereupon \
+            .remedy(format!(
+                "restore the query; {keep}or pass --reset-state to go on from the same offsets with no state, whereupon \
                  totals start from nothing and overwrite the old ones in a sink with a `key`; or count all input again \
                  after `tranche seek JOB.toml --to earliest --reset-state --yes`",
-            ));
+            )));
         }
         let replaced = self.definition.outputs.iter().filter(|&(&output, &sink)| Some(sink) != wanted.sink(output));
         for (&output, earlier) in replaced {
@@ -199,11 +210,29 @@ impl Checkpoint {
 
     /// Puts `wanted` in force, between batches or while a carried plan is pending. The latter is safe because
     /// [`Definition::can_finish`] holds for that plan.
-    pub(crate) fn adopt(&mut self, wanted: Arc<Definition>) {
-        if !wanted.shape.state_differences(&self.definition.shape).is_empty() {
-            self.reset_state();
+    pub(crate) fn adopt(&mut self, wanted: Arc<Definition>, reset_state: bool) {
+        match self.state_edit(&wanted) {
+            Some(edit) if reset_state || edit.kept.is_empty() || self.state.is_empty() => self.reset_state(),
+            Some(edit) => self.keep_state(&edit, wanted.shape.stages.len()),
+            None => {}
         }
         self.definition = wanted;
+    }
+
+    /// Absent if the state fits `wanted` as it is.
+    pub(crate) fn state_edit(&self, wanted: &Definition) -> Option<StateEdit> {
+        let (stored, wanted) = (&self.definition.shape, &wanted.shape);
+        (!wanted.state_differences(stored).is_empty()).then(|| StateEdit::between(stored, wanted))
+    }
+
+    /// Files keep their paths, whichever stage they go to. Those that none takes are deleted by the next sweep.
+    fn keep_state(&mut self, edit: &StateEdit, stages: usize) {
+        let mut stored = std::mem::replace(&mut self.state, vec![StageState::default(); stages]);
+        for kept in &edit.kept {
+            let mut state = stored.get_mut(kept.from.index()).map(std::mem::take).unwrap_or_default();
+            state.manifest.note_edit(kept.dropped_values.iter().chain(&kept.started_values));
+            self.state[kept.to.index()] = state;
+        }
     }
 
     /// Callers mostly walk the partitions in order, so `hint` and the place after it are tried first.

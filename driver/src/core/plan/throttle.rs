@@ -51,6 +51,8 @@ pub struct BatchTiming {
     pub warm_up: Duration,
     pub had_setback: bool,
     pub small_files: Option<SmallFiles>,
+    /// The most [`load`](tranche_common::StateChange::load) of a lane that the batch's size decides.
+    pub load: u64,
 }
 
 impl Quotas {
@@ -89,6 +91,7 @@ impl Throttle {
                 if let Some(small_files) = timing.small_files {
                     adaptive.allow_for_files(timing.offsets, took, small_files);
                 }
+                adaptive.fit_memory(timing.offsets, timing.load);
             }
             Controller::Pid(pid) => pid.observe(now, timing.rows, timing.took, started_late),
             _ => {}

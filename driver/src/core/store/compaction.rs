@@ -9,6 +9,7 @@ use crate::core::checkpoint::Checkpoint;
 use crate::core::cluster::{Cluster, ExecutorIndex};
 use crate::core::event::Command;
 use crate::core::outbox::Outbox;
+use crate::core::progress::ProgressRecord;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
@@ -20,11 +21,20 @@ pub struct Compactor {
     finished: Vec<(Compaction, u64)>,
     not_before: Duration,
     orders_sent: u64,
+    /// The last batch read state from files.
+    has_misses: bool,
 }
 
 impl Compactor {
     pub fn new(epoch: Epoch) -> Self {
-        Self { epoch, running: Vec::new(), finished: Vec::new(), not_before: Duration::ZERO, orders_sent: 0 }
+        Self {
+            epoch,
+            running: Vec::new(),
+            finished: Vec::new(),
+            not_before: Duration::ZERO,
+            orders_sent: 0,
+            has_misses: false,
+        }
     }
 
     /// Orders a merge for each lane of the pending plan whose shards have gathered enough files.
@@ -75,6 +85,18 @@ impl Compactor {
             replaced.extend(inputs.unwrap_or_else(|| vec![compaction.output_path]));
         }
         replaced
+    }
+
+    pub fn on_batch_ended(&mut self, record: &ProgressRecord) {
+        self.has_misses = record.state_misses > 0;
+    }
+
+    /// Whether the next batch should wait for a running merge. Each further delta would slow every later read.
+    pub fn is_behind(&self, checkpoint: &Checkpoint) -> bool {
+        let is_behind = |(_, merge): &(_, Compaction)| {
+            checkpoint.state.get(merge.stage.index()).is_some_and(|state| state.manifest.is_behind(&merge.shards))
+        };
+        self.has_misses && self.running.iter().any(is_behind)
     }
 
     pub fn is_running(&self) -> bool {

@@ -70,6 +70,7 @@ impl CheckpointStore {
     pub fn on_batch_ended(&mut self, progress: Option<(ProgressRecord, Duration)>, checkpoint: &mut WorkingCheckpoint) {
         self.apply_snapshots(checkpoint);
         if let Some((record, planned_at)) = progress {
+            self.compactor.on_batch_ended(&record);
             self.journal.announce_later(record, planned_at);
         }
     }
@@ -88,6 +89,11 @@ impl CheckpointStore {
 
     pub fn on_executor_gone(&mut self, executor: ExecutorIndex) {
         self.compactor.on_executor_gone(executor);
+    }
+
+    /// Input waits while this holds.
+    pub fn is_compaction_behind(&self, checkpoint: &Checkpoint) -> bool {
+        self.compactor.is_behind(checkpoint)
     }
 
     pub fn is_compacting(&self) -> bool {

@@ -24,7 +24,7 @@ pub(crate) struct Candidate<'a> {
     pub security: Security,
     pub take_over: bool,
     pub new: bool,
-    pub reset_state: bool,
+    pub accepts_edit: bool,
 }
 
 /// What a driver holds once it has taken over.
@@ -125,7 +125,7 @@ impl Candidate<'_> {
             Some((_, prepared)) => (prepared, true),
             None => (self.startup.plan_resumed(checkpoint).await?, false),
         };
-        checkpoint.check_fit(&prepared.definition(), self.reset_state)?;
+        checkpoint.check_fit(&prepared.definition(), self.accepts_edit)?;
         if !is_verified {
             self.startup.journal().check_create_if_absent().await?;
             self.startup.verify_sinks(&prepared).await?;

@@ -65,7 +65,7 @@ impl World {
             }
             let path = file_name(order.id);
             self.state_files.insert(path.clone(), added);
-            let delta = Some(StateFile { path, shards: shards.clone(), bytes: 1 });
+            let delta = Some(StateFile::new(path, shards.clone(), 1));
             report.state = Some(StateChange { delta, ..StateChange::default() });
         }
         Ok(())

@@ -252,8 +252,14 @@ impl Script {
         let path = format!("e{}-b{}-{}", order.id.epoch, order.id.batch, name(order.id));
         let mut report = LaneReport { tasks: order.input.tasks().iter().map(task).collect(), ..LaneReport::default() };
         if let (LaneInput::Shards(shards), true) = (&order.input, definition.shape.is_stateful()) {
-            let delta = Some(StateFile { path: path.clone(), shards: shards.clone(), bytes: 10 });
-            report.state = Some(StateChange { delta, memory_bytes: 100, keys: 1, next_due: self.next_due });
+            let delta = Some(StateFile::new(path.clone(), shards.clone(), 10));
+            report.state = Some(StateChange {
+                delta,
+                memory_bytes: 100,
+                keys: 1,
+                next_due: self.next_due,
+                ..StateChange::default()
+            });
         }
         if definition.outputs[&OutputId::SINK].kind == SinkKind::Staged {
             let details = serde_json::Value::Null;

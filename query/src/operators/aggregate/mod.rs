@@ -8,6 +8,7 @@ mod writer;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 use tranche_common::job::Mode;
@@ -17,9 +18,9 @@ use self::store::{AggregateStore, aggregate_batch};
 use self::writer::AggregateWriter;
 use super::interface::{
     Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, StoreContext, Timing, for_ttl,
+    Port, Reads, ShuffleWriter, Store, StoreContext, Timing, for_ttl,
 };
-use super::shared::accumulators::AccumulatorUse;
+use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, is_outermost, plan_aggregates};
 use crate::error::{SqlResult, refusal};
 use crate::rules::{PER_BATCH, silent_keys};
@@ -72,8 +73,28 @@ impl Operator for GroupAggregate {
         self.0.group_by.describe_pre_aggregation()
     }
 
+    fn picks_by_order(&self) -> bool {
+        self.0.group_by.picks_by_order()
+    }
+
     fn timing(&self) -> Option<Timing> {
         None
+    }
+
+    fn reads(&self) -> Reads {
+        if self.0.emit == Emit::AllGroups { Reads::Everything } else { Reads::Keys }
+    }
+
+    fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {
+        self.0.group_by.after_edit(&self.0.log, stored, edited)
+    }
+
+    fn shown_schema(&self) -> Option<SchemaRef> {
+        None
+    }
+
+    fn show_state(&self, logged: &RecordBatch, _: OperatorClock) -> SqlResult<RecordBatch> {
+        Accumulators::show(&self.0.group_by, &[], self.0.log.rows(logged))
     }
 
     fn writer(&self, _: u32, _: OperatorClock) -> Box<dyn ShuffleWriter> {

@@ -68,9 +68,7 @@ impl Store for AggregateStore {
         let touched = merge_parcels(&self.spec, parcels, self.groups.bytes(), context)?;
         let updates = self.add(touched, context)?;
         let output = if self.spec.emit == Emit::AllGroups { self.all_groups(context)? } else { updates };
-        if context.ends_batch {
-            self.groups.sweep(context.clock)?;
-        }
+        self.groups.sweep(context.clock)?;
         Ok(output)
     }
 

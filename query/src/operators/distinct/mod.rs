@@ -104,12 +104,12 @@ impl Operator for Deduplicate {
         "shuffle by key"
     }
 
-    fn timing(&self) -> Option<Timing> {
-        self.expiry.as_ref().map(|expiry| expiry.timing)
+    fn picks_by_order(&self) -> bool {
+        true
     }
 
-    fn runs_in_parts(&self) -> bool {
-        true
+    fn timing(&self) -> Option<Timing> {
+        self.expiry.as_ref().map(|expiry| expiry.timing)
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

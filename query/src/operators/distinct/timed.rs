@@ -186,9 +186,7 @@ impl Store for TimedStore {
             context.log_copy(&filter_record_batch(&delta, &is_logged)?)?;
             context.reserve(self.bytes())?;
         }
-        if context.ends_batch {
-            self.sweep(context.clock)?;
-        }
+        self.sweep(context.clock)?;
         Ok(output)
     }
 

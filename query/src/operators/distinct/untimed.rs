@@ -43,9 +43,7 @@ impl Store for UntimedStore {
             context.log_copy(&logged)?;
             context.reserve(self.bytes())?;
         }
-        if context.ends_batch {
-            self.keys.sweep(context.clock)?;
-        }
+        self.keys.sweep(context.clock)?;
         Ok(output)
     }
 

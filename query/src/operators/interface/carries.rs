@@ -20,7 +20,7 @@ pub(crate) fn carry_field(meaning: &str) -> Field {
     Field::new(format!("{meaning}{CARRY}"), DataType::Int64, true)
 }
 
-fn is_carry(field: &Field) -> bool {
+pub(crate) fn is_carry(field: &Field) -> bool {
     field.name().ends_with(CARRY)
 }
 

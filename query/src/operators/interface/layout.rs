@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::carries::without_carries;
+use super::output::shortened;
 use crate::batch::{assemble, canonical_key};
 use crate::error::SqlResult;
 
@@ -96,6 +98,25 @@ impl KeyedLayout {
     pub fn rows<'a>(&self, batch: &'a RecordBatch) -> KeyedRows<'a> {
         let (keys, values) = batch.columns()[self.leading.len()..].split_at(self.key_count);
         KeyedRows { keys, values, len: batch.num_rows() }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.key_count > 0
+    }
+
+    /// The columns after the leading ones, each with the name that it was given.
+    pub fn key_and_value_names(&self) -> impl Iterator<Item = (&str, &Field)> {
+        self.schema.fields()[self.leading.len()..].iter().enumerate().map(|(place, field)| {
+            let name = field.name().strip_prefix("key ").filter(|_| place < self.key_count);
+            (name.unwrap_or(field.name()), field.as_ref())
+        })
+    }
+
+    /// Such as `(red, 5)`.
+    pub fn show_key(&self, batch: &RecordBatch, row: usize) -> SqlResult<String> {
+        let options = FormatOptions::new().with_null("NULL").with_display_error(true);
+        let show = |key: &ArrayRef| Ok(shortened(ArrayFormatter::try_new(key, &options)?.value(row).to_string()));
+        Ok(format!("({})", self.keys(batch).iter().map(show).collect::<SqlResult<Vec<_>>>()?.join(", ").escape_debug()))
     }
 
     pub fn keys<'a>(&self, batch: &'a RecordBatch) -> &'a [ArrayRef] {

@@ -4,12 +4,14 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use tranche_common::{BatchClock, StateSignature};
 
 use super::clock::{OperatorClock, Timing};
-use super::layout::{KeyedLayout, Port};
+use super::layout::{KeyedLayout, Leading, Port};
 use super::output::OutputLayout;
+use super::shown::{shown_rows, shown_schema};
 use super::store::{Parcels, Store, StoreContext};
 use super::writer::ShuffleWriter;
 use crate::error::SqlResult;
@@ -60,9 +62,40 @@ pub(crate) trait Operator: Debug + Send + Sync {
     /// Absent if the watermark has no bearing on the operator.
     fn timing(&self) -> Option<Timing>;
 
-    /// Whether the store can be given one batch's parcels in several calls.
-    fn runs_in_parts(&self) -> bool {
+    /// Whether the order in which rows come decides which of them a result is made of.
+    fn picks_by_order(&self) -> bool {
         false
+    }
+
+    /// What a batch needs of the state that is not in memory.
+    fn reads(&self) -> Reads {
+        Reads::Keys
+    }
+
+    /// The column of `logs()[log]` by which its rows come due. Files hold each block's range of it, so it never changes.
+    fn due_column(&self, _log: usize) -> Option<Leading> {
+        None
+    }
+
+    /// The first and the last watermark at which a row with `time` in its [`Self::due_column`] may give output. Neither
+    /// falls as `time` rises. Absent if the rows of that log give none by themselves.
+    fn due(&self, _log: usize, _time: i64) -> Option<(i64, i64)> {
+        None
+    }
+
+    /// A batch of a file that was written before these aggregates were added or dropped, with today's columns.
+    fn after_edit(&self, stored: &RecordBatch, _edited: &[String]) -> SqlResult<RecordBatch> {
+        Ok(stored.clone())
+    }
+
+    /// The columns of [`Self::show_state`]. Absent if they are those of the output.
+    fn shown_schema(&self) -> Option<SchemaRef> {
+        Some(shown_schema(&[("", &self.logs()[0])]))
+    }
+
+    /// A batch of [`Store::export`], as `tranche state` shows it.
+    fn show_state(&self, logged: &RecordBatch, _clock: OperatorClock) -> SqlResult<RecordBatch> {
+        shown_rows(&[("", &self.logs()[0])], logged)
     }
 
     /// The half before the shuffle, for one attempt of one lane.
@@ -85,14 +118,18 @@ pub(crate) trait Operator: Debug + Send + Sync {
     }
 }
 
-impl dyn Operator {
+impl dyn Operator + '_ {
     pub fn keeps_state(&self) -> bool {
         !self.logs().is_empty()
     }
 
-    /// The layout that a logged batch claims to have. The operator keeps state.
-    pub fn log_of(&self, logged: &RecordBatch) -> &KeyedLayout {
-        self.logs().iter().find(|log| log.leads(logged)).unwrap_or(&self.logs()[0])
+    /// The place of the layout that a logged batch claims to have. The operator keeps state.
+    pub fn log_of(&self, logged: &RecordBatch) -> usize {
+        self.logs().iter().position(|log| log.leads(logged)).unwrap_or(0)
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.ports()[0].parcel.has_keys()
     }
 
     pub fn clock(&self, clock: BatchClock) -> OperatorClock {
@@ -103,15 +140,17 @@ impl dyn Operator {
     }
 
     pub fn describe(&self) -> String {
-        let StateSignature { operator, window, keys, values } = self.signature();
-        let listed = |before: &str, items: &[String]| match items {
-            [] => String::new(),
-            _ => format!("{before}[{}]", items.join(", ")),
-        };
-        let (values, keys) = (listed(" ", &values), listed(" by ", &keys));
-        let window = window.map(|window| format!(", {window}")).unwrap_or_default();
-        format!("{operator}{values}{keys}{window}")
+        self.signature().to_string()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reads {
+    /// All rows of the batch's keys, and of each key that has a row which is due.
+    Keys,
+    /// Only the rows that are due.
+    DueRows,
+    Everything,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

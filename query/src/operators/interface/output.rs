@@ -46,6 +46,10 @@ impl OutputLayout {
         Ok(Self { schema: all_nullable(schema.fields()), sources, labels })
     }
 
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     pub fn assemble(&self, computed: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
         assemble(&self.schema, (0..self.sources.len()).map(|column| self.column(column, computed, rows)), rows)
     }

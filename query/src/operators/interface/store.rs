@@ -2,18 +2,18 @@
 
 use arrow::array::{ArrayRef, RecordBatch};
 use tranche_columnar::used_bytes;
-use tranche_common::Reservation;
 
+use super::allowance::Allowance;
 use super::carries::to_stored;
 use super::clock::OperatorClock;
 use crate::batch::{STATE_BATCH_ROWS, copy_all, slices};
-use crate::emitted::{Emitted, Rejected};
-use crate::error::{SqlResult, carry};
+use crate::emitted::Rejected;
+use crate::error::SqlResult;
 
 /// Each is a port's number and rows in that port's parcel layout, in the order in which they must be merged.
 pub(crate) type Parcels<'a> = &'a mut dyn Iterator<Item = SqlResult<(u32, RecordBatch)>>;
 
-/// The state of one lane. Logged batches are in one of the operator's log layouts, and have rows.
+/// The state of some keys. It may be given any part of a lane's keys, so no key's result may depend on another. Logged batches are in one of the operator's log layouts, and have rows.
 pub(crate) trait Store: Send {
     /// What the watermark `closed` has ended may be skipped.
     fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()>;
@@ -46,30 +46,47 @@ pub(crate) trait Store: Send {
     }
 }
 
-/// One call of [`Store::advance`]: its clock, its memory, and all that it gives besides output.
+/// All that one call of a store gives.
+#[derive(Default)]
+pub(crate) struct Produced {
+    pub output: Vec<RecordBatch>,
+    pub logged: Vec<RecordBatch>,
+    pub rejected: Vec<Rejected>,
+    pub late_rows: u64,
+    pub late_origins: Vec<Vec<u8>>,
+}
+
+/// One call of [`Store::advance`] or [`Store::resume`]: its clock, its memory, and all that it gives besides output.
 pub(crate) struct StoreContext<'a> {
     pub clock: OperatorClock,
-    /// False if more of the batch's parcels will follow.
-    pub ends_batch: bool,
-    emitted: &'a mut Emitted,
-    reservation: &'a mut Reservation,
-    /// The size of the delta and the output so far, which are in memory beside the state until the batch ends.
+    produced: Produced,
+    allowance: &'a mut Allowance,
+    may_refuse: bool,
+    /// The size of the delta and the output so far, which are in memory beside the state until the call ends.
     produced_bytes: usize,
 }
 
 impl<'a> StoreContext<'a> {
-    pub fn new(
-        clock: OperatorClock,
-        ends_batch: bool,
-        emitted: &'a mut Emitted,
-        reservation: &'a mut Reservation,
-    ) -> Self {
-        Self { clock, ends_batch, emitted, reservation, produced_bytes: 0 }
+    pub fn new(clock: OperatorClock, allowance: &'a mut Allowance) -> Self {
+        Self { clock, produced: Produced::default(), allowance, may_refuse: true, produced_bytes: 0 }
+    }
+
+    /// For a store that has given output, and so cannot start again with fewer keys.
+    pub fn never_refusing(clock: OperatorClock, allowance: &'a mut Allowance) -> Self {
+        Self { may_refuse: false, ..Self::new(clock, allowance) }
+    }
+
+    pub fn finish(self, output: Vec<RecordBatch>) -> Produced {
+        Produced { output, ..self.produced }
     }
 
     /// Charges the memory budget for a state of this size.
     pub fn reserve(&mut self, bytes: usize) -> SqlResult<()> {
-        self.reservation.resize((bytes + self.produced_bytes) as u64).map_err(carry)
+        if self.may_refuse {
+            return self.allowance.set(bytes + self.produced_bytes);
+        }
+        self.allowance.insist(bytes + self.produced_bytes);
+        Ok(())
     }
 
     /// Counts `columns` in every later [`Self::reserve`].
@@ -80,30 +97,30 @@ impl<'a> StoreContext<'a> {
     pub fn log(&mut self, delta: &RecordBatch) -> SqlResult<()> {
         let delta = to_stored(delta)?;
         self.hold(delta.columns());
-        self.emitted.delta.extend(slices(&delta, STATE_BATCH_ROWS));
+        self.produced.logged.extend(slices(&delta, STATE_BATCH_ROWS));
         Ok(())
     }
 
     /// Logs rows that [`Self::hold`] has counted already.
     pub fn log_held(&mut self, delta: &RecordBatch) -> SqlResult<()> {
-        self.emitted.delta.extend(slices(&to_stored(delta)?, STATE_BATCH_ROWS));
+        self.produced.logged.extend(slices(&to_stored(delta)?, STATE_BATCH_ROWS));
         Ok(())
     }
 
     /// Logs a copy of some rows of a parcel, since the rows themselves would keep the whole parcel in memory.
     pub fn log_copy(&mut self, delta: &RecordBatch) -> SqlResult<()> {
         self.hold(delta.columns());
-        self.emitted.delta.extend(copy_all(delta, STATE_BATCH_ROWS)?);
+        self.produced.logged.extend(copy_all(delta, STATE_BATCH_ROWS)?);
         Ok(())
     }
 
     pub fn reject(&mut self, reason: String) {
-        self.emitted.rejected.push(Rejected { row: None, reason });
+        self.produced.rejected.push(Rejected { row: None, reason });
     }
 
     /// `origin` is present if the record's source keeps late rows.
     pub fn count_late(&mut self, origin: Option<Vec<u8>>) {
-        self.emitted.late_rows += 1;
-        self.emitted.late_origins.extend(origin);
+        self.produced.late_rows += 1;
+        self.produced.late_origins.extend(origin);
     }
 }

@@ -24,17 +24,19 @@ mod writer;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 
 use self::as_of::AsOfStore;
 use self::condition::Condition;
 use self::pairs::PairStore;
-use self::spec::{JoinSpec, RIGHT, Retention};
+use self::spec::{EXPIRY, JoinSpec, LEFT, RIGHT, Retention};
 use self::writer::JoinWriter;
 use super::interface::{
-    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
+    Port, ShuffleWriter, Store, Timing, shown_rows, shown_schema,
 };
 use crate::error::SqlResult;
 use crate::sql::flow::{flowing_leaves, joins_streams};
@@ -104,6 +106,26 @@ impl Operator for StreamJoin {
         let waits_for_watermark = self.spec.is_as_of() || sides.iter().any(|side| side.gives_unmatched);
         let is_timed = self.retention.is_some() && sides.iter().any(|side| side.late_delay.is_some());
         is_timed.then_some(Timing { base: Some(TimeBase::Event), delay: 0, waits_for_watermark })
+    }
+
+    fn due_column(&self, log: usize) -> Option<Leading> {
+        [LEFT, RIGHT].contains(&log).then_some(EXPIRY)
+    }
+
+    fn due(&self, log: usize, expiry: i64) -> Option<(i64, i64)> {
+        let side =
+            self.spec.sides.get(log).filter(|side| side.gives_unmatched || (log == LEFT && self.spec.is_as_of()))?;
+        let Retention::Bounded { delay, .. } = side.retention else { return None };
+        let due = expiry.saturating_add(delay).saturating_add(1);
+        Some((due, due))
+    }
+
+    fn shown_schema(&self) -> Option<SchemaRef> {
+        Some(shown_schema(&self.spec.sides_by_name()))
+    }
+
+    fn show_state(&self, logged: &RecordBatch, _: OperatorClock) -> SqlResult<RecordBatch> {
+        shown_rows(&self.spec.sides_by_name(), logged)
     }
 
     fn writer(&self, port: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

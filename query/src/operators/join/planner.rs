@@ -101,6 +101,13 @@ impl Planner<'_> {
             sides: sides.map(|side| side.spec),
         };
         let uses_ttl = spec.sides.iter().any(|side| matches!(side.retention, Retention::Unbounded { .. }));
+        let keeps_all = |side: &SideSpec| matches!(side.retention, Retention::Unbounded { ttl: None });
+        if let Some(retention) = retention.as_ref().filter(|_| spec.sides.iter().any(keeps_all)) {
+            tranche_common::warn_once(format!(
+                "a join keeps {retention}; to bound it, compare the event times themselves both ways, as in b.ts BETWEEN \
+                 a.ts AND a.ts + INTERVAL '1 hour'"
+            ));
+        }
         let rows = if retention.is_some() { RowScope::Stream } else { RowScope::ClosedWindows };
         let operator = Arc::new(StreamJoin { spec: Arc::new(spec), signature, retention });
         Ok(PlannedOperator {

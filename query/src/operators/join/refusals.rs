@@ -13,7 +13,7 @@ use crate::sql::lineage::TimeBase;
 use crate::sql::row_scope::RowScope;
 use crate::sql::stream_joins::can_move;
 
-const EVENT_TIMES: &str = "each time must be the event_time of its [source], or a bound of windows";
+const EVENT_TIMES: &str = "each time must be the event_time of its [source] as it is, with any interval added in the condition, or a bound of windows";
 
 pub(super) fn check(node: &LogicalPlan, condition: &Condition, context: &PlanContext) -> SqlResult<()> {
     if condition.inputs.iter().any(|input| !RowScope::of(input).only_appends()) {

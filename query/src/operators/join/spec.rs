@@ -88,6 +88,10 @@ pub(super) struct PairFilter {
 }
 
 impl JoinSpec {
+    pub fn sides_by_name(&self) -> [(&str, &KeyedLayout); 2] {
+        [("left", &self.logs[LEFT]), ("right", &self.logs[RIGHT])]
+    }
+
     pub fn is_as_of(&self) -> bool {
         matches!(self.sides[RIGHT].retention, Retention::Versions { .. })
     }

@@ -67,6 +67,14 @@ impl Call {
                 return Err(refusal("ignore", format!("{name} cannot IGNORE NULLS on a stream"), remedy));
             }
             ("lag", [value, rest @ ..]) => {
+                let has_fraction = |kind: DataType| kind.is_numeric() && !kind.is_integer();
+                if let Some(default) = rest.get(1)
+                    && value.get_type(schema)?.is_integer()
+                    && has_fraction(default.get_type(schema)?)
+                {
+                    let reason = "the default of lag takes the type of its integer, and would lose its fraction";
+                    return Err(refusal("lag", reason, "give an integer, or write lag(CAST(x AS DOUBLE), ...)"));
+                }
                 let default = rest.get(1).map(|default| default.clone().cast_to(&value.get_type(schema)?, schema));
                 Function::Lag {
                     column: columns.place_for(value.clone()),

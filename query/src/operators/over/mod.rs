@@ -23,12 +23,12 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 
-use self::spec::OverSpec;
+use self::spec::{OverSpec, ROWS, TIME};
 use self::store::OverStore;
 use self::writer::OverWriter;
 use super::interface::{
-    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
+    Port, ShuffleWriter, Store, Timing,
 };
 use crate::error::SqlResult;
 use crate::rules;
@@ -86,6 +86,14 @@ impl Operator for OverTime {
 
     fn timing(&self) -> Option<Timing> {
         Some(Timing { base: Some(TimeBase::Event), delay: self.delay, waits_for_watermark: true })
+    }
+
+    fn due_column(&self, log: usize) -> Option<Leading> {
+        (log == ROWS).then_some(TIME)
+    }
+
+    fn due(&self, log: usize, time: i64) -> Option<(i64, i64)> {
+        (log == ROWS).then(|| (time.saturating_add(1), time.saturating_add(1)))
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

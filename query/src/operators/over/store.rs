@@ -15,7 +15,7 @@ use crate::batch::BATCH_ROWS;
 use crate::error::SqlResult;
 use crate::operators::interface::{OperatorClock, Parcels, Store, StoreContext};
 
-const NO_TIME: &str = "OVER cannot put a row whose time is null in order";
+const NO_TIME: &str = "OVER cannot put a row whose time is null in order; after an outer join, ORDER BY the time of the side that is always there";
 
 pub(super) struct OverStore {
     state: OverState,

@@ -6,20 +6,23 @@ mod writer;
 
 use std::sync::Arc;
 
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 use tranche_common::job::Mode;
 
-use self::spec::SessionSpec;
+use self::spec::{SessionSpec, WINDOW_END, WINDOW_START};
 use self::store::SessionStore;
 use self::writer::SessionWriter;
 use super::interface::{
-    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
+    Port, ShuffleWriter, Store, Timing,
 };
-use super::shared::accumulators::AccumulatorUse;
+use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
 use crate::error::{SqlResult, refusal};
 use crate::sql::lineage::Windowing;
@@ -81,8 +84,37 @@ impl Operator for SessionAggregate {
         self.spec.group_by.describe_pre_aggregation()
     }
 
+    fn picks_by_order(&self) -> bool {
+        self.spec.group_by.picks_by_order()
+    }
+
     fn timing(&self) -> Option<Timing> {
         Some(Timing::of_windows(&self.windowing, self.keeps_state))
+    }
+
+    fn due_column(&self, _: usize) -> Option<Leading> {
+        Some(WINDOW_END)
+    }
+
+    /// A session ends with one of the spans that it was merged from.
+    fn due(&self, _: usize, end: i64) -> Option<(i64, i64)> {
+        Some((end, end))
+    }
+
+    fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {
+        self.spec.group_by.after_edit(&self.spec.log, stored, edited)
+    }
+
+    fn shown_schema(&self) -> Option<SchemaRef> {
+        None
+    }
+
+    fn show_state(&self, logged: &RecordBatch, clock: OperatorClock) -> SqlResult<RecordBatch> {
+        let log = &self.spec.log;
+        let is_open = BooleanArray::from_unary(log.times(logged, WINDOW_END), |end| end > clock.closed);
+        let open = filter_record_batch(logged, &is_open)?;
+        let bounds = [WINDOW_START, WINDOW_END].map(|bound| log.column(&open, bound).clone());
+        Accumulators::show(&self.spec.group_by, &bounds, log.rows(&open))
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

@@ -3,7 +3,7 @@
 //! A session that has been emitted leaves its span behind for one more gap. A row that falls before the end of such a
 //! span is late, so a key's sessions never overlap, and a replay cannot join a new session to an emitted one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -43,7 +43,7 @@ pub(super) struct SessionStore {
     spec: Arc<SessionSpec>,
     encoder: RowConverter,
     /// Each key's sessions, in order of time.
-    by_key: HashMap<EncodedKey, Vec<Session>>,
+    by_key: HashMap<EncodedKey, VecDeque<Session>>,
     /// The end and key of each session that is still to be emitted.
     open: BTreeSet<(i64, EncodedKey)>,
     /// The end and key of each session that has been emitted, and is not yet forgotten.
@@ -80,8 +80,8 @@ impl SessionStore {
     }
 
     fn is_late(&self, key: &[u8], start: i64, end: i64, closed: i64) -> bool {
-        let sessions = self.by_key.get(key).map_or(&[][..], Vec::as_slice);
-        match sessions.get(sessions.partition_point(|session| session.end <= start)) {
+        let sessions = self.by_key.get(key);
+        match sessions.and_then(|sessions| sessions.get(sessions.partition_point(|session| session.end <= start))) {
             Some(next) if next.end <= closed => true,
             Some(next) if next.start <= start => false,
             _ => end <= closed,
@@ -127,7 +127,8 @@ impl SessionStore {
         mut states: &[ArrayRef],
         (keys, row): (&[ArrayRef], usize),
     ) -> SqlResult<()> {
-        let (key, mut sessions) = self.by_key.remove_entry(key).unwrap_or_else(|| (key.into(), Vec::with_capacity(1)));
+        let (key, mut sessions) =
+            self.by_key.remove_entry(key).unwrap_or_else(|| (key.into(), VecDeque::with_capacity(1)));
         let first = sessions.partition_point(|session| session.end <= start);
         let until = sessions.partition_point(|session| session.start < end);
         let mut merged: Option<Vec<Box<dyn Accumulator>>> = None;

@@ -1,24 +1,28 @@
 //! GROUP BY over the windows of `tumble` or `hop`, which the watermark closes.
 
+mod by_time;
+mod panes;
 mod spec;
 mod store;
 mod writer;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 use tranche_common::job::Mode;
 
-use self::spec::{Emit, WindowSpec};
+use self::spec::{Emit, PANE, PANES, WINDOW_START, WindowSpec};
 use self::store::WindowStore;
 use self::writer::WindowWriter;
 use super::interface::{
-    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
+    Port, Reads, ShuffleWriter, Store, Timing,
 };
-use super::shared::accumulators::AccumulatorUse;
+use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
 use crate::error::SqlResult;
 use crate::rules::silent_keys;
@@ -67,7 +71,7 @@ impl Operator for WindowAggregate {
     }
 
     fn logs(&self) -> &[KeyedLayout] {
-        std::slice::from_ref(&self.spec.log)
+        &self.spec.logs
     }
 
     fn retention(&self) -> String {
@@ -82,8 +86,46 @@ impl Operator for WindowAggregate {
         self.spec.group_by.describe_pre_aggregation()
     }
 
+    fn picks_by_order(&self) -> bool {
+        self.spec.group_by.picks_by_order()
+    }
+
     fn timing(&self) -> Option<Timing> {
         Some(Timing::of_windows(&self.windowing, self.spec.emit == Emit::ClosedWindows))
+    }
+
+    fn reads(&self) -> Reads {
+        if self.spec.emit == Emit::ClosedWindows { Reads::DueRows } else { Reads::Keys }
+    }
+
+    fn due_column(&self, log: usize) -> Option<Leading> {
+        Some(if log == PANES { PANE } else { WINDOW_START })
+    }
+
+    fn due(&self, log: usize, start: i64) -> Option<(i64, i64)> {
+        let window = self.spec.window;
+        Some(match log {
+            PANES => (start.saturating_add(1), window.end(window.last_start(start))),
+            _ => (window.end(start), window.end(start)),
+        })
+    }
+
+    fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {
+        self.spec.group_by.after_edit(&self.spec.logs[self.spec.log_of(stored)], stored, edited)
+    }
+
+    fn shown_schema(&self) -> Option<SchemaRef> {
+        None
+    }
+
+    /// A pane is shown with its own bounds.
+    fn show_state(&self, logged: &RecordBatch, _: OperatorClock) -> SqlResult<RecordBatch> {
+        let (place, window) = (self.spec.log_of(logged), self.spec.window);
+        let log = &self.spec.logs[place];
+        let starts = log.times(logged, if place == PANES { PANE } else { WINDOW_START });
+        let ends = window
+            .map(starts, |start| if place == PANES { start.saturating_add(window.pane()) } else { window.end(start) });
+        Accumulators::show(&self.spec.group_by, &[Arc::new(starts.clone()), Arc::new(ends)], log.rows(logged))
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

@@ -1,84 +1,87 @@
 //! The state of `tumble` and `hop`: a table of groups for each open window, which leaves whole when the window closes.
+//! A long hop keeps panes instead. It may have both, if an earlier release or another mode began its log.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 
-use super::spec::{Emit, PANE, WINDOW_START, WindowSpec};
-use crate::batch::{STATE_BATCH_ROWS, repeated, slices, take_rows};
+use super::by_time::{GroupsByTime, by_time, log_rows};
+use super::panes::Panes;
+use super::spec::{Emit, PANE, PANES, WINDOW_START, WINDOWS, WindowSpec};
+use crate::batch::{BATCH_ROWS, STATE_BATCH_ROWS, repeated, slices};
 use crate::error::SqlResult;
-use crate::operators::interface::{KeyedLayout, KeyedRows, Leading, OperatorClock, Parcels, Store, StoreContext};
-use crate::operators::shared::accumulators::GroupBy;
+use crate::operators::interface::{OperatorClock, Parcels, Store, StoreContext};
 use crate::operators::shared::groups::{Groups, PartialResults};
 
 pub(super) struct WindowStore {
     spec: Arc<WindowSpec>,
-    open: GroupsByWindow,
-}
-
-/// Groups by the start of their window, with running totals so that a batch need not visit every window.
-#[derive(Default)]
-struct GroupsByWindow {
-    by_start: BTreeMap<i64, (Groups, usize)>,
-    bytes: usize,
-    keys: usize,
-}
-
-impl GroupsByWindow {
-    /// Adds partial results to the window at `start`, and gives the window's table and each row's group.
-    fn merge(
-        &mut self,
-        group_by: &Arc<GroupBy>,
-        start: i64,
-        partials: KeyedRows,
-    ) -> SqlResult<(&mut Groups, Vec<usize>)> {
-        let (table, bytes) = match self.by_start.entry(start) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((Groups::new(group_by)?, 0)),
-        };
-        let keys_before = table.len();
-        let groups = table.merge(partials)?;
-        self.keys += table.len() - keys_before;
-        self.bytes -= std::mem::replace(bytes, table.bytes());
-        self.bytes += *bytes;
-        Ok((table, groups))
-    }
-
-    fn pop_first_if(&mut self, is_due: impl FnOnce(i64) -> bool) -> Option<(i64, Groups)> {
-        let (start, (table, bytes)) = self.by_start.first_entry().filter(|first| is_due(*first.key()))?.remove_entry();
-        self.bytes -= bytes;
-        self.keys -= table.len();
-        Some((start, table))
-    }
+    open: GroupsByTime,
+    panes: Panes,
+    /// Windows that end at or before this have come out.
+    closed: i64,
+    /// How far the batch at hand closes them.
+    watermark: i64,
 }
 
 impl WindowStore {
     pub fn new(spec: &Arc<WindowSpec>) -> Self {
-        Self { spec: spec.clone(), open: GroupsByWindow::default() }
+        let (open, panes) = Default::default();
+        Self { spec: spec.clone(), open, panes, closed: i64::MIN, watermark: i64::MIN }
     }
 
-    /// This batch's partial results, by window.
-    fn touched(&self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<GroupsByWindow> {
-        let WindowSpec { group_by, port, window, is_deferred, .. } = &*self.spec;
-        let (mut touched, closed) = (GroupsByWindow::default(), context.clock.closed);
+    /// This batch's partial results, by pane if panes are kept, and else by window.
+    fn touched(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<GroupsByTime> {
+        let (spec, state_bytes) = (self.spec.clone(), self.bytes());
+        let WindowSpec { group_by, port, window, is_deferred, .. } = &*spec;
+        let (mut touched, closed) = (GroupsByTime::default(), context.clock.closed);
         for parcel in parcels {
             let (_, parcel) = &parcel?;
             for (pane, rows) in by_time(&port.parcel, parcel, PANE)? {
-                let starts = window.starts(pane).take(if *is_deferred { usize::MAX } else { 1 });
+                let starts = window.starts(pane).take(if *is_deferred && !spec.keeps_panes() { usize::MAX } else { 1 });
                 for start in starts.take_while(|&start| window.end(start) > closed) {
-                    touched.merge(group_by, start, port.parcel.rows(&rows))?;
-                    context.reserve(self.open.bytes + touched.bytes)?;
+                    touched.merge(group_by, if spec.keeps_panes() { pane } else { start }, port.parcel.rows(&rows))?;
+                    context.reserve(state_bytes + touched.bytes())?;
                 }
             }
         }
         Ok(touched)
     }
 
-    fn log_rows(&self, start: i64, table: Groups) -> SqlResult<RecordBatch> {
-        let rows = table.len();
-        self.spec.log.assemble([repeated(start, rows)].into_iter().chain(table.into_partials()?), rows)
+    /// Adds and logs the batch's partial results. Gives the output of their groups, if updates are emitted.
+    fn add(&mut self, mut touched: GroupsByTime, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
+        let (spec, mut output) = (self.spec.clone(), Vec::new());
+        let WindowSpec { group_by, window, emit, .. } = &*spec;
+        let log = &spec.logs[if spec.keeps_panes() { PANES } else { WINDOWS }];
+        while let Some((start, table)) = touched.pop_first_if(|_| true) {
+            let delta = log_rows(log, start, table)?;
+            if window.end(if spec.keeps_panes() { window.last_start(start) } else { start }) > self.watermark {
+                context.log(&delta)?;
+            }
+            let other_bytes = self.bytes() + touched.bytes();
+            let tables = if spec.keeps_panes() { &mut self.panes.fresh } else { &mut self.open };
+            context.reserve(other_bytes + tables.growth_bytes(Some(start), delta.num_rows()))?;
+            let (table, groups) = tables.merge(group_by, start, log.rows(&delta))?;
+            if *emit == Emit::Updates {
+                let results = table.results(&groups)?;
+                context.hold(&results.columns);
+                let leading = self.with_bounds(start, log.keys(&delta), groups.len());
+                output.push(group_by.output_of(&leading, results, groups.len(), context)?);
+            }
+            context.reserve(self.bytes() + touched.bytes())?;
+        }
+        Ok(output)
+    }
+
+    fn next_window(&self) -> Option<i64> {
+        self.open.first().into_iter().chain(self.panes.next_window(&self.spec, self.closed)).min()
+    }
+
+    /// Drops what has come out.
+    fn forget(&mut self, closed: i64) {
+        let window = self.spec.window;
+        while self.open.pop_first_if(|start| window.end(start) <= closed).is_some() {}
+        self.panes.forget(&self.spec, closed);
+        self.closed = closed;
     }
 
     /// The window's bounds, then `keys`.
@@ -87,82 +90,89 @@ impl WindowStore {
     }
 }
 
-/// The rows of `batch` for each time in `column`, earliest first.
-fn by_time(layout: &KeyedLayout, batch: &RecordBatch, column: Leading) -> SqlResult<Vec<(i64, RecordBatch)>> {
-    let times = layout.times(batch, column).values();
-    if times.iter().all(|&time| time == times[0]) {
-        return Ok(times.first().map(|&time| (time, batch.clone())).into_iter().collect());
-    }
-    let mut rows: BTreeMap<i64, Vec<u32>> = BTreeMap::new();
-    for (row, &time) in times.iter().enumerate() {
-        rows.entry(time).or_default().push(row as u32);
-    }
-    rows.into_iter().map(|(time, rows)| Ok((time, take_rows(batch, &rows.into())?))).collect()
-}
-
 impl Store for WindowStore {
     fn replay(&mut self, logged: &RecordBatch, closed: i64) -> SqlResult<()> {
-        let WindowSpec { group_by, log, window, .. } = &*self.spec;
-        let windows = by_time(log, logged, WINDOW_START)?;
-        for (start, rows) in windows.into_iter().filter(|&(start, _)| window.end(start) > closed) {
-            self.open.merge(group_by, start, log.rows(&rows))?;
+        let WindowSpec { group_by, logs, window, .. } = &*self.spec;
+        if self.spec.log_of(logged) == WINDOWS {
+            let windows = by_time(&logs[WINDOWS], logged, WINDOW_START)?;
+            for (start, rows) in windows.into_iter().filter(|&(start, _)| window.end(start) > closed) {
+                self.open.merge(group_by, start, logs[WINDOWS].rows(&rows))?;
+            }
+            return Ok(());
+        }
+        for (pane, rows) in by_time(&logs[PANES], logged, PANE)? {
+            for start in window.starts(pane).take_while(|&start| window.end(start) > closed) {
+                if self.spec.keeps_panes() {
+                    self.panes.fresh.merge(group_by, pane, logs[PANES].rows(&rows))?;
+                    break;
+                }
+                self.open.merge(group_by, start, logs[PANES].rows(&rows))?;
+            }
         }
         Ok(())
     }
 
     fn advance(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
-        let WindowSpec { group_by, log, window, emit, .. } = &*self.spec;
-        let OperatorClock { closed, watermark, .. } = context.clock;
-        let (mut touched, mut output) = (self.touched(parcels, context)?, Vec::new());
-        while let Some((start, table)) = touched.pop_first_if(|_| true) {
-            let delta = self.log_rows(start, table)?;
-            if window.end(start) > watermark {
-                context.log(&delta)?;
-            }
-            let growth = self.open.by_start.get(&start).map_or(0, |(table, _)| table.growth_bytes(delta.num_rows()));
-            context.reserve(self.open.bytes + touched.bytes + growth)?;
-            let (table, groups) = self.open.merge(group_by, start, log.rows(&delta))?;
-            if *emit == Emit::Updates {
-                let results = table.results(&groups)?;
-                context.hold(&results.columns);
-                let leading = self.with_bounds(start, log.keys(&delta), groups.len());
-                output.push(group_by.output_of(&leading, results, groups.len(), context)?);
-            }
-            context.reserve(self.open.bytes + touched.bytes)?;
+        self.forget(context.clock.closed);
+        self.watermark = context.clock.watermark;
+        let touched = self.touched(parcels, context)?;
+        let updates = self.add(touched, context)?;
+        if self.spec.emit == Emit::Updates {
+            self.forget(self.watermark);
+            return Ok(updates);
         }
-        while let Some((start, table)) = self.open.pop_first_if(|start| window.end(start) <= watermark) {
-            if *emit == Emit::ClosedWindows && window.end(start) > closed {
-                let rows = table.len();
-                let (keys, results) = table.into_results()?;
-                output.push(group_by.output_of(&self.with_bounds(start, &keys, rows), results, rows, context)?);
-            }
+        if self.has_more() {
+            // A window may have as many groups as all the panes.
+            context.reserve(self.bytes() + self.panes.bytes())?;
+        }
+        self.resume(context)
+    }
+
+    fn has_more(&self) -> bool {
+        self.next_end().is_some_and(|end| end <= self.watermark)
+    }
+
+    fn resume(&mut self, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
+        let (spec, mut output, mut given) = (self.spec.clone(), Vec::new(), 0);
+        while given < BATCH_ROWS
+            && let Some(start) = self.next_window().filter(|&start| spec.window.end(start) <= self.watermark)
+        {
+            let own = self.open.pop_first_if(|first| first == start);
+            let mut table = own.map_or_else(|| Groups::new(&spec.group_by), |(_, table)| Ok(table))?;
+            self.panes.add_to(&spec, start, &mut table)?;
+            let rows = table.len();
+            let (keys, results) = table.into_results()?;
+            output.push(spec.group_by.output_of(&self.with_bounds(start, &keys, rows), results, rows, context)?);
+            given += rows;
+            self.closed = spec.window.end(start);
+            self.panes.forget(&spec, self.closed);
         }
         Ok(output)
     }
 
     fn export(mut self: Box<Self>, forget: Option<OperatorClock>) -> SqlResult<Vec<RecordBatch>> {
+        forget.into_iter().for_each(|clock| self.forget(clock.closed));
         let mut logged = Vec::new();
         while let Some((start, table)) = self.open.pop_first_if(|_| true) {
-            if forget.is_none_or(|clock| self.spec.window.end(start) > clock.closed) {
-                logged.extend(slices(&self.log_rows(start, table)?, STATE_BATCH_ROWS));
-            }
+            logged.push(log_rows(&self.spec.logs[WINDOWS], start, table)?);
         }
-        Ok(logged)
+        logged.extend(self.panes.export(&self.spec)?);
+        Ok(logged.iter().flat_map(|logged| slices(logged, STATE_BATCH_ROWS)).collect())
     }
 
     fn bytes(&mut self) -> usize {
-        self.open.bytes
+        self.open.bytes() + self.panes.bytes()
     }
 
     fn growth_bytes(&self, rows: usize) -> usize {
-        self.open.by_start.values().map(|(table, _)| table.growth_bytes(rows)).max().unwrap_or(0)
+        self.open.growth_bytes(None, rows).max(self.panes.fresh.growth_bytes(None, rows))
     }
 
     fn keys(&self) -> usize {
-        self.open.keys
+        self.open.keys() + self.panes.keys()
     }
 
     fn next_end(&self) -> Option<i64> {
-        self.open.by_start.keys().next().map(|&start| self.spec.window.end(start))
+        self.next_window().map(|start| self.spec.window.end(start))
     }
 }

@@ -50,3 +50,20 @@ pub(super) fn located(message: &str) -> Option<(&str, Place)> {
 pub(super) fn says_unknown_operator(message: &str) -> bool {
     message.starts_with("No infix parser")
 }
+
+/// A remedy for a refusal that gives none.
+pub(super) fn remedy_for(cause: &str) -> Option<&'static str> {
+    const AS_OF: &str = "write a ASOF JOIN b MATCH_CONDITION (a.ts >= b.ts) ON a.k = b.k, which keeps a row with no match; \
+                         put any other condition in a subquery of b, or in WHERE";
+    let remedies = [
+        ("Expected: MATCH_CONDITION", AS_OF),
+        ("Expected: JOIN, found: LEFT", AS_OF),
+        ("ASOF ON accepts only", AS_OF),
+        ("Interval Expression with last_field", "write the units in the text, as in INTERVAL '1 minute 30 seconds'"),
+        (
+            "* Interval(",
+            "an interval cannot be multiplied; add microseconds, as in to_timestamp_micros(CAST(ts AS BIGINT) + n * 1000000)",
+        ),
+    ];
+    remedies.into_iter().find(|(words, _)| cause.contains(words)).map(|(_, remedy)| remedy)
+}

@@ -80,7 +80,9 @@ fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Opti
             }
             let cause = in_short(cause, matches!(error.find_root(), DataFusionError::NotImplemented(_)));
             let help = error.diagnostic().and_then(|diagnostic| diagnostic.helps.first());
-            let remedy = help.map_or(SEE_THE_DIALECT, |help| &help.message).to_owned();
+            let remedy = library_text::remedy_for(&cause)
+                .unwrap_or(help.map_or(SEE_THE_DIALECT, |help| &help.message))
+                .to_owned();
             let place = place.or_else(|| find_word(sql, quoted)).or_else(|| find_word(sql, "select"));
             (cause, remedy, place)
         }
@@ -115,7 +117,11 @@ fn syntax_error(sql: &str, mistake: &ParserError) -> (String, String, Option<Pla
         message = "an operator is not known";
     }
     let remedy = "correct the syntax there; a name that is a keyword or has odd characters needs \"double quotes\"";
-    (format!("sql does not parse: {message}"), remedy.to_owned(), Some(place))
+    (
+        format!("sql does not parse: {message}"),
+        library_text::remedy_for(message).unwrap_or(remedy).to_owned(),
+        Some(place),
+    )
 }
 
 fn schema_error(mistake: &SchemaError) -> (String, String, &str) {

@@ -76,7 +76,7 @@ async fn stored_state(heading: &str) -> Vec<String> {
         }
         // The sketch of `approx_distinct` takes 16 KiB, and merges only with one that was hashed alike.
         let short = |row: String| if row.len() < 500 { row } else { format!("xxh3 {:x}", xxh3_64(row.as_bytes())) };
-        stored.extend(sorted(lines(cluster.log(id))).into_iter().map(|row| format!("row {}", short(row))));
+        stored.extend(sorted(lines(&cluster.log(id))).into_iter().map(|row| format!("row {}", short(row))));
     }
     stored
 }

@@ -103,6 +103,14 @@ impl Adaptive {
         self.budget = self.budget.max((records as f64 * growth) as u64).min(most.max(records)).max(LEAST_BUDGET);
     }
 
+    /// Follows [`Self::observe`]. `records` took `load` thousandths of the memory that a lane has for them.
+    pub fn fit_memory(&mut self, records: u64, load: u64) {
+        // A small load is mostly fixed, and says little of a large batch.
+        if records > 0 && load >= 1000 / MOST_GROWTH {
+            self.budget = self.budget.min(records.saturating_mul(1000) / load).max(LEAST_BUDGET);
+        }
+    }
+
     /// Draws a line through two samples, if their sizes are far enough apart for noise not to decide its slope.
     fn learn_fixed_cost(&mut self, sample: Sample) {
         let anchor = *self.anchor.get_or_insert(sample);

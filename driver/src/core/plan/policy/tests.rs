@@ -286,3 +286,15 @@ fn pid_follows_spark_s_rule() {
     pid.observe(5 * second, 10, second, 100 * second);
     assert_eq!(pid.budget(), Some(100));
 }
+
+#[test]
+fn a_batch_grows_only_until_it_fills_a_lanes_memory() {
+    let mut adaptive = super::adaptive::Adaptive::new(std::time::Duration::from_secs(20));
+    for _ in 0..10 {
+        let records = adaptive.budget();
+        assert!(records <= 300_000, "{records}");
+        adaptive.observe(records, std::time::Duration::from_micros(records));
+        adaptive.fit_memory(records, records.div_ceil(300));
+    }
+    assert!(adaptive.budget() > 290_000);
+}

@@ -1,6 +1,8 @@
 //! A planned GROUP BY or DISTINCT.
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::filter;
 use arrow::datatypes::Field;
 use arrow::error::ArrowError;
@@ -10,7 +12,7 @@ use super::aggregation::Aggregation;
 use super::failures::AggregateResults;
 use crate::batch::conform;
 use crate::error::SqlResult;
-use crate::operators::interface::{KeyedLayout, Leading, OutputLayout, Port, StoreContext};
+use crate::operators::interface::{KeyedLayout, Leading, OutputLayout, Port, StoreContext, is_carry};
 use crate::sql::lineage::Windowing;
 
 /// Keys and aggregates are held in the order of their meanings, so that reordering a query changes neither a key's
@@ -50,6 +52,11 @@ impl GroupBy {
         }
     }
 
+    pub fn picks_by_order(&self) -> bool {
+        let picking = ["any_value", "array_agg", "first_value", "last_value", "nth_value", "string_agg"];
+        self.aggregations.iter().any(|aggregation| picking.contains(&aggregation.function.fun().name()))
+    }
+
     pub fn describe_pre_aggregation(&self) -> &'static str {
         if self.keys.is_empty() { "pre-aggregate and gather" } else { "pre-aggregate and shuffle by key" }
     }
@@ -62,6 +69,22 @@ impl GroupBy {
     pub fn working_states(&self, states: &[ArrayRef]) -> SqlResult<Vec<ArrayRef>> {
         let types = self.aggregations.iter().flat_map(|aggregation| &aggregation.working_types);
         states.iter().zip(types).map(|(state, wanted)| conform(state.clone(), wanted)).collect()
+    }
+
+    /// `stored` is in `log`, but for the `edited` aggregates. Those that the query now has get the result of no rows.
+    pub fn after_edit(&self, log: &KeyedLayout, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {
+        let rows = stored.num_rows();
+        let mut empty = BTreeMap::new();
+        for aggregation in self.aggregations.iter().filter(|aggregation| edited.contains(&aggregation.meaning)) {
+            for (field, value) in aggregation.state.iter().zip(aggregation.function.create_accumulator()?.state()?) {
+                empty.insert(field.name(), conform(value.to_array_of_size(rows)?, field.data_type())?);
+            }
+        }
+        let columns = log.schema().fields().iter().filter_map(|field| {
+            let column = empty.get(field.name()).or_else(|| stored.column_by_name(field.name())).cloned();
+            Some((field.name(), column.or_else(|| is_carry(field).then(|| new_null_array(field.data_type(), rows)))?))
+        });
+        Ok(RecordBatch::try_from_iter(columns)?)
     }
 
     /// The output of some groups. `groups` has the start and end of their windows, if any, then their keys. A group on

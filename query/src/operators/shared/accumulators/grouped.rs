@@ -15,6 +15,9 @@ use crate::batch::{conform, evaluate_all};
 use crate::error::SqlResult;
 use crate::operators::interface::KeyedRows;
 
+/// About what a group takes in the vectors of one accumulator.
+const VECTOR_BYTES: usize = 24;
+
 pub(crate) struct Accumulators {
     group_by: Arc<GroupBy>,
     each: Vec<Box<dyn GroupsAccumulator>>,
@@ -97,6 +100,17 @@ impl Accumulators {
         Ok(results)
     }
 
+    /// The output that each row of `partials` would give by itself, after its window's `bounds`. An aggregate that fails
+    /// is null.
+    pub fn show(group_by: &Arc<GroupBy>, bounds: &[ArrayRef], partials: KeyedRows) -> SqlResult<RecordBatch> {
+        if partials.len == 0 {
+            return Ok(RecordBatch::new_empty(group_by.output.schema().clone()));
+        }
+        let mut accumulators = Self::new(group_by)?;
+        accumulators.merge(partials, &Vec::from_iter(0..partials.len), partials.len)?;
+        group_by.output.assemble(&[bounds, partials.keys, &accumulators.results(None)?.columns].concat(), partials.len)
+    }
+
     /// There must be a group.
     pub fn into_states(mut self) -> SqlResult<Vec<ArrayRef>> {
         let mut states = Vec::new();
@@ -108,6 +122,12 @@ impl Accumulators {
             .zip(self.group_by.state_fields())
             .map(|(state, field)| conform(state, field.data_type()))
             .collect()
+    }
+
+    /// What the accumulators may allocate at once if `rows` more groups come. A vector that doubles is copied.
+    pub fn growth_bytes(&self, rows: usize) -> usize {
+        let doubles = (self.len + rows).next_power_of_two() > self.len.next_power_of_two();
+        if doubles { self.measured_bytes.min(self.len * self.each.len() * VECTOR_BYTES) } else { 0 }
     }
 
     pub fn measure(&self) -> usize {

@@ -195,7 +195,7 @@ impl ExpiringGroups {
     }
 
     pub fn growth_bytes(&self, rows: usize) -> usize {
-        self.keys.growth_bytes(rows)
+        self.keys.growth_bytes(rows) + self.accumulators.growth_bytes(rows)
     }
 
     /// Keys that have expired count until they are swept.

@@ -53,7 +53,7 @@ impl Groups {
     }
 
     pub fn growth_bytes(&self, rows: usize) -> usize {
-        self.keys.growth_bytes(rows)
+        self.keys.growth_bytes(rows) + self.accumulators.growth_bytes(rows)
     }
 }
 

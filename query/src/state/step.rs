@@ -1,0 +1,214 @@
+//! An operator's work on one batch: first on the resident shards, then in passes over the others.
+//!
+//! Memory may run out only until a store gives its first output. Until then the store can be thrown away and its rows
+//! run again in narrower passes. From then on it is charged, and never refused.
+
+use arrow::array::RecordBatch;
+use datafusion::common::internal_err;
+use tranche_common::{BatchClock, ShardSet};
+
+use super::LaneState;
+use super::block::{sorted_blocks, unsorted_blocks};
+use super::log::StateLog;
+use super::pass::{RangeInput, rows_in};
+use super::ranges::{ALL_HASHES, KeyRange, Ranges};
+use super::stage::KeyedStage;
+use crate::batch::coalesce;
+use crate::emitted::Emitted;
+use crate::error::SqlResult;
+use crate::input::ShuffledRows;
+use crate::operators::interface::{Allowance, OperatorClock, Parcels, Produced, Store, StoreContext};
+
+/// Passes share the budget with resident state, shuffled rows, a compaction and each other.
+const PASSES_IN_THE_BUDGET: u64 = 8;
+const MOST_PASS_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Step<'a> {
+    stage: KeyedStage,
+    input: &'a dyn ShuffledRows,
+    clock: OperatorClock,
+    /// Absent if the operator keeps none.
+    state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
+    phase: Phase,
+}
+
+enum Phase {
+    Start,
+    /// The resident store has given output, and may have more.
+    Resident,
+    /// With the pass whose output was given last. Its memory stands for that output.
+    Passes(Ranges, Option<(Box<dyn Store>, Allowance)>),
+    Done,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(
+        stage: KeyedStage,
+        input: &'a dyn ShuffledRows,
+        clock: BatchClock,
+        state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
+    ) -> Self {
+        let stage = state.as_ref().map_or(stage, |(state, _)| state.stage.clone());
+        Self { clock: stage.operator.clock(clock), stage, input, state, phase: Phase::Start }
+    }
+
+    /// Whether the work is in passes, after each of which the lane should let go of what it gave.
+    pub fn is_in_passes(&self) -> bool {
+        matches!(self.phase, Phase::Passes(..))
+    }
+
+    /// The next slice of the operator's output, which may have no rows. All else goes to `emitted`.
+    pub async fn next(&mut self, emitted: &mut Emitted) -> SqlResult<Option<Vec<RecordBatch>>> {
+        loop {
+            let (phase, produced) = match std::mem::replace(&mut self.phase, Phase::Done) {
+                Phase::Start => self.start()?,
+                Phase::Resident => self.resume_resident()?,
+                Phase::Passes(ranges, Some((mut store, mut allowance))) if store.has_more() => {
+                    let produced = resume(store.as_mut(), self.clock, &mut allowance)?;
+                    (Phase::Passes(ranges, Some((store, allowance))), Some(produced))
+                }
+                Phase::Passes(ranges, last) => {
+                    drop(last);
+                    self.next_pass(ranges).await?
+                }
+                Phase::Done => return Ok(None),
+            };
+            self.phase = phase;
+            let Some(Produced { output, logged, rejected, late_rows, late_origins }) = produced else { continue };
+            let operator = self.stage.operator.as_ref();
+            emitted.delta.extend(match self.phase {
+                Phase::Passes(..) => sorted_blocks(operator, logged)?,
+                _ => unsorted_blocks(operator, &logged),
+            });
+            emitted.rejected.extend(rejected);
+            emitted.late_rows += late_rows;
+            emitted.late_origins.extend(late_origins);
+            return Ok(Some(output));
+        }
+    }
+
+    fn start(&mut self) -> SqlResult<(Phase, Option<Produced>)> {
+        let (stage, all) = (&self.stage, self.stage.parcels(self.input));
+        let Some((state, _)) = &mut self.state else {
+            let mut allowance = Allowance::new(stage.reserve(), 0..=u64::MAX);
+            return match run_without_state(stage, &mut coalesce(all), self.clock, &mut allowance) {
+                Err(error) => {
+                    stage.spill_after(error)?;
+                    Ok((passes(stage, ShardSet::all(stage.shard_count), ALL_HASHES / 16), None))
+                }
+                Ok(produced) => Ok((Phase::Done, Some(produced))),
+            };
+        };
+        state.last_batch = Default::default();
+        let resident = KeyRange::of_shards(state.resident.shards().clone());
+        if resident.shards.is_empty() {
+            return Ok((Phase::Resident, None));
+        }
+        let (is_all, mut lookups) = (resident.shards == state.shards, 0);
+        let own = all.map(|parcel| {
+            let (port, parcel) = parcel?;
+            let rows = if is_all { parcel } else { rows_in(stage, &resident, port, &parcel)?.0 };
+            lookups += rows.num_rows() as u64;
+            Ok((port, rows))
+        });
+        let own = own.filter(|parcel| !matches!(parcel, Ok((_, rows)) if rows.num_rows() == 0));
+        let (store, allowance) = state.resident.store_and_allowance();
+        let produced = advance(store, &mut coalesce(own), self.clock, allowance);
+        match produced {
+            Err(error) => state.resident.give_way(stage, error).map(|()| (Phase::Resident, None)),
+            Ok(produced) => {
+                state.last_batch.lookups = lookups;
+                Ok((Phase::Resident, Some(produced)))
+            }
+        }
+    }
+
+    fn resume_resident(&mut self) -> SqlResult<(Phase, Option<Produced>)> {
+        let Some((state, _)) = &mut self.state else { return internal_err!("an operator has lost its state") };
+        let (store, allowance) = state.resident.store_and_allowance();
+        if store.has_more() {
+            return Ok((Phase::Resident, Some(resume(store, self.clock, allowance)?)));
+        }
+        // Shards that leave memory now have had their batch.
+        let on_disk = state.on_disk();
+        state.resident.settle(&self.stage)?;
+        if on_disk.is_empty() {
+            return Ok((Phase::Done, None));
+        }
+        Ok((passes(&self.stage, on_disk, state.pass_width), None))
+    }
+
+    async fn next_pass(&mut self, mut ranges: Ranges) -> SqlResult<(Phase, Option<Produced>)> {
+        while let Some((range, mut allowance)) = ranges.current() {
+            let (mut input, mut store) = (RangeInput::default(), self.stage.operator.store()?);
+            match self.run_pass(&range, &mut input, store.as_mut(), &mut allowance).await {
+                Ok(produced) => {
+                    ranges.advance(if input.rows() == 0 && produced.output.is_empty() { 0 } else { allowance.peak() });
+                    return Ok((Phase::Passes(ranges, Some((store, allowance))), Some(produced)));
+                }
+                Err(error) => ranges.narrow(error, || input.first_key(&self.stage))?,
+            }
+        }
+        if let Some((state, _)) = &mut self.state {
+            state.pass_width = ranges.width();
+        }
+        Ok((Phase::Done, None))
+    }
+
+    async fn run_pass(
+        &mut self,
+        range: &KeyRange,
+        input: &mut RangeInput,
+        store: &mut dyn Store,
+        allowance: &mut Allowance,
+    ) -> SqlResult<Produced> {
+        let (stage, clock) = (&self.stage, self.clock);
+        input.gather(stage, self.input, range, allowance)?;
+        let Some((state, log)) = &mut self.state else {
+            return run_without_state(stage, &mut input.parcels(), clock, allowance);
+        };
+        state.last_batch.bytes_read += input.load((stage, range), *log, clock, store, allowance).await?;
+        let produced = advance(store, &mut input.parcels(), clock, allowance)?;
+        state.last_batch.lookups += input.rows();
+        state.last_batch.misses += input.rows();
+        Ok(produced)
+    }
+}
+
+fn advance(
+    store: &mut dyn Store,
+    parcels: Parcels,
+    clock: OperatorClock,
+    allowance: &mut Allowance,
+) -> SqlResult<Produced> {
+    let (before, mut context) = (store.bytes(), StoreContext::new(clock, allowance));
+    let output = store.advance(parcels, &mut context)?;
+    if store.has_more() {
+        // The rows that have come in are still to be logged.
+        let bytes = store.bytes();
+        context.reserve(bytes + bytes.saturating_sub(before))?;
+    }
+    Ok(context.finish(output))
+}
+
+fn resume(store: &mut dyn Store, clock: OperatorClock, allowance: &mut Allowance) -> SqlResult<Produced> {
+    let mut context = StoreContext::never_refusing(clock, allowance);
+    let output = store.resume(&mut context)?;
+    Ok(context.finish(output))
+}
+
+fn run_without_state(
+    stage: &KeyedStage,
+    parcels: Parcels,
+    clock: OperatorClock,
+    allowance: &mut Allowance,
+) -> SqlResult<Produced> {
+    let mut context = StoreContext::new(clock, allowance);
+    let output = stage.operator.run_without_state(parcels, &mut context)?;
+    Ok(context.finish(output))
+}
+
+fn passes(stage: &KeyedStage, shards: ShardSet, width: u128) -> Phase {
+    let target = (stage.memory.limit() / PASSES_IN_THE_BUDGET).min(MOST_PASS_BYTES);
+    Phase::Passes(Ranges::new(stage, shards, width, target), None)
+}

@@ -1,0 +1,147 @@
+//! State and output that are larger than memory.
+
+use tranche_common::job::Mode;
+use tranche_common::{ErrorKind, StageId, Timestamp};
+
+use crate::cluster::Cluster;
+use crate::data::{Event, SECOND, input, sorted};
+
+const KEYS: i64 = 20_000;
+
+fn events(ids: impl Iterator<Item = i64>, second: i64) -> Vec<Event> {
+    ids.map(|id| Event { id, v: Some(id % 7), ts: second * SECOND, ..Event::default() }).collect()
+}
+
+async fn cluster(mode: Mode, sql: &str, limit: u64) -> Cluster {
+    let mut cluster = Cluster::with_state_memory(input(mode, sql), 2, limit).await;
+    cluster.chunk_rows = 4096;
+    cluster
+}
+
+#[tokio::test]
+async fn every_operator_gives_the_same_rows_with_a_fraction_of_the_memory() {
+    for (mode, sql) in [
+        (Mode::Update, "SELECT id, count(*), sum(v) FROM t GROUP BY id"),
+        (Mode::Complete, "SELECT id, count(*) FROM t GROUP BY id"),
+        (Mode::Append, "SELECT DISTINCT ON (id) id, v FROM t"),
+        (Mode::Append, "SELECT id, count(*) FROM tumble(t, ts, INTERVAL '4 seconds') GROUP BY window_end, id"),
+        (Mode::Update, "SELECT id, count(*) FROM tumble(t, ts, INTERVAL '4 seconds') GROUP BY window_end, id"),
+        (
+            Mode::Append,
+            "SELECT count(*) FROM hop(t, ts, INTERVAL '1 second', INTERVAL '9 seconds') GROUP BY window_end, id",
+        ),
+        (Mode::Append, "SELECT id, count(*) FROM session(t, ts, INTERVAL '3 seconds') GROUP BY window_end, id"),
+        (Mode::Append, "SELECT id, lag(ts) OVER (PARTITION BY id ORDER BY ts) FROM t"),
+        (
+            Mode::Append,
+            "SELECT a.id, b.ts FROM t a LEFT JOIN t b ON a.id = b.id AND b.ts > a.ts AND b.ts < a.ts + INTERVAL '3 seconds'",
+        ),
+        (Mode::Append, "SELECT a.id, b.ts FROM t a ASOF JOIN t b MATCH_CONDITION (a.ts > b.ts) ON a.id = b.id"),
+    ] {
+        let (mut roomy, mut tight) = (cluster(mode, sql, u64::MAX).await, cluster(mode, sql, 200_000).await);
+        for second in 0..6 {
+            let batch =
+                events((0..KEYS / 2).filter(|id| (id + second) % 3 > 0).step_by(1 + second as usize % 2), second);
+            let (expected, found) = (roomy.send_until(&batch, second).await, tight.send_until(&batch, second).await);
+            assert!(sorted(expected.lines) == sorted(found.lines), "{sql}, batch {second}");
+            if second == 3 {
+                tight.compact(1);
+                tight.restart(3);
+            }
+            assert!(tight.memory.used() <= 200_000, "{sql}");
+        }
+        assert!(sorted(roomy.drain().await.lines) == sorted(tight.drain().await.lines), "{sql}");
+        assert!(roomy.misses == 0 && tight.misses > 1000, "{sql}: {}", tight.misses);
+    }
+}
+
+#[tokio::test]
+async fn a_batch_without_state_goes_in_passes_too() {
+    let sql = "SELECT id, count(*) FROM t GROUP BY id HAVING count(*) = 2";
+    let mut cluster = Cluster::with_memory(input(Mode::PerBatch, sql), 1, 200_000).await;
+    cluster.chunk_rows = 4096;
+    let found = cluster.send(&events((0..KEYS).chain(0..3), 0)).await.lines;
+    assert_eq!(sorted(found), ["0|2", "1|2", "2|2"]);
+}
+
+#[tokio::test]
+async fn a_batch_reads_only_the_blocks_that_it_needs() {
+    let mut cluster = cluster(Mode::Update, "SELECT id, count(*) FROM t GROUP BY id", u64::MAX).await;
+    cluster.send(&events(0..10 * KEYS, 0)).await;
+    cluster.merge_target = Some(1 << 30);
+    cluster.compact(0);
+    cluster.warms_up = false;
+    cluster.restart(2);
+    assert_eq!(cluster.send(&events(7..8, 0)).await.lines, ["7|2"]);
+    assert!((1..70_000).contains(&cluster.bytes_read), "{}", cluster.bytes_read);
+    // Only the filters can tell that these are new.
+    cluster.bytes_read = 0;
+    assert_eq!(cluster.send(&events(-50..0, 0)).await.lines.len(), 50);
+    assert!(cluster.bytes_read < 5 * 70_000, "{}", cluster.bytes_read);
+}
+
+#[tokio::test]
+async fn windows_on_disk_are_read_only_when_they_close() {
+    let sql = "SELECT count(*) FROM tumble(t, ts, INTERVAL '10 seconds') GROUP BY window_end, id";
+    let mut cluster = cluster(Mode::Append, sql, 100_000).await;
+    for second in [1, 2, 11] {
+        cluster.send_until(&events(0..KEYS, second), 5).await;
+    }
+    assert_eq!((cluster.keys(), cluster.bytes_read), (0, 0));
+    assert_eq!(cluster.next_due(), Some(Timestamp(10 * SECOND)));
+    assert!(cluster.send_until(&[], 10).await.lines == ["2"; KEYS as usize]);
+    assert_eq!(cluster.next_due(), Some(Timestamp(20 * SECOND)));
+}
+
+#[tokio::test]
+async fn a_key_that_can_never_fit_is_named() {
+    let sql = "SELECT v, count(DISTINCT repeat(CAST(id AS TEXT), 300)) FROM t GROUP BY v";
+    let mut cluster = cluster(Mode::Update, sql, 1_000_000).await;
+    let error = cluster.batch(&events((0..7 * 5000).step_by(7), 0), 0, None).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Fatal, "{error}");
+    assert!(error.message.contains("the key (0)") && error.message.contains("count(DISTINCT"), "{error}");
+    assert!(error.remedy.unwrap().contains("--memory"));
+}
+
+#[tokio::test]
+async fn a_long_hop_logs_each_row_once_and_goes_on_in_either_mode() {
+    let sql = "SELECT count(*) FROM hop(t, ts, INTERVAL '1 second', INTERVAL '10 minutes') GROUP BY window_end, id";
+    let mut appending = cluster(Mode::Append, sql, u64::MAX).await;
+    assert_eq!(appending.send(&events(0..10, 0)).await.logged_rows, 10);
+    assert_eq!(appending.send_until(&events(0..1, 2), 3).await.lines.len(), 30);
+    assert!(appending.log(StageId(1)).iter().all(|logged| logged.schema_ref().field(0).name() == "pane"));
+
+    let mut updating = cluster(Mode::Update, sql, u64::MAX).await;
+    updating.resume_from(appending);
+    assert_eq!(sorted(updating.send(&events(0..1, 2)).await.lines), [vec!["2"; 2], vec!["3"; 597]].concat());
+
+    let mut appending = cluster(Mode::Append, sql, u64::MAX).await;
+    appending.resume_from(updating);
+    assert_eq!(sorted(appending.drain().await.lines), [vec!["1"; 9 * 597], vec!["2"; 2], vec!["3"; 597]].concat());
+}
+
+#[tokio::test]
+async fn rows_that_grow_come_out_in_slices() {
+    for (mode, sql, rows, most) in [
+        (Mode::Append, "SELECT unnest(range(0, 4000 + v % 1)) FROM t", 4_000_000, 300_000),
+        (Mode::Append, "SELECT id FROM t, range(4000)", 4_000_000, 300_000),
+        (Mode::Update, "SELECT repeat('x', 20000 * count(*)) FROM t GROUP BY id", 1000, 250),
+    ] {
+        let mut cluster = cluster(mode, sql, u64::MAX).await;
+        cluster.keeps_lines = false;
+        let outcome = cluster.send(&events(0..1000, 0)).await;
+        assert!(outcome.rows == rows && outcome.largest_slice <= most, "{sql}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn state_stays_in_memory_if_its_order_decides_what_a_later_shuffle_carries() {
+    let first = "SELECT DISTINCT ON (a.v) a.v, a.id FROM t a JOIN t b ON a.id = b.id";
+    let mut last = Cluster::with_memory(input(Mode::Append, first), 1, 200_000).await;
+    assert_eq!(last.send(&events(0..KEYS, 0)).await.lines.len(), 7);
+
+    let counted = format!("SELECT id, count(*) FROM ({first}) GROUP BY id");
+    let mut inner = Cluster::with_memory(input(Mode::Update, &counted), 1, 200_000).await;
+    let error = inner.batch(&events(0..KEYS, 0), 0, None).await.unwrap_err();
+    assert!(error.message.contains("join") && error.remedy.unwrap().contains("cannot go to disk"));
+}
