@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 Rows = dict[str, Row]
 
 RATES = ["records_per_cpu_s", "records_per_s", "peak_mb"]
+KEY_DRAWS = {"new": "new", "uniform": "uniform", "zipf": "Zipf"}
 # By the marker's name: the rows of a table, and its figures.
 TABLES = {
     "throughput": ([*chart.WORKLOADS, "postgres"], RATES),
@@ -20,12 +21,24 @@ TABLES = {
     "recovery": (["recovery"], ["longest_gap_s"]),
     "rates": (["backlog", "layout", "bad_records", "skew"], RATES),
     "state": (["state"], ["batch_ms", "state_bytes_a_key", "resident_mb", "restore_s", "join_gap_s"]),
+    "large_state": (
+        ["large_state"],
+        [
+            *(f"records_per_cpu_s_{keys}" for keys in KEY_DRAWS),
+            "peak_mb",
+            "write_amplification",
+            "restore_s",
+            "join_gap_s",
+        ],
+    ),
     "partitions": (["partitions"], ["batch_ms"]),
     "idle": (["idle"], ["percent_of_a_core"]),
 }
 HEADINGS = {
     "records_per_cpu_s": "million records a CPU second",
     "records_per_s": "million records a second",
+    **{f"records_per_cpu_s_{name}": f"{keys} keys, million a CPU second" for name, keys in KEY_DRAWS.items()},
+    "write_amplification": "bytes written for a byte of change",
     "peak_mb": "peak memory, MB",
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",

@@ -39,8 +39,12 @@ pub struct StateTable {
 pub(crate) fn list(plan: &QueryPlan) -> Vec<StateTable> {
     let table = |stage: &Stage| {
         let operator = stage.stateful_operator()?;
-        let schema = operator.shown_schema().unwrap_or_else(|| as_the_query_names(stage, operator.output().schema()));
-        let kind = operator.signature().operator.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        let schema =
+            operator.shown_schema().unwrap_or_else(|| as_the_query_names(stage, operator.output().labelled_fields()));
+        let kind = operator.signature().operator;
+        // A join goes on to name its sources.
+        let kind =
+            kind.split(" of ").next().unwrap_or_default().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let name = format!("{kind}_{}", stage.id);
         Some(StateTable { name, stage: stage.id, operator: operator.describe(), schema: with_distinct_names(&schema) })
     };
@@ -106,9 +110,8 @@ fn read(
         .boxed()
 }
 
-/// An operator's `output`, with each column under the last name that the stage passes it on by.
-fn as_the_query_names(stage: &Stage, output: &Schema) -> SchemaRef {
-    let mut fields: Vec<Field> = output.fields().iter().map(|field| field.as_ref().clone()).collect();
+/// The `fields` of an operator's output, with each column under the last name that the stage passes it on by.
+fn as_the_query_names(stage: &Stage, mut fields: Vec<Field>) -> SchemaRef {
     for route in stage.routes.iter().rev() {
         follow(stage, &route.branch.plan, &mut fields);
     }
@@ -136,8 +139,8 @@ fn follow(stage: &Stage, node: &LogicalPlan, fields: &mut [Field]) -> Vec<Option
         _ => vec![None; width],
     };
     for (column, named) in columns.iter().zip(node.schema().fields()).rev() {
-        // The planner's own names begin so.
-        if let Some(field) = column.filter(|_| !named.name().starts_with("__")).and_then(|at| fields.get_mut(at)) {
+        let is_the_planners = inputs.is_empty() || named.name().starts_with("__");
+        if let Some(field) = column.filter(|_| !is_the_planners).and_then(|at| fields.get_mut(at)) {
             field.set_name(named.name());
         }
     }

@@ -3,6 +3,8 @@
 use bytesize::{ByteSize, MIB};
 use tranche_common::MemoryBudget;
 
+use super::allocator;
+
 /// Code, stacks and connections.
 const PROCESS_BYTES: u64 = 48 * MIB;
 /// Fetches, decoded chunks and a sink's buffers.
@@ -14,7 +16,7 @@ pub fn budget(flag: Option<ByteSize>, slots: u32) -> MemoryBudget {
     let total = flag.map(|size| size.as_u64()).or_else(available).unwrap_or(FALLBACK_BYTES);
     let spare = total.saturating_sub(PROCESS_BYTES + u64::from(slots) * SLOT_BYTES);
     // A table that grows holds its old and new memory for a moment, and is counted only afterwards.
-    MemoryBudget::new((spare / 3 * 2).max(total / 4))
+    MemoryBudget::new((spare / 3 * 2).max(total / 4)).watched(move || allocator::return_memory_above(total / 4 * 3))
 }
 
 /// The least of the machine's memory and the limits of this process's control group and its ancestors.

@@ -79,7 +79,6 @@ async fn operators_are_matched_by_meaning_and_not_by_stage() {
 
 #[tokio::test]
 async fn each_operator_is_a_table_under_the_querys_names() {
-    let open = "1970-01-01T00:01:00Z";
     for (mode, sql, table, expected) in [
         (
             Mode::Update,
@@ -89,9 +88,9 @@ async fn each_operator_is_a_table_under_the_querys_names() {
         ),
         (
             Mode::Append,
-            "SELECT window_end AS until, count(*) AS n FROM tumble(t, ts, INTERVAL '30 seconds') GROUP BY 1",
-            "until, n FROM aggregate_1",
-            vec![&format!("{open}|1")[..]],
+            "SELECT window_end AS until, count(*) AS n FROM tumble(t, ts, INTERVAL '30 seconds') GROUP BY 1, window_start",
+            "window_start, until, n FROM aggregate_1",
+            vec!["@30|@60|1"],
         ),
         (
             Mode::Append,

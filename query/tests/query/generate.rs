@@ -121,12 +121,13 @@ fn fixed_windows(
     } else {
         format!("hop({from}, {time}, INTERVAL '{slide} seconds', INTERVAL '{size} seconds')")
     };
+    let steps = Vec::from_iter((0..=size / slide).map(|back| format!("({back})"))).join(", ");
     let (slide, size, micros) = (slide * SECOND, size * SECOND, format!("CAST({from}.{plain_time} AS BIGINT)"));
     let start = format!("({micros} - ({micros} % {slide} + {slide}) % {slide} - back * {slide})");
     let (window_start, window_end) = (timestamp(&start), timestamp(&format!("{start} + {size}")));
     let plain = format!(
         "(SELECT {columns}, {window_start} AS window_start, {window_end} AS window_end
-          FROM {from}, (VALUES (0), (1), (2), (3)) AS steps(back)
+          FROM {from}, (VALUES {steps}) AS steps(back)
           WHERE {start} + {size} > {micros} AND {start} + {size} > {closed})"
     );
     Windows { table, plain }

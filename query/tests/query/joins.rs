@@ -140,6 +140,21 @@ async fn other_ways_to_write_a_join_equal_the_batch_engine() {
 }
 
 #[tokio::test]
+async fn forms_of_other_engines_are_refused_with_ours() {
+    for (sql, remedy) in [
+        ("SELECT t.id FROM t ASOF JOIN u ON t.k = u.k AND t.ts >= u.ts", "MATCH_CONDITION (a.ts"),
+        ("SELECT t.id FROM t ASOF LEFT JOIN u ON t.k = u.k AND t.ts >= u.ts", "MATCH_CONDITION (a.ts"),
+        ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts >= u.ts) ON t.k = u.k AND u.v > 2", "subquery"),
+        ("SELECT ts + INTERVAL '1:30' MINUTE TO SECOND FROM t", "1 minute 30 seconds"),
+        ("SELECT ts + CAST(v AS INT) * INTERVAL '5 seconds' FROM t", "to_timestamp_micros"),
+        ("SELECT lag(v, 1, 0.5) OVER (PARTITION BY k ORDER BY ts) FROM t", "CAST(x AS DOUBLE)"),
+    ] {
+        let error = tranche_query::Query::plan(crate::data::input(Mode::Append, sql)).await.unwrap_err();
+        assert!(error.remedy.as_ref().is_some_and(|given| given.contains(remedy)), "{sql}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn windows_follow_a_zone_or_an_offset() {
     let second = |time: &str| time.parse::<chrono::DateTime<chrono::Utc>>().unwrap().timestamp();
     // The arguments, a row's time, and the bounds of its window.

@@ -13,6 +13,9 @@ use super::partition::PartitionState;
 /// With no `max_drift`, how far a partition may lead one that has a backlog.
 const LEAD_IN_A_BACKLOG: Duration = Duration::from_secs(10);
 
+/// The same for a query whose state is windows, which grows far more slowly with a lead.
+const LEAD_OF_WINDOWS: Duration = Duration::from_secs(600);
+
 /// A partition's newest event time, and the partition.
 type Slowest<'a> = Option<(Timestamp, &'a Partition)>;
 
@@ -33,6 +36,8 @@ pub enum DefaultDrift {
     Live,
     /// As `Live`, and there is more to read than one batch takes.
     Backlog,
+    /// There is such a backlog, and only windows wait for the watermark. No partition waits for a quiet one.
+    BacklogOfWindows,
 }
 
 impl<'a> DriftLimit<'a> {
@@ -57,8 +62,13 @@ impl<'a> DriftLimit<'a> {
     /// The partition that `state` has to wait for, if any.
     pub fn awaited_by(&self, state: PartitionState, default: DefaultDrift) -> Option<&'a Partition> {
         let (own, settings) = (state.reached()?, state.event_time()?);
-        let busy = settings.max_drift.or((default == DefaultDrift::Backlog).then_some(LEAD_IN_A_BACKLOG));
-        let quiet = settings.max_drift.or((default != DefaultDrift::Unlimited).then_some(settings.idle_after));
+        let (busy, quiet) = match default {
+            DefaultDrift::Unlimited => (None, None),
+            DefaultDrift::Live => (None, Some(settings.idle_after)),
+            DefaultDrift::Backlog => (Some(LEAD_IN_A_BACKLOG), Some(settings.idle_after)),
+            DefaultDrift::BacklogOfWindows => (Some(LEAD_OF_WINDOWS), None),
+        };
+        let (busy, quiet) = (settings.max_drift.or(busy), settings.max_drift.or(quiet));
         let ahead_of = |slowest: Slowest<'a>, drift: Option<Duration>| {
             slowest
                 .zip(drift)

@@ -150,7 +150,7 @@ impl BatchPlanner {
     /// The partition for which `max_drift` makes all wait that have records to read, if it does.
     pub fn awaited<'a>(&self, checkpoint: &'a Checkpoint, input: &'a InputTracker) -> Option<&'a Partition> {
         let readable = || input.active(checkpoint).filter(|partition| partition.readable() > 0);
-        let default = self.throttle.default_drift(readable().map(PartitionState::readable).sum());
+        let default = self.throttle.default_drift(checkpoint, readable().map(PartitionState::readable).sum());
         let limit = input.drift_limit(checkpoint);
         readable().map(|partition| limit.awaited_by(partition, default)).min()?
     }

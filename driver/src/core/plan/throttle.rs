@@ -98,17 +98,20 @@ impl Throttle {
         }
     }
 
-    pub fn default_drift(&self, readable: u64) -> DefaultDrift {
-        match self.budget() {
-            _ if !self.holds_rows => DefaultDrift::Unlimited,
-            Some(budget) if readable > budget => DefaultDrift::Backlog,
-            _ => DefaultDrift::Live,
+    pub fn default_drift(&self, checkpoint: &Checkpoint, readable: u64) -> DefaultDrift {
+        let (shape, has_backlog) =
+            (&checkpoint.definition.shape, self.budget().is_some_and(|budget| readable > budget));
+        match (self.holds_rows, has_backlog) {
+            (true, true) => DefaultDrift::Backlog,
+            (true, false) => DefaultDrift::Live,
+            (false, true) if shape.waits_for_watermark && !shape.on_batch_time => DefaultDrift::BacklogOfWindows,
+            (false, _) => DefaultDrift::Unlimited,
         }
     }
 
     pub fn quotas(&self, checkpoint: &Checkpoint, input: &InputTracker, now: Duration) -> Quotas {
         let total_lag: u64 = input.partitions(checkpoint).map(PartitionState::readable).sum();
-        let (drift, default_drift) = (input.drift_limit(checkpoint), self.default_drift(total_lag));
+        let (drift, default_drift) = (input.drift_limit(checkpoint), self.default_drift(checkpoint, total_lag));
         let (mut next_accrual, mut has_caps) = (None, false);
         let demand = |partition: PartitionState| {
             let (position, scheduling, lag) = (partition.position(), partition.scheduling(), partition.readable());

@@ -2,7 +2,7 @@
 //! window and key stand for it.
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::batch::{all_nullable, assemble, conform};
@@ -48,6 +48,13 @@ impl OutputLayout {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The columns, with the bounds and keys under their labels.
+    pub fn labelled_fields(&self) -> Vec<Field> {
+        let mut fields: Vec<Field> = self.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
+        self.labels.iter().for_each(|label| fields[label.column].set_name(&label.name));
+        fields
     }
 
     pub fn assemble(&self, computed: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
