@@ -76,9 +76,12 @@ impl<'a> Step<'a> {
             self.phase = phase;
             let Some(Produced { output, logged, rejected, late_rows, late_origins }) = produced else { continue };
             let operator = self.stage.operator.as_ref();
-            emitted.delta.extend(match self.phase {
-                Phase::Passes(..) => sorted_blocks(operator, logged)?,
-                _ => unsorted_blocks(operator, &logged),
+            // Each pass would read all of a block that is not sorted.
+            let has_passes =
+                !logged.is_empty() && self.state.as_ref().is_some_and(|(state, _)| !state.on_disk().is_empty());
+            emitted.delta.extend(match has_passes {
+                true => sorted_blocks(operator, logged)?,
+                false => unsorted_blocks(operator, &logged),
             });
             emitted.rejected.extend(rejected);
             emitted.late_rows += late_rows;
