@@ -1,14 +1,11 @@
 //! `--memory`, as a budget that state and buffers draw on.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytesize::ByteSize;
 
 use crate::{Error, Result};
-
-const WATCH_STEP_BYTES: u64 = 2 << 20;
 
 /// Shared by all lanes of a process.
 #[derive(Clone, Debug)]
@@ -17,19 +14,6 @@ pub struct MemoryBudget {
     used: Arc<AtomicU64>,
     /// What [`Self::for_state`] counts.
     used_by_state: Arc<AtomicU64>,
-    on_growth: Option<Arc<GrowthWatch>>,
-}
-
-struct GrowthWatch {
-    /// All that reservations have ever grown by.
-    grown: AtomicU64,
-    call: Box<dyn Fn() + Send + Sync>,
-}
-
-impl fmt::Debug for GrowthWatch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.grown.fmt(out)
-    }
 }
 
 /// A share of the budget, given back when dropped.
@@ -42,19 +26,13 @@ pub struct Reservation {
 
 impl MemoryBudget {
     pub fn new(limit: u64) -> Self {
-        Self { limit, used: Arc::default(), used_by_state: Arc::default(), on_growth: None }
-    }
-
-    /// Has `call` called each time that reservations have grown by a few megabytes more, whatever they gave back.
-    #[must_use]
-    pub fn watched(self, call: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { on_growth: Some(Arc::new(GrowthWatch { grown: AtomicU64::new(0), call: Box::new(call) })), ..self }
+        Self { limit, used: Arc::default(), used_by_state: Arc::default() }
     }
 
     /// The part that state may keep between batches. The rest is for their work. State is charged to both.
     #[must_use]
     pub fn for_state(&self) -> Self {
-        Self { limit: self.limit / 3 * 2, used: self.used_by_state.clone(), on_growth: None, ..self.clone() }
+        Self { limit: self.limit / 3 * 2, used: self.used_by_state.clone(), ..self.clone() }
     }
 
     pub fn limit(&self) -> u64 {
@@ -91,24 +69,14 @@ impl Reservation {
             return Err(Error::fatal(message)
                 .remedy("raise --memory, or make batches smaller with max_batch_records; the checkpoint is whole"));
         }
-        self.note_size(bytes);
+        self.bytes = bytes;
         Ok(())
     }
 
     /// Takes `bytes` even past the limit, for work that cannot give way. Others are refused meanwhile.
     pub fn insist(&mut self, bytes: u64) {
         self.budget.used.fetch_add(bytes, Ordering::Relaxed);
-        self.budget.used.fetch_sub(self.bytes, Ordering::Relaxed);
-        self.note_size(bytes);
-    }
-
-    fn note_size(&mut self, bytes: u64) {
-        let growth = bytes.saturating_sub(std::mem::replace(&mut self.bytes, bytes));
-        if let Some(watch) = self.budget.on_growth.as_ref().filter(|_| growth > 0)
-            && watch.grown.fetch_add(growth, Ordering::Relaxed) % WATCH_STEP_BYTES + growth >= WATCH_STEP_BYTES
-        {
-            (watch.call)();
-        }
+        self.budget.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use crate::{QueryShape, StageId, StateSignature};
 
-/// Only this operator's values are independent of each other, so that some can start empty.
+/// Only this operator's values are independent of each other, so that some can start empty. In a graph, ` of ` and
+/// its sources follow the name.
 const AGGREGATE: &str = "aggregate";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,12 +75,12 @@ impl StateEdit {
         now: &StateSignature,
     ) -> Option<(StageId, &'a StateSignature)> {
         let fitting = Vec::from_iter(operators(stored).filter(|(_, was)| fits(was, now)));
-        let is_rival = |was: &StateSignature| operators(wanted).any(|(other, of)| other != stage && fits(was, of));
-        let (from, was) = match fitting[..] {
-            [only] if !is_rival(only.1) => only,
-            _ if stored.topology == wanted.topology => {
-                let is_alike = |was: &StateSignature| was.values.iter().any(|value| now.values.contains(value));
-                *fitting.iter().find(|(from, was)| *from == stage && (*was == now || is_alike(was)))?
+        let rivals = Vec::from_iter(operators(wanted).map(|(_, of)| of).filter(|of| fits(of, now)));
+        let (from, was) = match (&fitting[..], rivals.len()) {
+            (&[only], 1) => only,
+            // Only their values tell these apart, so none of them may have changed.
+            _ if fitting.len() == rivals.len() && fitting.iter().all(|(_, was)| rivals.contains(was)) => {
+                *fitting.iter().find(|(_, was)| *was == now)?
             }
             _ => return None,
         };
@@ -96,7 +97,7 @@ impl StateEdit {
 
 fn fits(was: &StateSignature, now: &StateSignature) -> bool {
     (&was.operator, &was.window, &was.keys) == (&now.operator, &now.window, &now.keys)
-        && (was.values == now.values || was.operator == AGGREGATE)
+        && (was.values == now.values || was.operator.split(" of ").next() == Some(AGGREGATE))
 }
 
 fn operators(shape: &QueryShape) -> impl Iterator<Item = (StageId, &StateSignature)> {

@@ -148,7 +148,7 @@ impl<'a> Lane<'a> {
         output.lap(Phase::Open);
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
-        let mut delta = DeltaWriter::new(&checkpoint.store, id, shards);
+        let mut delta = DeltaWriter::new(checkpoint, id, shards);
         let mut run = runner.run(&parcels, guard.as_mut().and_then(StateGuard::begin_change))?;
         let (last, blocks) = loop {
             let mut emitted = run.next_slice().await.inspect_err(|error| {

@@ -14,9 +14,11 @@ const FALLBACK_BYTES: u64 = 4096 * MIB;
 
 pub fn budget(flag: Option<ByteSize>, slots: u32) -> MemoryBudget {
     let total = flag.map(|size| size.as_u64()).or_else(available).unwrap_or(FALLBACK_BYTES);
-    let spare = total.saturating_sub(PROCESS_BYTES + u64::from(slots) * SLOT_BYTES);
+    let set_aside = PROCESS_BYTES + u64::from(slots) * SLOT_BYTES;
     // A table that grows holds its old and new memory for a moment, and is counted only afterwards.
-    MemoryBudget::new((spare / 3 * 2).max(total / 4)).watched(move || allocator::return_memory_above(total / 4 * 3))
+    let limit = (total.saturating_sub(set_aside) / 3 * 2).max(total / 4);
+    allocator::return_memory_above((total / 8 * 7).max(set_aside + limit), slots);
+    MemoryBudget::new(limit)
 }
 
 /// The least of the machine's memory and the limits of this process's control group and its ancestors.

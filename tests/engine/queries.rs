@@ -100,13 +100,14 @@ fn duplicates_are_dropped_across_restarts_and_resizes() {
 }
 
 #[test]
-fn state_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
-    let sql = "SELECT count(*) AS n FROM t GROUP BY concat(id, repeat('x', 4000))";
+fn a_key_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
+    let sql = "SELECT count(DISTINCT concat(id, repeat('x', 4000))) AS n FROM t";
     let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).discarding().with_cap(200);
     job.run(&["--memory", "32MB", "--slots", "1"]).exits(1).says(&["aggregate", "--memory"]);
     assert!((1..6000).contains(&job.offsets()[0]));
     job.run(&[]).succeeds();
-    assert_eq!(job.total("output_rows"), 6000);
+    let stored = job.call("state", &["--json", "--sql", "SELECT n FROM aggregate_1"]);
+    assert_eq!(stored.succeeds().rows(), [json!({"n": 6000})]);
 }
 
 #[test]

@@ -14,6 +14,7 @@ pub struct Upload {
     /// What has come, until it makes a part.
     beginning: PutPayloadMut,
     parts: Option<WriteMultipart>,
+    part_bytes: usize,
     bytes: u64,
 }
 
@@ -22,7 +23,14 @@ impl Upload {
     pub const PART_BYTES: usize = 8 << 20;
 
     pub fn new(store: Arc<dyn ObjectStore>, path: Path) -> Self {
-        Self { store, path, beginning: PutPayloadMut::new(), parts: None, bytes: 0 }
+        Self { store, path, beginning: PutPayloadMut::new(), parts: None, part_bytes: Self::PART_BYTES, bytes: 0 }
+    }
+
+    /// Three parts may be in memory at once, and a folder takes parts of any size.
+    pub fn to_folder(store: Arc<dyn ObjectStore>, path: Path) -> Self {
+        let mut upload = Self::new(store, path);
+        upload.part_bytes = Self::PART_BYTES / 4;
+        upload
     }
 
     pub fn bytes(&self) -> u64 {
@@ -37,9 +45,9 @@ impl Upload {
             return Ok(());
         }
         self.beginning.push(bytes);
-        if self.beginning.content_length() >= Self::PART_BYTES {
+        if self.beginning.content_length() >= self.part_bytes {
             let upload = self.store.put_multipart(&self.path).await?;
-            let parts = self.parts.insert(WriteMultipart::new_with_chunk_size(upload, Self::PART_BYTES));
+            let parts = self.parts.insert(WriteMultipart::new_with_chunk_size(upload, self.part_bytes));
             std::mem::take(&mut self.beginning).freeze().into_iter().for_each(|bytes| parts.put(bytes));
         }
         Ok(())

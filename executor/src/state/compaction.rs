@@ -18,7 +18,7 @@ pub fn merge_allowance(memory: &MemoryBudget, state_bytes: u64) -> u64 {
 
 /// Returns the snapshot's size.
 pub async fn compact(source: &StateSource, query: &Query, allowance: u64, order: &Compaction) -> Result<u64> {
-    let mut writer = StateWriter::new(source.store.clone(), &order.output_path);
+    let mut writer = StateWriter::new(source.store.clone(), source.is_remote, &order.output_path);
     let inputs = (open_state_files(source, &order.inputs).await?, order.shards.clone());
     let mut scan = query.scan_state(order.stage, inputs, order.clock, (&source.memory, allowance))?;
     while let Some((shards, blocks)) = scan.next_blocks(order.is_complete).await? {

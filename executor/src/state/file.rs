@@ -85,8 +85,9 @@ pub struct StateWriter {
 }
 
 impl StateWriter {
-    pub fn new(store: Arc<dyn ObjectStore>, path: &str) -> Self {
-        Self { upload: Upload::new(store, Path::from(path)), index: Index::default() }
+    pub fn new(store: Arc<dyn ObjectStore>, is_remote: bool, path: &str) -> Self {
+        let upload = if is_remote { Upload::new } else { Upload::to_folder };
+        Self { upload: upload(store, Path::from(path)), index: Index::default() }
     }
 
     /// Appends blocks whose rows all belong to `shards`.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
-use object_store::ObjectStore;
 use tokio::sync::OnceCell;
 use tranche_common::{LaneAttempt, Result, ShardSet, StateFile};
 use tranche_query::{Block, BlockReader, BlockSummary, LogFile, StateLog};
@@ -26,9 +25,14 @@ pub struct DeltaWriter<'a> {
 }
 
 impl<'a> DeltaWriter<'a> {
-    pub fn new(store: &Arc<dyn ObjectStore>, id: LaneAttempt, shards: &'a ShardSet) -> Self {
+    pub fn new(source: &StateSource, id: LaneAttempt, shards: &'a ShardSet) -> Self {
         let path = StateFile::delta_path(id);
-        Self { writer: StateWriter::new(store.clone(), &path), path, shards, summaries: Vec::new() }
+        Self {
+            writer: StateWriter::new(source.store.clone(), source.is_remote, &path),
+            path,
+            shards,
+            summaries: Vec::new(),
+        }
     }
 
     pub async fn add(&mut self, blocks: Vec<Block>) -> Result<()> {

@@ -22,7 +22,7 @@ impl BlockSummary {
             Some(log) => (operator.due(log, self.times?.0)?.0, operator.due(log, self.times?.1)?.1),
             None => (i64::MIN, i64::MAX),
         };
-        (last > watermark).then(|| first.max(watermark + 1))
+        (last > watermark).then(|| operator.due_after(first.saturating_sub(1).max(watermark)))
     }
 
     fn of(operator: &dyn Operator, batches: &[RecordBatch], hashes: &[u64]) -> Self {

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
 use tranche_common::{BatchClock, Result, ShardSet};
 
-use super::block::{sorted_blocks, unsorted_blocks};
+use super::block::sorted_blocks;
 use super::log::{LogFile, bytes_of};
 use super::ranges::{KeyRange, Ranges};
 use super::search::{Search, Wanted};
@@ -38,11 +38,7 @@ impl StateScan {
             let Some((range, store)) = self.next_store().await.map_err(at_run_time)? else { return Ok(None) };
             let logged = store.export(is_complete.then_some(self.clock));
             let stored = logged.and_then(|logged| logged.iter().map(to_stored).collect());
-            let operator = self.stage.operator.as_ref();
-            let blocks = stored.and_then(|stored: Vec<_>| match self.stage.may_spill {
-                true => sorted_blocks(operator, stored),
-                false => Ok(unsorted_blocks(operator, &stored)),
-            });
+            let blocks = stored.and_then(|stored| sorted_blocks(self.stage.operator.as_ref(), stored));
             Ok(Some((range.shards, blocks.map_err(at_run_time)?)))
         })
     }

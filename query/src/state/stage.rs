@@ -17,7 +17,7 @@ pub(crate) struct KeyedStage {
     pub operator: Arc<dyn Operator>,
     pub shard_count: u32,
     pub memory: MemoryBudget,
-    /// Passes and sorted snapshots change the order of keys. Where that must not change, all state stays in memory.
+    /// Passes change the order of keys. Where a retry must repeat that, all state stays in memory, and groups are sorted.
     pub may_spill: bool,
 }
 

@@ -64,7 +64,7 @@ impl<'a> Step<'a> {
                 Phase::Start => self.start()?,
                 Phase::Resident => self.resume_resident()?,
                 Phase::Passes(ranges, Some((mut store, mut allowance))) if store.has_more() => {
-                    let produced = resume(store.as_mut(), self.clock, &mut allowance)?;
+                    let produced = resume(&self.stage, store.as_mut(), self.clock, &mut allowance)?;
                     (Phase::Passes(ranges, Some((store, allowance))), Some(produced))
                 }
                 Phase::Passes(ranges, last) => {
@@ -116,7 +116,7 @@ impl<'a> Step<'a> {
         });
         let own = own.filter(|parcel| !matches!(parcel, Ok((_, rows)) if rows.num_rows() == 0));
         let (store, allowance) = state.resident.store_and_allowance();
-        let produced = advance(store, &mut coalesce(own), self.clock, allowance);
+        let produced = advance(stage, store, &mut coalesce(own), self.clock, allowance);
         match produced {
             Err(error) => state.resident.give_way(stage, error).map(|()| (Phase::Resident, None)),
             Ok(produced) => {
@@ -130,7 +130,7 @@ impl<'a> Step<'a> {
         let Some((state, _)) = &mut self.state else { return internal_err!("an operator has lost its state") };
         let (store, allowance) = state.resident.store_and_allowance();
         if store.has_more() {
-            return Ok((Phase::Resident, Some(resume(store, self.clock, allowance)?)));
+            return Ok((Phase::Resident, Some(resume(&self.stage, store, self.clock, allowance)?)));
         }
         // Shards that leave memory now have had their batch.
         let on_disk = state.on_disk();
@@ -171,7 +171,7 @@ impl<'a> Step<'a> {
             return run_without_state(stage, &mut input.parcels(), clock, allowance);
         };
         state.last_batch.bytes_read += input.load((stage, range), *log, clock, store, allowance).await?;
-        let produced = advance(store, &mut input.parcels(), clock, allowance)?;
+        let produced = advance(stage, store, &mut input.parcels(), clock, allowance)?;
         state.last_batch.lookups += input.rows();
         state.last_batch.misses += input.rows();
         Ok(produced)
@@ -179,12 +179,14 @@ impl<'a> Step<'a> {
 }
 
 fn advance(
+    stage: &KeyedStage,
     store: &mut dyn Store,
     parcels: Parcels,
     clock: OperatorClock,
     allowance: &mut Allowance,
 ) -> SqlResult<Produced> {
     let (before, mut context) = (store.bytes(), StoreContext::new(clock, allowance));
+    context.sorts_groups = !stage.may_spill;
     let output = store.advance(parcels, &mut context)?;
     if store.has_more() {
         // The rows that have come in are still to be logged.
@@ -194,8 +196,14 @@ fn advance(
     Ok(context.finish(output))
 }
 
-fn resume(store: &mut dyn Store, clock: OperatorClock, allowance: &mut Allowance) -> SqlResult<Produced> {
+fn resume(
+    stage: &KeyedStage,
+    store: &mut dyn Store,
+    clock: OperatorClock,
+    allowance: &mut Allowance,
+) -> SqlResult<Produced> {
     let mut context = StoreContext::never_refusing(clock, allowance);
+    context.sorts_groups = !stage.may_spill;
     let output = store.resume(&mut context)?;
     Ok(context.finish(output))
 }

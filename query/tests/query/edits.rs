@@ -114,3 +114,16 @@ async fn each_operator_is_a_table_under_the_querys_names() {
         assert_eq!(cluster.query_state("SELECT * FROM nowhere").await.unwrap_err().kind, ErrorKind::BadJob);
     }
 }
+
+#[tokio::test]
+async fn an_aggregate_of_one_branch_is_dropped_alone() {
+    let branch =
+        |call, size| format!("SELECT {call} FROM tumble(t, ts, INTERVAL '{size} minutes') GROUP BY window_end");
+    let plan = async |call| {
+        Query::plan(input(Mode::Append, &format!("{} UNION ALL {}", branch(call, 1), branch("count(*)", 2))))
+            .await
+            .unwrap()
+    };
+    let edit = StateEdit::between(plan("count(*) + sum(v)").await.shape(), plan("count(*)").await.shape());
+    assert!(edit.only_drops_aggregates() && edit.kept.len() == 2, "{edit:?}");
+}

@@ -145,3 +145,46 @@ async fn state_stays_in_memory_if_its_order_decides_what_a_later_shuffle_carries
     let error = inner.batch(&events(0..KEYS, 0), 0, None).await.unwrap_err();
     assert!(error.message.contains("join") && error.remedy.unwrap().contains("cannot go to disk"));
 }
+
+#[tokio::test]
+async fn the_first_row_of_a_hop_does_not_depend_on_memory() {
+    let sql =
+        "SELECT first_value(v) FROM hop(t, ts, INTERVAL '10 seconds', INTERVAL '20 seconds') GROUP BY window_end, id";
+    let of_partition = |partition: u32, second| {
+        events(0..KEYS, second).into_iter().map(move |event| Event { partition, v: Some(partition.into()), ..event })
+    };
+    let (batch, mut found) = (Vec::from_iter(of_partition(0, 15).chain(of_partition(1, 5))), Vec::new());
+    for limit in [u64::MAX, 1_000_000] {
+        found.push(sorted(cluster(Mode::Append, sql, limit).await.send_until(&batch, 30).await.lines));
+    }
+    assert!(found[0].len() == 3 * KEYS as usize && found[0] == found[1]);
+}
+
+#[tokio::test]
+async fn a_retry_from_a_snapshot_picks_the_rows_that_memory_would() {
+    let windows = "SELECT window_end, id, min(v) AS v FROM tumble(t, ts, INTERVAL '1 second') GROUP BY 1, 2";
+    let sql = format!("SELECT id, count(*) FROM (SELECT DISTINCT ON (v) id FROM ({windows})) GROUP BY id");
+    let mut found = Vec::new();
+    for restarts in [false, true] {
+        let mut cluster = cluster(Mode::Update, &sql, u64::MAX).await;
+        cluster.resize(1);
+        cluster.send(&events(0..500, 0)).await;
+        if restarts {
+            cluster.compact(0);
+            cluster.restart(1);
+        }
+        found.push(sorted(cluster.drain().await.lines));
+    }
+    assert!(found[0].len() == 7 && found[0] == found[1], "{found:?}");
+}
+
+#[tokio::test]
+async fn panes_on_disk_are_read_only_when_a_window_closes() {
+    let sql = "SELECT count(*) FROM hop(t, ts, INTERVAL '1 minute', INTERVAL '1 hour') GROUP BY window_end, id";
+    let mut cluster = cluster(Mode::Append, sql, 100_000).await;
+    cluster.send_until(&events(0..KEYS, 1), 1).await;
+    cluster.send_until(&[], 59).await;
+    assert_eq!((cluster.bytes_read, cluster.next_due()), (0, Some(Timestamp(60 * SECOND))));
+    assert_eq!(cluster.send_until(&[], 60).await.lines.len(), KEYS as usize);
+    assert_eq!(cluster.next_due(), Some(Timestamp(120 * SECOND)));
+}

@@ -26,7 +26,7 @@ fn source(store: &Arc<dyn ObjectStore>) -> StateSource {
 /// Shard N gets `rows` copies of N.
 async fn write(folder: &std::path::Path, shards: u32, rows: usize) -> (Arc<dyn ObjectStore>, StateFile) {
     let store = Location::Local(folder.to_owned()).open().unwrap();
-    let mut writer = StateWriter::new(store.clone(), PATH);
+    let mut writer = StateWriter::new(store.clone(), false, PATH);
     for number in 0..shards {
         let column: ArrayRef = Arc::new(Int64Array::from_value(number.into(), rows));
         let summary = BlockSummary { hashes: Some((1, 2)), ..BlockSummary::default() };
@@ -111,7 +111,7 @@ async fn the_index_keeps_its_form() {
         [BlockSummary::default(), BlockSummary { hashes: Some((3, 9)), log: Some(1), times: Some((-1, 5)) }];
     let (store, shards): (Arc<dyn ObjectStore>, ShardSet) =
         (Arc::new(InMemory::new()), [0, 1, 5].map(ShardId).into_iter().collect());
-    let mut writer = StateWriter::new(store.clone(), "a.delta");
+    let mut writer = StateWriter::new(store.clone(), false, "a.delta");
     writer.add(&shards, summaries.map(|summary| block(rows.clone(), summary)).into()).await.unwrap();
     let file = StateFile::new("a.delta".to_owned(), shards.clone(), writer.finish().await.unwrap());
 

@@ -48,7 +48,7 @@ impl AggregateStore {
         if alive.is_empty() && group_by.keys.is_empty() {
             return Ok(vec![group_by.output_of_nothing()?]);
         }
-        let output = alive.chunks(STATE_BATCH_ROWS).map(|numbers| {
+        let output = alive.chunks(if context.sorts_groups { usize::MAX } else { STATE_BATCH_ROWS }).map(|numbers| {
             let (keys, results) = self.groups.keys_and_results(numbers)?;
             context.hold(&keys);
             context.hold(&results.columns);

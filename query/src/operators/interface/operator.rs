@@ -83,6 +83,11 @@ pub(crate) trait Operator: Debug + Send + Sync {
         None
     }
 
+    /// The least watermark after this one at which any row may come due.
+    fn due_after(&self, watermark: i64) -> i64 {
+        watermark.saturating_add(1)
+    }
+
     /// A batch of a file that was written before these aggregates were added or dropped, with today's columns.
     fn after_edit(&self, stored: &RecordBatch, _edited: &[String]) -> SqlResult<RecordBatch> {
         Ok(stored.clone())

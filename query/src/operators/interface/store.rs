@@ -59,6 +59,8 @@ pub(crate) struct Produced {
 /// One call of [`Store::advance`] or [`Store::resume`]: its clock, its memory, and all that it gives besides output.
 pub(crate) struct StoreContext<'a> {
     pub clock: OperatorClock,
+    /// Groups must come out in an order that does not depend on how they came into the store.
+    pub sorts_groups: bool,
     produced: Produced,
     allowance: &'a mut Allowance,
     may_refuse: bool,
@@ -68,7 +70,14 @@ pub(crate) struct StoreContext<'a> {
 
 impl<'a> StoreContext<'a> {
     pub fn new(clock: OperatorClock, allowance: &'a mut Allowance) -> Self {
-        Self { clock, produced: Produced::default(), allowance, may_refuse: true, produced_bytes: 0 }
+        Self {
+            clock,
+            sorts_groups: false,
+            produced: Produced::default(),
+            allowance,
+            may_refuse: true,
+            produced_bytes: 0,
+        }
     }
 
     /// For a store that has given output, and so cannot start again with fewer keys.

@@ -110,6 +110,13 @@ impl Operator for WindowAggregate {
         })
     }
 
+    fn due_after(&self, watermark: i64) -> i64 {
+        let window = self.spec.window;
+        let next_start = || window.last_start(watermark.saturating_sub(window.size)).saturating_add(window.slide);
+        let is_even = window.is_even() && watermark > i64::MIN / 2;
+        if is_even { window.end(next_start()) } else { watermark.saturating_add(1) }
+    }
+
     fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {
         self.spec.group_by.after_edit(&self.spec.logs[self.spec.log_of(stored)], stored, edited)
     }

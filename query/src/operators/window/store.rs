@@ -33,15 +33,28 @@ impl WindowStore {
     fn touched(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<GroupsByTime> {
         let (spec, state_bytes) = (self.spec.clone(), self.bytes());
         let WindowSpec { group_by, port, window, is_deferred, .. } = &*spec;
-        let (mut touched, closed) = (GroupsByTime::default(), context.clock.closed);
+        let is_by_pane = *is_deferred && window.slide != window.size;
+        let (mut by_pane, closed) = (GroupsByTime::default(), context.clock.closed);
         for parcel in parcels {
             let (_, parcel) = &parcel?;
             for (pane, rows) in by_time(&port.parcel, parcel, PANE)? {
-                let starts = window.starts(pane).take(if *is_deferred && !spec.keeps_panes() { usize::MAX } else { 1 });
-                for start in starts.take_while(|&start| window.end(start) > closed) {
-                    touched.merge(group_by, if spec.keeps_panes() { pane } else { start }, port.parcel.rows(&rows))?;
-                    context.reserve(state_bytes + touched.bytes())?;
+                let Some(last) = window.starts(pane).next() else { continue };
+                if window.end(last) > closed {
+                    by_pane.merge(group_by, if is_by_pane { pane } else { last }, port.parcel.rows(&rows))?;
+                    context.reserve(state_bytes + by_pane.bytes())?;
                 }
+            }
+        }
+        if spec.keeps_panes() || !is_by_pane {
+            return Ok(by_pane);
+        }
+        // A window takes its rows pane by pane, so that how they were cut into parcels decides nothing.
+        let mut touched = GroupsByTime::default();
+        while let Some((pane, table)) = by_pane.pop_first_if(|_| true) {
+            let rows = log_rows(&port.parcel, pane, table)?;
+            for start in window.starts(pane).take_while(|&start| window.end(start) > closed) {
+                touched.merge(group_by, start, port.parcel.rows(&rows))?;
+                context.reserve(state_bytes + by_pane.bytes() + touched.bytes())?;
             }
         }
         Ok(touched)

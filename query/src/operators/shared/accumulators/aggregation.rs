@@ -46,6 +46,8 @@ pub(crate) struct Aggregation {
     is_vectorized: bool,
     /// The order in which rows are added can show in the result, if only in a float's last digit.
     pub depends_on_order: bool,
+    /// That order may decide which rows the result is made of.
+    pub picks_by_order: bool,
 }
 
 impl Aggregation {
@@ -66,7 +68,10 @@ impl Aggregation {
         arguments.extend(function.order_bys().iter().map(|sort| sort.expr.clone()));
 
         let working_types: Vec<_> = function.state_fields()?.iter().map(|field| field.data_type().clone()).collect();
-        let parts = built_in_parts(&function, input)?.unwrap_or_else(|| working_types.clone());
+        let built_in = built_in_parts(&function, input)?;
+        let picks_by_order = built_in.is_none()
+            || matches!(name, "any_value" | "array_agg" | "first_value" | "last_value" | "nth_value" | "string_agg");
+        let parts = built_in.unwrap_or_else(|| working_types.clone());
         let part = |(place, part)| Field::new(format!("{meaning} part {place}"), part, true);
         let mut state: Vec<Field> = parts.into_iter().enumerate().map(part).collect();
         state.extend(sums::has_carry(function.fun(), function.is_distinct()).then(|| carry_field(&meaning)));
@@ -95,7 +100,18 @@ impl Aggregation {
             _ => true,
         };
         let filter = lowered.filter;
-        Ok(Self { meaning, label, arguments, filter, state, working_types, is_vectorized, depends_on_order, function })
+        Ok(Self {
+            meaning,
+            label,
+            arguments,
+            filter,
+            state,
+            working_types,
+            is_vectorized,
+            depends_on_order,
+            picks_by_order,
+            function,
+        })
     }
 
     pub(super) fn groups_accumulator(&self) -> SqlResult<Box<dyn GroupsAccumulator>> {

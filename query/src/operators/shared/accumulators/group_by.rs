@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
-use arrow::compute::filter;
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{filter, take_arrays};
 use arrow::datatypes::Field;
 use arrow::error::ArrowError;
 use tranche_common::StateSignature;
@@ -13,6 +13,7 @@ use super::failures::AggregateResults;
 use crate::batch::conform;
 use crate::error::SqlResult;
 use crate::operators::interface::{KeyedLayout, Leading, OutputLayout, Port, StoreContext, is_carry};
+use crate::shard::hashes_of;
 use crate::sql::lineage::Windowing;
 
 /// Keys and aggregates are held in the order of their meanings, so that reordering a query changes neither a key's
@@ -53,8 +54,7 @@ impl GroupBy {
     }
 
     pub fn picks_by_order(&self) -> bool {
-        let picking = ["any_value", "array_agg", "first_value", "last_value", "nth_value", "string_agg"];
-        self.aggregations.iter().any(|aggregation| picking.contains(&aggregation.function.fun().name()))
+        self.aggregations.iter().any(|aggregation| aggregation.picks_by_order)
     }
 
     pub fn describe_pre_aggregation(&self) -> &'static str {
@@ -96,7 +96,16 @@ impl GroupBy {
         rows: usize,
         context: &mut StoreContext,
     ) -> SqlResult<RecordBatch> {
-        let (columns, failures) = ([groups, &results.columns].concat(), results.failures);
+        let (mut columns, mut failures) = ([groups, &results.columns].concat(), results.failures);
+        if context.sorts_groups {
+            let hashes = hashes_of(groups, rows)?;
+            let mut order = Vec::from_iter(0..rows as u32);
+            order.sort_by_key(|&row| hashes[row as usize]);
+            let moved =
+                order.iter().enumerate().filter_map(|(now, &was)| Some((now, failures.remove(&(was as usize))?)));
+            failures = moved.collect();
+            columns = take_arrays(&columns, &UInt32Array::from(order), None)?;
+        }
         if failures.is_empty() {
             return self.output.assemble(&columns, rows);
         }
