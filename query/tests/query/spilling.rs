@@ -138,11 +138,11 @@ async fn rows_that_grow_come_out_in_slices() {
 async fn state_stays_in_memory_if_its_order_decides_what_a_later_shuffle_carries() {
     let first = "SELECT DISTINCT ON (a.v) a.v, a.id FROM t a JOIN t b ON a.id = b.id";
     let mut last = Cluster::with_memory(input(Mode::Append, first), 1, 200_000).await;
-    assert_eq!(last.send(&events(0..KEYS, 0)).await.lines.len(), 7);
+    assert_eq!(last.send(&events(0..3000, 0)).await.lines.len(), 7);
 
     let counted = format!("SELECT id, count(*) FROM ({first}) GROUP BY id");
     let mut inner = Cluster::with_memory(input(Mode::Update, &counted), 1, 200_000).await;
-    let error = inner.batch(&events(0..KEYS, 0), 0, None).await.unwrap_err();
+    let error = inner.batch(&events(0..3000, 0), 0, None).await.unwrap_err();
     assert!(error.message.contains("join") && error.remedy.unwrap().contains("cannot go to disk"));
 }
 
