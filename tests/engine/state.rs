@@ -80,3 +80,13 @@ fn a_table_that_the_memory_cannot_load_is_refused() {
     let job = job.with(json!({"sql": "SELECT name FROM t JOIN d ON id = k", "table": {"d": {"path": "d.csv"}}}));
     job.run(&["--memory", "16MB"]).exits(2).says(&["d.csv", "--memory"]);
 }
+
+#[test]
+fn a_change_of_mode_that_leaves_open_windows_unwritten_is_warned_of() {
+    let sql = "SELECT id, count(*) AS n FROM tumble(t, now(), INTERVAL '1000 days') GROUP BY window_end, id";
+    let job = Job::reading(&topic_of(1, 1)).with(json!({"sql": sql}));
+    assert!(!job.run(&[]).succeeds().stderr.contains("another row"));
+    let job = job.with(json!({"mode": "update"}));
+    assert!(job.call("check", &[]).succeeds().stdout.contains("another row"));
+    job.run(&[]).succeeds().says(&["another row"]);
+}

@@ -71,6 +71,7 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         } else {
             notes.extend(edit.iter().flat_map(StateEdit::describe));
         }
+        notes.extend(checkpoint.loss_by_edit(&prepared.definition(), options.reset_state).map(str::to_owned));
         for source in startup.sources() {
             let (_, losses) = startup.lookup(source).available(&checkpoint.positions).await?;
             notes.extend(losses.iter().map(|loss| {

@@ -123,6 +123,12 @@ impl ActiveJob {
         checkpoint.definition = Arc::new(Definition { outputs, ..Definition::clone(&earlier) });
     }
 
+    /// What [`Self::adopt`] would lose.
+    pub fn loss_by_edit(&self, checkpoint: &Checkpoint) -> Option<&'static str> {
+        let is_adopted = Arc::ptr_eq(&checkpoint.definition, &self.definition);
+        if is_adopted { None } else { checkpoint.loss_by_edit(&self.definition, self.reset_state) }
+    }
+
     /// Puts the job file's definition in force. True if executors have yet to be assigned its SQL.
     pub fn adopt(&mut self, checkpoint: &mut WorkingCheckpoint) -> bool {
         if !Arc::ptr_eq(&checkpoint.definition, &self.definition) {

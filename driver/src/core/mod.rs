@@ -439,6 +439,9 @@ impl Core {
 
     /// Puts what the job file says now in force, in the checkpoint and on the executors.
     fn adopt_job(&mut self) {
+        if let Some(loss) = self.job.loss_by_edit(&self.checkpoint) {
+            self.out.warn(loss);
+        }
         if self.job.adopt(&mut self.checkpoint) {
             self.cluster.leases_mut().revoke_all();
             self.out.send(Command::AssignCurrentSql);

@@ -10,10 +10,13 @@ use super::reader::StateSource;
 /// State this small is not worth reading its files twice for.
 const SMALL_STATE_BYTES: u64 = 32 << 20;
 
+/// Each range reads a block of every file, however narrow it is.
+const LEAST_BYTES: u64 = 2 << 20;
+
 /// How much state a merge should hold at once. Each range reads all of the deltas of state that is in memory, which are
 /// not sorted. So the allowance grows with that state, and the number of ranges does not.
 pub fn merge_allowance(memory: &MemoryBudget, state_bytes: u64) -> u64 {
-    (state_bytes / 4).max(SMALL_STATE_BYTES).min(memory.limit() / 16)
+    (state_bytes / 4).max(SMALL_STATE_BYTES).min(memory.limit() / 16).max(LEAST_BYTES)
 }
 
 /// Returns the snapshot's size.

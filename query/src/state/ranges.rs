@@ -65,9 +65,10 @@ impl Ranges {
         let hashes = (self.from < self.end).then(|| self.from as u64..=(self.until() - 1) as u64)?;
         let [first, last] = [hashes.start(), hashes.end()].map(|&hash| self.shard_of(hash));
         let shards = self.shards.iter().filter(|shard| (first..=last).contains(shard)).collect();
+        let most = self.target.saturating_mul(2);
         let bounds = match self.width {
             ..=NARROW => LEAST_BYTES..=u64::MAX,
-            _ => LEAST_BYTES.min(self.target)..=self.target.saturating_mul(2),
+            _ => LEAST_BYTES.min(most)..=most,
         };
         Some((KeyRange { hashes, shards }, Allowance::new(self.stage.reserve(), bounds)))
     }

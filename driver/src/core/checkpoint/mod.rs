@@ -225,6 +225,23 @@ impl Checkpoint {
         (!wanted.state_differences(stored).is_empty()).then(|| StateEdit::between(stored, wanted))
     }
 
+    /// What the job would never write, if it went on as `wanted`.
+    pub(crate) fn loss_by_edit(&self, wanted: &Definition, reset_state: bool) -> Option<&'static str> {
+        let has_files = self.state.iter().any(|state| !state.manifest.files.is_empty());
+        if !has_files || !self.definition.shape.waits_for_watermark {
+            return None;
+        }
+        match self.state_edit(wanted) {
+            Some(edit) if reset_state || edit.dropped.iter().any(|dropped| dropped.window.is_some()) => {
+                Some("Rows and windows that wait for the watermark in state that is dropped are never written.")
+            }
+            _ if !wanted.shape.waits_for_watermark => Some(
+                "A window that is open as `mode` changes to update is written only for the keys that get another row.",
+            ),
+            _ => None,
+        }
+    }
+
     /// Files keep their paths, whichever stage they go to. Those that none takes are deleted by the next sweep.
     fn keep_state(&mut self, edit: &StateEdit, stages: usize) {
         let mut stored = std::mem::replace(&mut self.state, vec![StageState::default(); stages]);

@@ -112,6 +112,8 @@ impl StatusView<'_> {
         if let Some(slowest) = self.planner.awaited(self.checkpoint, self.input).filter(|_| self.batch.is_none()) {
             let why = format!("they are more than max_drift ahead of {slowest}, which is not idle yet");
             (Health::Running, format!("Holding {lag} records back: {why}."))
+        } else if self.batch.is_none() && self.store.is_compaction_behind(self.checkpoint) {
+            (Health::CatchingUp, format!("Holding {lag} records back until state files have been merged."))
         } else if pace.has_backlog()
             || (self.batch.is_none() && self.planner.budget().is_some_and(|budget| lag > budget))
         {
