@@ -38,7 +38,9 @@ pub(crate) enum LeafInput {
 pub(crate) struct LeafBatches(pub BTreeMap<LeafInput, Arc<Vec<RecordBatch>>>);
 
 /// In place of [`LeafBatches`], for inputs that need not fit in memory: it starts a reading of one.
-pub(crate) struct LeafStreams(pub Box<dyn Fn(&LeafInput) -> BoxStream<'static, SqlResult<RecordBatch>> + Send + Sync>);
+pub(crate) struct LeafStreams(pub Box<dyn Fn(&LeafInput) -> RowStream + Send + Sync>);
+
+pub(crate) type RowStream = BoxStream<'static, SqlResult<RecordBatch>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Leaf {

@@ -13,6 +13,8 @@ use crate::emitted::Block;
 use crate::error::{SqlResult, at_run_time};
 use crate::operators::interface::{Allowance, OperatorClock, Store, to_stored};
 
+type RangeBlocks = (ShardSet, Vec<Block>);
+
 pub struct StateScan {
     stage: KeyedStage,
     log: Vec<LogFile>,
@@ -33,7 +35,7 @@ impl StateScan {
 
     /// Blocks that stand for all that the log has of the next range, and the shards that they can belong to. If the log
     /// `is_complete`, what has been closed or has expired is left out.
-    pub fn next_blocks(&mut self, is_complete: bool) -> BoxFuture<'_, Result<Option<(ShardSet, Vec<Block>)>>> {
+    pub fn next_blocks(&mut self, is_complete: bool) -> BoxFuture<'_, Result<Option<RangeBlocks>>> {
         Box::pin(async move {
             let Some((range, store)) = self.next_store().await.map_err(at_run_time)? else { return Ok(None) };
             let logged = store.export(is_complete.then_some(self.clock));

@@ -37,7 +37,7 @@ enum Phase {
     /// The resident store has given output, and may have more.
     Resident,
     /// With the pass whose output was given last. Its memory stands for that output.
-    Passes(Ranges, Option<(Box<dyn Store>, Allowance)>),
+    Passes(Box<Ranges>, Option<(Box<dyn Store>, Allowance)>),
     Done,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Step<'a> {
         Ok((passes(&self.stage, on_disk, state.pass_width), None))
     }
 
-    async fn next_pass(&mut self, mut ranges: Ranges) -> SqlResult<(Phase, Option<Produced>)> {
+    async fn next_pass(&mut self, mut ranges: Box<Ranges>) -> SqlResult<(Phase, Option<Produced>)> {
         while let Some((range, mut allowance)) = ranges.current() {
             let (mut input, mut store) = (RangeInput::default(), self.stage.operator.store()?);
             match self.run_pass(&range, &mut input, store.as_mut(), &mut allowance).await {
@@ -221,5 +221,5 @@ fn run_without_state(
 
 fn passes(stage: &KeyedStage, shards: ShardSet, width: u128) -> Phase {
     let target = (stage.memory.limit() / PASSES_IN_THE_BUDGET).min(MOST_PASS_BYTES);
-    Phase::Passes(Ranges::new(stage, shards, width, target), None)
+    Phase::Passes(Box::new(Ranges::new(stage, shards, width, target)), None)
 }
