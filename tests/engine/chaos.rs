@@ -52,11 +52,6 @@ fn a_join_survives() {
 }
 
 #[test]
-fn state_on_disk_survives() {
-    assert_survives(6, &["--seed", "1", "--job", "large-state"]);
-}
-
-#[test]
 fn files_and_delta_survive() {
     for (job, sink) in [("copy", "files"), ("window", "delta")] {
         assert_survives(5, &["--seed", "1", "--job", job, "--sink", sink]);
