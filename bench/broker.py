@@ -14,7 +14,10 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 @dataclass(frozen=True)
 class Job:
-    """`relay` is the pass-through query, which never ends. The others end with their input."""
+    """`relay` is the pass-through query. It and `ids` never end, and the others end with their input.
+
+    The `source` of `ids` is several topics, with commas between.
+    """
 
     name: str
     query: str
@@ -28,6 +31,10 @@ class Job:
     @property
     def live(self) -> bool:
         return self.query == "relay"
+
+    @property
+    def ends(self) -> bool:
+        return self.query not in ("relay", "ids")
 
 
 class Broker:

@@ -21,7 +21,11 @@ FIELDS = {
     "join": "id BIGINT, ts BIGINT, user_id BIGINT, kind STRING, price BIGINT",
     "lag": "ts BIGINT, user_id BIGINT",
     "relay": "id BIGINT, note STRING",
+    "ids": "id BIGINT",
 }
+# `ids` counts every key, and writes those that this divides. The count keeps an optimizer from filtering first.
+SAMPLED = 10_007
+SAMPLED_COUNTS = f"GROUP BY id HAVING (id % {SAMPLED}) * count(*) = 0"
 
 # For the Java client. Its defaults suit latency, so live jobs keep them, but for the linger.
 BULK_CONSUMER = {"max.poll.records": 10_000, "max.partition.fetch.bytes": 4 << 20, "receive.buffer.bytes": 1 << 20}

@@ -9,7 +9,17 @@ from pathlib import Path
 
 from broker import Job
 from cluster import free_port
-from engine import BULK_CONSUMER, BULK_PRODUCER, BY_EVENT_TIME, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
+from engine import (
+    BULK_CONSUMER,
+    BULK_PRODUCER,
+    BY_EVENT_TIME,
+    FIELDS,
+    LATENESS_S,
+    LIVE_PRODUCER,
+    SAMPLED_COUNTS,
+    SLOTS,
+    prefixed,
+)
 from install import LOGGING, install
 from processes import Processes
 
@@ -30,6 +40,7 @@ OUTPUT = {
     "join": "view_id BIGINT, purchase_id BIGINT, price BIGINT",
     "lag": "user_id BIGINT, ms BIGINT, last_ms BIGINT",
     "relay": FIELDS["relay"],
+    "ids": "id BIGINT, n BIGINT, PRIMARY KEY (id) NOT ENFORCED",
 }
 SQL = {
     "wordcount": "SELECT word, count(*) FROM records, LATERAL TABLE(words(line)) AS parts(word) GROUP BY word",
@@ -44,6 +55,7 @@ SQL = {
                WHERE v.kind = 'view' AND p.kind = 'purchase' """,
     "lag": "SELECT user_id, ts, lag(ts) OVER (PARTITION BY user_id ORDER BY at_time) FROM records",
     "relay": "SELECT * FROM records",
+    "ids": f"SELECT id, count(*) FROM records {SAMPLED_COUNTS}",
 }
 CONFIG = {
     "parallelism.default": SLOTS,
@@ -88,11 +100,25 @@ QUICK_RETRY = {"retry.backoff.ms": 2}
 QUICK_DETECTION = {"heartbeat.interval": "1s", "heartbeat.timeout": "3s"}
 
 
+def rocksdb(megabytes: int) -> dict[str, str]:
+    """A mini-batch has to fit the heap, and most of its keys differ, so a second phase would gain nothing."""
+    return {
+        "state.backend.type": "rocksdb",
+        "taskmanager.memory.managed.size": f"{megabytes}m",
+        "execution.checkpointing.incremental": "true",
+        "state.backend.rocksdb.use-bloom-filter": "true",
+        "state.backend.rocksdb.memory.partitioned-index-filters": "true",
+        "table.exec.mini-batch.size": "100000",
+        "table.optimizer.agg-phase-strategy": "ONE_PHASE",
+    }
+
+
 @dataclass(frozen=True)
 class Flink:
     checkpoint_ms: int = 1000
     exactly_once: bool = True
     transaction_naming: str = "POOLING"
+    heap_mb: int = 2048
     java: str = "-XX:+UseParallelGC"
     config: dict[str, str] = field(default_factory=dict)
 
@@ -131,7 +157,7 @@ class Flink:
 
     def _java(self, processes: Processes, *arguments: object) -> int:
         opens = (f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENS)
-        options = ["-Xmx2g", *self.java.split(), LOGGING, f"-Djava.io.tmpdir={processes.folder}", *opens]
+        options = [f"-Xmx{self.heap_mb}m", *self.java.split(), LOGGING, f"-Djava.io.tmpdir={processes.folder}", *opens]
         return processes.start("java", *options, "-cp", f"{self._jars()}/*", *arguments)
 
     def _write(self, job: Job, deployment: dict[str, object]) -> None:
@@ -159,18 +185,20 @@ class Flink:
     def _source(self, job: Job) -> dict[str, object]:
         return {
             "connector": "kafka",
-            "topic": job.source,
+            "topic": job.source.replace(",", ";"),
             "format": "raw" if job.query == "wordcount" else "json",
             "scan.startup.mode": "earliest-offset",
             "properties.bootstrap.servers": job.bootstrap,
             "properties.group.id": job.name,
-            **({} if job.live else {"scan.bounded.mode": "latest-offset", **prefixed("properties.", BULK_CONSUMER)}),
+            **({} if job.live else prefixed("properties.", BULK_CONSUMER)),
+            **({"scan.bounded.mode": "latest-offset"} if job.ends else {}),
+            **({"properties.isolation.level": "read_committed"} if job.query == "ids" else {}),
         }
 
     def _sink(self, job: Job) -> dict[str, object]:
         upsert = {"connector": "upsert-kafka", "key.format": "raw"}
         return {
-            **(upsert if job.query == "wordcount" else {"connector": "kafka"}),
+            **(upsert if job.query in ("wordcount", "ids") else {"connector": "kafka"}),
             "topic": job.sink,
             "value.format": "json",
             "sink.delivery-guarantee": "exactly-once" if self.exactly_once else "at-least-once",

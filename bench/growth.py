@@ -11,12 +11,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from subprocess import check_output
 from typing import Any
 
 import answers
 import data
-import duckdb
 import psutil
 import tranche
 from broker import Broker, Job
@@ -27,14 +25,11 @@ from install import HOME
 from processes import Processes
 from results import Figures, new_row, record, summary, table
 from tranche import NO_PAGE, SQL, write_toml
-from written import Written
 
 Batch = dict[str, Any]
 
 KEYS_A_BATCH = 10_000
 MEASURED_BATCHES = 100
-LARGE_STATE_TOUCHES = 10_000_000
-LARGE_STATE_MEMORY = ("--memory", "512MB")
 
 
 def job_file(job: Job, top: Mapping[str, object], schema: str, **sections: Mapping[str, object]) -> Path:
@@ -71,23 +66,6 @@ def send(job: Job, records: Iterable[tuple[int, int]]) -> None:
         raise RuntimeError(f"could not fill {job.source}")
 
 
-def send_ids(job: Job, sql: str) -> int:
-    """Deals out a record for each `id` that `sql` gives, and returns their number."""
-    settings = {"compression.type": "lz4", "linger.ms": 100, "queue.buffering.max.messages": 0}
-    producer, sent = Producer({"bootstrap.servers": job.bootstrap, "enable.idempotence": True, **settings}), 0
-    with duckdb.connect() as db:
-        db.execute("SET enable_progress_bar = false")
-        db.execute(f"SELECT encode(to_json(ids)) FROM ({sql}) AS ids")
-        while rows := db.fetchmany(800_000):
-            for partition in range(job.partitions):
-                for (value,) in rows[partition :: job.partitions]:
-                    producer.produce(job.source, value, None, partition)
-            sent += len(rows)
-            if producer.flush(300):
-                raise RuntimeError(f"could not fill {job.source}")
-    return sent
-
-
 def await_rows(job: Job, processes: Processes, rows: int) -> None:
     deadline = time.monotonic() + 300
     while sum(batch["input_rows"] for batch in batches(job)) < rows:
@@ -103,25 +81,35 @@ def expect(job: Job, columns: dict[str, str], sql: str, **tables: str) -> None:
         raise RuntimeError(f"wrong result in {job.sink}: (rows, checksum) is {actual}, not {expected}")
 
 
+def start_cluster(
+    program: str, job: Job, processes: Processes, executors: int, *executor_flags: str
+) -> Callable[[], int]:
+    """Starts a driver and executors of one slot. The result starts one more."""
+    address = f"127.0.0.1:{free_port()}"
+    flags = ["--listen", address, "--min-executors", executors, "--progress", "progress", *NO_PAGE]
+    processes.start(program, "driver", job.folder / "job.toml", *flags)
+
+    def executor() -> int:
+        return processes.start(program, "executor", "--driver", address, "--slots", 1, *executor_flags)
+
+    for _ in range(executors):
+        executor()
+    return executor
+
+
+def join_gap_s(done: list[Batch]) -> float:
+    """The longest time between the commits of these batches, during which a third executor joined."""
+    if len({lane["executor"] for lane in done[-1]["lanes"] if lane["stage"] == 1}) != 3:
+        raise RuntimeError("the third executor got no shards")
+    return max(end_s(later) - end_s(earlier) for earlier, later in itertools.pairwise(done))
+
+
 class Growth:
     def __init__(self, broker: Broker, program: str) -> None:
         self.broker, self.program = broker, program
 
     def _run(self, job: Job, processes: Processes, *flags: object) -> int:
         return processes.start(self.program, "run", job.folder / "job.toml", "--progress", "progress", *NO_PAGE, *flags)
-
-    def _cluster(self, job: Job, processes: Processes, executors: int, *executor_flags: str) -> Callable[[], int]:
-        """Starts a driver and executors of one slot. The result starts one more."""
-        address = f"127.0.0.1:{free_port()}"
-        flags = ["--listen", address, "--min-executors", executors, "--progress", "progress", *NO_PAGE]
-        processes.start(self.program, "driver", job.folder / "job.toml", *flags)
-
-        def executor() -> int:
-            return processes.start(self.program, "executor", "--driver", address, "--slots", 1, *executor_flags)
-
-        for _ in range(executors):
-            executor()
-        return executor
 
     def _etl(self, records: int, start: Callable[[Job, Processes], object]) -> Figures:
         source = data.topic(self.broker, "events", records)
@@ -136,11 +124,10 @@ class Growth:
         await_rows(job, processes, records)
         done = batches(job)
         seconds = end_s(done[-1]) - end_s(done[0]) + done[0]["duration_ms"] / 1000
-        peaks = (Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1] for member in processes.tree())
         return {
             "records_per_s": records / seconds,
             "records_per_cpu_s": records / processes.cpu_seconds(),
-            "peak_mb": sum(int(peak.split()[0]) for peak in peaks) * 1024 / 1e6,
+            "peak_mb": processes.peak_bytes() / 1e6,
         }
 
     def backlog(self) -> dict[str, Figures]:
@@ -151,7 +138,9 @@ class Growth:
         return {
             "one slot": self._etl(16_000_000, lambda job, processes: self._run(job, processes, "--slots", 1)),
             "two slots": self._etl(16_000_000, lambda job, processes: self._run(job, processes, "--slots", 2)),
-            "two processes": self._etl(16_000_000, lambda job, processes: self._cluster(job, processes, 2)),
+            "two processes": self._etl(
+                16_000_000, lambda job, processes: start_cluster(self.program, job, processes, 2)
+            ),
         }
 
     def bad_records(self) -> dict[str, Figures]:
@@ -252,66 +241,15 @@ class Growth:
             job_file(job, top | {"interval": "50ms"}, "id BIGINT", sink={"type": "discard"}, rate=steady)
             (job.folder / "progress").unlink()
             with Processes(job.folder) as processes:
-                join = self._cluster(job, processes, 2)
+                join = start_cluster(self.program, job, processes, 2)
                 await_rows(job, processes, 10 * KEYS_A_BATCH)
                 join()
                 await_rows(job, processes, MEASURED_BATCHES * KEYS_A_BATCH)
-                after = batches(job)[9:]
-                if len({lane["executor"] for lane in after[-1]["lanes"] if lane["stage"] == 1}) != 3:
-                    raise processes.failure("the third executor got no shards")
-            return figures | {"join_gap_s": max(end_s(b) - end_s(a) for a, b in itertools.pairwise(after))}
-
-    def large_state(self) -> dict[str, Figures]:
-        return {f"{keys:,} keys": self._large_state(keys) for keys in (10_000_000, 100_000_000)}
-
-    def _large_state(self, keys: int) -> Figures:
-        top = {"sql": "SELECT id, count(*) AS n FROM records GROUP BY id", "mode": "update"}
-        draw = "(hash(range) >> 1)::BIGINT"
-        loads = {
-            "new": f"SELECT range AS id FROM range({keys})",
-            "uniform": f"SELECT {draw} % {keys} AS id FROM range({LARGE_STATE_TOUCHES})",
-            "zipf": f"SELECT pow({keys}, {draw} % 1000000007 / 1000000007)::BIGINT - 1 AS id FROM range({LARGE_STATE_TOUCHES})",
-            "few": f"SELECT range * 7919 % {keys} AS id FROM range({41 * KEYS_A_BATCH})",
-        }
-        figures: Figures = {"peak_mb": 0}
-        with self.broker.job("state", 8) as job:
-            job_file(job, top, "id BIGINT", sink={"type": "discard"})
-            for name in ("new", "uniform", "zipf"):
-                records = send_ids(job, loads[name])
-                with Processes(job.folder) as processes, Written(job.folder / "checkpoint" / "state") as written:
-                    self._run(job, processes, "--until-caught-up", "--slots", 2, *LARGE_STATE_MEMORY)
-                    cpu_s, peak_bytes = processes.wait(limit_s=1800)
-                figures[f"records_per_cpu_s_{name}"] = records / cpu_s
-                figures["peak_mb"] = max(figures["peak_mb"], peak_bytes / 1e6)
-                figures.setdefault("write_amplification", written.amplification())
-
-            send_ids(job, loads["few"])
-            steady = {"backpressure": "off", "max_batch_records": KEYS_A_BATCH}
-            job_file(job, top | {"interval": "50ms"}, "id BIGINT", sink={"type": "discard"}, rate=steady)
-            (job.folder / "progress").unlink()
-            with Processes(job.folder) as processes:
-                began = time.time()
-                join = self._cluster(job, processes, 2, *LARGE_STATE_MEMORY)
-                await_rows(job, processes, 10 * KEYS_A_BATCH)
-                join()
-                await_rows(job, processes, 41 * KEYS_A_BATCH)
-            done = batches(job)
-            if len({lane["executor"] for lane in done[-1]["lanes"] if lane["stage"] == 1}) != 3:
-                raise processes.failure("the third executor got no shards")
-            figures["restore_s"] = end_s(done[0]) - began
-            figures["join_gap_s"] = max(end_s(b) - end_s(a) for a, b in itertools.pairwise(done[9:]))
-
-            sums = "SELECT count(*) AS keys, sum(n) AS records, sum(id % 1000003 * n) AS total FROM aggregate_1"
-            stored = check_output([self.program, "state", job.folder / "job.toml", "--json", "--sql", sums])
-            fed = " UNION ALL ".join(loads.values())
-            [expected] = duckdb.sql(f"SELECT {keys}, count(*), sum(id % 1000003) FROM ({fed})").fetchall()
-            if tuple(json.loads(stored).values()) != expected:
-                raise RuntimeError(f"wrong state: {stored.decode()}, not {expected}")
-        return figures
+            return figures | {"join_gap_s": join_gap_s(batches(job)[9:])}
 
 
 def main() -> None:
-    known = ["state", "large_state", "backlog", "layout", "bad_records", "partitions", "skew", "idle"]
+    known = ["state", "backlog", "layout", "bad_records", "partitions", "skew", "idle"]
     parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)

@@ -62,6 +62,11 @@ class Processes:
                 total += sum(member.cpu_times()[:4])
         return total
 
+    def peak_bytes(self) -> int:
+        """The sum of each living process's greatest resident size."""
+        statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in self.tree())
+        return 1024 * sum(int(peak) for status in statuses for peak in re.findall(r"VmHWM:\s*(\d+)", status))
+
     def wait(self, limit_s: float) -> tuple[float, int]:
         """Waits for the only command. Returns its CPU seconds, children included, and its peak resident bytes."""
         [process] = self.started

@@ -21,16 +21,8 @@ TABLES = {
     "recovery": (["recovery"], ["longest_gap_s"]),
     "rates": (["backlog", "layout", "bad_records", "skew"], RATES),
     "state": (["state"], ["batch_ms", "state_bytes_a_key", "resident_mb", "restore_s", "join_gap_s"]),
-    "large_state": (
-        ["large_state"],
-        [
-            *(f"records_per_cpu_s_{keys}" for keys in KEY_DRAWS),
-            "peak_mb",
-            "write_amplification",
-            "restore_s",
-            "join_gap_s",
-        ],
-    ),
+    "large_state": (["large_state"], [*(f"records_per_cpu_s_{keys}" for keys in KEY_DRAWS), "peak_mb"]),
+    "large_restart": (["large_restart"], ["write_amplification", "restore_s", "join_gap_s"]),
     "partitions": (["partitions"], ["batch_ms"]),
     "idle": (["idle"], ["percent_of_a_core"]),
 }

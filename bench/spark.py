@@ -6,7 +6,17 @@ from pathlib import Path
 
 from broker import Job
 from data import AVRO_SCHEMA, avro_schema
-from engine import BULK_CONSUMER, BULK_PRODUCER, BY_EVENT_TIME, FIELDS, LATENESS_S, LIVE_PRODUCER, SLOTS, prefixed
+from engine import (
+    BULK_CONSUMER,
+    BULK_PRODUCER,
+    BY_EVENT_TIME,
+    FIELDS,
+    LATENESS_S,
+    LIVE_PRODUCER,
+    SAMPLED_COUNTS,
+    SLOTS,
+    prefixed,
+)
 from install import LOGGING, install
 from processes import Processes
 
@@ -24,6 +34,7 @@ DECODE = {
     "etl": f"SELECT * FROM {parsed('etl')}",
     "parquet": f"SELECT * FROM {parsed('parquet')}",
     "wide": f"SELECT * FROM {parsed('wide')}",
+    "ids": f"SELECT * FROM {parsed('ids')}",
     "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map('avroSchema', '{AVRO_READ}')))) FROM kafka",
     "window": f"SELECT timestamp_millis(ts) AS ts, shop, price FROM {parsed('window')}",
     "join": f"SELECT id, timestamp_millis(ts) AS ts, user_id, kind, price FROM {parsed('join')}",
@@ -42,6 +53,7 @@ SQL = {
                ON p.user_id = v.user_id AND p.ts >= v.ts AND p.ts <= v.ts + INTERVAL 10 SECONDS
                WHERE v.kind = 'view' AND p.kind = 'purchase' """,
     "parquet": "SELECT * FROM input",
+    "ids": f"SELECT to_json(struct(id, count(*) AS n)) AS value FROM input {SAMPLED_COUNTS}",
     "relay": "SELECT to_json(record) AS value FROM input",
 }
 SQL["avro"] = SQL["etl"]
@@ -62,11 +74,24 @@ QUICK_DETECTION = {
 }
 
 
+def rocksdb(megabytes: int) -> dict[str, str]:
+    provider = "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider"
+    return {
+        "spark.sql.streaming.stateStore.providerClass": provider,
+        "spark.sql.streaming.stateStore.rocksdb.boundedMemoryUsage": "true",
+        "spark.sql.streaming.stateStore.rocksdb.maxMemoryUsageMB": str(megabytes),
+        "spark.sql.streaming.stateStore.rocksdb.changelogCheckpointing.enabled": "true",
+        "spark.sql.streaming.stateStore.rocksdb.trackTotalNumberOfRows": "false",
+        "spark.sql.streaming.minBatchesToRetain": "2",
+    }
+
+
 @dataclass(frozen=True)
 class Spark:
     batch_records: int = 2_000_000
     real_time: bool = False
     async_progress: bool = False
+    heap_mb: int = 2048
     java: str = "-XX:+UseParallelGC"
     config: dict[str, str] = field(default_factory=dict)
     exactly_once = False
@@ -99,7 +124,7 @@ class Spark:
             "--master",
             master,
             "--driver-memory",
-            "2g",
+            f"{self.heap_mb}m",
             "--driver-java-options",
             java,
             *(word for key, value in config.items() for word in ("--conf", f"{key}={value}")),
@@ -125,7 +150,8 @@ class Spark:
             sink |= prefixed("kafka.", LIVE_PRODUCER)
             sink |= {"asyncProgressTrackingEnabled": "true"} if self.async_progress else {}
         else:
-            trigger = "available-now"
+            trigger = "available-now" if job.ends else "back-to-back"
+            source |= {"kafka.isolation.level": "read_committed"} if job.query == "ids" else {}
             source |= prefixed("kafka.", BULK_CONSUMER) | {"maxOffsetsPerTrigger": self.batch_records}
             sink |= prefixed("kafka.", BULK_PRODUCER)
         if job.query == "parquet":
@@ -135,7 +161,7 @@ class Spark:
             "decode": DECODE[job.query],
             "sql": SQL[job.query],
             "trigger": trigger,
-            "mode": "update" if job.query == "wordcount" or self.real_time else "append",
+            "mode": "update" if job.query in ("wordcount", "ids") or self.real_time else "append",
             **({"lateness": f"{LATENESS_S} seconds"} if job.query in BY_EVENT_TIME else {}),
             **prefixed("source.", source),
             **prefixed("sink.", sink),

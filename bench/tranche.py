@@ -10,7 +10,7 @@ from pathlib import Path
 from broker import Job
 from cluster import free_port
 from data import AVRO_SCHEMA
-from engine import BY_EVENT_TIME, FIELDS, LATENESS_S, SLOTS
+from engine import BY_EVENT_TIME, FIELDS, LATENESS_S, SAMPLED_COUNTS, SLOTS
 from processes import Processes
 
 SQL = {
@@ -26,6 +26,7 @@ SQL = {
                WHERE v.kind = 'view' AND p.kind = 'purchase' """,
     "lag": """SELECT user_id, ms, lag(ms) OVER (PARTITION BY user_id ORDER BY ts) AS last_ms
               FROM (SELECT *, CAST(ts AS BIGINT) / 1000 AS ms FROM records)""",
+    "ids": f"SELECT id, count(*) AS n FROM records {SAMPLED_COUNTS}",
     **dict.fromkeys(["relay", "parquet", "postgres"], "SELECT * FROM records"),
 }
 SQL["avro"] = SQL["etl"]
@@ -36,6 +37,7 @@ NO_PAGE = ["--http", "127.0.0.1:0"]
 class Tranche:
     program: str
     profile: str | None = None
+    flags: tuple[str, ...] = ()
     exactly_once = True
 
     def prepare(self) -> None:
@@ -45,8 +47,10 @@ class Tranche:
         return f"Tranche {subprocess.check_output([self.program, '--version'], text=True).split()[1]} ({self.profile})"
 
     def start(self, job: Job, processes: Processes) -> None:
-        end = [] if job.live else ["--drain" if job.query in BY_EVENT_TIME else "--until-caught-up"]
-        processes.start(self.program, "run", job_file(job), "--executors", 1, "--slots", SLOTS, *NO_PAGE, *end)
+        end = ["--drain" if job.query in BY_EVENT_TIME else "--until-caught-up"] if job.ends else []
+        processes.start(
+            self.program, "run", job_file(job), "--executors", 1, "--slots", SLOTS, *NO_PAGE, *end, *self.flags
+        )
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
         driver = f"127.0.0.1:{free_port()}"
@@ -72,9 +76,9 @@ def from_options(parser: argparse.ArgumentParser, options: argparse.Namespace, p
     return Tranche(str(program), profile)
 
 
-def job_file(job: Job) -> Path:
+def job_file(job: Job, **more_sections: Mapping[str, object]) -> Path:
     top = {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", "sql": SQL[job.query]}
-    source: dict[str, object] = {"topics": [job.source], "start": "earliest"}
+    source: dict[str, object] = {"topics": job.source.split(","), "start": "earliest"}
     sink = {"type": "kafka", "topic": job.sink, "format": "json", "guarantee": "exactly-once"}
     if job.query == "wordcount":
         top["mode"], source["format"], sink["key"] = "update", "text", "word"
@@ -84,6 +88,8 @@ def job_file(job: Job) -> Path:
     else:
         schema = FIELDS[job.query].replace("STRING", "TEXT").replace("ts BIGINT", "ts TIMESTAMP")
         source |= {"format": "json", "schema": schema}
+    if job.query == "ids":
+        top["mode"] = "update"
     if job.query in BY_EVENT_TIME:
         source |= {"event_time": "ts", "epoch_unit": "ms", "lateness": f"{LATENESS_S}s"}
     sections: dict[str, Mapping[str, object]] = {
@@ -92,6 +98,7 @@ def job_file(job: Job) -> Path:
         "[source.records]": source,
         "[sink]": sink,
         "[sink.kafka]": {'"compression.type"': "lz4"},
+        **{f"[{name}]": keys for name, keys in more_sections.items()},
     }
     elsewhere = {
         "parquet": {"type": "files", "format": "parquet", "path": "output"},

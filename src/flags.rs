@@ -55,7 +55,7 @@ pub struct OverrideFlags {
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct CapacityFlags {
-    /// How many lanes an executor computes at once [default: one a core]
+    /// How many lanes an executor computes at once [default: one a core, as far as --memory allows]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub slots: Option<u32>,
     /// The most memory that this process may use, like 512MB or 4GiB [default: its container's limit, or the machine's]
@@ -70,7 +70,7 @@ impl CapacityFlags {
     /// The slots of each of `executors` that share this process's cores.
     pub fn slots_each(&self, executors: u32) -> u32 {
         let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        self.slots.unwrap_or_else(|| (cores() / executors).max(1))
+        self.slots.unwrap_or_else(|| (cores().min(crate::process::memory::most_slots(self.memory)) / executors).max(1))
     }
 
     /// Creates the folder if it was named.

@@ -56,9 +56,20 @@ impl Reservation {
 
     /// Shrinking never fails. A failure leaves the reservation as it was.
     pub fn resize(&mut self, bytes: u64) -> Result<()> {
+        self.resize_within(self.budget.limit, bytes)
+    }
+
+    /// As [`Self::resize`], for what cannot go to disk. It may also take memory that state holds, up to a third of the
+    /// limit: that state is then refused in its next batch, and leaves.
+    pub fn displace(&mut self, bytes: u64) -> Result<()> {
+        let MemoryBudget { limit, used_by_state, .. } = &self.budget;
+        self.resize_within(limit.saturating_add(used_by_state.load(Ordering::Relaxed).min(limit / 3)), bytes)
+    }
+
+    fn resize_within(&mut self, most: u64, bytes: u64) -> Result<()> {
         let MemoryBudget { limit, used, .. } = &self.budget;
         let resized = |used: u64| {
-            Some((used - self.bytes).saturating_add(bytes)).filter(|total| bytes <= self.bytes || total <= limit)
+            Some((used - self.bytes).saturating_add(bytes)).filter(|total| bytes <= self.bytes || *total <= most)
         };
         if let Err(used) = used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, resized) {
             let (wanted, others, limit) = (ByteSize(bytes), ByteSize(used - self.bytes), ByteSize(*limit));

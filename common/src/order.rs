@@ -43,6 +43,13 @@ pub struct LaneOrder {
     pub committed_ahead: BTreeMap<OutputId, CommittedAhead>,
 }
 
+impl LaneOrder {
+    /// The stage and shards of each of the destinations.
+    pub fn destination_shards(&self) -> Vec<(StageId, ShardSet)> {
+        self.destinations.iter().map(|destination| (destination.stage, destination.shards.clone())).collect()
+    }
+}
+
 /// The part of a lane's work that an output holds already, because a batch was settled after that output had committed
 /// and before the others had. It is counted, but not written again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

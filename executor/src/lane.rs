@@ -7,22 +7,25 @@
 //!
 //! [`Verdict::Write`]: tranche_common::Verdict::Write
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
+use tranche_columnar::SpillFile;
 use tranche_common::{
-    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StageId,
-    StateChange, Task, TaskReport,
+    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StateChange,
+    Task, TaskReport,
 };
 use tranche_connectors::sink::Origin;
-use tranche_query::Tables;
+use tranche_query::{ShuffledRows, Tables};
 
 use crate::job_context::JobContext;
 use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
 use crate::panics::catch_panic;
 use crate::scanner::Scanner;
 use crate::shuffle::{InboxGuard, ShuffleOutbox};
-use crate::state::{DeltaWriter, StateGuard};
+use crate::state::{DeltaWriter, LastRun, StateGuard};
 use crate::stopwatch::Phase;
 
 #[derive(Clone, Copy)]
@@ -120,9 +123,10 @@ impl<'a> Lane<'a> {
         let _slot = self.start(output).await?;
         let mut scanner = match scanners.take(key) {
             Some(scanner) => scanner,
-            None => Scanner::new(runtime, key.stage, &resources.memory).await?,
+            None => Scanner::new(runtime, key.stage, &resources.memory, resources.lane_input_bytes).await?,
         };
-        let reports = scanner.scan(runtime, tasks, self.order.clock, tables, &self.destinations(), output).await?;
+        let reports =
+            scanner.scan(runtime, tasks, self.order.clock, tables, &self.order.destination_shards(), output).await?;
         scanners.give_back(key, scanner);
         Ok(reports)
     }
@@ -136,27 +140,43 @@ impl<'a> Lane<'a> {
     ) -> Result<Option<StateChange>> {
         let JobContext { runtime, resources, checkpoint, shard_runners, states, .. } = self.context;
         let (query, id) = (runtime.query(), self.order.id);
-        let mut guard = self.check_out_state(shards).await?;
+        let mut guard = (!query.state_schemas(id.stage).is_empty()).then(|| states.check_out(self.order, shards));
+        // Some of what is not in memory is read while the upstream lanes run.
+        self.restore(guard.as_mut()).await?;
         output.lap(Phase::Open);
         let parcels = inbox.receive(&self.order.upstream).await?;
+        let (input_bytes, parcels) = (parcels.bytes(), Arc::new(parcels) as Arc<dyn ShuffledRows>);
+        let mut repeated = None;
+        if let Some(guard) = guard.as_mut().filter(|guard| guard.has_run()) {
+            repeated = guard.repeat(parcels.as_ref()).map(Vec::into_iter);
+            self.restore(repeated.is_none().then_some(guard)).await?;
+        }
         let slot = self.start(output).await?;
+        let spill = SpillFile::in_folder(resources.state_dir.clone());
         let mut runner = match shard_runners.take(id.key()) {
             Some(runner) => runner,
-            None => query.shard_runner(id.stage, &resources.memory).await?,
+            None => query.shard_runner(id.stage, &resources.memory, spill).await?,
         };
-        runner.begin(self.order.clock, tables, &self.destinations()).await?;
+        runner.begin(self.order.clock, tables, &self.order.destination_shards()).await?;
         output.lap(Phase::Open);
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
         let mut delta = DeltaWriter::new(checkpoint, id, shards);
+        let mut kept = guard.as_ref().and_then(|_| {
+            LastRun::begin(self.order, (&parcels, input_bytes), &resources.memory, resources.lane_input_bytes)
+        });
         let mut run = runner.run(&parcels, guard.as_mut().and_then(StateGuard::begin_change))?;
         let (last, blocks) = loop {
-            let mut emitted = run.next_slice().await.inspect_err(|error| {
-                // A key may have found no room beside the state of other lanes.
-                if error.kind == ErrorKind::Retry {
-                    states.evict_idle();
-                }
-            })?;
+            let mut emitted = match &mut repeated {
+                Some(slices) => slices.next().ok_or_else(|| Error::bug("a lane's last run has no end"))?,
+                None => run.next_slice().await.inspect_err(|error| {
+                    // A key may have found no room beside the state of other lanes.
+                    if error.kind == ErrorKind::Retry {
+                        states.evict_idle();
+                    }
+                })?,
+            };
+            kept = kept.and_then(|kept| kept.with(&emitted));
             output.lap(Phase::Query);
             let blocks = std::mem::take(&mut emitted.delta);
             if !emitted.has_more {
@@ -167,37 +187,29 @@ impl<'a> Lane<'a> {
             output.yield_if_due().await;
         };
         drop(run);
-        let load = 1000 * parcels.bytes() / resources.lane_input_bytes;
         drop(parcels);
         shard_runners.give_back(id.key(), runner);
+        if let Some((guard, kept)) = guard.as_mut().zip(kept) {
+            guard.keep(kept);
+        }
         let write_output = output.take_merged(last, origin).inspect(|_| drop(slot));
         let ((delta, summaries), ()) = futures::try_join!(delta.finish(blocks), write_output)?;
+        let load = 1000 * input_bytes / resources.lane_input_bytes;
         let change = match &mut guard {
-            Some(guard) => Some(StateChange { load, ..guard.end_change(delta, &summaries).await? }),
+            Some(guard) => Some(guard.end_change(delta, &summaries, load).await?),
             None => None,
         };
         output.lap(Phase::Commit);
         Ok(change)
     }
 
-    /// The committed state of a stateful stage. Some of what is not in memory is read while the upstream lanes run.
-    async fn check_out_state<'s>(self, shards: &'s ShardSet) -> Result<Option<StateGuard<'s>>>
-    where
-        'a: 's,
-    {
-        let JobContext { runtime, resources, states, .. } = self.context;
-        let (query, stage) = (runtime.query(), self.order.id.stage);
-        if query.state_schemas(stage).is_empty() {
-            return Ok(None);
-        }
-        let mut guard = states.check_out(self.order, shards);
-        if !guard.is_current()
-            && let Some(empty) = query.new_state(stage, &resources.memory)?
-        {
-            let _slot = resources.slots.acquire().await.map_err(Error::bug)?;
-            guard.restore(empty).await?;
-        }
-        Ok(Some(guard))
+    /// Brings a stateful stage's memory to the committed state that the order starts from.
+    async fn restore(self, guard: Option<&mut StateGuard<'_>>) -> Result<()> {
+        let JobContext { runtime, resources, .. } = self.context;
+        let Some(guard) = guard.filter(|guard| !guard.is_ready()) else { return Ok(()) };
+        let _slot = resources.slots.acquire().await.map_err(Error::bug)?;
+        let empty = || runtime.query().new_state(self.order.id.stage, &resources.memory);
+        guard.restore(|| empty()?.ok_or_else(|| Error::bug("the stage keeps no state"))).await
     }
 
     /// Waits for a slot, and begins the transaction.
@@ -207,9 +219,5 @@ impl<'a> Lane<'a> {
         (self.announce_start)();
         output.begin().await?;
         Ok(slot)
-    }
-
-    fn destinations(self) -> Vec<(StageId, ShardSet)> {
-        self.order.destinations.iter().map(|destination| (destination.stage, destination.shards.clone())).collect()
     }
 }

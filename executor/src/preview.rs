@@ -1,14 +1,16 @@
 //! Runs a query over some ranges in this process, with no driver, checkpoint or sink.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
+use tranche_columnar::SpillFile;
 use tranche_common::{
     BadRecordSample, BatchClock, Error, LaneReport, MemoryBudget, Result, ShardSet, StageId, Task, Timestamp,
 };
 use tranche_connectors::sink::Origin;
-use tranche_query::{LogFile, Parcel, StateLog, Tables};
+use tranche_query::{LogFile, Parcel, ShuffledRows, StateLog, Tables};
 use tranche_runtime::{JobRuntime, decode_table_snapshot};
 
 use crate::output::{Collected, DeadLetterWriter, Diagnostics, LaneOutput, Target};
@@ -43,16 +45,18 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
         let destinations = topology.consumers(stage).map(|consumer| (consumer, shards.clone()));
         let destinations: Vec<_> = destinations.collect();
         if topology.reads_kafka(stage) {
-            let mut scanner = Scanner::new(runtime, stage, &memory).await?;
+            let mut scanner = Scanner::new(runtime, stage, &memory, u64::MAX).await?;
             report.tasks.extend(scanner.scan(runtime, tasks, clock, &tables, &destinations, &mut output).await?);
         } else {
             let mut parcels = shuffled.remove(&stage).unwrap_or_default();
             parcels.sort_by_key(|parcel| parcel.sequence);
             let parcels = Vec::from_iter(parcels.into_iter().map(|parcel| (parcel.channel, parcel.batch)));
-            let (mut runner, mut state) = (query.shard_runner(stage, &memory).await?, query.new_state(stage, &memory)?);
+            let parcels: Arc<dyn ShuffledRows> = Arc::new(parcels);
+            let mut runner = query.shard_runner(stage, &memory, SpillFile::default()).await?;
+            let mut state = query.new_state(stage, &memory)?;
             if let Some(state) = &mut state {
                 state.assign(&shards, &shards)?;
-                state.warm_up(&no_files, None).await?;
+                state.warm_up(&no_files, clock).await?;
             }
             runner.begin(clock, &tables, &destinations).await?;
             let mut run = runner.run(&parcels, state.as_mut().map(|state| (state, &no_files as &dyn StateLog)))?;

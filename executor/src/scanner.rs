@@ -5,7 +5,7 @@ use tranche_common::{
 };
 use tranche_connectors::Decoder;
 use tranche_connectors::sink::Origin;
-use tranche_kafka::{Chunk, Cluster, RangeReader};
+use tranche_kafka::{Chunk, RangeReader};
 use tranche_query::{Emitted, SourceRunner, Tables};
 use tranche_runtime::JobRuntime;
 
@@ -31,7 +31,8 @@ struct SourceTask<'a> {
 }
 
 impl Scanner {
-    pub async fn new(runtime: &JobRuntime, stage: StageId, memory: &MemoryBudget) -> Result<Self> {
+    /// A reader may hold `fetch_bytes` of records.
+    pub async fn new(runtime: &JobRuntime, stage: StageId, memory: &MemoryBudget, fetch_bytes: u64) -> Result<Self> {
         let query = runtime.query();
         let mut runner = query.source_runner(memory).await?;
         // A row that the sink refuses must be traced to its record.
@@ -41,7 +42,7 @@ impl Scanner {
         let sources = runtime.sources().iter().enumerate();
         let decoders = sources.map(|(number, source)| source.format.decoder(query.columns_read(number))).collect();
         Ok(Self {
-            readers: runtime.clusters().iter().map(Cluster::reader).collect(),
+            readers: runtime.clusters().iter().map(|cluster| cluster.reader_within(fetch_bytes)).collect(),
             decoders,
             runner,
             chunk: Chunk::default(),

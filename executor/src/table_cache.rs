@@ -59,7 +59,7 @@ async fn load(store: &Arc<dyn ObjectStore>, path: &str, mut reservation: Reserva
             .remedy(format!("{DAMAGED_TABLE}. {SHARE_THE_CHECKPOINT}")),
         other => other.into(),
     })?;
-    reservation.resize(found.meta.size)?;
+    reservation.displace(found.meta.size)?;
     let rows = decode_table_snapshot(found.bytes().await?).ok_or_else(|| {
         Error::fatal(format!("table version {path} in the checkpoint is damaged")).remedy(DAMAGED_TABLE)
     })?;

@@ -61,9 +61,14 @@ impl Cluster {
     }
 
     pub fn reader(&self) -> Box<dyn RangeReader> {
+        self.reader_within(u64::MAX)
+    }
+
+    /// librdkafka's fetches are made to decompress to about `memory` at most. The direct reader takes a batch at a time.
+    pub fn reader_within(&self, memory: u64) -> Box<dyn RangeReader> {
         match self.direct() {
             Some(client) => Box::new(DirectReader::new(client.clone(), self.lookup.clone())),
-            None => Box::new(RdkafkaReader::new(self.settings.clone(), self.lookup.clone())),
+            None => Box::new(RdkafkaReader::new(self.settings.clone(), self.lookup.clone(), memory)),
         }
     }
 

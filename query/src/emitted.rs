@@ -1,6 +1,7 @@
 //! What a stage gives back.
 
 use arrow::array::{RecordBatch, UInt32Array};
+use tranche_columnar::batch_bytes;
 
 /// Rows on their way to a lane of a later stage.
 #[derive(Clone, Debug)]
@@ -61,4 +62,13 @@ pub struct Emitted {
     pub delta: Vec<Block>,
     /// This is one slice of the output of a chunk or a batch, and the runner must be asked for the next.
     pub has_more: bool,
+}
+
+impl Emitted {
+    pub fn bytes(&self) -> u64 {
+        let batches = self.output.iter().chain(self.parcels.iter().map(|parcel| &parcel.batch));
+        let rows: usize = batches.chain(self.delta.iter().flat_map(|block| &block.batches)).map(batch_bytes).sum();
+        let texts = self.rejected.iter().map(|row| row.reason.len()).chain(self.late_origins.iter().map(Vec::len));
+        (rows + texts.sum::<usize>()) as u64
+    }
 }

@@ -108,6 +108,10 @@ pub(crate) fn at_run_time(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::ResourcesExhausted(reason) => Error::fatal(format!("the query ran out of memory: {reason}"))
             .remedy("raise --memory, or make batches smaller with max_batch_records; the checkpoint is whole"),
+        DataFusionError::IoError(reason) => {
+            Error::retry(format!("the rows of a sort fit neither in memory nor in the folder of --state-dir: {reason}"))
+                .remedy("raise --memory, or point --state-dir or TMPDIR at a folder with room")
+        }
         DataFusionError::Internal(reason) => Error::bug(format!("the query failed: {reason}")),
         _ if is_unsupported(&error) => of_the_query(&error),
         _ => Error::bad_record(format!("the query failed on this batch: {}", cause(&error))).remedy(

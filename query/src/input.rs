@@ -10,6 +10,9 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tranche_common::Result;
 use tranche_common::job::{Mode, Order};
 
+use crate::batch::repeated;
+use crate::shard::hashes_of;
+
 #[derive(Clone, Debug)]
 pub struct QueryInput {
     pub sql: String,
@@ -50,14 +53,27 @@ pub type Tables = BTreeMap<String, Arc<Vec<RecordBatch>>>;
 
 /// The parcels that came to a lane after a shuffle. They can be read again, so that work which runs out of memory can be
 /// done in smaller pieces.
-pub trait ShuffledRows: Sync {
-    /// Each is a channel and its rows. They are sorted by sequence, then sending lane, then the order they were sent in.
-    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_>;
+pub trait ShuffledRows: Send + Sync {
+    /// A channel and its rows. They are sorted by sequence, then sending lane, then the order they were sent in.
+    fn parcel(&self, place: usize) -> Option<Result<(u32, RecordBatch)>>;
+
+    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_> {
+        Box::new((0..).map_while(|place| self.parcel(place)))
+    }
+
+    /// A hash of the rows that does not depend on their order. Absent if a column cannot be hashed or a parcel read.
+    fn digest(&self) -> Option<u64> {
+        self.parcels().try_fold(0, |digest, parcel| {
+            let (channel, rows) = parcel.ok()?;
+            let columns = [&[repeated(channel.into(), rows.num_rows())], rows.columns()].concat();
+            Some(hashes_of(&columns, rows.num_rows()).ok()?.into_iter().fold(digest, u64::wrapping_add))
+        })
+    }
 }
 
 impl ShuffledRows for Vec<(u32, RecordBatch)> {
-    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_> {
-        Box::new(self.iter().cloned().map(Ok))
+    fn parcel(&self, place: usize) -> Option<Result<(u32, RecordBatch)>> {
+        self.get(place).cloned().map(Ok)
     }
 }
 

@@ -1,4 +1,5 @@
-//! SQL to stages, and the stateful operators. Nothing here does I/O or knows Kafka.
+//! SQL to stages, and the stateful operators. Nothing here knows Kafka or the checkpoint, and only a large sort
+//! does I/O.
 //!
 //! A [`Query`] is a graph of stages with a shuffle on each edge. A [`SourceRunner`] runs the stage that reads Kafka on
 //! chunks of decoded records, and a [`ShardRunner`] runs any other on the [`Parcel`]s of its inputs, with the

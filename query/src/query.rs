@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use tranche_columnar::SpillFile;
 use tranche_common::{BatchClock, Error, MemoryBudget, QueryOutline, QueryShape, Result, ShardSet, StageId};
 
 use crate::error::{SqlResult, at_run_time};
@@ -107,9 +108,17 @@ impl Query {
         })
     }
 
-    /// A runner for a stage that reads a shuffle. A slot makes one and keeps it.
-    pub fn shard_runner<'a>(&'a self, stage: StageId, memory: &'a MemoryBudget) -> BoxFuture<'a, Result<ShardRunner>> {
-        Box::pin(async move { ShardRunner::compile(&self.plan, self.stage(stage)?, memory).await.map_err(at_run_time) })
+    /// A runner for a stage that reads a shuffle. A slot makes one and keeps it. Large sorts go to files like `spill`,
+    /// which is empty.
+    pub fn shard_runner<'a>(
+        &'a self,
+        stage: StageId,
+        memory: &'a MemoryBudget,
+        spill: SpillFile,
+    ) -> BoxFuture<'a, Result<ShardRunner>> {
+        Box::pin(async move {
+            ShardRunner::compile(&self.plan, self.stage(stage)?, memory, spill).await.map_err(at_run_time)
+        })
     }
 
     /// A state with no shards yet, if the stage keeps any.

@@ -46,6 +46,13 @@ fn mix_bytes<T: AsRef<[u8]>>(values: impl IntoIterator<Item = Option<T>>, hashes
     }
 }
 
+/// With the length known, XXH3 comes down to a few instructions.
+fn mix_fixed<const WIDTH: usize>(bytes: &[u8], hashes: &mut [u64]) {
+    for (hash, value) in hashes.iter_mut().zip(bytes.as_chunks::<WIDTH>().0) {
+        *hash = xxh3_64_with_seed(value, *hash);
+    }
+}
+
 fn mix(array: &dyn Array, hashes: &mut [u64]) -> SqlResult<()> {
     const { assert!(cfg!(target_endian = "little"), "the shard hash reads Arrow's buffers as little-endian") };
     match array.data_type() {
@@ -80,8 +87,15 @@ fn mix(array: &dyn Array, hashes: &mut [u64]) -> SqlResult<()> {
                 return not_impl_err!("a value of type {other} cannot be a key");
             };
             let data = array.to_data();
-            let values = data.buffers()[0][data.offset() * width..].chunks_exact(width).take(array.len());
-            mix_bytes(values.enumerate().map(|(row, bytes)| data.is_valid(row).then_some(bytes)), hashes);
+            let bytes = &data.buffers()[0][data.offset() * width..][..array.len() * width];
+            match width {
+                8 if data.null_count() == 0 => mix_fixed::<8>(bytes, hashes),
+                4 if data.null_count() == 0 => mix_fixed::<4>(bytes, hashes),
+                _ => {
+                    let values = bytes.chunks_exact(width).enumerate();
+                    mix_bytes(values.map(|(row, bytes)| data.is_valid(row).then_some(bytes)), hashes);
+                }
+            }
         }
     }
     Ok(())

@@ -8,10 +8,10 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tranche_columnar::SpillFile;
 use tranche_common::job::{Mode, Order};
 use tranche_common::{BatchClock, MemoryBudget, Result, ShardSet, StageId};
 
-use crate::batch::assemble;
 use crate::error::{SqlResult, at_run_time};
 use crate::input::QueryInput;
 use crate::operators::with_exact_sums;
@@ -62,8 +62,7 @@ pub(crate) async fn query(
     for table in &tables {
         let keyed = plan.stages.get(table.stage).and_then(|stage| plan.keyed_stage(stage, memory));
         let files = logs.remove(&table.stage).unwrap_or_default();
-        readings
-            .extend(keyed.map(|keyed| (LeafInput::Table(table.name.clone()), (keyed, files, table.schema.clone()))));
+        readings.extend(keyed.map(|keyed| (LeafInput::Table(table.name.clone()), (keyed, files))));
     }
     let input = QueryInput {
         sql: sql.to_owned(),
@@ -77,7 +76,7 @@ pub(crate) async fn query(
         may_have_float_keys: false,
     };
     let streams = LeafStreams(Box::new(move |leaf| match readings.get(leaf) {
-        Some((keyed, files, schema)) => read(keyed.clone(), files.clone(), schema.clone(), clock),
+        Some((keyed, files)) => read(keyed.clone(), files.clone(), clock),
         None => stream::empty().boxed(),
     }));
     let start = async {
@@ -85,7 +84,7 @@ pub(crate) async fn query(
         let optimizer =
             PlanOptimizer { session: &session, registered: &input.functions, literals: Some(Literals::of(sql)) };
         let logical = optimizer.plan(sql::analyze(&session, sql).await?)?;
-        let engine = BatchEngine::new(Arc::new(session), memory)?;
+        let engine = BatchEngine::new(Arc::new(session), memory, Some(SpillFile::default()))?;
         engine.clock.set(clock.time);
         let logical = engine.clock.bind(&with_exact_sums(&logical)?)?;
         engine.stream(&logical, streams).await
@@ -94,20 +93,12 @@ pub(crate) async fn query(
     Ok((rows.schema(), rows.map_err(at_run_time).boxed()))
 }
 
-fn read(
-    keyed: KeyedStage,
-    files: Vec<LogFile>,
-    schema: SchemaRef,
-    clock: BatchClock,
-) -> BoxStream<'static, SqlResult<RecordBatch>> {
+fn read(keyed: KeyedStage, files: Vec<LogFile>, clock: BatchClock) -> BoxStream<'static, SqlResult<RecordBatch>> {
     let (shards, target) = (ShardSet::all(keyed.shard_count), RANGE_BYTES.min(keyed.memory.limit() / 8));
     let ranges = stream::try_unfold(StateScan::new(keyed, files, shards, clock, target), |mut scan| async move {
         SqlResult::Ok(scan.next_rows().await?.map(|rows| (stream::iter(rows).map(SqlResult::Ok), scan)))
     });
-    ranges
-        .try_flatten()
-        .map(move |rows| rows.and_then(|rows| assemble(&schema, rows.columns().to_vec(), rows.num_rows())))
-        .boxed()
+    ranges.try_flatten().boxed()
 }
 
 /// The `fields` of an operator's output, with each column under the last name that the stage passes it on by.

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
-use arrow::util::display::FormatOptions;
-use arrow::util::pretty::pretty_format_batches_with_options;
 use tranche_common::job::JobSpec;
 use tranche_common::{Error, Result};
 use tranche_kafka::Cluster;
@@ -12,7 +10,7 @@ use tranche_runtime::JobRuntime;
 
 use super::recent;
 use crate::planner::RuntimePlanner;
-use crate::process::output::{self, printable_lines};
+use crate::process::output;
 
 /// Enough that a filter or a group has something to show.
 const MIN_OFFSETS_READ: u64 = 10_000;
@@ -49,9 +47,7 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
         shown.push(batch.slice(0, taken));
         rows_left -= taken;
     }
-    let table =
-        pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL")).map_err(Error::bug)?;
-    output::print(printable_lines(&table.to_string()))?;
+    output::print_rows(&shown)?;
 
     let total: usize = preview.rows.iter().map(RecordBatch::num_rows).sum();
     eprintln!(

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
-use arrow::util::display::FormatOptions;
-use arrow::util::pretty::pretty_format_batches_with_options;
 use bytesize::ByteSize;
 use futures::TryStreamExt;
 use serde_json::json;
 use tranche_common::job::JobSpec;
-use tranche_common::{Error, ErrorKind, Result, StageId};
+use tranche_common::{ErrorKind, Result, StageId};
 use tranche_connectors::encode::RowEncoder;
 use tranche_connectors::schema::type_to_sql;
 use tranche_driver::CommittedState;
@@ -19,7 +17,7 @@ use tranche_runtime::JobRuntime;
 
 use crate::planner::RuntimePlanner;
 use crate::process::memory;
-use crate::process::output::{self, printable, printable_lines};
+use crate::process::output::{self, printable};
 
 /// A table is laid out whole.
 const MOST_ROWS_IN_A_TABLE: usize = 1000;
@@ -128,6 +126,5 @@ async fn query(
         }
         room -= batch.num_rows();
     }
-    let table = pretty_format_batches_with_options(&shown, &FormatOptions::new().with_null("NULL"));
-    output::print(printable_lines(&table.map_err(Error::bug)?.to_string()))
+    output::print_rows(&shown)
 }

@@ -9,16 +9,34 @@ use super::allocator;
 const PROCESS_BYTES: u64 = 48 * MIB;
 /// Fetches, decoded chunks and a sink's buffers.
 const SLOT_BYTES: u64 = 32 * MIB;
+/// What a process needs at the least for large state, and for each of its slots. Less leaves too small a budget.
+const LEAST_BYTES: (u64, u64) = (64 * MIB, 96 * MIB);
 /// Where neither the container nor the machine tells its size.
 const FALLBACK_BYTES: u64 = 4096 * MIB;
 
+/// How many slots `--memory` has room for. It may be none.
+pub fn most_slots(flag: Option<ByteSize>) -> u32 {
+    (total(flag).saturating_sub(LEAST_BYTES.0) / LEAST_BYTES.1).try_into().unwrap_or(u32::MAX)
+}
+
 pub fn budget(flag: Option<ByteSize>, slots: u32) -> MemoryBudget {
-    let total = flag.map(|size| size.as_u64()).or_else(available).unwrap_or(FALLBACK_BYTES);
+    let total = total(flag);
+    if slots > most_slots(flag) {
+        let (least, total) = (ByteSize(LEAST_BYTES.0 + u64::from(slots) * LEAST_BYTES.1), ByteSize(total));
+        tracing::warn!(
+            slots,
+            "a job with large state may take more than --memory {total}; give it {least}, or fewer --slots"
+        );
+    }
     let set_aside = PROCESS_BYTES + u64::from(slots) * SLOT_BYTES;
     // A table that grows holds its old and new memory for a moment, and is counted only afterwards.
     let limit = (total.saturating_sub(set_aside) / 3 * 2).max(total / 4);
     allocator::return_memory_above((total / 8 * 7).max(set_aside + limit), slots);
     MemoryBudget::new(limit)
+}
+
+fn total(flag: Option<ByteSize>) -> u64 {
+    flag.map(|size| size.as_u64()).or_else(available).unwrap_or(FALLBACK_BYTES)
 }
 
 /// The least of the machine's memory and the limits of this process's control group and its ancestors.

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
+use arrow::array::RecordBatch;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
 use tranche_common::{Error, Result};
 
 /// Prints a line. A reader that has gone, as `head` does, is no error.
@@ -33,6 +36,12 @@ pub fn table<const COLUMNS: usize>(
         cells.join("  ").trim_end().to_owned()
     });
     aligned.collect::<Vec<_>>().join("\n")
+}
+
+/// Rows of a query, in a grid.
+pub fn print_rows(rows: &[RecordBatch]) -> Result<()> {
+    let table = pretty_format_batches_with_options(rows, &FormatOptions::new().with_null("NULL"));
+    print(printable_lines(&table.map_err(Error::bug)?.to_string()))
 }
 
 /// Text from records or peers, with the characters that would steer a terminal escaped.

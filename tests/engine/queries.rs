@@ -101,13 +101,24 @@ fn duplicates_are_dropped_across_restarts_and_resizes() {
 
 #[test]
 fn a_key_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
-    let sql = "SELECT count(DISTINCT concat(id, repeat('x', 4000))) AS n FROM t";
-    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).discarding().with_cap(200);
+    let sql = "SELECT cardinality(array_agg(concat(id, repeat('x', 4000)))) AS n FROM t";
+    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).with_cap(200);
     job.run(&["--memory", "32MB", "--slots", "1"]).exits(1).says(&["aggregate", "--memory"]);
     assert!((1..6000).contains(&job.offsets()[0]));
-    job.run(&[]).succeeds();
-    let stored = job.call("state", &["--json", "--sql", "SELECT n FROM aggregate_1"]);
-    assert_eq!(stored.succeeds().rows(), [json!({"n": 6000})]);
+    assert_eq!(job.run(&[]).succeeds().rows().last(), Some(&json!({"n": 6000})));
+}
+
+#[test]
+fn a_count_distinct_past_the_memory_limit_goes_on() {
+    let sql = "SELECT count(DISTINCT concat(id % 5000, repeat('x', 4000))) AS n, count(*) AS records FROM t";
+    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).with_cap(300);
+    let (ended, total) =
+        (job.run(&["--memory", "32MB", "--slots", "1"]).succeeds(), json!({"n": 5000, "records": 6000}));
+    assert!(ended.stderr.contains("SELECT DISTINCT") && ended.rows().last() == Some(&total));
+    assert_eq!(
+        job.call("state", &["--json", "--sql", "SELECT n, records FROM aggregate_1"]).succeeds().rows(),
+        [total]
+    );
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn state_of_ten_times_the_budget_is_read_from_a_folder_or_a_bucket() {
             job.variables.extend(S3::shared().env());
         }
         let cache = job.folder.join("cache");
-        let flags = ["--memory", "16MB", "--state-dir", cache.to_str().unwrap()];
+        let flags = ["--memory", "16MB", "--slots", "2", "--state-dir", cache.to_str().unwrap()];
         assert!(job.run(&flags).succeeds().rows().is_empty());
         kafka().send(&job.topic, numbered((0..KEYS).step_by(97)));
         let rows = job.run(&flags).succeeds().rows();

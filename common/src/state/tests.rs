@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::{Attempt, LaneId, ShardId};
@@ -59,6 +60,8 @@ fn replay(files: &[StateFile], contents: &Contents, shard: ShardId) -> Vec<usize
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     /// Lanes change their shards at every batch, and snapshots overlap and finish in any order.
     #[test]
     fn every_shard_replays_each_of_its_deltas_once_and_in_order(

@@ -117,8 +117,8 @@ impl ShuffleInput {
 }
 
 impl ShuffledRows for ShuffleInput {
-    fn parcels(&self) -> Box<dyn Iterator<Item = Result<(u32, RecordBatch)>> + Send + '_> {
-        Box::new(self.parts.iter().map(|part| Ok((part.channel, part.rows.load()?))))
+    fn parcel(&self, place: usize) -> Option<Result<(u32, RecordBatch)>> {
+        self.parts.get(place).map(|part| Ok((part.channel, part.rows.load()?)))
     }
 }
 

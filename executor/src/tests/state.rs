@@ -92,6 +92,34 @@ async fn the_state_of_a_losing_attempt_is_never_used() {
 }
 
 #[tokio::test]
+async fn a_failed_commit_is_sent_again_without_loading_state_unless_its_rows_differ() {
+    let (job, mut state) = (counting(5).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, _second, mut two)) = (job.attached().await, job.attached().await);
+    run_batch(&mut [&mut one], &round(&job, 1), &mut state).await.unwrap();
+    job.output.take_rows();
+
+    job.output.state().commit = Commit::IsFenced;
+    run_batch(&mut [&mut one], &round(&job, 2), &mut state).await.unwrap_err();
+    run_batch(&mut [&mut one], &retry(&round(&job, 2)), &mut state).await.unwrap_err();
+    job.output.state().commit = Commit::Succeeds;
+    run_batch(&mut [&mut one], &retry(&retry(&round(&job, 2))), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(2));
+
+    // The loser has the same plan, and twice the rows.
+    job.output.state().commit = Commit::IsFenced;
+    let twice = LaneOrder { input: job.order(3, 20, 40).input, ..round(&job, 3) };
+    run_batch(&mut [&mut one], &twice, &mut state).await.unwrap_err();
+    assert_eq!(first.monitor.status().shards_restored_total, 0);
+    job.output.state().commit = Commit::Succeeds;
+    run_batch(&mut [&mut one], &retry(&round(&job, 3)), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(3));
+    assert_eq!(first.monitor.status().shards_restored_total, 128);
+
+    run_batch(&mut [&mut two], &retry(&round(&job, 4)), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), each_counted(4));
+}
+
+#[tokio::test]
 async fn a_lane_that_is_done_answers_without_its_upstream() {
     let (job, mut state) = (counting(1).await, StateManifest::default());
     let (_driver, _running, mut link) = job.attached().await;

@@ -11,6 +11,7 @@ use tranche_common::{Error, Offset, Result};
 
 use super::cursor::Cursor;
 use super::events::{Event, EventQueue, Message};
+use super::fetch_limit::FetchLimit;
 use super::loss::STALL_LIMIT;
 use crate::native::{ErrorContext, native_error};
 use crate::{Chunk, TopicPartition};
@@ -26,7 +27,8 @@ pub(super) enum Delivery {
 
 pub(super) struct RangeConsumer<'a> {
     consumer: &'a BaseConsumer<ErrorContext>,
-    deliver: mpsc::Sender<Delivery>,
+    limit: &'a mut FetchLimit,
+    deliver: &'a mpsc::Sender<Delivery>,
     queues: Vec<VecDeque<Cursor>>,
     /// The place in `queues` of each partition that is unfinished.
     places: HashMap<TopicPartition, usize>,
@@ -38,21 +40,28 @@ pub(super) struct RangeConsumer<'a> {
 impl<'a> RangeConsumer<'a> {
     pub fn new(
         consumer: &'a BaseConsumer<ErrorContext>,
+        limit: &'a mut FetchLimit,
         queues: Vec<VecDeque<Cursor>>,
-        deliver: mpsc::Sender<Delivery>,
+        deliver: &'a mpsc::Sender<Delivery>,
     ) -> Self {
         let places = queues.iter().enumerate().map(|(place, queue)| (queue[0].partition.clone(), place)).collect();
-        Self { consumer, deliver, queues, places, run: 0, chunk: Chunk::default() }
+        Self { consumer, limit, deliver, queues, places, run: 0, chunk: Chunk::default() }
     }
 
-    pub fn run(mut self) {
+    /// Gives the ranges that are left for a consumer with another fetch limit.
+    pub fn run(mut self) -> Vec<VecDeque<Cursor>> {
         let outcome = self.read_all();
-        let unfinished: Vec<_> = self.queues.iter().filter_map(|queue| queue.front().cloned()).collect();
+        self.queues.retain(|queue| !queue.is_empty());
+        let unfinished = Vec::from_iter(self.queues.iter().map(|queue| queue[0].clone()));
         // Unassigning fails only if the client is closing, or if assigning failed too.
         let _ = list(&unfinished).map(|list| self.consumer.incremental_unassign(&list));
-        let _ = self
-            .deliver
-            .blocking_send(outcome.map_or_else(|error| Delivery::Failed(error, unfinished), |()| Delivery::Done));
+        let end = match outcome {
+            Ok(()) if !unfinished.is_empty() => return self.queues,
+            Ok(()) => Delivery::Done,
+            Err(error) => Delivery::Failed(error, unfinished),
+        };
+        let _ = self.deliver.blocking_send(end);
+        Vec::new()
     }
 
     fn read_all(&mut self) -> Result<()> {
@@ -60,7 +69,7 @@ impl<'a> RangeConsumer<'a> {
         self.consumer.context().take();
         self.consumer.incremental_assign(&list(self.queues.iter().map(|queue| &queue[0]))?).map_err(cannot_assign)?;
         let mut quiet_since = None;
-        while !self.places.is_empty() {
+        while !(self.places.is_empty() || (self.chunk.records.is_empty() && self.limit.is_stale())) {
             let has_advanced = match events.poll(POLL_WAIT) {
                 Some(Event::Message(message)) => self.take(&message)?,
                 Some(Event::Report { code, reason, place }) => self.handle_report(code, &reason, place)?,
@@ -149,6 +158,7 @@ impl<'a> RangeConsumer<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let chunk = Chunk { task: self.queues[self.run][0].task, ..std::mem::take(&mut self.chunk) };
+        self.limit.learn(&chunk);
         self.deliver.blocking_send(Delivery::Chunk(chunk)).map_err(|_| cancelled())
     }
 

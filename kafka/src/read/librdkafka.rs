@@ -11,11 +11,12 @@ use tranche_common::{Error, Result, Task};
 
 use super::consumer::{Delivery, RangeConsumer};
 use super::cursor::{self, Cursor};
+use super::fetch_limit::FetchLimit;
 use super::loss;
 use super::reader::RangeReader;
 use crate::Chunk;
 use crate::lookup::Lookup;
-use crate::native::{self, ErrorContext};
+use crate::native::{self, DropInBackground, ErrorContext};
 
 /// The ranges to read, and where their records go. Closing the channel cancels the rest.
 type ReadRequest = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
@@ -23,6 +24,8 @@ type ReadRequest = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
 pub(crate) struct RdkafkaReader {
     settings: Arc<KafkaSettings>,
     lookup: Arc<dyn Lookup>,
+    /// What the records of a fetch may take.
+    memory: u64,
     /// The thread ends when this sender is dropped.
     requests: Option<std::sync::mpsc::Sender<ReadRequest>>,
     unsent: Vec<VecDeque<Cursor>>,
@@ -73,8 +76,8 @@ impl RangeReader for RdkafkaReader {
 }
 
 impl RdkafkaReader {
-    pub fn new(settings: Arc<KafkaSettings>, lookup: Arc<dyn Lookup>) -> Self {
-        Self { settings, lookup, requests: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
+    pub fn new(settings: Arc<KafkaSettings>, lookup: Arc<dyn Lookup>, memory: u64) -> Self {
+        Self { settings, lookup, memory, requests: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
     }
 
     async fn send_request(&mut self) -> Result<()> {
@@ -94,12 +97,25 @@ impl RdkafkaReader {
         // librdkafka assigns partitions only within a group. The consumer never joins the group, or commits to it.
         config.set("group.id", "tranche-reader");
         let (requests, inbox) = std::sync::mpsc::channel::<ReadRequest>();
+        let mut limit = FetchLimit::new(&self.settings, self.memory);
         let serve = move || {
-            let consumer: Result<BaseConsumer<ErrorContext>> = native::create(&config, ErrorContext::default());
-            for (queues, deliver) in inbox {
-                match &consumer {
-                    Ok(consumer) => RangeConsumer::new(consumer, queues, deliver).run(),
-                    Err(error) => drop(deliver.blocking_send(Delivery::Failed(error.clone(), Vec::new()))),
+            let mut connect = |limit: &mut FetchLimit| -> Result<DropInBackground<BaseConsumer<ErrorContext>>> {
+                config.set("fetch.max.bytes", limit.renew().to_string());
+                native::create(&config, ErrorContext::default()).map(DropInBackground::new)
+            };
+            let mut consumer = connect(&mut limit);
+            for (mut queues, deliver) in inbox {
+                while !queues.is_empty() {
+                    if limit.is_stale() {
+                        consumer = connect(&mut limit);
+                    }
+                    queues = match &consumer {
+                        Ok(consumer) => RangeConsumer::new(consumer, &mut limit, queues, &deliver).run(),
+                        Err(error) => {
+                            let _ = deliver.blocking_send(Delivery::Failed(error.clone(), Vec::new()));
+                            Vec::new()
+                        }
+                    };
                 }
             }
         };

@@ -5,6 +5,7 @@ mod consumer;
 mod cursor;
 mod direct;
 mod events;
+mod fetch_limit;
 mod librdkafka;
 mod loss;
 mod partition;

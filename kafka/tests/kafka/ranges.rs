@@ -201,6 +201,21 @@ async fn small_ranges_of_many_backlogs_fetch_about_a_batch_each() {
 }
 
 #[tokio::test]
+async fn a_reader_with_little_memory_gives_each_record_once_as_they_grow() {
+    let kafka = Kafka::shared();
+    let (topic, producer) = (kafka.topic(2), kafka.producer(&[("compression.type", "zstd")]));
+    let sizes = || [(10, 9000), (5000, 400), (300_000, 20)].into_iter().flat_map(|(size, count)| vec![size; count]);
+    let values = Vec::from_iter(sizes().enumerate().map(|(n, size)| format!("{n}{}", "x".repeat(size))));
+    (0..2).for_each(|partition| producer.send(&topic, partition, &values));
+    for choice in READERS {
+        let cluster = connect(kafka, choice, &[]);
+        for read in read(&mut *cluster.reader_within(0), &plan(&cluster, &topic).await).await.unwrap() {
+            assert!(texts(&read.messages) == values, "{choice:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_thousand_partitions_share_one_lane() {
     let kafka = Kafka::shared();
     let topic = kafka.topic(1000);

@@ -55,8 +55,9 @@ impl QueryPlan {
 
     /// Absent unless the stage's receiver is an operator.
     pub fn keyed_stage(&self, stage: &Stage, memory: &MemoryBudget) -> Option<KeyedStage> {
-        let (operator, may_spill) = (stage.operator()?.clone(), !self.stages.must_repeat_order(stage.id));
-        Some(KeyedStage { operator, shard_count: self.shards, memory: memory.clone(), may_spill })
+        let (operator, keeps_order) = (stage.operator()?.clone(), self.stages.must_repeat_order(stage.id));
+        let holder = format!("the {}", operator.describe()).into();
+        Some(KeyedStage { operator, holder, shard_count: self.shards, memory: memory.clone(), keeps_order })
     }
 }
 

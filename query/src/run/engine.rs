@@ -1,12 +1,10 @@
 //! DataFusion's own execution, for the parts of a query that see all their rows at once.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::DFSchema;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -15,16 +13,16 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use futures::TryStreamExt;
-use parking_lot::Mutex;
-use tranche_columnar::used_bytes;
-use tranche_common::{MemoryBudget, Reservation};
+use futures::{StreamExt, TryStreamExt, stream};
+use tranche_columnar::{SpillFile, used_bytes};
+use tranche_common::MemoryBudget;
 
+use super::budget::{BudgetPool, TempFiles};
 use crate::Tables;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
 use crate::sql::flow::is_recursive;
-use crate::sql::leaf::{LeafBatches, LeafInput, LeafStreams};
+use crate::sql::leaf::{LeafInput, LeafStreams, RowStream};
 
 pub(crate) struct BatchEngine {
     session: Arc<SessionState>,
@@ -40,11 +38,13 @@ pub(super) struct CompiledPlan {
 }
 
 impl BatchEngine {
-    pub fn new(session: Arc<SessionState>, memory: &MemoryBudget) -> SqlResult<Self> {
-        let pool = BudgetPool(Mutex::new((memory.reserve("the query's sorts, joins and groups"), 0)));
+    /// With `spill`, sorts and groups that outgrow memory go to files like it. Rows that tie may then change places.
+    pub fn new(session: Arc<SessionState>, memory: &MemoryBudget, spill: Option<SpillFile>) -> SqlResult<Self> {
+        let pool = BudgetPool::new(memory, spill.is_some());
+        let disk = spill.map_or(DiskManagerMode::Disabled, |file| DiskManagerMode::Custom(Arc::new(TempFiles(file))));
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(pool))
-            .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(disk))
             .build_arc()?;
         Ok(Self { session, runtime, memory: memory.clone(), clock: Clock::default() })
     }
@@ -65,72 +65,43 @@ impl BatchEngine {
 
     /// Runs `logical` once, with no bound on the size of its result.
     pub async fn stream(&self, logical: &LogicalPlan, leaves: LeafStreams) -> SqlResult<SendableRecordBatchStream> {
-        let config = self.session.config().clone().with_extension(Arc::new(leaves));
-        let task = TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone());
-        execute_stream(self.physical(logical).await?, Arc::new(task))
+        execute_stream(self.physical(logical).await?, self.task(leaves))
     }
 
-    pub(super) async fn run(&self, compiled: &CompiledPlan, leaves: LeafBatches) -> SqlResult<Vec<RecordBatch>> {
+    /// As [`Self::stream`], for a plan that runs again and again.
+    pub(super) async fn start(&self, compiled: &CompiledPlan, leaves: LeafStreams) -> SqlResult<RowStream> {
         let plan = match &compiled.physical {
             Some(plan) => reset_plan_states(plan.clone())?,
             None => self.physical(&compiled.logical).await?,
         };
-        let config = self.session.config().clone().with_extension(Arc::new(leaves));
-        let task = Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()));
         // One partition after another, so that the branches of a UNION come out in the same order every time.
-        let (mut batches, mut reservation) =
-            (Vec::new(), self.memory.reserve("the result of the query's sorts and joins"));
-        for partition in 0..plan.output_partitioning().partition_count() {
-            let mut stream = plan.execute(partition, task.clone())?;
-            while let Some(batch) = stream.try_next().await? {
-                reservation.resize(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
-                batches.push(batch);
-            }
+        let (partitions, task) = (stream::iter(0..plan.output_partitioning().partition_count()), self.task(leaves));
+        Ok(partitions.map(move |partition| plan.execute(partition, task.clone())).try_flatten().boxed())
+    }
+
+    /// All the result of a plan that reads only tables.
+    pub(super) async fn run(&self, compiled: &CompiledPlan, tables: &Tables) -> SqlResult<Vec<RecordBatch>> {
+        let mut rows = self.start(compiled, table_streams(tables)).await?;
+        let (mut batches, mut reservation) = (Vec::new(), self.memory.reserve("the rows of a joined table"));
+        while let Some(batch) = rows.try_next().await? {
+            reservation.displace(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
+            batches.push(batch);
         }
         Ok(batches)
     }
-}
 
-pub(super) fn table_batches(tables: &Tables) -> LeafBatches {
-    LeafBatches(tables.iter().map(|(name, rows)| (LeafInput::Table(name.clone()), rows.clone())).collect())
-}
-
-/// Charges DataFusion's operators to `--memory`. It holds the reservation, and the bytes that they say they use.
-#[derive(Debug)]
-struct BudgetPool(Mutex<(Reservation, usize)>);
-
-impl fmt::Display for BudgetPool {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.name())
+    fn task(&self, leaves: LeafStreams) -> Arc<TaskContext> {
+        let mut config = self.session.config().clone().with_extension(Arc::new(leaves));
+        let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+        *for_merging = (*for_merging).min((self.memory.limit() / 16) as usize);
+        Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()))
     }
 }
 
-impl MemoryPool for BudgetPool {
-    fn name(&self) -> &str {
-        "--memory"
-    }
-
-    fn grow(&self, _: &MemoryReservation, additional: usize) {
-        let (reservation, used) = &mut *self.0.lock();
-        *used += additional;
-        // This call may not fail. The next `try_grow` will ask for these bytes too.
-        let _ = reservation.resize(*used as u64);
-    }
-
-    fn shrink(&self, _: &MemoryReservation, freed: usize) {
-        let (reservation, used) = &mut *self.0.lock();
-        *used = used.saturating_sub(freed);
-        let _ = reservation.resize(*used as u64);
-    }
-
-    fn try_grow(&self, _: &MemoryReservation, additional: usize) -> SqlResult<()> {
-        let (reservation, used) = &mut *self.0.lock();
-        reservation.resize((*used + additional) as u64).map_err(carry)?;
-        *used += additional;
-        Ok(())
-    }
-
-    fn reserved(&self) -> usize {
-        self.0.lock().1
-    }
+pub(super) fn table_streams(tables: &Tables) -> LeafStreams {
+    let tables = tables.clone();
+    LeafStreams(Box::new(move |leaf| {
+        let rows = if let LeafInput::Table(name) = leaf { tables.get(name) } else { None };
+        stream::iter(rows.map(|rows| rows.to_vec()).unwrap_or_default()).map(Ok).boxed()
+    }))
 }

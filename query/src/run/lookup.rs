@@ -7,13 +7,14 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{JoinType, NullEquality, internal_err};
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{ExprSchemable, Join};
 use datafusion::physical_expr::PhysicalExpr;
 use hashbrown::HashMap;
 use tranche_columnar::used_bytes;
 use tranche_common::{Error, MemoryBudget, Reservation};
 
-use super::engine::{BatchEngine, CompiledPlan, table_batches};
+use super::engine::{BatchEngine, CompiledPlan};
 use crate::Tables;
 use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, holds};
 use crate::error::{SqlResult, carried, carry, cause, out_of_memory};
@@ -130,11 +131,12 @@ impl LookupJoin {
             return Ok(());
         }
         self.index = None;
-        let batches = engine.run(&self.table, table_batches(&tables)).await;
+        let batches = engine.run(&self.table, &tables).await;
         let index = batches.and_then(|batches| self.index_of(&batches, tables));
         self.index = Some(index.map_err(|error| {
             match carried::<Error>(&error) {
                 Some(_) => error,
+                None if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => error,
                 None => carry(
                     Error::fatal(format!("the query failed on the rows of a [table]: {}", cause(&error)))
                         .remedy("correct the table, or guard the expression with CASE, NULLIF or TRY_CAST"),
@@ -152,7 +154,7 @@ impl LookupJoin {
         let key_bytes = keys.encoded.as_ref().map_or(0, arrow::row::Rows::size);
         let mut reservation = self.memory.reserve("the index of a joined table");
         let bytes = used_bytes(rows.columns()) + key_bytes + rows.num_rows() * INDEX_ENTRY_BYTES;
-        reservation.resize(bytes as u64).map_err(carry)?;
+        reservation.displace(bytes as u64).map_err(carry)?;
         let mut by_key: HashMap<Box<[u8]>, Vec<u32>> = HashMap::new();
         for row in (0..rows.num_rows()).filter(|&row| self.nulls_match || !keys.has_null(row)) {
             by_key.entry(keys.bytes(row).into()).or_default().push(row as u32);

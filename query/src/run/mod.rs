@@ -1,5 +1,6 @@
 //! Runners: a stage, compiled once for a slot and run for batch after batch.
 
+mod budget;
 mod engine;
 mod lookup;
 mod output;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
-use tranche_columnar::used_bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tranche_columnar::SpillFile;
 use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId};
 
-use super::engine::{CompiledPlan, table_batches};
+use super::engine::{BatchEngine, CompiledPlan, table_streams};
 use super::stage::{SLICE_BYTES, StageRunner};
 use crate::batch::{BATCH_ROWS, coalesce};
 use crate::emitted::Emitted;
@@ -17,12 +18,12 @@ use crate::input::{ShuffledRows, Tables};
 use crate::operators::with_exact_sums;
 use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
-use crate::sql::leaf::LeafInput;
+use crate::sql::leaf::{LeafInput, LeafStreams, RowStream};
 use crate::state::{KeyedStage, LaneState, StateLog, Step};
 
 enum CompiledReceiver {
     Operator(KeyedStage),
-    Gathered(Box<CompiledPlan>),
+    Gathered(Box<(CompiledPlan, BatchEngine)>),
     InOrder,
 }
 
@@ -35,15 +36,23 @@ pub struct ShardRunner {
 }
 
 impl ShardRunner {
-    pub(crate) async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
+    pub(crate) async fn compile(
+        plan: &QueryPlan,
+        stage: &Stage,
+        memory: &MemoryBudget,
+        spill: SpillFile,
+    ) -> SqlResult<Self> {
         let runner = StageRunner::compile(plan, stage, memory).await?;
         let receiver = match &stage.receiver {
             StageReceiver::Operator(_) => {
                 CompiledReceiver::Operator(plan.keyed_stage(stage, memory).expect("the receiver is an operator"))
             }
-            StageReceiver::Gathered { plan, .. } => {
-                let plan = runner.engine().clock.bind(&with_exact_sums(plan)?)?;
-                CompiledReceiver::Gathered(Box::new(runner.engine().compile(plan).await?))
+            StageReceiver::Gathered { plan: gathered, .. } => {
+                // After a further shuffle, lanes may commit the rows of different attempts, so ties must stay in place.
+                let spill = stage.routes.iter().all(|route| route.edge.is_none()).then_some(spill);
+                let engine = BatchEngine::new(plan.session.clone(), memory, spill)?;
+                let gathered = runner.engine().clock.bind(&with_exact_sums(gathered)?)?;
+                CompiledReceiver::Gathered(Box::new((engine.compile(gathered).await?, engine)))
             }
             StageReceiver::InOrder { .. } => CompiledReceiver::InOrder,
             StageReceiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
@@ -70,7 +79,7 @@ impl ShardRunner {
     /// attempt commits.
     pub fn run<'a>(
         &'a mut self,
-        input: &'a dyn ShuffledRows,
+        input: &'a Arc<dyn ShuffledRows>,
         state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
     ) -> Result<ShardRun<'a>> {
         let work = match &self.receiver {
@@ -78,24 +87,24 @@ impl ShardRunner {
                 return Err(Error::bug("a stage was run without its state, or with one that it does not keep"));
             }
             CompiledReceiver::Operator(stage) => {
-                Work::Operator(Box::new(Step::new(stage.clone(), input, self.clock, state)))
+                Work::Operator(Box::new(Step::new(stage, input.as_ref(), self.clock, state)))
             }
-            CompiledReceiver::Gathered(_) => Work::Gather(Some(input)),
+            CompiledReceiver::Gathered(_) => Work::Gather(input),
             CompiledReceiver::InOrder => Work::Pass(Box::new(coalesce(input.parcels().map(|of| of.map_err(carry))))),
         };
         Ok(ShardRun { runner: self, work, received: VecDeque::new() })
     }
 
-    async fn gather(&mut self, input: &dyn ShuffledRows) -> SqlResult<Vec<RecordBatch>> {
-        let CompiledReceiver::Gathered(plan) = &self.receiver else { return Ok(Vec::new()) };
-        let (engine, mut leaves) = (self.stage.engine(), table_batches(&self.tables));
-        let mut reservation = engine.memory.reserve("the batch's rows, gathered in one lane,");
-        for parcel in input.parcels() {
-            let (channel, batch) = parcel.map_err(carry)?;
-            reservation.resize(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
-            Arc::make_mut(leaves.0.entry(LeafInput::Channel(channel)).or_default()).push(batch);
-        }
-        engine.run(plan, leaves).await
+    async fn gather(&mut self, input: &Arc<dyn ShuffledRows>) -> SqlResult<RowStream> {
+        let CompiledReceiver::Gathered(gathered) = &self.receiver else { return Ok(stream::empty().boxed()) };
+        let ((plan, engine), input, tables) = (&**gathered, input.clone(), table_streams(&self.tables));
+        let leaves = move |leaf: &LeafInput| {
+            let (&LeafInput::Channel(wanted), input) = (leaf, input.clone()) else { return tables.0(leaf) };
+            let parcels = (0..).map_while(move |place| input.parcel(place));
+            let own = parcels.filter(move |parcel| !matches!(parcel, Ok((channel, _)) if *channel != wanted));
+            stream::iter(own).map_ok(|(_, rows)| rows).map_err(carry).boxed()
+        };
+        engine.start(plan, LeafStreams(Box::new(leaves))).await
     }
 
     /// Runs the first rows of `received` through the stage. Gives how many, and the bytes that it made of them.
@@ -121,7 +130,8 @@ pub struct ShardRun<'a> {
 
 enum Work<'a> {
     Operator(Box<Step<'a>>),
-    Gather(Option<&'a dyn ShuffledRows>),
+    Gather(&'a Arc<dyn ShuffledRows>),
+    Gathered(RowStream),
     Pass(Box<dyn Iterator<Item = SqlResult<(u32, RecordBatch)>> + Send + 'a>),
 }
 
@@ -145,10 +155,11 @@ impl ShardRun<'_> {
             let received = match &mut self.work {
                 Work::Operator(step) if has_worked && step.is_in_passes() => break,
                 Work::Operator(step) => step.next(&mut emitted).await?,
-                Work::Gather(input) => match input.take() {
-                    Some(input) => Some(self.runner.gather(input).await?),
-                    None => None,
-                },
+                Work::Gather(input) => {
+                    self.work = Work::Gathered(self.runner.gather(input).await?);
+                    continue;
+                }
+                Work::Gathered(rows) => rows.try_next().await?.map(|batch| vec![batch]),
                 Work::Pass(parcels) => parcels.next().transpose()?.map(|(_, batch)| vec![batch]),
             };
             let Some(received) = received else { return self.runner.stage.flush(&mut emitted).map(|()| emitted) };

@@ -34,7 +34,7 @@ pub(super) struct StageRunner {
 
 impl StageRunner {
     pub async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
-        let engine = BatchEngine::new(plan.session.clone(), memory)?;
+        let engine = BatchEngine::new(plan.session.clone(), memory, None)?;
         let pipeline = Pipeline::compile(stage, &plan.columns_read, &engine).await?;
         Ok(Self {
             engine,

@@ -1,6 +1,6 @@
 //! The leaves of our plans: sources, tables, and stand-ins for what an earlier part of the query computes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,7 +14,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 use super::exactness::Exact;
 use super::lineage::Lineage;
@@ -33,11 +34,7 @@ pub(crate) enum LeafInput {
     Channel(u32),
 }
 
-/// The rows that each input gives in one run of a plan. It travels in the task's configuration.
-#[derive(Debug, Default)]
-pub(crate) struct LeafBatches(pub BTreeMap<LeafInput, Arc<Vec<RecordBatch>>>);
-
-/// In place of [`LeafBatches`], for inputs that need not fit in memory: it starts a reading of one.
+/// Starts a reading of an input, for one run of a plan. It travels in the task's configuration.
 pub(crate) struct LeafStreams(pub Box<dyn Fn(&LeafInput) -> RowStream + Send + Sync>);
 
 pub(crate) type RowStream = BoxStream<'static, SqlResult<RecordBatch>>;
@@ -133,14 +130,11 @@ impl PartitionStream for Leaf {
     }
 
     fn execute(&self, task: Arc<TaskContext>) -> SendableRecordBatchStream {
-        if let Some(streams) = task.session_config().get_extension::<LeafStreams>() {
-            return Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), streams.0(&self.input)));
-        }
-        let given = task.session_config().get_extension::<LeafBatches>();
-        let batches = given.and_then(|given| given.0.get(&self.input).cloned()).unwrap_or_default();
+        let given = task.session_config().get_extension::<LeafStreams>();
+        let rows = given.map_or_else(|| stream::empty().boxed(), |streams| streams.0(&self.input));
         let schema = self.schema.clone();
-        let conformed = (0..batches.len())
-            .map(move |index| assemble(&schema, batches[index].columns().iter().cloned(), batches[index].num_rows()));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(conformed)))
+        let conformed =
+            rows.map(move |rows| rows.and_then(|rows| assemble(&schema, rows.columns().to_vec(), rows.num_rows())));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), conformed))
     }
 }

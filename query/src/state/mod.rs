@@ -12,6 +12,7 @@
 //! | `block`, `filter` | cut logged rows into blocks that a search can pass over |
 //! | `log`, `search` | the files of a lane's log, and finding rows in them |
 //! | `ranges`, `pass` | how wide each pass is, and its work |
+//! | `part` | a key that is too large for a pass, some of its values at a time |
 //! | `resident` | the shards in memory |
 //! | `step` | one batch |
 //! | `scan` | all of the state, a range at a time, for a snapshot or a reader |
@@ -19,6 +20,7 @@
 mod block;
 mod filter;
 mod log;
+mod part;
 mod pass;
 mod ranges;
 mod resident;
@@ -72,18 +74,13 @@ impl LaneState {
     }
 
     /// Moves some shards from `log` into memory, if there is room. It reads little more than a batch would without
-    /// them, so a restart does not wait for all of the state. `closed` is the watermark of the last batch.
-    pub fn warm_up<'a>(&'a mut self, log: &'a dyn StateLog, closed: Option<Timestamp>) -> BoxFuture<'a, Result<()>> {
+    /// them, so a restart does not wait for all of the state. `clock` is that of the batch that is to follow.
+    pub fn warm_up<'a>(&'a mut self, log: &'a dyn StateLog, clock: BatchClock) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let closed = self.stage.operator.clock(BatchClock { closed, ..BatchClock::default() }).closed;
             let (absent, last_read) = (self.on_disk(), self.last_batch.bytes_read);
-            self.resident.load_some(&self.stage, &absent, log, closed, last_read).await.map_err(at_run_time)
+            let clock = self.stage.operator.clock(clock);
+            self.resident.load_some(&self.stage, &absent, log, clock, last_read).await.map_err(at_run_time)
         })
-    }
-
-    /// If not, [`Self::warm_up`] loads all of it.
-    pub fn may_spill(&self) -> bool {
-        self.stage.may_spill
     }
 
     /// The shards that are not in memory.

@@ -1,18 +1,17 @@
 //! One batch's work on a range of keys that are not in memory.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 use tranche_columnar::batch_bytes;
-use tranche_common::{ShardId, ShardSet};
 
 use super::log::StateLog;
 use super::ranges::KeyRange;
 use super::search::{Search, Wanted};
 use super::stage::KeyedStage;
-use crate::batch::{coalesce, take_rows};
+use crate::batch::coalesce;
 use crate::error::SqlResult;
 use crate::input::ShuffledRows;
-use crate::operators::interface::{Allowance, OperatorClock, Reads, Store};
-use crate::shard::{hashes_of, shard_of_hash, shards_of};
+use crate::operators::interface::{Allowance, KeyedLayout, OperatorClock, Reads, Store};
+use crate::shard::hashes_of;
 
 /// A batch's parcels, cut down to the keys of one range.
 #[derive(Default)]
@@ -33,7 +32,7 @@ impl RangeInput {
     ) -> SqlResult<()> {
         for parcel in stage.parcels(input) {
             let (port, parcel) = parcel?;
-            let (rows, hashes) = rows_in(stage, range, port, &parcel)?;
+            let (rows, hashes) = rows_in(stage, range, &stage.operator.ports()[port as usize].parcel, &parcel)?;
             if !hashes.is_empty() {
                 // Text is shared with the whole parcel, which may have been read from disk for this alone.
                 let rows = tranche_columnar::trim(&rows)?;
@@ -92,27 +91,15 @@ impl RangeInput {
     }
 }
 
-/// The rows of a parcel that are in `range`, and their hashes.
+/// What `batch` has of `range`, and the hash of each of those rows.
 pub(super) fn rows_in(
     stage: &KeyedStage,
     range: &KeyRange,
-    port: u32,
-    parcel: &RecordBatch,
+    layout: &KeyedLayout,
+    batch: &RecordBatch,
 ) -> SqlResult<(RecordBatch, Vec<u64>)> {
-    let hashes = hashes_of(stage.operator.ports()[port as usize].parcel.keys(parcel), parcel.num_rows())?;
-    let is_in = |&(_, hash): &(u32, u64)| {
-        range.hashes.contains(&hash) && range.shards.contains(ShardId(shard_of_hash(hash, stage.shard_count)))
-    };
-    let (rows, hashes): (Vec<u32>, Vec<u64>) = (0..).zip(hashes).filter(is_in).unzip();
-    Ok((take_rows(parcel, &UInt32Array::from(rows))?, hashes))
-}
-
-/// The logged rows that belong to `shards`.
-pub(super) fn rows_of_shards(stage: &KeyedStage, shards: &ShardSet, logged: &RecordBatch) -> SqlResult<RecordBatch> {
-    let keys = stage.operator.logs()[stage.operator.log_of(logged)].keys(logged);
-    let rows = (0..).zip(shards_of(keys, logged.num_rows(), stage.shard_count)?);
-    take_rows(
-        logged,
-        &UInt32Array::from_iter_values(rows.filter(|&(_, shard)| shards.contains(ShardId(shard))).map(|(row, _)| row)),
-    )
+    let hashes = (0..).zip(hashes_of(layout.keys(batch), batch.num_rows())?);
+    let (rows, hashes): (Vec<u32>, Vec<u64>) =
+        hashes.filter(|&(_, hash)| range.contains(hash, stage.shard_count)).unzip();
+    Ok((range.take(batch, rows)?, hashes))
 }

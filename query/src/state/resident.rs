@@ -3,16 +3,17 @@
 //! They come in a few at a time, and leave all together: to cut a table down takes as much memory again, just when
 //! there is none. The log has all that they held.
 
+use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use tranche_common::{Reservation, ShardSet};
 
 use super::log::{StateLog, bytes_of};
-use super::pass::rows_of_shards;
+use super::pass::rows_in;
 use super::ranges::KeyRange;
 use super::search::{Search, Wanted};
 use super::stage::KeyedStage;
-use crate::error::{SqlResult, carry, out_of_memory};
-use crate::operators::interface::{Allowance, Store};
+use crate::error::{SqlResult, carry, is_out_of_memory, out_of_memory};
+use crate::operators::interface::{Allowance, OperatorClock, Store};
 
 /// How much of the log is loaded before a batch, at the least.
 const LOAD_BYTES: u64 = 32 << 20;
@@ -64,19 +65,16 @@ impl Resident {
     /// Charges for the store as it now is, or drops it if that is more than state may keep.
     pub fn settle(&mut self, stage: &KeyedStage) -> SqlResult<()> {
         let bytes = self.store.bytes();
-        let charged = self.allowance.set(bytes).and_then(|()| match stage.may_spill {
-            true => self.share.resize(bytes as u64).map_err(|error| out_of_memory(error, bytes as u64)),
-            false => {
-                self.share.insist(bytes as u64);
-                Ok(())
-            }
-        });
+        let to_share = |()| self.share.resize(bytes as u64).map_err(|error| out_of_memory(error, bytes as u64));
+        let charged = self.allowance.set(bytes).and_then(to_share);
         charged.or_else(|error| self.give_way(stage, error))
     }
 
     /// Drops the store, if `error` says only that memory has run out.
     pub fn give_way(&mut self, stage: &KeyedStage, error: DataFusionError) -> SqlResult<()> {
-        stage.spill_after(error)?;
+        if !is_out_of_memory(&error) {
+            return Err(error);
+        }
         let shard_bytes = (self.store.bytes() / self.shards.len().max(1)) as u64;
         let pause = (self.pause.1 * 2).clamp(1, LONGEST_PAUSE);
         *self = Self { shard_bytes, pause: (pause, pause), ..Self::new(stage)? };
@@ -94,8 +92,9 @@ impl Resident {
         if kept.is_empty() || bytes > MOST_BYTES_TO_REBUILD || allowance.set(2 * bytes as usize).is_err() {
             return Ok(());
         }
+        let (range, operator) = (KeyRange::of_shards(kept.clone()), &stage.operator);
         for logged in store.export(None)? {
-            let rows = rows_of_shards(stage, &kept, &logged)?;
+            let (rows, _) = rows_in(stage, &range, &operator.logs()[operator.log_of(&logged)], &logged)?;
             if rows.num_rows() > 0 {
                 self.store.replay(&rows, i64::MIN)?;
             }
@@ -111,7 +110,7 @@ impl Resident {
         stage: &KeyedStage,
         absent: &ShardSet,
         log: &dyn StateLog,
-        closed: i64,
+        clock: OperatorClock,
         last_read: u64,
     ) -> SqlResult<()> {
         let is_paused = self.pause.0 > 0;
@@ -124,18 +123,47 @@ impl Resident {
         // What is left lets the shards grow for a while.
         let state = stage.memory.for_state();
         let room = (state.limit() / 4 * 3).saturating_sub(state.used());
-        let most = [LOAD_BYTES.max(last_read / 2).checked_div(logged), room.checked_div(in_memory)];
-        let count =
-            most.into_iter().flatten().filter(|_| stage.may_spill).min().map_or(usize::MAX, |count| count as usize);
+        let [fitting, timely] = [(room, in_memory), (LOAD_BYTES.max(last_read / 2), logged)]
+            .map(|(bytes, each)| bytes.checked_div(each).map_or(usize::MAX, |count| count as usize));
+        let count = match stage.keeps_order {
+            true if fitting < absent.len() => 0,
+            true => absent.len(),
+            false => fitting.min(timely),
+        };
         let range = KeyRange::of_shards(absent.iter().take(count).collect());
         if range.shards.is_empty() {
             return Ok(());
         }
         self.shards = self.shards.iter().chain(range.shards.iter()).collect();
-        let search = Search { stage, range: &range, wanted: Wanted::All };
-        match search.replay(log, self.store.as_mut(), closed, &mut self.allowance).await {
+        let alive = alive_keys(stage, &range, log, clock).await?;
+        let search = Search { stage, range: &range, wanted: alive.as_deref().map_or(Wanted::All, Wanted::Keys) };
+        match search.replay(log, self.store.as_mut(), clock.closed, &mut self.allowance).await {
             Ok(_) => self.settle(stage),
             Err(error) => self.give_way(stage, error),
         }
     }
+}
+
+/// The sorted hashes of the keys that have not ended. Absent if too few rows are old for that to spare much.
+async fn alive_keys(
+    stage: &KeyedStage,
+    range: &KeyRange,
+    log: &dyn StateLog,
+    clock: OperatorClock,
+) -> SqlResult<Option<Vec<u64>>> {
+    let Some((column, after)) = stage.operator.alive_after(clock) else { return Ok(None) };
+    let (mut keys, mut rows) = (Vec::new(), 0);
+    let note = |logged: &RecordBatch, hashes: &[u64]| {
+        let times = stage.operator.logs()[stage.operator.log_of(logged)].times(logged, column).values();
+        keys.extend(hashes.iter().zip(times).filter(|&(_, &time)| time > after).map(|(&hash, _)| hash));
+        rows += hashes.len();
+        Ok(())
+    };
+    Search { stage, range, wanted: Wanted::All }.visit(log, note).await?;
+    if keys.len() * 4 > rows * 3 {
+        return Ok(None);
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    Ok(Some(keys))
 }

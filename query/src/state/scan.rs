@@ -6,6 +6,7 @@ use tranche_common::{BatchClock, Result, ShardSet};
 
 use super::block::sorted_blocks;
 use super::log::{LogFile, bytes_of};
+use super::part::Tally;
 use super::ranges::{KeyRange, Ranges};
 use super::search::{Search, Wanted};
 use super::stage::KeyedStage;
@@ -23,6 +24,7 @@ pub struct StateScan {
     clock: OperatorClock,
     /// Stands for what was given last.
     held: Option<Allowance>,
+    tally: Tally,
 }
 
 impl StateScan {
@@ -30,7 +32,14 @@ impl StateScan {
     pub(crate) fn new(stage: KeyedStage, log: Vec<LogFile>, shards: ShardSet, clock: BatchClock, target: u64) -> Self {
         let width = Ranges::width_for(2 * bytes_of(&log, &shards), &shards, stage.shard_count, target);
         let clock = stage.operator.clock(BatchClock { closed: clock.watermark, ..clock });
-        Self { ranges: Ranges::new(&stage, shards, width, target), stage, log, clock, held: None }
+        Self {
+            ranges: Ranges::new(&stage, shards, width, target),
+            stage,
+            log,
+            clock,
+            held: None,
+            tally: Tally::default(),
+        }
     }
 
     /// Blocks that stand for all that the log has of the next range, and the shards that they can belong to. If the log
@@ -38,22 +47,30 @@ impl StateScan {
     pub fn next_blocks(&mut self, is_complete: bool) -> BoxFuture<'_, Result<Option<RangeBlocks>>> {
         Box::pin(async move {
             let Some((range, store)) = self.next_store().await.map_err(at_run_time)? else { return Ok(None) };
-            let logged = store.export(is_complete.then_some(self.clock));
-            let stored = logged.and_then(|logged| logged.iter().map(to_stored).collect());
-            let blocks = stored.and_then(|stored| sorted_blocks(self.stage.operator.as_ref(), stored));
-            Ok(Some((range.shards, blocks.map_err(at_run_time)?)))
+            let blocks = self.blocks_of(&range, store, is_complete).map_err(at_run_time)?;
+            Ok(Some((range.shards, blocks)))
         })
+    }
+
+    fn blocks_of(&self, range: &KeyRange, store: Box<dyn Store>, is_complete: bool) -> SqlResult<Vec<Block>> {
+        let (operator, logged) = (self.stage.operator.as_ref(), store.export(is_complete.then_some(self.clock))?);
+        let mut stored = logged.into_iter().map(|logged| to_stored(&logged)).collect::<SqlResult<_>>()?;
+        if let Some(part) = &range.part {
+            stored = part.to_log(operator, stored)?;
+        }
+        sorted_blocks(operator, stored)
     }
 
     /// The next range as a user sees it. The log is complete.
     pub(crate) async fn next_rows(&mut self) -> SqlResult<Option<Vec<RecordBatch>>> {
-        let Some((_, store)) = self.next_store().await? else { return Ok(None) };
-        let logged = store.export(Some(self.clock))?;
-        logged
-            .iter()
-            .map(|logged| self.stage.operator.show_state(logged, self.clock))
-            .collect::<SqlResult<_>>()
-            .map(Some)
+        let Some((range, store)) = self.next_store().await? else { return Ok(None) };
+        let (operator, logged) = (self.stage.operator.as_ref(), store.export(Some(self.clock))?);
+        let rows =
+            logged.iter().map(|logged| operator.show_state(logged, self.clock)).collect::<SqlResult<Vec<_>>>()?;
+        Ok(Some(match &range.part {
+            Some(part) => self.tally.add(operator, part, &rows)?,
+            None => rows,
+        }))
     }
 
     async fn next_store(&mut self) -> SqlResult<Option<(KeyRange, Box<dyn Store>)>> {

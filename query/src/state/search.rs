@@ -2,18 +2,17 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use tranche_common::ShardId;
+use arrow::array::RecordBatch;
+use tranche_columnar::batch_bytes;
 
 use super::filter::may_hold;
 use super::log::{LogFile, StateLog};
 use super::ranges::KeyRange;
 use super::stage::KeyedStage;
-use crate::batch::take_rows;
 use crate::emitted::BlockSummary;
 use crate::error::{SqlResult, carry};
 use crate::operators::interface::{Allowance, OperatorClock, Store, from_stored};
-use crate::shard::{hashes_of, shard_of_hash};
+use crate::shard::hashes_of;
 
 /// How much is read at once.
 const READ_BYTES: u64 = 2 << 20;
@@ -46,7 +45,7 @@ impl Search<'_> {
         allowance: &mut Allowance,
     ) -> SqlResult<u64> {
         let add = |logged: &RecordBatch, _: &[u64]| {
-            allowance.set(store.bytes() + store.growth_bytes(logged.num_rows()))?;
+            allowance.set(store.bytes() + store.growth_bytes(logged.num_rows()) + batch_bytes(logged))?;
             store.replay(logged, closed)?;
             allowance.set(store.bytes())
         };
@@ -124,24 +123,21 @@ impl Search<'_> {
         let stored = if file.edited.is_empty() { stored } else { operator.after_edit(&stored, &file.edited)? };
         let logged = from_stored(stored, layout.schema())?;
         let hashes = hashes_of(layout.keys(&logged), logged.num_rows())?;
-        let in_range = (0..hashes.len()).filter(|&row| range.hashes.contains(&hashes[row]));
-        let mut rows: Vec<usize> = match self.wanted {
+        let is_in = |&row: &u32| range.contains(hashes[row as usize], self.stage.shard_count);
+        let in_range = (0..hashes.len() as u32).filter(is_in);
+        let rows: Vec<u32> = match self.wanted {
             Wanted::All => in_range.collect(),
-            Wanted::Keys(keys) if hashes.is_sorted() => rows_of_keys(&hashes, keys),
-            Wanted::Keys(keys) => in_range.filter(|&row| keys.binary_search(&hashes[row]).is_ok()).collect(),
+            Wanted::Keys(keys) if hashes.is_sorted() => rows_of_keys(&hashes, keys).into_iter().filter(is_in).collect(),
+            Wanted::Keys(keys) => in_range.filter(|&row| keys.binary_search(&hashes[row as usize]).is_ok()).collect(),
             Wanted::Due(OperatorClock { closed, watermark, .. }) => {
                 let times = operator.due_column(log).map(|column| layout.times(&logged, column).values());
-                let due = |row: usize| operator.due(log, times?[row]);
-                let is_due = |&row: &usize| due(row).is_some_and(|(first, last)| first <= watermark && last > closed);
+                let due = |row: u32| operator.due(log, times?[row as usize]);
+                let is_due = |&row: &u32| due(row).is_some_and(|(first, last)| first <= watermark && last > closed);
                 in_range.filter(is_due).collect()
             }
         };
-        rows.retain(|&row| range.shards.contains(ShardId(shard_of_hash(hashes[row], self.stage.shard_count))));
-        if rows.len() == hashes.len() {
-            return Ok((logged, hashes));
-        }
-        let taken = take_rows(&logged, &UInt32Array::from_iter_values(rows.iter().map(|&row| row as u32)))?;
-        Ok((taken, rows.into_iter().map(|row| hashes[row]).collect()))
+        let own = rows.iter().map(|&row| hashes[row as usize]).collect();
+        Ok((range.take(&logged, rows)?, own))
     }
 }
 
@@ -151,13 +147,13 @@ fn within<'a>(sorted: &'a [u64], range: &RangeInclusive<u64>) -> &'a [u64] {
 }
 
 /// Both are sorted.
-fn rows_of_keys(hashes: &[u64], keys: &[u64]) -> Vec<usize> {
+fn rows_of_keys(hashes: &[u64], keys: &[u64]) -> Vec<u32> {
     let (mut rows, mut row) = (Vec::new(), 0);
     let Some((&first, &last)) = hashes.first().zip(hashes.last()) else { return rows };
     for &key in within(keys, &(first..=last)) {
         row += hashes[row..].iter().take_while(|&&hash| hash < key).count();
         while hashes.get(row) == Some(&key) {
-            rows.push(row);
+            rows.push(row as u32);
             row += 1;
         }
     }

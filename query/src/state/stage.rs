@@ -4,38 +4,32 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::internal_err;
-use datafusion::error::DataFusionError;
 use tranche_common::{MemoryBudget, Reservation};
 
-use crate::error::{OutOfMemory, SqlResult, carried, carry};
+use crate::error::{SqlResult, carry};
 use crate::input::ShuffledRows;
-use crate::operators::interface::{Operator, from_stored};
+use crate::operators::interface::{Allowance, Operator, OperatorClock, StoreContext, from_stored};
 
 /// An operator, and what it needs to know of its job and process.
 #[derive(Clone)]
 pub(crate) struct KeyedStage {
     pub operator: Arc<dyn Operator>,
+    /// What an error calls the operator's memory.
+    pub holder: Arc<str>,
     pub shard_count: u32,
     pub memory: MemoryBudget,
-    /// Passes change the order of keys. Where a retry must repeat that, all state stays in memory, and groups are sorted.
-    pub may_spill: bool,
+    /// A retry must give its rows in the same order, which several stores would not. So one store takes the whole batch,
+    /// either the resident one or a single pass, and groups are sorted.
+    pub keeps_order: bool,
 }
 
 impl KeyedStage {
     pub(super) fn reserve(&self) -> Reservation {
-        self.memory.reserve(format!("the {}", self.operator.describe()))
+        self.memory.reserve(&*self.holder)
     }
 
-    /// Whether work that has failed with `error` can go on in passes. If not, gives the error to report.
-    pub(super) fn spill_after(&self, error: DataFusionError) -> SqlResult<()> {
-        match carried::<OutOfMemory>(&error) {
-            None => Err(error),
-            Some(_) if self.may_spill => Ok(()),
-            Some(short) => Err(carry(short.error.clone().remedy(
-                "raise --memory, or add executors: this state cannot go to disk, because a later step picks rows by \
-                 their order and another shuffle follows that; the checkpoint is whole",
-            ))),
-        }
+    pub(super) fn context<'a>(&self, clock: OperatorClock, allowance: &'a mut Allowance) -> StoreContext<'a> {
+        StoreContext::new(clock, self.keeps_order, allowance)
     }
 
     /// In their ports' layouts.

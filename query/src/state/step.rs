@@ -5,19 +5,20 @@
 
 use arrow::array::RecordBatch;
 use datafusion::common::internal_err;
-use tranche_common::{BatchClock, ShardSet};
+use tranche_common::{BatchClock, ShardSet, warn_once};
 
 use super::LaneState;
 use super::block::{sorted_blocks, unsorted_blocks};
 use super::log::StateLog;
+use super::part::{Part, Tally};
 use super::pass::{RangeInput, rows_in};
 use super::ranges::{ALL_HASHES, KeyRange, Ranges};
 use super::stage::KeyedStage;
 use crate::batch::coalesce;
 use crate::emitted::Emitted;
-use crate::error::SqlResult;
+use crate::error::{SqlResult, is_out_of_memory};
 use crate::input::ShuffledRows;
-use crate::operators::interface::{Allowance, OperatorClock, Parcels, Produced, Store, StoreContext};
+use crate::operators::interface::{Allowance, OperatorClock, Parcels, Produced, Store};
 
 /// Passes share the budget with resident state, shuffled rows, a compaction and each other.
 const PASSES_IN_THE_BUDGET: u64 = 8;
@@ -30,6 +31,7 @@ pub(crate) struct Step<'a> {
     /// Absent if the operator keeps none.
     state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
     phase: Phase,
+    tally: Tally,
 }
 
 enum Phase {
@@ -42,14 +44,15 @@ enum Phase {
 }
 
 impl<'a> Step<'a> {
+    /// A state brings its own budget.
     pub fn new(
-        stage: KeyedStage,
+        stage: &KeyedStage,
         input: &'a dyn ShuffledRows,
         clock: BatchClock,
         state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
     ) -> Self {
-        let stage = state.as_ref().map_or(stage, |(state, _)| state.stage.clone());
-        Self { clock: stage.operator.clock(clock), stage, input, state, phase: Phase::Start }
+        let stage = state.as_ref().map_or(stage, |(state, _)| &state.stage).clone();
+        Self { clock: stage.operator.clock(clock), stage, input, state, phase: Phase::Start, tally: Tally::default() }
     }
 
     /// Whether the work is in passes, after each of which the lane should let go of what it gave.
@@ -95,14 +98,16 @@ impl<'a> Step<'a> {
         let Some((state, _)) = &mut self.state else {
             let mut allowance = Allowance::new(stage.reserve(), 0..=u64::MAX);
             return match run_without_state(stage, &mut coalesce(all), self.clock, &mut allowance) {
-                Err(error) => {
-                    stage.spill_after(error)?;
+                Err(error) if is_out_of_memory(&error) => {
                     Ok((passes(stage, ShardSet::all(stage.shard_count), ALL_HASHES / 16), None))
                 }
-                Ok(produced) => Ok((Phase::Done, Some(produced))),
+                produced => Ok((Phase::Done, Some(produced?))),
             };
         };
         state.last_batch = Default::default();
+        if stage.keeps_order && !state.on_disk().is_empty() {
+            state.resident.retain(stage, &ShardSet::default())?;
+        }
         let resident = KeyRange::of_shards(state.resident.shards().clone());
         if resident.shards.is_empty() {
             return Ok((Phase::Resident, None));
@@ -110,7 +115,8 @@ impl<'a> Step<'a> {
         let (is_all, mut lookups) = (resident.shards == state.shards, 0);
         let own = all.map(|parcel| {
             let (port, parcel) = parcel?;
-            let rows = if is_all { parcel } else { rows_in(stage, &resident, port, &parcel)?.0 };
+            let layout = &stage.operator.ports()[port as usize].parcel;
+            let rows = if is_all { parcel } else { rows_in(stage, &resident, layout, &parcel)?.0 };
             lookups += rows.num_rows() as u64;
             Ok((port, rows))
         });
@@ -145,8 +151,12 @@ impl<'a> Step<'a> {
         while let Some((range, mut allowance)) = ranges.current() {
             let (mut input, mut store) = (RangeInput::default(), self.stage.operator.store()?);
             match self.run_pass(&range, &mut input, store.as_mut(), &mut allowance).await {
-                Ok(produced) => {
+                Ok(mut produced) => {
+                    // A range that had nothing to do says nothing of what the next will take.
                     ranges.advance(if input.rows() == 0 && produced.output.is_empty() { 0 } else { allowance.peak() });
+                    if let Some(part) = &range.part {
+                        produced = self.finish_part(part, produced, store.as_mut(), &mut allowance)?;
+                    }
                     return Ok((Phase::Passes(ranges, Some((store, allowance))), Some(produced)));
                 }
                 Err(error) => ranges.narrow(error, || input.first_key(&self.stage))?,
@@ -156,6 +166,28 @@ impl<'a> Step<'a> {
             state.pass_width = ranges.width();
         }
         Ok((Phase::Done, None))
+    }
+
+    /// What a part adds to those before it. Only the last has output.
+    fn finish_part(
+        &mut self,
+        part: &Part,
+        mut produced: Produced,
+        store: &mut dyn Store,
+        allowance: &mut Allowance,
+    ) -> SqlResult<Produced> {
+        warn_once(
+            "one key's count(DISTINCT) is too large for a pass, so each batch that has the key reads its values several \
+             times; SELECT k, count(v) FROM (SELECT DISTINCT k, v FROM ...) GROUP BY k would read only the batch's"
+                .to_owned(),
+        );
+        while store.has_more() {
+            produced.extend(resume(&self.stage, store, self.clock, allowance)?);
+        }
+        let operator = self.stage.operator.as_ref();
+        let output = self.tally.add(operator, part, &produced.output)?;
+        let logged = part.to_log(operator, std::mem::take(&mut produced.logged))?;
+        Ok(Produced { output, logged, ..if part.is_first() { produced } else { Produced::default() } })
     }
 
     async fn run_pass(
@@ -172,8 +204,10 @@ impl<'a> Step<'a> {
         };
         state.last_batch.bytes_read += input.load((stage, range), *log, clock, store, allowance).await?;
         let produced = advance(stage, store, &mut input.parcels(), clock, allowance)?;
-        state.last_batch.lookups += input.rows();
-        state.last_batch.misses += input.rows();
+        if range.part.as_ref().is_none_or(Part::is_first) {
+            state.last_batch.lookups += input.rows();
+            state.last_batch.misses += input.rows();
+        }
         Ok(produced)
     }
 }
@@ -185,8 +219,7 @@ fn advance(
     clock: OperatorClock,
     allowance: &mut Allowance,
 ) -> SqlResult<Produced> {
-    let (before, mut context) = (store.bytes(), StoreContext::new(clock, allowance));
-    context.sorts_groups = !stage.may_spill;
+    let (before, mut context) = (store.bytes(), stage.context(clock, allowance));
     let output = store.advance(parcels, &mut context)?;
     if store.has_more() {
         // The rows that have come in are still to be logged.
@@ -202,8 +235,7 @@ fn resume(
     clock: OperatorClock,
     allowance: &mut Allowance,
 ) -> SqlResult<Produced> {
-    let mut context = StoreContext::never_refusing(clock, allowance);
-    context.sorts_groups = !stage.may_spill;
+    let mut context = stage.context(clock, allowance).never_refusing();
     let output = store.resume(&mut context)?;
     Ok(context.finish(output))
 }
@@ -214,12 +246,14 @@ fn run_without_state(
     clock: OperatorClock,
     allowance: &mut Allowance,
 ) -> SqlResult<Produced> {
-    let mut context = StoreContext::new(clock, allowance);
+    let mut context = stage.context(clock, allowance);
     let output = stage.operator.run_without_state(parcels, &mut context)?;
     Ok(context.finish(output))
 }
 
 fn passes(stage: &KeyedStage, shards: ShardSet, width: u128) -> Phase {
     let target = (stage.memory.limit() / PASSES_IN_THE_BUDGET).min(MOST_PASS_BYTES);
-    Phase::Passes(Box::new(Ranges::new(stage, shards, width, target)), None)
+    let ranges =
+        if stage.keeps_order { Ranges::single(stage, shards) } else { Ranges::new(stage, shards, width, target) };
+    Phase::Passes(Box::new(ranges), None)
 }

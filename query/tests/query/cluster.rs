@@ -9,12 +9,13 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use tranche_columnar::SpillFile;
 use tranche_common::job::Mode;
 use tranche_common::{
     BatchClock, MemoryBudget, Partitioning, Result, ShardId, ShardSet, StageId, StateEdit, Timestamp,
 };
 use tranche_query::{
-    Emitted, LaneState, LogFile, Query, QueryInput, Records, ShardRunner, SourceRunner, StateLog, Tables,
+    Emitted, LaneState, LogFile, Query, QueryInput, Records, ShardRunner, ShuffledRows, SourceRunner, StateLog, Tables,
 };
 
 use crate::data::{Event, SECOND, events_batch, input, lines, names};
@@ -118,7 +119,7 @@ impl Cluster {
         for id in topology.stages().filter(|&id| !topology.reads_kafka(id)) {
             stages.push(Stage {
                 id,
-                runner: query.shard_runner(id, &of_runners).await.unwrap(),
+                runner: query.shard_runner(id, &of_runners, SpillFile::default()).await.unwrap(),
                 lanes: Vec::new(),
                 log: Vec::new(),
             });
@@ -159,16 +160,14 @@ impl Cluster {
                     (0..self.shards).filter(|&shard| owners[shard as usize] == lane).map(ShardId).collect();
                 let empty = || Lane {
                     shards: ShardSet::default(),
-                    state: self.query.new_state(stage.id, &self.memory).unwrap().map(|state| match state.may_spill() {
-                        true => state,
-                        false => self.query.new_state(stage.id, &self.of_runners).unwrap().unwrap(),
-                    }),
+                    state: self.query.new_state(stage.id, &self.memory).unwrap(),
                 };
                 let Lane { shards: held, mut state } = old.next().unwrap_or_else(empty);
                 if let Some(state) = &mut state {
                     state.assign(&shards, &held).unwrap();
-                    if self.warms_up || !state.may_spill() {
-                        block_on(state.warm_up(&stage.log, self.clock.watermark)).unwrap();
+                    if self.warms_up {
+                        block_on(state.warm_up(&stage.log, BatchClock { closed: self.clock.watermark, ..self.clock }))
+                            .unwrap();
                     }
                 }
                 stage.lanes.push(Lane { shards, state });
@@ -275,8 +274,9 @@ impl Cluster {
                     assert_eq!(without_carries(&batch), self.query.channels(stage.id)[channel as usize]);
                     (channel, batch)
                 }));
+                let parcels: Arc<dyn ShuffledRows> = Arc::new(parcels);
                 if let Some(state) = lane.state.as_mut().filter(|_| self.warms_up) {
-                    state.warm_up(&stage.log, self.clock.closed).await?;
+                    state.warm_up(&stage.log, self.clock).await?;
                 }
                 stage.runner.begin(self.clock, &self.tables, &destinations).await?;
                 let state = lane.state.as_mut().map(|state| (state, &stage.log as &dyn StateLog));

@@ -2,6 +2,7 @@
 
 use tranche_common::job::Mode;
 use tranche_common::{ErrorKind, StageId, Timestamp};
+use tranche_query::QueryInput;
 
 use crate::cluster::Cluster;
 use crate::data::{Event, SECOND, input, sorted};
@@ -95,11 +96,11 @@ async fn windows_on_disk_are_read_only_when_they_close() {
 
 #[tokio::test]
 async fn a_key_that_can_never_fit_is_named() {
-    let sql = "SELECT v, count(DISTINCT repeat(CAST(id AS TEXT), 300)) FROM t GROUP BY v";
+    let sql = "SELECT v, array_agg(repeat(CAST(id AS TEXT), 300)) FROM t GROUP BY v";
     let mut cluster = cluster(Mode::Update, sql, 1_000_000).await;
     let error = cluster.batch(&events((0..7 * 5000).step_by(7), 0), 0, None).await.unwrap_err();
     assert_eq!(error.kind, ErrorKind::Fatal, "{error}");
-    assert!(error.message.contains("the key (0)") && error.message.contains("count(DISTINCT"), "{error}");
+    assert!(error.message.contains("the key (0)") && error.message.contains("array_agg("), "{error}");
     assert!(error.remedy.unwrap().contains("--memory"));
 }
 
@@ -135,15 +136,108 @@ async fn rows_that_grow_come_out_in_slices() {
 }
 
 #[tokio::test]
-async fn state_stays_in_memory_if_its_order_decides_what_a_later_shuffle_carries() {
-    let first = "SELECT DISTINCT ON (a.v) a.v, a.id FROM t a JOIN t b ON a.id = b.id";
-    let mut last = Cluster::with_memory(input(Mode::Append, first), 1, 200_000).await;
-    assert_eq!(last.send(&events(0..3000, 0)).await.lines.len(), 7);
+async fn state_whose_order_decides_what_a_later_shuffle_carries_gives_the_same_order_from_disk() {
+    for inner in [
+        "SELECT a.id FROM t a JOIN t b ON a.id = b.id",
+        "SELECT a.id FROM t a LEFT JOIN t b ON a.id = b.id AND b.ts > a.ts AND b.ts < a.ts + INTERVAL '3 seconds'",
+        "SELECT a.id FROM t a ASOF JOIN t b MATCH_CONDITION (a.ts > b.ts) ON a.id = b.id",
+        "SELECT id + 0 * count(*) OVER (PARTITION BY id ORDER BY ts) AS id FROM t",
+        "SELECT DISTINCT ON (id) id FROM t",
+        "SELECT id + 0 * count(*) AS id FROM tumble(t, ts, INTERVAL '2 seconds') GROUP BY window_end, id",
+        "SELECT id + 0 * count(*) AS id FROM session(t, ts, INTERVAL '2 seconds') GROUP BY window_end, id",
+    ] {
+        let sql = format!("SELECT id, count(*) FROM (SELECT DISTINCT ON (id / 50) id FROM ({inner})) GROUP BY id");
+        let mut found = Vec::new();
+        for limit in [u64::MAX, 20_000] {
+            let (mut cluster, mut lines) = (cluster(Mode::Update, &sql, limit).await, Vec::new());
+            for second in 0..8 {
+                let ids = (0..1000).map(|n| 700 * second + n * 7919 % 1000);
+                lines.extend(cluster.send_until(&events(ids, second), second).await.lines);
+                if second == 4 && limit < u64::MAX {
+                    cluster.compact(0);
+                }
+            }
+            lines.extend(cluster.drain().await.lines);
+            assert_eq!(cluster.misses > 4000, limit < u64::MAX, "{inner}: {}", cluster.misses);
+            found.push(sorted(lines));
+        }
+        assert!(found[0].len() == 118 && found[0] == found[1], "{inner}");
+    }
+}
 
-    let counted = format!("SELECT id, count(*) FROM ({first}) GROUP BY id");
-    let mut inner = Cluster::with_memory(input(Mode::Update, &counted), 1, 200_000).await;
-    let error = inner.batch(&events(0..3000, 0), 0, None).await.unwrap_err();
-    assert!(error.message.contains("join") && error.remedy.unwrap().contains("cannot go to disk"));
+#[tokio::test]
+async fn a_batch_that_must_keep_its_order_and_cannot_fit_says_why() {
+    let first = "SELECT DISTINCT ON (a.v) a.v, a.id FROM t a JOIN t b ON a.id = b.id";
+    let sql = format!("SELECT id, count(*) FROM ({first}) GROUP BY id");
+    let error = cluster(Mode::Update, &sql, 200_000).await.batch(&events(0..5 * KEYS, 0), 0, None).await.unwrap_err();
+    assert!(error.message.contains("join") && error.remedy.unwrap().contains("cannot go in passes"));
+}
+
+#[tokio::test]
+async fn a_count_distinct_that_is_larger_than_memory_goes_in_parts() {
+    let counts = "count(DISTINCT repeat(CAST(id AS TEXT), 1000)), sum(id), count(DISTINCT id % 1700), count(*)";
+    for (mode, from) in [
+        (Mode::Update, "t"),
+        (Mode::Update, "t GROUP BY v = 0"),
+        (Mode::Complete, "t GROUP BY v = 0"),
+        (Mode::PerBatch, "t GROUP BY v = 0"),
+        (Mode::Append, "tumble(t, ts, INTERVAL '3 seconds') GROUP BY window_end, v = 0"),
+        (Mode::Update, "hop(t, ts, INTERVAL '2 seconds', INTERVAL '4 seconds') GROUP BY window_end"),
+        (Mode::Append, "hop(t, ts, INTERVAL '1 second', INTERVAL '9 seconds') GROUP BY window_end"),
+        (Mode::Append, "session(t, ts, INTERVAL '3 seconds') GROUP BY window_end"),
+    ] {
+        let (sql, mut both) = (format!("SELECT {counts} FROM {from}"), Vec::new());
+        for limit in [u64::MAX, 1_000_000] {
+            let mut cluster = Cluster::with_state_memory(input(mode, &sql), 2, limit).await;
+            (cluster.chunk_rows, cluster.merge_target) = (4096, Some(1 << 20));
+            let mut found = Vec::new();
+            for second in 0..4 {
+                let batch = events(1000 + 600 * second..2500 + 600 * second, second);
+                found.push(sorted(cluster.send_until(&batch, second - 1).await.lines));
+                if second > 0 {
+                    cluster.compact(usize::from(second == 2));
+                }
+            }
+            if mode != Mode::PerBatch {
+                found.push(sorted(cluster.query_state("SELECT * FROM aggregate_1").await.unwrap()));
+            }
+            found.push(sorted(cluster.drain().await.lines));
+            both.push(found);
+        }
+        assert_eq!(both[0], both[1], "{sql}");
+        assert!(from != "t" || both[1][3] == ["3300|15897000|1700|6000"], "{both:?}");
+    }
+}
+
+#[tokio::test]
+async fn keys_that_have_ended_are_not_loaded_again() {
+    let sessions = "SELECT count(*) FROM session(t, ts, INTERVAL '2 seconds') GROUP BY window_end, id";
+    for (mode, sql) in [(Mode::Append, sessions), (Mode::Update, "SELECT count(*) FROM t GROUP BY id")] {
+        let state_ttl = (mode == Mode::Update).then_some(std::time::Duration::from_secs(3));
+        let mut cluster = Cluster::start(QueryInput { state_ttl, ..input(mode, sql) }, 1).await;
+        for second in 0..10 {
+            cluster.send_until(&events((1..100).map(|id| 100 * second + id).chain([0]), second), second).await;
+        }
+        cluster.restart(1);
+        assert!((100..=400).contains(&cluster.keys()), "{sql}: {}", cluster.keys());
+        let lines = [cluster.send(&events(0..1, 10)).await.lines, cluster.drain().await.lines].concat();
+        assert!(lines.contains(&"11".to_owned()), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_sort_that_is_larger_than_memory_goes_to_disk() {
+    let rows = "SELECT id, repeat(CAST(id AS TEXT), 20) AS text FROM t";
+    let mut expected = Vec::from_iter(0..10 * KEYS);
+    expected.sort_by_key(|id| id.to_string().repeat(20));
+    for (limit, count) in [("LIMIT 3", 3), ("", expected.len())] {
+        let sql = format!("{rows} ORDER BY text, id {limit}");
+        let mut cluster = Cluster::with_memory(input(Mode::PerBatch, &sql), 1, 16_000_000).await;
+        cluster.chunk_rows = 4096;
+        let lines = cluster.send(&events(0..10 * KEYS, 0)).await.lines;
+        let ids = Vec::from_iter(lines.iter().map(|line| line.split('|').next().unwrap().parse::<i64>().unwrap()));
+        assert!(ids == expected[..count], "{sql}");
+    }
 }
 
 #[tokio::test]

@@ -92,7 +92,7 @@ async fn a_state_file_of_another_query_is_refused() {
     let log = Vec::from_iter(crate::files::file_of(&all, vec![(all.clone(), block)]));
     let mut state = ours.new_state(StageId(1), &MemoryBudget::new(u64::MAX)).unwrap().unwrap();
     state.assign(&all, &all).unwrap();
-    let error = state.warm_up(&log, None).await.unwrap_err().to_string();
+    let error = state.warm_up(&log, Default::default()).await.unwrap_err().to_string();
     assert!(error.contains("max(v)") && error.contains("--reset-state"), "{error}");
 }
 

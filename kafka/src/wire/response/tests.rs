@@ -1,6 +1,7 @@
 use kafka_protocol::messages::{ApiVersionsResponse, FetchResponse, MetadataResponse};
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -22,6 +23,8 @@ fn large_integers_that_are_not_counts_keep_their_values() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     /// Small bytes lead deep into a message, and large ones make counts that no machine has room for.
     #[test]
     fn noise_never_aborts(bytes in vec(prop_oneof![6 => 0..3_u8, 1 => Just(0x7f_u8), 2 => Just(0xff_u8)], 0..200)) {

@@ -17,11 +17,12 @@ use self::spec::{AggregateSpec, Emit};
 use self::store::{AggregateStore, aggregate_batch};
 use self::writer::AggregateWriter;
 use super::interface::{
-    Claim, KeyedLayout, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext, PlannedOperator,
-    Port, Reads, ShuffleWriter, Store, StoreContext, Timing, for_ttl,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext,
+    PlannedOperator, Port, Reads, ShuffleWriter, Store, StoreContext, Timing, ValueSets, for_ttl,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, is_outermost, plan_aggregates};
+use super::shared::groups::{DistinctCounts, ExpiringGroups};
 use crate::error::{SqlResult, refusal};
 use crate::rules::{PER_BATCH, silent_keys};
 use crate::sql::row_scope::RowScope;
@@ -83,6 +84,14 @@ impl Operator for GroupAggregate {
 
     fn reads(&self) -> Reads {
         if self.0.emit == Emit::AllGroups { Reads::Everything } else { Reads::Keys }
+    }
+
+    fn alive_after(&self, clock: OperatorClock) -> Option<(Leading, i64)> {
+        ExpiringGroups::alive_after(self.0.ttl, clock)
+    }
+
+    fn value_sets(&self) -> Option<Arc<dyn ValueSets>> {
+        DistinctCounts::of(&self.0.group_by)
     }
 
     fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {

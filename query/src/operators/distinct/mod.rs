@@ -17,8 +17,8 @@ use self::timed::TimedStore;
 use self::untimed::UntimedStore;
 use self::writer::DistinctWriter;
 use super::interface::{
-    Claim, KeyedLayout, Label, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator, Port,
-    ShuffleWriter, Store, Timing, for_ttl,
+    Claim, KeyedLayout, Label, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext,
+    PlannedOperator, Port, ShuffleWriter, Store, Timing, for_ttl,
 };
 use super::shared::accumulators::GroupBy;
 use super::shared::grouping::{Grouping, InputColumns, is_same};
@@ -110,6 +110,10 @@ impl Operator for Deduplicate {
 
     fn timing(&self) -> Option<Timing> {
         self.expiry.as_ref().map(|expiry| expiry.timing)
+    }
+
+    fn alive_after(&self, clock: OperatorClock) -> Option<(Leading, i64)> {
+        ExpiringGroups::alive_after(self.ttl.filter(|_| self.expiry.is_none()), clock)
     }
 
     fn writer(&self, _: u32, clock: OperatorClock) -> Box<dyn ShuffleWriter> {

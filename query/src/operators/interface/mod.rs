@@ -8,6 +8,7 @@ mod operator;
 mod output;
 mod shown;
 mod store;
+mod value_sets;
 mod writer;
 
 pub(crate) use self::allowance::Allowance;
@@ -18,4 +19,5 @@ pub(crate) use self::operator::{Claim, Operator, OperatorSite, PlanContext, Plan
 pub(crate) use self::output::{Label, OutputLayout, shortened};
 pub(crate) use self::shown::{shown_rows, shown_schema};
 pub(crate) use self::store::{Parcels, Produced, Store, StoreContext};
+pub(crate) use self::value_sets::ValueSets;
 pub(crate) use self::writer::{Shuffle, ShuffleWriter};

@@ -13,6 +13,7 @@ use super::layout::{KeyedLayout, Leading, Port};
 use super::output::OutputLayout;
 use super::shown::{shown_rows, shown_schema};
 use super::store::{Parcels, Store, StoreContext};
+use super::value_sets::ValueSets;
 use super::writer::ShuffleWriter;
 use crate::error::SqlResult;
 use crate::input::QueryInput;
@@ -86,6 +87,17 @@ pub(crate) trait Operator: Debug + Send + Sync {
     /// The least watermark after this one at which any row may come due.
     fn due_after(&self, watermark: i64) -> i64 {
         watermark.saturating_add(1)
+    }
+
+    /// A column of the log and a time, if a key has ended once none of its rows is later than that. It is for stores
+    /// that cannot tell from a row alone.
+    fn alive_after(&self, _clock: OperatorClock) -> Option<(Leading, i64)> {
+        None
+    }
+
+    /// Absent if a key's state cannot be cut smaller.
+    fn value_sets(&self) -> Option<Arc<dyn ValueSets>> {
+        None
     }
 
     /// A batch of a file that was written before these aggregates were added or dropped, with today's columns.

@@ -50,6 +50,18 @@ impl OutputLayout {
         &self.schema
     }
 
+    /// The columns that hold the computed column which is `from_end` places before the last.
+    pub fn columns_of(&self, from_end: usize) -> impl Iterator<Item = usize> + '_ {
+        let source = self.sources.iter().flatten().max().and_then(|last| last.checked_sub(from_end));
+        (0..self.sources.len()).filter(move |&column| self.sources[column] == source)
+    }
+
+    /// Whether two batches of output are for the same windows and keys, row by row.
+    pub fn has_same_groups(&self, one: &RecordBatch, other: &RecordBatch) -> bool {
+        one.num_rows() == other.num_rows()
+            && self.labels.iter().all(|label| one.column(label.column) == other.column(label.column))
+    }
+
     /// The columns, with the bounds and keys under their labels.
     pub fn labelled_fields(&self) -> Vec<Field> {
         let mut fields: Vec<Field> = self.schema.fields().iter().map(|field| field.as_ref().clone()).collect();

@@ -56,6 +56,16 @@ pub(crate) struct Produced {
     pub late_origins: Vec<Vec<u8>>,
 }
 
+impl Produced {
+    pub fn extend(&mut self, later: Self) {
+        self.output.extend(later.output);
+        self.logged.extend(later.logged);
+        self.rejected.extend(later.rejected);
+        self.late_rows += later.late_rows;
+        self.late_origins.extend(later.late_origins);
+    }
+}
+
 /// One call of [`Store::advance`] or [`Store::resume`]: its clock, its memory, and all that it gives besides output.
 pub(crate) struct StoreContext<'a> {
     pub clock: OperatorClock,
@@ -69,20 +79,13 @@ pub(crate) struct StoreContext<'a> {
 }
 
 impl<'a> StoreContext<'a> {
-    pub fn new(clock: OperatorClock, allowance: &'a mut Allowance) -> Self {
-        Self {
-            clock,
-            sorts_groups: false,
-            produced: Produced::default(),
-            allowance,
-            may_refuse: true,
-            produced_bytes: 0,
-        }
+    pub fn new(clock: OperatorClock, sorts_groups: bool, allowance: &'a mut Allowance) -> Self {
+        Self { clock, sorts_groups, produced: Produced::default(), allowance, may_refuse: true, produced_bytes: 0 }
     }
 
     /// For a store that has given output, and so cannot start again with fewer keys.
-    pub fn never_refusing(clock: OperatorClock, allowance: &'a mut Allowance) -> Self {
-        Self { may_refuse: false, ..Self::new(clock, allowance) }
+    pub fn never_refusing(self) -> Self {
+        Self { may_refuse: false, ..self }
     }
 
     pub fn finish(self, output: Vec<RecordBatch>) -> Produced {

@@ -20,10 +20,11 @@ use self::store::SessionStore;
 use self::writer::SessionWriter;
 use super::interface::{
     Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, Timing,
+    Port, ShuffleWriter, Store, Timing, ValueSets,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
+use super::shared::groups::DistinctCounts;
 use crate::error::{SqlResult, refusal};
 use crate::sql::lineage::Windowing;
 use crate::sql::row_scope::RowScope;
@@ -99,6 +100,14 @@ impl Operator for SessionAggregate {
     /// A session ends with one of the spans that it was merged from.
     fn due(&self, _: usize, end: i64) -> Option<(i64, i64)> {
         Some((end, end))
+    }
+
+    fn alive_after(&self, clock: OperatorClock) -> Option<(Leading, i64)> {
+        Some((WINDOW_END, clock.closed.saturating_sub(self.spec.gap)))
+    }
+
+    fn value_sets(&self) -> Option<Arc<dyn ValueSets>> {
+        DistinctCounts::of(&self.spec.group_by)
     }
 
     fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {

@@ -283,6 +283,8 @@ impl Store for SessionStore {
                 }
             }
         }
+        // The parts of a key's values are matched row by row.
+        kept.sort_by(|one, other| one.key.cmp(&other.key));
         kept.chunks_mut(BATCH_ROWS).map(|sessions| self.log_rows(sessions)).collect()
     }
 

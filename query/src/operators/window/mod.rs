@@ -20,10 +20,11 @@ use self::store::WindowStore;
 use self::writer::WindowWriter;
 use super::interface::{
     Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, Reads, ShuffleWriter, Store, Timing,
+    Port, Reads, ShuffleWriter, Store, Timing, ValueSets,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
+use super::shared::groups::DistinctCounts;
 use crate::error::SqlResult;
 use crate::rules::silent_keys;
 use crate::sql::lineage::Windowing;
@@ -115,6 +116,10 @@ impl Operator for WindowAggregate {
         let next_start = || window.last_start(watermark.saturating_sub(window.size)).saturating_add(window.slide);
         let is_even = window.is_even() && watermark > i64::MIN / 2;
         if is_even { window.end(next_start()) } else { watermark.saturating_add(1) }
+    }
+
+    fn value_sets(&self) -> Option<Arc<dyn ValueSets>> {
+        DistinctCounts::of(&self.spec.group_by)
     }
 
     fn after_edit(&self, stored: &RecordBatch, edited: &[String]) -> SqlResult<RecordBatch> {

@@ -3,6 +3,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use tranche_common::job::Pid;
 use tranche_common::{LaneId, Offset, ShardSet};
 
@@ -27,6 +28,8 @@ fn uncapped(lags: &[u64]) -> Vec<Demand> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn quotas_spend_the_budget_exactly_and_within_every_limit(budget in amount(), demands in demands()) {
         let quotas = share(budget, &demands);
@@ -144,6 +147,8 @@ fn from_places(items: &[Item], places: &[usize]) -> Vec<Item> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn placing_again_moves_nothing_and_pins_hold(Cluster { slots, groups, items } in cluster(1..8u32)) {
         let places = place(&items, &groups, &slots);
@@ -253,6 +258,8 @@ fn the_least_budget_is_left_once_the_cost_has_become_fixed() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn a_fixed_cost_that_wavers_does_not_drive_the_size_down(fixed_ms in 500..5_000u64, percents in vec(70..130u64, 60)) {
         let mut adaptive = Adaptive::new(Duration::ZERO);

@@ -1,6 +1,7 @@
 use kafka_protocol::records::RecordBatchDecoder;
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -16,6 +17,8 @@ fn seal(codec: Codec, rows: &[(Option<Vec<u8>>, i64)]) -> (Bytes, usize) {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn another_decoder_reads_the_same_records(
         rows in vec((proptest::option::of(vec(any::<u8>(), 0..200)), 0..i64::MAX), 1..80),

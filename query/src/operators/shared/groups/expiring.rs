@@ -92,6 +92,11 @@ impl ExpiringGroups {
         group_by.layout(&[SEEN, STARTS_OVER])
     }
 
+    /// As [`Operator::alive_after`](crate::operators::interface::Operator::alive_after).
+    pub fn alive_after(ttl: Option<i64>, clock: OperatorClock) -> Option<(Leading, i64)> {
+        Some((SEEN, clock.now.saturating_sub(ttl?)))
+    }
+
     /// `log` is from [`Self::log_layout`].
     pub fn new(group_by: &Arc<GroupBy>, log: &KeyedLayout, ttl: Option<i64>) -> SqlResult<Self> {
         Ok(Self {
