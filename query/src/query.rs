@@ -53,7 +53,7 @@ impl Query {
             if stage.reads_kafka() {
                 SourceRunner::compile(&plan, stage, &unlimited).await?;
             } else {
-                ShardRunner::compile(&plan, stage, &unlimited).await?;
+                ShardRunner::compile(&plan, stage, &unlimited, SpillFile::default()).await?;
                 stage.operator().map(|operator| operator.store()).transpose()?;
             }
         }

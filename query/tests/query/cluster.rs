@@ -62,8 +62,6 @@ pub struct Cluster {
     /// What a range of a compaction takes, unless that is left to chance.
     pub merge_target: Option<u64>,
     pub keeps_lines: bool,
-    /// For all that cannot spill.
-    of_runners: MemoryBudget,
     next_due: Option<Timestamp>,
     shards: u32,
     readers: u32,
@@ -138,7 +136,6 @@ impl Cluster {
             readers: lanes,
             dice: ChaCha8Rng::seed_from_u64(lanes.into()),
             query,
-            of_runners,
             memory,
             shards,
             stages,
