@@ -162,7 +162,7 @@ impl<'a> Lane<'a> {
 
         let origin = shards.iter().next().map_or(Origin::Mixed, Origin::Shard);
         let mut delta = DeltaWriter::new(checkpoint, id, shards);
-        let mut kept = guard.as_ref().and_then(|_| {
+        let mut kept = guard.as_ref().filter(|guard| guard.holds_shards()).and_then(|_| {
             LastRun::begin(self.order, (&parcels, input_bytes), &resources.memory, resources.lane_input_bytes)
         });
         let mut run = runner.run(&parcels, guard.as_mut().and_then(StateGuard::begin_change))?;

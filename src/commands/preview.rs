@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
-use tranche_common::job::JobSpec;
 use tranche_common::Result;
+use tranche_common::job::JobSpec;
 use tranche_kafka::Cluster;
 use tranche_runtime::JobRuntime;
 

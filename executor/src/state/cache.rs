@@ -151,6 +151,11 @@ impl StateGuard<'_> {
         self.last_run.is_some() || (self.version.as_ref().is_some_and(is_wanted) && is_whole)
     }
 
+    /// Whether any shard is in memory, so that a failure could lose something.
+    pub fn holds_shards(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.on_disk() != *self.shards)
+    }
+
     pub fn has_run(&self) -> bool {
         self.last_run.is_some()
     }
@@ -162,10 +167,8 @@ impl StateGuard<'_> {
 
     /// The state has taken in the whole batch, and gave `run`. From here on a failure does not lose it.
     pub fn keep(&mut self, run: LastRun) {
-        if self.state.as_ref().is_some_and(|state| state.memory_bytes() > 0) {
-            self.last_run = Some((StateVersion::before(self.order, self.shards), run));
-            self.version = Some(StateVersion::unlogged(self.order));
-        }
+        self.last_run = Some((StateVersion::before(self.order, self.shards), run));
+        self.version = Some(StateVersion::unlogged(self.order));
     }
 
     /// Keeps the shards that are current, and reads some others from the checkpoint. `empty` serves if there is no state.

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use tranche_columnar::trim;
 use tranche_common::{BatchClock, LaneOrder, MemoryBudget, PlanDigest, Reservation, ShardSet, StageId};
 use tranche_query::{Emitted, ShuffledRows};
 
@@ -40,7 +41,9 @@ impl LastRun {
     pub fn with(mut self, slice: &Emitted) -> Option<Self> {
         let bytes = Some(self.reservation.bytes() + slice.bytes()).filter(|&bytes| bytes <= self.room)?;
         self.reservation.resize(bytes).ok()?;
-        self.slices.push(slice.clone());
+        // A few rows of output may share the text of all the keys that were filtered out.
+        let output = slice.output.iter().map(trim).collect::<Result<_, _>>().ok()?;
+        self.slices.push(Emitted { output, ..slice.clone() });
         Some(self)
     }
 

@@ -98,20 +98,21 @@ async fn a_failed_commit_is_sent_again_without_loading_state_unless_its_rows_dif
     run_batch(&mut [&mut one], &round(&job, 1), &mut state).await.unwrap();
     job.output.take_rows();
 
+    let (second, third) = (round(&job, 2), round(&job, 3));
     job.output.state().commit = Commit::IsFenced;
-    run_batch(&mut [&mut one], &round(&job, 2), &mut state).await.unwrap_err();
-    run_batch(&mut [&mut one], &retry(&round(&job, 2)), &mut state).await.unwrap_err();
+    run_batch(&mut [&mut one], &second, &mut state).await.unwrap_err();
+    run_batch(&mut [&mut one], &retry(&second), &mut state).await.unwrap_err();
     job.output.state().commit = Commit::Succeeds;
-    run_batch(&mut [&mut one], &retry(&retry(&round(&job, 2))), &mut state).await.unwrap();
+    run_batch(&mut [&mut one], &retry(&retry(&second)), &mut state).await.unwrap();
     assert_eq!(job.output.take_rows(), each_counted(2));
 
     // The loser has the same plan, and twice the rows.
     job.output.state().commit = Commit::IsFenced;
-    let twice = LaneOrder { input: job.order(3, 20, 40).input, ..round(&job, 3) };
+    let twice = LaneOrder { input: job.order(3, 20, 40).input, ..third.clone() };
     run_batch(&mut [&mut one], &twice, &mut state).await.unwrap_err();
     assert_eq!(first.monitor.status().shards_restored_total, 0);
     job.output.state().commit = Commit::Succeeds;
-    run_batch(&mut [&mut one], &retry(&round(&job, 3)), &mut state).await.unwrap();
+    run_batch(&mut [&mut one], &retry(&third), &mut state).await.unwrap();
     assert_eq!(job.output.take_rows(), each_counted(3));
     assert_eq!(first.monitor.status().shards_restored_total, 128);
 

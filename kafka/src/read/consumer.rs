@@ -17,6 +17,7 @@ use crate::native::{ErrorContext, native_error};
 use crate::{Chunk, TopicPartition};
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
+const WIDEN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) enum Delivery {
     Chunk(Chunk),
@@ -77,10 +78,14 @@ impl<'a> RangeConsumer<'a> {
             };
             if has_advanced {
                 quiet_since = None;
-            } else if self.deliver.is_closed() {
-                return Err(cancelled());
-            } else if quiet_since.get_or_insert_with(Instant::now).elapsed() > STALL_LIMIT {
-                return Err(self.stalled());
+                continue;
+            }
+            match quiet_since.get_or_insert_with(Instant::now).elapsed() {
+                _ if self.deliver.is_closed() => return Err(cancelled()),
+                quiet if quiet > STALL_LIMIT => return Err(self.stalled()),
+                quiet if quiet < WIDEN_AFTER => {}
+                _ if self.chunk.records.is_empty() => self.limit.widen(),
+                _ => self.flush()?,
             }
         }
         Ok(())

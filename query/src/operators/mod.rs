@@ -21,6 +21,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use self::interface::{Claim, Operator, OperatorSite, PlanContext, PlannedOperator};
 pub(crate) use self::session::deferred_bounds_refusal;
+pub(crate) use self::shared::accumulators::picks_by_order;
 pub(crate) use self::shared::grouping::watermark_base;
 pub(crate) use self::shared::sums::with_exact_sums;
 use crate::error::SqlResult;

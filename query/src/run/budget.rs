@@ -25,7 +25,7 @@ const PIECE_BYTES: usize = 128 << 10;
 pub(super) struct BudgetPool {
     /// With the bytes that the operators say they use.
     held: Mutex<(Reservation, usize)>,
-    /// What an operator that can spill may take.
+    /// What a sort may take before it spills.
     most_to_spill: u64,
 }
 
@@ -60,7 +60,9 @@ impl MemoryPool for BudgetPool {
     }
 
     fn try_grow(&self, own: &MemoryReservation, additional: usize) -> SqlResult<()> {
-        if own.consumer().can_spill() && own.size() > 0 && (own.size() + additional) as u64 > self.most_to_spill {
+        // An aggregate can spill too, but one of its groups cannot.
+        let is_sort = own.consumer().name().starts_with("ExternalSorter[");
+        if is_sort && own.size() > 0 && (own.size() + additional) as u64 > self.most_to_spill {
             return resources_err!("{} has had its part of --memory", own.consumer().name());
         }
         let (reservation, used) = &mut *self.held.lock();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tranche_columnar::SpillFile;
@@ -14,10 +15,11 @@ use super::stage::{SLICE_BYTES, StageRunner};
 use crate::batch::{BATCH_ROWS, coalesce};
 use crate::emitted::Emitted;
 use crate::error::{SqlResult, at_run_time, carry};
-use crate::input::{ShuffledRows, Tables};
-use crate::operators::with_exact_sums;
+use crate::input::{Functions, ShuffledRows, Tables};
+use crate::operators::{picks_by_order, with_exact_sums};
 use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
+use crate::sql::flow::{any_expr, any_node};
 use crate::sql::leaf::{LeafInput, LeafStreams, RowStream};
 use crate::state::{KeyedStage, LaneState, StateLog, Step};
 
@@ -49,7 +51,8 @@ impl ShardRunner {
             }
             StageReceiver::Gathered { plan: gathered, .. } => {
                 // After a further shuffle, lanes may commit the rows of different attempts, so ties must stay in place.
-                let spill = stage.routes.iter().all(|route| route.edge.is_none()).then_some(spill);
+                let is_last = stage.routes.iter().all(|route| route.edge.is_none());
+                let spill = (is_last && !aggregates_by_order(gathered, &plan.functions)).then_some(spill);
                 let engine = BatchEngine::new(plan.session.clone(), memory, spill)?;
                 let gathered = runner.engine().clock.bind(&with_exact_sums(gathered)?)?;
                 CompiledReceiver::Gathered(Box::new((engine.compile(gathered).await?, engine)))
@@ -118,6 +121,15 @@ impl ShardRunner {
         }
         Ok((rows, bytes))
     }
+}
+
+/// Whether an aggregate may pick rows by the order in which they come. DataFusion does not keep that when it spills.
+fn aggregates_by_order(plan: &LogicalPlan, functions: &Functions) -> bool {
+    let picks = |expr: &Expr| {
+        let Expr::AggregateFunction(call) = expr else { return false };
+        picks_by_order(call.func.name()) || functions.aggregate.iter().any(|own| own.name() == call.func.name())
+    };
+    any_node(plan, |node| any_expr(node, picks))
 }
 
 /// One lane's batch, which comes out a slice at a time.

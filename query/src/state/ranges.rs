@@ -20,7 +20,7 @@ pub(super) const ALL_HASHES: u128 = 1 << 64;
 /// A range as narrow as this is large only for a few large keys, and may take all the memory that is free.
 const NARROW: u128 = ALL_HASHES >> 14;
 /// A range that is still too large with so few of its values is large for another reason.
-const LEAST_FIRST_PART: u128 = ALL_HASHES >> 10;
+const LEAST_PART: u128 = ALL_HASHES >> 10;
 /// A pass may always take this much, so that it goes on while others hold the budget.
 const LEAST_BYTES: u64 = 4 << 20;
 
@@ -105,7 +105,9 @@ impl Ranges {
         let shards = self.shards.iter().filter(|shard| (first..=last).contains(shard)).collect();
         let bounds = match self.target.map(|target| target.saturating_mul(2)) {
             Some(most) if self.width > NARROW => LEAST_BYTES.min(most)..=most,
-            Some(most) if self.part_from == 0 && self.has_smaller_part() => LEAST_BYTES..=most.max(LEAST_BYTES),
+            // Later parts are about as large as the first, whose rows have been logged.
+            Some(most) if self.part_from > 0 => most.max(LEAST_BYTES).saturating_mul(2)..=u64::MAX,
+            Some(most) if self.has_smaller_part() => LEAST_BYTES..=most.max(LEAST_BYTES),
             _ => LEAST_BYTES..=u64::MAX,
         };
         let sets = self.sets.clone().filter(|_| self.part_width < ALL_HASHES);
@@ -160,12 +162,11 @@ impl Ranges {
     }
 
     fn has_smaller_part(&self) -> bool {
-        let least = if self.part_from == 0 { LEAST_FIRST_PART } else { 1 };
-        self.sets.is_some() && self.width <= NARROW && self.part_width > least
+        self.sets.is_some() && self.width <= NARROW && self.part_from == 0 && self.part_width > LEAST_PART
     }
 
     fn part_until(&self) -> u128 {
-        (self.part_from + self.part_width).min(ALL_HASHES)
+        self.part_from + self.part_width
     }
 
     fn until(&self) -> u128 {

@@ -152,18 +152,25 @@ async fn alive_keys(
     clock: OperatorClock,
 ) -> SqlResult<Option<Vec<u64>>> {
     let Some((column, after)) = stage.operator.alive_after(clock) else { return Ok(None) };
-    let (mut keys, mut rows) = (Vec::new(), 0);
+    let (mut keys, mut alive, mut rows) = (Vec::new(), 0, 0);
+    let tidy = |keys: &mut Vec<u64>| {
+        keys.sort_unstable();
+        keys.dedup();
+    };
     let note = |logged: &RecordBatch, hashes: &[u64]| {
-        let times = stage.operator.logs()[stage.operator.log_of(logged)].times(logged, column).values();
-        keys.extend(hashes.iter().zip(times).filter(|&(_, &time)| time > after).map(|(&hash, _)| hash));
-        rows += hashes.len();
+        if keys.len() + hashes.len() > keys.capacity() {
+            tidy(&mut keys);
+            keys.reserve(keys.len());
+        }
+        let (times, before) = (stage.operator.logs()[stage.operator.log_of(logged)].times(logged, column), keys.len());
+        keys.extend(hashes.iter().zip(times.values()).filter(|&(_, &time)| time > after).map(|(&hash, _)| hash));
+        (alive, rows) = (alive + keys.len() - before, rows + hashes.len());
         Ok(())
     };
     Search { stage, range, wanted: Wanted::All }.visit(log, note).await?;
-    if keys.len() * 4 > rows * 3 {
+    if alive * 4 > rows * 3 {
         return Ok(None);
     }
-    keys.sort_unstable();
-    keys.dedup();
+    tidy(&mut keys);
     Ok(Some(keys))
 }

@@ -191,8 +191,11 @@ async fn a_batch_alone_may_use_recursion_and_volatile_functions_at_the_end() {
 #[tokio::test]
 async fn a_sort_or_join_that_outgrows_the_budget_stops_the_job() {
     for (mode, sql) in [
-        (Mode::PerBatch, "SELECT * FROM t ORDER BY v"),
-        (Mode::PerBatch, "SELECT a.id AS ours, b.id AS theirs FROM t AS a, t AS b WHERE a.id < 300 AND b.id < 300"),
+        (Mode::PerBatch, "SELECT repeat('x', 1000 + id % 1) AS text FROM t ORDER BY text, v"),
+        (
+            Mode::PerBatch,
+            "SELECT a.v AS ours, b.v AS theirs FROM t AS a JOIN t AS b ON md5(a.id::TEXT) = md5(b.id::TEXT)",
+        ),
         (Mode::Append, "SELECT * FROM t, range(2000)"),
     ] {
         let mut cluster = Cluster::with_memory(input(mode, sql), 1, 200_000).await;

@@ -241,6 +241,19 @@ async fn a_sort_that_is_larger_than_memory_goes_to_disk() {
 }
 
 #[tokio::test]
+async fn gathered_groups_go_to_disk_unless_the_order_of_their_rows_counts() {
+    let batch = events((0..30 * KEYS).chain(0..1), 0);
+    let run = async |call: &str| {
+        let sql = format!("SELECT id, {call} FROM t GROUP BY ROLLUP(id) HAVING count(*) > 1 AND id IS NOT NULL");
+        let mut cluster = Cluster::with_memory(input(Mode::PerBatch, &sql), 1, 12_000_000).await;
+        cluster.chunk_rows = 4096;
+        cluster.batch(&batch, 0, None).await
+    };
+    assert_eq!(run("max(v)").await.unwrap().lines, ["0|0"]);
+    assert!(run("last_value(v)").await.unwrap_err().remedy.unwrap().contains("--memory"));
+}
+
+#[tokio::test]
 async fn the_first_row_of_a_hop_does_not_depend_on_memory() {
     let sql =
         "SELECT first_value(v) FROM hop(t, ts, INTERVAL '10 seconds', INTERVAL '20 seconds') GROUP BY window_end, id";

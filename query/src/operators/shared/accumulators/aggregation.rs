@@ -69,8 +69,7 @@ impl Aggregation {
 
         let working_types: Vec<_> = function.state_fields()?.iter().map(|field| field.data_type().clone()).collect();
         let built_in = built_in_parts(&function, input)?;
-        let picks_by_order = built_in.is_none()
-            || matches!(name, "any_value" | "array_agg" | "first_value" | "last_value" | "nth_value" | "string_agg");
+        let picks_by_order = built_in.is_none() || picks_by_order(name);
         let parts = built_in.unwrap_or_else(|| working_types.clone());
         let part = |(place, part)| Field::new(format!("{meaning} part {place}"), part, true);
         let mut state: Vec<Field> = parts.into_iter().enumerate().map(part).collect();
@@ -121,4 +120,9 @@ impl Aggregation {
         let function = self.function.clone();
         Ok(Box::new(GroupsAccumulatorAdapter::new(move || single_accumulator(&function))))
     }
+}
+
+/// Whether the order of its rows may decide the result of the built-in aggregate with this name.
+pub(crate) fn picks_by_order(name: &str) -> bool {
+    matches!(name, "any_value" | "array_agg" | "first_value" | "last_value" | "nth_value" | "string_agg")
 }

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatc
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::filter;
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::internal_err;
 
 use super::expiring::STARTS_OVER;
@@ -23,7 +23,8 @@ impl DistinctCounts {
     /// Absent if there is none, or if another aggregate grows with its rows too.
     pub fn of(group_by: &Arc<GroupBy>) -> Option<Arc<dyn ValueSets>> {
         let grows = |aggregation: &&Aggregation| {
-            aggregation.state.iter().any(|part| matches!(part.data_type(), DataType::List(_) | DataType::LargeUtf8))
+            let is_unbounded = |part: &Field| matches!(part.data_type(), DataType::List(_) | DataType::LargeUtf8);
+            !aggregation.function.fun().name().starts_with("approx_") && aggregation.state.iter().any(is_unbounded)
         };
         let growing = Vec::from_iter(group_by.aggregations.iter().filter(grows));
         let is_divisible = !growing.is_empty() && growing.into_iter().all(is_distinct_count);
