@@ -19,6 +19,7 @@ use tranche_common::MemoryBudget;
 
 use super::budget::{BudgetPool, TempFiles};
 use crate::Tables;
+use crate::batch::BATCH_ROWS;
 use crate::error::{SqlResult, carry};
 use crate::functions::clock::Clock;
 use crate::sql::flow::is_recursive;
@@ -49,6 +50,10 @@ impl BatchEngine {
         Ok(Self { session, runtime, memory: memory.clone(), clock: Clock::default() })
     }
 
+    pub fn may_spill(&self) -> bool {
+        self.runtime.disk_manager.tmp_files_enabled()
+    }
+
     pub fn expr(&self, expr: &Expr, input: &DFSchema) -> SqlResult<Arc<dyn PhysicalExpr>> {
         create_physical_expr(expr, input, self.session.execution_props(), &PhysicalPlanningContext::default())
     }
@@ -65,23 +70,29 @@ impl BatchEngine {
 
     /// Runs `logical` once, with no bound on the size of its result.
     pub async fn stream(&self, logical: &LogicalPlan, leaves: LeafStreams) -> SqlResult<SendableRecordBatchStream> {
-        execute_stream(self.physical(logical).await?, self.task(leaves))
+        execute_stream(self.physical(logical).await?, self.task(leaves, BATCH_ROWS))
     }
 
-    /// As [`Self::stream`], for a plan that runs again and again.
-    pub(super) async fn start(&self, compiled: &CompiledPlan, leaves: LeafStreams) -> SqlResult<RowStream> {
+    /// As [`Self::stream`], for a plan that runs again and again. Its operators give `batch_rows` at a time.
+    pub(super) async fn start(
+        &self,
+        compiled: &CompiledPlan,
+        leaves: LeafStreams,
+        batch_rows: usize,
+    ) -> SqlResult<RowStream> {
         let plan = match &compiled.physical {
             Some(plan) => reset_plan_states(plan.clone())?,
             None => self.physical(&compiled.logical).await?,
         };
         // One partition after another, so that the branches of a UNION come out in the same order every time.
-        let (partitions, task) = (stream::iter(0..plan.output_partitioning().partition_count()), self.task(leaves));
+        let (partitions, task) =
+            (stream::iter(0..plan.output_partitioning().partition_count()), self.task(leaves, batch_rows));
         Ok(partitions.map(move |partition| plan.execute(partition, task.clone())).try_flatten().boxed())
     }
 
     /// All the result of a plan that reads only tables.
     pub(super) async fn run(&self, compiled: &CompiledPlan, tables: &Tables) -> SqlResult<Vec<RecordBatch>> {
-        let mut rows = self.start(compiled, table_streams(tables)).await?;
+        let mut rows = self.start(compiled, table_streams(tables), BATCH_ROWS).await?;
         let (mut batches, mut reservation) = (Vec::new(), self.memory.reserve("the rows of a joined table"));
         while let Some(batch) = rows.try_next().await? {
             reservation.displace(reservation.bytes() + used_bytes(batch.columns()) as u64).map_err(carry)?;
@@ -90,8 +101,8 @@ impl BatchEngine {
         Ok(batches)
     }
 
-    fn task(&self, leaves: LeafStreams) -> Arc<TaskContext> {
-        let mut config = self.session.config().clone().with_extension(Arc::new(leaves));
+    fn task(&self, leaves: LeafStreams, batch_rows: usize) -> Arc<TaskContext> {
+        let mut config = self.session.config().clone().with_batch_size(batch_rows).with_extension(Arc::new(leaves));
         let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *for_merging = (*for_merging).min((self.memory.limit() / 16) as usize);
         Arc::new(TaskContext::default().with_session_config(config).with_runtime(self.runtime.clone()))

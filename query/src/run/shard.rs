@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
-use tranche_columnar::SpillFile;
+use tranche_columnar::{SpillFile, batch_bytes};
 use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId};
 
 use super::engine::{BatchEngine, CompiledPlan, table_streams};
@@ -101,13 +101,17 @@ impl ShardRunner {
     async fn gather(&mut self, input: &Arc<dyn ShuffledRows>) -> SqlResult<RowStream> {
         let CompiledReceiver::Gathered(gathered) = &self.receiver else { return Ok(stream::empty().boxed()) };
         let ((plan, engine), input, tables) = (&**gathered, input.clone(), table_streams(&self.tables));
+        // The order of rows that tie may follow the batch size, so only a plan that may spill has its own.
+        let first = input.parcel(0).filter(|_| engine.may_spill()).transpose().map_err(carry)?;
+        let fitting = first.and_then(|(_, rows)| (rows.num_rows() * SLICE_BYTES).checked_div(batch_bytes(&rows)));
+        let batch_rows = fitting.unwrap_or(BATCH_ROWS).clamp(1, BATCH_ROWS);
         let leaves = move |leaf: &LeafInput| {
             let (&LeafInput::Channel(wanted), input) = (leaf, input.clone()) else { return tables.0(leaf) };
             let parcels = (0..).map_while(move |place| input.parcel(place));
             let own = parcels.filter(move |parcel| !matches!(parcel, Ok((channel, _)) if *channel != wanted));
             stream::iter(own).map_ok(|(_, rows)| rows).map_err(carry).boxed()
         };
-        engine.start(plan, LeafStreams(Box::new(leaves))).await
+        engine.start(plan, LeafStreams(Box::new(leaves)), batch_rows).await
     }
 
     /// Runs the first rows of `received` through the stage. Gives how many, and the bytes that it made of them.

@@ -34,8 +34,10 @@ pub(super) struct KeyRange {
 }
 
 impl KeyRange {
-    pub fn of_shards(shards: ShardSet) -> Self {
-        Self { hashes: 0..=u64::MAX, shards, part: None }
+    pub fn of_shards(shards: ShardSet, shard_count: u32) -> Self {
+        let (first, last) = (shards.iter().next().map_or(0, |of| of.0), shards.iter().last().map_or(0, |of| of.0));
+        let hashes = first_hash(first, shard_count) as u64..=(first_hash(last + 1, shard_count) - 1) as u64;
+        Self { hashes, shards, part: None }
     }
 
     pub fn contains(&self, hash: u64, shard_count: u32) -> bool {
@@ -179,10 +181,13 @@ impl Ranges {
 
     fn skip_other_shards(&mut self) {
         if self.from < self.end {
-            let (at, count) = (self.shard_of(self.from as u64), u128::from(self.stage.shard_count));
-            let first_hash = |shard: ShardId| (ALL_HASHES * u128::from(shard.0)).div_ceil(count);
+            let (at, count) = (self.shard_of(self.from as u64), self.stage.shard_count);
             let next = self.shards.iter().find(|&shard| shard >= at);
-            self.from = next.map_or(self.end, |shard| first_hash(shard).max(self.from));
+            self.from = next.map_or(self.end, |shard| first_hash(shard.0, count).max(self.from));
         }
     }
+}
+
+fn first_hash(shard: u32, shard_count: u32) -> u128 {
+    (ALL_HASHES * u128::from(shard)).div_ceil(shard_count.into())
 }

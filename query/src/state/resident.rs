@@ -92,7 +92,7 @@ impl Resident {
         if kept.is_empty() || bytes > MOST_BYTES_TO_REBUILD || allowance.set(2 * bytes as usize).is_err() {
             return Ok(());
         }
-        let (range, operator) = (KeyRange::of_shards(kept.clone()), &stage.operator);
+        let (range, operator) = (KeyRange::of_shards(kept.clone(), stage.shard_count), &stage.operator);
         for logged in store.export(None)? {
             let (rows, _) = rows_in(stage, &range, &operator.logs()[operator.log_of(&logged)], &logged)?;
             if rows.num_rows() > 0 {
@@ -130,7 +130,7 @@ impl Resident {
             true => absent.len(),
             false => fitting.min(timely),
         };
-        let range = KeyRange::of_shards(absent.iter().take(count).collect());
+        let range = KeyRange::of_shards(absent.iter().take(count).collect(), stage.shard_count);
         if range.shards.is_empty() {
             return Ok(());
         }

@@ -108,7 +108,7 @@ impl<'a> Step<'a> {
         if stage.keeps_order && !state.on_disk().is_empty() {
             state.resident.retain(stage, &ShardSet::default())?;
         }
-        let resident = KeyRange::of_shards(state.resident.shards().clone());
+        let resident = KeyRange::of_shards(state.resident.shards().clone(), stage.shard_count);
         if resident.shards.is_empty() {
             return Ok((Phase::Resident, None));
         }

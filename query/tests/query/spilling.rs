@@ -82,6 +82,14 @@ async fn a_batch_reads_only_the_blocks_that_it_needs() {
 }
 
 #[tokio::test]
+async fn a_sort_of_wide_rows_gives_a_few_at_a_time() {
+    let sql = "SELECT id, repeat('x', 100000 + id % 1) AS text FROM t ORDER BY text, id DESC";
+    let mut cluster = Cluster::with_memory(input(Mode::PerBatch, sql), 1, 60_000_000).await;
+    cluster.keeps_lines = false;
+    assert_eq!(cluster.send(&events(0..1000, 0)).await.rows, 1000);
+}
+
+#[tokio::test]
 async fn windows_on_disk_are_read_only_when_they_close() {
     let sql = "SELECT count(*) FROM tumble(t, ts, INTERVAL '10 seconds') GROUP BY window_end, id";
     let mut cluster = cluster(Mode::Append, sql, 100_000).await;

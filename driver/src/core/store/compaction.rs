@@ -23,6 +23,8 @@ pub struct Compactor {
     orders_sent: u64,
     /// The last batch read state from files.
     has_misses: bool,
+    /// Until a batch has ended, a merge would only put off the first output.
+    has_ended_a_batch: bool,
 }
 
 impl Compactor {
@@ -34,6 +36,7 @@ impl Compactor {
             not_before: Duration::ZERO,
             orders_sent: 0,
             has_misses: false,
+            has_ended_a_batch: false,
         }
     }
 
@@ -46,7 +49,8 @@ impl Compactor {
                 let (LaneInput::Shards(shards), Some(executor)) = (&lane.input, cluster.owner(lane.lane)) else {
                     continue;
                 };
-                if self.all().any(|other| other.stage == stage && other.shards.overlaps(shards)) {
+                let may_wait = !self.has_ended_a_batch && !state.manifest.is_behind(shards);
+                if may_wait || self.all().any(|other| other.stage == stage && other.shards.overlaps(shards)) {
                     continue;
                 }
                 let Some((inputs, is_complete)) = state.manifest.files_to_merge(shards) else { continue };
@@ -88,7 +92,7 @@ impl Compactor {
     }
 
     pub fn on_batch_ended(&mut self, record: &ProgressRecord) {
-        self.has_misses = record.state_misses > 0;
+        (self.has_misses, self.has_ended_a_batch) = (record.state_misses > 0, true);
     }
 
     /// Whether the next batch should wait for a running merge. Each further delta would slow every later read.

@@ -124,10 +124,13 @@ impl Accumulators {
             .collect()
     }
 
-    /// What the accumulators may allocate at once if `rows` more groups come. A vector that doubles is copied.
+    /// What the accumulators may allocate at once if `rows` more groups come. A vector that doubles is copied, and so
+    /// is the table of a DISTINCT aggregate, where one group may have nearly all values.
     pub fn growth_bytes(&self, rows: usize) -> usize {
         let doubles = (self.len + rows).next_power_of_two() > self.len.next_power_of_two();
-        if doubles { self.measured_bytes.min(self.len * self.each.len() * VECTOR_BYTES) } else { 0 }
+        let of_vectors = if doubles { self.measured_bytes.min(self.len * self.each.len() * VECTOR_BYTES) } else { 0 };
+        let has_sets = self.group_by.aggregations.iter().any(|aggregation| aggregation.function.is_distinct());
+        of_vectors.max(if has_sets { self.measured_bytes } else { 0 })
     }
 
     pub fn measure(&self) -> usize {
