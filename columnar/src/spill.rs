@@ -53,7 +53,12 @@ impl Spilled {
     /// Blocks.
     pub fn read(&self) -> io::Result<Bytes> {
         let mut bytes = vec![0; self.length];
-        self.file.read_exact_at(&mut bytes, self.offset)?;
+        self.read_at(0, &mut bytes)?;
         Ok(bytes.into())
+    }
+
+    /// Fills `bytes` from `offset` in the piece. Blocks.
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(bytes, self.offset + offset)
     }
 }

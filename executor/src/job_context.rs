@@ -51,12 +51,12 @@ impl JobContext {
                 .remedy("give every process the same program, schema files and variables"));
         }
         let source = StateSource::new(&runtime.job().checkpoint, &resources.memory)?;
-        let keeping = StateSource { local_folder: Some(resources.state_dir.clone()), ..source.clone() };
+        let source = StateSource { local_folder: Some(resources.state_dir.clone()), ..source };
         Ok(Arc::new(Self {
             job_id: assignment.job_id,
-            checkpoint: source,
+            checkpoint: source.clone(),
             runtime,
-            states: StateCache::new(keeping, resources.monitor.clone()),
+            states: StateCache::new(source, resources.monitor.clone()),
             resources,
             tables: TableCache::default(),
             scanners: RunnerPool::default(),

@@ -23,6 +23,8 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(super) const MAGIC: &[u8; 8] = b"TRNSTATE";
 pub(super) const VERSION: u32 = 1;
 pub(super) const TRAILER_BYTES: usize = 24;
+/// Filters are written together, so that one request brings many.
+const FILTER_RUN_BYTES: usize = 1 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Index {
@@ -82,24 +84,33 @@ fn runs(shards: &ShardSet) -> Vec<(u32, u32)> {
 pub struct StateWriter {
     upload: Upload,
     index: Index,
+    /// Those that are still to be written, each with its block's place.
+    filters: Vec<(usize, Vec<u8>)>,
 }
 
 impl StateWriter {
     pub fn new(store: Arc<dyn ObjectStore>, is_remote: bool, path: &str) -> Self {
         let upload = if is_remote { Upload::new } else { Upload::to_folder };
-        Self { upload: upload(store, Path::from(path)), index: Index::default() }
+        Self { upload: upload(store, Path::from(path)), index: Index::default(), filters: Vec::new() }
     }
 
     /// Appends blocks whose rows all belong to `shards`.
     pub async fn add(&mut self, shards: &ShardSet, blocks: Vec<Block>) -> Result<()> {
-        let (shards, mut filters) = (runs(shards), Vec::new());
+        let shards = runs(shards);
         for Block { batches, summary: BlockSummary { hashes, log, times }, filter } in blocks {
             let Extent(offset, length, checksum) = self.append(ipc::encode(batches[0].schema_ref(), &batches)?).await?;
-            filters.extend(hashes.map(|_| (self.index.blocks.len(), filter)));
+            self.filters.extend(hashes.map(|_| (self.index.blocks.len(), filter)));
             let shards = shards.clone();
             self.index.blocks.push(IndexEntry { offset, length, checksum, shards, log, times, hashes, filter: None });
         }
-        for (place, filter) in filters {
+        if self.filters.iter().map(|(_, filter)| filter.len()).sum::<usize>() >= FILTER_RUN_BYTES {
+            self.write_filters().await?;
+        }
+        Ok(())
+    }
+
+    async fn write_filters(&mut self) -> Result<()> {
+        for (place, filter) in std::mem::take(&mut self.filters) {
             self.index.blocks[place].filter = Some(self.append(filter.into()).await?);
         }
         Ok(())
@@ -117,6 +128,7 @@ impl StateWriter {
 
     /// Returns the file's size once it is durable.
     pub async fn finish(mut self) -> Result<u64> {
+        self.write_filters().await?;
         let mut tail = serde_json::to_vec(&self.index).map_err(Error::bug)?;
         let (length, checksum) = (tail.len() as u32, xxh3_64(&tail));
         tail.put_u32_le(length);

@@ -15,7 +15,7 @@ use tranche_common::{Error, MemoryBudget, Reservation, Result, StateFile};
 use tranche_query::{BlockInfo, BlockReader};
 
 use super::file::{Extent, Index, MAGIC, TRAILER_BYTES, VERSION};
-use super::local_copy::LocalCopy;
+use super::local_copy::{LocalCopy, PAGE_BYTES};
 use crate::remedies::{DAMAGED_STATE, SHARE_THE_CHECKPOINT};
 
 /// A file up to this size is read with one request, and stays in memory.
@@ -102,11 +102,16 @@ impl StateReader {
         let Some(copy) = self.local_copy.as_ref().filter(|_| self.tail.is_empty()) else {
             return self.fetch_checked(&extents).await;
         };
+        for pages in copy.lacks(&extents).chunks(REQUESTS_AT_ONCE) {
+            let runs = Vec::from_iter(pages.chunk_by(|one, next| one + 1 == *next));
+            let bytes_of =
+                |run: &&[u64]| run[0] * PAGE_BYTES..self.length.min((run[0] + run.len() as u64) * PAGE_BYTES);
+            let fetched = self.fetch(runs.iter().map(bytes_of).collect()).await?;
+            copy.add(runs.iter().map(|run| run[0]).zip(fetched).collect()).await;
+        }
         let held = copy.read(&extents).await;
         let missing = Vec::from_iter(extents.iter().zip(&held).filter(|(_, held)| held.is_none()).map(|(of, _)| *of));
-        let fetched = self.fetch_checked(&missing).await?;
-        copy.add(&missing, &fetched).await;
-        let mut fetched = fetched.into_iter();
+        let mut fetched = self.fetch_checked(&missing).await?.into_iter();
         Ok(held.into_iter().filter_map(|held| held.or_else(|| fetched.next())).collect())
     }
 

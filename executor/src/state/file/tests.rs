@@ -87,20 +87,20 @@ async fn any_flipped_byte_or_cut_is_fatal_and_names_the_file() {
 #[tokio::test]
 async fn blocks_of_a_bucket_are_kept_on_disk_if_they_can_be() {
     let (bucket, disk) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (store, file) = write(bucket.path(), 3, 10_000).await;
+    let (store, file) = write(bucket.path(), 3, 50_000).await;
     let mut readers = Vec::new();
     for folder in [disk.path().to_owned(), disk.path().join("gone")] {
         let source = StateSource { is_remote: true, local_folder: Some(folder.into()), ..source(&store) };
         let reader = StateReader::open(&source, &file).await.unwrap();
-        assert!(read_open(&reader, &shard(1)).await.unwrap() == [1; 10_000]);
+        assert!(read_open(&reader, &shard(1)).await.unwrap() == [1; 50_000]);
         readers.push(reader);
     }
     disk.close().unwrap();
     for reader in &readers {
-        assert!(read_open(reader, &file.shards).await.unwrap() == [[0; 10_000], [1; 10_000], [2; 10_000]].concat());
+        assert!(read_open(reader, &file.shards).await.unwrap() == [[0; 50_000], [1; 50_000], [2; 50_000]].concat());
     }
     bucket.close().unwrap();
-    assert!(read_open(&readers[0], &shard(2)).await.unwrap() == [2; 10_000]);
+    assert!(read_open(&readers[0], &shard(2)).await.unwrap() == [2; 50_000]);
     assert!(read_open(&readers[1], &shard(2)).await.unwrap_err().message.contains("missing"));
 }
 
