@@ -6,7 +6,7 @@ use tranche_common::MemoryBudget;
 use super::allocator;
 
 /// Code, stacks and connections.
-const PROCESS_BYTES: u64 = 48 * MIB;
+const PROCESS_BYTES: u64 = 80 * MIB;
 /// Fetches, decoded chunks and a sink's buffers.
 const SLOT_BYTES: u64 = 32 * MIB;
 /// What a process needs at the least for large state, and for each of its slots. Less leaves too small a budget.

@@ -50,10 +50,6 @@ impl BatchEngine {
         Ok(Self { session, runtime, memory: memory.clone(), clock: Clock::default() })
     }
 
-    pub fn may_spill(&self) -> bool {
-        self.runtime.disk_manager.tmp_files_enabled()
-    }
-
     pub fn expr(&self, expr: &Expr, input: &DFSchema) -> SqlResult<Arc<dyn PhysicalExpr>> {
         create_physical_expr(expr, input, self.session.execution_props(), &PhysicalPlanningContext::default())
     }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod engine;
+mod gathered;
 mod lookup;
 mod output;
 mod pipeline;

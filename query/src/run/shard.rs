@@ -4,28 +4,26 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
-use tranche_columnar::{SpillFile, batch_bytes};
+use tranche_columnar::SpillFile;
 use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId};
 
-use super::engine::{BatchEngine, CompiledPlan, table_streams};
+use super::gathered::Gathered;
 use super::stage::{SLICE_BYTES, StageRunner};
 use crate::batch::{BATCH_ROWS, coalesce};
 use crate::emitted::Emitted;
 use crate::error::{SqlResult, at_run_time, carry};
-use crate::input::{Functions, ShuffledRows, Tables};
-use crate::operators::{picks_by_order, with_exact_sums};
+use crate::input::{ShuffledRows, Tables};
+use crate::operators::with_exact_sums;
 use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
-use crate::sql::flow::{any_expr, any_node};
-use crate::sql::leaf::{LeafInput, LeafStreams, RowStream};
+use crate::sql::leaf::RowStream;
 use crate::state::{KeyedStage, LaneState, StateLog, Step};
 
 enum CompiledReceiver {
     Operator(KeyedStage),
-    Gathered(Box<(CompiledPlan, BatchEngine)>),
+    Gathered(Arc<Gathered>),
     InOrder,
 }
 
@@ -52,10 +50,9 @@ impl ShardRunner {
             StageReceiver::Gathered { plan: gathered, .. } => {
                 // After a further shuffle, lanes may commit the rows of different attempts, so ties must stay in place.
                 let is_last = stage.routes.iter().all(|route| route.edge.is_none());
-                let spill = (is_last && !aggregates_by_order(gathered, &plan.functions)).then_some(spill);
-                let engine = BatchEngine::new(plan.session.clone(), memory, spill)?;
-                let gathered = runner.engine().clock.bind(&with_exact_sums(gathered)?)?;
-                CompiledReceiver::Gathered(Box::new((engine.compile(gathered).await?, engine)))
+                let logical = runner.engine().clock.bind(&with_exact_sums(gathered)?)?;
+                let gathered = Gathered::compile(plan, logical, memory, is_last.then_some(spill)).await?;
+                CompiledReceiver::Gathered(Arc::new(gathered))
             }
             StageReceiver::InOrder { .. } => CompiledReceiver::InOrder,
             StageReceiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
@@ -92,26 +89,13 @@ impl ShardRunner {
             CompiledReceiver::Operator(stage) => {
                 Work::Operator(Box::new(Step::new(stage, input.as_ref(), self.clock, state)))
             }
-            CompiledReceiver::Gathered(_) => Work::Gather(input),
+            CompiledReceiver::Gathered(gathered) => {
+                let (gathered, input, tables) = (gathered.clone(), input.clone(), self.tables.clone());
+                Work::Gather(stream::once(async move { gathered.start(input, &tables).await }).try_flatten().boxed())
+            }
             CompiledReceiver::InOrder => Work::Pass(Box::new(coalesce(input.parcels().map(|of| of.map_err(carry))))),
         };
         Ok(ShardRun { runner: self, work, received: VecDeque::new() })
-    }
-
-    async fn gather(&mut self, input: &Arc<dyn ShuffledRows>) -> SqlResult<RowStream> {
-        let CompiledReceiver::Gathered(gathered) = &self.receiver else { return Ok(stream::empty().boxed()) };
-        let ((plan, engine), input, tables) = (&**gathered, input.clone(), table_streams(&self.tables));
-        // The order of rows that tie may follow the batch size, so only a plan that may spill has its own.
-        let first = input.parcel(0).filter(|_| engine.may_spill()).transpose().map_err(carry)?;
-        let fitting = first.and_then(|(_, rows)| (rows.num_rows() * SLICE_BYTES).checked_div(batch_bytes(&rows)));
-        let batch_rows = fitting.unwrap_or(BATCH_ROWS).clamp(1, BATCH_ROWS);
-        let leaves = move |leaf: &LeafInput| {
-            let (&LeafInput::Channel(wanted), input) = (leaf, input.clone()) else { return tables.0(leaf) };
-            let parcels = (0..).map_while(move |place| input.parcel(place));
-            let own = parcels.filter(move |parcel| !matches!(parcel, Ok((channel, _)) if *channel != wanted));
-            stream::iter(own).map_ok(|(_, rows)| rows).map_err(carry).boxed()
-        };
-        engine.start(plan, LeafStreams(Box::new(leaves)), batch_rows).await
     }
 
     /// Runs the first rows of `received` through the stage. Gives how many, and the bytes that it made of them.
@@ -127,15 +111,6 @@ impl ShardRunner {
     }
 }
 
-/// Whether an aggregate may pick rows by the order in which they come. DataFusion does not keep that when it spills.
-fn aggregates_by_order(plan: &LogicalPlan, functions: &Functions) -> bool {
-    let picks = |expr: &Expr| {
-        let Expr::AggregateFunction(call) = expr else { return false };
-        picks_by_order(call.func.name()) || functions.aggregate.iter().any(|own| own.name() == call.func.name())
-    };
-    any_node(plan, |node| any_expr(node, picks))
-}
-
 /// One lane's batch, which comes out a slice at a time.
 pub struct ShardRun<'a> {
     runner: &'a mut ShardRunner,
@@ -146,8 +121,7 @@ pub struct ShardRun<'a> {
 
 enum Work<'a> {
     Operator(Box<Step<'a>>),
-    Gather(&'a Arc<dyn ShuffledRows>),
-    Gathered(RowStream),
+    Gather(RowStream),
     Pass(Box<dyn Iterator<Item = SqlResult<(u32, RecordBatch)>> + Send + 'a>),
 }
 
@@ -171,11 +145,7 @@ impl ShardRun<'_> {
             let received = match &mut self.work {
                 Work::Operator(step) if has_worked && step.is_in_passes() => break,
                 Work::Operator(step) => step.next(&mut emitted).await?,
-                Work::Gather(input) => {
-                    self.work = Work::Gathered(self.runner.gather(input).await?);
-                    continue;
-                }
-                Work::Gathered(rows) => rows.try_next().await?.map(|batch| vec![batch]),
+                Work::Gather(rows) => rows.try_next().await?.map(|batch| vec![batch]),
                 Work::Pass(parcels) => parcels.next().transpose()?.map(|(_, batch)| vec![batch]),
             };
             let Some(received) = received else { return self.runner.stage.flush(&mut emitted).map(|()| emitted) };

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 
 use super::flow::{any_expr, any_node, is_subquery};
 use super::leaf::{Leaf, LeafInput};
@@ -61,6 +62,18 @@ fn wanted_of_input(node: &LogicalPlan, wanted: &Columns, place: usize, input: &L
     let first_passed = match node {
         LogicalPlan::Projection(node) => return Some(columns_read(wanted.iter().map(|&at| &node.expr[at]), input)),
         LogicalPlan::Aggregate(_) => None,
+        // Keys expire by any event time that the input has, even inside a struct.
+        LogicalPlan::Distinct(Distinct::On(_)) => {
+            let fields = input.schema().fields();
+            let may_be_a_time =
+                |&at: &usize| matches!(fields[at].data_type(), DataType::Timestamp(..) | DataType::Struct(_));
+            return Some(
+                columns_read(&node.expressions(), input)
+                    .into_iter()
+                    .chain((0..fields.len()).filter(may_be_a_time))
+                    .collect(),
+            );
+        }
         LogicalPlan::Join(join) => first_columns(join.join_type, &join.left)[place],
         LogicalPlan::AsOfJoin(join) => first_columns(JoinType::Left, &join.left)[place],
         LogicalPlan::Filter(_)

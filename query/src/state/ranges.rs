@@ -114,7 +114,11 @@ impl Ranges {
         };
         let sets = self.sets.clone().filter(|_| self.part_width < ALL_HASHES);
         let part = sets.map(|sets| Part { sets, hashes: self.part_from as u64..=(self.part_until() - 1) as u64 });
-        Some((KeyRange { hashes, shards, part }, Allowance::new(self.stage.reserve(), bounds)))
+        let allowance = Allowance::new(self.stage.reserve(), bounds);
+        Some((
+            KeyRange { hashes, shards, part },
+            if self.target.is_none() { allowance.displacing() } else { allowance },
+        ))
     }
 
     /// The range is done, and took `peak` bytes.
@@ -147,7 +151,12 @@ impl Ranges {
             self.part_width = ALL_HASHES;
             return Ok(());
         }
-        let kind = if *wanted > self.stage.memory.limit() { ErrorKind::Fatal } else { ErrorKind::Retry };
+        let kind = match self.stage.memory.limit() {
+            limit if *wanted > limit => ErrorKind::Fatal,
+            // So much comes free as other lanes end, whatever state they keep.
+            limit if *wanted <= limit / 3 && self.target.is_none() => ErrorKind::Outage,
+            _ => ErrorKind::Retry,
+        };
         let error = cause.clone().with_kind(kind);
         if self.target.is_none() {
             return Err(carry(error.context("all the state that this batch touches must fit in memory").remedy(

@@ -177,8 +177,8 @@ impl<'a> Step<'a> {
         allowance: &mut Allowance,
     ) -> SqlResult<Produced> {
         warn_once(
-            "one key's count(DISTINCT) is too large for a pass, so each batch that has the key reads its values several \
-             times; SELECT k, count(v) FROM (SELECT DISTINCT k, v FROM ...) GROUP BY k would read only the batch's"
+            "one key's count(DISTINCT) has too many values to hold at once, so they are read several times for each of \
+             its results; if the job falls behind, raise --memory, or count over SELECT DISTINCT in a subquery"
                 .to_owned(),
         );
         while store.has_more() {

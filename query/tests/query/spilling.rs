@@ -90,6 +90,31 @@ async fn a_sort_of_wide_rows_gives_a_few_at_a_time() {
 }
 
 #[tokio::test]
+async fn rows_are_ranked_by_their_text_from_disk() {
+    let rows = "SELECT id, concat('a group with a long name ', v) AS g, md5(id::TEXT) AS text FROM t";
+    let calls = "row_number() OVER w AS place, lag(text) OVER w AS last, max(text) OVER w = text AS is_top";
+    let sql = format!("SELECT *, {calls} FROM ({rows}) WINDOW w AS (PARTITION BY g ORDER BY text) QUALIFY place <= 2");
+    let batch = events(0..4 * KEYS, 0);
+    let mut tight = Cluster::with_memory(input(Mode::PerBatch, &sql), 1, 12_000_000).await;
+    tight.chunk_rows = 4096;
+    let mut all = cluster(Mode::PerBatch, rows, u64::MAX).await.send(&batch).await.lines;
+    let field = |line: &str, place| line.split('|').nth(place).unwrap().to_owned();
+    all.sort_by_cached_key(|line| (field(line, 1), field(line, 2)));
+    let top = |of: &[String]| [format!("{}|1|NULL|true", of[0]), format!("{}|2|{}|true", of[1], field(&of[0], 2))];
+    let expected = all.chunk_by(|one, next| field(one, 1) == field(next, 1)).flat_map(top).collect();
+    assert_eq!(sorted(tight.send(&batch).await.lines), sorted(expected));
+}
+
+#[tokio::test]
+async fn a_join_keeps_only_what_a_distinct_on_reads() {
+    let sql = "SELECT DISTINCT ON (a.id) a.id, b.v FROM t a JOIN t b ON a.id = b.id";
+    let mut cluster = cluster(Mode::Append, sql, u64::MAX).await;
+    assert_eq!(cluster.send(&events(9..10, 0)).await.lines, ["9|2"]);
+    let kept = &cluster.query.state_tables()[0].schema;
+    assert!(kept.fields().iter().all(|field| !field.data_type().is_string() || field.name() == "side"), "{kept}");
+}
+
+#[tokio::test]
 async fn windows_on_disk_are_read_only_when_they_close() {
     let sql = "SELECT count(*) FROM tumble(t, ts, INTERVAL '10 seconds') GROUP BY window_end, id";
     let mut cluster = cluster(Mode::Append, sql, 100_000).await;

@@ -13,11 +13,17 @@ pub(crate) struct Allowance {
     /// What is in memory beside the store.
     held: u64,
     peak: u64,
+    resize: fn(&mut Reservation, u64) -> tranche_common::Result<()>,
 }
 
 impl Allowance {
     pub fn new(reservation: Reservation, bounds: RangeInclusive<u64>) -> Self {
-        Self { reservation, bounds, held: 0, peak: 0 }
+        Self { reservation, bounds, held: 0, peak: 0, resize: Reservation::resize }
+    }
+
+    /// For work that cannot be cut smaller, and so comes before state that could be on disk.
+    pub fn displacing(self) -> Self {
+        Self { resize: Reservation::displace, ..self }
     }
 
     /// Charges for a store of this size.
@@ -28,7 +34,7 @@ impl Allowance {
         } else if wanted > *self.bounds.end() {
             return Err(out_of_memory(Error::bug("a range of keys is too large for one pass"), wanted));
         } else {
-            self.reservation.resize(wanted).map_err(|error| out_of_memory(error, wanted))?;
+            (self.resize)(&mut self.reservation, wanted).map_err(|error| out_of_memory(error, wanted))?;
         }
         self.peak = self.peak.max(wanted);
         Ok(())
