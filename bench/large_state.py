@@ -38,6 +38,7 @@ LAST = -SAMPLED
 IDLE_CORES = 0.2
 DRAW = "(hash(range) >> 1)::BIGINT"
 RESTART_BATCHES = 40
+LONGEST_LOAD_S = 1800
 
 
 def loads(keys: int) -> dict[str, str]:
@@ -103,9 +104,9 @@ def rates(job: Job, own_topic: str, engine: Engine, keys: int) -> Figures:
         for number, (name, sql) in enumerate(loads(keys).items()):
             if number:
                 send(job.bootstrap, own_topic, sql)
-            began, deadline = processes.cpu_seconds() if number else 0, time.monotonic() + 3600
+            began, deadline = processes.cpu_seconds() if number else 0, time.monotonic() + LONGEST_LOAD_S
             while counts.get(LAST, 0) < PARTITIONS * (number + 1):
-                if not read() and (processes.all_ended() or time.monotonic() > deadline):
+                if (not read() and processes.all_ended()) or time.monotonic() > deadline:
                     raise processes.failure(f"the {name} keys were not counted")
             figures[f"records_per_cpu_s_{name}"] = (keys // 10 if number else keys) / (await_idle(processes) - began)
         while read():
@@ -185,10 +186,15 @@ def main() -> None:
 
         own = {f"{keys:,} keys": measure(broker, ours, keys) for keys in sizes}
         publish("large_restart", own, ["write_amplification", "restore_s", "join_gap_s"], [ours])
-        runs = {name: measure(broker, peer, sizes[-1]) for name, peer in peers.items()}
+        runs = {}
+        for name, peer in peers.items():
+            try:
+                runs[name] = measure(broker, peer, sizes[-1])
+            except RuntimeError as error:
+                print(f"{name} is left out: {error}", file=sys.stderr)
         runs["tranche"] = own[f"{sizes[-1]:,} keys"]
         columns = [*(f"records_per_cpu_s_{name}" for name in loads(0)), "peak_mb"]
-        publish("large_state", runs, columns, [*peers.values(), ours])
+        publish("large_state", runs, columns, [peers.get(name, ours) for name in runs])
 
 
 if __name__ == "__main__":
