@@ -111,7 +111,8 @@ fn a_key_past_the_memory_limit_stops_the_job_with_its_checkpoint_whole() {
 #[test]
 fn a_count_distinct_past_the_memory_limit_goes_on() {
     let sql = "SELECT count(DISTINCT concat(id % 5000, repeat('x', 4000))) AS n, count(*) AS records FROM t";
-    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql})).with_cap(300);
+    let job = Job::reading(&topic_of(1, 6000)).with(json!({"mode": "update", "sql": sql}));
+    let job = job.with(json!({"rate": {"backpressure": "off", "max_batch_records": 1000}}));
     let (ended, total) =
         (job.run(&["--memory", "32MB", "--slots", "1"]).succeeds(), json!({"n": 5000, "records": 6000}));
     assert!(ended.stderr.contains("SELECT DISTINCT") && ended.rows().last() == Some(&total));
