@@ -3,7 +3,7 @@
 import json
 import os
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -140,23 +140,30 @@ def parquet(kind: str, records: int) -> Path:
     return path
 
 
-def topic(broker: Broker, kind: str, records: int) -> str:
-    """Deals the rows out in turn, so that all partitions advance through event time together."""
-    name = f"{kind}-{records}"
-    if broker.has(name):
-        return name
-    broker.create(name, PARTITIONS)
-    settings = {"compression.type": INPUTS[kind].codec, "batch.size": 256 << 10, "linger.ms": 100}
-    settings["enable.idempotence"] = True
-    producer = Producer({"bootstrap.servers": broker.bootstrap, "queue.buffering.max.messages": 0, **settings})
+def bulk_producer(bootstrap: str, more: Mapping[str, object]) -> Producer:
+    settings = {"batch.size": 256 << 10, "linger.ms": 100, "queue.buffering.max.messages": 0}
+    return Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, **settings, **more})
+
+
+def deal(producer: Producer, name: str, sql: str) -> None:
+    """Deals the records of `sql` out in turn, so that all partitions advance through event time together."""
     with duckdb.connect() as db:
         db.execute(f"SET enable_progress_bar = false; {AVRO_LONG}")
-        db.execute(f"SELECT {INPUTS[kind].record} FROM '{parquet(kind, records)}' AS input")
+        db.execute(sql)
         while rows := db.fetchmany(PARTITIONS * 50_000):
             for partition in range(PARTITIONS):
                 for (value,) in rows[partition::PARTITIONS]:
                     producer.produce(name, value, None, partition)
             if producer.flush(120):
                 raise RuntimeError(f"could not fill {name}")
+
+
+def topic(broker: Broker, kind: str, records: int) -> str:
+    name = f"{kind}-{records}"
+    if broker.has(name):
+        return name
+    broker.create(name, PARTITIONS)
+    records_sql = f"SELECT {INPUTS[kind].record} FROM '{parquet(kind, records)}' AS input"
+    deal(bulk_producer(broker.bootstrap, {"compression.type": INPUTS[kind].codec}), name, records_sql)
     os.sync()  # or the first engine to run would share the disk with the writing of its input
     return name

@@ -18,8 +18,7 @@ import flink
 import tranche
 from broker import Broker, Job, committed_output
 from cluster import Cluster, kafka_version
-from confluent_kafka import Producer
-from data import PARTITIONS
+from data import PARTITIONS, bulk_producer, deal
 from engine import SAMPLED, Engine
 from growth import KEYS_A_BATCH, await_rows, batches, end_s, join_gap_s, start_cluster
 from install import HOME
@@ -51,19 +50,11 @@ def loads(keys: int) -> dict[str, str]:
 
 def send(bootstrap: str, topic: str, sql: str) -> None:
     """Deals out a record for each `id` of `sql`. They are one transaction, so an engine meets them as a backlog."""
-    settings = {"compression.type": "lz4", "linger.ms": 100, "batch.size": 256 << 10, "queue.buffering.max.messages": 0}
-    settings |= {"transactional.id": f"fill-{topic}", "transaction.timeout.ms": 900_000}
-    producer = Producer({"bootstrap.servers": bootstrap, **settings})
+    settings = {"compression.type": "lz4", "transactional.id": f"fill-{topic}", "transaction.timeout.ms": 900_000}
+    producer = bulk_producer(bootstrap, settings)
     producer.init_transactions(60)
     producer.begin_transaction()
-    with duckdb.connect() as db:
-        db.execute("SET enable_progress_bar = false")
-        db.execute(f"SELECT encode(to_json(ids)) FROM ({sql}) AS ids")
-        while rows := db.fetchmany(100_000 * PARTITIONS):
-            for partition in range(PARTITIONS):
-                for (value,) in rows[partition::PARTITIONS]:
-                    producer.produce(topic, value, None, partition)
-            producer.flush(300)
+    deal(producer, topic, f"SELECT encode(to_json(ids)) FROM ({sql}) AS ids")
     for partition in range(PARTITIONS):
         producer.produce(topic, b'{"id":%d}' % LAST, None, partition)
     producer.commit_transaction(300)
@@ -123,8 +114,7 @@ def restart(job: Job, own_topic: str, program: str, keys: int) -> Figures:
     """Goes on from the checkpoint that `rates` left, and checks all of the state."""
     few = f"SELECT range * 7919 % {keys} AS id FROM range({RESTART_BATCHES * KEYS_A_BATCH})"
     send(job.bootstrap, own_topic, few)
-    file = tranche.job_file(job, rate={"backpressure": "off", "max_batch_records": KEYS_A_BATCH})
-    file.write_text(file.read_text().replace('interval = "0s"', 'interval = "50ms"'))
+    file = tranche.job_file(job, "50ms", rate={"backpressure": "off", "max_batch_records": KEYS_A_BATCH})
     with Processes(job.folder) as processes:
         began = time.time()
         join = start_cluster(program, job, processes, 2, *MEMORY)

@@ -76,8 +76,8 @@ def from_options(parser: argparse.ArgumentParser, options: argparse.Namespace, p
     return Tranche(str(program), profile)
 
 
-def job_file(job: Job, **more_sections: Mapping[str, object]) -> Path:
-    top = {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", "sql": SQL[job.query]}
+def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, object]) -> Path:
+    top = {"name": job.name, "interval": interval, "checkpoint": "checkpoint", "sql": SQL[job.query]}
     source: dict[str, object] = {"topics": job.source.split(","), "start": "earliest"}
     sink = {"type": "kafka", "topic": job.sink, "format": "json", "guarantee": "exactly-once"}
     if job.query == "wordcount":
