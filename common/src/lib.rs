@@ -1,6 +1,7 @@
 //! The words that every part of Tranche shares: ids, plans, reports, markers, the job file and error kinds.
 
 mod backoff;
+pub mod change;
 mod committer;
 mod error;
 mod ids;

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tranche_common::Result;
-use tranche_common::job::{Mode, Order};
+use tranche_common::job::{Changes, Mode, Order};
 
 use crate::batch::repeated;
 use crate::shard::hashes_of;
@@ -25,6 +25,8 @@ pub struct QueryInput {
     /// The name and columns of each `[table]`.
     pub tables: Vec<(String, SchemaRef)>,
     pub functions: Functions,
+    /// The `key` of the sink. It matters only in `changelog` mode.
+    pub sink_key: Vec<String>,
     /// The job began under 0.1.0, whose state may have keys that were computed in floating point.
     pub may_have_float_keys: bool,
 }
@@ -32,7 +34,9 @@ pub struct QueryInput {
 #[derive(Clone, Debug)]
 pub struct SourceTable {
     pub name: String,
+    /// That of a change source ends in the [hidden](tranche_common::change::is_hidden) columns of its envelope.
     pub schema: SchemaRef,
+    pub changes: Option<Changes>,
     /// The column that drives the watermark.
     pub event_time: Option<String>,
     /// How far the watermark trails that column.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::{FilterBuilder, concat, concat_batches, take};
 use arrow::datatypes::UInt32Type;
 use datafusion::common::internal_err;
@@ -20,6 +20,8 @@ pub(crate) struct Chunk<'a> {
     /// Absent after a shuffle.
     pub records: Option<&'a dyn Records>,
     pub keeps_late_rows: bool,
+    /// By row, if an operator gave the rows with weights.
+    pub weights: Option<&'a Int64Array>,
 }
 
 #[derive(Clone)]

@@ -73,6 +73,7 @@ pub(crate) async fn query(
         sources: Vec::new(),
         tables: tables.into_iter().map(|table| (table.name, table.schema)).collect(),
         functions: plan.functions.clone(),
+        sink_key: Vec::new(),
         may_have_float_keys: false,
     };
     let streams = LeafStreams(Box::new(move |leaf| match readings.get(leaf) {

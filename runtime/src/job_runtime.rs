@@ -156,6 +156,7 @@ fn query_input(
     let source_table = |PreparedSource { settings, format, .. }: &PreparedSource| SourceTable {
         name: settings.name.clone(),
         schema: format.schema().clone(),
+        changes: settings.changes.clone(),
         event_time: settings.event_time.as_ref().map(|event_time| event_time.column.clone()),
         lateness: settings.event_time.as_ref().map(|event_time| event_time.lateness).unwrap_or_default(),
         keeps_late_rows: settings.on_late == OnLate::DeadLetter,
@@ -169,6 +170,7 @@ fn query_input(
         sources: sources.iter().map(source_table).collect(),
         tables,
         functions: extensions.functions.clone(),
+        sink_key: job.outputs.get(&OutputId::SINK).map(|sink| sink.key.clone()).unwrap_or_default(),
         may_have_float_keys: !pinned.contains_key(SQL_RULES),
     }
 }

@@ -44,7 +44,7 @@ pub struct UncheckedConnectors;
 
 impl Connectors for UncheckedConnectors {
     fn sink(&self, _section: Section<'_>, _scope: &SinkScope<'_>) -> Result<SinkSettings> {
-        Ok(SinkSettings { type_name: "unchecked", own: AnySettings::new(()), exclusive: None })
+        Ok(SinkSettings { type_name: "unchecked", own: AnySettings::new(()), exclusive: None, key: Vec::new() })
     }
 
     fn sink_keys(&self) -> Vec<KeyGroup> {

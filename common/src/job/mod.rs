@@ -22,8 +22,8 @@ pub use secret::{KafkaSettings, Secret};
 pub use settings::{Backpressure, Job, Locality, Mode, Order, Pid, Rate, ReaderChoice, Registry, Schedule};
 pub use sink::{AnySettings, Exclusive, SinkSettings};
 pub use source::{
-    Encoding, EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, PartitionPosition, PerPartition,
-    Position, Source, Subscription, Tombstones,
+    Changes, Encoding, Envelope, EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, PartitionPosition,
+    PerPartition, Position, Source, Subscription, Tombstones,
 };
 pub use spec::JobSpec;
 pub use table::{JoinedTable, Notation, TableOrigin};

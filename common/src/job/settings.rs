@@ -47,6 +47,7 @@ pub enum Mode {
     Update,
     Complete,
     PerBatch,
+    Changelog,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

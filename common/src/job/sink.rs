@@ -12,6 +12,8 @@ pub struct SinkSettings {
     /// What the connector read from the section.
     pub own: AnySettings,
     pub exclusive: Option<Exclusive>,
+    /// The columns by which the sink holds one row for each key. Empty if it only adds rows.
+    pub key: Vec<String>,
 }
 
 /// A place that no other output of the job may write to, since two sinks in one place would take each other's markers,

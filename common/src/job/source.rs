@@ -23,6 +23,8 @@ pub struct Source {
     pub value: Encoding,
     /// How to decode `_key`. Without it, `_key` is bytes.
     pub key: Option<Encoding>,
+    /// Absent if each record is a new row.
+    pub changes: Option<Changes>,
     /// Without repeats, in the order of [`Metadata`].
     pub metadata: Vec<Metadata>,
     /// The unit of each column that `column_units` does not name.
@@ -105,6 +107,25 @@ pub enum Metadata {
     TimestampType,
     Key,
     Headers,
+    /// When the database made a change that Debezium reports.
+    ChangeTime,
+}
+
+/// How the records of a change source change the rows of a table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Changes {
+    pub envelope: Envelope,
+    /// The columns that identify a row, if they are known.
+    pub primary_key: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Envelope {
+    Debezium,
+    /// A value replaces the row of its Kafka key, and a tombstone deletes it.
+    Upsert,
+    /// Another job's changelog.
+    Diff,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -12,6 +12,7 @@ use tranche_common::{Error, Partition, Result, TaskReport, Timestamp};
 use tranche_kafka::{Chunk, Record};
 
 use super::column::Column;
+use super::debezium::Debezium;
 use super::fault::{DecodeFault, DecodeResult};
 use super::part::Part;
 use super::payload::Payload;
@@ -51,6 +52,10 @@ pub struct Decoder {
     key: Option<Payload>,
     keeps_tombstones: bool,
     event_time: Option<EventTime>,
+    /// Each record is the one row of its Kafka key.
+    is_upsert: bool,
+    /// Present if the value's columns are those of Debezium's envelope.
+    debezium: Option<Box<Debezium>>,
 }
 
 /// Where a column comes from.
@@ -61,6 +66,8 @@ pub(super) enum ColumnSource {
     DecodedKey,
     Metadata(Metadata),
     Tombstone,
+    /// Only [`Debezium`] gives it.
+    Envelope,
 }
 
 pub(super) struct EventTime {
@@ -72,6 +79,21 @@ pub(super) struct EventTime {
     pub max_future: Duration,
 }
 
+impl EventTime {
+    pub(super) fn missing(&self) -> DecodeFault {
+        DecodeFault::missing("the event time is null or missing").within(&self.name)
+    }
+
+    pub(super) fn too_late(&self, time: Timestamp, horizon: Timestamp) -> DecodeFault {
+        let cause = format!("the event time {time} is after {horizon}, the batch's time plus max_future");
+        DecodeFault::new(cause).within(&self.name)
+    }
+}
+
+pub(super) fn unbuilt(partition: &Partition, error: &ArrowError) -> Error {
+    Error::bug(format!("cannot build a batch from {partition}: {error}"))
+}
+
 impl Decoder {
     pub(super) fn new(
         schema: SchemaRef,
@@ -81,12 +103,20 @@ impl Decoder {
         keeps_tombstones: bool,
         event_time: Option<EventTime>,
     ) -> Self {
-        Self { schema, outputs, value, key, keeps_tombstones, event_time }
+        Self { schema, outputs, value, key, keeps_tombstones, event_time, is_upsert: false, debezium: None }
+    }
+
+    pub(super) fn of_upserts(self) -> Self {
+        Self { is_upsert: true, ..self }
+    }
+
+    pub(super) fn of_envelopes(self, debezium: Debezium) -> Self {
+        Self { debezium: Some(Box::new(debezium)), ..self }
     }
 
     /// The columns that were asked for, in that order.
     pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.debezium.as_ref().map_or(&self.schema, |debezium| &debezium.schema).clone()
     }
 
     /// Waits only if a record names a schema that must be fetched. An error is never about one record: the same
@@ -102,8 +132,12 @@ impl Decoder {
             if let Some(key) = &mut self.key {
                 key.prepare(&partition.topic, chunk).await?;
             }
-            self.decode_prepared(partition, chunk, batch_time)
-                .map_err(|error| Error::bug(format!("cannot build a batch from {partition}: {error}")))
+            let decoded =
+                self.decode_prepared(partition, chunk, batch_time).map_err(|error| unbuilt(partition, &error))?;
+            match &mut self.debezium {
+                Some(debezium) => debezium.open(decoded, partition, chunk, batch_time).await,
+                None => Ok(decoded),
+            }
         })
     }
 
@@ -156,7 +190,15 @@ impl Decoder {
         horizon: Timestamp,
     ) -> DecodeResult<Option<Timestamp>> {
         self.value.read(Part::Value, chunk, record)?;
+        if self.is_upsert && record.key.range().is_none() {
+            return Err(DecodeFault::new(
+                "it has no key, and with envelope = \"upsert\" the key says which row it replaces",
+            ));
+        }
         if self.value.rows.len() != records.len() + 1 {
+            if self.is_upsert {
+                return Err(DecodeFault::new("it is an array, and with envelope = \"upsert\" a key has one row"));
+            }
             let newest = self.read_events(chunk, record, records.len(), horizon)?;
             records.resize(self.value.rows.len(), index);
             return Ok(newest);
@@ -221,11 +263,8 @@ impl Decoder {
             Some(time) if time <= horizon => Ok(Some(time)),
             // A tombstone has no columns to hold a time, and was asked for all the same.
             None if record.value.range().is_none() => Ok(None),
-            None => Err(DecodeFault::missing("the event time is null or missing").within(&event_time.name)),
-            Some(time) => {
-                let cause = format!("the event time {time} is after {horizon}, the batch's time plus max_future");
-                Err(DecodeFault::new(cause).within(&event_time.name))
-            }
+            None => Err(event_time.missing()),
+            Some(time) => Err(event_time.too_late(time, horizon)),
         }
     }
 
@@ -263,6 +302,7 @@ impl Decoder {
             ColumnSource::DecodedKey => Ok(key.clone().expect("a key that is read is decoded")),
             ColumnSource::Metadata(part) => metadata::build(part, partition, chunk, records),
             ColumnSource::Tombstone => Ok(metadata::tombstones(chunk, records)),
+            ColumnSource::Envelope => Err(ArrowError::InvalidArgumentError("an envelope was not opened".to_owned())),
         });
         let options = RecordBatchOptions::new().with_row_count(Some(records.len()));
         RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)

@@ -22,6 +22,7 @@ pub(super) fn field(metadata: Metadata) -> Field {
         Metadata::TimestampType => Field::new("_timestamp_type", TEXT, false),
         Metadata::Key => Field::new("_key", DataType::Binary, true),
         Metadata::Headers => Field::new("_headers", headers_type(), true),
+        Metadata::ChangeTime => Field::new("_change_time", timestamp_type(), true),
     }
 }
 
@@ -39,7 +40,8 @@ pub(super) fn build(
             Metadata::Topic => column.push_str(&partition.topic),
             Metadata::Partition => column.push_word(partition.index.into()),
             Metadata::Offset => column.push_word(record.offset.0),
-            Metadata::Timestamp => push_timestamp(&mut column, record),
+            // Where an envelope has no time, the record's stands in.
+            Metadata::Timestamp | Metadata::ChangeTime => push_timestamp(&mut column, record),
             Metadata::TimestampType if record.is_log_append_time => column.push_str("LogAppendTime"),
             Metadata::TimestampType => column.push_str("CreateTime"),
             Metadata::Key => match chunk.bytes(record.key) {

@@ -5,7 +5,9 @@
 
 mod binary;
 pub(crate) mod column;
+mod debezium;
 mod decoder;
+mod envelope;
 pub(crate) mod fault;
 mod field_match;
 pub(crate) mod format;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 use tranche_common::Result;
 use tranche_common::job::Encoding;
@@ -47,9 +47,17 @@ pub(super) struct Payload {
 
 impl Payload {
     /// `decoded` are rising indices into `format.fields`.
-    pub(super) fn new(ResolvedPayload { format, resolved }: &ResolvedPayload, decoded: &[usize]) -> Self {
-        let mut rows =
-            Column::of_rows(decoded.iter().map(|&index| format.fields[index].clone()).collect(), format.epoch_unit);
+    pub(super) fn new(resolved: &ResolvedPayload, decoded: &[usize]) -> Self {
+        Self::of_fields(resolved, decoded, decoded.iter().map(|&index| resolved.format.fields[index].clone()).collect())
+    }
+
+    /// A format that names its fields may be given other `fields` than those at `decoded`.
+    pub(super) fn of_fields(
+        ResolvedPayload { format, resolved }: &ResolvedPayload,
+        decoded: &[usize],
+        fields: Fields,
+    ) -> Self {
+        let mut rows = Column::of_rows(fields, format.epoch_unit);
         rows.each_leaf(&mut |column| {
             if let Some(&unit) = format.column_units.get(&column.path) {
                 column.set_own_unit(unit);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use tranche_common::job::{Encoding, EpochUnit};
+use tranche_common::job::{Encoding, Envelope, EpochUnit};
 
 use super::format_spec::FormatSpec;
 use super::part::Part;
@@ -20,6 +20,8 @@ pub(super) struct PayloadFormat {
     pub(super) is_bare: bool,
     /// The columns that a new job would have, if this job's were made by earlier rules and differ.
     pub(super) newer_fields: Option<Fields>,
+    /// Kafka Connect may have put each payload beside its schema.
+    pub(super) is_from_connect: bool,
     pub(super) epoch_unit: EpochUnit,
     /// By a column's path within the payload, as `base64_scales` is.
     pub(super) column_units: BTreeMap<String, EpochUnit>,
@@ -43,6 +45,7 @@ impl PayloadFormat {
             is_declared: encoding.schema.is_some(),
             is_bare,
             newer_fields: newer.map(fields),
+            is_from_connect: source.changes.as_ref().is_some_and(|changes| changes.envelope == Envelope::Debezium),
             epoch_unit: source.epoch_unit,
             column_units: within(part, source.key.is_some(), &source.column_units),
             base64_scales: within(part, source.key.is_some(), &source.base64_scales),

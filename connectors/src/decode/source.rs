@@ -1,22 +1,24 @@
-//! A source's table: its value's columns, then its metadata, then `_tombstone`.
+//! A source's table: its value's columns, then its metadata, then `_tombstone` or what its envelope hides from SQL.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use futures::future::BoxFuture;
-use tranche_common::job::{self, Encoding, Metadata, Source, Tombstones};
-use tranche_common::{Error, Result};
+use tranche_common::job::{self, Changes, Encoding, Envelope, Metadata, Source, Tombstones};
+use tranche_common::{Error, Result, change};
 
 use super::column::Column;
+use super::debezium::{self, Debezium};
 use super::decoder::{ColumnSource, Decoder, EventTime};
-use super::metadata;
+use super::format::json;
 use super::part::Part;
 use super::payload::{Payload, ResolvedPayload};
 use super::payload_format::PayloadFormat;
 use super::subjects::Subjects;
+use super::{envelope, metadata};
 use crate::registry::RegistryClient;
-use crate::schema::{timestamp_type, type_to_sql};
+use crate::schema::{fields_to_sql, timestamp_type, type_to_sql};
 
 /// Clones are cheap, and share what they have fetched from the registry.
 #[derive(Clone)]
@@ -25,7 +27,11 @@ pub struct SourceFormat {
     /// By column of `schema`.
     outputs: Arc<[ColumnSource]>,
     value: Arc<ResolvedPayload>,
+    /// Debezium's has the primary key.
     key: Option<Arc<ResolvedPayload>>,
+    /// The columns of a row, which are those of the value unless an envelope is around it.
+    row: Fields,
+    changes: Option<Changes>,
     /// With the place of its column, and then of each member that leads to it.
     event_time: Option<(Vec<usize>, job::EventTime)>,
 }
@@ -59,22 +65,33 @@ impl SourceFormat {
         let at_schema = at(if source.value.schema_file.is_some() { "schema_file" } else { "schema" });
         Box::pin(async move {
             let client = registry.map(RegistryClient::new).transpose().map_err(at_schema)?.map(Arc::new);
-            let mut subjects = Subjects { client, pinned, source, part: Part::Value, is_resumed };
-            let value = resolve_part(&source.value, &mut subjects).await.map_err(at_schema)?;
+            let (written, changes) = (envelope::as_written(source).map_err(at_schema)?, source.changes.clone());
+            let mut subjects = Subjects { client, pinned, source: &written, part: Part::Value, is_resumed };
+            let value = resolve_part(&written.value, &mut subjects).await.map_err(at_schema)?;
+            let row = envelope::row_fields(changes.as_ref(), &value.format.fields).map_err(at_schema)?;
             subjects.part = Part::Key;
             let key = match &source.key {
                 Some(encoding) => Some(resolve_part(encoding, &mut subjects).await),
                 None => None,
             };
-            let key = key.transpose().map_err(|error| at("key")(error.context("key")))?;
-            let columns = columns(source, &value.format, key.as_ref().map(|key| &*key.format)).map_err(at_schema)?;
+            let mut key = key.transpose().map_err(|error| at("key")(error.context("key")))?;
+            let mut columns = columns(source, &row, key.as_ref().map(|key| &*key.format)).map_err(at_schema)?;
+            if let Some(changes) = &changes {
+                envelope::check_primary_key(changes, &columns).map_err(at("primary_key"))?;
+                envelope::add_hidden(changes, &mut columns);
+                if changes.envelope == Envelope::Debezium {
+                    key = resolve_primary_key(&row, &changes.primary_key, &mut subjects)
+                        .await
+                        .map_err(at("primary_key"))?;
+                }
+            }
             let (fields, outputs): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
             let schema = Arc::new(Schema::new(fields));
             let find = |settings: &job::EventTime| {
                 Ok((find_event_time(&schema, &outputs, &settings.column)?, settings.clone()))
             };
             let event_time = source.event_time.as_ref().map(find).transpose().map_err(at("event_time"))?;
-            Ok(Self { schema, outputs: outputs.into(), value, key, event_time })
+            Ok(Self { schema, outputs: outputs.into(), value, key, row, changes, event_time })
         })
     }
 
@@ -92,26 +109,70 @@ impl SourceFormat {
     /// The event time and NOT NULL columns are checked whether or not they are listed. The planner trusts NOT NULL
     /// and drops `x IS NOT NULL` from a query, so nothing else would keep such a row out.
     pub fn decoder(&self, columns: &[usize]) -> Decoder {
-        let is_decoded = |column: &usize| {
-            columns.contains(column)
-                || self.event_time_column() == Some(*column)
-                || !self.value.format.fields[*column].is_nullable()
+        let event_column = self.event_time_column().map(|column| self.outputs[column]);
+        let is_decoded = |&field: &usize| {
+            let is_it = |source: ColumnSource| source == ColumnSource::Value(field);
+            columns.iter().any(|&column| is_it(self.outputs[column]))
+                || event_column.is_some_and(is_it)
+                || !self.row[field].is_nullable()
         };
-        let decoded: Vec<usize> = (0..self.value.format.fields.len()).filter(is_decoded).collect();
-        let place = |column: usize| decoded.binary_search(&column).ok();
+        let decoded: Vec<usize> = (0..self.row.len()).filter(is_decoded).collect();
+        let among_decoded = |source: ColumnSource| match source {
+            ColumnSource::Value(field) => decoded.binary_search(&field).ok(),
+            _ => None,
+        };
+        let outputs = columns.iter().map(|&column| self.outputs[column]);
         let outputs: Vec<ColumnSource> =
-            columns.iter().map(|&column| place(column).map_or(self.outputs[column], ColumnSource::Value)).collect();
-        let key = self.key.as_ref().filter(|_| outputs.contains(&ColumnSource::DecodedKey));
+            outputs.map(|source| among_decoded(source).map_or(source, ColumnSource::Value)).collect();
         let schema = Arc::new(self.schema.project(columns).expect("the columns are in the schema"));
-        let (value, key) = (Payload::new(&self.value, &decoded), key.map(|key| Payload::of_every_column(key)));
         let event_time = self.event_time.as_ref().map(|(path, settings)| EventTime {
             name: settings.column.clone(),
-            column: place(path[0]),
+            column: event_column.and_then(among_decoded),
             members: path[1..].into(),
             max_future: settings.max_future,
         });
-        Decoder::new(schema, outputs, value, key, self.outputs.contains(&ColumnSource::Tombstone), event_time)
+        let envelope = self.changes.as_ref().map(|changes| (changes.envelope, changes.primary_key.clone()));
+        if let Some((Envelope::Debezium, primary_key)) = envelope {
+            let key = self.key.as_deref().map(Payload::of_every_column);
+            return self.of_envelopes(&decoded, Debezium { schema, outputs, primary_key, key, event_time });
+        }
+        let key = self.key.as_deref().filter(|_| outputs.contains(&ColumnSource::DecodedKey));
+        let (value, key) = (Payload::new(&self.value, &decoded), key.map(Payload::of_every_column));
+        let decoder =
+            Decoder::new(schema, outputs, value, key, self.outputs.contains(&ColumnSource::Tombstone), event_time);
+        if envelope.is_some_and(|(envelope, _)| envelope == Envelope::Upsert) { decoder.of_upserts() } else { decoder }
     }
+
+    /// `decoded` are among the columns of a row.
+    fn of_envelopes(&self, decoded: &[usize], debezium: Debezium) -> Decoder {
+        let event_column = self.event_time_column();
+        let with = |is_wanted: &dyn Fn(usize) -> bool| -> Fields {
+            let is_read = |&field: &usize| is_wanted(field) || debezium.primary_key.contains(self.row[field].name());
+            (0..self.row.len()).filter(is_read).map(|field| self.row[field].clone()).collect()
+        };
+        let fields =
+            debezium::envelope(&with(&|field| Some(field) == event_column), &with(&|field| decoded.contains(&field)));
+        let (outputs, schema) =
+            ((0..fields.len()).map(ColumnSource::Value).collect(), Arc::new(Schema::new(fields.clone())));
+        Decoder::new(schema, outputs, Payload::of_fields(&self.value, &[], fields), None, true, None)
+            .of_envelopes(debezium)
+    }
+}
+
+/// Absent if Debezium's keys are in Avro that only a registry could describe.
+async fn resolve_primary_key(
+    row: &Fields,
+    names: &[String],
+    subjects: &mut Subjects<'_>,
+) -> Result<Option<Arc<ResolvedPayload>>> {
+    let format = subjects.source.value.format;
+    if format != json::NAME && subjects.client.is_none() {
+        return Ok(None);
+    }
+    let fields =
+        row.iter().filter(|field| names.contains(field.name())).map(|field| Field::clone(field).with_nullable(false));
+    let encoding = Encoding { format, schema: Some(fields_to_sql(&fields.collect())), ..Encoding::default() };
+    Ok(Some(Arc::new(ResolvedPayload::new(&encoding, subjects).await?)))
 }
 
 async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Result<Arc<ResolvedPayload>> {
@@ -123,7 +184,7 @@ async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Resul
     let takes_scale = |column: &Column| format.spec.has_base64_decimals && column.is_number();
     require_columns(&mut payload, ("base64_scale", scales), ("a numeric column of JSON", takes_scale))?;
     // A job that has run with such a column may go on.
-    if format.is_declared && !subjects.is_resumed {
+    if format.is_declared && !subjects.is_resumed && !format.is_from_connect {
         require_fields(&payload)?;
     }
     Ok(Arc::new(resolved))
@@ -156,7 +217,7 @@ fn require_fields(payload: &Payload) -> Result<()> {
     Err(Error::bad_job(format!("schema lists {}, but schema_file has no such field", column.path)).remedy(remedy))
 }
 
-fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) -> Result<Vec<(Field, ColumnSource)>> {
+fn columns(source: &Source, row: &Fields, key: Option<&PayloadFormat>) -> Result<Vec<(Field, ColumnSource)>> {
     let keeps_tombstones = source.tombstones == Tombstones::Keep;
     let mut parts = source.metadata.clone();
     if key.is_some() && !parts.contains(&Metadata::Key) {
@@ -170,15 +231,17 @@ fn columns(source: &Source, value: &PayloadFormat, key: Option<&PayloadFormat>) 
     if keeps_tombstones {
         added.push((Field::new("_tombstone", DataType::Boolean, false), ColumnSource::Tombstone));
     }
-    if let Some((field, _)) = added.iter().find(|(field, _)| value.fields.find(field.name()).is_some()) {
+    if let Some((field, _)) = added.iter().find(|(field, _)| row.find(field.name()).is_some()) {
         return Err(Error::bad_job(format!(
             "{} is both a column of the value and one that Tranche adds",
             field.name()
         ))
         .remedy("leave it out of schema, or out of metadata"));
     }
-    let own = value.fields.iter().enumerate().map(|(index, field)| {
-        (Field::clone(field).with_nullable(field.is_nullable() || keeps_tombstones), ColumnSource::Value(index))
+    let has_deletes =
+        keeps_tombstones || source.changes.as_ref().is_some_and(|changes| changes.envelope != Envelope::Diff);
+    let own = row.iter().enumerate().map(|(index, field)| {
+        (Field::clone(field).with_nullable(field.is_nullable() || has_deletes), ColumnSource::Value(index))
     });
     Ok(own.chain(added).collect())
 }
@@ -200,16 +263,20 @@ fn find_path<'a>(fields: &'a Fields, name: &str) -> Option<(Vec<usize>, &'a Fiel
 
 /// The names and paths of all that could be the event time.
 fn times_in(fields: &Fields) -> Vec<String> {
-    let times = fields.iter().flat_map(|field| match field.data_type() {
-        DataType::Struct(members) => times_in(members).iter().map(|path| format!("{}.{path}", field.name())).collect(),
-        other => Vec::from_iter((*other == timestamp_type()).then(|| field.name().clone())),
-    });
+    let times =
+        fields.iter().filter(|field| !change::is_hidden(field.name())).flat_map(|field| match field.data_type() {
+            DataType::Struct(members) => {
+                times_in(members).iter().map(|path| format!("{}.{path}", field.name())).collect()
+            }
+            other => Vec::from_iter((*other == timestamp_type()).then(|| field.name().clone())),
+        });
     times.collect()
 }
 
 fn find_event_time(schema: &Schema, outputs: &[ColumnSource], name: &str) -> Result<Vec<usize>> {
     let Some((path, field)) = find_path(schema.fields(), name) else {
         let remedy = match times_in(schema.fields()) {
+            _ if name == "_change_time" => "add \"change_time\" to the source's metadata".to_owned(),
             _ if name == "_timestamp" => "add \"timestamp\" to the source's metadata".to_owned(),
             times if times.is_empty() => "add it to schema as a TIMESTAMP".to_owned(),
             times => format!("name a TIMESTAMP column, in the same case: {}", times.join(", ")),

@@ -68,8 +68,8 @@ fn explain(payload: &Payload, field_match: &FieldMatch, is_suspect: impl Fn(&Col
     }
     vec![if has("op") && has("after") {
         format!(
-            "{such_as}, because the records are Debezium's changes, which hold the row in `after`; list the \
-                 columns as schema = \"after STRUCT<...>\""
+            "{such_as}, because the records are Debezium's changes, which hold the row in `after`; set \
+                 envelope = \"debezium\", or list the columns as schema = \"after STRUCT<...>\""
         )
     } else {
         format!(

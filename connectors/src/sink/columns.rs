@@ -4,6 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
+pub(super) use tranche_common::change::DELETE;
 use tranche_common::{Error, Result};
 
 pub(super) const KEY: &str = "_key";
@@ -11,7 +12,6 @@ pub(super) const HEADERS: &str = "_headers";
 pub(super) const TO_TOPIC: &str = "_to_topic";
 pub(super) const TO_PARTITION: &str = "_to_partition";
 pub(super) const TO_TIMESTAMP: &str = "_to_timestamp";
-pub(super) const DELETE: &str = "_delete";
 
 /// Steering columns that mean nothing to another sink. `_key` and `_headers` are data there, as they are in a source.
 pub(super) const KAFKA_ONLY: [&str; 3] = [TO_TOPIC, TO_PARTITION, TO_TIMESTAMP];

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use tranche_common::job::{AnySettings, Job, Section, SinkScope, SinkSettings};
+use tranche_common::job::{AnySettings, Job, Mode, Section, SinkScope, SinkSettings};
 use tranche_common::{Error, OutputId, Result};
 
 use super::contract::SinkConnector;
@@ -43,11 +43,16 @@ pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn SinkConnect
 impl SinkType {
     /// `own` is what [`SinkContext::settings`] later gives back.
     pub fn settings(&self, own: impl Any + Debug + PartialEq + Send + Sync) -> SinkSettings {
-        SinkSettings { type_name: self.name, own: AnySettings::new(own), exclusive: None }
+        SinkSettings { type_name: self.name, own: AnySettings::new(own), exclusive: None, key: Vec::new() }
     }
 }
 
 impl<'a> SinkContext<'a> {
+    /// Whether the last column is `_diff`, and takes rows back.
+    pub(super) fn has_diffs(&self) -> bool {
+        self.job.mode == Mode::Changelog && self.output == OutputId::SINK && self.config.key.is_empty()
+    }
+
     pub(super) fn settings<T: Any>(&self) -> Result<&'a T> {
         let of_another = || Error::bug(format!("a sink was given the settings of type {}", self.config.type_name));
         self.config.own.get().ok_or_else(of_another)

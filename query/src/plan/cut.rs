@@ -5,28 +5,32 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, lit};
+use tranche_common::change;
 use tranche_common::job::{Mode, Order};
 
+use super::changelog;
 use super::graph::{self, Node};
 use super::stages::{Branch, Spread, StageReceiver, Stages};
+use crate::batch::all_nullable;
 use crate::error::{SqlResult, refusal};
 use crate::input::QueryInput;
 use crate::operators::interface::{Claim, OperatorSite, PlanContext, PlannedOperator};
-use crate::operators::{OperatorFactory, watermark_base};
+use crate::operators::{OperatorFactory, net_changes, watermark_base};
 use crate::rules;
+use crate::sql::dependencies::Dependencies;
 use crate::sql::digits::Literals;
 use crate::sql::flow::{flowing_leaves, flows, streams};
 use crate::sql::leaf::{Leaf, LeafInput};
-use crate::sql::lineage::TimeBase;
+use crate::sql::lineage::{ColumnRole, TimeBase};
 use crate::sql::local_time::LocalTimes;
 use crate::sql::optimizer::PlanOptimizer;
 use crate::sql::row_scope::RowScope;
 use crate::sql::stand_in::stand_in_for;
-use crate::sql::{decimals, float_keys, system_time};
+use crate::sql::{changing, decimals, float_keys, system_time};
 
 pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Stages> {
     if !flows(&plan) {
@@ -36,12 +40,13 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     rules::check_output_names(&plan)?;
     rules::check_unnests(&plan)?;
     let local_times = LocalTimes::of(&plan)?;
+    let sink_key = (input.mode == Mode::Changelog).then(|| changelog::sink_key(input, &plan)).transpose()?;
     let optimizer = PlanOptimizer { session, registered: &input.functions, literals: exact_literals(input, &plan)? };
     let mut cutter = Cutter { input, optimizer, watermark: watermark_base(&plan), nodes: Vec::new(), uses_ttl: false };
     while let Some(rest) = cutter.cut_next_operator(&plan)? {
         plan = rest;
     }
-    cutter.finish(plan, &local_times)
+    cutter.finish(plan, &local_times, sink_key)
 }
 
 fn exact_literals(input: &QueryInput, plan: &LogicalPlan) -> SqlResult<Option<Literals>> {
@@ -66,10 +71,20 @@ struct Cutter<'a> {
     uses_ttl: bool,
 }
 
+/// What is to be done with a node.
+enum Next<'p> {
+    Cut(&'p LogicalPlan, &'static OperatorFactory, Claim),
+    Rewrite(&'p LogicalPlan, Box<LogicalPlan>),
+}
+
 impl Cutter<'_> {
     /// Makes nodes of the lowest operator and its inputs, and returns the rest of the plan.
     fn cut_next_operator(&mut self, plan: &LogicalPlan) -> SqlResult<Option<LogicalPlan>> {
-        let Some((node, factory, claim)) = self.lowest_claimed(plan)? else { return Ok(None) };
+        let (node, factory, claim) = match self.lowest_claimed(plan)? {
+            Some(Next::Cut(node, factory, claim)) => (node, factory, claim),
+            Some(Next::Rewrite(node, new)) => return rewritten(plan, node, |_| Ok(new.as_ref().clone())).map(Some),
+            None => return Ok(None),
+        };
         let leaf = stand_in_for(node, self.next_leaf())?;
         let above = replaced(plan, node, &leaf, None)?;
         if claim == Claim::Optional && flowing_leaves(&above).iter().any(|other| other.input != leaf.input) {
@@ -87,19 +102,24 @@ impl Cutter<'_> {
         for (plan, port) in optimized.into_iter().zip(operator.ports()) {
             rules::check(&plan)?;
             rules::check_repeatable(&plan)?;
-            ports.push(Branch { plan: self.made_to_stream(plan)?, schema: port.input.schema().clone() });
+            // A port's weights are no column of its plan.
+            let schema = Arc::new(port.input.schema().project(&Vec::from_iter(0..plan.schema().fields().len()))?);
+            ports.push(Branch { plan: self.made_to_stream(plan)?, schema });
         }
-        let lineage = lineage.unwrap_or_else(|| leaf.lineage.clone());
-        let leaf = Arc::new(Leaf { input: self.next_leaf(), rows, lineage, ..Leaf::clone(&leaf) });
+        let mut lineage = lineage.unwrap_or_else(|| leaf.lineage.clone());
+        if rows == RowScope::Changes {
+            // A row may leave at any time, so the watermark has no hold on it.
+            lineage.iter_mut().for_each(|column| column.role = ColumnRole::Plain);
+        }
+        let has_keys = self.input.mode == Mode::Changelog || rows == RowScope::Versions;
+        let dependencies = has_keys.then(|| Dependencies::of_stand_in(node));
+        let leaf = Arc::new(Leaf { input: self.next_leaf(), rows, lineage, dependencies, ..Leaf::clone(&leaf) });
         self.nodes.push(Node { receiver: StageReceiver::Operator(operator), ports, written: inputs });
         self.uses_ttl |= uses_ttl;
         replaced(plan, node, &leaf, filter).map(Some)
     }
 
-    fn lowest_claimed<'p>(
-        &self,
-        plan: &'p LogicalPlan,
-    ) -> SqlResult<Option<(&'p LogicalPlan, &'static OperatorFactory, Claim)>> {
+    fn lowest_claimed<'p>(&self, plan: &'p LogicalPlan) -> SqlResult<Option<Next<'p>>> {
         if !flows(plan) || matches!(plan, LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_)) {
             return Ok(None);
         }
@@ -108,7 +128,16 @@ impl Cutter<'_> {
                 return Ok(Some(claimed));
             }
         }
-        Ok(OperatorFactory::claiming(plan, &self.context_of(plan))?.map(|(factory, claim)| (plan, factory, claim)))
+        if self.input.mode == Mode::Changelog {
+            if let Some(new) = changing::as_ranks(plan)? {
+                return Ok(Some(Next::Rewrite(plan, Box::new(new))));
+            }
+            if let Some((table, factory)) = OperatorFactory::for_table_of(plan) {
+                return Ok(Some(Next::Cut(table, factory, Claim::Required)));
+            }
+        }
+        let claimed = OperatorFactory::claiming(plan, &self.context_of(plan))?;
+        Ok(claimed.map(|(factory, claim)| Next::Cut(plan, factory, claim)))
     }
 
     fn context_of(&self, node: &LogicalPlan) -> PlanContext<'_> {
@@ -123,6 +152,7 @@ impl Cutter<'_> {
     fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
         system_time::check_none_left(&plan)?;
+        rules::check_retractable(&plan)?;
         self.optimizer.plan(plan)
     }
 
@@ -162,7 +192,33 @@ impl Cutter<'_> {
         Ok(Branch { plan, schema })
     }
 
-    fn finish(mut self, plan: LogicalPlan, local_times: &LocalTimes) -> SqlResult<Stages> {
+    /// The rows of `result` as the sink takes them in `changelog` mode. `key` has the places of the sink's key.
+    fn as_changes(&mut self, result: Branch, key: &[usize]) -> SqlResult<Branch> {
+        let (last, value) = match key {
+            [] => (Field::new(change::DIFF, DataType::Int64, false), lit(1_i64)),
+            _ => (Field::new(change::DELETE, DataType::Boolean, false), lit(false)),
+        };
+        let columns = result.plan.schema().columns().into_iter().map(Expr::Column).chain([value.alias(last.name())]);
+        let added = LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(result.plan.clone()))?);
+        let schema = Arc::new(Schema::new([result.schema.fields(), &[last.into()][..]].concat()));
+        if key.is_empty() && RowScope::of(&added).only_appends() {
+            return Ok(Branch { plan: added, schema });
+        }
+        rules::check_repeatable(&result.plan)?;
+        let leaf = Leaf { rows: RowScope::Stream, ..Leaf::clone(&*stand_in_for(&added, self.next_leaf())?) };
+        let (operator, plan) = net_changes(result.plan, &schema, key)?;
+        let ports = vec![Branch { schema: all_nullable(plan.schema().fields()), plan }];
+        self.nodes.push(Node { receiver: StageReceiver::Operator(operator), ports, written: Vec::new() });
+        Ok(Branch { plan: Arc::new(leaf).scan_as("changes")?, schema })
+    }
+
+    /// `sink_key` is present in `changelog` mode.
+    fn finish(
+        mut self,
+        plan: LogicalPlan,
+        local_times: &LocalTimes,
+        sink_key: Option<Vec<usize>>,
+    ) -> SqlResult<Stages> {
         let input = self.input;
         if input.mode == Mode::Complete && flowing_leaves(&plan).iter().all(|leaf| leaf.rows != RowScope::Whole) {
             let reason = "mode = \"complete\" writes all groups of an aggregate, and this query has none";
@@ -176,6 +232,9 @@ impl Cutter<'_> {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         rules::check(&plan)?;
         let mut result = Branch { plan: self.made_to_stream(plan)?, schema };
+        if let Some(key) = sink_key {
+            result = self.as_changes(result, &key)?;
+        }
         if input.order == Order::Key && self.nodes.is_empty() {
             result = self.passed_on(result, Spread::ByKafkaKey)?;
         } else if graph::senders(&result.plan).len() > 1 {
@@ -184,23 +243,32 @@ impl Cutter<'_> {
             result = self.passed_on(result, spread)?;
         }
         if input.state_ttl.is_some() && !self.uses_ttl {
-            tracing::warn!("state_ttl has no effect: the query has no state, or the watermark ends all of it");
+            tracing::warn!(
+                "state_ttl has no effect: the query has no state, the watermark ends it, or a changing result needs it all"
+            );
         }
-        graph::stages(self.nodes, result)
+        graph::stages(input, self.nodes, result)
     }
 }
 
 /// `plan` with `leaf` wherever it has `node`, so a WITH name that is used twice is computed once.
 fn replaced(plan: &LogicalPlan, node: &LogicalPlan, leaf: &Arc<Leaf>, filter: Option<Expr>) -> SqlResult<LogicalPlan> {
-    let replace = |other: LogicalPlan| {
-        if other != *node {
-            return Ok(Transformed::no(other));
-        }
-        let rows = leaf.in_place_of(&other)?;
-        Ok(Transformed::yes(match &filter {
+    rewritten(plan, node, |other| {
+        let rows = leaf.in_place_of(other)?;
+        Ok(match &filter {
             Some(filter) => LogicalPlan::Filter(Filter::try_new(filter.clone(), Arc::new(rows))?),
             None => rows,
-        }))
+        })
+    })
+}
+
+fn rewritten(
+    plan: &LogicalPlan,
+    node: &LogicalPlan,
+    new: impl Fn(&LogicalPlan) -> SqlResult<LogicalPlan>,
+) -> SqlResult<LogicalPlan> {
+    let replace = |other: LogicalPlan| {
+        if other == *node { new(&other).map(Transformed::yes) } else { Ok(Transformed::no(other)) }
     };
     plan.clone().transform_down_with_subqueries(replace).data()
 }

@@ -7,11 +7,14 @@ use std::collections::BTreeSet;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
+use tranche_common::job::Mode;
 use tranche_common::{StageId, StateSignature};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::changelog::tie_together;
 use super::stages::{Branch, Edge, Route, Stage, StageReceiver, Stages};
 use crate::error::SqlResult;
+use crate::input::QueryInput;
 use crate::sql::flow::{flowing_leaves, sources_of};
 use crate::sql::leaf::LeafInput;
 use crate::sql::trace::Scope;
@@ -32,8 +35,13 @@ pub(super) fn senders(plan: &LogicalPlan) -> BTreeSet<Option<usize>> {
 }
 
 /// Each of `nodes` comes after those that it reads. `result` reads one sender.
-pub(super) fn stages(nodes: Vec<Node>, result: Branch) -> SqlResult<Stages> {
+pub(super) fn stages(input: &QueryInput, nodes: Vec<Node>, result: Branch) -> SqlResult<Stages> {
     let mut signatures = signatures(&nodes)?;
+    if input.mode == Mode::Changelog {
+        let gives_weights = |node: &Node| node.receiver.operator().is_some_and(|operator| operator.gives_weights());
+        let changing = nodes.iter().zip(&mut signatures).filter(|(node, _)| gives_weights(node));
+        tie_together(input, changing.filter_map(|(_, signature)| signature.as_mut()).collect());
+    }
     let mut depths: Vec<usize> = Vec::new();
     for node in &nodes {
         depths.push(node.senders().into_iter().flatten().map(|sender| depths[sender] + 1).max().unwrap_or(0));
@@ -97,7 +105,11 @@ fn signatures(nodes: &[Node]) -> SqlResult<Vec<Option<StateSignature>>> {
 }
 
 impl Node {
+    /// A node that reads only tables follows Kafka too, so that it runs in each batch.
     fn senders(&self) -> BTreeSet<Option<usize>> {
+        if self.ports.is_empty() {
+            return BTreeSet::from([None]);
+        }
         self.ports.iter().flat_map(|port| senders(&port.plan)).collect()
     }
 

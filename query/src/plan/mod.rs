@@ -1,5 +1,6 @@
 //! From SQL to stages. Each stage receives rows, runs them through plans that stream, and sends them on.
 
+mod changelog;
 mod cut;
 mod describe;
 mod graph;
@@ -20,7 +21,7 @@ use crate::error::SqlResult;
 use crate::input::{Functions, QueryInput};
 use crate::sql::flow::any_node;
 use crate::sql::leaf::{Leaf, LeafInput};
-use crate::sql::{self, Hops, stream_joins};
+use crate::sql::{self, Hops, changing, stream_joins};
 use crate::state::KeyedStage;
 use crate::{operators, rules};
 
@@ -66,7 +67,8 @@ async fn plan_stages(input: &QueryInput) -> SqlResult<(SessionState, Stages)> {
     let attempts: &[Hops] = if has_closing_windows { &[Hops::Deferred, Hops::Expanded] } else { &[Hops::Expanded] };
     for &hops in attempts {
         let session = sql::session(input, hops)?;
-        let plan = stream_joins::normalize(sql::analyze(&session, &input.sql).await?, input.mode)?;
+        let plan = changing::normalize(sql::analyze(&session, &input.sql).await?, input, &session)?;
+        let plan = stream_joins::normalize(plan, input.mode)?;
         if rules::defers_cleanly(&plan, input.mode)? {
             let stages = cut::cut(input, &session, plan)?;
             return Ok((session, stages));

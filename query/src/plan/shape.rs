@@ -47,7 +47,8 @@ fn stage_shape(stage: &Stage) -> StageShape {
 }
 
 fn fingerprint(input: &QueryInput, stages: &Stages) -> u64 {
-    let mut text = format!("{:?}", (&input.sql, input.mode, input.order, input.shards, input.state_ttl));
+    let mut text =
+        format!("{:?}", (&input.sql, input.mode, input.order, input.shards, input.state_ttl, &input.sink_key));
     let sources = input.sources.iter().map(|source| (&source.name, &source.schema, source.event_time.as_ref()));
     let tables = input.tables.iter().map(|(name, schema)| (name, schema, None));
     let mut add_columns = |name: &dyn fmt::Debug, schema: &SchemaRef| {

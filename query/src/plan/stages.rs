@@ -167,6 +167,10 @@ impl Stage {
         self.receiver.operator()
     }
 
+    pub fn gives_weights(&self) -> bool {
+        self.operator().is_some_and(|operator| operator.gives_weights())
+    }
+
     pub fn stateful_operator(&self) -> Option<&Arc<dyn Operator>> {
         self.operator().filter(|operator| operator.keeps_state())
     }

@@ -20,6 +20,8 @@ use crate::sql::trace::{Scope, lineage};
 pub(crate) const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL, but over each batch alone: rows of different \
                                     batches never meet, so it loses every pair or group that spans batches";
 
+pub(crate) const CHANGELOG: &str = "mode = \"changelog\" keeps such a result up to date, and takes rows back";
+
 /// Refuses the lowest node that needs more rows at once than it would be given.
 pub(crate) fn check(plan: &LogicalPlan) -> SqlResult<()> {
     let rows = RowScope::of(plan);
@@ -84,7 +86,8 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         LogicalPlan::Join(_) => {
             let reason = "this join or subquery emits a table's rows by whether the stream ever matches them, which \
                           no batch can know";
-            return refusal("join", reason, format!("use an inner join, or write STREAM LEFT JOIN TABLE; {PER_BATCH}"));
+            let remedy = format!("use an inner join, or write STREAM LEFT JOIN TABLE; {CHANGELOG}; {PER_BATCH}");
+            return refusal("join", reason, remedy);
         }
         LogicalPlan::Union(_) => {
             let reason = "a branch of this UNION reads no source, so its rows would be repeated in every batch";
@@ -95,9 +98,18 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         _ => ("select", "this query"),
     };
     let (given, remedy) = match (rows, node) {
+        (RowScope::Changes, LogicalPlan::Sort(_)) => {
+            ("a batch writes only the rows that changed", "add LIMIT, or sort where the result is read".to_owned())
+        }
+        (RowScope::Changes, _) => (
+            "it cannot be made a join",
+            "relate a subquery to the outer row by equalities in its WHERE, and use it in SELECT, WHERE or HAVING; for a \
+             key's best row, JOIN to a filter on row_number()"
+                .to_owned(),
+        ),
         (RowScope::Updates, _) => (
             "mode = \"update\" gives it only the groups that changed",
-            "use mode = \"complete\", which gives it all groups, or mode = \"append\" over windows".to_owned(),
+            "use mode = \"changelog\"; or \"complete\", which gives it all groups; or \"append\" over windows".to_owned(),
         ),
         (RowScope::ClosedWindows, LogicalPlan::Join(_)) => (
             "windows come out one at a time",
@@ -111,19 +123,31 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         ),
         (_, LogicalPlan::Join(_)) => (
             "a stream has no end",
-            format!("write it as a JOIN, or as EXISTS in WHERE, with an equality and bounds on the times; {PER_BATCH}"),
+            format!(
+                "write it as a JOIN, or as EXISTS in WHERE, with an equality and bounds on the times; {CHANGELOG}; \
+                 {PER_BATCH}"
+            ),
         ),
         (_, LogicalPlan::Window(_)) => (
             "a stream has no end",
             format!(
                 "ORDER BY the event time, ascending; for each key's first row to arrive write SELECT DISTINCT ON (key); \
                  for its latest, GROUP BY the key with last_value(x ORDER BY ts) and mode = \"update\"; to rank, first \
-                 GROUP BY over windows; {PER_BATCH}"
+                 GROUP BY over windows; {CHANGELOG}; {PER_BATCH}"
+            ),
+        ),
+        (_, LogicalPlan::Sort(_)) => (
+            "a stream has no end",
+            format!(
+                "apply it to the result of a GROUP BY, over windows or with mode = \"complete\"; with LIMIT, {CHANGELOG}; \
+                 {PER_BATCH}"
             ),
         ),
         _ => (
             "a stream has no end",
-            format!("apply it to the result of a GROUP BY, over windows or with mode = \"complete\"; {PER_BATCH}"),
+            format!(
+                "apply it to the result of a GROUP BY, over windows or with mode = \"complete\"; {CHANGELOG}; {PER_BATCH}"
+            ),
         ),
     };
     refusal(near, format!("{what} needs all of its rows at once, and {given}"), remedy)
@@ -191,6 +215,35 @@ pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
         format!("{name}() is volatile and comes before a shuffle, so a retry would not repeat the first attempt"),
         "call it in the outermost SELECT, after any GROUP BY or DISTINCT and without order = \"key\", or derive the \
          value from the record, as with md5()",
+    ))
+}
+
+/// A row must be taken back as it was given.
+pub(crate) fn check_retractable(plan: &LogicalPlan) -> SqlResult<()> {
+    let mut outcome = Ok(());
+    any_node(plan, |node| {
+        outcome = check_fixed_values(node)
+            .or_else(|error| if RowScope::of(node) == RowScope::Changes { Err(error) } else { Ok(()) });
+        outcome.is_err()
+    });
+    outcome
+}
+
+/// Refuses a node that may give other values for the same rows in a later batch.
+pub(crate) fn check_fixed_values(node: &LogicalPlan) -> SqlResult<()> {
+    let mut volatile = None;
+    any_expr(node, |expr| {
+        volatile = match expr {
+            Expr::ScalarFunction(call) if expr.is_volatile_node() => Some(call.name().to_owned()),
+            _ => volatile.take(),
+        };
+        volatile.is_some()
+    });
+    let Some(name) = volatile else { return Ok(()) };
+    Err(refusal(
+        &name,
+        format!("{name}() is applied to rows that change, and would give another value when a row is taken back"),
+        "use a time or a value that the row has, such as _timestamp; or call it on a stream, before any aggregate",
     ))
 }
 

@@ -9,6 +9,7 @@ mod pipeline;
 mod shard;
 mod source;
 mod stage;
+mod table_input;
 mod unnest;
 
 pub(crate) use self::engine::BatchEngine;

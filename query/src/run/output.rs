@@ -1,10 +1,13 @@
 //! The end of a stage: rows go to the sink, or are dealt out to the lanes of the stages that this one feeds.
 
+use arrow::compute::take;
 use tranche_common::{BatchClock, ShardSet, StageId};
 
+use crate::batch::repeated;
 use crate::emitted::Emitted;
 use crate::error::SqlResult;
 use crate::input::Records;
+use crate::operators::interface::weights::with_weights;
 use crate::operators::interface::{OperatorClock, Shuffle, ShuffleWriter};
 use crate::plan::{Edge, Spread, Stage, StageReceiver};
 use crate::rows::{Chunk, TrackedRows};
@@ -64,6 +67,13 @@ impl StageOutput {
         };
         if let Some((operator, writer)) = edge.receiver.operator().zip(writer.as_mut()) {
             let port = &operator.ports()[edge.channel as usize];
+            if rows.batch.num_columns() < port.input.schema().fields().len() {
+                let weights = match chunk.weights.zip(rows.origins.as_ref()) {
+                    Some((weights, origins)) => take(weights, origins, None)?,
+                    None => repeated(1, rows.len()),
+                };
+                rows.batch = with_weights(&rows.batch, weights)?;
+            }
             rows.batch = port.input.with_canonical_keys(&rows.batch)?;
             let mut shuffle = Shuffle::new(router, edge.channel, &port.parcel, &mut emitted.parcels, &mut self.late);
             return writer.write(rows, chunk, &mut shuffle);

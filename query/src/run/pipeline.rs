@@ -21,6 +21,7 @@ use super::lookup::LookupJoin;
 use super::unnest::Unnester;
 use crate::batch::{all_nullable, assemble, evaluate_all, holds};
 use crate::error::{SqlResult, carry, cause, fail_alike, may_be_a_row, of_the_query};
+use crate::operators::interface::weights::weights_of;
 use crate::operators::with_exact_sums;
 use crate::plan::Stage;
 use crate::rows::TrackedRows;
@@ -93,6 +94,8 @@ pub(super) struct Piece {
 
 pub(super) struct Pipeline {
     paths: Vec<Path>,
+    /// The stage's operator gives its rows with weights.
+    has_weights: bool,
 }
 
 impl Pipeline {
@@ -112,7 +115,7 @@ impl Pipeline {
                 paths.push(Path { source, route, steps });
             }
         }
-        Ok(Self { paths })
+        Ok(Self { paths, has_weights: stage.gives_weights() })
     }
 
     pub async fn refresh_tables(&mut self, tables: &Tables, engine: &BatchEngine) -> SqlResult<()> {
@@ -148,6 +151,8 @@ impl Pipeline {
                     }
                 }
                 Err(error) if !may_be_a_row(&error) => return Err(error),
+                // The row was rejected when it came.
+                Err(_) if length == 1 && self.has_weights && weights_of(&some.batch).value(0) < 0 => {}
                 Err(error) if length == 1 => {
                     rejected.push(Rejected { row: source.map(|_| (rows.start + from) as u32), reason: cause(&error) });
                 }

@@ -11,10 +11,12 @@ use tranche_common::{BatchClock, Error, MemoryBudget, Result, ShardSet, StageId}
 
 use super::gathered::Gathered;
 use super::stage::{SLICE_BYTES, StageRunner};
+use super::table_input::TableInput;
 use crate::batch::{BATCH_ROWS, coalesce};
 use crate::emitted::Emitted;
 use crate::error::{SqlResult, at_run_time, carry};
 use crate::input::{ShuffledRows, Tables};
+use crate::operators::interface::weights::weights_of;
 use crate::operators::with_exact_sums;
 use crate::plan::{QueryPlan, Stage, StageReceiver};
 use crate::rows::Chunk;
@@ -31,6 +33,9 @@ enum CompiledReceiver {
 pub struct ShardRunner {
     receiver: CompiledReceiver,
     stage: StageRunner,
+    gives_weights: bool,
+    /// Present if the operator reads tables, and no shuffle.
+    table: Option<TableInput>,
     clock: BatchClock,
     tables: Tables,
 }
@@ -57,7 +62,12 @@ impl ShardRunner {
             StageReceiver::InOrder { .. } => CompiledReceiver::InOrder,
             StageReceiver::Kafka => return Err(carry(Error::bug(format!("stage {} has no shard runner", stage.id)))),
         };
-        Ok(Self { receiver, stage: runner, clock: BatchClock::default(), tables: Tables::new() })
+        let table = match stage.operator().and_then(|operator| Some((operator.table()?, &operator.ports()[0].parcel))) {
+            Some((plan, parcel)) => Some(TableInput::compile(plan, parcel, runner.engine()).await?),
+            None => None,
+        };
+        let (gives_weights, clock, tables) = (stage.gives_weights(), BatchClock::default(), Tables::new());
+        Ok(Self { receiver, stage: runner, gives_weights, table, clock, tables })
     }
 
     /// As [`SourceRunner::begin`](crate::SourceRunner::begin).
@@ -69,6 +79,9 @@ impl ShardRunner {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             (self.clock, self.tables) = (clock, tables.clone());
+            if let Some(table) = &mut self.table {
+                table.refresh(tables, self.stage.engine()).await.map_err(at_run_time)?;
+            }
             self.stage.begin(clock, tables, destinations).await
         })
     }
@@ -87,7 +100,8 @@ impl ShardRunner {
                 return Err(Error::bug("a stage was run without its state, or with one that it does not keep"));
             }
             CompiledReceiver::Operator(stage) => {
-                Work::Operator(Box::new(Step::new(stage, input.as_ref(), self.clock, state)))
+                let input = self.table.as_ref().map_or(input, TableInput::parcels).clone();
+                Work::Operator(Box::new(Step::new(stage, input, self.clock, state)))
             }
             CompiledReceiver::Gathered(gathered) => {
                 let (gathered, input, tables) = (gathered.clone(), input.clone(), self.tables.clone());
@@ -100,7 +114,8 @@ impl ShardRunner {
 
     /// Runs the first rows of `received` through the stage. Gives how many, and the bytes that it made of them.
     fn send_on(&mut self, received: &RecordBatch, emitted: &mut Emitted) -> SqlResult<(usize, usize)> {
-        let (chunk, earlier) = (Chunk { sequence: 0, records: None, keeps_late_rows: false }, emitted.rejected.len());
+        let (weights, earlier) = (self.gives_weights.then(|| weights_of(received)), emitted.rejected.len());
+        let chunk = Chunk { sequence: 0, records: None, keeps_late_rows: false, weights };
         let (rows, bytes) = self.stage.push(None, received, 0..received.num_rows().min(BATCH_ROWS), chunk, emitted)?;
         if let (CompiledReceiver::Operator(keyed), rejected @ [_, ..]) =
             (&self.receiver, &mut emitted.rejected[earlier..])

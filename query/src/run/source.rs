@@ -54,7 +54,8 @@ impl SourceRunner {
         batch: &RecordBatch,
         records: &dyn Records,
     ) -> Result<Emitted> {
-        let chunk = Chunk { sequence, records: Some(records), keeps_late_rows: self.keeps_late_rows[source] };
+        let keeps_late_rows = self.keeps_late_rows[source];
+        let chunk = Chunk { sequence, records: Some(records), keeps_late_rows, weights: None };
         let (mut emitted, rows) = (Emitted::default(), std::mem::take(&mut self.next_row)..batch.num_rows());
         let (until, _) = self.stage.push(Some(source), batch, rows, chunk, &mut emitted).map_err(at_run_time)?;
         if until < batch.num_rows() {

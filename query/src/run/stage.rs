@@ -75,7 +75,8 @@ impl StageRunner {
         emitted: &mut Emitted,
     ) -> SqlResult<(usize, usize)> {
         let shared = chunk.records.and_then(Records::shared);
-        let tracks_origins = self.tracks_rows || self.output.needs_origins() || shared.is_some();
+        let tracks_origins =
+            self.tracks_rows || self.output.needs_origins() || shared.is_some() || chunk.weights.is_some();
         let (until, piece) = loop {
             let mut until = rows.end.min(rows.start.saturating_add(self.slice_rows));
             // A record is bad as a whole, so its rows stay together.

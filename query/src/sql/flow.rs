@@ -51,7 +51,7 @@ pub(crate) fn is_recursive(plan: &LogicalPlan) -> bool {
 }
 
 /// Whether the plan can be computed on its own, from tables alone.
-fn is_fixed(plan: &LogicalPlan) -> bool {
+pub(crate) fn is_fixed(plan: &LogicalPlan) -> bool {
     let is_work_table = |node: &LogicalPlan| {
         let LogicalPlan::TableScan(scan) = node else { return false };
         source_as_provider(&scan.source).is_ok_and(|provider| provider.downcast_ref::<CteWorkTable>().is_some())

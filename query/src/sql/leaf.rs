@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Column, TableReference};
@@ -16,7 +16,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use tranche_common::change;
 
+use super::dependencies::Dependencies;
 use super::exactness::Exact;
 use super::lineage::Lineage;
 use super::row_scope::RowScope;
@@ -51,17 +53,32 @@ pub(crate) struct Leaf {
     pub exact: Vec<Option<Exact>>,
     /// The constant that was added to each column. Empty for a source or a table.
     pub shifts: Vec<Option<f64>>,
+    /// Absent if no columns are known to identify a row.
+    pub dependencies: Option<Dependencies>,
 }
 
 impl Leaf {
+    /// A source as SQL sees it.
     pub fn source(index: usize, source: &SourceTable, rows: RowScope) -> Arc<Self> {
+        let mut leaf = Self::records(index, source, rows);
+        if let Some(changes) = &source.changes {
+            let own = leaf.schema.fields().iter().filter(|field| !change::is_hidden(field.name())).cloned();
+            leaf.schema = Arc::new(Schema::new(own.collect::<Vec<_>>()));
+            leaf.lineage.truncate(leaf.schema.fields().len());
+            (leaf.rows, leaf.dependencies) = (RowScope::Changes, Some(Dependencies::of_source(&leaf.schema, changes)));
+        }
+        Arc::new(leaf)
+    }
+
+    /// A source as it is decoded.
+    pub fn records(index: usize, source: &SourceTable, rows: RowScope) -> Self {
         // A name with a dot is a path only if no column has it.
         let is_a_name = source.event_time.as_ref().is_some_and(|name| source.schema.column_with_name(name).is_some());
         let column = |name: &str| {
             Lineage::of_source(name, source.event_time.as_deref().filter(|&time| !is_a_name || time == name))
         };
         let leaf = Self::declared(LeafInput::Source(index), &source.schema, column);
-        Arc::new(Self { rows, sources: BTreeSet::from([source.name.clone()]), ..leaf })
+        Self { rows, sources: BTreeSet::from([source.name.clone()]), ..leaf }
     }
 
     pub fn table(name: &str, schema: &SchemaRef) -> Arc<Self> {
@@ -71,8 +88,8 @@ impl Leaf {
 
     fn declared(input: LeafInput, schema: &SchemaRef, column: impl Fn(&str) -> Lineage) -> Self {
         let lineage = schema.fields().iter().map(|field| column(field.name())).collect();
-        let (sources, exact, shifts) = Default::default();
-        Self { input, schema: schema.clone(), lineage, rows: RowScope::Whole, sources, exact, shifts }
+        let (sources, exact, shifts, dependencies) = Default::default();
+        Self { input, schema: schema.clone(), lineage, rows: RowScope::Whole, sources, exact, shifts, dependencies }
     }
 
     /// The leaf that `plan` scans, if it is such a scan.

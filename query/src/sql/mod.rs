@@ -1,9 +1,11 @@
 //! From SQL text to DataFusion's logical plan.
 
 pub(crate) mod bounds;
+pub(crate) mod changing;
 mod comparisons;
 pub(crate) mod constants;
 pub(crate) mod decimals;
+pub(crate) mod dependencies;
 pub(crate) mod diagnostics;
 pub(crate) mod digits;
 mod exactness;

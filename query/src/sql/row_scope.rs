@@ -7,6 +7,11 @@ use super::flow::flowing_leaves;
 /// Rows of two scopes together have the lesser one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RowScope {
+    /// Each change of a change source, for an as-of join. In place of its weight a row has a number that rises with
+    /// each change of its key, and is odd for a delete.
+    Versions,
+    /// Rows that arrive and leave, with their weights.
+    Changes,
     /// The groups that changed in this batch.
     Updates,
     /// Some of an endless stream.

@@ -25,5 +25,6 @@ pub(crate) fn stand_in_for(plan: &LogicalPlan, input: LeafInput) -> SqlResult<Ar
         sources: sources_of(plan),
         exact: facts::columns(plan),
         shifts: facts::columns(plan).into_iter().map(|shift| shift.map(|Shift(amount)| amount)).collect(),
+        dependencies: None,
     }))
 }

@@ -42,7 +42,7 @@ pub(super) struct Tally(Option<RecordBatch>);
 impl Tally {
     /// Gives the range's output once its last part is in.
     pub fn add(&mut self, operator: &dyn Operator, part: &Part, output: &[RecordBatch]) -> SqlResult<Vec<RecordBatch>> {
-        let own = concat_batches(operator.output().schema(), output)?;
+        let own = concat_batches(output.first().map_or(operator.output().schema(), RecordBatch::schema_ref), output)?;
         self.0 = Some(match &self.0 {
             Some(earlier) => part.sets.add(earlier, &own)?,
             None => own,

@@ -3,6 +3,8 @@
 //! Memory may run out only until a store gives its first output. Until then the store can be thrown away and its rows
 //! run again in narrower passes. From then on it is charged, and never refused.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use datafusion::common::internal_err;
 use tranche_common::{BatchClock, ShardSet, warn_once};
@@ -26,7 +28,7 @@ const MOST_PASS_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Step<'a> {
     stage: KeyedStage,
-    input: &'a dyn ShuffledRows,
+    input: Arc<dyn ShuffledRows>,
     clock: OperatorClock,
     /// Absent if the operator keeps none.
     state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
@@ -47,7 +49,7 @@ impl<'a> Step<'a> {
     /// A state brings its own budget.
     pub fn new(
         stage: &KeyedStage,
-        input: &'a dyn ShuffledRows,
+        input: Arc<dyn ShuffledRows>,
         clock: BatchClock,
         state: Option<(&'a mut LaneState, &'a dyn StateLog)>,
     ) -> Self {
@@ -94,7 +96,7 @@ impl<'a> Step<'a> {
     }
 
     fn start(&mut self) -> SqlResult<(Phase, Option<Produced>)> {
-        let (stage, all) = (&self.stage, self.stage.parcels(self.input));
+        let (stage, all) = (&self.stage, self.stage.parcels(self.input.as_ref()));
         let Some((state, _)) = &mut self.state else {
             let mut allowance = Allowance::new(stage.reserve(), 0..=u64::MAX);
             return match run_without_state(stage, &mut coalesce(all), self.clock, &mut allowance) {
@@ -198,7 +200,7 @@ impl<'a> Step<'a> {
         allowance: &mut Allowance,
     ) -> SqlResult<Produced> {
         let (stage, clock) = (&self.stage, self.clock);
-        input.gather(stage, self.input, range, allowance)?;
+        input.gather(stage, self.input.as_ref(), range, allowance)?;
         let Some((state, log)) = &mut self.state else {
             return run_without_state(stage, &mut input.parcels(), clock, allowance);
         };

@@ -58,6 +58,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
     let source = |name: &str| SourceTable {
         name: name.to_owned(),
         schema: schema.clone(),
+        changes: None,
         event_time: Some("ts".to_owned()),
         lateness: Duration::ZERO,
         keeps_late_rows: true,
@@ -71,6 +72,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
         sources: vec![source("t"), source("u")],
         tables: vec![("names".to_owned(), names().schema())],
         functions: Functions::default(),
+        sink_key: Vec::new(),
         may_have_float_keys: false,
     }
 }

@@ -114,7 +114,7 @@ async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
         match case.mode {
             Mode::PerBatch => compare(seed, &case, outcome.lines, &events[from..until], coverage).await,
             Mode::Complete => output = outcome.lines,
-            Mode::Append | Mode::Update => output.extend(outcome.lines),
+            Mode::Append | Mode::Update | Mode::Changelog => output.extend(outcome.lines),
         }
         disturb(&mut cluster, dice, coverage);
         from = until;

@@ -25,6 +25,8 @@ pub(super) const TOP: &[&str] = &[
 /// In a source, the keys of its encoding stand between these two lists.
 const SOURCE_RANGE: &[&str] = &["topics", "pattern", "assign", "start", "end"];
 const SOURCE_REST: &[&str] = &[
+    "envelope",
+    "primary_key",
     "key",
     "metadata",
     "epoch_unit",

@@ -24,8 +24,13 @@ use crate::{Error, OutputId, Result};
 const MAX_NAME_LENGTH: usize = 200;
 const MAX_SHARDS: u32 = 32_768;
 
-const MODES: &[(&str, Mode)] =
-    &[("append", Mode::Append), ("update", Mode::Update), ("complete", Mode::Complete), ("per-batch", Mode::PerBatch)];
+const MODES: &[(&str, Mode)] = &[
+    ("append", Mode::Append),
+    ("update", Mode::Update),
+    ("complete", Mode::Complete),
+    ("per-batch", Mode::PerBatch),
+    ("changelog", Mode::Changelog),
+];
 const ORDERS: &[(&str, Order)] = &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
 
 pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result<Job> {

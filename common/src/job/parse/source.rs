@@ -12,7 +12,8 @@ use crate::job::connectors::{Connectors, EncodingScope};
 use crate::job::reader::{Field, Section};
 use crate::job::secret::KafkaSettings;
 use crate::job::source::{
-    EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, Position, Source, Subscription, Tombstones,
+    Changes, Envelope, EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, Position, Source, Subscription,
+    Tombstones,
 };
 
 const METADATA: &[(&str, Metadata)] = &[
@@ -23,6 +24,13 @@ const METADATA: &[(&str, Metadata)] = &[
     ("timestamp_type", Metadata::TimestampType),
     ("key", Metadata::Key),
     ("headers", Metadata::Headers),
+    ("change_time", Metadata::ChangeTime),
+];
+const ENVELOPES: &[(&str, Option<Envelope>)] = &[
+    ("none", None),
+    ("debezium", Some(Envelope::Debezium)),
+    ("upsert", Some(Envelope::Upsert)),
+    ("diff", Some(Envelope::Diff)),
 ];
 const EPOCH_UNITS: &[(&str, EpochUnit)] =
     &[("ms", EpochUnit::Millis), ("s", EpochUnit::Seconds), ("us", EpochUnit::Micros), ("ns", EpochUnit::Nanos)];
@@ -68,6 +76,7 @@ pub(super) fn source(field: &Field<'_>, scope: &SourceScope<'_>) -> Result<Sourc
         end: section.optional("end", |end| position(end, &subscription))?,
         value: connectors.encoding(&section, EncodingScope { is_key: false, has_registry })?,
         key,
+        changes: changes(&section, &metadata)?,
         metadata,
         epoch_unit,
         column_units,
@@ -102,6 +111,31 @@ pub(super) fn source(field: &Field<'_>, scope: &SourceScope<'_>) -> Result<Sourc
         }
     }
     Ok(source)
+}
+
+fn changes(section: &Section<'_>, metadata: &[Metadata]) -> Result<Option<Changes>> {
+    let envelope = section.choice("envelope", ENVELOPES)?;
+    if envelope != Some(Envelope::Debezium) && metadata.contains(&Metadata::ChangeTime) {
+        section.refuse(&["metadata"], "has \"change_time\", which only Debezium gives", "use \"timestamp\"")?;
+    }
+    let Some(envelope) = envelope else {
+        let remedy = "set envelope = \"debezium\" or \"upsert\", or remove it";
+        return section.refuse(&["primary_key"], "has no effect without `envelope`", remedy).map(|()| None);
+    };
+    section.refuse(&["tombstones"], "has no effect: `envelope` says what a tombstone means", "remove it")?;
+    match envelope {
+        Envelope::Debezium => {
+            section.require("primary_key", "the table's key, like primary_key = [\"id\"]")?;
+            section.refuse(&["key"], "has no effect: Debezium's key has the columns of `primary_key`", "remove it")?;
+        }
+        Envelope::Diff => {
+            let why = "would differ between a row and the record that takes it back";
+            section.refuse(&["metadata"], why, "remove it")?;
+        }
+        Envelope::Upsert => {}
+    }
+    let primary_key = section.optional("primary_key", |key| key.set(Field::text))?.unwrap_or_default();
+    Ok(Some(Changes { envelope, primary_key }))
 }
 
 fn subscription(section: &Section<'_>) -> Result<Subscription> {

@@ -174,6 +174,10 @@ impl<'a> Field<'a> {
         self.value.get_ref().is_table()
     }
 
+    pub fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
     pub fn section(&self) -> Result<Section<'a>> {
         let table = self.value.get_ref().as_table();
         let table = table.ok_or_else(|| self.wrong_type("a table", &format!("[{}]", self.path)))?;

@@ -133,6 +133,14 @@ impl Column {
         *self = Self { has_own_unit: true, ..Self::at(self.path.clone(), self.field.clone(), unit) };
     }
 
+    /// Sets the epoch unit for the rows that are to come, as their writer states it.
+    pub(super) fn set_stated_unit(&mut self, unit: EpochUnit) {
+        if unit != self.epoch_unit {
+            let Self { plain, plain_factor, .. } = Self::at(String::new(), self.field.clone(), unit);
+            (self.epoch_unit, self.plain, self.plain_factor) = (unit, plain, plain_factor);
+        }
+    }
+
     /// Visits each column in this one that has no children, other than the keys of maps.
     pub(super) fn each_leaf(&mut self, visit: &mut impl FnMut(&mut Self)) {
         match self.kind {

@@ -6,7 +6,7 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use tranche_common::{Error, Result};
 
-use super::settings::KafkaSinkSettings;
+use super::settings::{KafkaSinkSettings, ValueFormat};
 use crate::encode::{EncodedRows, RowEncoder};
 use crate::sink::columns::{self, DELETE, HEADERS, KEY, TO_PARTITION, TO_TIMESTAMP, TO_TOPIC, flags, steering};
 use crate::sink::sink_type::SinkContext;
@@ -15,7 +15,7 @@ pub(super) struct RecordLayout {
     pub encoder: RowEncoder,
     values: Vec<usize>,
     /// `_key`, then the sink's `key`. The first that is not null counts.
-    keys: Vec<(usize, RowEncoder)>,
+    keys: Vec<(Vec<usize>, RowEncoder)>,
     headers: Option<usize>,
     topic: Option<usize>,
     partition: Option<usize>,
@@ -46,13 +46,19 @@ impl RecordLayout {
         let schema = &context.schema;
         let values = columns::value_columns(schema, &[KEY, HEADERS, TO_TOPIC, TO_PARTITION, TO_TIMESTAMP, DELETE])?;
         let value_schema = schema.project(&values).map_err(Error::bug)?;
+        if context.has_diffs() && matches!(config.format, ValueFormat::Text | ValueFormat::Bytes) {
+            return Err(Error::bad_job("a value of text or bytes has no room for `_diff`")
+                .remedy("set `key`, so that a row that leaves is a tombstone, or use format = \"json\""));
+        }
         let encoder = config.format.encoder(&value_schema, context.job.registry.as_ref())?;
 
-        let named_key =
-            config.key.as_ref().map(|name| schema.index_of(name).map_err(|_| columns::missing("`key`", name, schema)));
-        let key = |index| Ok((index, RowEncoder::text(&schema.project(&[index]).map_err(Error::bug)?)?));
-        let keys =
-            schema.index_of(KEY).ok().into_iter().chain(named_key.transpose()?).map(key).collect::<Result<_>>()?;
+        let place = |name: &String| schema.index_of(name).map_err(|_| columns::missing("`key`", name, schema));
+        let keys = [Vec::from_iter(schema.index_of(KEY).ok()), config.key.iter().map(place).collect::<Result<_>>()?];
+        let key = |places: Vec<usize>| {
+            let encoder = if places.len() == 1 { RowEncoder::text } else { RowEncoder::json };
+            Ok((places.clone(), encoder(&schema.project(&places).map_err(Error::bug)?)?))
+        };
+        let keys = keys.into_iter().filter(|places| !places.is_empty()).map(key).collect::<Result<_>>()?;
 
         let topic = steering(schema, TO_TOPIC, "TEXT", DataType::is_string)?;
         if topic.is_none() && config.topic.is_none() {
@@ -79,7 +85,8 @@ impl RecordLayout {
     pub fn bind(&self, rows: &RecordBatch) -> Result<RecordParts> {
         let column =
             |index: Option<usize>| index.map(|index| rows.column(index)).filter(|column| !column.data_type().is_null());
-        let key = |(index, encoder): &(usize, RowEncoder)| encoder.bind(&rows.project(&[*index]).map_err(Error::bug)?);
+        let key =
+            |(places, encoder): &(Vec<usize>, RowEncoder)| encoder.bind(&rows.project(places).map_err(Error::bug)?);
         Ok(RecordParts {
             values: self.encoder.bind(&rows.project(&self.values).map_err(Error::bug)?)?,
             keys: self.keys.iter().map(key).collect::<Result<_>>()?,

@@ -27,7 +27,7 @@ pub(super) const TYPE: SinkType =
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = KafkaSinkSettings::parse(section, scope)?;
     let exclusive = Exclusive { key: "marker_topic", place: AnySettings::new(settings.marker_topic.clone()) };
-    Ok(SinkSettings { exclusive: Some(exclusive), ..TYPE.settings(settings) })
+    Ok(SinkSettings { exclusive: Some(exclusive), key: settings.key.clone(), ..TYPE.settings(settings) })
 }
 
 fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {

@@ -8,9 +8,11 @@ use std::time::Duration;
 use arrow::array::{Array, Int64Array};
 use tranche_common::{Error, Result, Timestamp};
 use tranche_kafka::produce::{OutputTopic, OutputTopics, Partitioner, Record, Records};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::RecordParts;
 use crate::encode::EncodedRows;
+use crate::registry::FRAME_BYTES;
 use crate::sink::contract::{Origin, RejectedRow};
 
 /// How soon new partitions and changed limits are noticed.
@@ -24,6 +26,8 @@ pub(super) struct Router {
     pub default_topic: Option<String>,
     pub partitioner: Partitioner,
     pub shards: u32,
+    /// Values end in `_diff`, and a row must be taken back in the partition that it was written to.
+    pub has_diffs: bool,
 }
 
 /// Where rows with no key go. Each choice holds still for a whole write, which keeps record batches large.
@@ -130,6 +134,10 @@ impl Router {
                 return Err(format!("column `_to_partition` is {wanted}, and topic {name} has {count} partitions"));
             }
             (None, Some(key)) => self.partitioner.partition(key, topic.partitions),
+            (None, None) if self.has_diffs && topic.partitions > 1 => {
+                let row = without_diff(records.bytes(&value).unwrap_or_default());
+                (xxh3_64(row) % u64::from(topic.partitions.cast_unsigned())) as i32
+            }
             (None, None) => keyless_partition,
         };
         let timestamp_ms = match number(&parts.timestamps_ms, row) {
@@ -163,6 +171,15 @@ impl Router {
 /// An outage, because a broker that has just started may not know of the topic yet, and the topic can be created again.
 pub(super) fn gone(topic: &str) -> Error {
     Error::outage(format!("the sink's topic {topic} does not exist")).remedy("create the topic")
+}
+
+/// What a value has in common with the one that takes it back. `_diff` ends JSON as `1}` or `-1}`, and Avro as one byte.
+/// An Avro value begins with its schema's id, which is left out.
+fn without_diff(value: &[u8]) -> &[u8] {
+    match value.strip_suffix(b"1}") {
+        Some(json) => json.strip_suffix(b"-").unwrap_or(json),
+        None => value.get(FRAME_BYTES..value.len().saturating_sub(1)).unwrap_or_default(),
+    }
 }
 
 fn push(topics: &mut Vec<Arc<OutputTopic>>, topic: Arc<OutputTopic>) -> usize {

@@ -13,8 +13,8 @@ pub(super) struct KafkaSinkSettings {
     /// Absent if the query's `_to_topic` names the topic of every row.
     pub topic: Option<String>,
     pub format: ValueFormat,
-    /// The column whose value becomes the record's key.
-    pub key: Option<String>,
+    /// The columns whose values become the record's key: one as text, several as a JSON object.
+    pub key: Vec<String>,
     pub guarantee: Guarantee,
     pub marker_topic: String,
     /// `[kafka]` with this sink's overrides.
@@ -49,7 +49,9 @@ impl KafkaSinkSettings {
                 "give the markers a topic of their own",
             )?;
         }
-        let key = section.optional("key", Field::text)?;
+        let key =
+            section.optional("key", |key| if key.is_list() { key.set(Field::text) } else { Ok(vec![key.text()?]) })?;
+        let key = key.unwrap_or_default();
         let kafka = read_client_settings(section, scope.kafka)?;
         Ok(Self { topic, format, key, guarantee, marker_topic, kafka })
     }

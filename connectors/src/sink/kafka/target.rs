@@ -45,6 +45,7 @@ impl KafkaTarget {
             default_topic: config.topic.clone(),
             partitioner: options.partitioner,
             shards: job.shards.max(1),
+            has_diffs: context.has_diffs(),
         };
         let markers = (config.guarantee == Guarantee::ExactlyOnce)
             .then(|| Arc::new(KafkaMarkers::new(cluster.clone(), &config.marker_topic, &job.name, context.output)));

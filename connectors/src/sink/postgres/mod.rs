@@ -40,7 +40,7 @@ pub(super) const TYPE: SinkType = SinkType {
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = PostgresSettings::parse(section, scope)?;
     let exclusive = Exclusive { key: "table", place: AnySettings::new((settings.url.clone(), settings.table.clone())) };
-    Ok(SinkSettings { exclusive: Some(exclusive), ..TYPE.settings(settings) })
+    Ok(SinkSettings { exclusive: Some(exclusive), key: settings.key.clone(), ..TYPE.settings(settings) })
 }
 
 fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {

@@ -17,7 +17,7 @@ impl StagedSettings {
     /// `formats` are those that the key `format` may name. The first is the default.
     pub fn parse(section: &Section<'_>, scope: &SinkScope<'_>, formats: &[(&str, FileFormat)]) -> Result<Self> {
         if matches!(scope.mode, Mode::Update | Mode::Complete) {
-            let remedy = "use mode \"append\" or \"per-batch\", or a kafka or postgres sink";
+            let remedy = "use mode \"append\", \"changelog\" or \"per-batch\", or a kafka or postgres sink";
             section.refuse(&["type"], "can only add rows, but this `mode` replaces them", remedy)?;
         }
         let columns = |columns: &Field<'_>| {

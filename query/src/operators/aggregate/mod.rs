@@ -1,6 +1,7 @@
 //! GROUP BY with no window that closes: running totals, or in `per-batch` mode the totals of one batch. The bounds of
 //! fixed windows are keys like any other here.
 
+mod changing;
 mod spec;
 mod store;
 mod writer;
@@ -9,16 +10,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::internal_err;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 use tranche_common::job::Mode;
 
+pub(super) use self::changing::ChangingAggregate;
 use self::spec::{AggregateSpec, Emit};
 use self::store::{AggregateStore, aggregate_batch};
 use self::writer::AggregateWriter;
 use super::interface::{
-    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, Parcels, PlanContext,
-    PlannedOperator, Port, Reads, ShuffleWriter, Store, StoreContext, Timing, ValueSets, for_ttl,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout, Parcels,
+    PlanContext, PlannedOperator, Port, Reads, ShuffleWriter, Store, StoreContext, Timing, ValueSets, for_ttl,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, is_outermost, plan_aggregates};
@@ -30,7 +33,7 @@ use crate::sql::row_scope::RowScope;
 #[derive(Debug)]
 pub(super) struct GroupAggregate(Arc<AggregateSpec>);
 
-impl Operator for GroupAggregate {
+impl OperatorPlanner for GroupAggregate {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
         let Some(grouping) = Grouping::of(node)? else { return Ok(None) };
         let claim = if context.input.mode == Mode::PerBatch { Claim::Optional } else { Claim::Required };
@@ -49,7 +52,9 @@ impl Operator for GroupAggregate {
         let operator = Arc::new(Self(Arc::new(AggregateSpec::new(group_by, emit, context.ttl()))));
         Ok(PlannedOperator::new(operator, vec![input], rows, emit != Emit::BatchGroups))
     }
+}
 
+impl Operator for GroupAggregate {
     fn ports(&self) -> &[Port] {
         std::slice::from_ref(&self.0.port)
     }
@@ -128,17 +133,19 @@ fn emit_in(mode: Mode, grouping: &Grouping, site: &OperatorSite) -> SqlResult<Em
         Mode::PerBatch => Ok(Emit::BatchGroups),
         Mode::Complete => Ok(Emit::AllGroups),
         Mode::Update if is_outermost(site) => silent_keys::check(site.above).map(|()| Emit::Updates),
+        Mode::Changelog => internal_err!("an aggregate of a changelog must take its rows back"),
         Mode::Update => Err(refusal(
             "group",
             "with mode = \"update\" the outer aggregate, DISTINCT or join would count each update of this aggregate anew",
-            "use mode = \"complete\", or make the inner aggregate one over windows",
+            "use mode = \"changelog\" or \"complete\", or make the inner aggregate one over windows",
         )),
         Mode::Append => Err(refusal(
             if grouping.keys.is_empty() { "select" } else { "group" },
             "an aggregate with no window is never final, and mode = \"append\" writes only final rows",
             format!(
-                "set mode = \"update\" for the groups that change, or \"complete\" for all groups; or select FROM \
-                 tumble(...) and GROUP BY window_start, window_end; {PER_BATCH}"
+                "set mode = \"update\" for the groups that change, \"changelog\" to take the old rows back too, or \
+                 \"complete\" for all groups; or select FROM tumble(...) and GROUP BY window_start, window_end; \
+                 {PER_BATCH}"
             ),
         )),
     }

@@ -65,7 +65,7 @@ impl Store for AggregateStore {
     }
 
     fn advance(&mut self, parcels: Parcels, context: &mut StoreContext) -> SqlResult<Vec<RecordBatch>> {
-        let touched = merge_parcels(&self.spec, parcels, self.groups.bytes(), context)?;
+        let touched = Groups::of_parcels(&self.spec.group_by, &self.spec.port, parcels, self.groups.bytes(), context)?;
         let updates = self.add(touched, context)?;
         let output = if self.spec.emit == Emit::AllGroups { self.all_groups(context)? } else { updates };
         self.groups.sweep(context.clock)?;
@@ -95,7 +95,7 @@ pub(super) fn aggregate_batch(
     parcels: Parcels,
     context: &mut StoreContext,
 ) -> SqlResult<Vec<RecordBatch>> {
-    let groups = merge_parcels(spec, parcels, 0, context)?;
+    let groups = Groups::of_parcels(&spec.group_by, &spec.port, parcels, 0, context)?;
     Ok(match groups.len() {
         0 if spec.group_by.keys.is_empty() => vec![spec.group_by.output_of_nothing()?],
         0 => Vec::new(),
@@ -104,20 +104,4 @@ pub(super) fn aggregate_batch(
             vec![spec.group_by.output_of(&keys, results, rows, context)?]
         }
     })
-}
-
-/// One partial result for each key of the batch. They are charged on top of `state_bytes`.
-fn merge_parcels(
-    spec: &AggregateSpec,
-    parcels: Parcels,
-    state_bytes: usize,
-    context: &mut StoreContext,
-) -> SqlResult<Groups> {
-    let mut groups = Groups::new(&spec.group_by)?;
-    for parcel in parcels {
-        let (_, parcel) = &parcel?;
-        groups.merge(spec.port.parcel.rows(parcel))?;
-        context.reserve(state_bytes + groups.bytes())?;
-    }
-    Ok(groups)
 }

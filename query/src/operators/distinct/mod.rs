@@ -17,8 +17,8 @@ use self::timed::TimedStore;
 use self::untimed::UntimedStore;
 use self::writer::DistinctWriter;
 use super::interface::{
-    Claim, KeyedLayout, Label, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext,
-    PlannedOperator, Port, ShuffleWriter, Store, Timing, for_ttl,
+    Claim, KeyedLayout, Label, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout,
+    PlanContext, PlannedOperator, Port, ShuffleWriter, Store, Timing, for_ttl,
 };
 use super::shared::accumulators::GroupBy;
 use super::shared::grouping::{Grouping, InputColumns, is_same};
@@ -39,7 +39,7 @@ pub(super) struct Deduplicate {
     log: KeyedLayout,
 }
 
-impl Operator for Deduplicate {
+impl OperatorPlanner for Deduplicate {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
         let Some(grouping) = Grouping::of(node)? else { return Ok(None) };
         let has_only_keys = grouping.aggregates.is_empty() && grouping.window_key().is_none();
@@ -47,6 +47,7 @@ impl Operator for Deduplicate {
             Mode::PerBatch => false,
             Mode::Complete => grouping.is_distinct_on(),
             Mode::Append | Mode::Update => has_only_keys,
+            Mode::Changelog => has_only_keys && context.rows.only_appends(),
         };
         Ok((keeps_first_rows && grouping.needs_operator(context)?).then_some(Claim::Required))
     }
@@ -73,7 +74,9 @@ impl Operator for Deduplicate {
         let operator = Arc::new(Self { group_by, expiry, ttl: context.ttl(), port, log });
         Ok(PlannedOperator::new(operator, vec![plan], context.rows, uses_ttl))
     }
+}
 
+impl Operator for Deduplicate {
     fn ports(&self) -> &[Port] {
         std::slice::from_ref(&self.port)
     }
@@ -135,7 +138,8 @@ fn selected_columns<'a>(grouping: &'a Grouping) -> SqlResult<&'a [Expr]> {
     match grouping.node {
         LogicalPlan::Distinct(Distinct::On(node)) if node.sort_expr.is_some() => {
             let reason = "DISTINCT ON keeps the first row to arrive, so it cannot follow an ORDER BY on a stream";
-            let remedy = "remove ORDER BY, or GROUP BY the key with first_value(x ORDER BY ...) and mode = \"update\"";
+            let remedy = "remove ORDER BY; or set mode = \"changelog\"; or GROUP BY the key with first_value(x ORDER BY \
+                          ...) and mode = \"update\"";
             Err(refusal("order", reason, remedy))
         }
         LogicalPlan::Distinct(Distinct::On(node)) => Ok(&node.select_expr),

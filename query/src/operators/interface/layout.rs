@@ -8,6 +8,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::carries::without_carries;
 use super::output::shortened;
+use super::weights::weighted_schema;
 use crate::batch::{assemble, canonical_key};
 use crate::error::SqlResult;
 
@@ -73,6 +74,11 @@ impl KeyedLayout {
     /// The layout of an input, whose columns the plan below has named. It leads with [`INPUT_TIME`] if `has_time`.
     pub fn of_input(schema: SchemaRef, has_time: bool, key_count: usize) -> Self {
         Self { schema, leading: if has_time { &[INPUT_TIME] } else { &[] }, key_count }
+    }
+
+    /// The layout of an input whose rows come with their weights.
+    pub fn weighted(self) -> Self {
+        Self { schema: weighted_schema(&self.schema), ..self }
     }
 
     /// Inside a lane, where each exact sum has a column for its carry.

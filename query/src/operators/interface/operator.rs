@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use tranche_common::job::Mode;
 use tranche_common::{BatchClock, StateSignature};
 
 use super::clock::{OperatorClock, Timing};
@@ -23,25 +24,35 @@ use crate::sql::optimizer::PlanOptimizer;
 use crate::sql::row_scope::RowScope;
 use crate::sql::window_call::span;
 
+/// Finds the nodes of a plan that an [`Operator`] runs.
+pub(crate) trait OperatorPlanner {
+    /// Whether this operator should run `node`. No operator is needed for any node below.
+    fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>>;
+
+    /// Plans a node that this operator has claimed, or refuses the query.
+    fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator>;
+}
+
 /// A node of the plan that brings rows of one key together. The rows of each [`Port`] go into a [`ShuffleWriter`] in
 /// one stage, and come to the [`Store`] in the next as parcels.
 ///
 /// Every call through these traits handles a whole batch of rows.
 pub(crate) trait Operator: Debug + Send + Sync {
-    /// Whether this operator should run `node`. No operator is needed for any node below.
-    fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>>
-    where
-        Self: Sized;
-
-    /// Plans a node that this operator has claimed, or refuses the query.
-    fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator>
-    where
-        Self: Sized;
-
     /// One for each input. A port's number is the channel of its parcels.
     fn ports(&self) -> &[Port];
 
     fn output(&self) -> &OutputLayout;
+
+    /// Whether each row of output has its [weight](super::weights) after the columns of [`Self::output`].
+    fn gives_weights(&self) -> bool {
+        false
+    }
+
+    /// A plan that reads only tables, if its rows come to the store in place of parcels. Each leads with a digest of
+    /// them all.
+    fn table(&self) -> Option<&LogicalPlan> {
+        None
+    }
 
     /// The layouts of the batches in deltas and snapshots. None if nothing is kept for the next batch.
     fn logs(&self) -> &[KeyedLayout];
@@ -191,6 +202,10 @@ pub(crate) struct PlanContext<'a> {
 }
 
 impl PlanContext<'_> {
+    pub fn is_changelog(&self) -> bool {
+        self.input.mode == Mode::Changelog
+    }
+
     /// `state_ttl`, in microseconds.
     pub fn ttl(&self) -> Option<i64> {
         self.input.state_ttl.map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX).max(1))

@@ -5,6 +5,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use super::weights::with_weights;
 use crate::batch::{all_nullable, assemble, conform};
 use crate::error::SqlResult;
 use crate::sql::lineage::Lineage;
@@ -71,6 +72,11 @@ impl OutputLayout {
 
     pub fn assemble(&self, computed: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
         assemble(&self.schema, (0..self.sources.len()).map(|column| self.column(column, computed, rows)), rows)
+    }
+
+    /// The output of an operator that gives weights.
+    pub fn assemble_weighted(&self, computed: &[ArrayRef], weights: ArrayRef) -> SqlResult<RecordBatch> {
+        with_weights(&self.assemble(computed, weights.len())?, weights)
     }
 
     fn column(&self, column: usize, computed: &[ArrayRef], rows: usize) -> ArrayRef {

@@ -47,10 +47,11 @@ impl AsOfStore {
     }
 
     fn join(&mut self, rows: &[u32], context: &mut StoreContext) -> SqlResult<Pairs> {
-        let [left, right] = &self.state.sides;
+        let ([left, right], has_deletes) = (&self.state.sides, self.state.spec.sides[RIGHT].has_deletes);
         let version_of = |&number: &u32| {
             let row = Some(left.row(number)).filter(|row| !row.has_ended);
-            row.and_then(|row| right.of_key_until(row.key, row.expiry).last().copied()).unwrap_or(NO_ROW)
+            let version = row.and_then(|row| right.of_key_until(row.key, row.expiry).last().copied());
+            version.filter(|&version| !(has_deletes && right.row(version).id % 2 == 1)).unwrap_or(NO_ROW)
         };
         let mut pairs = Pairs([rows.to_vec(), rows.iter().map(version_of).collect()]);
         let has_version = |pairs: &Pairs| Vec::from_iter(pairs.0[RIGHT].iter().map(|&version| version != NO_ROW));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DFSchema, JoinType, NullEquality, internal_err};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
 
 use super::spec::{LEFT, RIGHT};
 use super::time_bounds::{TimeBound, time_bounds};
@@ -55,6 +55,17 @@ pub(super) struct Bound {
 
 impl<'a> Condition<'a> {
     pub fn of(node: &'a LogicalPlan) -> SqlResult<Self> {
+        Self::read(node, true)
+    }
+
+    /// With all comparisons of times left in `rest`.
+    pub fn without_bounds(node: &'a LogicalPlan) -> SqlResult<Self> {
+        let mut condition = Self::read(node, false)?;
+        condition.rest.retain(|part| *part != lit(true));
+        Ok(condition)
+    }
+
+    fn read(node: &'a LogicalPlan, has_bounds: bool) -> SqlResult<Self> {
         let equalities = |on: &[(Expr, Expr)], op| -> Vec<Expr> {
             on.iter().map(|(left, right)| binary_expr(left.clone(), op, right.clone())).collect()
         };
@@ -91,6 +102,7 @@ impl<'a> Condition<'a> {
                 condition.bound_versions(&binary_expr(matching.left.clone(), matching.op, matching.right.clone()))?;
             }
             (_, Some(time)) => condition.bound_versions(&time.clone().gt_eq(condition.time_of_versions()?))?,
+            _ if !has_bounds => {}
             _ if condition.has_key_of_closed_windows()? => condition.joins_closed_windows = true,
             _ => condition.take_bounds()?,
         }

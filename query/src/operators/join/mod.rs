@@ -4,12 +4,15 @@
 //! | module | job |
 //! |---|---|
 //! | `condition`, `time_bounds` | read keys, bounds and the rest out of ON |
-//! | `planner`, `refusals`, `lineage` | decide what each side keeps and for how long, and what the output's times are worth |
+//! | `columns`, `planner`, `refusals`, `lineage` | decide what each side keeps and for how long, and what the output's times are worth |
 //! | `writer` | drops late rows, and those that can never match |
 //! | `state`, `side` | the kept rows, and their log |
 //! | `pairs`, `as_of`, `output` | a batch's work, for a join of all pairs and for one of each row to a version |
+//! | `changing` | a join in `changelog` mode that takes rows back |
 
 mod as_of;
+mod changing;
+mod columns;
 mod condition;
 mod lineage;
 mod output;
@@ -30,13 +33,14 @@ use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 
 use self::as_of::AsOfStore;
+pub(super) use self::changing::ChangingJoin;
 use self::condition::Condition;
 use self::pairs::PairStore;
 use self::spec::{EXPIRY, JoinSpec, LEFT, RIGHT, Retention};
 use self::writer::JoinWriter;
 use super::interface::{
-    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, Timing, shown_rows, shown_schema,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout, PlanContext,
+    PlannedOperator, Port, ShuffleWriter, Store, Timing, shown_rows, shown_schema,
 };
 use crate::error::SqlResult;
 use crate::sql::flow::{flowing_leaves, joins_streams};
@@ -51,7 +55,7 @@ pub(super) struct StreamJoin {
     retention: Option<String>,
 }
 
-impl Operator for StreamJoin {
+impl OperatorPlanner for StreamJoin {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
         let is_lateral = node.inputs().iter().any(|input| matches!(input, LogicalPlan::Subquery(_)));
         if !joins_streams(node) || context.rows == RowScope::Whole || is_lateral {
@@ -71,7 +75,9 @@ impl Operator for StreamJoin {
     fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
         planner::plan(&site, context)
     }
+}
 
+impl Operator for StreamJoin {
     fn ports(&self) -> &[Port] {
         &self.spec.ports
     }

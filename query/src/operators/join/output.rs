@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 
 use super::spec::{LEFT, PairFilter, RIGHT};
 use super::state::JoinState;
-use crate::batch::{assemble, holds};
-use crate::error::{SqlResult, cause, may_be_a_row};
+use crate::batch::assemble;
+use crate::error::SqlResult;
 use crate::operators::interface::StoreContext;
 use crate::operators::shared::row_buffer::NO_ROW;
 
@@ -67,19 +67,10 @@ impl Pairs {
         let rows = [LEFT, RIGHT].map(|side| state.sides[side].values.select(&self.0[side]));
         let columns = filter.columns.iter().map(|&(side, value)| rows[side].column(value));
         let batch = assemble(&filter.schema, columns.collect::<SqlResult<Vec<_>>>()?, self.len())?;
-        let (mut passes, mut ranges) = (Vec::with_capacity(self.len()), vec![(0, self.len())]);
-        while let Some((from, length)) = ranges.pop().filter(|&(_, length)| length > 0) {
-            match holds(&filter.predicate, &batch.slice(from, length)) {
-                Ok(holds) => passes.extend(holds.iter().map(|holds| holds == Some(true))),
-                Err(error) if !may_be_a_row(&error) => return Err(error),
-                Err(error) if length == 1 => {
-                    let pair = Self(self.0.each_ref().map(|numbers| vec![numbers[from]]));
-                    context.reject(state.spec.output.namer(&pair.columns(state)?)?(&cause(&error), 0)?);
-                    passes.push(false);
-                }
-                Err(_) => ranges.extend([(from + length / 2, length - length / 2), (from, length / 2)]),
-            }
-        }
-        Ok(passes)
+        filter.test(&batch, |place, reason| {
+            let pair = Self(self.0.each_ref().map(|numbers| vec![numbers[place]]));
+            context.reject(state.spec.output.namer(&pair.columns(state)?)?(reason, 0)?);
+            Ok(())
+        })
     }
 }

@@ -3,12 +3,14 @@
 use datafusion::common::JoinType;
 use datafusion::logical_expr::LogicalPlan;
 
+use super::columns::gives_unmatched;
 use super::condition::Condition;
-use super::planner::gives_unmatched;
 use super::spec::{LEFT, RIGHT};
 use crate::error::{SqlResult, refusal};
 use crate::operators::interface::PlanContext;
-use crate::rules::PER_BATCH;
+use crate::rules::{CHANGELOG, PER_BATCH};
+use crate::sql::dependencies::Dependencies;
+use crate::sql::flow::sources_of;
 use crate::sql::lineage::TimeBase;
 use crate::sql::row_scope::RowScope;
 use crate::sql::stream_joins::can_move;
@@ -16,17 +18,27 @@ use crate::sql::stream_joins::can_move;
 const EVENT_TIMES: &str = "each time must be the event_time of its [source] as it is, with any interval added in the condition, or a bound of windows";
 
 pub(super) fn check(node: &LogicalPlan, condition: &Condition, context: &PlanContext) -> SqlResult<()> {
-    if condition.inputs.iter().any(|input| !RowScope::of(input).only_appends()) {
+    let scopes = condition.inputs.map(|input| RowScope::of(input));
+    if scopes.contains(&RowScope::Changes) {
+        let reason = "an as-of join needs rows that only append, but for a change source that is joined as it is";
+        return Err(refusal(
+            "join",
+            reason,
+            "put aggregates and conditions after the join, or use a plain JOIN for the current row",
+        ));
+    }
+    if scopes.iter().any(|rows| !rows.only_appends() && *rows != RowScope::Versions) {
         let reason = "one side of this join is an aggregate whose groups change, and a joined row cannot be taken back";
-        return Err(refusal("join", reason, format!("aggregate over windows with mode = \"append\"; {PER_BATCH}")));
+        let remedy = format!("aggregate over windows with mode = \"append\"; {CHANGELOG}; {PER_BATCH}");
+        return Err(refusal("join", reason, remedy));
     }
     if matches!(node, LogicalPlan::Join(join) if join.null_aware) {
         let reason = "IN and NOT IN depend here on whether the stream ever has a null, which no batch can know";
-        return Err(refusal("in", reason, "use EXISTS or NOT EXISTS, with a bound on the times"));
+        return Err(refusal("in", reason, format!("use EXISTS or NOT EXISTS, with a bound on the times; {CHANGELOG}")));
     }
-    if condition.kind != JoinType::Inner && !condition.rest.iter().all(can_move) {
-        let reason = "the condition of this join has a subquery, now() or a volatile function";
-        return Err(refusal("join", reason, "compute that value in a subquery of one side, or test it in WHERE"));
+    check_rest(condition)?;
+    if scopes[RIGHT] == RowScope::Versions {
+        check_one_row_each(condition, context)?;
     }
     if condition.joins_closed_windows {
         return Ok(());
@@ -36,6 +48,38 @@ pub(super) fn check(node: &LogicalPlan, condition: &Condition, context: &PlanCon
         return Err(refusal("join", reason, "put the windows on the event time"));
     }
     if condition.is_as_of { check_as_of(condition) } else { check_bounds(condition) }
+}
+
+pub(super) fn check_rest(condition: &Condition) -> SqlResult<()> {
+    if condition.kind != JoinType::Inner && !condition.rest.iter().all(can_move) {
+        let reason = "the condition of this join has a subquery, now() or a volatile function";
+        return Err(refusal("join", reason, "compute that value in a subquery of one side, or test it in WHERE"));
+    }
+    Ok(())
+}
+
+/// The versions under one key of the join must be those of one row.
+fn check_one_row_each(condition: &Condition, context: &PlanContext) -> SqlResult<()> {
+    let (versions, keys) =
+        (condition.inputs[RIGHT], Vec::from_iter(condition.keys.iter().map(|key| key.exprs[RIGHT].clone())));
+    let source = context.input.sources.iter().find(|source| sources_of(versions).contains(&source.name));
+    let Some((name, changes)) = source.and_then(|source| Some((&source.name, source.changes.as_ref()?))) else {
+        return Ok(());
+    };
+    match &changes.primary_key[..] {
+        _ if Dependencies::of(versions).is_key_of(&keys, versions.schema()) => Ok(()),
+        [] if !keys.is_empty() => {
+            tranche_common::warn_once(format!(
+                "an as-of join takes it that its columns of {name} identify a row, as the Kafka key does; name them in \
+                 primary_key if so"
+            ));
+            Ok(())
+        }
+        key => {
+            let reason = format!("an as-of join must find one row of {name}, and its ON may match several");
+            Err(refusal("join", reason, format!("compare each column of its primary_key, {key:?}, with =")))
+        }
+    }
 }
 
 fn check_as_of(condition: &Condition) -> SqlResult<()> {
@@ -65,7 +109,8 @@ fn check_bounds(condition: &Condition) -> SqlResult<()> {
                  {own} row its match may be"
             );
             let remedy = format!(
-                "add a bound to {}, such as {other}.ts <= {own}.ts + INTERVAL '15 minutes'; {EVENT_TIMES}; {PER_BATCH}",
+                "add a bound to {}, such as {other}.ts <= {own}.ts + INTERVAL '15 minutes'; {EVENT_TIMES}; {CHANGELOG}; \
+                 {PER_BATCH}",
                 if is_join { "ON" } else { "the subquery's WHERE" }
             );
             return Err(refusal(near, reason, remedy));

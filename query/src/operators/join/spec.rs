@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 
+use crate::batch::holds;
+use crate::error::{SqlResult, cause, may_be_a_row};
 use crate::operators::interface::{KeyedLayout, Leading, OperatorClock, OutputLayout, Port};
 
 /// Sides are numbered as their ports are.
@@ -39,7 +42,8 @@ pub(super) struct JoinSpec {
     /// For each key, whether it is compared by IS NOT DISTINCT FROM.
     pub nulls_match: Vec<bool>,
     pub sides: [SideSpec; 2],
-    /// An input has the time, the keys, the side's values, and then the column that its expiry is made from.
+    /// An input has the time, the keys, the side's values, and then the column that its expiry is made from. That of a
+    /// change source is weighted.
     pub ports: [Port; 2],
     /// The rows of each side, then the matches of each.
     pub logs: [KeyedLayout; 4],
@@ -55,6 +59,8 @@ pub(super) struct JoinSpec {
 pub(super) struct SideSpec {
     /// The columns that are kept, named by their meanings and in that order.
     pub values: Vec<Field>,
+    /// The rows are the versions of a change source, and one with an odd id ends the version before it.
+    pub has_deletes: bool,
     pub retention: Retention,
     /// Added to the input's last column, to give the expiry.
     pub expiry_offset: i64,
@@ -85,6 +91,30 @@ pub(super) struct PairFilter {
     pub schema: SchemaRef,
     /// For each column of `schema`, its side and its place among that side's values.
     pub columns: Vec<(usize, usize)>,
+}
+
+impl PairFilter {
+    /// For each of `pairs`, whether the predicate holds. One on which it fails does not match, and is shown to `reject`
+    /// with the reason.
+    pub fn test(
+        &self,
+        pairs: &RecordBatch,
+        mut reject: impl FnMut(usize, &str) -> SqlResult<()>,
+    ) -> SqlResult<Vec<bool>> {
+        let (mut passes, mut ranges) = (Vec::with_capacity(pairs.num_rows()), vec![(0, pairs.num_rows())]);
+        while let Some((from, length)) = ranges.pop().filter(|&(_, length)| length > 0) {
+            match holds(&self.predicate, &pairs.slice(from, length)) {
+                Ok(holds) => passes.extend(holds.iter().map(|holds| holds == Some(true))),
+                Err(error) if !may_be_a_row(&error) => return Err(error),
+                Err(error) if length == 1 => {
+                    reject(from, &cause(&error))?;
+                    passes.push(false);
+                }
+                Err(_) => ranges.extend([(from + length / 2, length - length / 2), (from, length / 2)]),
+            }
+        }
+        Ok(passes)
+    }
 }
 
 impl JoinSpec {

@@ -29,7 +29,7 @@ impl JoinWriter {
     /// Each row's time and expiry. The largest time is left to the watermark that drains a job.
     fn times(&self, input: &RecordBatch) -> [Int64Array; 2] {
         let (side, times) = (&self.spec.sides[self.side], self.spec.ports[self.side].input.times(input, INPUT_TIME));
-        let limits = input.column(input.num_columns() - 1).as_primitive::<Int64Type>();
+        let limits = self.spec.ports[self.side].input.rows(input).values[side.values.len()].as_primitive::<Int64Type>();
         let expiries = match side.retention {
             Retention::Bounded { .. } => {
                 limits.unary(|limit| limit.saturating_add(side.expiry_offset).min(i64::MAX - 1))
@@ -62,7 +62,11 @@ impl ShuffleWriter for JoinWriter {
         let KeyedRows { keys, values, len } = port.input.rows(&rows.batch);
         let can_match = self.can_match(&times, keys);
         let has_versions = self.side == RIGHT && self.spec.is_as_of();
-        let ranks = if has_versions { ties::ranks(&rows.batch, chunk)? } else { repeated(0, len) };
+        let ranks = match has_versions {
+            true if side.has_deletes => values[values.len() - 1].clone(),
+            true => ties::ranks(&rows.batch, chunk)?,
+            false => repeated(0, len),
+        };
         let [times, expiries] = times.map(|times| Arc::new(Int64Array::new(times.values().clone(), None)) as ArrayRef);
         let leading = [ranks, times, expiries, Arc::new(BooleanArray::from(!&can_match))];
         let mut parcel = port.parcel.assemble([&leading, keys, &values[..side.values.len()]].concat(), len)?;

@@ -6,8 +6,10 @@
 //! | `planner`, `calls`, `frame` | read the calls, or refuse them |
 //! | `state`, `partition` | the kept rows, what each key remembers, and their log |
 //! | `store`, `functions`, `sliding` | a batch's work |
+//! | `changing` | any OVER in `changelog` mode, where no row waits |
 
 mod calls;
+mod changing;
 mod frame;
 mod functions;
 mod partition;
@@ -23,12 +25,14 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
 
+pub(super) use self::changing::ChangingOver;
+pub(super) use self::planner::call_in;
 use self::spec::{OverSpec, ROWS, TIME};
 use self::store::OverStore;
 use self::writer::OverWriter;
 use super::interface::{
-    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, Timing,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout, PlanContext,
+    PlannedOperator, Port, ShuffleWriter, Store, Timing,
 };
 use crate::error::SqlResult;
 use crate::rules;
@@ -44,7 +48,7 @@ pub(super) struct OverTime {
     retention: String,
 }
 
-impl Operator for OverTime {
+impl OperatorPlanner for OverTime {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
         let LogicalPlan::Window(window) = node else { return Ok(None) };
         let is_within_a_window = context.rows == RowScope::ClosedWindows && rules::stays_within_a_window(node)?;
@@ -55,7 +59,9 @@ impl Operator for OverTime {
     fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
         planner::plan(&site, context)
     }
+}
 
+impl Operator for OverTime {
     fn ports(&self) -> &[Port] {
         std::slice::from_ref(&self.spec.port)
     }

@@ -26,7 +26,7 @@ use crate::sql::trail::{Hold, Trail};
 use crate::sql::usage::{columns_read, columns_used};
 use crate::sql::window_call::span;
 
-fn call_in(expr: &Expr) -> SqlResult<&WindowFunction> {
+pub(crate) fn call_in(expr: &Expr) -> SqlResult<&WindowFunction> {
     match expr {
         Expr::Alias(alias) => call_in(&alias.expr),
         Expr::WindowFunction(call) => Ok(call),

@@ -19,8 +19,8 @@ use self::spec::{SessionSpec, WINDOW_END, WINDOW_START};
 use self::store::SessionStore;
 use self::writer::SessionWriter;
 use super::interface::{
-    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, ShuffleWriter, Store, Timing, ValueSets,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout, PlanContext,
+    PlannedOperator, Port, ShuffleWriter, Store, Timing, ValueSets,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
@@ -38,7 +38,7 @@ pub(super) struct SessionAggregate {
     keeps_state: bool,
 }
 
-impl Operator for SessionAggregate {
+impl OperatorPlanner for SessionAggregate {
     fn claim(node: &LogicalPlan, _: &PlanContext) -> SqlResult<Option<Claim>> {
         let is_claimed = Grouping::of(node)?.is_some_and(|grouping| sessions(&grouping).is_some());
         Ok(is_claimed.then_some(Claim::Required))
@@ -60,7 +60,9 @@ impl Operator for SessionAggregate {
         let rows = if keeps_state { RowScope::ClosedWindows } else { RowScope::Whole };
         Ok(PlannedOperator::new(operator, vec![input], rows, false))
     }
+}
 
+impl Operator for SessionAggregate {
     fn ports(&self) -> &[Port] {
         std::slice::from_ref(&self.spec.port)
     }

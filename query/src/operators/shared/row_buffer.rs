@@ -81,6 +81,10 @@ impl RowBuffer {
         Selection { sources, places }
     }
 
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

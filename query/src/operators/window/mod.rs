@@ -19,8 +19,8 @@ use self::spec::{Emit, PANE, PANES, WINDOW_START, WindowSpec};
 use self::store::WindowStore;
 use self::writer::WindowWriter;
 use super::interface::{
-    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorSite, OutputLayout, PlanContext, PlannedOperator,
-    Port, Reads, ShuffleWriter, Store, Timing, ValueSets,
+    Claim, KeyedLayout, Leading, Operator, OperatorClock, OperatorPlanner, OperatorSite, OutputLayout, PlanContext,
+    PlannedOperator, Port, Reads, ShuffleWriter, Store, Timing, ValueSets,
 };
 use super::shared::accumulators::{AccumulatorUse, Accumulators};
 use super::shared::grouping::{Grouping, WindowKey, is_outermost, plan_aggregates};
@@ -38,7 +38,7 @@ pub(super) struct WindowAggregate {
     windowing: Windowing,
 }
 
-impl Operator for WindowAggregate {
+impl OperatorPlanner for WindowAggregate {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
         let Some(grouping) = Grouping::of(node)? else { return Ok(None) };
         let windows_close = matches!(context.input.mode, Mode::Append | Mode::Update);
@@ -62,7 +62,9 @@ impl Operator for WindowAggregate {
         let operator = Arc::new(Self { spec, windowing: key.windowing.clone() });
         Ok(PlannedOperator::new(operator, vec![input], rows, false))
     }
+}
 
+impl Operator for WindowAggregate {
     fn ports(&self) -> &[Port] {
         std::slice::from_ref(&self.spec.port)
     }

@@ -1,6 +1,6 @@
 //! JSON. `records` reads it from Kafka, with the `reader` that joined tables use too.
 
-mod connect;
+pub(crate) mod connect;
 mod reader;
 mod records;
 pub(crate) mod scan;

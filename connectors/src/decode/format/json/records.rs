@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tranche_common::Result;
 use tranche_common::job::Encoding;
 
-use super::connect::{Scales, Wrapper};
+use super::connect::{Notation, Unwrapper, Wrapper};
 use super::reader::JsonReader;
 use super::{scan, schema};
 use crate::decode::column::{Column, Kind};
-use crate::decode::fault::DecodeResult;
+use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::field_match::FieldMatch;
 use crate::decode::format::contract::Format;
 use crate::decode::format::keys;
@@ -25,13 +25,15 @@ const SCHEMA_TYPE: &str = "JSON";
 pub(in crate::decode) struct JsonRecords {
     reader: JsonReader,
     /// JSON needs its writer's schema only for the scales of decimals, if it has any.
-    writers: Option<WriterSchemas<Option<Arc<Scales>>>>,
+    writers: Option<WriterSchemas<Option<Arc<Notation>>>>,
     /// Only if the columns reach into `payload`.
     wrapper: Option<Wrapper>,
-    /// The job's own, for a decimal whose record states none.
-    stated: Scales,
-    /// The writer's scales that the columns have.
-    applied: Option<Arc<Scales>>,
+    /// Only if the columns are those inside a `payload`.
+    unwrapper: Option<Unwrapper>,
+    /// It has the job's own scales and units, for a column whose record states none.
+    format: Arc<PayloadFormat>,
+    /// The writer's notation that the columns have.
+    applied: Option<Arc<Notation>>,
 }
 
 impl Format for JsonRecords {
@@ -56,13 +58,14 @@ impl Format for JsonRecords {
     }
 
     fn new(_: &(), format: &Arc<PayloadFormat>, _: &[usize], rows: &mut Column) -> Self {
-        set_scales(rows, None, &format.base64_scales);
+        set_notation(rows, None, format).expect("a job's own settings fit its columns");
         let has_payload = rows.children.iter().any(|column| column.name() == "payload" && column.kind != Kind::Text);
         Self {
             reader: JsonReader::new(rows).taking_arrays(format.part == Part::Value),
             writers: format.writers.clone().map(WriterSchemas::new),
             wrapper: has_payload.then(Wrapper::default),
-            stated: format.base64_scales.clone(),
+            unwrapper: format.is_from_connect.then(Unwrapper::default),
+            format: format.clone(),
             applied: None,
         }
     }
@@ -75,21 +78,23 @@ impl Format for JsonRecords {
     ) -> Result<()> {
         let Some(writers) = &mut self.writers else { return Ok(()) };
         let ids = writers.unknown_ids(raw.filter_map(RawPayload::id));
-        let scales = |writer: &_| Ok(Some(schema::scales(writer)).filter(|scales| !scales.is_empty()).map(Arc::new));
+        let scales = |writer: &_| {
+            Ok(Some(schema::scales(writer)).filter(|scales| !scales.is_empty()).map(Notation::of_scales).map(Arc::new))
+        };
         writers.learn(ids, subject, scales).await
     }
 
     #[inline]
     fn read(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
-        if self.writers.is_some() || self.wrapper.is_some() {
-            self.follow_writer(raw, rows)?;
-        }
-        self.reader.read(body(raw), rows)
+        let has_notation = self.writers.is_some() || self.wrapper.is_some() || self.unwrapper.is_some();
+        let input = if has_notation { self.follow_writer(raw, rows)? } else { body(raw) };
+        self.reader.read(input, rows)
     }
 
     /// `None` if the record is not JSON.
     fn field_match(&mut self, raw: RawPayload<'_>, rows: &Column) -> Option<Arc<FieldMatch>> {
-        let (input, mut field_match) = (body(raw), FieldMatch::default());
+        let input = self.unwrapper.as_mut().map_or(body(raw), |unwrapper| unwrapper.open(body(raw)).0);
+        let mut field_match = FieldMatch::default();
         let at = scan::start(input);
         // Of an array, the first event speaks for all.
         let at = if scan::peek(input, at) == b'[' { scan::blanks(input, at + 1) } else { at };
@@ -98,18 +103,22 @@ impl Format for JsonRecords {
 }
 
 impl JsonRecords {
-    /// Gives the columns the scales that this record's schema states.
-    fn follow_writer(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
+    /// Gives the columns the notation that this record's schema states. Gives the text that has their values.
+    fn follow_writer<'a>(&mut self, raw: RawPayload<'a>, rows: &mut Column) -> DecodeResult<&'a [u8]> {
         let registered = match (raw.id(), &mut self.writers) {
             (Some(id), Some(writers)) => writers.plan(id)?.as_ref(),
             _ => None,
         };
-        let scales = registered.or_else(|| self.wrapper.as_mut()?.scales(body(raw)));
-        if scales.map(Arc::as_ptr) != self.applied.as_ref().map(Arc::as_ptr) {
-            set_scales(rows, scales.map(Arc::as_ref), &self.stated);
-            self.applied = scales.cloned();
+        let (input, beside) = match &mut self.unwrapper {
+            Some(unwrapper) => unwrapper.open(body(raw)),
+            None => (body(raw), self.wrapper.as_mut().and_then(|wrapper| wrapper.notation(body(raw)))),
+        };
+        let notation = registered.or(beside);
+        if notation.map(Arc::as_ptr) != self.applied.as_ref().map(Arc::as_ptr) {
+            set_notation(rows, notation.map(Arc::as_ref), &self.format)?;
+            self.applied = notation.cloned();
         }
-        Ok(())
+        Ok(input)
     }
 }
 
@@ -119,11 +128,27 @@ fn body(raw: RawPayload<'_>) -> &[u8] {
     raw.frame().map_or(raw.bytes, |(_, body)| body)
 }
 
-fn set_scales(rows: &mut Column, written: Option<&Scales>, stated: &Scales) {
+/// After a fault the columns are as they were.
+fn set_notation(rows: &mut Column, written: Option<&Notation>, format: &PayloadFormat) -> DecodeResult {
+    let mut misread = None;
     rows.each_leaf(&mut |column| {
-        let scale = written.and_then(|written| written.get(&column.path)).or(stated.get(&column.path));
-        column.base64_scale = scale.copied().filter(|_| column.is_number());
+        if column.kind == Kind::Timestamp && written.is_some_and(|written| written.dates.contains(&column.path)) {
+            misread = Some(
+                DecodeFault::new("the record's schema says that it is a date; declare it as DATE").within(&column.path),
+            );
+        }
     });
+    misread.map_or(Ok(()), Err)?;
+    rows.each_leaf(&mut |column| {
+        let scale =
+            written.and_then(|written| written.scales.get(&column.path)).or(format.base64_scales.get(&column.path));
+        column.base64_scale = scale.copied().filter(|_| column.is_number());
+        if format.is_from_connect && column.is_time() {
+            let stated = written.and_then(|written| written.units.get(&column.path));
+            column.set_stated_unit(*stated.or(format.column_units.get(&column.path)).unwrap_or(&format.epoch_unit));
+        }
+    });
+    Ok(())
 }
 
 fn match_value(input: &[u8], at: usize, column: &Column, field_match: &mut FieldMatch) -> DecodeResult<usize> {

@@ -7,13 +7,14 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
+use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregate, LoweredAggregateBuilder};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 
 use super::single::single_accumulator;
 use super::state_types::built_in_parts;
 use crate::error::{SqlResult, refusal};
 use crate::operators::interface::carry_field;
+use crate::operators::shared::signed::signed_call;
 use crate::operators::shared::sums;
 
 /// What a store does with an aggregate's groups, which decides the accumulator that serves.
@@ -27,6 +28,8 @@ pub(crate) enum AccumulatorUse {
     ReadRepeatedly,
     /// Groups are merged with each other, which only single accumulators can do.
     MergeGroups,
+    /// Groups are read again and again, and a result that was given is computed again to be taken back.
+    Changing { has_weights: bool },
 }
 
 #[derive(Debug)]
@@ -58,10 +61,10 @@ impl Aggregation {
         input: &SchemaRef,
         usage: AccumulatorUse,
     ) -> SqlResult<Self> {
-        let (schema, props, context) =
-            (DFSchema::try_from(input.clone())?, ExecutionProps::new(), PhysicalPlanningContext::default());
-        let call = sums::exact_call(call, &schema)?;
-        let lowered = LoweredAggregateBuilder::new(&call, &schema, input, &props, &context).build()?;
+        if let AccumulatorUse::Changing { has_weights } = usage {
+            return Self::changing((meaning, label), call, input, has_weights);
+        }
+        let lowered = lowered(call, input)?;
         let function = lowered.aggregate;
         let name = function.fun().name();
         let mut arguments = function.expressions();
@@ -113,6 +116,29 @@ impl Aggregation {
         })
     }
 
+    /// Over rows that only append, DataFusion's accumulator serves if no order of merging can change a bit of its result.
+    fn changing(names: (String, String), call: Expr, input: &SchemaRef, has_weights: bool) -> SqlResult<Self> {
+        let repeats = |plain: &Self| {
+            let (function, is_built_in) =
+                (&plain.function, built_in_parts(&plain.function, input).is_ok_and(|of| of.is_some()));
+            is_built_in
+                && match function.fun().name() {
+                    "min" | "max" => !function.field().data_type().is_floating(),
+                    "first_value" | "last_value" | "any_value" => true,
+                    name if picks_by_order(name) => !function.is_distinct() && function.order_bys().is_empty(),
+                    _ => !plain.depends_on_order,
+                }
+        };
+        match Self::new(names.clone(), call.clone(), input, AccumulatorUse::ReadRepeatedly) {
+            Ok(plain) if !has_weights && repeats(&plain) => Ok(plain),
+            _ => {
+                let signed =
+                    Self::new(names, signed_call(call, input, has_weights)?, input, AccumulatorUse::ReadRepeatedly)?;
+                Ok(Self { depends_on_order: false, picks_by_order: false, ..signed })
+            }
+        }
+    }
+
     pub(super) fn groups_accumulator(&self) -> SqlResult<Box<dyn GroupsAccumulator>> {
         if self.is_vectorized {
             return self.function.create_groups_accumulator();
@@ -120,6 +146,13 @@ impl Aggregation {
         let function = self.function.clone();
         Ok(Box::new(GroupsAccumulatorAdapter::new(move || single_accumulator(&function))))
     }
+}
+
+/// `call`, which is over `input`, ready to run, and with no sum that wraps around.
+pub(crate) fn lowered(call: Expr, input: &SchemaRef) -> SqlResult<LoweredAggregate> {
+    let (schema, props, context) =
+        (DFSchema::try_from(input.clone())?, ExecutionProps::new(), PhysicalPlanningContext::default());
+    LoweredAggregateBuilder::new(&sums::exact_call(call, &schema)?, &schema, input, &props, &context).build()
 }
 
 /// Whether the order of its rows may decide the result of the built-in aggregate with this name.

@@ -118,6 +118,12 @@ impl GroupBy {
         self.output.assemble(&passing, rows - failures.len())
     }
 
+    /// The partial result of no rows.
+    pub fn partial_of_nothing(&self) -> SqlResult<Vec<ArrayRef>> {
+        let states = self.aggregations.iter().map(|aggregation| aggregation.function.create_accumulator()?.state());
+        states.collect::<SqlResult<Vec<_>>>()?.iter().flatten().map(|part| part.to_array()).collect()
+    }
+
     /// The one row that aggregates with no keys give over no rows.
     pub fn output_of_nothing(&self) -> SqlResult<RecordBatch> {
         let result = |aggregation: &Aggregation| aggregation.function.create_accumulator()?.evaluate()?.to_array();

@@ -7,7 +7,7 @@ mod grouped;
 mod single;
 mod state_types;
 
-pub(crate) use self::aggregation::{AccumulatorUse, Aggregation, picks_by_order};
+pub(crate) use self::aggregation::{AccumulatorUse, Aggregation, lowered, picks_by_order};
 pub(crate) use self::failures::{AggregateResults, with_key};
 pub(crate) use self::group_by::GroupBy;
 pub(crate) use self::grouped::Accumulators;

@@ -2,9 +2,10 @@
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchemaRef, internal_err};
+use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::columns::{InputColumns, by_meaning, is_same};
@@ -16,7 +17,8 @@ use crate::operators::interface::{Label, OutputLayout};
 use crate::operators::shared::accumulators::{AccumulatorUse, Aggregation, GroupBy};
 use crate::sql::bounds::Edge;
 
-/// Gives the plan of the input too. With a `window`, the operator works out the bounds, and they are not keys.
+/// Gives the plan of the input too. With a `window`, the operator works out the bounds, and they are not keys. Over
+/// weights, the last aggregate is the group's number of rows.
 pub(crate) fn plan_aggregates(
     grouping: &Grouping,
     window: Option<WindowKey>,
@@ -31,9 +33,13 @@ pub(crate) fn plan_aggregates(
     let calls = calls.into_iter().map(|(meaning, call)| {
         Ok(((meaning, grouping.label(call)?), over_input(call, grouping.input.schema(), &mut columns)?))
     });
-    let calls = calls.collect::<SqlResult<Vec<_>>>()?;
+    let mut calls = calls.collect::<SqlResult<Vec<_>>>()?;
     let keys = columns.key_fields();
-    let (plan, input) = columns.project()?;
+    let (plan, mut input) = columns.project()?;
+    if usage == (AccumulatorUse::Changing { has_weights: true }) {
+        input = input.weighted();
+        calls.push((("rows".to_owned(), "count(*)".to_owned()), count(lit(1_i64))));
+    }
     let aggregations = calls.into_iter().map(|(names, call)| Aggregation::new(names, call, input.schema(), usage));
     let aggregations = aggregations.collect::<SqlResult<_>>()?;
     Ok((GroupBy { keys, aggregations, input, output }, plan))

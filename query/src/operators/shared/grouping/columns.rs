@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
 
@@ -80,6 +80,11 @@ impl<'a> InputColumns<'a> {
         &self.columns
     }
 
+    /// That of the input, so far.
+    pub fn schema(&self) -> SqlResult<SchemaRef> {
+        Ok(project_input(self.below, self.columns.clone(), self.has_time, self.keys.len())?.1.schema().clone())
+    }
+
     /// The plan that computes the input, and the input's layout.
     pub fn project(self) -> SqlResult<(LogicalPlan, KeyedLayout)> {
         project_input(self.below, self.columns, self.has_time, self.keys.len())
@@ -97,6 +102,13 @@ pub(crate) fn project_input(
     let plan = LogicalPlan::Projection(Projection::try_new(named.collect(), below.clone())?);
     let layout = KeyedLayout::of_input(all_nullable(plan.schema().fields()), has_time, key_count);
     Ok((plan, layout))
+}
+
+/// An input that [`project_input`] gave, with one more column.
+pub(crate) fn with_last_column(input: LogicalPlan, column: Expr) -> SqlResult<LogicalPlan> {
+    let (mut columns, below) = (input.expressions(), Arc::new(input.inputs()[0].clone()));
+    columns.push(column.alias(column_name(columns.len())));
+    Projection::try_new(columns, below).map(LogicalPlan::Projection)
 }
 
 fn column_name(place: usize) -> String {

@@ -68,7 +68,7 @@ impl<'a> Grouping<'a> {
             // DataFusion can run any of them, but the first one is worth spreading over the cluster.
             RowScope::Whole => context.is_first && !self.is_distinct_on() && !self.has_grouping_sets(),
             RowScope::ClosedWindows => self.window_key().is_some() || !rules::stays_within_a_window(self.node)?,
-            RowScope::Stream | RowScope::Updates => true,
+            RowScope::Stream | RowScope::Updates | RowScope::Changes | RowScope::Versions => true,
         })
     }
 
@@ -79,8 +79,9 @@ impl<'a> Grouping<'a> {
     /// Refuses groups that cannot be kept from one batch to the next.
     pub fn check_can_be_state(&self) -> SqlResult<()> {
         if self.has_grouping_sets() {
-            let reason = "ROLLUP, CUBE and GROUPING SETS are not supported across batches";
-            let remedy = "GROUP BY all the columns in a subquery and roll that up with mode = \"complete\"";
+            let reason = "ROLLUP, CUBE and GROUPING SETS are not supported across batches in this mode";
+            let remedy = "set mode = \"changelog\"; or GROUP BY all the columns in a subquery and roll that up with mode \
+                          = \"complete\"";
             return Err(refusal("group", reason, remedy));
         }
         Ok(())

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 
 use super::pre_aggregate::PartialResults;
 use crate::error::SqlResult;
-use crate::operators::interface::KeyedRows;
+use crate::operators::interface::{KeyedRows, Parcels, Port, StoreContext};
 use crate::operators::shared::accumulators::{Accumulators, AggregateResults, GroupBy};
 use crate::operators::shared::keys::KeyIndex;
 
@@ -23,6 +23,22 @@ impl Groups {
     /// `keys` may tell groups apart by more columns than those of `group_by`.
     pub fn with_index(keys: KeyIndex, group_by: &Arc<GroupBy>) -> SqlResult<Self> {
         Ok(Self { keys, accumulators: Accumulators::new(group_by)? })
+    }
+
+    /// One partial result for each key of a batch. They are charged on top of `state_bytes`.
+    pub fn of_parcels(
+        group_by: &Arc<GroupBy>,
+        port: &Port,
+        parcels: Parcels,
+        state_bytes: usize,
+        context: &mut StoreContext,
+    ) -> SqlResult<Self> {
+        let mut groups = Self::new(group_by)?;
+        for parcel in parcels {
+            groups.merge(port.parcel.rows(&parcel?.1))?;
+            context.reserve(state_bytes + groups.bytes())?;
+        }
+        Ok(groups)
     }
 
     /// Adds rows of the operator's input, and gives each row's group and how many groups there now are.
