@@ -18,7 +18,7 @@ use tranche_query::{
     Emitted, LaneState, LogFile, Query, QueryInput, Records, ShardRunner, ShuffledRows, SourceRunner, StateLog, Tables,
 };
 
-use crate::data::{Event, SECOND, events_batch, input, lines, names};
+use crate::data::{Event, SECOND, decoded, input, lines, names};
 use crate::files::{file_of, rows_of, through_ipc};
 
 #[derive(Debug, Default)]
@@ -65,6 +65,7 @@ pub struct Cluster {
     next_due: Option<Timestamp>,
     shards: u32,
     readers: u32,
+    sources: Vec<SchemaRef>,
     source_runner: SourceRunner,
     stages: Vec<Stage>,
     dice: ChaCha8Rng,
@@ -111,6 +112,7 @@ impl Cluster {
 
     async fn with_budgets(input: QueryInput, lanes: u32, memory: MemoryBudget, of_runners: MemoryBudget) -> Self {
         let (sql, shards) = (input.sql.clone(), input.shards);
+        let sources = input.sources.iter().map(|source| source.schema.clone()).collect();
         let query = Query::plan(input).await.unwrap_or_else(|error| panic!("{sql}\nwas refused: {error}"));
         let mut stages = Vec::new();
         let topology = &query.shape().topology;
@@ -138,6 +140,7 @@ impl Cluster {
             query,
             memory,
             shards,
+            sources,
             stages,
         };
         cluster.resize(lanes);
@@ -326,7 +329,7 @@ impl Cluster {
                 let (sequence, source, task) = &mut tasks[chosen];
                 let rows = self.dice.random_range(self.chunk_rows.div_ceil(4)..=self.chunk_rows).min(task.len());
                 let chunk: Vec<&Event> = task.drain(..rows).collect();
-                let batch = events_batch(&chunk).project(self.query.columns_read(*source)).unwrap();
+                let batch = decoded(&chunk, &self.sources[*source], self.query.columns_read(*source));
                 let mut has_more = true;
                 while has_more {
                     let emitted = self.source_runner.push(*source, *sequence, &batch, &Chunk(&chunk))?;

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{FieldRef, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use tranche_common::change;
 use tranche_common::job::{Mode, Order};
 use tranche_query::{Functions, QueryInput, SourceTable};
 
@@ -23,6 +27,17 @@ pub struct Event {
     /// The batch time and the last watermark when it was read, which only the batch engine is told.
     pub arrived: i64,
     pub closed: i64,
+    /// What only the record of a change source has.
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Change {
+    pub is_delete: bool,
+    pub is_create: bool,
+    pub offset: i64,
+    /// The place in PostgreSQL's log, and the transaction.
+    pub origin: Option<(i64, i64)>,
 }
 
 pub fn event(id: i64, k: &str, v: i64, second: i64) -> Event {
@@ -44,6 +59,26 @@ pub fn events_batch(events: &[&Event]) -> RecordBatch {
         ("closed", Arc::new(Int64Array::from_iter_values(events.iter().map(|event| event.closed))), true),
     ];
     RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+}
+
+/// The `columns` of a source with this `schema`, as its decoder gives them.
+pub fn decoded(events: &[&Event], schema: &Schema, columns: &[usize]) -> RecordBatch {
+    let (own, changes) = (events_batch(events), || events.iter().map(|event| event.change));
+    let column = |field: &FieldRef| -> ArrayRef {
+        match field.name().as_str() {
+            change::DIFF => Arc::new(Int64Array::from_iter_values(changes().map(|of| 1 - 2 * i64::from(of.is_delete)))),
+            change::IS_DELETE => Arc::new(BooleanArray::from_iter(changes().map(|of| Some(of.is_delete)))),
+            change::IS_CREATE => Arc::new(BooleanArray::from_iter(changes().map(|of| Some(of.is_create)))),
+            change::OFFSET => Arc::new(Int64Array::from_iter_values(changes().map(|of| of.offset))),
+            change::POSITION => Arc::new(Int64Array::from_iter(changes().map(|of| Some(of.origin?.0)))),
+            change::TRANSACTION => Arc::new(Int64Array::from_iter(changes().map(|of| Some(of.origin?.1)))),
+            change::KAFKA_KEY => Arc::new(BinaryArray::from_iter_values(events.iter().map(|of| of.id.to_string()))),
+            change::TIME => own["ts"].clone(),
+            name => own[name].clone(),
+        }
+    };
+    let all = RecordBatch::try_new(Arc::new(schema.clone()), schema.fields().iter().map(column).collect());
+    all.unwrap().project(columns).unwrap()
 }
 
 /// The table `names`. One number has two names, and one name has no number.

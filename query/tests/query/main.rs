@@ -1,5 +1,7 @@
 //! Queries run on a cluster in miniature, and are compared with DataFusion's batch engine or with a plain model.
 
+mod changelog;
+mod changes;
 mod cluster;
 mod data;
 mod dates;
@@ -10,6 +12,7 @@ mod files;
 mod fractions;
 mod functions;
 mod generate;
+mod generate_changes;
 mod generate_joins;
 mod joins;
 mod mistakes;

@@ -20,13 +20,13 @@ const DISORDER: i64 = 4 * SECOND;
 
 /// What the cases put the state through.
 #[derive(Debug, Default)]
-struct Coverage {
-    restarts: u32,
-    resizes: u32,
-    snapshots: u32,
+pub struct Coverage {
+    pub restarts: u32,
+    pub resizes: u32,
+    pub snapshots: u32,
     late_rows: u64,
-    output_rows: usize,
-    misses: u64,
+    pub output_rows: usize,
+    pub misses: u64,
 }
 
 fn events(dice: &mut Dice) -> Vec<Event> {
@@ -47,7 +47,7 @@ fn events(dice: &mut Dice) -> Vec<Event> {
     events.collect()
 }
 
-fn disturb(cluster: &mut Cluster, dice: &mut Dice, coverage: &mut Coverage) {
+pub fn disturb(cluster: &mut Cluster, dice: &mut Dice, coverage: &mut Coverage) {
     let had_state = u32::from(cluster.keys() > 0 || cluster.misses > 0);
     cluster.warms_up = dice.random_ratio(2, 3);
     if dice.random_ratio(1, 3) {
@@ -114,7 +114,7 @@ async fn check(case: Generator, seed: u64, coverage: &mut Coverage) {
         match case.mode {
             Mode::PerBatch => compare(seed, &case, outcome.lines, &events[from..until], coverage).await,
             Mode::Complete => output = outcome.lines,
-            Mode::Append | Mode::Update | Mode::Changelog => output.extend(outcome.lines),
+            _ => output.extend(outcome.lines),
         }
         disturb(&mut cluster, dice, coverage);
         from = until;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, Union, lit};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, Projection, Union, lit};
 
 use super::{columns_of, named_as};
 use crate::error::{SqlResult, refusal};
@@ -29,13 +29,17 @@ pub(super) fn as_union(aggregate: Aggregate) -> SqlResult<LogicalPlan> {
         }
         // `grouping()` reads this.
         columns.push(lit(ScalarValue::from(left_out).cast_to(schema.field(keys.len()).data_type())?));
-        named_as(schema, columns.into_iter().chain(results), LogicalPlan::Aggregate(grouped)).map(Arc::new)
+        // The columns of a union have no table's name.
+        let named =
+            columns.into_iter().chain(results).zip(0..).map(|(column, place)| column.alias(format!("c{place}")));
+        Projection::try_new(named.collect(), LogicalPlan::Aggregate(grouped).into()).map(LogicalPlan::Projection)
     };
     let mut branches = sets.iter().map(branch).collect::<SqlResult<Vec<_>>>()?;
-    if branches.len() == 1 {
-        return Ok(Arc::unwrap_or_clone(branches.remove(0)));
-    }
-    Ok(LogicalPlan::Union(Union { inputs: branches, schema: schema.clone() }))
+    let all = match branches.len() {
+        1 => branches.remove(0),
+        _ => LogicalPlan::Union(Union::try_new(branches.into_iter().map(Arc::new).collect())?),
+    };
+    named_as(schema, columns_of(all.schema()), all)
 }
 
 /// It stops once there are too many.
