@@ -1,9 +1,10 @@
-//! Real servers for Tranche's tests: Apache Kafka, PostgreSQL and S3, each on loopback.
+//! Real servers for Tranche's tests: Apache Kafka, PostgreSQL, Debezium and S3, each on loopback.
 //!
 //! Everything here blocks, may be called inside a `tokio` test, and panics when it fails. Nothing that it starts
 //! outlives the test process. It uses no other Tranche crate, so what it reads is an independent answer.
 
 mod certificates;
+mod debezium;
 mod install;
 mod kafka;
 mod net;
@@ -13,6 +14,7 @@ mod s3;
 mod wait;
 
 pub use certificates::Certificates;
+pub use debezium::Debezium;
 pub use kafka::{Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, properties};
 pub use net::{HttpReply, free_address, free_port, http};
 pub use nix::sys::signal::Signal;

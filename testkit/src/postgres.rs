@@ -127,7 +127,9 @@ impl Postgres {
         let log = self.folder.join("log");
         let mut command = self.server_program("postgres");
         command.args(["-D", "data", "-h", "127.0.0.1", "-p", &self.port.to_string()]);
-        for setting in ["unix_socket_directories=", "ssl=on", "fsync=off", "timezone=UTC", "max_connections=200"] {
+        for setting in
+            "unix_socket_directories= ssl=on fsync=off timezone=UTC max_connections=200 wal_level=logical".split(' ')
+        {
             command.args(["-c", setting]);
         }
         // SIGKILL would leave the server's children and shared memory behind.

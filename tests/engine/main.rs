@@ -2,11 +2,13 @@
 //!
 //! A test of a fault also shows that the fault fired. None asserts speed, so a busy machine only makes them slower.
 
+mod changes;
 mod chaos;
 mod checkpoints;
 mod commands;
 mod connector_docs;
 mod dead_letters;
+mod debezium;
 mod event_time;
 mod examples;
 mod failover;

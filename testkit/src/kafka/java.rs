@@ -24,10 +24,17 @@ const FRUGAL: [&str; 5] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-
 
 /// `java CLASS` with Kafka on the class path. Native codecs unpack themselves into `scratch`.
 pub(super) fn java(class: &str, scratch: &Path) -> Command {
-    static JARS: LazyLock<PathBuf> = LazyLock::new(|| cached(&format!("kafka-{VERSION}"), fetch));
+    java_with(class, scratch, &[])
+}
+
+/// The same, with the jars of `more` folders.
+pub(crate) fn java_with(class: &str, scratch: &Path, more: &[&Path]) -> Command {
+    static JARS: LazyLock<PathBuf> =
+        LazyLock::new(|| cached(&format!("kafka-{VERSION}"), |folder| fetch(folder, include_str!("pom.xml"), VERSION)));
+    let more: String = more.iter().map(|folder| format!(":{}/*", folder.display())).collect();
     let mut command = Command::new(find_java());
     command.args(FRUGAL).arg(format!("-Djava.io.tmpdir={}", scratch.display()));
-    command.arg("-cp").arg(format!("{0}:{0}/*", JARS.display())).arg(class);
+    command.arg("-cp").arg(format!("{0}:{0}/*{more}", JARS.display())).arg(class);
     command
 }
 
@@ -39,13 +46,14 @@ fn find_java() -> PathBuf {
     )
 }
 
-fn fetch(folder: &Path) {
+/// Puts the jars that `pom` lists, at `version`, into `folder`.
+pub(crate) fn fetch(folder: &Path, pom: &str, version: &str) {
     let maven = on_path("mvn")
         .expect("these tests fetch Apache Kafka with Maven, once, and `mvn` is not on PATH: apt install maven");
     fs::create_dir_all(folder).expect("a folder in the cache");
-    fs::write(folder.join("pom.xml"), include_str!("pom.xml")).expect("a file in the cache");
+    fs::write(folder.join("pom.xml"), pom).expect("a file in the cache");
     fs::write(folder.join("log4j2.properties"), LOGGING).expect("a file in the cache");
     let mut command = Command::new(maven);
     command.current_dir(folder).args(["--quiet", "--batch-mode", "dependency:copy-dependencies"]);
-    output_of(command.arg(format!("-Dkafka.version={VERSION}")).arg(format!("-DoutputDirectory={}", folder.display())));
+    output_of(command.arg(format!("-Djars.version={version}")).arg(format!("-DoutputDirectory={}", folder.display())));
 }

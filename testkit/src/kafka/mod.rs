@@ -1,7 +1,7 @@
 //! Real Apache Kafka, and librdkafka as an independent client of it.
 
 mod admin;
-mod java;
+pub(crate) mod java;
 mod nodes;
 mod options;
 mod producer;

@@ -94,7 +94,9 @@ impl OperatorPlanner for LastRow {
         let version_time =
             gives_versions.then(|| event_time(&source)).transpose()?.map(|time| columns.add(time) - key_count);
         let mut place = |(place, own): (usize, &Arc<Field>)| {
-            used.contains(&place).then(|| columns.place_for(source.column(own.name())))
+            // FOR SYSTEM_TIME AS OF reads the event time without naming it.
+            let is_read = used.contains(&place) || (gives_versions && source.event_time == Some(own.name()));
+            is_read.then(|| columns.place_for(source.column(own.name())))
         };
         let sources = site.node.schema().fields().iter().enumerate().map(&mut place).collect();
         let (keys, values) =

@@ -1,10 +1,13 @@
 //! Guesses a format and columns from samples.
 
+mod changes;
+
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use tranche_common::job::EpochUnit;
 
+pub use self::changes::{InferredChanges, infer_changes};
 use crate::decode::column::path_of;
 use crate::decode::fault::{DecodeFault, DecodeResult};
 use crate::decode::format::json::scan::{self, BYTE_ORDER_MARK};
