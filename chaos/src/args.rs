@@ -82,6 +82,8 @@ pub(super) enum Workload {
     Join,
     /// Joins each record to a much earlier one, with ten times as much state as the executors have memory
     LargeState,
+    /// Joins the records to totals and ranks of a table that they change, and audits what the changelog adds up to
+    Changelog,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

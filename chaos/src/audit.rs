@@ -1,5 +1,6 @@
 //! Compares the output with what was fed.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::args::Workload;
@@ -11,7 +12,8 @@ pub(super) struct Audit {
     pub lost: u64,
     /// Surplus copies, and records that were never fed.
     pub doubled: u64,
-    /// First copies that came after a later record of their partition, or after a row of a later batch.
+    /// First copies that came after a later record of their partition, or after a row of a later batch. In a changelog,
+    /// rows that were taken back when they were not there.
     pub reordered: u64,
     /// The lowest record whose row is short.
     pub first_lost: Option<u64>,
@@ -28,10 +30,11 @@ impl Audit {
     /// The records `0..fed` went in, and `rows` came out in this order.
     pub fn of(workload: Workload, fed: u64, rows: &[OutputRow]) -> Self {
         let group_of = |number: u64| match workload {
-            Workload::Copy | Workload::Join | Workload::LargeState => number as usize,
+            Workload::Copy | Workload::Join | Workload::LargeState | Workload::Changelog => number as usize,
             Workload::Window => (number / WINDOW_RECORDS * KEYS + number % KEYS) as usize,
         };
         let mut audit = Self::default();
+        let rows = if workload == Workload::Changelog { &audit.add_up(rows)[..] } else { rows };
         let mut expected = vec![Group::default(); fed as usize];
         for number in 0..fed {
             let group = &mut expected[group_of(number)];
@@ -49,7 +52,7 @@ impl Audit {
             if group.count == 0 {
                 let (latest, place) = match workload {
                     Workload::Copy => (&mut latest[(number % PARTITIONS) as usize], row.id),
-                    Workload::Window | Workload::Join | Workload::LargeState => (&mut latest[0], row.batch_time),
+                    _ => (&mut latest[0], row.batch_time),
                 };
                 audit.reordered += u64::from(place < *latest);
                 *latest = place.max(*latest);
@@ -66,6 +69,19 @@ impl Audit {
             audit.doubled += u64::try_from(found.count.saturating_sub(expected.count)).unwrap_or(0) + swapped;
         }
         audit
+    }
+
+    /// The rows that a changelog leaves.
+    fn add_up(&mut self, changes: &[OutputRow]) -> Vec<OutputRow> {
+        let mut rows: BTreeMap<(i64, i64), Vec<OutputRow>> = BTreeMap::new();
+        for &change in changes {
+            let copies = rows.entry((change.id, change.total)).or_default();
+            match change.diff {
+                1 => copies.push(change),
+                _ => self.reordered += u64::from(copies.pop().is_none()),
+            }
+        }
+        rows.into_values().flatten().collect()
     }
 
     pub fn is_clean(self) -> bool {

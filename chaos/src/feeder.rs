@@ -11,8 +11,9 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use tokio::task::{JoinHandle, spawn_blocking};
 use tranche_common::{Error, Result};
 
+use super::args::Workload;
 use super::topics::client_config;
-use super::workload::{PARTITIONS, record};
+use super::workload::PARTITIONS;
 
 /// Short enough that the job rarely waits for input, so that a gap in its output is the fault's.
 const TICK: Duration = Duration::from_millis(20);
@@ -40,10 +41,10 @@ impl ProducerContext for FirstFailure {
 
 impl Feeder {
     /// The first `backlog` records go at once.
-    pub fn start(bootstrap: &str, topic: &str, rate: u32, backlog: u64) -> Self {
+    pub fn start(bootstrap: &str, topic: &str, job: Workload, rate: u32, backlog: u64) -> Self {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let (bootstrap, topic, flag) = (bootstrap.to_owned(), topic.to_owned(), is_stopping.clone());
-        Self { is_stopping, thread: spawn_blocking(move || feed(&bootstrap, &topic, rate, backlog, &flag)) }
+        Self { is_stopping, thread: spawn_blocking(move || feed(&bootstrap, &topic, job, rate, backlog, &flag)) }
     }
 
     /// Returns how many records it wrote, once Kafka holds them all.
@@ -64,7 +65,14 @@ impl Drop for Feeder {
 }
 
 /// Returns how many records it sent, and how many the topic then holds.
-fn feed(bootstrap: &str, topic: &str, rate: u32, backlog: u64, is_stopping: &AtomicBool) -> KafkaResult<(u64, u64)> {
+fn feed(
+    bootstrap: &str,
+    topic: &str,
+    job: Workload,
+    rate: u32,
+    backlog: u64,
+    is_stopping: &AtomicBool,
+) -> KafkaResult<(u64, u64)> {
     let mut config = client_config(bootstrap);
     config.set("enable.idempotence", "true").set("linger.ms", "2").set("allow.auto.create.topics", "false");
     // On a topic this new, a second batch could overtake a first that is refused, which librdkafka counts as delivered.
@@ -75,7 +83,7 @@ fn feed(bootstrap: &str, topic: &str, rate: u32, backlog: u64, is_stopping: &Ato
     while !is_stopping.load(Ordering::Relaxed) {
         let due = backlog + (started.elapsed().as_secs_f64() * f64::from(rate)) as u64;
         while fed < due {
-            let value = record(fed);
+            let value = job.record(fed);
             match producer.send(BaseRecord::<(), _>::to(topic).partition((fed % PARTITIONS) as i32).payload(&value)) {
                 Ok(()) => fed += 1,
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => break,

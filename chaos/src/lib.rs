@@ -133,7 +133,7 @@ async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut ChaosCluster, inpu
         name_of(args.reader)
     ));
     let backlog = args.job.backlog(args.executors);
-    let feeder = Feeder::start(&args.bootstrap, input, args.rate, backlog);
+    let feeder = Feeder::start(&args.bootstrap, input, args.job, args.rate, backlog);
     cluster.start().await?;
     cluster.wait_for_rows(backlog).await?;
 

@@ -1,5 +1,7 @@
 //! The records that chaos feeds, the job that reads them, and the rows that it should write.
 
+mod changelog;
+
 use toml::{Table, Value, toml};
 
 use super::args::{ChaosArgs, Workload, name_of};
@@ -28,6 +30,8 @@ pub(super) struct OutputRow {
     pub total: i64,
     /// The copy job does not write it.
     pub batch_time: i64,
+    /// 1, or -1 if a changelog takes the row back.
+    pub diff: i64,
 }
 
 impl OutputRow {
@@ -35,18 +39,26 @@ impl OutputRow {
     pub fn from_columns(column: impl Fn(&str) -> Option<i64>) -> Option<Self> {
         let id = column("id")?;
         let (count, total) = (column("n").unwrap_or(1), column("total").unwrap_or(id));
-        Some(Self { id, count, total, batch_time: column("batch_time").unwrap_or(0) })
+        Some(Self {
+            id,
+            count,
+            total,
+            batch_time: column("batch_time").unwrap_or(0),
+            diff: column("_diff").unwrap_or(1),
+        })
     }
 }
 
-pub(super) fn record(number: u64) -> String {
-    format!(r#"{{"id":{number},"ts":{}}}"#, FIRST_EVENT_MILLIS + number)
-}
-
 impl Workload {
+    pub fn record(self, number: u64) -> String {
+        let change = if self == Self::Changelog { changelog::members(number) } else { String::new() };
+        format!(r#"{{"id":{number},"ts":{}{change}}}"#, FIRST_EVENT_MILLIS + number)
+    }
+
     pub fn columns(self) -> &'static [&'static str] {
         match self {
             Self::Copy => &["id"],
+            Self::Changelog => &["id", "total", "_diff"],
             Self::Window | Self::Join | Self::LargeState => &["id", "n", "total", "batch_time"],
         }
     }
@@ -62,19 +74,21 @@ impl Workload {
 
     /// What a record adds to the total of its row, if `fed` records went in.
     pub fn share_of_total(self, number: u64, fed: u64) -> u64 {
-        if self == Self::LargeState {
-            return number / 2;
+        match self {
+            Self::Copy | Self::Window => number,
+            Self::LargeState => number / 2,
+            Self::Changelog => changelog::total(number, fed),
+            Self::Join => {
+                let partner = Some(number + PARTNER_AFTER).filter(|&partner| partner < fed && partner % 3 != 0);
+                partner.unwrap_or(0) + (number - number % WINDOW_RECORDS) + number.saturating_sub(KEYS)
+            }
         }
-        if self != Self::Join {
-            return number;
-        }
-        let partner = Some(number + PARTNER_AFTER).filter(|&partner| partner < fed && partner % 3 != 0);
-        partner.unwrap_or(0) + (number - number % WINDOW_RECORDS) + number.saturating_sub(KEYS)
     }
 
     fn sql(self) -> String {
         match self {
             Self::Copy => "SELECT id FROM numbers".to_owned(),
+            Self::Changelog => changelog::sql(),
             Self::Window => format!(
                 "SELECT min(id) AS id, count(*) AS n, sum(id) AS total, CAST(now() AS BIGINT) AS batch_time \
                  FROM tumble(numbers, ts, INTERVAL '{WINDOW_RECORDS} milliseconds') \
@@ -135,7 +149,12 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
         executor_timeout = timeout
         reader = reader
     };
-    job.insert("source".into(), Value::Table(Table::from_iter([("numbers".to_owned(), Value::Table(source))])));
+    let mut sources = Table::from_iter([("numbers".to_owned(), Value::Table(source))]);
+    if args.job == Workload::Changelog {
+        job.insert("mode".into(), "changelog".into());
+        sources.insert("slots".into(), Value::Table(changelog::source(topic)));
+    }
+    job.insert("source".into(), Value::Table(sources));
     job.insert("sink".into(), Value::Table(sink));
     job.to_string()
 }

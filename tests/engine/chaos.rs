@@ -52,6 +52,11 @@ fn a_join_survives() {
 }
 
 #[test]
+fn a_changelog_survives() {
+    assert_survives(8, &["--seed", "1", "--job", "changelog"]);
+}
+
+#[test]
 fn files_and_delta_survive() {
     for (job, sink) in [("copy", "files"), ("window", "delta")] {
         assert_survives(5, &["--seed", "1", "--job", job, "--sink", sink]);
