@@ -100,17 +100,24 @@ def expected(query: str, records: int) -> tuple[int, int]:
     return digest(answer.expected, input=f"'{data.parquet(answer.input, records)}'")
 
 
+def connect(tables: dict[str, str]) -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect()
+    db.execute("SET enable_progress_bar = false")
+    for name, table in tables.items():
+        db.execute(f"CREATE VIEW {name} AS FROM {table}")
+    return db
+
+
 def digest(sql: str, **tables: str) -> tuple[int, int]:
-    with duckdb.connect() as db:
-        db.execute("SET enable_progress_bar = false")
-        for name, table in tables.items():
-            db.execute(f"CREATE VIEW {name} AS FROM {table}")
+    with connect(tables) as db:
         row = "concat_ws('|', *COLUMNS(*))"
         [(rows, checksum)] = db.execute(f"SELECT count(*), sum(hash({row})) FROM ({sql})").fetchall()
     return rows, checksum
 
 
-def download(job: Job, path: Path) -> None:
+def download(job: Job, path: Path, by_key: bool = False) -> None:
+    """`by_key` saves only the last value of each key."""
+    last: dict[bytes | None, bytes | None] = {}
     unfinished = set(range(job.partitions))
     deadline = time.monotonic() + 600
     time.sleep(0.5)  # a commit returns before its markers reach the partitions
@@ -119,9 +126,12 @@ def download(job: Job, path: Path) -> None:
             if time.monotonic() > deadline:
                 raise RuntimeError(f"could not read {job.sink} to its end")
             for message in consumer.consume(10_000, 0.1):
-                if (error := message.error()) is None:
+                if (error := message.error()) is None and by_key:
+                    last[message.key()] = message.value()
+                elif error is None:
                     file.write((message.value() or b"{}") + b"\n")
                 elif error.code() == KafkaError._PARTITION_EOF:
                     unfinished.discard(message.partition())
                 else:
                     raise RuntimeError(error.str())
+        file.writelines(value + b"\n" for value in last.values() if value)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import nexmark_events
 from broker import Broker
 from confluent_kafka import Producer
 from install import HOME
@@ -117,13 +118,14 @@ class Input:
 
 
 IS_SPOILED = "id % 100 = 0"
-ROWS = {"lines": LINES, "events": EVENTS, "orders": ORDERS}
+ROWS = {"lines": LINES, "events": EVENTS, "orders": ORDERS, **nexmark_events.ROWS}
 INPUTS = {
     "lines": Input("lines", "encode(line)"),
     "events": Input("events", "encode(to_json(input))"),
     "spoiled": Input("events", f"encode(left(to_json(input), if({IS_SPOILED}, 150, 1000)))"),
     "avro": Input("events", avro_record()),
     "orders": Input("orders", shuffled_json(), "zstd"),
+    **{kind: Input(kind, "encode(to_json(input))") for kind in nexmark_events.ROWS},
 }
 
 

@@ -129,12 +129,15 @@ class Flink:
         return f"Flink {PACKAGE.split('==')[1]}"
 
     def start(self, job: Job, processes: Processes) -> None:
-        self._write(job, {"execution.target": "local"})
+        self.start_statements(job, self._statements(job), processes)
+
+    def start_statements(self, job: Job, statements: list[str], processes: Processes) -> None:
+        self._write(job, statements, {"execution.target": "local"})
         self._java(processes, "FlinkJob", job.folder)
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
         rest = free_port()
-        self._write(job, CLUSTER | {"rest.port": rest, "jobmanager.rpc.port": free_port()})
+        self._write(job, self._statements(job), CLUSTER | {"rest.port": rest, "jobmanager.rpc.port": free_port()})
         runtime = "org.apache.flink.runtime"
         self._java(processes, f"{runtime}.entrypoint.StandaloneSessionClusterEntrypoint", "-c", job.folder)
         workers = [self._java(processes, f"{runtime}.taskexecutor.TaskManagerRunner", "-c", job.folder) for _ in "ab"]
@@ -160,7 +163,7 @@ class Flink:
         options = [f"-Xmx{self.heap_mb}m", *self.java.split(), LOGGING, f"-Djava.io.tmpdir={processes.folder}", *opens]
         return processes.start("java", *options, "-cp", f"{self._jars()}/*", *arguments)
 
-    def _write(self, job: Job, deployment: dict[str, object]) -> None:
+    def _write(self, job: Job, statements: list[str], deployment: dict[str, object]) -> None:
         config = (
             CONFIG
             | deployment
@@ -172,17 +175,16 @@ class Flink:
             }
         )
         (job.folder / "config.yaml").write_text("".join(f"{key}: {value}\n" for key, value in config.items()))
-        (job.folder / "job.sql").write_text(
-            ";\n".join(
-                [
-                    table("records", INPUT[job.query], self._source(job)),
-                    table("results", OUTPUT[job.query], self._sink(job)),
-                    f"INSERT INTO results {SQL[job.query]}",
-                ]
-            )
-        )
+        (job.folder / "job.sql").write_text(";\n".join(statements))
 
-    def _source(self, job: Job) -> dict[str, object]:
+    def _statements(self, job: Job) -> list[str]:
+        return [
+            table("records", INPUT[job.query], self.source(job)),
+            table("results", OUTPUT[job.query], self.sink(job)),
+            f"INSERT INTO results {SQL[job.query]}",
+        ]
+
+    def source(self, job: Job) -> dict[str, object]:
         return {
             "connector": "kafka",
             "topic": job.source.replace(",", ";"),
@@ -195,7 +197,7 @@ class Flink:
             **({"properties.isolation.level": "read_committed"} if job.query == "ids" else {}),
         }
 
-    def _sink(self, job: Job) -> dict[str, object]:
+    def sink(self, job: Job) -> dict[str, object]:
         upsert = {"connector": "upsert-kafka", "key.format": "raw"}
         return {
             **(upsert if job.query in ("wordcount", "ids") else {"connector": "kafka"}),

@@ -2,17 +2,19 @@
 
 import argparse
 import re
+import statistics
 import sys
 from pathlib import Path
 
 import chart
-from results import DISTURBED_CORES, Row, load, median, summary, table
+from results import DISTURBED_CORES, Row, load, median, number, summary, table
 
 ROOT = Path(__file__).resolve().parent.parent
 Rows = dict[str, Row]
 
 RATES = ["records_per_cpu_s", "records_per_s", "peak_mb"]
 KEY_DRAWS = {"new": "new", "uniform": "uniform", "zipf": "Zipf"}
+NEXMARK = [f"q{n}" for n in range(23)]
 # By the marker's name: the rows of a table, and its figures.
 TABLES = {
     "throughput": ([*chart.WORKLOADS, "postgres"], RATES),
@@ -87,10 +89,28 @@ def figures_table(rows: Rows, names: list[str], figures: list[str]) -> str:
     return table(["", "runs", "", *(HEADINGS[figure] for figure in figures)], lines) if lines else "Not measured."
 
 
+def nexmark_table(rows: Rows) -> str:
+    lines, ratios, engines, rate = [], [], ("flink", "tranche"), "records_per_cpu_s"
+    for name in filter(rows.__contains__, NEXMARK):
+        row, ratio = rows[name], ""
+        figures = row["figures"]
+        if all(engine in figures for engine in engines):
+            ratios.append(median(figures["tranche"][rate]) / median(figures["flink"][rate]))
+            ratio = number(ratios[-1])
+        rates, peaks = (
+            [cell(row, of, figure) if of in figures else "" for of in engines] for figure in (rate, "peak_mb")
+        )
+        lines.append([name, *rates, ratio, *peaks])
+    if ratios:
+        lines.append([f"geometric mean of {len(ratios)}", "", "", number(statistics.geometric_mean(ratios)), "", ""])
+    header = ["", "Flink, million events a CPU second", "Tranche", "ratio", "Flink, peak MB", "Tranche"]
+    return table(header, lines) if lines else "Not measured."
+
+
 def setup_table(rows: Rows) -> str:
     """Rows that were measured alike share a line."""
     groups: dict[tuple[str, ...], list[str]] = {}
-    for name in (name for names, _ in TABLES.values() for name in names if name in rows):
+    for name in filter(rows.__contains__, [*(name for names, _ in TABLES.values() for name in names), *NEXMARK]):
         row = rows[name]
         scale = f"{row['scale']:g}" if "scale" in row else ""
         setup = (machine(row), ", ".join(row["versions"]), scale, row.get("date", "not kept"))
@@ -136,7 +156,7 @@ def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
     page, readme = root / "docs" / "performance.md", root / "README.md"
     blocks = {marker: figures_table(rows, *contents) for marker, contents in TABLES.items()}
     texts = {
-        page: filled(page, blocks | {"setup": setup_table(rows)}),
+        page: filled(page, blocks | {"nexmark": nexmark_table(rows), "setup": setup_table(rows)}),
         page.with_suffix(".svg"): chart.draw(rows),
         readme: filled(readme, {"headlines": headline_table(rows)}),
     }
