@@ -17,12 +17,19 @@ fn broker() -> &'static Kafka {
     static FILLED: Once = Once::new();
     let kafka = Kafka::secured();
     FILLED.call_once(|| {
-        for file in ["orders.jsonl", "payments.jsonl", "heartbeats.jsonl", "lines.txt"] {
-            let topic = file.split_once('.').unwrap().0;
+        for file in [
+            "orders.jsonl",
+            "payments.jsonl",
+            "heartbeats.jsonl",
+            "lines.txt",
+            "shop.public.orders.jsonl",
+            "shop.public.customers.jsonl",
+        ] {
+            let topic = file.rsplit_once('.').unwrap().0;
             kafka.create_topic(topic, 1, &[]);
             kafka.send(topic, fs::read_to_string(folder().join("data").join(file)).unwrap().lines());
         }
-        ["large-orders", "revenue"].iter().for_each(|topic| kafka.create_topic(topic, 1, &[]));
+        ["large-orders", "revenue", "top-ten"].iter().for_each(|topic| kafka.create_topic(topic, 1, &[]));
     });
     kafka
 }
@@ -137,4 +144,22 @@ fn shop_totals() {
         postgres.query("SELECT shop, orders, revenue FROM shop_totals ORDER BY shop"),
         [["north", "4", "543.25"], ["south", "2", "135.50"], ["west", "1", "8.25"]]
     );
+}
+
+#[test]
+fn regional_revenue() {
+    let postgres = Postgres::shared();
+    run("regional-revenue.toml", &[("DATABASE_URL", postgres.url())]);
+    assert_eq!(
+        postgres.query("TABLE regional_revenue ORDER BY region"),
+        [["north", "2", "135.50"], ["west", "1", "8.25"]]
+    );
+}
+
+#[test]
+fn top_ten() {
+    run("top-ten.toml", &[]);
+    let rows = rows_in(broker(), "top-ten");
+    let rows = sorted(rows.iter().map(|row| (number(&row["place"]), row["word"].as_str().unwrap(), number(&row["n"]))));
+    assert_eq!((rows.len(), &rows[..3]), (10, &[(1, "the", 6), (2, "batch", 4), (3, "a", 3)][..]));
 }

@@ -1,4 +1,4 @@
-//! Runs the examples of the pages on SQL, state and joins, and compares them with the results that the pages print.
+//! Runs the examples of the pages on SQL, state, joins and changes, and compares them with the results that the pages print.
 
 use tranche_common::job::Mode;
 use tranche_query::Query;
@@ -9,7 +9,8 @@ use crate::data::{Event, event, input, sorted};
 const PAGE: &str = concat!(
     include_str!("../../../docs/sql.md"),
     include_str!("../../../docs/state.md"),
-    include_str!("../../../docs/joins.md")
+    include_str!("../../../docs/joins.md"),
+    include_str!("../../../docs/changes.md")
 );
 
 /// The rows of the first table in `text`, as `lines` would write them.
@@ -44,6 +45,7 @@ async fn the_examples_give_the_results_that_are_printed() {
             "append" => Mode::Append,
             "update" => Mode::Update,
             "complete" => Mode::Complete,
+            "changelog" => Mode::Changelog,
             "per-batch" => Mode::PerBatch,
             other => panic!("an example has the mode {other}"),
         };
