@@ -109,7 +109,8 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
         ),
         (RowScope::Updates, _) => (
             "mode = \"update\" gives it only the groups that changed",
-            "use mode = \"changelog\"; or \"complete\", which gives it all groups; or \"append\" over windows".to_owned(),
+            "use mode = \"complete\", which gives it all groups, or mode = \"append\" over windows; mode = \"changelog\" keeps \
+             a top-N or any OVER up to date".to_owned(),
         ),
         (RowScope::ClosedWindows, LogicalPlan::Join(_)) => (
             "windows come out one at a time",

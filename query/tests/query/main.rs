@@ -2,6 +2,7 @@
 
 mod changelog;
 mod changes;
+mod changing_cases;
 mod cluster;
 mod data;
 mod dates;
