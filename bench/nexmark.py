@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import json
 import signal
 import sys
 import tempfile
@@ -40,13 +39,12 @@ NO_MINI_BATCH = {"table.exec.mini-batch.enabled": "false"}
 MINI_BATCH = {"table.exec.mini-batch.size": "50000"}
 ONE_PHASE = MINI_BATCH | {"table.optimizer.agg-phase-strategy": "ONE_PHASE"}
 SPLIT_DISTINCT = {"table.optimizer.distinct-agg.split.enabled": "true"}
-# What Flink tries for a query. The others have no operator that takes mini-batches.
+# What Flink tries for a query. In the others, mini-batches would only hold back the watermark.
 SETTINGS: dict[str, list[dict[str, str]]] = {
-    "q4": [MINI_BATCH, NO_MINI_BATCH],
+    **{name: [MINI_BATCH, NO_MINI_BATCH] for name in ("q3", "q4", "q9", "q18", "q20")},
     "q15": [{}, ONE_PHASE, SPLIT_DISTINCT],
     "q16": [{}, ONE_PHASE, SPLIT_DISTINCT],
     "q17": [{}, ONE_PHASE],
-    "q18": [MINI_BATCH, NO_MINI_BATCH],
 }
 FLINK_TYPES = {"VARCHAR": "STRING", "TIMESTAMP": "TIMESTAMP(3)", "HUGEINT": "BIGINT"}
 
@@ -126,19 +124,18 @@ def flink_forms(name: str) -> list[Start]:
 def check(case: Case, job: Job) -> None:
     path, columns, key = job.folder / "saved", case.columns(), case.query.key
     answers.download(job, path, by_key=bool(key))
-    actual, expected = "FROM output", case.query.text(DUCKDB)
+    output = f"read_json('{path}', format = 'newline_delimited', columns = {columns | {'_diff': 'BIGINT'}})"
+    tables, names = {"output": output, **case.tables()}, ", ".join(columns)
+    actual, expected, strays = f"SELECT {names} FROM output", case.query.text(DUCKDB), "SELECT 1 WHERE false"
     if key == ():
-        actual = f"SELECT * EXCLUDE (n, range) FROM (SELECT {', '.join(columns)}, sum(_diff) AS n FROM output GROUP BY ALL), range(n::BIGINT)"
-        columns["_diff"] = "BIGINT"
+        sums = f"(SELECT {names}, sum(_diff)::BIGINT AS n FROM output GROUP BY ALL)"
+        actual, strays = f"SELECT {names} FROM {sums}, range(n)", f"FROM {sums} WHERE n < 0"
     if certain := CERTAIN.get(case.name):
-        actual, expected = (
-            f"SELECT {certain} FROM output SEMI JOIN bid USING ({BID})",
-            f"SELECT {certain} FROM ({expected})",
-        )
-    output = f"read_json('{path}', format = 'newline_delimited', columns = {columns})"
-    found, right = answers.digest(actual, output=output, **case.tables()), answers.digest(expected, **case.tables())
-    if found != right:
-        raise RuntimeError(f"wrong result of {case.name}: (rows, checksum) is {found}, not {right}")
+        actual, expected = f"SELECT {certain} FROM output", f"SELECT {certain} FROM ({expected})"
+        strays = f"FROM output ANTI JOIN bid USING ({BID})"
+    found, right, (stray_rows, _) = (answers.digest(sql, **tables) for sql in (actual, expected, strays))
+    if found != right or stray_rows:
+        raise RuntimeError(f"{case.name}: (rows, checksum) is {found}, not {right}; {stray_rows} rows cannot be right")
 
 
 def run(broker: Broker, start: Start, case: Case, is_checked: bool) -> Figures:
@@ -156,13 +153,14 @@ def measure(broker: Broker, forms: list[Start], name: str, scale: float) -> Figu
     """The form that is cheapest on the small backlog goes on to the large one."""
     # All but 8% of the events are bids, so a query that reads none gets more.
     events = round(SMALL * scale) * (1 if "bid" in QUERIES[name].inputs() else 8)
-    trials = [run(broker, start, Case(name, events), is_checked=False)["cpu_s"] for start in forms]
-    large = run(broker, forms[trials.index(min(trials))], Case(name, events * LARGER_BY), is_checked=True)
-    print(
-        f"  {name}: CPU s, small {json.dumps([round(s, 1) for s in trials])}, large {large['cpu_s']:.1f}",
-        file=sys.stderr,
-    )
-    return {"records_per_cpu_s": events * (LARGER_BY - 1) / (large["cpu_s"] - min(trials)), "peak_mb": large["peak_mb"]}
+    small, large = Case(name, events), Case(name, events * LARGER_BY)
+    trials = [run(broker, start, small, is_checked=False)["cpu_s"] for start in forms if len(forms) > 1]
+    best = forms[trials.index(min(trials)) if trials else 0]
+    # The best of several trials was partly lucky, so it is not the one that is subtracted.
+    less, more = run(broker, best, small, is_checked=False), run(broker, best, large, is_checked=True)
+    seconds = " ".join(f"{cpu_s:.1f}" for cpu_s in trials)
+    print(f"{name}: CPU s of trials [{seconds}], small {less['cpu_s']:.1f}, large {more['cpu_s']:.1f}", file=sys.stderr)
+    return {"records_per_cpu_s": (large.events - events) / (more["cpu_s"] - less["cpu_s"]), "peak_mb": more["peak_mb"]}
 
 
 def main() -> None:

@@ -20,6 +20,9 @@ pub const TIME: &str = "change's time";
 pub const POSITION: &str = "change's position";
 pub const TRANSACTION: &str = "change's transaction";
 
+/// In the signature of state that takes rows back, before a hash of the query.
+pub const EDITION: &str = "for edition";
+
 /// Whether a column of a change source is hidden from SQL.
 pub fn is_hidden(name: &str) -> bool {
     [DIFF, IS_DELETE, IS_CREATE, KAFKA_KEY, OFFSET, TIME, POSITION, TRANSACTION].contains(&name)

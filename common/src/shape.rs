@@ -75,6 +75,12 @@ impl QueryShape {
         self.stages.iter().any(|stage| stage.state.is_some())
     }
 
+    /// Whether the state stands for rows that the sink holds, and may take them back.
+    pub fn takes_rows_back(&self) -> bool {
+        let mut windows = self.stages.iter().filter_map(|stage| stage.state.as_ref()?.window.as_ref());
+        windows.any(|window| window.contains(crate::change::EDITION))
+    }
+
     /// Whether each row goes to the lanes that it went to under `planned`, so that this query can run some lanes of a
     /// batch whose others that one has committed.
     pub fn routes_like(&self, planned: &Self, is_same_sql: bool) -> bool {

@@ -121,6 +121,8 @@ fn a_stream_gets_the_row_that_a_change_source_had_at_the_time() {
 fn a_key_that_may_repeat_and_a_mode_that_cannot_take_back_are_refused() {
     let refused = |job: Job| job.call("check", &["--offline"]).exits(2);
     refused(scores(TOP_TWO).with_sink(json!({"type": "kafka", "topic": "out", "key": "score"}))).says(&["key = [\""]);
+    refused(scores(TOP_TWO).with_sink(json!({"type": "kafka", "topic": "out", "guarantee": "at-least-once"})))
+        .says(&["_diff"]);
     refused(scores("SELECT * FROM t").with(json!({"mode": "append"}))).says(&["mode = \"changelog\""]);
 }
 
@@ -132,6 +134,28 @@ fn an_edit_cannot_keep_state_whose_rows_it_would_take_back_in_another_form() {
     job.change(json!({"sql": "SELECT name,\n score -- as it is\n FROM t"}));
     set_scores(&job, &[("a", None)]);
     assert_eq!(job.run(&[]).succeeds().rows(), [json!({"name": "a", "score": 1, "_diff": -1})]);
+    let mut job = job.discarding();
+    job.run(&[]).gets_refused().says(&["the sink has changed"]);
+    job.run(&["--keep-state"]).succeeds();
     job.change(json!({"sql": "SELECT name, score + 1 AS score FROM t"}));
-    job.run(&[]).gets_refused();
+    job.run(&[]).gets_refused().says(&["empty the sink"]);
+    job.call("seek", &["--to", "earliest", "--reset-state", "--yes"]).succeeds().says(&["empty the sink"]);
+    job.run(&[]).succeeds();
+}
+
+#[test]
+fn topics_keep_their_keys_apart_if_the_primary_key_has_the_topic() {
+    each(["upsert", "debezium"], |envelope| {
+        let (job, other) = (scores("SELECT sum(score) AS total FROM t"), kafka().topic(1));
+        let source = json!({"topics": [job.topic, other], "envelope": envelope, "metadata": ["topic"]});
+        let job = job.with_source(source);
+        assert!(job.call("check", &[]).succeeds().stderr.contains("_topic"));
+        for (topic, score) in [(&job.topic, 1), (&other, 2)] {
+            let row = json!({"name": "a", "score": score});
+            let payload = if envelope == "upsert" { row } else { json!({"op": "c", "after": row}) };
+            send(topic, [(r#"{"name":"a"}"#.to_owned(), Some(json!({"schema": {}, "payload": payload})))]);
+        }
+        let job = job.with_source(json!({"primary_key": ["_topic", "name"]}));
+        assert_eq!(job.run(&[]).succeeds().rows(), [json!({"total": 3, "_diff": 1})]);
+    });
 }

@@ -188,17 +188,22 @@ impl Debezium {
 
     /// Absent unless the record's key has the whole primary key.
     fn read_key(&mut self, envelopes: &Envelopes, row: usize, warnings: &mut Vec<String>) -> Option<(KeyPlace, usize)> {
-        let (key, record) = (self.key.as_mut()?, &envelopes.chunk.records[envelopes.records[row] as usize]);
-        let place = key.rows.len();
+        let record = &envelopes.chunk.records[envelopes.records[row] as usize];
         record.key.range()?;
-        let Err(fault) = key.read(Part::Key, envelopes.chunk, record) else { return Some((KeyPlace::KafkaKey, place)) };
-        key.rows.truncate(place);
+        if let Some(key) = &mut self.key {
+            let place = key.rows.len();
+            match key.read(Part::Key, envelopes.chunk, record) {
+                Ok(()) => return Some((KeyPlace::KafkaKey, place)),
+                Err(_) => key.rows.truncate(place),
+            }
+        }
         let warning = format!(
-            "the records' keys lack a column of primary_key, {:?}, so a delete is applied by its `before`, which has \
-             only the table's own key unless REPLICA IDENTITY is FULL; name the table's own key",
+            "primary_key, {:?}, cannot be read from the records' keys, so a tombstone deletes nothing, and a delete is \
+             applied by its `before`, which has only the table's own key unless REPLICA IDENTITY is FULL; name the \
+             table's own key, and write keys in the format of the values",
             self.primary_key
         );
-        if fault.is_missing() && !warnings.contains(&warning) {
+        if !warnings.contains(&warning) {
             warnings.push(warning);
         }
         None

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use tranche_common::job::{Changes, Encoding, Envelope, Metadata, Source};
+use tranche_common::job::{Changes, Encoding, Envelope, Metadata, Source, Subscription};
 use tranche_common::{Error, Result, change};
 
 use super::debezium::{self, AFTER, BEFORE};
@@ -69,12 +69,29 @@ pub(super) fn row_fields(changes: Option<&Changes>, value: &Fields) -> Result<Fi
 pub(super) fn check_primary_key(changes: &Changes, columns: &[(Field, ColumnSource)]) -> Result<()> {
     let is_allowed = |(field, source): &&(Field, ColumnSource)| {
         !change::is_hidden(field.name())
-            && (matches!(source, ColumnSource::Value(_)) || changes.envelope == Envelope::Upsert)
+            && (matches!(source, ColumnSource::Value(_) | ColumnSource::Metadata(Metadata::Topic))
+                || changes.envelope == Envelope::Upsert)
     };
     let names = Vec::from_iter(columns.iter().filter(is_allowed).map(|(field, _)| field.name().as_str()));
     let Some(unknown) = changes.primary_key.iter().find(|name| !names.contains(&name.as_str())) else { return Ok(()) };
     Err(Error::bad_job(format!("primary_key names {unknown:?}, which is not a column"))
         .remedy(format!("add it to schema, or name one in the same case: {}", names.join(", "))))
+}
+
+pub(super) fn warn_of_shared_keys(source: &Source, changes: &Changes) {
+    let has_one_topic = match &source.subscription {
+        Subscription::Topics(topics) => topics.len() == 1,
+        Subscription::Assign(topics) => topics.len() == 1,
+        Subscription::Pattern(_) => false,
+    };
+    if !has_one_topic && changes.envelope != Envelope::Diff && !changes.primary_key.iter().any(|name| name == "_topic")
+    {
+        tracing::warn!(
+            source = &*source.name,
+            "equal keys in different topics are one row; to keep them apart, add \"topic\" to metadata and \"_topic\" to \
+             primary_key"
+        );
+    }
 }
 
 /// Moves the hidden columns to the end of `columns`, and adds those that no value has.

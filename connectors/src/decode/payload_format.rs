@@ -45,7 +45,7 @@ impl PayloadFormat {
             is_declared: encoding.schema.is_some(),
             is_bare,
             newer_fields: newer.map(fields),
-            is_from_connect: source.changes.as_ref().is_some_and(|changes| changes.envelope == Envelope::Debezium),
+            is_from_connect: source.changes.as_ref().is_some_and(|changes| changes.envelope != Envelope::Diff),
             epoch_unit: source.epoch_unit,
             column_units: within(part, source.key.is_some(), &source.column_units),
             base64_scales: within(part, source.key.is_some(), &source.base64_scales),

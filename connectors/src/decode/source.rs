@@ -78,6 +78,7 @@ impl SourceFormat {
             let mut columns = columns(source, &row, key.as_ref().map(|key| &*key.format)).map_err(at_schema)?;
             if let Some(changes) = &changes {
                 envelope::check_primary_key(changes, &columns).map_err(at("primary_key"))?;
+                envelope::warn_of_shared_keys(source, changes);
                 envelope::add_hidden(changes, &mut columns);
                 if changes.envelope == Envelope::Debezium {
                     key = resolve_primary_key(&row, &changes.primary_key, &mut subjects)
@@ -184,7 +185,8 @@ async fn resolve_part(encoding: &Encoding, subjects: &mut Subjects<'_>) -> Resul
     let takes_scale = |column: &Column| format.spec.has_base64_decimals && column.is_number();
     require_columns(&mut payload, ("base64_scale", scales), ("a numeric column of JSON", takes_scale))?;
     // A job that has run with such a column may go on.
-    if format.is_declared && !subjects.is_resumed && !format.is_from_connect {
+    let is_debezium = subjects.source.changes.as_ref().is_some_and(|changes| changes.envelope == Envelope::Debezium);
+    if format.is_declared && !subjects.is_resumed && !is_debezium {
         require_fields(&payload)?;
     }
     Ok(Arc::new(resolved))

@@ -6,6 +6,7 @@ mod avro;
 mod avro_resolution;
 mod columns;
 mod csv;
+mod debezium;
 mod encode;
 mod field_cases;
 mod infer;

@@ -14,7 +14,7 @@ use tranche_common::{Error, Offset, Partition, Result, Timestamp};
 use tranche_proto::transport::Security;
 
 use super::open::{command_outages, not_started};
-use crate::core::{Checkpoint, Goal, Settings, Setup, is_ahead_of_clock};
+use crate::core::{Checkpoint, Goal, NEVER_TAKEN_BACK, Settings, Setup, is_ahead_of_clock};
 use crate::shell::election::DriverProbe;
 use crate::shell::event_loop::{EventLoop, MIRROR_FLUSH_TIMEOUT, SHUTDOWN_STEP_TIMEOUT};
 use crate::shell::hosts::HostResolver;
@@ -155,6 +155,9 @@ impl Seeker<'_> {
         let changes_input = *to != SeekTarget::Available || checkpoint.positions != stored.checkpoint.positions;
         let is_stateful = checkpoint.definition.shape.is_stateful();
         if *reset_state {
+            if checkpoint.definition.shape.takes_rows_back() {
+                warn!("{NEVER_TAKEN_BACK}");
+            }
             checkpoint.reset_state();
         } else if is_stateful && changes_input {
             let keep_state =

@@ -47,6 +47,7 @@ use std::time::Duration;
 use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, ExecutorId, Result};
 
 use self::batch::{Batch, EndedBatch, FinishedBy};
+pub(crate) use self::checkpoint::NEVER_TAKEN_BACK;
 use self::checkpoint::WorkingCheckpoint;
 pub use self::checkpoint::{
     AheadInPartition, AheadRecord, Checkpoint, Definition, Loss, LossCause, OutputRecord, Pending, Position,

@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::StateSignature;
-use tranche_common::change::{DELETE, DIFF};
+use tranche_common::change::{DELETE, DIFF, EDITION};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{SqlResult, refusal};
@@ -60,7 +60,7 @@ pub(super) fn tie_together(input: &QueryInput, mut signatures: Vec<&mut StateSig
     for StateSignature { operator, window, keys, values } in signatures.iter().map(|signature| &**signature) {
         parts.extend([operator].into_iter().chain(window).chain(keys).chain(values).cloned());
     }
-    let edition = format!("for edition {:016x} of the sql and the sink's key", xxh3_64(parts.join("\n").as_bytes()));
+    let edition = format!("{EDITION} {:016x} of the sql and the sink's key", xxh3_64(parts.join("\n").as_bytes()));
     for signature in signatures {
         signature.window = Some(signature.window.iter().chain([&edition]).cloned().collect::<Vec<_>>().join(", "));
     }

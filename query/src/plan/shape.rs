@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use arrow::datatypes::SchemaRef;
-use tranche_common::job::Order;
+use tranche_common::job::{Mode, Order};
 use tranche_common::{Partitioning, QueryShape, StageShape};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -47,8 +47,10 @@ fn stage_shape(stage: &Stage) -> StageShape {
 }
 
 fn fingerprint(input: &QueryInput, stages: &Stages) -> u64 {
-    let mut text =
-        format!("{:?}", (&input.sql, input.mode, input.order, input.shards, input.state_ttl, &input.sink_key));
+    let mut text = format!("{:?}", (&input.sql, input.mode, input.order, input.shards, input.state_ttl));
+    if input.mode == Mode::Changelog {
+        let _ = write!(text, "{:?}", input.sink_key);
+    }
     let sources = input.sources.iter().map(|source| (&source.name, &source.schema, source.event_time.as_ref()));
     let tables = input.tables.iter().map(|(name, schema)| (name, schema, None));
     let mut add_columns = |name: &dyn fmt::Debug, schema: &SchemaRef| {

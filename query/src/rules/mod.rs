@@ -11,6 +11,7 @@ use tranche_common::job::Mode;
 
 use crate::error::{SqlResult, refusal};
 use crate::functions::clock::reading;
+use crate::sql::changing::numbers_copies;
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery, joins_streams, node_streams};
 use crate::sql::lineage::{ColumnRole, Lineage, Windowing};
 use crate::sql::other_dialects;
@@ -68,6 +69,10 @@ pub(crate) fn stays_within_a_window(node: &LogicalPlan) -> SqlResult<bool> {
 }
 
 fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
+    if matches!(node, LogicalPlan::Window(window) if numbers_copies(window)) {
+        let reason = "INTERSECT ALL and EXCEPT ALL count the copies of each row, which this mode does not keep";
+        return refusal("all", reason, format!("write [NOT] EXISTS, or leave out ALL; {CHANGELOG}"));
+    }
     let (near, what) = match node {
         LogicalPlan::Sort(_) => ("order", "ORDER BY"),
         LogicalPlan::Limit(_) => ("limit", "LIMIT"),
@@ -224,10 +229,20 @@ pub(crate) fn check_retractable(plan: &LogicalPlan) -> SqlResult<()> {
     let mut outcome = Ok(());
     any_node(plan, |node| {
         outcome = check_fixed_values(node)
+            .and_then(|()| check_no_subquery(node))
             .or_else(|error| if RowScope::of(node) == RowScope::Changes { Err(error) } else { Ok(()) });
         outcome.is_err()
     });
     outcome
+}
+
+/// A subquery that is left would look a table up as it is by then.
+fn check_no_subquery(node: &LogicalPlan) -> SqlResult<()> {
+    if any_expr(node, is_subquery) {
+        let reason = "on rows that change, a subquery cannot be inside an aggregate, an OVER or the ON of a join";
+        return Err(refusal("select", reason, "select its value in an inner SELECT, or test it in WHERE"));
+    }
+    Ok(())
 }
 
 /// Refuses a node that may give other values for the same rows in a later batch.

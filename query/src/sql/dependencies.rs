@@ -14,9 +14,11 @@ use tranche_common::job::{Changes, Envelope};
 
 use super::changing::{row_count, upper_bound};
 use super::constants::constant;
-use super::flow::has_subquery;
+use super::flow::{flows, has_subquery};
 use super::leaf::Leaf;
+use super::row_scope::RowScope;
 use super::stream_joins::{can_move, reads_only};
+use super::system_time;
 
 type Attribute = usize;
 
@@ -66,6 +68,12 @@ impl Dependencies {
                 Self::of(&node.input).projected(&node.group_expr, node.input.schema()).grouped(width)
             }
             LogicalPlan::Distinct(Distinct::All(input)) => Self::of(input).grouped(width),
+            // On a stream it drops only repeats that are near in time.
+            LogicalPlan::Distinct(Distinct::On(node))
+                if node.sort_expr.is_none() && RowScope::of(plan).only_appends() =>
+            {
+                Self::of(&node.input).projected(&node.select_expr, node.input.schema())
+            }
             LogicalPlan::Distinct(Distinct::On(node)) => {
                 let mut known = Self::of(&node.input);
                 let key = known.attributes(&node.on_expr, node.input.schema());
@@ -235,7 +243,9 @@ impl Dependencies {
         let (rows, mut all) = ([left.row, right.row], Self { count: right.count, ..Self::default() });
         for (side, own) in [left, right].into_iter().enumerate() {
             // Rows of nulls agree with rows that have nulls of their own, unless they are beside the same row.
-            let holds = |given: &[Attribute]| !is_padded[side] || given.iter().any(|of| own.never_null.contains(of));
+            let survives_nulls =
+                |given: &[Attribute]| !is_padded[side] || given.iter().any(|of| own.never_null.contains(of));
+            let holds = |given: &[Attribute]| !has_versions(join, side) && survives_nulls(given);
             for (given, determined) in &own.rules {
                 if holds(given) {
                     all.rules.push((given.clone(), *determined));
@@ -256,7 +266,10 @@ impl Dependencies {
             });
         }
         let all = all.with_new_rows(rows.into());
-        if kind == JoinType::Full && is_one_to_one && !pairs.is_empty() { all.keyed_by_either(pairs) } else { all }
+        // With a further condition, equal keys may stay apart.
+        let has_only_keys =
+            !pairs.is_empty() && pairs.len() == join.on.len() + join.filter.iter().flat_map(split_conjunction).count();
+        if kind == JoinType::Full && is_one_to_one && has_only_keys { all.keyed_by_either(pairs) } else { all }
     }
 
     /// For a full join on the keys of both sides. Two rows may have a null there, which no sink takes for a key.
@@ -295,6 +308,13 @@ impl Dependencies {
         }
         known
     }
+}
+
+/// Whether each row of the other side meets `side` as it was at one time, so that two may meet different versions.
+fn has_versions(join: &Join, side: usize) -> bool {
+    let [own, other] = if side == 0 { [&join.left, &join.right] } else { [&join.right, &join.left] };
+    let is_as_of = join.filter.iter().flat_map(split_conjunction).any(|part| system_time::time_of(part).is_some());
+    (is_as_of && side == 1) || (!flows(own) && flows(other) && RowScope::of(other).only_appends())
 }
 
 fn branches_of(plan: &LogicalPlan) -> Vec<&LogicalPlan> {

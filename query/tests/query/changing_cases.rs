@@ -5,10 +5,11 @@ use std::sync::Arc;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng as Dice;
 use tranche_common::job::{Envelope, Mode};
+use tranche_query::Query;
 
 use crate::changes::{Sink, changing, deleted};
 use crate::cluster::{Cluster, Outcome};
-use crate::data::{Change, Event, batch_answer, event, names, sorted};
+use crate::data::{Change, Event, batch_answer, event, input, names, sorted};
 
 /// A job over Debezium's changes of `t`, and its sink.
 struct Followed(Cluster, Sink);
@@ -54,6 +55,16 @@ async fn a_placeholder_keeps_the_value_or_is_a_bad_row() {
     let outcome = job.send(&[event(1, placeholder, 3, 0), event(2, placeholder, 1, 0)]).await;
     assert_eq!(job.1.rows(), ["1|large|3"]);
     assert!(matches!(&outcome.rejected[..], [(_, why)] if why.contains("REPLICA IDENTITY FULL")), "{outcome:?}");
+
+    // A row that moves onto the key has not got that key's value.
+    let moved = Event { change: Change { is_create: true, ..Change::default() }, ..event(1, placeholder, 4, 0) };
+    assert_eq!(job.send(&[moved]).await.rejected.len(), 1);
+
+    job.send(&[deleted(&event(1, "", 0, 0))]).await;
+    job.0.compact(0);
+    job.0.restart(1);
+    let repeat = job.send(&[event(1, placeholder, 3, 0)]).await;
+    assert_eq!((repeat.rejected.len(), job.1.rows().len()), (0, 0));
 }
 
 #[tokio::test]
@@ -79,6 +90,7 @@ async fn one_change_to_a_large_key_gives_and_logs_only_what_it_changes() {
         "SELECT id FROM t ORDER BY v DESC, id LIMIT 3",
         "SELECT id, sum(v) OVER w, lead(v, 2) OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY v, id ROWS 3 PRECEDING)",
         "SELECT id, max(v) OVER (PARTITION BY k ORDER BY v RANGE BETWEEN 4 PRECEDING AND 4 FOLLOWING) FROM t",
+        "SELECT id, lead(v) OVER w, count(*) OVER (w RANGE 3 PRECEDING) FROM t WINDOW w AS (PARTITION BY k ORDER BY v * 10000 + id)",
         "SELECT a.id, b.id AS other FROM t a LEFT JOIN t b ON a.v = b.id",
     ] {
         let (dice, mut job) = (&mut Dice::seed_from_u64(1), Followed::new(sql).await);
@@ -130,4 +142,38 @@ async fn a_new_version_of_a_table_changes_the_rows_that_were_joined_to_it() {
     job.0.tables.insert("names".to_owned(), Arc::new(vec![names().slice(0, 3)]));
     job.send(&[deleted(&event(1, "", 0, 0))]).await;
     assert_eq!(job.1.rows(), ["2|NULL"]);
+}
+
+#[tokio::test]
+async fn what_would_be_taken_back_wrongly_is_refused() {
+    let as_of = "FROM u JOIN t FOR SYSTEM_TIME AS OF u.ts ON u.v = t.id";
+    for (sql, key, words) in [
+        ("SELECT sum(v * (SELECT max(n) FROM names)) FROM t", &[][..], "inner SELECT"),
+        ("SELECT a.id FROM t a JOIN t b ON a.k = b.k AND a.v IN (SELECT n FROM names)", &[], "inner SELECT"),
+        (
+            "SELECT coalesce(a.id, b.id) AS id FROM t a FULL JOIN t b ON a.id = b.id AND a.v < b.v",
+            &["id"],
+            "several rows",
+        ),
+        ("SELECT DISTINCT ON (k) k, v FROM u", &["k"], "several rows"),
+        (&format!("SELECT t.id, t.k, sum(u.v) {as_of} GROUP BY t.id, t.k"), &["id"], "several rows"),
+        (&format!("SELECT t.v {as_of} AND u.k = t.k"), &[], "compares more"),
+    ] {
+        let mut input = changing(sql, [Some(Envelope::Debezium), None], key);
+        input.sources.iter_mut().for_each(|source| source.event_time = Some("ts".to_owned()));
+        let error = Query::plan(input).await.err().unwrap_or_else(|| panic!("{sql} was taken")).to_string();
+        assert!(error.contains(words), "{sql}: {error}");
+    }
+    let error =
+        Query::plan(input(Mode::Append, "SELECT k FROM t EXCEPT ALL SELECT name FROM names")).await.unwrap_err();
+    assert!(error.to_string().contains("count the copies"), "{error}");
+}
+
+#[tokio::test]
+async fn distinct_on_gives_the_selected_columns_of_closed_sessions() {
+    let sql = "SELECT DISTINCT ON (window_end) n FROM (SELECT k, window_end, count(*) AS n \
+               FROM session(t, ts, INTERVAL '5 seconds') GROUP BY k, window_start, window_end)";
+    let mut cluster = Cluster::of(Mode::Changelog, sql).await;
+    cluster.send(&[event(1, "a", 0, 1), event(2, "b", 0, 1)]).await;
+    assert_eq!(cluster.drain().await.lines, ["1|1"]);
 }

@@ -125,6 +125,15 @@ fn ranked(dice: &mut Dice) -> String {
 
 fn over(dice: &mut Dice) -> String {
     let (partition, order) = (pick(dice, &["k", "id % 2", "k, v % 2"]), pick(dice, ORDERS));
+    // Two functions share one order, in which no rows tie.
+    if dice.random_ratio(1, 4) {
+        let (window, first) = ("PARTITION BY k ORDER BY v", pick(dice, OVER_ROWS));
+        let frame = pick(dice, &["", "RANGE BETWEEN 30 PRECEDING AND 20 FOLLOWING", "ROWS 2 PRECEDING"]);
+        return format!(
+            "SELECT CAST({first} OVER ({window}) AS BIGINT) AS id, k, sum(v) OVER ({window} {frame}) AS v \
+             FROM (SELECT DISTINCT k, id * 10 + v AS v, 0 AS id FROM $a a)"
+        );
+    }
     let (function, window) = match dice.random_range(0..6) {
         0 => (pick(dice, OVER_ROWS), format!("ORDER BY {order}")),
         1 => (pick(dice, &["rank()", "dense_rank()"]), "ORDER BY v DESC".to_owned()),

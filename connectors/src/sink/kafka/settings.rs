@@ -1,7 +1,7 @@
 //! The keys of a Kafka sink.
 
 use arrow::datatypes::Schema;
-use tranche_common::job::{Field, KafkaSettings, Registry, Section, SinkScope, read_client_settings, read_topic};
+use tranche_common::job::{Field, KafkaSettings, Mode, Registry, Section, SinkScope, read_client_settings, read_topic};
 use tranche_common::{Error, OutputId, Result};
 
 use crate::encode::RowEncoder;
@@ -52,6 +52,10 @@ impl KafkaSinkSettings {
         let key =
             section.optional("key", |key| if key.is_list() { key.set(Field::text) } else { Ok(vec![key.text()?]) })?;
         let key = key.unwrap_or_default();
+        if scope.mode == Mode::Changelog && key.is_empty() && guarantee == Guarantee::AtLeastOnce {
+            let why = "may repeat a row with its _diff, and the changelog would then add up wrongly for good";
+            section.refuse(&["guarantee"], why, "remove it, or give the sink a `key`")?;
+        }
         let kafka = read_client_settings(section, scope.kafka)?;
         Ok(Self { topic, format, key, guarantee, marker_topic, kafka })
     }

@@ -25,6 +25,8 @@ pub use self::working::WorkingCheckpoint;
 
 /// Older losses stay only in the count, so that the journal stays flat.
 const LOSSES_KEPT: usize = 100;
+pub(crate) const NEVER_TAKEN_BACK: &str =
+    "The rows that the sink holds will never be taken back, since their state is dropped: empty the sink.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -159,11 +161,11 @@ impl Checkpoint {
     /// with state that does not fit.
     pub fn check_fit(&self, wanted: &Definition, accepts_edit: bool) -> Result<()> {
         let has_begun = self.batch > BatchId(0) || (self.pending.is_some() && self.definition.shape.is_stateful());
-        if let Some(edit) = self.state_edit(wanted).filter(|edit| !edit.only_drops_aggregates())
-            && !accepts_edit
-            && has_begun
-            && !self.has_no_state_to_lose()
-        {
+        let guards_state = !accepts_edit && has_begun && !self.has_no_state_to_lose();
+        if guards_state && (self.definition.shape.takes_rows_back() || wanted.shape.takes_rows_back()) {
+            self.check_changelog_fit(wanted)?;
+        }
+        if let Some(edit) = self.state_edit(wanted).filter(|edit| guards_state && !edit.only_drops_aggregates()) {
             let keep = match edit.kept.is_empty() {
                 true => String::new(),
                 false => format!(
@@ -203,6 +205,23 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// The state of a changelog goes with the rows that its sink holds.
+    fn check_changelog_fit(&self, wanted: &Definition) -> Result<()> {
+        const AFRESH: &str = "empty the sink, and compute the result afresh after `tranche seek JOB.toml --to earliest \
+                              --reset-state --yes`";
+        if self.state_edit(wanted).is_some() {
+            return Err(Error::bad_job(
+                "the query, its sources or the sink's `key` have changed, so the rows that were written could not be taken back",
+            )
+            .remedy(format!("restore the job; or {AFRESH}")));
+        }
+        if self.definition.sink(OutputId::SINK) != wanted.sink(OutputId::SINK) {
+            return Err(Error::bad_job("the sink has changed, and would get only the changes from here on")
+                .remedy(format!("pass --keep-state if it holds all that the earlier one got; or {AFRESH}")));
+        }
+        Ok(())
+    }
+
     /// True after a reset, until the next batch.
     fn has_no_state_to_lose(&self) -> bool {
         self.definition.shape.is_stateful() && self.state.is_empty() && self.pending.is_none()
@@ -228,6 +247,9 @@ impl Checkpoint {
     /// What the job would never write, if it went on as `wanted`.
     pub(crate) fn loss_by_edit(&self, wanted: &Definition, reset_state: bool) -> Option<&'static str> {
         let has_files = self.state.iter().any(|state| !state.manifest.files.is_empty());
+        if has_files && self.definition.shape.takes_rows_back() && self.state_edit(wanted).is_some() {
+            return Some(NEVER_TAKEN_BACK);
+        }
         if !has_files || !self.definition.shape.waits_for_watermark {
             return None;
         }

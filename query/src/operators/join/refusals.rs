@@ -1,6 +1,7 @@
 //! The joins of streams that cannot be right, each refused with what would make it so.
 
 use datafusion::common::JoinType;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::columns::gives_unmatched;
@@ -66,8 +67,14 @@ fn check_one_row_each(condition: &Condition, context: &PlanContext) -> SqlResult
     let Some((name, changes)) = source.and_then(|source| Some((&source.name, source.changes.as_ref()?))) else {
         return Ok(());
     };
+    let is_key = |keys: &[Expr]| Dependencies::of(versions).is_key_of(keys, versions.schema());
     match &changes.primary_key[..] {
-        _ if Dependencies::of(versions).is_key_of(&keys, versions.schema()) => Ok(()),
+        // A version would not end when the spare column changes.
+        _ if (0..keys.len()).any(|spare| is_key(&[&keys[..spare], &keys[spare + 1..]].concat())) => {
+            let reason = format!("an as-of join finds a row of {name} by its key, and its ON compares more with =");
+            Err(refusal("join", reason, "move the other comparisons to WHERE, or to a CASE in SELECT"))
+        }
+        _ if is_key(&keys) => Ok(()),
         [] if !keys.is_empty() => {
             tranche_common::warn_once(format!(
                 "an as-of join takes it that its columns of {name} identify a row, as the Kafka key does; name them in \

@@ -19,6 +19,8 @@ pub(super) struct Entry {
     pub displaced_in: i64,
     /// The position of that delete, so that its repeats and its tombstone spare the row too.
     pub spared_at: i64,
+    /// An update of the key has had a placeholder. The entry then outlives its row, to tell a repeat of that update.
+    pub had_placeholder: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -30,8 +32,18 @@ pub(super) struct Event {
 }
 
 impl Entry {
-    pub const ABSENT: Self =
-        Self { row: NO_ROW, is_deleted: true, position: NONE, displaced_in: NONE, spared_at: NONE };
+    pub const ABSENT: Self = Self {
+        row: NO_ROW,
+        is_deleted: true,
+        position: NONE,
+        displaced_in: NONE,
+        spared_at: NONE,
+        had_placeholder: false,
+    };
+
+    pub fn lasts(&self) -> bool {
+        !self.is_deleted || self.had_placeholder
+    }
 
     pub fn live_row(&self) -> Option<u32> {
         (!self.is_deleted).then_some(self.row)
@@ -48,7 +60,7 @@ impl Entry {
                 true => Self { row, ..*self },
                 false => {
                     let displaced_in = if displaces { transaction } else { NONE };
-                    Self { row, is_deleted: false, position, displaced_in, spared_at: NONE }
+                    Self { row, is_deleted: false, position, displaced_in, spared_at: NONE, ..*self }
                 }
             };
             return true;
@@ -59,7 +71,7 @@ impl Entry {
         if self.is_deleted || (self.spared_at != NONE && [NONE, self.spared_at].contains(&position)) {
             return false;
         }
-        *self = Self { row, ..Self::ABSENT };
+        *self = Self { row, had_placeholder: self.had_placeholder, ..Self::ABSENT };
         true
     }
 }

@@ -45,9 +45,10 @@ const TIME: Leading = Leading::Time("time");
 /// In the log, as [`entry::Entry`] says.
 const DISPLACED_IN: Leading = Leading::Number("displaced_in");
 const SPARED_AT: Leading = Leading::Number("spared_at");
+const HAD_PLACEHOLDER: Leading = Leading::Flag("had_placeholder");
 
 const PARCEL: [Leading; 6] = [IS_DELETE, IS_CREATE, POSITION, TRANSACTION, OFFSET, TIME];
-const LOG: [Leading; 4] = [IS_DELETE, POSITION, DISPLACED_IN, SPARED_AT];
+const LOG: [Leading; 5] = [IS_DELETE, HAD_PLACEHOLDER, POSITION, DISPLACED_IN, SPARED_AT];
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
@@ -61,7 +62,6 @@ struct LastRowSpec {
     /// The input has the keys, the values, and then the columns that lead a parcel.
     port: Port,
     log: KeyedLayout,
-    has_placeholders: bool,
     /// The place of the event time among the values, if every version comes out, for an as-of join.
     version_time: Option<usize>,
     /// From the keys and the values.
@@ -81,7 +81,11 @@ impl OperatorPlanner for LastRow {
             (source.changes.envelope == Envelope::Debezium, context.rows == RowScope::Versions);
         let keys: Vec<Expr> = match is_debezium {
             true => source.changes.primary_key.iter().map(|name| source.column(name)).collect(),
-            false => vec![source.column(if source.has(change::KAFKA_KEY) { change::KAFKA_KEY } else { "_key" })],
+            false => {
+                let key = if source.has(change::KAFKA_KEY) { change::KAFKA_KEY } else { "_key" };
+                let topic = source.changes.primary_key.iter().map(String::as_str).find(|&name| name == "_topic");
+                topic.into_iter().chain([key]).map(|name| source.column(name)).collect()
+            }
         };
         let field = |column: &Expr| -> SqlResult<Field> {
             let (name, data_type) =
@@ -122,7 +126,6 @@ impl OperatorPlanner for LastRow {
             source: source.name.to_owned(),
             port: Port { input, parcel: layout(&PARCEL) },
             log: layout(&LOG),
-            has_placeholders: is_debezium,
             version_time,
             output: OutputLayout::of_rows(&site.leaf.schema, sources, &site.leaf.lineage)?,
             keys,

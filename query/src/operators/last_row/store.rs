@@ -12,7 +12,9 @@ use arrow::datatypes::{DataType, Int64Type};
 
 use super::entry::{Entry, Event};
 use super::placeholders::{self, PLACEHOLDER};
-use super::{DISPLACED_IN, IS_CREATE, IS_DELETE, LastRowSpec, OFFSET, POSITION, SPARED_AT, TIME, TRANSACTION};
+use super::{
+    DISPLACED_IN, HAD_PLACEHOLDER, IS_CREATE, IS_DELETE, LastRowSpec, OFFSET, POSITION, SPARED_AT, TIME, TRANSACTION,
+};
 use crate::batch::{BATCH_ROWS, conform, int64s, repeated};
 use crate::error::SqlResult;
 use crate::operators::interface::weights::sameness;
@@ -29,6 +31,7 @@ pub(super) struct LastRowStore {
     /// By key.
     entries: Vec<Entry>,
     rows: RowBuffer,
+    /// The entries that last.
     live: usize,
     /// The keys of this batch that are still to be logged, each with the row that it had before.
     touched: Vec<(usize, Option<u32>)>,
@@ -51,7 +54,7 @@ impl LastRowStore {
     }
 
     fn set(&mut self, key: usize, entry: Entry) {
-        self.live = self.live + usize::from(!entry.is_deleted) - usize::from(!self.entries[key].is_deleted);
+        self.live = self.live + usize::from(entry.lasts()) - usize::from(self.entries[key].lasts());
         self.entries[key] = entry;
     }
 
@@ -65,22 +68,27 @@ impl LastRowStore {
         let (layout, rows) = (&spec.port.parcel, spec.port.parcel.rows(parcel));
         let [is_delete, is_create] = [IS_DELETE, IS_CREATE].map(|column| layout.flags(parcel, column).values());
         let [positions, transactions] = [POSITION, TRANSACTION].map(|column| layout.times(parcel, column).values());
-        let mut inherits = Vec::from_iter(
-            rows.values.iter().map(|of| spec.has_placeholders.then(|| placeholders::find(of)).flatten()),
-        );
+        let mut inherits = Vec::from_iter(rows.values.iter().map(placeholders::find));
         let (mut earlier, mut applied) = (Vec::with_capacity(rows.len), Vec::new());
         for (row, key) in self.number(rows.keys, rows.len)?.into_iter().enumerate() {
             let mut entry = self.entries[key];
             earlier.push(entry);
             let (is_delete, is_create) = (is_delete.value(row), is_create.value(row));
-            if entry.is_deleted
-                && !is_delete
-                && let Some(value) = inherits.iter().position(|rows| rows.as_ref().is_some_and(|rows| rows.value(row)))
+            if let Some(value) = inherits
+                .iter()
+                .position(|rows| rows.as_ref().is_some_and(|rows| rows.value(row)))
+                .filter(|_| !is_delete)
             {
-                unknown.insert(key, self.unknown_value(value, parcel, row)?);
-                continue;
+                // A row that is created has the value of another key's row, if of any.
+                if is_create || (entry.is_deleted && !entry.had_placeholder) {
+                    unknown.insert(key, self.unknown_value(value, parcel, row)?);
+                }
+                if is_create || entry.is_deleted {
+                    continue;
+                }
+                entry.had_placeholder = true;
             }
-            // A repeat of an update may meet a row that has since been deleted. The delete then comes again.
+            // A value that is unknown does no harm if the batch goes on to replace its row.
             if !unknown.is_empty() {
                 unknown.remove(&key);
             }
@@ -171,10 +179,11 @@ impl LastRowStore {
 
     fn to_log(&mut self, keys: &[usize]) -> SqlResult<RecordBatch> {
         let entries = Vec::from_iter(keys.iter().map(|&key| self.entries[key]));
-        let is_deleted: BooleanArray = entries.iter().map(|entry| Some(entry.is_deleted)).collect();
+        let flag = |value: fn(&Entry) -> bool| Arc::new(BooleanArray::from_iter(entries.iter().map(value))) as ArrayRef;
         let number = |value: fn(&Entry) -> i64| int64s(entries.iter().map(value));
         let leading = vec![
-            Arc::new(is_deleted),
+            flag(|of| of.is_deleted),
+            flag(|of| of.had_placeholder),
             number(|of| of.position),
             number(|of| of.displaced_in),
             number(|of| of.spared_at),
@@ -239,6 +248,7 @@ impl Store for LastRowStore {
                     position: position[at],
                     displaced_in: displaced_in[at],
                     spared_at: spared_at[at],
+                    had_placeholder: spec.log.flags(logged, HAD_PLACEHOLDER).value(at),
                 },
             );
         }
@@ -280,7 +290,7 @@ impl Store for LastRowStore {
 
     fn export(mut self: Box<Self>, forget: Option<OperatorClock>) -> SqlResult<Vec<RecordBatch>> {
         let keeps_deleted = forget.is_none() || self.spec.version_time.is_some();
-        let kept = Vec::from_iter((0..self.keys.len()).filter(|&key| keeps_deleted || !self.entries[key].is_deleted));
+        let kept = Vec::from_iter((0..self.keys.len()).filter(|&key| keeps_deleted || self.entries[key].lasts()));
         kept.chunks(BATCH_ROWS).map(|keys| self.to_log(keys)).collect()
     }
 

@@ -100,10 +100,11 @@ impl NetStore {
             keys.push(numbers.to_vec());
             context.reserve(index.bytes() + size_of_val(&counts[..]))?;
         }
-        let mut output = Vec::new();
+        // Deletes come first, in case the sink has another unique index.
+        let mut output = [Vec::new(), Vec::new()];
         for ((parcel, weights), keys) in parcels.iter().zip(keys) {
             let (mut places, nulls) =
-                (Vec::new(), Vec::from_iter(layout.keys(parcel).iter().filter_map(Array::logical_nulls)));
+                ([Vec::new(), Vec::new()], Vec::from_iter(layout.keys(parcel).iter().filter_map(Array::logical_nulls)));
             for (row, (&weight, key)) in weights.iter().zip(keys).enumerate().filter(|(_, (weight, _))| **weight != 0) {
                 match counts[key] {
                     _ if nulls.iter().any(|nulls| nulls.is_null(row)) && weight < 0 => {}
@@ -112,15 +113,17 @@ impl NetStore {
                          coalesce() where it is grouped by, or leave the row out with WHERE",
                         layout.show_key(parcel, row)?
                     )),
-                    [0..=1, 0..=1] if weight > 0 || counts[key][1] == 0 => places.push(row as u32),
+                    [0..=1, 0..=1] if weight > 0 || counts[key][1] == 0 => places[usize::from(weight > 0)].push(row as u32),
                     [0..=1, 0..=1] => {}
                     _ => return Err(carry(repeated_key(&layout.show_key(parcel, row)?))),
                 }
             }
-            let is_delete: BooleanArray = places.iter().map(|&row| Some(weights[row as usize] < 0)).collect();
-            output.push(self.rows_at(parcel, &places.into(), Arc::new(is_delete))?);
+            for (arrives, places) in places.into_iter().enumerate() {
+                let is_delete = BooleanArray::from(vec![arrives == 0; places.len()]);
+                output[arrives].push(self.rows_at(parcel, &places.into(), Arc::new(is_delete))?);
+            }
         }
-        Ok(output)
+        Ok(output.concat())
     }
 }
 

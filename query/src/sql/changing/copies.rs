@@ -5,11 +5,18 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, NullEquality};
-use datafusion::logical_expr::{Distinct, Join, LogicalPlan, col};
+use datafusion::logical_expr::{Distinct, Expr, Join, LogicalPlan, Window, col};
 
 use super::ranks::numbered;
 use super::{columns_of, named_as};
 use crate::error::SqlResult;
+
+const COPY: [&str; 2] = ["__left_copy", "__right_copy"];
+
+/// Whether [`counted`] made this OVER.
+pub(crate) fn numbers_copies(window: &Window) -> bool {
+    matches!(&window.window_expr[0], Expr::Alias(alias) if COPY.contains(&alias.name.as_str()))
+}
 
 pub(super) fn counted(node: LogicalPlan) -> SqlResult<Transformed<LogicalPlan>> {
     match node {
@@ -28,9 +35,9 @@ fn counts_copies(join: &Join) -> bool {
 fn of_numbered_copies(join: Join) -> SqlResult<LogicalPlan> {
     let Join { left, right, mut on, filter, join_type, join_constraint, null_equality, schema, .. } = join;
     let (left_keys, right_keys) = on.iter().cloned().unzip();
-    let left = Arc::new(numbered(left, left_keys, Vec::new(), "__left_copy")?);
-    let right = Arc::new(numbered(right, right_keys, Vec::new(), "__right_copy")?);
-    on.push((col("__left_copy"), col("__right_copy")));
+    let left = Arc::new(numbered(left, left_keys, Vec::new(), COPY[0])?);
+    let right = Arc::new(numbered(right, right_keys, Vec::new(), COPY[1])?);
+    on.push((col(COPY[0]), col(COPY[1])));
     let join = Join::try_new(left, right, on, filter, join_type, join_constraint, null_equality, false)?;
     named_as(&schema, columns_of(&schema), LogicalPlan::Join(join))
 }

@@ -24,6 +24,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use tranche_common::job::Mode;
 
+pub(crate) use self::copies::numbers_copies;
 pub(crate) use self::edition::bare_text;
 pub(crate) use self::ranks::{BUCKET_RANK, as_ranks, row_count, upper_bound};
 use super::flow::flows;

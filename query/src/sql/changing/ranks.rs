@@ -7,7 +7,8 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Distinct, DistinctOn, Expr, Filter, Limit, LogicalPlan, Operator, SortExpr, Window, col, lit,
+    BinaryExpr, Distinct, DistinctOn, Expr, Filter, Limit, LogicalPlan, Operator, SortExpr, Window, WindowFrameUnits,
+    WindowFunctionDefinition, col, lit,
 };
 
 use super::{columns_of, named_as};
@@ -89,10 +90,16 @@ fn first_of_each(on: &DistinctOn) -> SqlResult<LogicalPlan> {
     named_as(&on.schema, on.select_expr.clone(), filtered(ranked, col(RANK).lt_eq(lit(1_u64)))?)
 }
 
-/// DataFusion puts calls in one node if one sort serves them all.
+/// DataFusion puts calls in one node if one sort serves them all. Frames that count rows are also kept apart from those
+/// that go by values, since no one reach covers both.
 fn one_order_each(window: &Window) -> SqlResult<Option<LogicalPlan>> {
     let order = |call: &Expr| match call.clone().unalias_nested().data {
-        Expr::WindowFunction(call) => Some((call.params.partition_by, call.params.order_by)),
+        Expr::WindowFunction(call) => {
+            let has_frame =
+                matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)) || call.fun.name().ends_with("_value");
+            let is_by_values = has_frame && call.params.window_frame.units != WindowFrameUnits::Rows;
+            Some((call.params.partition_by, call.params.order_by, is_by_values))
+        }
         _ => None,
     };
     let is_as_first = |call: &Expr| order(call) == order(&window.window_expr[0]);

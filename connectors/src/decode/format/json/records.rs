@@ -64,7 +64,7 @@ impl Format for JsonRecords {
             reader: JsonReader::new(rows).taking_arrays(format.part == Part::Value),
             writers: format.writers.clone().map(WriterSchemas::new),
             wrapper: has_payload.then(Wrapper::default),
-            unwrapper: format.is_from_connect.then(Unwrapper::default),
+            unwrapper: (format.is_from_connect && !has_payload).then(Unwrapper::default),
             format: format.clone(),
             applied: None,
         }

@@ -75,7 +75,8 @@ impl WindowEnd {
 
 impl OperatorPlanner for ChangingAggregate {
     fn claim(node: &LogicalPlan, context: &PlanContext) -> SqlResult<Option<Claim>> {
-        Ok((context.is_changelog() && Grouping::of(node)?.is_some()).then_some(Claim::Required))
+        Ok((context.is_changelog() && Grouping::of(node)?.is_some_and(|grouping| !grouping.is_distinct_on()))
+            .then_some(Claim::Required))
     }
 
     fn plan(site: OperatorSite, context: &PlanContext) -> SqlResult<PlannedOperator> {
