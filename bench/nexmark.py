@@ -88,7 +88,7 @@ def start_tranche(engine: Tranche, case: Case, job: Job, topics: dict[str, str],
         source: dict[str, object] = {"topics": [topics[kind]], "start": "earliest", "format": "json", "schema": schema}
         sections[f"[source.{kind}]"] = source | (by_time if has_watermark else {})
     if "labels" in query.sql:
-        sections["[table.labels]"] = {"path": "labels.csv", "format": "csv", "schema": "label_id BIGINT, label TEXT"}
+        sections["[table.labels]"] = {"path": "labels.csv", "schema": "label_id BIGINT, label TEXT"}
     file, end = (
         tranche.write_toml(job.folder / "job.toml", sections),
         "--drain" if has_watermark else "--until-caught-up",

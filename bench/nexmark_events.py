@@ -16,8 +16,9 @@ LAST_PERSON, LAST_AUCTION = "(i // 50)", "(i // 50 * 3 + 2)"
 
 
 def text(field: int, shortest: int, longest: int, of: str = "i") -> str:
-    """Text that does not compress."""
-    blocks = " || ".join(f"sha256((draw({of}, {field}) + {n})::TEXT)" for n in range(longest // 64 + 1))
+    """Random small letters and digits."""
+    blocks = " || ".join(f"sha256((draw({of}, {field}) + {n})::TEXT)" for n in range(longest // 42 + 1))
+    blocks = f"lower(to_base64(unhex({blocks}))).replace('+', 'x').replace('/', 'y')"
     return f"left({blocks}, {shortest} + draw({of}, {field}) % {longest - shortest + 1})"
 
 

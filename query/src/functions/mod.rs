@@ -10,6 +10,7 @@ mod json;
 pub(crate) mod map;
 pub(crate) mod parsing;
 mod split;
+pub(crate) mod to_char;
 
 use datafusion::logical_expr::ScalarUDF;
 

@@ -18,7 +18,7 @@ use super::{decimals, far_dates, probe};
 use crate::Functions;
 use crate::error::SqlResult;
 use crate::exprs::rewrite_keeping_names;
-use crate::functions::{checked, map};
+use crate::functions::{checked, map, to_char};
 
 /// These rules can drop a source from a plan, and with it the rows that make a batch happen.
 const SKIPPED_RULES: [&str; 4] = ["eliminate_filter", "eliminate_join", "eliminate_limit", "propagate_empty_relation"];
@@ -78,6 +78,7 @@ impl PlanOptimizer<'_> {
         let plan = optimizer.optimize(plan, self.session, |_, _| {})?;
         let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
         probe::try_calls(&plan, self.session, self.registered)?;
+        let plan = rewrite(plan, |expr, _| expr.transform_up(|part| Ok(to_char::by_second(part))))?;
         rewrite(plan, checked::all)
     }
 }

@@ -3,7 +3,7 @@
 use tranche_common::job::Mode;
 
 use crate::cluster::{Cluster, Outcome};
-use crate::data::event;
+use crate::data::{Event, batch_answer, event};
 use crate::refusals::assert_refused;
 
 /// 02:00 UTC on 1 March 2024, which is still February in New York.
@@ -67,4 +67,13 @@ async fn a_short_year_fails_its_row() {
         let outcome = of_text(&format!("{function}(k, '%d/%m/%Y %R')"), "01/02/24 09:30").await;
         assert!(matches!(&outcome.rejected[..], [(_, reason)] if reason.contains(words)), "{function}: {outcome:?}");
     }
+}
+
+#[tokio::test]
+async fn times_within_one_second_are_formatted_as_the_batch_engine_does() {
+    let sql =
+        "SELECT id, to_char(ts, '%H:%M:%S'), to_char(ts, '%S%.3f'), to_char(CASE WHEN v > 0 THEN ts END, '%s') FROM t";
+    let events = Vec::from_iter((0..40).map(|id| Event { ts: (id - 20) * 300_000, ..event(id, "", id % 3, 0) }));
+    let found = Cluster::of(Mode::Append, sql).await.send(&events).await.lines;
+    assert_eq!(found, batch_answer(sql, &events).await);
 }
