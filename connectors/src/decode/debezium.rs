@@ -17,9 +17,9 @@ use tranche_kafka::Chunk;
 
 use super::decoder::{BadRecord, ColumnSource, Decoded, EventTime, unbuilt};
 use super::fault::{DecodeFault, DecodeResult};
-use super::metadata;
 use super::part::Part;
 use super::payload::Payload;
+use super::{metadata, warnings};
 use crate::schema::TEXT;
 
 pub(super) const BEFORE: &str = "before";
@@ -90,6 +90,7 @@ impl Debezium {
     ) -> Result<Decoded> {
         if let Some(key) = &mut self.key {
             key.prepare(&partition.topic, chunk).await?;
+            decoded.warnings.extend(warnings::unread_key(key, chunk));
         }
         let (batch, records) = (decoded.batch.clone(), std::mem::take(&mut decoded.records));
         let [before, after, source] = [0, 1, 2].map(|column| batch.column(column).as_struct());

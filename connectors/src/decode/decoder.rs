@@ -169,6 +169,9 @@ impl Decoder {
             }
         }
         self.payloads().for_each(|payload| warnings::warn(payload, chunk, &records, &mut warnings));
+        if self.is_upsert {
+            warnings.extend(warnings::unread_deletes(&mut self.value, chunk));
+        }
         let warnings = warnings.iter().map(|warning| format!("source {}: {warning}", partition.source)).collect();
         Ok(Decoded {
             batch: self.finish(partition, chunk, &records)?,

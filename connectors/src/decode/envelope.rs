@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use tranche_common::job::{Changes, Encoding, Envelope, Metadata, Source, Subscription};
+use tranche_common::job::{Changes, Encoding, Envelope, Metadata, Position, Source, Subscription};
 use tranche_common::{Error, Result, change};
 
 use super::debezium::{self, AFTER, BEFORE};
@@ -78,7 +78,10 @@ pub(super) fn check_primary_key(changes: &Changes, columns: &[(Field, ColumnSour
         .remedy(format!("add it to schema, or name one in the same case: {}", names.join(", "))))
 }
 
-pub(super) fn warn_of_shared_keys(source: &Source, changes: &Changes) {
+pub(super) fn warn_of_missed_rows(source: &Source, changes: &Changes) {
+    if source.start == Position::Latest {
+        tracing::warn!(source = &*source.name, "with start = \"latest\", a row is missing until it next changes");
+    }
     let has_one_topic = match &source.subscription {
         Subscription::Topics(topics) => topics.len() == 1,
         Subscription::Assign(topics) => topics.len() == 1,

@@ -78,7 +78,7 @@ impl SourceFormat {
             let mut columns = columns(source, &row, key.as_ref().map(|key| &*key.format)).map_err(at_schema)?;
             if let Some(changes) = &changes {
                 envelope::check_primary_key(changes, &columns).map_err(at("primary_key"))?;
-                envelope::warn_of_shared_keys(source, changes);
+                envelope::warn_of_missed_rows(source, changes);
                 envelope::add_hidden(changes, &mut columns);
                 if changes.envelope == Envelope::Debezium {
                     key = resolve_primary_key(&row, &changes.primary_key, &mut subjects)

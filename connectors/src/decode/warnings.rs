@@ -33,6 +33,27 @@ pub(super) fn warn(payload: &mut Payload, chunk: &Chunk, records: &[u32], warnin
     }
 }
 
+/// Debezium's transform can write a delete as a row with a flag, in place of a tombstone.
+pub(super) fn unread_deletes(payload: &mut Payload, chunk: &Chunk) -> Option<String> {
+    let record = chunk.records.iter().find(|record| record.value.range().is_some())?;
+    payload.field_match(chunk, record)?.unread().any(|path| path.ends_with("__deleted")).then(|| {
+        "the records mark deletes with __deleted, which the query does not read, so a deleted row stays unless a \
+         tombstone follows; add __deleted TEXT to schema, and WHERE __deleted <> 'true' to the query"
+            .to_owned()
+    })
+}
+
+/// `key` reads the columns of `primary_key` from the Kafka key.
+pub(super) fn unread_key(key: &mut Payload, chunk: &Chunk) -> Option<String> {
+    let fields = key.field_match(chunk, chunk.records.first()?).filter(|fields| !fields.fills_nothing())?;
+    let field = fields.unread().find(|path| !matches!(path.rsplit('.').next(), Some("schema" | "payload")))?;
+    Some(format!(
+        "the records' keys also have the field {}, so rows that differ only in it replace each other; add it to \
+         primary_key",
+        field.escape_debug()
+    ))
+}
+
 /// Why a bad record lacks a value, if the names of its fields show that.
 pub(super) fn explain_missing(payload: &mut Payload, chunk: &Chunk, record: &Record) -> Vec<String> {
     payload.field_match(chunk, record).map_or_else(Vec::new, |field_match| explain(payload, &field_match, |_| true))

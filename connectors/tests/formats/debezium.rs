@@ -61,3 +61,20 @@ async fn a_key_that_changes_in_an_update_is_deleted_and_what_is_no_change_is_bad
     assert_outcomes(&rows, &expected);
     assert!(warnings.iter().any(|warning| warning.contains("a tombstone deletes nothing")), "{warnings:?}");
 }
+
+#[tokio::test]
+async fn a_wider_kafka_key_and_flagged_deletes_are_warned_of() {
+    let (source, wrapped) = (json_source("id INT, v INT"), r#"{"schema":{"type":"struct"},"payload":{"id":1}}"#);
+    let record = |key: &str, value: &str| [(key.into(), Some(value.into()))];
+    let change = r#"{"op":"c","after":{"id":1,"v":5}}"#;
+    for (key, is_wider) in [(r#"{"tenant":"a","id":1}"#, true), (r#"{"id":1}"#, false), (wrapped, false)] {
+        let (_, warnings) = changes(&(source.clone() + SETTINGS), &record(key, change)).await;
+        assert_eq!(
+            warnings.iter().map(|text| text.contains("tenant")).collect::<Vec<_>>(),
+            vec![true; is_wider.into()]
+        );
+    }
+    let flagged = record("1", r#"{"id":1,"v":null,"__deleted":"true"}"#);
+    let (_, warnings) = changes(&(source + "envelope = 'upsert'"), &flagged).await;
+    assert!(warnings.iter().any(|warning| warning.contains("WHERE __deleted")), "{warnings:?}");
+}

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::changelog::tie_together;
 use super::stages::{Branch, Edge, Route, Stage, StageReceiver, Stages};
-use crate::error::SqlResult;
+use crate::error::{SqlResult, refusal};
 use crate::input::QueryInput;
 use crate::sql::flow::{flowing_leaves, sources_of};
 use crate::sql::leaf::LeafInput;
@@ -71,6 +71,9 @@ pub(super) fn stages(input: &QueryInput, nodes: Vec<Node>, result: Branch) -> Sq
         });
     }
     let (last, schema) = (id_of(senders(&result.plan).pop_last().flatten()), result.schema.clone());
+    if last.index() + 1 < stages.len() || stages[1..].iter().any(Stage::reads_kafka) {
+        return Err(refusal("select", "a join or an aggregate of this query has no effect on its result", "remove it"));
+    }
     stages[last.index()].routes.push(Route { branch: result, edge: None });
     Ok(Stages::new(stages, last, schema))
 }

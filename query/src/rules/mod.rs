@@ -239,8 +239,10 @@ pub(crate) fn check_retractable(plan: &LogicalPlan) -> SqlResult<()> {
 /// A subquery that is left would look a table up as it is by then.
 fn check_no_subquery(node: &LogicalPlan) -> SqlResult<()> {
     if any_expr(node, is_subquery) {
-        let reason = "on rows that change, a subquery cannot be inside an aggregate, an OVER or the ON of a join";
-        return Err(refusal("select", reason, "select its value in an inner SELECT, or test it in WHERE"));
+        let reason = "on rows that change, a subquery must become a join, and this one cannot";
+        let remedy = "move it out of any aggregate, OVER or ON; if it names an outer row and has a LIMIT, an inequality or \
+                      IN over an aggregate, write a join to a GROUP BY, or to the rows where row_number() is 1";
+        return Err(refusal("select", reason, remedy));
     }
     Ok(())
 }

@@ -91,7 +91,7 @@ impl SyntaxVisitor for Size {
         Ok(())
     }
 
-    fn leave_query(&mut self, query: &ast::Query) -> SqlResult<()> {
+    fn leave_query(&mut self, query: &mut ast::Query) -> SqlResult<()> {
         let size = self.open.pop().unwrap_or(0);
         let Some(name) = self.named.remove(&ptr::from_ref(query)) else { return self.add(size) };
         // Two scopes may have the same name.

@@ -33,6 +33,7 @@ mod terms;
 pub(crate) mod trace;
 pub(crate) mod trail;
 pub(crate) mod usage;
+mod using;
 mod window_arguments;
 pub(crate) mod window_call;
 mod window_tables;
@@ -64,14 +65,16 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
     let mut query = parse()?;
     limits::check_size(&mut query)?;
     let has_clash = name_clashes::has_clashing_unnests(&mut query)?;
+    using::mark(&mut query)?;
     let mut plan = query.into_plan(session).await;
     // Only if need be, because wrapping changes the names of columns that have no alias.
     if has_clash || plan.as_ref().is_err_and(is_name_clash) {
         let mut query = parse()?;
         name_clashes::wrap(&mut query)?;
+        using::mark(&mut query)?;
         plan = name_clashes::unwrap(query.into_plan(session).await?);
     }
-    let plan = plan?;
+    let plan = using::unmark(plan?)?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
     comparisons::check_quoted_numbers(&plan)?;

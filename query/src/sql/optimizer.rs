@@ -7,11 +7,12 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, lit};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::digits::Literals;
+use super::flow::flows;
 use super::leaf::LeafInput;
 use super::stand_in::stand_in_for;
 use super::{decimals, far_dates, probe};
@@ -140,7 +141,14 @@ impl OptimizerRule for PushSmallFilters {
                 return Ok(Transformed::no(node));
             }
         }
-        self.0.rewrite(node, config)
+        let LogicalPlan::Filter(Filter { input, .. }) = &node else { return self.0.rewrite(node, config) };
+        let input = input.clone();
+        let pushed = self.0.rewrite(node, config)?;
+        // The rule drops all that lies below a filter which nothing passes, sources included.
+        if matches!(pushed.data, LogicalPlan::EmptyRelation(_)) && flows(&input) {
+            return Ok(Transformed::no(LogicalPlan::Filter(Filter::try_new(lit(false), input)?)));
+        }
+        Ok(pushed)
     }
 }
 

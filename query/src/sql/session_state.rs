@@ -13,6 +13,7 @@ use tranche_common::job::Mode;
 
 use super::leaf::Leaf;
 use super::row_scope::RowScope;
+use super::using::MergedColumns;
 use super::window_tables::{Hops, WindowTables};
 use super::{name_clashes, optimizer, system_time, terms};
 use crate::batch::{BATCH_ROWS, timestamp_type};
@@ -35,7 +36,7 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
         .with_default_features()
         .with_optimizer_rules(optimizer::rules())
         .with_type_planner(Arc::new(Types))
-        .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops })])
+        .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops }), Arc::new(MergedColumns)])
         .build();
     let wrapped = [functions::growing::functions(&state), functions::parsing::functions(&state)].concat();
     let ours = functions::built_in().chain(wrapped).chain([name_clashes::function(), system_time::function()]);

@@ -63,7 +63,7 @@ pub trait SyntaxVisitor {
         Ok(())
     }
 
-    fn leave_query(&mut self, _query: &ast::Query) -> Result<()> {
+    fn leave_query(&mut self, _query: &mut ast::Query) -> Result<()> {
         Ok(())
     }
 

@@ -23,10 +23,10 @@ async fn check(seed: u64, coverage: &mut Coverage) {
     let about = format!("TRANCHE_TEST_SEED={seed}, {envelopes:?}, key {key:?}:\n{}", case.sql);
     let (input, memory) = (changing(&case.sql, envelopes, key), *[u64::MAX, u64::MAX, 60_000].choose(dice).unwrap());
     let mut cluster = Cluster::with_state_memory(input, dice.random_range(1..=3), memory).await;
-    let mut database = Database::new(envelopes, dice.random_range(4..24));
+    let mut database = Database::new(envelopes, dice.random_range(4..40));
     let mut sink = Sink::with_key(&Vec::from_iter(key.iter().map(|&name| usize::from(name == "k"))));
     for batch in 0..7 {
-        let records = database.change(dice.random_range(0..if batch % 2 == 0 { 20 } else { 4 }), dice);
+        let records = database.change(dice.random_range(0..if batch % 2 == 0 { 44 } else { 8 }), dice);
         let outcome = cluster.batch(&records, batch, None).await.unwrap_or_else(|error| panic!("{about}\n{error}"));
         assert_eq!(outcome.rejected, [], "{about}");
         sink.take(&outcome.lines).unwrap_or_else(|error| panic!("{about}\n{error}"));

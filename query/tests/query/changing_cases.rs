@@ -177,3 +177,31 @@ async fn distinct_on_gives_the_selected_columns_of_closed_sessions() {
     cluster.send(&[event(1, "a", 0, 1), event(2, "b", 0, 1)]).await;
     assert_eq!(cluster.drain().await.lines, ["1|1"]);
 }
+
+/// The batch engine gets these columns wrong, so the answers are written out.
+#[tokio::test]
+async fn the_column_of_using_comes_from_whichever_side_has_the_row() {
+    let sides = "WITH a AS (SELECT id, v AS x FROM t WHERE k = 'a'), b AS (SELECT id, v AS y FROM t WHERE k = 'b'), \
+                 c AS (SELECT id, v AS z FROM t WHERE k = 'c')";
+    let events = [(1, "a"), (2, "a"), (2, "b"), (3, "b"), (3, "c"), (4, "c")].map(|(id, k)| event(id, k, id * 10, 0));
+    for (sql, expected) in [
+        ("SELECT * FROM b LEFT JOIN a USING (id)", &["2|20|20", "3|30|NULL"][..]),
+        ("SELECT * FROM a NATURAL FULL JOIN b", &["1|10|NULL", "2|20|20", "3|NULL|30"]),
+        ("SELECT id, a.id AS own FROM a RIGHT JOIN b USING (id) WHERE id > 1", &["2|2", "3|NULL"]),
+        ("SELECT a.*, y FROM a RIGHT JOIN b USING (id)", &["2|20|20", "NULL|NULL|30"]),
+        ("SELECT * FROM b LEFT JOIN a USING (id) WHERE a.id IS NULL", &["3|30|NULL"]),
+        ("SELECT id, count(*) AS n FROM a FULL JOIN b USING (id) GROUP BY id", &["1|1", "2|1", "3|1"]),
+        ("SELECT id, y, z FROM a FULL JOIN b USING (id) JOIN c USING (id)", &["3|30|30"]),
+        ("SELECT q.id FROM (SELECT * FROM a FULL JOIN b USING (id) FULL JOIN c USING (id)) q", &["1", "2", "3", "4"]),
+        ("SELECT y FROM a JOIN b USING (id) WHERE id = 2", &["20"]),
+        ("SELECT a.id FROM a JOIN b ON a.id = b.id WHERE 1 = 0", &[]),
+    ] {
+        let (mut job, mut sink) = (Cluster::of(Mode::Changelog, &format!("{sides} {sql}")).await, Sink::default());
+        for batch in events.chunks(2) {
+            sink.take(&job.send(batch).await.lines).unwrap();
+        }
+        assert_eq!(sink.rows(), expected, "{sql}");
+        let mut job = Cluster::of(Mode::PerBatch, &format!("{sides} {sql}")).await;
+        assert_eq!(sorted(job.send(&events).await.lines), expected, "{sql}");
+    }
+}

@@ -127,7 +127,7 @@ async fn other_ways_to_write_a_join_equal_the_batch_engine() {
         format!("SELECT t.id FROM t LEFT JOIN u ON t.k = u.k AND {within} WHERE u.id IS NULL"),
         format!("SELECT id FROM t WHERE k IN (SELECT k FROM u WHERE {within})"),
         format!("SELECT t.id, name FROM t JOIN names ON t.v = n JOIN u ON t.k = u.k AND {within}"),
-        "SELECT k, t.id, u.id AS other FROM t FULL JOIN u USING (k, ts)".to_owned(),
+        "SELECT t.k, t.id, u.id AS other FROM t FULL JOIN u USING (k, ts)".to_owned(),
         "SELECT t.id, u.id AS other FROM t LEFT JOIN u ON t.k = u.k AND u.ts - t.ts <= INTERVAL '3 seconds'".to_owned(),
     ] {
         let (mut cluster, mut found) = (Cluster::of(Mode::Append, &sql).await, Vec::new());
