@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Retry,
     /// A newer attempt shut this one out. No attempt is spent.
     Fenced,
+    /// The lane outlasted its sink's transaction. A smaller batch may not.
+    TooSlow,
     /// A record does not decode, or an expression or the sink rejects its row.
     BadRecord,
     /// Input that the job has not processed is gone from Kafka.
@@ -37,13 +39,13 @@ impl ErrorKind {
             Self::BadJob => 2,
             Self::BadRecord | Self::LostInput => 3,
             Self::Replaced => 4,
-            Self::Outage | Self::Retry | Self::Fenced | Self::Fatal | Self::Bug => 1,
+            Self::Outage | Self::Retry | Self::Fenced | Self::TooSlow | Self::Fatal | Self::Bug => 1,
         }
     }
 
     /// Whether the same work may succeed if it is sent out again.
     pub fn is_transient(self) -> bool {
-        matches!(self, Self::Outage | Self::Retry | Self::Fenced)
+        matches!(self, Self::Outage | Self::Retry | Self::Fenced | Self::TooSlow)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The words that every part of Tranche shares: ids, plans, reports, markers, the job file and error kinds.
 
+pub mod aws;
 mod backoff;
 pub mod change;
 mod committer;

@@ -123,7 +123,10 @@ impl<'a> Lane<'a> {
         let _slot = self.start(output).await?;
         let mut scanner = match scanners.take(key) {
             Some(scanner) => scanner,
-            None => Scanner::new(runtime, key.stage, &resources.memory, resources.lane_input_bytes).await?,
+            None => {
+                let (fetch_bytes, rack) = (resources.lane_input_bytes, resources.rack.as_deref());
+                Scanner::new(runtime, key.stage, &resources.memory, fetch_bytes, rack).await?
+            }
         };
         let reports =
             scanner.scan(runtime, tasks, self.order.clock, tables, &self.order.destination_shards(), output).await?;

@@ -45,7 +45,7 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
         let destinations = topology.consumers(stage).map(|consumer| (consumer, shards.clone()));
         let destinations: Vec<_> = destinations.collect();
         if topology.reads_kafka(stage) {
-            let mut scanner = Scanner::new(runtime, stage, &memory, u64::MAX).await?;
+            let mut scanner = Scanner::new(runtime, stage, &memory, u64::MAX, None).await?;
             report.tasks.extend(scanner.scan(runtime, tasks, clock, &tables, &destinations, &mut output).await?);
         } else {
             let mut parcels = shuffled.remove(&stage).unwrap_or_default();

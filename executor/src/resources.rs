@@ -19,6 +19,7 @@ pub struct ExecutorResources {
     pub memory: MemoryBudget,
     /// How many bytes of shuffled rows a stateful lane can work on at once.
     pub lane_input_bytes: u64,
+    pub rack: Option<String>,
     pub state_dir: Arc<Path>,
     pub inboxes: Arc<Inboxes>,
     pub peers: Arc<Peers>,

@@ -32,7 +32,13 @@ struct SourceTask<'a> {
 
 impl Scanner {
     /// A reader may hold `fetch_bytes` of records.
-    pub async fn new(runtime: &JobRuntime, stage: StageId, memory: &MemoryBudget, fetch_bytes: u64) -> Result<Self> {
+    pub async fn new(
+        runtime: &JobRuntime,
+        stage: StageId,
+        memory: &MemoryBudget,
+        fetch_bytes: u64,
+        rack: Option<&str>,
+    ) -> Result<Self> {
         let query = runtime.query();
         let mut runner = query.source_runner(memory).await?;
         // A row that the sink refuses must be traced to its record.
@@ -42,7 +48,7 @@ impl Scanner {
         let sources = runtime.sources().iter().enumerate();
         let decoders = sources.map(|(number, source)| source.format.decoder(query.columns_read(number))).collect();
         Ok(Self {
-            readers: runtime.clusters().iter().map(|cluster| cluster.reader_within(fetch_bytes)).collect(),
+            readers: runtime.clusters().iter().map(|cluster| cluster.reader_for(fetch_bytes, rack)).collect(),
             decoders,
             runner,
             chunk: Chunk::default(),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{KafkaSettings, ReaderChoice};
-use tranche_common::{Error, Offset, Result};
+use tranche_common::{Error, Offset, Result, warn_once};
 
-use crate::lookup::{DirectLookup, Lookup, RdkafkaLookup};
+use crate::lookup::{DirectLookup, Lookup, RdkafkaLookup, broker_config};
+use crate::metadata::Config;
 use crate::read::{DirectReader, RdkafkaReader};
-use crate::wire::{Address, Client, WireConfig, check_advertised};
+use crate::wire::{Address, Client, WireConfig, check_advertised, librdkafka_lacks};
 use crate::{
     FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, RangeReader, TopicPartition, settings,
 };
@@ -22,19 +23,26 @@ use crate::{
 pub struct Cluster {
     settings: Arc<KafkaSettings>,
     lookup: Arc<dyn Lookup>,
-    /// Absent where librdkafka reads and writes the records.
-    direct: Option<Client>,
+    /// Absent where the settings need librdkafka.
+    client: Option<Client>,
+    is_direct: bool,
 }
 
 impl Cluster {
     /// Checks the settings and reads any certificates, but connects to nothing.
     pub fn new(settings: &KafkaSettings, choice: ReaderChoice) -> Result<Self> {
         settings::validate(settings)?;
-        let settings = Arc::new(settings.clone());
-        let Some(lacking) = WireConfig::lacks(&settings) else {
+        let (settings, lacking) = (Arc::new(settings.clone()), WireConfig::lacks(settings));
+        let is_direct = lacking.is_none() && choice != ReaderChoice::Rdkafka;
+        if let Some(sign_in) = librdkafka_lacks(&settings).filter(|_| !is_direct) {
+            let cause = lacking.unwrap_or_else(|| "reader = \"rdkafka\"".to_owned());
+            return Err(Error::bad_job(format!("{cause} needs librdkafka, which cannot sign in with {sign_in}"))
+                .remedy("remove that setting"));
+        }
+        let Some(lacking) = lacking else {
             let client = Client::new(WireConfig::new(&settings)?);
-            let direct = (choice != ReaderChoice::Rdkafka).then(|| client.clone());
-            return Ok(Self { settings, lookup: Arc::new(DirectLookup::new(client)), direct });
+            let lookup = Arc::new(DirectLookup::new(client.clone()));
+            return Ok(Self { settings, lookup, client: Some(client), is_direct });
         };
         if choice == ReaderChoice::Direct {
             return Err(Error::bad_job(format!("the direct reader does not support {lacking}"))
@@ -44,7 +52,7 @@ impl Cluster {
             because = lacking,
             "using the rdkafka reader, which is slower and does not detect a recreated topic or a rewritten log"
         );
-        Ok(Self { lookup: Arc::new(RdkafkaLookup::new(settings.clone())), settings, direct: None })
+        Ok(Self { lookup: Arc::new(RdkafkaLookup::new(settings.clone())), settings, client: None, is_direct })
     }
 
     pub fn settings(&self) -> &KafkaSettings {
@@ -53,22 +61,28 @@ impl Cluster {
 
     /// Whether records go through Tranche's own client, and not librdkafka.
     pub fn is_direct(&self) -> bool {
-        self.direct.is_some()
+        self.is_direct
     }
 
     pub(crate) fn direct(&self) -> Option<&Client> {
-        self.direct.as_ref()
+        self.client.as_ref().filter(|_| self.is_direct)
     }
 
     pub fn reader(&self) -> Box<dyn RangeReader> {
-        self.reader_within(u64::MAX)
+        self.reader_for(u64::MAX, None)
     }
 
     /// librdkafka's fetches are made to decompress to about `memory` at most. The direct reader takes a batch at a time.
-    pub fn reader_within(&self, memory: u64) -> Box<dyn RangeReader> {
-        match self.direct() {
-            Some(client) => Box::new(DirectReader::new(client.clone(), self.lookup.clone())),
-            None => Box::new(RdkafkaReader::new(self.settings.clone(), self.lookup.clone(), memory)),
+    /// `rack` is where the reader is, unless `client.rack` says so.
+    pub fn reader_for(&self, memory: u64, rack: Option<&str>) -> Box<dyn RangeReader> {
+        let rack = self.settings.get("client.rack").or(rack).filter(|rack| !rack.is_empty());
+        match self.client.clone().map(|client| DirectReader::new(client, self.lookup.clone(), rack)) {
+            Some(direct) if self.is_direct => Box::new(direct),
+            direct => {
+                let mut settings = KafkaSettings::clone(&self.settings);
+                settings.0.extend(rack.map(|rack| ("client.rack".to_owned(), rack.to_owned())));
+                Box::new(RdkafkaReader::new(settings, self.lookup.clone(), memory, direct))
+            }
         }
     }
 
@@ -83,6 +97,50 @@ impl Cluster {
         let Ok(metadata) = self.metadata(Some(&[])).await else { return Ok(()) };
         let brokers: Vec<_> = metadata.brokers.values().map(Address::from).collect();
         check_advertised(&Address::parse_list(self.settings.bootstrap())?, &brokers).await
+    }
+
+    /// Fails if the brokers offer no transactions, and warns if they seem unable to begin any. Writes nothing.
+    pub async fn check_transactions(&self) -> Result<()> {
+        const REPLICATION: &str = "transaction.state.log.replication.factor";
+        let Some(client) = &self.client else { return Ok(()) };
+        let metadata = self.metadata(Some(&[])).await?;
+        if client.lacks_transactions() {
+            return Err(Error::bad_job(format!("Kafka at {} offers no transactions", self.settings.bootstrap()))
+                .remedy(
+                    "set guarantee = \"at-least-once\" for this sink, or use a tier of the service that has them",
+                ));
+        }
+        let has_log = self.metadata(Some(&["__transaction_state".into()])).await.map(|found| !found.topics.is_empty());
+        if let (Ok(false), Some(broker)) = (has_log, metadata.brokers.values().next()) {
+            let (config, up) = (broker_config(client, broker).await.unwrap_or_default(), metadata.brokers.len() as i64);
+            if let Some(needed) = config.number(REPLICATION).filter(|needed| *needed > up) {
+                warn_once(format!(
+                    "no transaction can begin, because {REPLICATION} is {needed} and the number of live brokers is {up}; \
+                     lower it and transaction.state.log.min.isr, or start more brokers"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::offsets`], for answers that move a position or decide what is written again. A broker can give a
+    /// false one while its leadership changes, so this is the median of three.
+    pub async fn confirmed_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        query: OffsetQuery,
+    ) -> Vec<Result<FoundOffset>> {
+        let first = self.offsets(partitions, query).await;
+        if first.iter().all(Result::is_err) {
+            return first;
+        }
+        let (second, third) = (self.offsets(partitions, query).await, self.offsets(partitions, query).await);
+        let median = |((first, second), third): ((Result<FoundOffset>, Result<_>), Result<_>)| {
+            let mut answers = [first?, second?, third?];
+            answers.sort_by_key(|found| found.offset);
+            Ok(answers[1])
+        };
+        first.into_iter().zip(second).zip(third).map(median).collect()
     }
 
     /// Sends one request to each leader. Leaders are cached, and looked up again after an error.
@@ -125,6 +183,10 @@ impl Cluster {
     /// Commits from outside the group, which brokers refuse while the group has members.
     pub async fn commit(&self, group: &str, offsets: &[(TopicPartition, Offset)], metadata: &str) -> Result<()> {
         self.lookup.commit(group, offsets, metadata).await
+    }
+
+    pub(crate) async fn topic_config(&self, topic: &str) -> Result<Config> {
+        self.lookup.topic_config(topic).await
     }
 
     /// Gives `false` if the topic was there already. Its leaders may take a moment to appear.

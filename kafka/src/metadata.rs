@@ -53,6 +53,8 @@ pub struct Topic {
     pub id: Option<TopicId>,
     /// Kafka's own, such as `__consumer_offsets`. A pattern should not match it.
     pub is_internal: bool,
+    /// The fewest that a partition has.
+    pub replicas: usize,
     /// By partition number.
     pub partitions: Vec<Leadership>,
 }
@@ -102,6 +104,20 @@ pub struct OpenTransaction {
 pub struct GroupOffset {
     pub offset: Offset,
     pub metadata: String,
+}
+
+/// The settings of a topic or a broker. Empty if this user may not see them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Config(pub BTreeMap<String, String>);
+
+impl Config {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.get(name)?.parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

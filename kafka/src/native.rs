@@ -11,7 +11,7 @@ use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Result};
 
 use crate::properties::number;
-use crate::wire::broker_error;
+use crate::wire::{OWN_PROPERTIES, broker_error};
 
 /// The user's properties over `defaults`. Set what the user may not change afterwards.
 pub(crate) fn client_config(settings: &KafkaSettings, defaults: &[(&str, &str)]) -> ClientConfig {
@@ -24,6 +24,7 @@ pub(crate) fn client_config(settings: &KafkaSettings, defaults: &[(&str, &str)])
         ("enable.metrics.push", "false"),
     ];
     let theirs = settings.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let theirs = theirs.filter(|(name, _)| !OWN_PROPERTIES.contains(name));
     for (name, value) in ours.into_iter().chain(defaults.iter().copied()).chain(theirs) {
         config.set(name, value);
     }

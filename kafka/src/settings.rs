@@ -6,13 +6,14 @@ use rdkafka::types::RDKafkaConfRes;
 use tranche_common::job::{JobSpec, KafkaSettings};
 use tranche_common::{Error, Result};
 
-use crate::wire::Address;
+use crate::wire::{Address, is_checked_here};
 
 const REFERENCE: &str = "https://github.com/confluentinc/librdkafka/blob/master/CONFIGURATION.md";
 
 /// The names that a misspelling is compared with.
 const USUAL: &[&str] = &[
     "acks",
+    "aws.region",
     "batch.size",
     "bootstrap.servers",
     "client.id",
@@ -20,6 +21,7 @@ const USUAL: &[&str] = &[
     "compression.type",
     "enable.ssl.certificate.verification",
     "fetch.max.bytes",
+    "fetch.wait.max.ms",
     "isolation.level",
     "linger.ms",
     "max.partition.fetch.bytes",
@@ -27,6 +29,13 @@ const USUAL: &[&str] = &[
     "partitioner",
     "receive.message.max.bytes",
     "sasl.mechanism",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.extensions",
+    "sasl.oauthbearer.method",
+    "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.token.endpoint.url",
+    "sasl.oauthbearer.token.file",
     "sasl.password",
     "sasl.username",
     "security.protocol",
@@ -62,6 +71,9 @@ fn validate_property(name: &str, value: &str) -> Result<()> {
     if let Some(instead) = instead_of_java(name) {
         return Err(Error::bad_job(format!("the Kafka property {name} belongs to the Java client")).remedy(instead));
     }
+    if is_checked_here(name) {
+        return Ok(());
+    }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
@@ -88,7 +100,11 @@ fn is_left_out_of_build(why: &str) -> bool {
 
 fn instead_of_java(name: &str) -> Option<&'static str> {
     match name {
-        "sasl.jaas.config" => Some("set sasl.username and sasl.password"),
+        "sasl.jaas.config" => {
+            Some("set sasl.username and sasl.password, or for OAuth the sasl.oauthbearer.* properties")
+        }
+        _ if name.ends_with("callback.handler.class") => Some("remove it: sasl.mechanism is enough"),
+        "fetch.max.wait.ms" => Some("set fetch.wait.max.ms"),
         "max.request.size" => Some("set message.max.bytes"),
         _ if name.starts_with("ssl.truststore.") => Some("set ssl.ca.location to a PEM file"),
         "max.poll.records" => Some("set max_batch_records in [rate]"),

@@ -63,7 +63,7 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
     });
     let monitors = http::Monitors { driver: None, executors: vec![executor.monitor()] };
     let _server = match &args.http {
-        Some(address) => Some(http::serve(network.listen("--http", address).await?, &network.security, monitors)?),
+        Some(address) => Some(http::serve(network.listen_for_http(Some(address)).await?, &network.security, monitors)?),
         None => None,
     };
     executor.run(shutdown).await

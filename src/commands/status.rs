@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use reqwest::{Certificate, Client, Identity, StatusCode};
 use tranche_common::{Error, Result};
-use tranche_driver::{PartitionStatus, ProgressRecord, Standing, Status};
+use tranche_driver::{Health, PartitionStatus, ProgressRecord, Standing, Status};
 use tranche_proto::transport::{MutualTls, root_cause};
 
 use crate::flags::SecurityFlags;
@@ -80,6 +80,7 @@ impl DriverApi {
             StatusCode::OK => reply.json().await.map_err(|error| self.not_a_driver(error)),
             StatusCode::UNAUTHORIZED => refused("set TRANCHE_TOKEN to the driver's token"),
             StatusCode::FORBIDDEN => refused("pass --tls-cert, --tls-key and --tls-ca"),
+            StatusCode::MISDIRECTED_REQUEST => refused("give --http the address that the driver listens on"),
             other => Err(self.not_a_driver(other)),
         }
     }
@@ -91,10 +92,14 @@ impl DriverApi {
 }
 
 fn describe(status: &Status, batches: &[ProgressRecord]) -> String {
-    let totals = status.totals;
+    let (totals, first) = (status.totals, format!("{}: {}", status.name, printable(&status.summary)));
+    if status.health == Health::Standby {
+        return first;
+    }
+    let (lag, rate) = (HumanCount(status.lag_records), HumanCount(status.input_rows_per_second.round() as u64));
     let mut lines = vec![
-        format!("{}: {}", status.name, printable(&status.summary)),
-        format!("batch {}, epoch {}, lag {} records", status.batch, status.epoch, HumanCount(status.lag_records)),
+        first,
+        format!("batch {}, epoch {}, lag {lag} records, reading {rate} rows a second", status.batch, status.epoch),
         format!(
             "{} rows in, {} out, {} bad, {} late, {} lost",
             HumanCount(totals.input_rows),

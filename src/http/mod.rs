@@ -1,5 +1,6 @@
 //! The page, the metrics, the probes and the API. Everything here only reads.
 
+mod hosts;
 mod listener;
 mod metrics;
 mod monitors;
@@ -13,11 +14,12 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 use tranche_common::{Error, Result};
 use tranche_proto::transport::{Security, Token};
 
+use crate::process::network::HttpPort;
+use hosts::OwnNames;
 use listener::{Listener, Peer};
 pub use monitors::Monitors;
 
@@ -27,20 +29,28 @@ struct BatchFilter {
     after: Option<u64>,
     /// Only the newest of those batches, this many.
     limit: Option<usize>,
+    /// Only the one among them that took longest.
+    #[serde(default)]
+    slowest: bool,
 }
 
 /// Serves until the handle is dropped.
-pub fn serve(socket: TcpListener, security: &Security, monitors: Monitors) -> Result<AbortOnDropHandle<()>> {
+pub fn serve(port: HttpPort, security: &Security, monitors: Monitors) -> Result<AbortOnDropHandle<()>> {
+    let (bound, socket) = (port.socket.local_addr().map_err(Error::fatal)?, port.socket);
+    let is_private = security.token().is_none() && bound.ip().to_canonical().is_loopback();
+    let check_host =
+        middleware::from_fn_with_state(is_private.then(|| Arc::new(OwnNames::new(&port.address))), hosts::check);
     let scheme = if security.tls().is_some() { "https" } else { "http" };
-    tracing::info!(url = %format_args!("{scheme}://{}", socket.local_addr().map_err(Error::fatal)?), "serving status");
+    tracing::info!(url = %format_args!("{scheme}://{bound}"), "serving status");
     let listener = Listener::new(socket, security.tls())?;
     let guarded = Router::new()
         .route("/metrics", get(metrics::serve))
         .route("/api/v1/status", get(status))
         .route("/api/v1/batches", get(batches))
-        .route_layer(middleware::from_fn_with_state(security.token().cloned(), guard));
+        .route_layer(middleware::from_fn_with_state(security.token().cloned(), guard))
+        .route_layer(check_host.clone());
     // The page is the same for every job and holds no data; it asks for the token itself.
-    let page = if monitors.driver.is_some() { page::routes() } else { Router::new() };
+    let page = if monitors.driver.is_some() { page::routes().route_layer(check_host) } else { Router::new() };
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
@@ -105,5 +115,9 @@ async fn batches(State(monitors): State<Arc<Monitors>>, Query(filter): Query<Bat
     let mut batches = driver.batches();
     batches.retain(|record| filter.after.is_none_or(|after| record.batch.0 > after));
     let first = batches.len().saturating_sub(filter.limit.unwrap_or(usize::MAX));
+    if filter.slowest {
+        let slowest = batches[first..].iter().max_by(|one, other| one.duration_ms.total_cmp(&other.duration_ms));
+        return Json(slowest.as_slice()).into_response();
+    }
     Json(&batches[first..]).into_response()
 }

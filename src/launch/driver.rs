@@ -11,7 +11,7 @@ use tranche_driver::{Driver, DriverOptions};
 use crate::flags::JobFlags;
 use crate::http;
 use crate::planner::RuntimePlanner;
-use crate::process::network::Network;
+use crate::process::network::{HttpPort, Network};
 use crate::process::progress_bar;
 
 /// A driver that is ready to start, its ports bound.
@@ -21,7 +21,7 @@ pub struct DriverLaunch {
     pub network: Network,
     pub listener: TcpListener,
     pub advertise: String,
-    pub http: Option<TcpListener>,
+    pub http: Option<HttpPort>,
     pub planner: RuntimePlanner,
 }
 

@@ -1,7 +1,6 @@
 //! A driver and its executors in one process, talking over loopback.
 
 use futures::future::BoxFuture;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tranche_common::job::JobSpec;
@@ -12,14 +11,14 @@ use super::driver::DriverLaunch;
 use crate::flags::{CapacityFlags, JobFlags};
 use crate::planner::RuntimePlanner;
 use crate::process::memory;
-use crate::process::network::{self, ANY_LOOPBACK_PORT, Network};
+use crate::process::network::{self, ANY_LOOPBACK_PORT, HttpPort, Network};
 
 pub struct LocalCluster {
     pub executors: u32,
     pub capacity: CapacityFlags,
     pub flags: JobFlags,
     pub network: Network,
-    pub http: Option<TcpListener>,
+    pub http: Option<HttpPort>,
 }
 
 impl LocalCluster {

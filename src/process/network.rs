@@ -22,6 +22,12 @@ pub struct Network {
     may_leave_loopback: bool,
 }
 
+pub struct HttpPort {
+    pub socket: TcpListener,
+    /// As the user wrote it.
+    pub address: String,
+}
+
 /// The cluster's token, if one is set.
 pub fn token() -> Result<Option<String>> {
     match std::env::var("TRANCHE_TOKEN") {
@@ -79,7 +85,11 @@ impl Network {
         })
     }
 
-    pub async fn listen_for_http(&self, address: Option<&str>) -> Result<TcpListener> {
+    pub async fn listen_for_http(&self, address: Option<&str>) -> Result<HttpPort> {
+        Ok(HttpPort { socket: self.http_socket(address).await?, address: address.unwrap_or_default().to_owned() })
+    }
+
+    async fn http_socket(&self, address: Option<&str>) -> Result<TcpListener> {
         if let Some(address) = address {
             return self.listen("--http", address).await;
         }

@@ -12,7 +12,7 @@ use object_store::prefix::PrefixStore;
 use url::Url;
 
 pub use self::upload::Upload;
-use crate::{Error, Result, warn_once};
+use crate::{Error, Result, aws, warn_once};
 
 const SCHEMES: [&str; 3] = ["s3", "gs", "az"];
 
@@ -55,10 +55,15 @@ impl Location {
                     object_store::path::Path::from_absolute_path(resolve(path)).map_err(|error| refuse(&error))?;
                 Ok(Arc::new(PrefixStore::new(LocalFileSystem::new().with_fsync(true), root)))
             }
+            Self::Remote(url) if url.scheme() == "s3" => {
+                let store = aws::s3().map_err(|error| error.context(self))?.with_url(url.as_str()).build();
+                let root = object_store::path::Path::from_url_path(url.path()).map_err(|error| refuse(&error))?;
+                Ok(Arc::new(PrefixStore::new(store.map_err(|error| refuse(&error))?, root)))
+            }
             Self::Remote(url) => {
                 let settings = std::env::vars_os()
                     .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-                    .filter(|(name, _)| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix)))
+                    .filter(|(name, _)| ["GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix)))
                     .map(|(name, value)| (name.to_ascii_lowercase(), value));
                 let (store, root) = object_store::parse_url_opts(url, settings).map_err(|error| refuse(&error))?;
                 Ok(Arc::new(PrefixStore::new(store, root)))

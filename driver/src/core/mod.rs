@@ -18,7 +18,7 @@
 //! | `input`, `lifecycle` | what Kafka last said of each partition; starting and stopping |
 //! | `store` | journal writes, state files and table versions |
 //! | `cluster`, `sinks`, `job` | the executors; requests to the sinks; which version of the job is in force |
-//! | `outbox`, `event`, `settings`, `checkpoint`, `progress`, `warnings` | the data that the others share |
+//! | `outbox`, `event`, `settings`, `checkpoint`, `progress`, `trend`, `warnings` | the data that the others share |
 //!
 //! Electing a driver, the journal's storage, a first start's positions and the group's mirror are the shell's.
 
@@ -39,6 +39,7 @@ mod settings;
 mod sinks;
 mod status;
 mod store;
+mod trend;
 mod warnings;
 
 use std::sync::Arc;
@@ -70,8 +71,11 @@ pub use self::settings::{Goal, Settings, Setup, SourceSettings};
 use self::sinks::Sinks;
 pub(crate) use self::sinks::vanished_error;
 use self::status::StatusView;
-pub use self::status::{BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status};
+pub use self::status::{
+    BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status, Tone,
+};
 use self::store::CheckpointStore;
+use self::trend::Trend;
 pub(crate) use self::warnings::is_ahead_of_clock;
 
 /// One driver, for one epoch. After `new`, `handle` or `handle_timeout`, drain `poll_command` and ask `poll_deadline`
@@ -88,6 +92,7 @@ pub struct Core {
     planner: BatchPlanner,
     /// The checkpoint's pending batch, in the active phase.
     batch: Option<Batch>,
+    trend: Trend,
     out: Outbox,
 }
 
@@ -103,6 +108,7 @@ impl Core {
             input: InputTracker::new(&setup, now),
             planner: BatchPlanner::new(&setup),
             batch: None,
+            trend: Trend::new(&setup.settings, now.steady),
             out: Outbox::new(setup.checkpoint.job_id, setup.epoch, now),
             checkpoint: WorkingCheckpoint::new(setup.checkpoint),
         };
@@ -163,9 +169,21 @@ impl Core {
 
     /// The cost of a status grows with the partitions, so ask on demand, not after every event.
     pub fn status(&self, now: Now) -> Status {
-        let Self { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch, out } = self;
-        StatusView { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch: batch.as_ref(), out }
-            .describe(now)
+        let Self { job, lifecycle, checkpoint, store, sinks, cluster, input, planner, batch, trend, out } = self;
+        StatusView {
+            job,
+            lifecycle,
+            checkpoint,
+            store,
+            sinks,
+            cluster,
+            input,
+            planner,
+            batch: batch.as_ref(),
+            trend,
+            out,
+        }
+        .describe(now)
     }
 
     fn set_time(&mut self, now: Now) {
@@ -184,6 +202,9 @@ impl Core {
             Event::OffsetsPolled(offsets) => {
                 let observed = self.input.on_polled(offsets, &self.job.settings, &mut self.checkpoint, out);
                 self.batch.iter_mut().for_each(|batch| batch.on_polled(&self.input));
+                if self.input.last_answer().is_some() {
+                    self.trend.on_polled(|| self.input.lag(&self.checkpoint), out.totals.offsets, out.now());
+                }
                 observed?;
             }
             Event::DataArrived => self.input.poller_mut().on_data_arrived(),
@@ -356,7 +377,10 @@ impl Core {
     }
 
     fn on_batch_failed(&mut self, error: Error) -> Result<()> {
-        if error.kind == ErrorKind::LostInput
+        if let Some(batch) = self.batch.as_ref().filter(|_| error.kind == ErrorKind::TooSlow) {
+            self.planner.on_too_slow(batch.offsets(), self.out.since(batch.planned_at()));
+            self.settle(&format!("{}; smaller batches follow", error.message), false);
+        } else if error.kind == ErrorKind::LostInput
             && self.input.may_investigate_loss(self.job.settings.schedule.max_attempts)
         {
             self.settle(&error.message, true);
@@ -429,6 +453,9 @@ impl Core {
 
     fn on_batch_ended(&mut self, ended: EndedBatch) {
         self.planner.on_batch_ended(ended.timing, self.out.now());
+        if let Some((record, planned_at)) = &ended.progress {
+            self.trend.on_committed(record, *planned_at, self.out.totals.offsets, self.out.now());
+        }
         if ended.may_have_losers {
             self.sinks.expect_losers();
         }

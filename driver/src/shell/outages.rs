@@ -27,6 +27,18 @@ struct Outage {
     is_blocking: bool,
 }
 
+/// Ends a wait however its future does, which may be by being dropped.
+struct Wait<'a> {
+    outages: &'a Outages,
+    what: &'a str,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.outages.current.lock().remove(self.what);
+    }
+}
+
 impl Outages {
     /// Shares the list of outages, but [`Self::retry`] gives up after `timeout`.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
@@ -45,7 +57,7 @@ impl Outages {
     {
         let deadline = self.timeout.map(|timeout| (Instant::now() + timeout, timeout));
         let (mut failures, mut retries) = (0_u32, 0);
-        let mut last_error: Option<Error> = None;
+        let (mut last_error, mut wait): (Option<Error>, Option<Wait>) = (None, None);
         let outcome = loop {
             let result = match deadline {
                 None => attempt().await,
@@ -62,6 +74,7 @@ impl Outages {
                 Err(error) if error.kind.is_transient() && retries < MAX_RETRIES => {
                     retries += u32::from(error.kind != ErrorKind::Outage);
                     self.record(what, &error.message, true);
+                    wait.get_or_insert_with(|| Wait { outages: self, what });
                     last_error = Some(error);
                 }
                 done => break done,
@@ -69,10 +82,8 @@ impl Outages {
             failures = failures.saturating_add(1);
             tokio::time::sleep(BACKOFF.wait(failures)).await;
         };
-        match (&outcome, last_error) {
-            (Ok(_), None) => {}
-            (Ok(_), Some(_)) => self.end(what),
-            (Err(_), _) => drop(self.current.lock().remove(what)),
+        if outcome.is_ok() && wait.is_some() {
+            self.end(what);
         }
         outcome
     }

@@ -9,5 +9,6 @@ mod segment;
 mod tests;
 
 pub(crate) use self::codec::Decompressor;
+pub(crate) use self::error::CORRUPT_LOG;
 pub(crate) use self::header::{AFTER_CHECKSUM, AFTER_LENGTH, HEADER_BYTES};
 pub(crate) use self::segment::{AbortedTransaction, Extent, Segment};

@@ -1,17 +1,46 @@
-//! Creating, growing and deleting topics.
+//! Describing, creating, growing and deleting topics.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, DescribeConfigsResponse,
+};
 use tranche_common::Result;
 
 use super::interface::ADMIN_WAIT;
-use crate::NewTopic;
+use crate::metadata::Config;
 use crate::wire::{Client, check, text, topic_name};
+use crate::{Broker, NewTopic};
 
 const WAIT_MS: i32 = ADMIN_WAIT.as_millis() as i32;
 const FIRST_WITH_DEFAULT_REPLICATION: i16 = 4;
+
+pub(super) async fn topic_config(client: &Client, topic: &str) -> Result<Config> {
+    const TOPIC: i8 = 2;
+    read_config(client.call_any(4, |_| describe(TOPIC, topic)).await?)
+}
+
+pub(crate) async fn broker_config(client: &Client, broker: &Broker) -> Result<Config> {
+    const BROKER: i8 = 4;
+    read_config(client.call(&broker.into(), 4, |_| describe(BROKER, &broker.id.to_string())).await?)
+}
+
+fn describe(kind: i8, name: &str) -> DescribeConfigsRequest {
+    let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
+    DescribeConfigsRequest::default().with_resources(vec![resource.with_configuration_keys(None)])
+}
+
+fn read_config(answer: DescribeConfigsResponse) -> Result<Config> {
+    let (denied, mut config) = (ResponseError::TopicAuthorizationFailed.code(), Config::default());
+    for result in answer.results.iter().filter(|result| result.error_code != denied) {
+        explain(result.error_code, "describing", &result.resource_name, result.error_message.as_deref())?;
+        let entries = result.configs.iter();
+        config.0.extend(entries.filter_map(|entry| Some((entry.name.to_string(), entry.value.as_ref()?.to_string()))));
+    }
+    Ok(config)
+}
 
 pub(super) async fn create_topic(client: &Client, topic: &NewTopic) -> Result<bool> {
     let brokers = client.metadata(Some(&[])).await?.brokers.len();

@@ -19,7 +19,7 @@ use super::admin;
 use super::group::GroupOffsets;
 use super::interface::{Lookup, partitions_of, search_millis};
 use super::waiting::DataWatcher;
-use crate::metadata::present;
+use crate::metadata::{Config, present};
 use crate::wire::{Address, Client, Request, RequestError, topic_name};
 use crate::{FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, TopicPartition};
 
@@ -209,6 +209,10 @@ impl Lookup for DirectLookup {
 
     async fn commit(&self, group: &str, offsets: &[(TopicPartition, Offset)], metadata: &str) -> Result<()> {
         self.groups.commit(group, offsets, metadata).await
+    }
+
+    async fn topic_config(&self, topic: &str) -> Result<Config> {
+        admin::topic_config(&self.client, topic).await
     }
 
     async fn create_topic(&self, topic: &NewTopic) -> Result<bool> {

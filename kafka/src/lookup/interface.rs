@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tranche_common::{Offset, Result, Timestamp};
 
+use crate::metadata::Config;
 use crate::{FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTransaction, TopicPartition};
 
 /// How long a broker may take over creating or deleting something.
@@ -29,6 +30,8 @@ pub(crate) trait Lookup: Send + Sync {
     async fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Vec<Option<GroupOffset>>>;
 
     async fn commit(&self, group: &str, offsets: &[(TopicPartition, Offset)], metadata: &str) -> Result<()>;
+
+    async fn topic_config(&self, topic: &str) -> Result<Config>;
 
     async fn create_topic(&self, topic: &NewTopic) -> Result<bool>;
 

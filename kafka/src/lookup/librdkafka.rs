@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rdkafka::TopicPartitionList;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, TopicReplication, TopicResult};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, ResourceSpecifier, TopicReplication, TopicResult};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Offset, Result};
 
 use super::interface::{ADMIN_WAIT, Lookup, partitions_of, search_millis};
-use crate::metadata::present;
+use crate::metadata::{Config, present};
 use crate::native::{self, DropInBackground, ErrorContext, native_error};
 use crate::{
     Broker, FoundOffset, GroupOffset, Leadership, Metadata, NewTopic, OffsetQuery, OpenTransaction, Topic,
@@ -113,7 +113,10 @@ impl RdkafkaLookup {
             }
             let is_internal =
                 matches!(topic.name(), "__consumer_offsets" | "__transaction_state" | "__share_group_state");
-            metadata.topics.insert(topic.name().into(), Arc::new(Topic { id: None, is_internal, partitions }));
+            let replicas = topic.partitions().iter().map(|partition| partition.replicas().len()).min().unwrap_or(0);
+            metadata
+                .topics
+                .insert(topic.name().into(), Arc::new(Topic { id: None, is_internal, replicas, partitions }));
         }
         Ok(())
     }
@@ -236,6 +239,15 @@ impl Lookup for RdkafkaLookup {
         }
         let subject = format!("group {group}");
         self.call(Some(("group.id", group)), &subject, move |client| client.commit(&list, CommitMode::Sync)).await
+    }
+
+    async fn topic_config(&self, topic: &str) -> Result<Config> {
+        let (admin, options) = self.admin()?;
+        let (resource, options) = (ResourceSpecifier::Topic(topic), options.request_timeout(Some(TIMEOUT)));
+        let results = admin.describe_configs([&resource], &options).await;
+        let results = results.map_err(|error| native_error(code_of(&error), format_args!("topic {topic}")))?;
+        let entries = results.into_iter().flatten().flat_map(|resource| resource.entries);
+        Ok(Config(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()))
     }
 
     async fn create_topic(&self, topic: &NewTopic) -> Result<bool> {

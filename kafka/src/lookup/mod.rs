@@ -7,6 +7,7 @@ mod interface;
 mod librdkafka;
 mod waiting;
 
+pub(crate) use self::admin::broker_config;
 pub(crate) use self::direct::DirectLookup;
 pub(crate) use self::interface::Lookup;
 pub(crate) use self::librdkafka::RdkafkaLookup;

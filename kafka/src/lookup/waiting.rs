@@ -68,7 +68,7 @@ impl DataWatcher {
         {
             return watch.clone();
         }
-        let fetch = Fetch { leader: leader.clone(), requested: requested.to_vec(), max_bytes: 1, max_wait };
+        let fetch = Fetch { broker: leader.clone(), rack: None, requested: requested.to_vec(), max_bytes: 1, max_wait };
         let watch =
             tokio::spawn(run(self.client.clone(), fetch)).map(|outcome| outcome.unwrap_or(true)).boxed().shared();
         running.insert(leader.clone(), (requested.to_vec(), watch.clone()));

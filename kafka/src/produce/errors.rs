@@ -38,11 +38,11 @@ pub(super) fn explain_transaction_timeout(error: Error, began: Instant, timeout:
     if took < timeout || !matches!(error.kind, ErrorKind::Fenced | ErrorKind::Retry) {
         return error;
     }
-    Error::retry(format!(
+    let message = format!(
         "the lane's Kafka transaction was open for {} ms, which is past transaction.timeout.ms of {}, \
          so the broker aborted it",
         took.as_millis(),
         timeout.as_millis()
-    ))
-    .remedy("raise transaction.timeout.ms in [sink.kafka]; max_batch_records in [rate] keeps later batches shorter")
+    );
+    Error::new(ErrorKind::TooSlow, message).remedy("raise transaction.timeout.ms in [sink.kafka]")
 }

@@ -31,6 +31,8 @@ pub struct ProducerOptions {
     /// Batches of one partition that await an answer. A broker recognises a repeat only of its last five.
     pub max_in_flight: usize,
     pub max_message_bytes: Option<usize>,
+    /// How long a leader may wait for its followers before it answers.
+    pub replication_wait: Duration,
     pub partitioner: Partitioner,
     pub transaction_timeout: Duration,
     /// How long to go on trying before an outage is reported.
@@ -90,6 +92,7 @@ impl ProducerOptions {
             buffer_bytes: (number(&["queue.buffering.max.kbytes"], 1..=MAX)?.unwrap_or(8 << 10) as usize) << 10,
             max_in_flight: max_in_flight.unwrap_or(5).min(5) as usize,
             max_message_bytes: number(&["message.max.bytes"], 1000..=1_000_000_000)?.map(|bytes| bytes as usize),
+            replication_wait: millis(number(&["request.timeout.ms"], 1..=900_000)?.unwrap_or(5000)),
             partitioner,
             transaction_timeout: millis(number(&["transaction.timeout.ms"], 1000..=MAX)?.unwrap_or(60_000)),
             // Zero is librdkafka's "for ever", which is also what a job does: it retries the lane.

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use tranche_common::{Backoff, Error, ErrorKind, Result};
 
+use crate::wire::is_unreachable;
+
 /// Most refusals end within a few milliseconds, such as that of a transaction whose predecessor is still being
 /// completed, and a batch's latency includes any overshoot. So the pause follows the time waited so far.
 const BACKOFF: Backoff = Backoff::new(Duration::ZERO, Duration::from_millis(100));
@@ -18,10 +20,10 @@ impl Retries {
         Self { limit, first_failure: None }
     }
 
-    /// Pauses before another try, or gives `error` back if it is no outage or has lasted too long.
+    /// Pauses before another try, or gives `error` back if it is no outage, has lasted too long, or is a cut.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
         let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if error.kind != ErrorKind::Outage || waited >= self.limit {
+        if error.kind != ErrorKind::Outage || waited >= self.limit || is_unreachable(&error) {
             return Err(error);
         }
         // The timer counts in milliseconds, which is longer than a round trip nearby.

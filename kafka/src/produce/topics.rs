@@ -5,21 +5,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::DescribeConfigsRequest;
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use rdkafka::error::RDKafkaErrorCode;
 use tranche_common::Result;
 
 use super::retry::Retries;
 use crate::Cluster;
-use crate::native::{DropInBackground, ErrorContext, client_config, create, native_error};
-use crate::wire::{Client, check, text};
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Rows may name any number of topics.
 const MAX_REMEMBERED: usize = 10_000;
 
@@ -27,6 +19,9 @@ const MAX_REMEMBERED: usize = 10_000;
 pub struct OutputTopic {
     pub name: Arc<str>,
     pub partitions: i32,
+    pub replicas: usize,
+    /// `min.insync.replicas`, if this user may see it.
+    pub min_in_sync: Option<i64>,
     pub max_batch_bytes: usize,
     /// `cleanup.policy`, if this user may see it.
     pub cleanup_policy: Option<String>,
@@ -39,8 +34,6 @@ impl OutputTopic {
         self.cleanup_policy.as_ref().is_some_and(|policy| policy.contains("compact"))
     }
 }
-
-type Config = HashMap<String, String>;
 
 /// A cache, shared by a sink's writers.
 pub struct OutputTopics {
@@ -79,54 +72,22 @@ impl OutputTopics {
         let Some(topic) = metadata.topics.get(name).filter(|topic| !topic.partitions.is_empty()) else {
             return Ok(None);
         };
-        let config = match self.cluster.direct() {
-            Some(client) => describe(client, name).await?,
-            None => describe_natively(&self.cluster, name).await?,
-        };
-        let number = |key: &str| config.get(key).and_then(|value| value.parse::<i64>().ok());
+        let config = self.cluster.topic_config(name).await?;
+        // Kafka 3.6 to 3.9 have both kinds of bound, and heed the older one while the newer is at its default.
         let skew = |key: &str| {
             let is_checked = config.get("message.timestamp.type").is_none_or(|kind| kind == "CreateTime");
-            number(key).or(number("message.timestamp.difference.max.ms")).filter(|_| is_checked).unwrap_or(i64::MAX)
+            let newer = config.number(key).filter(|millis| *millis < i64::MAX);
+            newer.or(config.number("message.timestamp.difference.max.ms")).filter(|_| is_checked).unwrap_or(i64::MAX)
         };
-        let limits = [number("max.message.bytes").map(|bytes| bytes as usize), self.max_message_bytes];
+        let limits = [config.number("max.message.bytes").map(|bytes| bytes as usize), self.max_message_bytes];
         Ok(Some(OutputTopic {
             name: name.clone(),
             partitions: topic.partitions.len() as i32,
+            replicas: topic.replicas,
+            min_in_sync: config.number("min.insync.replicas"),
             max_batch_bytes: limits.into_iter().flatten().min().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
-            cleanup_policy: config.get("cleanup.policy").cloned(),
+            cleanup_policy: config.get("cleanup.policy").map(str::to_owned),
             clock_skew_ms: -skew("message.timestamp.before.max.ms")..=skew("message.timestamp.after.max.ms"),
         }))
     }
-}
-
-/// Empty if this user may not see the topic's settings: writing to a topic does not need that right.
-async fn describe(client: &Client, topic: &str) -> Result<Config> {
-    const TOPIC: i8 = 2;
-    let resource = DescribeConfigsResource::default()
-        .with_resource_type(TOPIC)
-        .with_resource_name(text(topic))
-        .with_configuration_keys(None);
-    let answer =
-        client.call_any(4, |_| DescribeConfigsRequest::default().with_resources(vec![resource.clone()])).await?;
-    let mut config = Config::new();
-    for result in
-        answer.results.iter().filter(|result| result.error_code != ResponseError::TopicAuthorizationFailed.code())
-    {
-        check(result.error_code, format_args!("topic {topic}"))?;
-        let entries = result.configs.iter();
-        config.extend(entries.filter_map(|entry| Some((entry.name.to_string(), entry.value.as_ref()?.to_string()))));
-    }
-    Ok(config)
-}
-
-async fn describe_natively(cluster: &Cluster, topic: &str) -> Result<Config> {
-    let admin: AdminClient<ErrorContext> = create(&client_config(cluster.settings(), &[]), ErrorContext::default())?;
-    let admin = DropInBackground::new(admin);
-    let options = AdminOptions::new().request_timeout(Some(LOOKUP_TIMEOUT));
-    let resource = ResourceSpecifier::Topic(topic);
-    let results = admin.describe_configs([&resource], &options).await.map_err(|error| {
-        native_error(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail), format_args!("topic {topic}"))
-    })?;
-    let entries = results.into_iter().flatten().flat_map(|resource| resource.entries);
-    Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
 }

@@ -13,6 +13,7 @@ use super::cursor::Cursor;
 use super::events::{Event, EventQueue, Message};
 use super::fetch_limit::FetchLimit;
 use super::loss::STALL_LIMIT;
+use crate::batch::CORRUPT_LOG;
 use crate::native::{ErrorContext, native_error};
 use crate::{Chunk, TopicPartition};
 
@@ -24,6 +25,8 @@ pub(super) enum Delivery {
     Done,
     /// With the ranges that are unfinished, which may turn out to be lost.
     Failed(Error, Vec<Cursor>),
+    /// Nothing has come for these ranges for long, not even an error.
+    Silent(Vec<VecDeque<Cursor>>),
 }
 
 pub(super) struct RangeConsumer<'a> {
@@ -36,6 +39,7 @@ pub(super) struct RangeConsumer<'a> {
     /// Messages come in runs from one partition. This is the place of the current run, whose records are in `chunk`.
     run: usize,
     chunk: Chunk,
+    is_silent: bool,
 }
 
 impl<'a> RangeConsumer<'a> {
@@ -46,7 +50,7 @@ impl<'a> RangeConsumer<'a> {
         deliver: &'a mpsc::Sender<Delivery>,
     ) -> Self {
         let places = queues.iter().enumerate().map(|(place, queue)| (queue[0].partition.clone(), place)).collect();
-        Self { consumer, limit, deliver, queues, places, run: 0, chunk: Chunk::default() }
+        Self { consumer, limit, deliver, queues, places, run: 0, chunk: Chunk::default(), is_silent: false }
     }
 
     /// Gives the ranges that are left for a consumer with another fetch limit.
@@ -57,6 +61,7 @@ impl<'a> RangeConsumer<'a> {
         // Unassigning fails only if the client is closing, or if assigning failed too.
         let _ = list(&unfinished).map(|list| self.consumer.incremental_unassign(&list));
         let end = match outcome {
+            Ok(()) if self.is_silent => Delivery::Silent(self.queues),
             Ok(()) if !unfinished.is_empty() => return self.queues,
             Ok(()) => Delivery::Done,
             Err(error) => Delivery::Failed(error, unfinished),
@@ -82,7 +87,7 @@ impl<'a> RangeConsumer<'a> {
             }
             match quiet_since.get_or_insert_with(Instant::now).elapsed() {
                 _ if self.deliver.is_closed() => return Err(cancelled()),
-                quiet if quiet > STALL_LIMIT => return Err(self.stalled()),
+                quiet if quiet > STALL_LIMIT => return self.end_stalled(),
                 quiet if quiet < WIDEN_AFTER => {}
                 _ if self.chunk.records.is_empty() => self.limit.widen(),
                 _ => self.flush()?,
@@ -141,6 +146,9 @@ impl<'a> RangeConsumer<'a> {
             }
             // Going on after any of these would step over records.
             (BadMessage | BadCompression | NotImplemented | Fatal, _) => Err(Error::retry(reason)),
+            (InvalidMessage, Some((partition, offset))) => {
+                Err(Error::retry(format!("{partition} at offset {offset}: {reason}")).remedy(CORRUPT_LOG))
+            }
             (_, Some((partition, _))) if self.places.contains_key(&partition) => {
                 Err(Error::outage(format!("cannot read {partition}: {reason}")))
             }
@@ -180,14 +188,16 @@ impl<'a> RangeConsumer<'a> {
         Ok(())
     }
 
-    fn stalled(&self) -> Error {
-        let why = self.consumer.context().take().unwrap_or_else(|| Error::outage("the broker sends nothing"));
-        match self.queues.iter().find_map(VecDeque::front) {
-            Some(Cursor { partition, position, until, .. }) => {
-                why.context(format!("cannot read offsets [{position}, {until}) of {partition}"))
-            }
-            None => why,
-        }
+    fn end_stalled(&mut self) -> Result<()> {
+        let Some(why) = self.consumer.context().take() else {
+            self.is_silent = true;
+            return self.flush_if_any();
+        };
+        Err(self.queues.iter().find_map(VecDeque::front).map_or(why.clone(), |cursor| why.context(cursor.unread())))
+    }
+
+    fn flush_if_any(&mut self) -> Result<()> {
+        if self.chunk.records.is_empty() { Ok(()) } else { self.flush() }
     }
 }
 

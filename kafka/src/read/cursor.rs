@@ -19,6 +19,13 @@ pub(super) struct Cursor {
     pub leader_epoch: Option<i32>,
 }
 
+impl Cursor {
+    /// How an error about the rest of the range begins.
+    pub fn unread(&self) -> String {
+        format!("cannot read offsets [{}, {}) of {}", self.position, self.until, self.partition)
+    }
+}
+
 /// The tasks of each partition, in order and without the empty ones. Only the first of a queue is read at a time.
 pub(super) fn queues(tasks: &[Task]) -> Vec<VecDeque<Cursor>> {
     let mut places = HashMap::new();

@@ -6,15 +6,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tranche_common::{Result, Task};
+use tranche_common::{Error, Result, Task};
 
+use super::cursor::Cursor;
+use super::followers::Followers;
 use super::partition::{Fetched, PartitionRead, ReadStep, ResponseSpace};
 use super::reader::RangeReader;
 use super::sizing::FetchSizes;
@@ -22,12 +24,11 @@ use super::{cursor, loss};
 use crate::Chunk;
 use crate::batch::Decompressor;
 use crate::lookup::Lookup;
+use crate::metadata::present;
 use crate::wire::{Address, Client, Fetch, PartitionFetch};
 
 /// Each fetch goes to a different broker.
 const MAX_FETCHES: usize = 4;
-/// A range's records exist already, so a broker waits only while it catches up after an election.
-const BROKER_WAIT: Duration = Duration::from_millis(100);
 
 pub(crate) struct DirectReader {
     client: Client,
@@ -39,6 +40,7 @@ pub(crate) struct DirectReader {
     arrived: VecDeque<Response>,
     decoding: VecDeque<Fetched>,
     sizes: FetchSizes,
+    followers: Followers,
     decompressor: Decompressor,
 }
 
@@ -52,12 +54,7 @@ struct Response {
 #[async_trait]
 impl RangeReader for DirectReader {
     fn start(&mut self, tasks: &[Task]) {
-        let now = Instant::now();
-        self.partitions = cursor::queues(tasks).into_iter().map(|cursors| PartitionRead::new(cursors, now)).collect();
-        self.busy.clear();
-        self.in_flight.clear();
-        self.arrived.clear();
-        self.decoding.clear();
+        self.resume(cursor::queues(tasks));
     }
 
     async fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
@@ -80,6 +77,7 @@ impl RangeReader for DirectReader {
                 return Ok(false);
             }
             self.check_loss().await?;
+            self.check_silence().await?;
             self.route().await?;
             self.send_fetches();
             if self.decoding.is_empty() && self.arrived.is_empty() {
@@ -90,7 +88,7 @@ impl RangeReader for DirectReader {
 }
 
 impl DirectReader {
-    pub fn new(client: Client, lookup: Arc<dyn Lookup>) -> Self {
+    pub fn new(client: Client, lookup: Arc<dyn Lookup>, rack: Option<&str>) -> Self {
         Self {
             decompressor: Decompressor::new(client.config().max_response_bytes),
             client,
@@ -101,42 +99,65 @@ impl DirectReader {
             arrived: VecDeque::new(),
             decoding: VecDeque::new(),
             sizes: FetchSizes::new(),
+            followers: Followers::new(rack),
         }
     }
 
+    /// Like [`RangeReader::start`], for ranges that may have been begun.
+    pub(super) fn resume(&mut self, queues: Vec<VecDeque<Cursor>>) {
+        let now = Instant::now();
+        self.partitions = queues.into_iter().map(|cursors| PartitionRead::new(cursors, now)).collect();
+        self.busy.clear();
+        self.in_flight.clear();
+        self.arrived.clear();
+        self.decoding.clear();
+    }
+
     fn accept(&mut self, Response { fetch, places, answers }: Response) -> Result<()> {
-        self.busy.retain(|busy| *busy != fetch.leader);
-        match answers {
-            Ok(answers) => {
-                let mut used = 0;
-                for ((&place, wanted), data) in places.iter().zip(&fetch.requested).zip(answers) {
-                    let space = match used {
-                        0 => ResponseSpace::Unlimited,
-                        _ if used + wanted.max_bytes <= fetch.max_bytes => ResponseSpace::Asked(wanted.max_bytes),
-                        _ => ResponseSpace::Reduced,
-                    };
-                    used += data.as_ref().and_then(|data| data.records.as_ref()).map_or(0, |records| records.len());
-                    let fetched = self.partitions[place].answered(data, space, self.client.config().read_committed)?;
-                    if let Some(fetched) = fetched {
-                        self.sizes.learn(&fetched.cursor.partition, &fetched.segment.extent());
-                        self.decoding.push_back(fetched);
-                    }
-                }
-            }
-            Err(error) => {
-                // The leader's other partitions would only fail in the same way, one time-out after another.
-                for partition in &mut self.partitions {
-                    if let ReadStep::Fetch(route) | ReadStep::InFlight(route) = &partition.step
-                        && route.leader == fetch.leader
-                    {
-                        partition.fail(error.clone(), ReadStep::Route)?;
-                    }
-                }
+        self.busy.retain(|busy| *busy != fetch.broker);
+        let answers = match answers {
+            Ok(answers) => answers,
+            Err(error) => return self.fail_broker(&fetch.broker, &error),
+        };
+        let mut used = 0;
+        for ((&place, wanted), data) in places.iter().zip(&fetch.requested).zip(answers) {
+            let space = match used {
+                0 => ResponseSpace::Unlimited,
+                _ if used + wanted.max_bytes <= fetch.max_bytes => ResponseSpace::Asked(wanted.max_bytes),
+                _ => ResponseSpace::Reduced,
+            };
+            let bytes = data.as_ref().and_then(|data| data.records.as_ref()).map_or(0, |records| records.len());
+            used += bytes;
+            let partition = &mut self.partitions[place];
+            let is_sound =
+                data.as_ref().is_some_and(|data| data.error_code == 0 && data.diverging_epoch.end_offset < 0);
+            let chosen = data.as_ref().and_then(|data| present(data.preferred_read_replica.0));
+            if partition.follower.is_some() && (!is_sound || used == 0 || chosen.is_some()) {
+                self.followers.shun();
+                partition.reroute();
+            } else if let Some(id) = chosen.filter(|_| is_sound && bytes == 0 && fetch.rack.is_some()) {
+                self.followers.choose(&wanted.partition, self.client.broker(id));
+                partition.reroute();
+            } else if let Some(fetched) = partition.answered(data, space, self.client.config().read_committed)? {
+                self.sizes.learn(&fetched.cursor.partition, &fetched.segment.extent());
+                self.decoding.push_back(fetched);
+            } else if partition.has_failed() {
+                self.client.forget(&wanted.partition.topic);
             }
         }
-        for partition in places.iter().map(|&place| &self.partitions[place]).filter(|partition| partition.has_failed())
-        {
+        Ok(())
+    }
+
+    /// The broker's other partitions would only fail in the same way, one time-out after another.
+    fn fail_broker(&mut self, broker: &Address, error: &Error) -> Result<()> {
+        for partition in self.partitions.iter_mut().filter(|partition| partition.broker() == Some(broker)) {
             self.client.forget(&partition.cursor().partition.topic);
+            if partition.follower.is_some() {
+                self.followers.shun();
+                partition.reroute();
+            } else {
+                partition.fail(error.clone(), ReadStep::Route)?;
+            }
         }
         Ok(())
     }
@@ -159,36 +180,47 @@ impl DirectReader {
         places.into_iter().zip(checks).try_for_each(|(place, check)| self.partitions[place].loss_checked(check))
     }
 
+    async fn check_silence(&mut self) -> Result<()> {
+        for place in self.due(|step| matches!(step, ReadStep::CheckSilence(_))) {
+            let partition = &mut self.partitions[place];
+            let topic = self.lookup.topic_config(&partition.cursor().partition.topic).await;
+            partition.silence_checked(topic)?;
+        }
+        Ok(())
+    }
+
     async fn route(&mut self) -> Result<()> {
         let places = self.due(|step| matches!(step, ReadStep::Route(_)));
         let names: Vec<_> = places.iter().map(|&place| self.partitions[place].cursor().partition.clone()).collect();
         let routes = self.client.routes(&names).await;
-        places.into_iter().zip(routes).try_for_each(|(place, route)| self.partitions[place].routed(route))
+        for ((place, name), route) in places.into_iter().zip(&names).zip(routes) {
+            self.partitions[place].follower = self.followers.of(name);
+            self.partitions[place].routed(route)?;
+        }
+        Ok(())
     }
 
     /// Makes a request for each broker that has partitions waiting and no request out.
     fn send_fetches(&mut self) {
         while self.busy.len() < MAX_FETCHES {
-            let idle_leader = self.partitions.iter().find_map(|partition| match &partition.step {
-                ReadStep::Fetch(route) if !self.busy.contains(&route.leader) => Some(route.leader.clone()),
-                _ => None,
-            });
-            let Some(leader) = idle_leader else { return };
-            self.busy.push(leader.clone());
-            let (places, fetch) = self.plan_fetch(leader);
+            let waiting = self.partitions.iter().filter(|partition| matches!(partition.step, ReadStep::Fetch(_)));
+            let idle = waiting.filter_map(PartitionRead::broker).find(|broker| !self.busy.contains(broker));
+            let Some(broker) = idle.cloned() else { return };
+            self.busy.push(broker.clone());
+            let (places, fetch) = self.plan_fetch(broker);
             let client = self.client.clone();
             let response = async move { Response { answers: fetch.send(&client).await, fetch, places } };
             self.in_flight.push(response.boxed());
         }
     }
 
-    /// Takes the leader's partitions in order for as long as they are expected to fit. The first always advances.
-    fn plan_fetch(&mut self, leader: Address) -> (Vec<usize>, Fetch) {
+    /// Takes the broker's partitions in order for as long as they are expected to fit. The first always advances.
+    fn plan_fetch(&mut self, broker: Address) -> (Vec<usize>, Fetch) {
         let (config, count) = (self.client.config(), self.partitions.len());
         let (mut places, mut requested, mut expected) = (Vec::new(), Vec::new(), 0);
         for (place, partition) in self.partitions.iter_mut().enumerate() {
             let ReadStep::Fetch(route) = &partition.step else { continue };
-            if route.leader != leader {
+            if partition.broker() != Some(&broker) {
                 continue;
             }
             let cursor = partition.cursor();
@@ -210,7 +242,10 @@ impl DirectReader {
             });
             partition.step = ReadStep::InFlight(route.clone());
         }
-        (places, Fetch { leader, requested, max_bytes: config.fetch_bytes, max_wait: BROKER_WAIT })
+        // A range's records exist already, so a broker waits only to catch up, or for a remote store.
+        let waits = places.iter().map(|&place| self.partitions[place].fetch_wait(config.fetch_wait));
+        let (rack, max_wait) = (self.followers.rack(), waits.max().unwrap_or_default());
+        (places, Fetch { broker, rack, requested, max_bytes: config.fetch_bytes, max_wait })
     }
 
     /// Until a response arrives, or a partition's pause is over.

@@ -11,6 +11,7 @@ use tranche_common::{Error, Result, Task};
 
 use super::consumer::{Delivery, RangeConsumer};
 use super::cursor::{self, Cursor};
+use super::direct::DirectReader;
 use super::fetch_limit::FetchLimit;
 use super::loss;
 use super::reader::RangeReader;
@@ -22,7 +23,7 @@ use crate::native::{self, DropInBackground, ErrorContext};
 type ReadRequest = (Vec<VecDeque<Cursor>>, mpsc::Sender<Delivery>);
 
 pub(crate) struct RdkafkaReader {
-    settings: Arc<KafkaSettings>,
+    settings: KafkaSettings,
     lookup: Arc<dyn Lookup>,
     /// What the records of a fetch may take.
     memory: u64,
@@ -32,12 +33,15 @@ pub(crate) struct RdkafkaReader {
     /// The ranges that name a topic id or a leader epoch, which librdkafka would not check.
     checked: Vec<Cursor>,
     deliveries: Option<mpsc::Receiver<Delivery>>,
+    /// librdkafka does not show why nothing comes, so this reader finishes such ranges, if the settings allow.
+    direct: Option<DirectReader>,
+    is_handed_over: bool,
 }
 
 #[async_trait]
 impl RangeReader for RdkafkaReader {
     fn start(&mut self, tasks: &[Task]) {
-        self.deliveries = None;
+        (self.deliveries, self.is_handed_over) = (None, false);
         self.unsent = cursor::queues(tasks);
         let cursors = self.unsent.iter().flatten();
         self.checked =
@@ -45,6 +49,9 @@ impl RangeReader for RdkafkaReader {
     }
 
     async fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        if let Some(direct) = self.direct.as_mut().filter(|_| self.is_handed_over) {
+            return direct.next(chunk).await;
+        }
         if !self.unsent.is_empty() {
             self.send_request().await?;
         }
@@ -67,6 +74,19 @@ impl RangeReader for RdkafkaReader {
                 }
                 Err(error)
             }
+            Some(Delivery::Silent(queues)) => {
+                let Some(direct) = &mut self.direct else {
+                    let cursors = Vec::from_iter(queues.iter().map(|queue| queue[0].clone()));
+                    loss::confirm(&*self.lookup, &cursors).await?;
+                    return Err(Error::retry(format!("{}: the broker sends nothing", cursors[0].unread())).remedy(
+                        "for a remote store raise fetch.wait.max.ms, and under a quota lower fetch.max.bytes; if \
+                         compaction has removed these offsets, step over them with `tranche seek`",
+                    ));
+                };
+                direct.resume(queues);
+                self.is_handed_over = true;
+                direct.next(chunk).await
+            }
             None => {
                 self.requests = None;
                 Err(Error::retry("the rdkafka reader stopped before the end of its ranges"))
@@ -76,8 +96,19 @@ impl RangeReader for RdkafkaReader {
 }
 
 impl RdkafkaReader {
-    pub fn new(settings: Arc<KafkaSettings>, lookup: Arc<dyn Lookup>, memory: u64) -> Self {
-        Self { settings, lookup, memory, requests: None, unsent: Vec::new(), checked: Vec::new(), deliveries: None }
+    pub fn new(settings: KafkaSettings, lookup: Arc<dyn Lookup>, memory: u64, direct: Option<DirectReader>) -> Self {
+        let (unsent, checked) = (Vec::new(), Vec::new());
+        Self {
+            settings,
+            lookup,
+            memory,
+            requests: None,
+            unsent,
+            checked,
+            deliveries: None,
+            direct,
+            is_handed_over: false,
+        }
     }
 
     async fn send_request(&mut self) -> Result<()> {

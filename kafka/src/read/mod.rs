@@ -6,10 +6,12 @@ mod cursor;
 mod direct;
 mod events;
 mod fetch_limit;
+mod followers;
 mod librdkafka;
 mod loss;
 mod partition;
 mod reader;
+mod silence;
 mod sizing;
 
 pub(crate) use self::direct::DirectReader;

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tranche_common::{Backoff, Error, Offset, Result};
+use tranche_common::{Backoff, Error, ErrorKind, Offset, Result};
 
 use super::cursor::Cursor;
 use super::loss::{self, LOSS_CONFIRMATION_TIME, LossCheck, STALL_LIMIT};
+use super::silence::Silence;
 use crate::batch::{AbortedTransaction, Segment};
-use crate::metadata::present;
-use crate::wire::{Route, broker_error};
+use crate::metadata::{Config, present};
+use crate::wire::{Address, Route, fetch_error, is_unreachable};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+const SILENCE_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct PartitionRead {
     /// The first cursor is being read. Empty once the partition is done.
@@ -21,7 +23,10 @@ pub(super) struct PartitionRead {
     pub step: ReadStep,
     /// A limit that the next batch did not fit in, or zero.
     pub too_small: usize,
+    /// Present while `step` leads to a follower, and not to the leader.
+    pub follower: Option<Address>,
     failures: Option<Failures>,
+    silence: Option<Silence>,
 }
 
 /// What the partition needs next.
@@ -31,6 +36,8 @@ pub(super) enum ReadStep {
     Route(Instant),
     /// To be checked for loss, no sooner than this.
     CheckLoss(Instant),
+    /// To have its silence explained, no sooner than this.
+    CheckSilence(Instant),
     Fetch(Route),
     InFlight(Route),
     Done,
@@ -62,7 +69,7 @@ pub(super) struct Fetched {
 
 impl PartitionRead {
     pub fn new(cursors: VecDeque<Cursor>, now: Instant) -> Self {
-        Self { cursors, step: ReadStep::Route(now), too_small: 0, failures: None }
+        Self { cursors, step: ReadStep::Route(now), too_small: 0, follower: None, failures: None, silence: None }
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -71,9 +78,34 @@ impl PartitionRead {
 
     pub fn due(&self) -> Option<Instant> {
         match self.step {
-            ReadStep::Route(due) | ReadStep::CheckLoss(due) => Some(due),
+            ReadStep::Route(due) | ReadStep::CheckLoss(due) | ReadStep::CheckSilence(due) => Some(due),
             _ => None,
         }
+    }
+
+    /// The broker that a fetch is due for, or on its way to.
+    pub fn broker(&self) -> Option<&Address> {
+        let (ReadStep::Fetch(route) | ReadStep::InFlight(route)) = &self.step else { return None };
+        Some(self.follower.as_ref().unwrap_or(&route.leader))
+    }
+
+    pub fn fetch_wait(&self, usual: Duration) -> Duration {
+        self.silence.as_ref().map_or(usual, |silence| silence.wait(usual))
+    }
+
+    /// Starts over from the look-up of the leader, with no failure counted.
+    pub fn reroute(&mut self) {
+        self.step = ReadStep::Route(Instant::now());
+    }
+
+    pub fn silence_checked(&mut self, topic: Result<Config>) -> Result<()> {
+        let silence = self.silence.as_ref().expect("only a silent partition is examined");
+        match topic {
+            Ok(topic) if silence.is_gap(self.cursor(), &topic)? => self.finish_range(),
+            Ok(_) => self.reroute(),
+            Err(error) => self.fail(error, ReadStep::Route)?,
+        }
+        Ok(())
     }
 
     pub fn routed(&mut self, route: Result<Route>) -> Result<()> {
@@ -124,8 +156,10 @@ impl PartitionRead {
         };
         if let Some(error) = ResponseError::try_from_code(data.error_code) {
             use ResponseError::{InconsistentTopicId, OffsetOutOfRange, UnknownTopicId, UnknownTopicOrPartition};
-            let failure = broker_error(data.error_code, &cursor.partition);
+            let Cursor { partition, position, .. } = &cursor;
+            let failure = fetch_error(data.error_code, format_args!("{partition} at offset {position}"));
             match error {
+                _ if failure.kind == ErrorKind::Retry => return Err(failure),
                 OffsetOutOfRange | UnknownTopicId | UnknownTopicOrPartition | InconsistentTopicId => {
                     self.fail(failure, ReadStep::CheckLoss)?;
                 }
@@ -155,25 +189,36 @@ impl PartitionRead {
         match space {
             ResponseSpace::Asked(limit) if end > cursor.position => self.too_small = limit,
             ResponseSpace::Reduced if end > cursor.position => {}
+            _ if end >= cursor.until => {
+                let silence = self.silence.get_or_insert_with(Silence::new);
+                silence.count_answer();
+                let next = if silence.is_suspicious() { ReadStep::CheckSilence } else { ReadStep::Route };
+                (self.step, self.failures) = (next(Instant::now() + SILENCE_PAUSE), None);
+            }
             _ => {
-                let Cursor { partition, position, until, .. } = cursor;
-                let is_held = data.high_watermark >= until.0 && end < until;
-                let why = if is_held { "a transaction is still open" } else { "the broker sends nothing" };
-                let failure = Error::outage(format!("cannot read offsets [{position}, {until}) of {partition}: {why}"));
-                self.fail(failure, if data.high_watermark < until.0 { ReadStep::CheckLoss } else { ReadStep::Route })?;
+                let (why, next): (_, fn(_) -> _) = match data.high_watermark >= cursor.until.0 {
+                    true => ("a transaction is still open", ReadStep::Route),
+                    false => ("the broker sends nothing", ReadStep::CheckLoss),
+                };
+                self.fail(Error::outage(format!("{}: {why}", cursor.unread())), next)?;
             }
         }
         Ok(None)
     }
 
     fn advance(&mut self, segment: &Segment) {
-        (self.too_small, self.failures) = (0, None);
+        (self.too_small, self.failures, self.silence) = (0, None, None);
         let (cursor, extent) = (&mut self.cursors[0], segment.extent());
         (cursor.position, cursor.leader_epoch) = (extent.next_offset, extent.leader_epoch);
         if cursor.position >= cursor.until {
-            self.cursors.pop_front();
-            self.step = if self.cursors.is_empty() { ReadStep::Done } else { ReadStep::Route(Instant::now()) };
+            self.finish_range();
         }
+    }
+
+    fn finish_range(&mut self) {
+        self.cursors.pop_front();
+        self.silence = None;
+        self.step = if self.cursors.is_empty() { ReadStep::Done } else { ReadStep::Route(Instant::now()) };
     }
 
     /// Goes on with `then` after a pause, or gives the error back if waiting has not helped or cannot.
@@ -182,7 +227,8 @@ impl PartitionRead {
         let failures = self.failures.get_or_insert(Failures { since: now, count: 0, suspected_since: None });
         failures.count += 1;
         // The count matters because a reader does nothing while its caller is busy.
-        if !error.kind.is_transient() || (now - failures.since > STALL_LIMIT && failures.count > 2) {
+        let has_stalled = now - failures.since > STALL_LIMIT && failures.count > 2;
+        if !error.kind.is_transient() || has_stalled || is_unreachable(&error) {
             return Err(error);
         }
         tracing::debug!(error = error.message, "a fetch will be tried again");

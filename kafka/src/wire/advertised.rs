@@ -45,10 +45,13 @@ async fn reach_any(addresses: &[Address]) -> Result<(), String> {
     if addresses.is_empty() {
         return Ok(());
     }
-    match timeout(CONNECT_TIMEOUT, select_ok(addresses.iter().map(|address| dial(address, CONNECT_TIMEOUT).boxed())))
-        .await
+    match timeout(
+        CONNECT_TIMEOUT,
+        select_ok(addresses.iter().map(|address| dial(address, CONNECT_TIMEOUT / 2).boxed())),
+    )
+    .await
     {
-        Ok(outcome) => outcome.map(drop).map_err(|error| error.to_string()),
+        Ok(outcome) => outcome.map(drop).map_err(|error| error.message),
         Err(_) => Err(format!("no answer in {CONNECT_TIMEOUT:?}")),
     }
 }

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicI16, Ordering};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 use parking_lot::Mutex;
 use tranche_common::{Error, ErrorKind, Result, TopicId};
 
 use super::address::Address;
 use super::config::WireConfig;
 use super::connection::Connection;
-use super::errors::{RequestError, broker_error, check};
+use super::errors::{RequestError, broker_error, check, is_unreachable};
 use super::request::Request;
 use super::text::{text, topic_name};
 use crate::metadata::present;
@@ -25,6 +26,8 @@ use crate::{Broker, Leadership, Metadata, Topic, TopicPartition};
 /// How long one broker has to answer a request that any could, before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(500);
 const MAX_IDLE_PER_BROKER: usize = 256;
+/// Before Kafka 2.4, a leader epoch in metadata may be stale for good.
+const FIRST_WITH_RELIABLE_EPOCHS: i16 = 9;
 
 /// Cheap to clone. A call has a connection to itself, so a slow one holds up no other.
 #[derive(Clone)]
@@ -40,6 +43,10 @@ struct ClientCache {
     topics: HashMap<Arc<str>, Arc<Topic>>,
     last_to_answer: Option<Address>,
     idle: HashMap<Address, Vec<Connection>>,
+    /// By broker and API, when a throttle ends. Another connection must not go round it.
+    throttled_until: HashMap<(Address, i16), Instant>,
+    /// Whether the last broker to answer offers no transactions.
+    lacks_transactions: bool,
 }
 
 /// Where a partition's requests go.
@@ -99,7 +106,11 @@ impl Client {
         wait: Duration,
         build: impl Fn(i16) -> R,
     ) -> Result<R::Response, RequestError> {
-        let mut idle = self.cache.lock().idle.get_mut(address).and_then(Vec::pop);
+        let throttled_until = self.cache.lock().throttled_until.get(&(address.clone(), R::KEY as i16)).copied();
+        if let Some(until) = throttled_until.filter(|until| Instant::now() < *until) {
+            tokio::time::sleep_until(until.into()).await;
+        }
+        let mut idle = self.cache.lock().take_idle(address);
         loop {
             let was_idle = idle.is_some();
             let mut connection = match idle.take() {
@@ -107,29 +118,30 @@ impl Client {
                 None => self.connect(address).await?,
             };
             let version = connection.version::<R>(newest)?;
-            let began = std::time::Instant::now();
+            let began = Instant::now();
             let answer = match connection.send(&build(version), version).await {
                 Ok(pending) => connection.receive(pending.allow(wait)).await,
                 Err(error) => Err(error),
             };
             if answer.is_ok() {
-                self.keep(connection);
+                self.cache.lock().keep::<R>(connection);
                 return Ok(answer?);
             }
             // Brokers close idle connections, and then the other idle ones are likely closed too.
             self.cache.lock().idle.remove(address);
-            if !was_idle || began.elapsed() >= self.config.timeout {
+            if !was_idle || began.elapsed() >= self.config.timeout || answer.as_ref().is_err_and(is_unreachable) {
                 return Ok(answer?);
             }
         }
     }
 
-    fn keep(&self, connection: Connection) {
-        let mut cache = self.cache.lock();
-        let idle = cache.idle.entry(connection.address().clone()).or_default();
-        if idle.len() < MAX_IDLE_PER_BROKER {
-            idle.push(connection);
-        }
+    /// Known once any broker has answered.
+    pub fn lacks_transactions(&self) -> bool {
+        self.cache.lock().lacks_transactions
+    }
+
+    pub fn broker(&self, id: i32) -> Option<Address> {
+        self.cache.lock().brokers.get(&id).cloned()
     }
 
     /// Asks whichever broker answers first, starting with the one that did last time.
@@ -176,13 +188,15 @@ impl Client {
     /// Asks about these topics, or all, and caches the answer. Fails if a named topic may not be seen.
     pub async fn metadata(&self, topics: Option<&[Arc<str>]>) -> Result<Metadata> {
         let named = |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let oldest = AtomicI16::new(i16::MAX);
         let build = |version| {
+            oldest.fetch_min(version, Ordering::Relaxed);
             MetadataRequest::default()
                 .with_topics(topics.map(|topics| topics.iter().map(named).collect()))
                 .with_allow_auto_topic_creation(version < 4)
         };
         let answer = self.call_any(12, build).await.inspect_err(|_| self.cache.lock().last_to_answer = None)?;
-        let metadata = read_metadata(&answer)?;
+        let metadata = read_metadata(&answer, oldest.load(Ordering::Relaxed) >= FIRST_WITH_RELIABLE_EPOCHS)?;
 
         let mut cache = self.cache.lock();
         if metadata.brokers.is_empty() {
@@ -254,13 +268,40 @@ impl Client {
     pub async fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<Address> {
         let build = |_| FindCoordinatorRequest::default().with_key(text(key)).with_key_type(kind as i8);
         let answer = self.call_any(3, build).await?;
-        let noun = if kind == CoordinatorKind::Group { "group" } else { "transactional id" };
-        check(answer.error_code, format_args!("{noun} {key}"))?;
+        let (noun, replication) = match kind {
+            CoordinatorKind::Group => ("group", "offsets.topic.replication.factor"),
+            CoordinatorKind::Transaction => ("transactional id", "transaction.state.log.replication.factor"),
+        };
+        check(answer.error_code, format_args!("{noun} {key}")).map_err(|mut error| {
+            if answer.error_code == ResponseError::CoordinatorNotAvailable.code() {
+                error.message += &format!(", as it does for good while fewer brokers are up than its {replication}");
+            }
+            error
+        })?;
         Ok(Address { host: answer.host.as_str().into(), port: answer.port as u16, broker: Some(answer.node_id.0) })
     }
 }
 
 impl ClientCache {
+    /// A connection that is muted for one API's quota would hold up the others.
+    fn take_idle(&mut self, address: &Address) -> Option<Connection> {
+        let (idle, now) = (self.idle.get_mut(address)?, Instant::now());
+        Some(idle.remove(idle.iter().rposition(|connection| connection.muted_until() <= now)?))
+    }
+
+    /// Takes back a connection that has answered an `R`.
+    fn keep<R: Request>(&mut self, connection: Connection) {
+        let (address, muted_until) = (connection.address().clone(), connection.muted_until());
+        if Instant::now() < muted_until {
+            self.throttled_until.insert((address.clone(), R::KEY as i16), muted_until);
+        }
+        self.lacks_transactions = connection.version::<AddPartitionsToTxnRequest>(i16::MAX).is_err();
+        let idle = self.idle.entry(address).or_default();
+        if idle.len() < MAX_IDLE_PER_BROKER {
+            idle.push(connection);
+        }
+    }
+
     fn route(&self, topic: Option<&Arc<Topic>>, partition: &TopicPartition) -> Result<Route> {
         let topic = topic.ok_or_else(|| Error::outage(format!("topic {} does not exist", partition.topic)))?;
         let leadership =
@@ -271,7 +312,7 @@ impl ClientCache {
     }
 }
 
-fn read_metadata(answer: &MetadataResponse) -> Result<Metadata> {
+fn read_metadata(answer: &MetadataResponse, has_epochs: bool) -> Result<Metadata> {
     let mut metadata = Metadata::default();
     for broker in &answer.brokers {
         let (id, rack) = (broker.node_id.0, broker.rack.as_ref().map(|rack| rack.to_string()));
@@ -280,7 +321,7 @@ fn read_metadata(answer: &MetadataResponse) -> Result<Metadata> {
     for topic in &answer.topics {
         let Some(name) = &topic.name else { continue };
         match ResponseError::try_from_code(topic.error_code) {
-            None => drop(metadata.topics.insert(name.as_str().into(), Arc::new(read_topic(topic)))),
+            None => drop(metadata.topics.insert(name.as_str().into(), Arc::new(read_topic(topic, has_epochs)))),
             Some(ResponseError::UnknownTopicOrPartition) => {}
             Some(_) => return Err(broker_error(topic.error_code, format_args!("topic {}", name.as_str()))),
         }
@@ -288,13 +329,15 @@ fn read_metadata(answer: &MetadataResponse) -> Result<Metadata> {
     Ok(metadata)
 }
 
-fn read_topic(topic: &MetadataResponseTopic) -> Topic {
+fn read_topic(topic: &MetadataResponseTopic, has_epochs: bool) -> Topic {
     let mut partitions = vec![Leadership::default(); topic.partitions.len()];
     for partition in &topic.partitions {
         if let Some(slot) = partitions.get_mut(partition.partition_index as usize) {
-            *slot = Leadership { leader: present(partition.leader_id.0), epoch: present(partition.leader_epoch) };
+            let epoch = present(partition.leader_epoch).filter(|_| has_epochs);
+            *slot = Leadership { leader: present(partition.leader_id.0), epoch };
         }
     }
     let id = (!topic.topic_id.is_nil()).then_some(TopicId(topic.topic_id));
-    Topic { id, is_internal: topic.is_internal, partitions }
+    let replicas = topic.partitions.iter().map(|partition| partition.replica_nodes.len()).min().unwrap_or(0);
+    Topic { id, is_internal: topic.is_internal, replicas, partitions }
 }

@@ -7,18 +7,25 @@ use tranche_common::Result;
 use tranche_common::job::KafkaSettings;
 
 use super::address::Address;
-use super::sasl::{Credentials, Mechanism};
+use super::sasl::SignIn;
 use super::text::text;
 use super::tls::{self, Tls};
 use crate::properties::{is, number};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// TCP sends a lost first packet again after a second.
+const REACH_TIMEOUT: Duration = Duration::from_millis(1500);
+const FETCH_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) struct WireConfig {
     pub bootstrap: Vec<Address>,
     pub client_id: StrBytes,
     pub(super) tls: Option<Tls>,
-    pub(super) sasl: Option<Credentials>,
+    pub(super) sasl: Option<SignIn>,
     /// `socket.connection.setup.timeout.ms`: for connecting, with TLS and SASL.
     pub setup_timeout: Duration,
+    /// How long a host that can be reached may take to accept a connection.
+    pub reach_timeout: Duration,
     /// `socket.timeout.ms`: how long a broker may be silent while an answer is due.
     pub timeout: Duration,
     /// `receive.message.max.bytes`: the limit on a response, and on a record batch once it is decompressed.
@@ -27,6 +34,8 @@ pub(crate) struct WireConfig {
     pub fetch_bytes: usize,
     /// `max.partition.fetch.bytes`.
     pub partition_fetch_bytes: usize,
+    /// `fetch.wait.max.ms`.
+    pub fetch_wait: Duration,
     pub read_committed: bool,
 }
 
@@ -34,8 +43,8 @@ impl WireConfig {
     /// Names a setting that only librdkafka can honour, if there is one.
     pub fn lacks(settings: &KafkaSettings) -> Option<String> {
         let (uses_tls, uses_sasl) = protocol(settings);
-        if uses_sasl && Mechanism::of(settings).is_none() {
-            return Some("a sasl.mechanism other than PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512".into());
+        if let Some(lacking) = SignIn::lacks(settings).filter(|_| uses_sasl) {
+            return Some(lacking);
         }
         let is_lacking = |name: &&String| match name.as_str() {
             "plugin.library.paths" => true,
@@ -47,7 +56,8 @@ impl WireConfig {
 
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
         let (uses_tls, uses_sasl) = protocol(settings);
-        let millis = |name| Duration::from_millis(number(settings, &[name]).unwrap_or(10_000) as u64);
+        let millis = |name| number(settings, &[name]).map(|millis| Duration::from_millis(millis as u64));
+        let setup_timeout = millis("socket.connection.setup.timeout.ms");
         let max_response_bytes = number(settings, &["receive.message.max.bytes"]).unwrap_or(100_000_000);
         let fetch_bytes = number(settings, &["fetch.max.bytes"]).unwrap_or(4 << 20).min(max_response_bytes / 2).max(1);
         let partition_fetch_bytes = number(settings, &["max.partition.fetch.bytes", "fetch.message.max.bytes"]);
@@ -55,9 +65,12 @@ impl WireConfig {
             bootstrap: Address::parse_list(settings.bootstrap())?,
             client_id: text(settings.get("client.id").unwrap_or("tranche")),
             tls: uses_tls.then(|| Tls::new(settings)).transpose()?,
-            sasl: uses_sasl.then(|| Credentials::new(settings)).transpose()?,
-            setup_timeout: millis("socket.connection.setup.timeout.ms"),
-            timeout: millis("socket.timeout.ms"),
+            sasl: uses_sasl.then(|| SignIn::new(settings)).transpose()?,
+            setup_timeout: setup_timeout.unwrap_or(TIMEOUT),
+            reach_timeout: setup_timeout.map_or(REACH_TIMEOUT, |timeout| timeout / 2),
+            timeout: millis("socket.timeout.ms")
+                .unwrap_or(TIMEOUT.max(millis("request.timeout.ms").unwrap_or_default())),
+            fetch_wait: millis("fetch.wait.max.ms").unwrap_or(FETCH_WAIT),
             max_response_bytes,
             fetch_bytes,
             partition_fetch_bytes: partition_fetch_bytes.map_or(fetch_bytes, |bytes| bytes.min(fetch_bytes)),

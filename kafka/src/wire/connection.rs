@@ -6,27 +6,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{BufMut, Bytes};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
-    SaslAuthenticateResponse, SaslHandshakeRequest,
-};
+use futures::FutureExt;
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, VersionRange};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tranche_common::{Error, ErrorKind, Result};
 
 use super::address::Address;
 use super::config::WireConfig;
-use super::errors::{RequestError, check};
+use super::errors::{RequestError, check, is_unreachable};
 use super::request::Request;
 use super::response::decode;
-use super::sasl::{Credentials, Mechanism, unproven_broker};
-use super::socket::{MISADVERTISED, check_not_closed, dial, timed_out, within};
+use super::socket::{MISADVERTISED, Probe, check_not_closed, dial, timed_out};
 use super::text::text;
 
 /// Until a peer has shown that it is a broker, a larger length means that it speaks something else.
 const MAX_GREETING_BYTES: usize = 1 << 20;
+
+const MAX_THROTTLE: Duration = Duration::from_secs(120);
 
 const NOT_KAFKA: &str = "what listens there does not speak Kafka's protocol";
 
@@ -39,6 +37,7 @@ pub(crate) struct Connection {
     config: Arc<WireConfig>,
     address: Address,
     socket: BufReader<Box<dyn Socket>>,
+    probe: Probe,
     versions: HashMap<i16, VersionRange>,
     outgoing: Vec<u8>,
     sent: i32,
@@ -46,6 +45,8 @@ pub(crate) struct Connection {
     /// Set while a frame is part way in or out.
     is_mid_frame: bool,
     reauthenticate_at: Option<Instant>,
+    /// The broker reads nothing before this, because the client is over a quota.
+    muted_until: Instant,
 }
 
 /// A request that has been sent. Hand pending requests to [`Connection::receive`] in the order in which they were made.
@@ -53,14 +54,23 @@ pub(crate) struct Connection {
 pub(crate) struct Pending<R> {
     correlation: i32,
     version: i16,
-    timeout: Duration,
+    /// How long the broker is told to wait.
+    wait: Duration,
+    /// How much longer it may be silent.
+    patience: Duration,
     request: PhantomData<fn() -> R>,
 }
 
 impl<R> Pending<R> {
     /// Allows for a request that tells the broker to wait.
     pub fn allow(mut self, wait: Duration) -> Self {
-        self.timeout += wait;
+        self.wait = wait;
+        self
+    }
+
+    /// Allows for a request that is usually answered at once, and may take this much longer than others.
+    pub fn bear_with(mut self, delay: Duration) -> Self {
+        self.patience += delay;
         self
     }
 }
@@ -80,7 +90,8 @@ impl Connection {
     }
 
     async fn set_up(config: &Arc<WireConfig>, address: &Address) -> Result<Self> {
-        let tcp = dial(address, config.setup_timeout / 2).await.map_err(Error::outage)?;
+        let tcp = dial(address, config.reach_timeout).await?;
+        let probe = Probe { peer: tcp.peer_addr().map_err(Error::outage)?, limit: config.reach_timeout };
         let socket: Box<dyn Socket> = match &config.tls {
             Some(tls) => Box::new(tls.connect(&address.host, tcp).await?),
             None => Box::new(tcp),
@@ -89,12 +100,14 @@ impl Connection {
             config: config.clone(),
             address: address.clone(),
             socket: BufReader::new(socket),
+            probe,
             versions: HashMap::new(),
             outgoing: Vec::new(),
             sent: 0,
             received: 0,
             is_mid_frame: false,
             reauthenticate_at: None,
+            muted_until: Instant::now(),
         };
         connection.learn_versions().await?;
         connection.authenticate().await?;
@@ -124,54 +137,11 @@ impl Connection {
 
     async fn authenticate(&mut self) -> Result<()> {
         let (config, began) = (self.config.clone(), Instant::now());
-        if let Some(credentials) = &config.sasl {
-            let lifetime = self.log_in(credentials).await.inspect_err(|_| self.is_mid_frame = true)?;
+        if let Some(sign_in) = &config.sasl {
+            let lifetime = sign_in.run(self).await.inspect_err(|_| self.is_mid_frame = true)?;
             self.reauthenticate_at = lifetime.and_then(|lifetime| began.checked_add(lifetime / 4 * 3));
         }
         Ok(())
-    }
-
-    /// Logs in, or in again. Gives the session's lifetime, if the broker limits it.
-    async fn log_in(&mut self, credentials: &Credentials) -> Result<Option<Duration>> {
-        self.agree_on_mechanism(credentials.mechanism()).await?;
-        let last = if credentials.mechanism() == Mechanism::Plain {
-            self.sasl_step(credentials.plain_message()).await?
-        } else {
-            // librdkafka and Kafka's own client also keep the nonce to letters and digits.
-            let nonce = format!("{:032x}", rand::random::<u128>());
-            let challenge = self.sasl_step(format!("n,,{}", credentials.scram_greeting(&nonce))).await?;
-            let (proof, expected) =
-                credentials.scram_answer(&nonce, &challenge.auth_bytes).ok_or_else(unproven_broker)?;
-            let last = self.sasl_step(proof).await?;
-            if last.auth_bytes.split(|byte| *byte == b',').next() != Some(expected.as_bytes()) {
-                return Err(unproven_broker());
-            }
-            last
-        };
-        Ok(u64::try_from(last.session_lifetime_ms).ok().filter(|millis| *millis > 0).map(Duration::from_millis))
-    }
-
-    async fn agree_on_mechanism(&mut self, mechanism: Mechanism) -> Result<()> {
-        let name = mechanism.name();
-        let answer = self.exchange(&SaslHandshakeRequest::default().with_mechanism(text(name)), 1).await?;
-        match ResponseError::try_from_code(answer.error_code) {
-            Some(ResponseError::UnsupportedSaslMechanism) => {
-                let offered: Vec<_> = answer.mechanisms.iter().map(|name| name.as_str()).collect();
-                Err(Error::fatal(format!("the broker does not offer SASL {name}"))
-                    .remedy(format!("set sasl.mechanism to one of: {}", offered.join(", "))))
-            }
-            Some(ResponseError::IllegalSaslState) => Err(Error::fatal("this listener does not use SASL")
-                .remedy("set security.protocol to plaintext or ssl, or use the broker's SASL port")),
-            _ => check(answer.error_code, "SASL"),
-        }
-    }
-
-    async fn sasl_step(&mut self, message: String) -> Result<SaslAuthenticateResponse> {
-        let version = self.version::<SaslAuthenticateRequest>(2)?;
-        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
-        let answer = self.exchange(&request, version).await?;
-        check(answer.error_code, "SASL authentication")?;
-        Ok(answer)
     }
 
     pub fn address(&self) -> &Address {
@@ -201,16 +171,31 @@ impl Connection {
         self.reauthenticate_at.is_some_and(|at| at <= Instant::now())
     }
 
+    /// When the broker will read from this connection again. That is usually past.
+    pub fn muted_until(&self) -> Instant {
+        self.muted_until
+    }
+
     pub async fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<Pending<R>> {
+        if Instant::now() < self.muted_until {
+            tokio::time::sleep_until(self.muted_until.into()).await;
+        }
         if self.must_reauthenticate() && self.is_idle() {
-            self.authenticate().await.map_err(|error| self.name_broker(error))?;
+            // A broker also refuses a renewal that comes too soon. A new connection will get the true verdict.
+            self.authenticate().await.map_err(|error| self.name_broker(error.with_kind(ErrorKind::Outage)))?;
         }
         self.write(request, version).await.map_err(|error| self.name_broker(error))
     }
 
     pub async fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
         let body = self.read(&pending).await;
-        body.and_then(|mut body| decode(&mut body, pending.version)).map_err(|error| self.name_broker(error))
+        let answer = body.and_then(|mut body| decode(&mut body, pending.version));
+        let answer = answer.map_err(|error| self.name_broker(error))?;
+        if let Ok(millis @ 1..) = u64::try_from(R::throttle_ms(&answer)) {
+            tracing::debug!(broker = %self.address, request = ?R::KEY, millis, "throttled by a quota");
+            self.muted_until = Instant::now() + Duration::from_millis(millis).min(MAX_THROTTLE);
+        }
+        Ok(answer)
     }
 
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
@@ -219,7 +204,7 @@ impl Connection {
     }
 
     /// A call that is part of setting up, and so neither logs in first nor names the broker.
-    async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
+    pub(super) async fn exchange<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
         let pending = self.write(request, version).await?;
         decode(&mut self.read(&pending).await?, version)
     }
@@ -259,20 +244,36 @@ impl Connection {
         let length = self.outgoing.len() as u32 - 4;
         self.outgoing[..4].copy_from_slice(&length.to_be_bytes());
 
-        let limit = self.config.timeout;
-        let mut unsent = &self.outgoing[..];
-        while !unsent.is_empty() {
-            check_not_closed(within(limit, self.socket.write_buf(&mut unsent)).await?)?;
+        let (probe, patience) = (self.probe, self.config.timeout);
+        let (mut unsent, mut wait) = (&self.outgoing[..], Duration::ZERO);
+        loop {
+            let is_flushing = unsent.is_empty();
+            let step = async {
+                if is_flushing {
+                    self.socket.flush().await.map(|()| 1)
+                } else {
+                    self.socket.write_buf(&mut unsent).await
+                }
+            };
+            match probe.within(wait, patience, step).await {
+                Ok(_) if is_flushing => break,
+                Ok(bytes) => check_not_closed(bytes)?,
+                // A broker that has answered an earlier request, and reads no more, has likely sent a throttle time.
+                Err(error) if wait.is_zero() && !is_unreachable(&error) && has_answer(&mut self.socket) => {
+                    wait = MAX_THROTTLE
+                }
+                Err(error) => return Err(error),
+            }
         }
-        within(limit, self.socket.flush()).await?;
         self.is_mid_frame = false;
-        Ok(Pending { correlation: self.sent, version, timeout: limit, request: PhantomData })
+        Ok(Pending { correlation: self.sent, version, wait: Duration::ZERO, patience, request: PhantomData })
     }
 
     /// The time-out is on silence, not on the whole frame, so a slow link or a busy caller does not trip it.
     async fn read<R: Request>(&mut self, pending: &Pending<R>) -> Result<Bytes> {
         self.begin_frame()?;
-        let length = within(pending.timeout, self.socket.read_u32()).await? as usize;
+        let wait = pending.wait + self.muted_until.saturating_duration_since(Instant::now());
+        let length = self.probe.within(wait, pending.patience, self.socket.read_u32()).await? as usize;
         if self.versions.is_empty() && length > MAX_GREETING_BYTES {
             return Err(not_a_broker(length));
         }
@@ -284,9 +285,9 @@ impl Connection {
         let mut frame = Vec::with_capacity(length);
         while frame.len() < length {
             let missing = length - frame.len();
-            check_not_closed(
-                within(self.config.timeout, self.socket.read_buf(&mut (&mut frame).limit(missing))).await?,
-            )?;
+            let mut room = (&mut frame).limit(missing);
+            let step = self.socket.read_buf(&mut room);
+            check_not_closed(self.probe.within(Duration::ZERO, self.config.timeout, step).await?)?;
         }
         if !frame.starts_with(&pending.correlation.to_be_bytes()) {
             let cause = if self.versions.is_empty() { NOT_KAFKA } else { "the answer belongs to another request" };
@@ -297,6 +298,10 @@ impl Connection {
         (self.received, self.is_mid_frame) = (pending.correlation, false);
         Ok(frame)
     }
+}
+
+fn has_answer(socket: &mut BufReader<Box<dyn Socket>>) -> bool {
+    matches!(socket.fill_buf().now_or_never(), Some(Ok([_, ..])))
 }
 
 fn not_a_broker(length: usize) -> Error {

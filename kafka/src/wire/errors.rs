@@ -7,6 +7,9 @@ use kafka_protocol::ResponseError;
 use rustls::AlertDescription;
 use tranche_common::{Error, Result};
 
+const UNREACHABLE: &str = "check that the broker's host is up, and that this host can reach its advertised.listeners; \
+                           on a slow link, raise socket.connection.setup.timeout.ms";
+
 /// Sets a request that the broker lacks apart from other failures, for a caller that can do without the request.
 #[derive(Clone, Debug)]
 pub(crate) enum RequestError {
@@ -68,7 +71,7 @@ fn failure(code: i16, subject: impl Display) -> Error {
         TransactionalIdAuthorizationFailed => {
             denied("grant this Kafka user Write on the transactional ids that begin with tranche-")
         }
-        ClusterAuthorizationFailed => denied("grant this Kafka user the operation on the cluster"),
+        ClusterAuthorizationFailed => denied("grant this Kafka user IdempotentWrite on the cluster"),
         SaslAuthenticationFailed => denied("check sasl.username, sasl.password and sasl.mechanism"),
         InvalidTopicException => Error::bad_job(format!("{subject}: the name is not valid"))
             .remedy("a topic's name has up to 249 letters, digits, dots, dashes and underscores"),
@@ -84,6 +87,15 @@ fn failure(code: i16, subject: impl Display) -> Error {
         _ if error.is_retriable() => Error::outage(message),
         _ => Error::retry(message),
     }
+}
+
+pub(super) fn unreachable(cause: impl Display) -> Error {
+    Error::outage(cause).remedy(UNREACHABLE)
+}
+
+/// Whether no packet gets through to the broker. Another executor may have a way, so this one should not keep trying.
+pub(crate) fn is_unreachable(error: &Error) -> bool {
+    error.remedy.as_deref() == Some(UNREACHABLE)
 }
 
 pub(super) fn socket_error(error: &io::Error) -> Error {

@@ -1,23 +1,27 @@
 //! One Fetch request. Fetch sessions are not used: the partitions and their sizes differ from each request to the next.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use tranche_common::{Offset, Result, TopicId};
+use kafka_protocol::protocol::StrBytes;
+use tranche_common::{Error, ErrorKind, Offset, Result, TopicId};
 
 use super::address::Address;
 use super::client::Client;
-use super::errors::check;
+use super::errors::broker_error;
 use super::text::topic_name;
 use crate::TopicPartition;
+use crate::batch::CORRUPT_LOG;
 
+const FIRST_WITH_RACK: i16 = 11;
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
 const NEWEST: i16 = 16;
-const MAX_THROTTLE: Duration = Duration::from_secs(60);
 
 /// What is wanted of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +38,9 @@ pub(crate) struct PartitionFetch {
 
 /// Whatever the limits, a broker sends the first record batch of the first partition that has any.
 pub(crate) struct Fetch {
-    pub leader: Address,
+    pub broker: Address,
+    /// With a rack, a leader may name a follower there to read from.
+    pub rack: Option<StrBytes>,
     /// At most one for each partition.
     pub requested: Vec<PartitionFetch>,
     pub max_bytes: usize,
@@ -49,12 +55,19 @@ impl Fetch {
         let newest = if has_ids { NEWEST } else { LAST_WITH_TOPIC_NAMES };
         let build = |version| self.request(version, client.config().read_committed);
         loop {
-            let response = client.call_waiting(&self.leader, newest, self.max_wait, build).await?;
-            check(response.error_code, format_args!("fetching from {}", self.leader))?;
-            if response.throttle_time_ms <= 0 || !response.responses.is_empty() {
+            let response = client.call_waiting(&self.broker, newest, self.max_wait, build).await?;
+            if response.error_code != 0 {
+                return Err(fetch_error(response.error_code, format_args!("fetching from {}", self.broker)));
+            }
+            // A fetch over the quota gets nothing but its throttle time, which the client waits out.
+            let partitions = || response.responses.iter().flat_map(|topic| &topic.partitions);
+            let has_news =
+                |data: &PartitionData| data.error_code != 0 || data.records.as_ref().is_some_and(|it| !it.is_empty());
+            if response.throttle_time_ms <= 0
+                || partitions().any(|data| has_news(data) || data.preferred_read_replica.0 >= 0)
+            {
                 return Ok(self.in_request_order(response));
             }
-            tokio::time::sleep(Duration::from_millis(response.throttle_time_ms as u64).min(MAX_THROTTLE)).await;
         }
     }
 
@@ -77,6 +90,7 @@ impl Fetch {
         FetchRequest::default()
             .with_max_wait_ms(saturate(self.max_wait.as_millis()))
             .with_min_bytes(1)
+            .with_rack_id(self.rack.clone().filter(|_| version >= FIRST_WITH_RACK).unwrap_or_default())
             .with_max_bytes(saturate(self.max_bytes))
             .with_isolation_level(read_committed.into())
             .with_topics(runs.map(topic).collect())
@@ -99,6 +113,16 @@ impl Fetch {
             }
         }
         answers
+    }
+}
+
+/// Whatever else a broker meets while it reads, such as a remote store that is away, may pass.
+pub(crate) fn fetch_error(code: i16, subject: impl Display) -> Error {
+    let error = broker_error(code, subject);
+    match error.kind {
+        _ if code == ResponseError::CorruptMessage.code() => error.with_kind(ErrorKind::Retry).remedy(CORRUPT_LOG),
+        ErrorKind::Retry => error.with_kind(ErrorKind::Outage),
+        _ => error,
     }
 }
 

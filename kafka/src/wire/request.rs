@@ -6,6 +6,11 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message};
 pub(crate) trait Request: Message + Encodable + HeaderVersion {
     const KEY: ApiKey;
     type Response: Decodable + HeaderVersion;
+
+    /// How long the broker will read nothing more from this connection, because the client is over a quota.
+    fn throttle_ms(_: &Self::Response) -> i32 {
+        0
+    }
 }
 
 macro_rules! requests {
@@ -13,8 +18,22 @@ macro_rules! requests {
         $(impl Request for $request {
             const KEY: ApiKey = ApiKey::$key;
             type Response = $response;
+
+            fn throttle_ms(response: &$response) -> i32 {
+                response.throttle_time_ms
+            }
         })*
     };
+}
+
+impl Request for SaslAuthenticateRequest {
+    const KEY: ApiKey = ApiKey::SaslAuthenticate;
+    type Response = SaslAuthenticateResponse;
+}
+
+impl Request for SaslHandshakeRequest {
+    const KEY: ApiKey = ApiKey::SaslHandshake;
+    type Response = SaslHandshakeResponse;
 }
 
 requests! {
@@ -35,6 +54,4 @@ requests! {
     OffsetFetch: OffsetFetchRequest => OffsetFetchResponse,
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse,
     Produce: ProduceRequest => ProduceResponse,
-    SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse,
-    SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse,
 }

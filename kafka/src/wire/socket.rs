@@ -1,40 +1,83 @@
 //! Opening a TCP socket, and bounding each step on it.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tranche_common::{Error, Result};
 
 use super::address::Address;
-use super::errors::socket_error;
+use super::errors::{socket_error, unreachable};
 
 pub(super) const MISADVERTISED: &str =
     "if the broker is up, set its advertised.listeners to an address that this host can reach";
 
-/// Tries each of a host's addresses in turn, with a share of `limit`.
-pub(super) async fn dial(address: &Address, limit: Duration) -> io::Result<TcpStream> {
-    let candidates: Vec<_> = tokio::net::lookup_host((&*address.host, address.port)).await?.collect();
-    let share = limit / candidates.len().clamp(1, 4) as u32;
-    let mut failure = io::Error::other("the host has no address");
-    for candidate in candidates {
-        match timeout(share, TcpStream::connect(candidate)).await {
-            Ok(Ok(socket)) => {
-                socket.set_nodelay(true)?;
-                SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
-                return Ok(socket);
+/// How long an answer may be overdue before the way to its broker is tested.
+const FIRST_PROBE_AFTER: Duration = Duration::from_millis(500);
+
+/// Tries each of a host's addresses in turn, for at most `limit`.
+pub(super) async fn dial(address: &Address, limit: Duration) -> Result<TcpStream> {
+    let mut failure = Error::outage("the host has no address");
+    for candidate in tokio::net::lookup_host((&*address.host, address.port)).await.map_err(Error::outage)? {
+        match reach(candidate, limit).await {
+            Ok(socket) => {
+                let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+                let set = socket.set_nodelay(true).and_then(|()| SockRef::from(&socket).set_tcp_keepalive(&keepalive));
+                return set.map(|()| socket).map_err(Error::outage);
             }
-            Ok(Err(error)) => failure = error,
-            Err(_) => failure = io::Error::other(format!("no answer in {share:?}")),
+            Err(error) => failure = error,
         }
     }
     Err(failure)
 }
 
-pub(super) async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -> Result<T> {
-    timeout(limit, step).await.map_err(|_| timed_out(limit))?.map_err(|error| socket_error(&error))
+async fn reach(peer: SocketAddr, limit: Duration) -> Result<TcpStream> {
+    let reached = timeout(limit, TcpStream::connect(peer)).await;
+    reached.map_err(|_| unreachable(format_args!("no answer in {limit:?}")))?.map_err(|error| match error.kind() {
+        io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable => unreachable(error),
+        _ => Error::outage(error),
+    })
+}
+
+/// Tells a cut from a slow broker: however busy a broker is, its kernel takes a new connection at once.
+///
+/// TCP's own time-out would do the same with no connection, but it also ends one that a broker has muted for a quota.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    pub peer: SocketAddr,
+    pub limit: Duration,
+}
+
+impl Probe {
+    /// Runs a step for which the broker may rightly take `wait`, and `patience` more if it can be reached.
+    pub async fn within<T>(
+        self,
+        wait: Duration,
+        patience: Duration,
+        step: impl Future<Output = io::Result<T>>,
+    ) -> Result<T> {
+        let limit = wait + patience;
+        tokio::select! {
+            biased;
+            done = timeout(limit, step) => done.map_err(|_| timed_out(limit))?.map_err(|error| socket_error(&error)),
+            cut = self.find_cut(wait) => Err(cut),
+        }
+    }
+
+    async fn find_cut(self, wait: Duration) -> Error {
+        let mut pause = FIRST_PROBE_AFTER;
+        sleep(wait + pause).await;
+        loop {
+            if let Some(error) = reach(self.peer, self.limit).await.err().filter(super::is_unreachable) {
+                return error.context("it is silent, and takes no new connection");
+            }
+            pause *= 2;
+            sleep(pause).await;
+        }
+    }
 }
 
 pub(super) fn check_not_closed(bytes: usize) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::ClientConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, InconsistentKeys};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -37,7 +38,7 @@ impl Tls {
         let trusted = checks_chain.then(|| authorities(settings)).transpose()?;
         let checks_name = !is(settings, "ssl.endpoint.identification.algorithm", "none");
         let check = CertificateCheck::new(trusted, checks_name, &provider);
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::bug)?
             .dangerous()
@@ -49,10 +50,17 @@ impl Tls {
                     Error::bad_job("ssl.key holds no private key that can be read")
                         .remedy("give a key in PEM form, and ssl.key.password if it is encrypted")
                 })?;
-                builder.with_client_auth_cert(certificates(&chain, "ssl.certificate")?, key).map_err(|error| {
-                    Error::bad_job(format!("the client certificate cannot be used: {error}"))
-                        .remedy("check that ssl.key is the key of ssl.certificate")
-                })?
+                let key = provider.key_provider.load_private_key(key).map_err(|error| {
+                    Error::bad_job(format!("ssl.key cannot be used: {error}"))
+                        .remedy("give an RSA, ECDSA or Ed25519 key")
+                })?;
+                let identity = CertifiedKey::new(certificates(&chain, "ssl.certificate")?, key);
+                // Any other failure is that of parsing a certificate of version 1, which brokers take.
+                if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+                    return Err(Error::bad_job("the client certificate does not go with its key")
+                        .remedy("check that ssl.key is the key of ssl.certificate"));
+                }
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             _ => {
                 return Err(Error::bad_job("a client certificate and its key must be given together")

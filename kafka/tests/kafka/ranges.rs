@@ -209,7 +209,7 @@ async fn a_reader_with_little_memory_gives_each_record_once_as_they_grow() {
     (0..2).for_each(|partition| producer.send(&topic, partition, &values));
     for choice in READERS {
         let cluster = connect(kafka, choice, &[]);
-        for read in read(&mut *cluster.reader_within(0), &plan(&cluster, &topic).await).await.unwrap() {
+        for read in read(&mut *cluster.reader_for(0, None), &plan(&cluster, &topic).await).await.unwrap() {
             assert!(texts(&read.messages) == values, "{choice:?}");
         }
     }

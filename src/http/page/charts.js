@@ -7,6 +7,8 @@ const MARGIN = { left: 52, right: 6, top: 8, bottom: 18 };
 const PHASES = ["wait", "open", "fetch", "decode", "query", "write", "commit"];
 const MAX_LANES_SHOWN = 300;
 const MAX_BARS = 125;
+// Less than this before a lane is sent is only the journal's write.
+const QUEUED_MS = 250;
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -20,10 +22,13 @@ export function lineChart(id, points, format) {
   if (points.length === 0) return show(id, note("Nothing yet."));
   const width = document.getElementById(id).clientWidth;
   const [first, last] = [points[0][0], points.at(-1)[0]];
-  const top = Math.max(...points.map(([, value]) => value)) || 1;
+  const peak = Math.max(...points.map(([, value]) => value));
+  // A burst is cut off, so that it does not flatten the usual values.
+  const usual = points.map(([, value]) => value).filter(Boolean).sort((a, b) => a - b);
+  const top = Math.min(peak, Math.max(4 * (usual[Math.floor((usual.length - 1) / 2)] ?? 0), points.at(-1)[1])) || 1;
   const [right, floor] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
   const x = (time) => right - ((last - time) / (last - first || 1)) * (right - MARGIN.left);
-  const y = (value) => floor - (value / top) * (floor - MARGIN.top);
+  const y = (value) => floor - Math.min(value / top, 1) * (floor - MARGIN.top);
   const path = points.map(([time, value]) => `${x(time).toFixed(1)},${y(value).toFixed(1)}`).join(" ");
   const rules = [0, top / 2, top].flatMap((value) => [
     shape("line", { class: "rule", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
@@ -31,34 +36,38 @@ export function lineChart(id, points, format) {
   ]);
   show(id, shape(
     "svg",
-    { height: HEIGHT, role: "img", "aria-label": `now ${format(points.at(-1)[1])}, at most ${format(top)}` },
+    { height: HEIGHT, role: "img", "aria-label": `now ${format(points.at(-1)[1])}, at most ${format(peak)}` },
     ...rules,
     shape("polygon", { class: "area", points: `${x(first)},${floor} ${path} ${right},${floor}` }),
     shape("polyline", { class: "line", points: path }),
     shape("circle", { class: "dot", cx: right, cy: y(points.at(-1)[1]), r: 2.5 }),
     shape("text", { x: MARGIN.left, y: HEIGHT - 3 }, clock(first)),
     shape("text", { x: right, y: HEIGHT - 3, "text-anchor": "end" }, clock(last)),
+    shape("text", { x: (MARGIN.left + right) / 2, y: HEIGHT - 3, "text-anchor": "middle" }, peak > top ? `peak ${format(peak)}` : ""),
   ));
 }
 
-function laneRow(lane, localities, totalMs) {
-  const bar = element("div", { className: `attempt ${lane.end}` });
-  bar.style.marginLeft = `${(100 * lane.start_ms) / totalMs}%`;
-  bar.style.width = `${(100 * lane.duration_ms) / totalMs}%`;
-  bar.title = lane.error ?? `${lane.end} after ${span(lane.duration_ms)}`;
+// `dueMs` is when the lane could have been sent: at the batch's start, or at the end of its last attempt.
+function laneRow(lane, dueMs, localities, totalMs) {
+  const width = (node, milliseconds, of) => Object.assign(node.style, { width: `${(100 * milliseconds) / of}%` });
+  const [queued, bar] = [element("div", { className: "queued" }), element("div", { className: `attempt ${lane.end}` })];
+  queued.style.marginLeft = `${(100 * dueMs) / totalMs}%`;
+  width(queued, lane.start_ms - dueMs, totalMs);
+  width(bar, lane.duration_ms, totalMs);
+  const times = [["waiting for an executor", lane.start_ms - dueMs]];
   for (const phase of lane.end === "done" ? PHASES : []) {
-    const milliseconds = lane.phases[phase] / 1000;
-    const part = element("div", { className: phase, title: `${phase}: ${span(milliseconds)}` });
-    part.style.width = `${(100 * milliseconds) / lane.duration_ms}%`;
-    bar.append(part);
+    times.push([phase, lane.phases[phase] / 1000]);
+    width(bar.appendChild(element("div", { className: phase })), lane.phases[phase] / 1000, lane.duration_ms);
   }
+  const said = times.filter(([name, ms]) => ms >= (PHASES.includes(name) ? lane.duration_ms / 100 : QUEUED_MS));
+  const words = said.map(([name, milliseconds]) => `${name} ${span(milliseconds)}`);
+  if (lane.end !== "done") words.push(`${lane.end} after ${span(lane.duration_ms)}`, lane.error);
   const facts = [`stage ${lane.stage}`, `lane ${lane.lane}`];
   if (lane.stage === 0) facts.push([...(localities.get(lane.lane) ?? [])].join("/"));
   if (lane.attempt > 1) facts.push(`attempt ${lane.attempt}`);
-  if (lane.end !== "done") facts.push(lane.end);
-  const label = (text) => element("span", { title: text }, text);
-  const track = element("div", { className: "track" }, bar);
-  return element("div", { className: "lane" }, label(lane.executor), label(facts.filter(Boolean).join(" · ")), track);
+  const label = (className, parts) => element("span", { className }, parts.filter(Boolean).join(" · "));
+  const track = element("div", { className: "track" }, queued, bar);
+  return element("div", { className: "lane" }, label("who", [lane.executor]), label("what", facts), track, label("times", words));
 }
 
 export function timeline(batch) {
@@ -69,8 +78,13 @@ export function timeline(batch) {
   const totalMs = Math.max(batch.duration_ms, ...batch.lanes.map((lane) => lane.start_ms + lane.duration_ms)) || 1;
   const longest = batch.lanes.toSorted((a, b) => b.duration_ms - a.duration_ms).slice(0, MAX_LANES_SHOWN);
   longest.sort((a, b) => a.executor.localeCompare(b.executor, "en", { numeric: true }) || a.stage - b.stage || a.start_ms - b.start_ms);
-  const rows = element("div", { className: "rows" }, ...longest.map((lane) => laneRow(lane, localities, totalMs)));
-  const keys = [...PHASES, "other"].map((phase) => element("span", {}, element("i", { className: phase }), phase));
+  const dueMs = (lane) => {
+    const last = batch.lanes.findLast((other) => other.stage === lane.stage && other.lane === lane.lane && other.attempt < lane.attempt);
+    return last ? Math.min(last.start_ms + last.duration_ms, lane.start_ms) : 0;
+  };
+  const rows = element("div", { className: "rows" }, ...longest.map((lane) => laneRow(lane, dueMs(lane), localities, totalMs)));
+  const key = (className, name = className) => element("span", {}, element("i", { className }), name);
+  const keys = [key("queued", "not yet sent"), ...PHASES.map((phase) => key(phase)), key("other")];
   if (longest.length < batch.lanes.length) keys.push(`The ${longest.length} longest of ${batch.lanes.length} lanes`);
   const scrolled = document.querySelector("#timeline .rows")?.scrollTop ?? 0;
   const ticks = element("div", { className: "ticks" }, ...[0, 0.5, 1].map((part) => element("span", {}, span(part * totalMs))));

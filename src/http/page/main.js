@@ -2,7 +2,7 @@
 
 import { lineChart, timeline } from "./charts.js";
 import * as panels from "./panels.js";
-import { short, show, span } from "./text.js";
+import { clock, exact, short, show, span } from "./text.js";
 
 const POLL_MS = 1000;
 const TASKS_FETCHED = 5000;
@@ -16,11 +16,12 @@ let status = null;
 let batches = [];
 // [time, rows a second, lag]. An idle job has no batches, so these come from the status once the page is open.
 let samples = [];
-let lastReading = null;
+let lastContact = null;
 // The batch on the timeline, or null to follow the newest.
 let pinned = null;
 
 class TokenNeeded extends Error {}
+class Refused extends Error {}
 
 async function get(path) {
   const token = sessionStorage.getItem("token");
@@ -28,48 +29,53 @@ async function get(path) {
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
   const reply = await fetch(`api/v1/${path}`, { headers, signal: AbortSignal.timeout(5000) });
   if (reply.status === 401) throw new TokenNeeded(token ? "That is not the token." : "This job needs its token.");
-  if (!reply.ok) throw new Error(await reply.text());
+  // A status of 500 or more comes from a proxy, whose driver is gone.
+  if (!reply.ok) throw reply.status < 500 ? new Refused(await reply.text()) : new Error(reply.statusText);
   return reply.json();
 }
 
-function headline(health, sentence) {
-  byId("health").className = `badge ${health}`;
-  show("health", health.replace("_", " "));
+function headline(words, tone, sentence) {
+  byId("health").className = `badge ${tone}`;
+  show("health", words);
   show("summary", sentence);
 }
 
+// A batch's rows came since the one before it, so the first has no rate.
 function samplesOf(history) {
   const end = (batch) => Date.parse(batch.time) + batch.duration_ms;
-  return history.map((batch, index) => {
-    const milliseconds = Math.max(batch.duration_ms, index > 0 ? end(batch) - end(history[index - 1]) : POLL_MS, 1);
+  return history.slice(1).map((batch, before) => {
+    const milliseconds = Math.max(batch.duration_ms, end(batch) - end(history[before]), 1);
     return [end(batch), (1000 * batch.input_rows) / milliseconds, batch.lag];
   });
 }
 
+function forget() {
+  [status, batches, samples, pinned] = [null, [], [], null];
+  main.hidden = true;
+}
+
 async function refresh() {
   const next = await get("status");
-  if (next.epoch !== status?.epoch || next.job_id !== status?.job_id) [batches, lastReading, pinned] = [[], null, null];
+  if (next.epoch !== status?.epoch || next.job_id !== status?.job_id) forget();
   // A batch lists a task for each partition, and the answer must arrive in time over a slow link.
   const limit = Math.min(BATCHES_KEPT, Math.ceil(TASKS_FETCHED / Math.max(next.partitions.length, 1)));
   const fresh = await get(`batches?after=${batches.at(-1)?.batch ?? 0}&limit=${limit}`);
-  status = next;
+  [status, lastContact] = [next, Date.now()];
   batches = [...batches, ...fresh].slice(-BATCHES_KEPT);
-  const reading = { time: Date.now(), rows: status.totals.input_rows };
-  if (lastReading) {
-    const rate = (1000 * (reading.rows - lastReading.rows)) / Math.max(reading.time - lastReading.time, 1);
-    samples = [...samples, [reading.time, rate, status.lag_records]].slice(-SAMPLES_KEPT);
-  } else {
-    samples = samplesOf(batches).filter(([time]) => time <= reading.time);
-  }
-  lastReading = reading;
+  if (samples.length === 0) samples = samplesOf(batches).filter(([time]) => time <= lastContact);
+  samples = [...samples, [lastContact, status.input_rows_per_second, status.lag_records]].slice(-SAMPLES_KEPT);
 }
 
 function draw() {
   if (!status) return;
-  main.hidden = false;
   document.title = `${status.name} · Tranche`;
   show("name", status.name);
+  // A standby knows none of the figures.
+  main.hidden = status.health === "standby";
+  if (main.hidden) return;
   panels.figures(status);
+  const rate = status.input_rows_per_second;
+  show("rate-title", `Input, ${exact(rate < 10 ? +rate.toPrecision(2) : Math.round(rate))} rows a second`);
   lineChart("rate-chart", samples.map(([time, rate]) => [time, rate]), short);
   lineChart("time-chart", batches.map((batch) => [Date.parse(batch.time), batch.duration_ms]), span);
   lineChart("lag-chart", samples.map(([time, , lag]) => [time, lag]), short);
@@ -83,32 +89,39 @@ function draw() {
 async function poll() {
   try {
     await refresh();
-    headline(status.health, status.summary);
+    headline(status.headline, status.tone, status.summary);
     main.classList.remove("stale");
     draw();
   } catch (error) {
     main.classList.add("stale");
     if (error instanceof TokenNeeded) {
-      headline("locked", `${error.message} Enter the value of TRANCHE_TOKEN.`);
+      forget();
+      main.querySelectorAll("div[id], dl, pre").forEach((panel) => panel.replaceChildren());
+      show("name", "");
+      document.title = "Tranche";
+      headline("locked", "neutral", `${error.message} Enter the value of TRANCHE_TOKEN.`);
       byId("login").hidden = false;
       return byId("token").focus();
     }
-    headline("unreachable", `The driver does not answer: ${error.message}`);
+    const cause = error instanceof Refused ? `The driver refuses this page: ${error.message}` : "The driver does not answer.";
+    const contact = lastContact ? ` Last contact was at ${clock(lastContact)}, ${span(Date.now() - lastContact)} ago.` : "";
+    headline("unreachable", "bad", cause + contact);
   }
   setTimeout(poll, POLL_MS);
 }
 
 function pinOnClick(id, choose) {
-  byId(id).addEventListener("click", () => {
+  byId(id).addEventListener("click", async () => {
     const current = pinned ?? batches.at(-1);
-    if (current) pinned = choose(current);
+    if (current) pinned = await choose(current);
     draw();
   });
 }
 
 pinOnClick("earlier", (current) => batches.findLast((batch) => batch.batch < current.batch) ?? current);
 pinOnClick("later", (current) => batches.find((batch) => batch.batch > current.batch) ?? null);
-pinOnClick("slowest", (current) => batches.reduce((a, b) => (b.duration_ms > a.duration_ms ? b : a), batches[0] ?? current));
+// The driver keeps more batches than the page has fetched.
+pinOnClick("slowest", async (current) => (await get("batches?slowest=true").catch(() => []))[0] ?? current);
 pinOnClick("latest", () => null);
 byId("filter").addEventListener("input", draw);
 byId("login").addEventListener("submit", (event) => {

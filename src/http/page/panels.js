@@ -24,9 +24,9 @@ export function figures(status) {
   if (totals.state_misses > 0) {
     shown.push(["State misses", `${((100 * totals.state_misses) / totals.state_lookups).toFixed(1)}%`]);
   }
-  if (status.watermark) {
+  if (status.watermark || status.watermark_held_by) {
     const holder = status.watermark_held_by ? `, held by ${place(status.watermark_held_by)}` : "";
-    shown.push([`Watermark${holder}`, status.watermark]);
+    shown.push([`Watermark${holder}`, status.watermark ?? "none yet"]);
   }
   show("figures", ...shown.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
 }
@@ -44,7 +44,7 @@ export function partitions(status, filter) {
     ["Position", (row) => exact(row.position), "number"],
     ["Lag", (row) => exact(row.lag_records), "number"],
     ["", (row) => element("meter", { max, value: row.lag_records })],
-    ["Executor", (row) => row.executor],
+    ["Executor", (row) => row.executor, "prose"],
     ["Note", (row) => trouble(row) ?? (row.is_idle ? "idle" : ""), "prose"],
   ];
   const more = `The ${MAX_PARTITIONS_SHOWN} furthest behind of ${exact(rows.length)}. Filter to find another.`;
@@ -54,7 +54,7 @@ export function partitions(status, filter) {
 
 export function cluster(status) {
   show("executors", table(status.executors, [
-    ["Id", (row) => row.id],
+    ["Id", (row) => row.id, "prose"],
     ["Host", (row) => (row.rack ? `${row.host} (${row.rack})` : row.host)],
     ["Lanes / slots", (row) => `${row.running_lanes} / ${row.slots}`, "number"],
     ["Memory", (row) => `${bytes(row.memory_used)} of ${bytes(row.memory_limit)}`, "number"],

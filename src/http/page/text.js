@@ -30,7 +30,8 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 export const short = (number) => compact.format(number);
 export const exact = (number) => number.toLocaleString("en");
-export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
+// In UTC, as the job's own messages and its watermark are.
+export const clock = (time) => `${new Date(time).toISOString().slice(11, 19)} UTC`;
 
 export function bytes(count) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));

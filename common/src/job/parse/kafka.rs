@@ -13,13 +13,15 @@ const REPLACED: [(&str, &str); 6] = [
     ("enable.auto.offset.store", "offsets are committed to `checkpoint`, and mirrored to `group`"),
     ("transactional.id", "set `guarantee` in [sink]; transactional ids come from the job's `name`"),
 ];
-const PATH_PROPERTIES: [&str; 6] = [
+const PATH_PROPERTIES: [&str; 8] = [
     "ssl.ca.location",
     "ssl.certificate.location",
     "ssl.key.location",
     "ssl.keystore.location",
     "ssl.crl.location",
     "sasl.kerberos.keytab",
+    "sasl.oauthbearer.token.file",
+    "https.ca.location",
 ];
 
 pub(super) struct Property<'a> {

@@ -30,7 +30,8 @@ impl Verify for KafkaCommitter {
 impl TransactionalCommitter for KafkaCommitter {
     async fn prepare(&self, _job_id: JobId, writers: u32) -> Result<()> {
         let markers = &self.markers;
-        let prepared = markers.topic.prepare(writers.cast_signed()).await;
+        let sink = self.target.default_topic().await?;
+        let prepared = markers.topic.prepare(writers.cast_signed(), sink.as_deref()).await;
         prepared.map_err(|error| error.context(format!("preparing the marker topic {}", markers.topic.name())))
     }
 

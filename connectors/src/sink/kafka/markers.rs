@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tranche_common::{Error, JobId, Marker, OutputId, Result, Timestamp, WriterId};
+use tranche_common::{Error, JobId, Marker, OutputId, Result, Timestamp, WriterId, warn_once};
 use tranche_kafka::Cluster;
-use tranche_kafka::produce::{MarkerTopic, OutputTopics, Record, Records};
+use tranche_kafka::produce::{MarkerTopic, OutputTopic, OutputTopics, Record, Records};
 
 use super::routing::{TOPIC_MAX_AGE, gone};
 
@@ -28,15 +28,30 @@ impl KafkaMarkers {
         format!("{}{writer}", self.id_prefix)
     }
 
-    /// A marker that expires would let a batch be written twice.
-    pub async fn verify(&self, topics: &OutputTopics) -> Result<()> {
+    /// A marker that expires, or is lost while the records in `sink` are not, would let a batch be written twice.
+    pub async fn verify(&self, topics: &OutputTopics, sink: Option<&OutputTopic>) -> Result<()> {
         let name = self.topic.name();
-        let policy = topics.get(name, Duration::ZERO).await?.and_then(|topic| topic.cleanup_policy.clone());
-        match policy.filter(|policy| policy.contains("delete")) {
-            Some(policy) => Err(Error::bad_job(format!("the marker topic {name} has cleanup.policy={policy}"))
-                .remedy("set its cleanup.policy to compact, or set `marker_topic` to a topic that does not exist yet")),
-            None => Ok(()),
+        let Some(topic) = topics.get(name, Duration::ZERO).await? else { return Ok(()) };
+        if let Some(sink) = sink.filter(|sink| sink.replicas > topic.replicas) {
+            warn_once(format!(
+                "the marker topic {name} has a replication factor of {}, and {} has {}, so the loss of a broker could stop \
+                 the job or double its output; give the marker topic as many replicas",
+                topic.replicas, sink.name, sink.replicas
+            ));
         }
+        match &topic.cleanup_policy {
+            Some(policy) if policy.contains("delete") => {
+                return Err(Error::bad_job(format!("the marker topic {name} has cleanup.policy={policy}")).remedy(
+                    "set its cleanup.policy to compact, or set `marker_topic` to a topic that does not exist yet",
+                ));
+            }
+            Some(_) => {}
+            None => warn_once(format!(
+                "cannot see the cleanup.policy of the marker topic {name}, and unless it is compact, output can be doubled; \
+                 grant this Kafka user DescribeConfigs on it"
+            )),
+        }
+        Ok(())
     }
 
     /// Call it only just after the writer's id was taken over.

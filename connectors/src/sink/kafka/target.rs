@@ -56,13 +56,18 @@ impl KafkaTarget {
     pub async fn producer(&self, writer: WriterId) -> Result<Box<dyn Producer>> {
         let mut options = self.options.clone();
         // librdkafka has one batch size for all topics, and does not split a batch that a broker finds too large.
-        if let Some(name) = self.router.default_topic.as_ref().filter(|_| !self.cluster.is_direct())
-            && let Some(topic) = self.router.topics.get(name, TOPIC_MAX_AGE).await?
+        if !self.cluster.is_direct()
+            && let Some(topic) = self.default_topic().await?
         {
             options.batch_bytes = options.batch_bytes.min(topic.max_batch_bytes);
         }
         let id = self.markers.as_ref().map(|markers| markers.transactional_id(writer));
         produce::open(&self.cluster, &options, id.as_deref()).await
+    }
+
+    pub async fn default_topic(&self) -> Result<Option<Arc<OutputTopic>>> {
+        let Some(name) = &self.router.default_topic else { return Ok(None) };
+        self.router.topics.get(name, TOPIC_MAX_AGE).await
     }
 
     pub async fn read_marker(&self, writer: WriterId) -> Result<Option<Marker>> {
@@ -101,9 +106,8 @@ impl Verify for KafkaTarget {
             Some(_) => {}
             None => drop(cluster.metadata(Some(&[])).await?),
         }
-        match markers {
-            Some(markers) => markers.verify(&router.topics).await,
-            None => Ok(()),
-        }
+        let Some(markers) = markers else { return Ok(()) };
+        cluster.check_transactions().await?;
+        markers.verify(&router.topics, self.default_topic().await?.as_deref()).await
     }
 }

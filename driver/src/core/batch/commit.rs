@@ -60,7 +60,7 @@ impl<'a> BatchBooking<'a> {
 
         let timeline = lanes.timeline();
         let timing = spent_opening.map(|spent_opening| BatchTiming {
-            offsets: lanes.plan().tasks().map(|(_, task)| task.from.distance_to(task.until)).sum(),
+            offsets: super::offsets_of(lanes.plan()),
             rows: tasks.iter().map(|task| task.rows).sum(),
             took: self.out.since(lanes.planned_at()).saturating_sub(spent_opening),
             warm_up: Duration::from_micros(

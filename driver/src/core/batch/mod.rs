@@ -17,7 +17,7 @@ mod timeline;
 
 use std::time::Duration;
 
-use tranche_common::{Error, LaneAttempt, LaneId, LaneOutcome, Result};
+use tranche_common::{BatchPlan, Error, LaneAttempt, LaneId, LaneOutcome, Result};
 
 use self::commit::BatchBooking;
 pub use self::commit::EndedBatch;
@@ -35,6 +35,8 @@ use super::sinks::{Sinks, StandingMarkers};
 
 /// An executor that is restarted within this time ends its predecessor's transactions itself.
 const FENCE_AFTER: Duration = Duration::from_secs(1);
+/// A batch of so few offsets is not slow for its size.
+const FEWEST_WORTH_DIVIDING: u64 = 16;
 
 #[derive(Debug)]
 pub struct Batch {
@@ -59,15 +61,25 @@ struct Settlement {
 impl Batch {
     /// `is_resumed` if lanes of this plan may have been sent out before.
     pub fn of_pending(checkpoint: &Checkpoint, job: &ActiveJob, is_resumed: bool, now: Duration) -> Option<Self> {
+        let pending = checkpoint.pending.as_ref()?;
+        let can_shrink = !checkpoint.is_pending_carried() && offsets_of(&pending.plan) > FEWEST_WORTH_DIVIDING;
         Some(Self {
-            lanes: Lanes::new(checkpoint.pending.as_ref()?, checkpoint.definition.shape.topology.clone(), now),
+            lanes: Lanes::new(pending, checkpoint.definition.shape.topology.clone(), now),
             dispatcher: Dispatcher::new(job.epoch, is_resumed),
-            failures: Failures::new(job.settings.schedule.max_attempts),
+            failures: Failures::new(job.settings.schedule.max_attempts, can_shrink),
             settlement: None,
             spent_opening: Duration::ZERO,
             last_departure: None,
             has_new_poll: false,
         })
+    }
+
+    pub fn offsets(&self) -> u64 {
+        offsets_of(self.lanes.plan())
+    }
+
+    pub fn planned_at(&self) -> Duration {
+        self.lanes.planned_at()
     }
 
     pub fn has_begun(&self) -> bool {
@@ -237,4 +249,8 @@ impl Batch {
     fn settling_poll(&self) -> Option<PollTicket> {
         self.settlement.as_ref()?.poll
     }
+}
+
+fn offsets_of(plan: &BatchPlan) -> u64 {
+    plan.tasks().map(|(_, task)| task.from.distance_to(task.until)).sum()
 }

@@ -17,6 +17,8 @@ const FAILURES_BEFORE_GATHERING: u32 = 3;
 #[derive(Debug)]
 pub struct Failures {
     max_attempts: u32,
+    /// The batch could be settled and planned again, smaller.
+    can_shrink: bool,
     /// The first reason why the batch cannot finish as it is.
     fatal: Option<Error>,
     /// A lane whose failures suggest that it cannot reach its receivers.
@@ -26,8 +28,8 @@ pub struct Failures {
 }
 
 impl Failures {
-    pub fn new(max_attempts: u32) -> Self {
-        Self { max_attempts, fatal: None, cut_off: None, saw_kafka_outage: false }
+    pub fn new(max_attempts: u32, can_shrink: bool) -> Self {
+        Self { max_attempts, can_shrink, fatal: None, cut_off: None, saw_kafka_outage: false }
     }
 
     pub fn take_fatal(&mut self) -> Option<Error> {
@@ -132,6 +134,11 @@ impl Failures {
         lanes: &mut Lanes,
         out: &mut Outbox,
     ) -> Option<ExecutorIndex> {
+        let error = if error.kind == ErrorKind::TooSlow && !self.can_shrink {
+            error.with_kind(ErrorKind::Retry)
+        } else {
+            error
+        };
         let name = lanes.name(attempt.id.key());
         let has_receivers = lanes.topology().consumers(attempt.id.stage).next().is_some();
         let lane = &mut lanes[index];

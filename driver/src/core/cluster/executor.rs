@@ -11,7 +11,7 @@ use crate::core::outbox::Outbox;
 /// One bad batch may be an outage that hit every executor.
 const STRIKES_TO_SET_ASIDE: u32 = 2;
 /// A failure that took this long held up the whole batch, so it is not risked twice in a row.
-const STALL: Duration = Duration::from_secs(3);
+const STALL: Duration = Duration::from_millis(1500);
 /// The first time is at least this long, and this many times the stall. It doubles with each further strike.
 /// The manual promises these lengths, so they have no jitter.
 const FIRST_SET_ASIDE: (Duration, u32) = (Duration::from_secs(10), 4);

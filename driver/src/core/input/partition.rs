@@ -80,6 +80,11 @@ impl<'a> PartitionState<'a> {
             && self.watch.is_exhausted(self.position.next)
     }
 
+    /// How long there has been nothing to read.
+    pub fn quiet_for(self, polled_at: Duration) -> Duration {
+        if self.watch.is_exhausted(self.position.next) { self.watch.quiet_for(polled_at) } else { Duration::ZERO }
+    }
+
     /// How near an executor at `site` is to where this partition is best read.
     pub fn locality_level(self, site: &Site, locality: Locality) -> LocalityLevel {
         let fixed = self.scheduling().fixed_host.as_ref().filter(|_| locality == Locality::Fixed);

@@ -132,6 +132,11 @@ impl BatchPlanner {
         }
     }
 
+    /// A batch of `offsets` has outlasted its sink's transaction.
+    pub fn on_too_slow(&mut self, offsets: u64, age: Duration) {
+        self.throttle.on_too_slow(offsets, age);
+    }
+
     /// The next batch must be planned on this poll, and not on what is known now.
     pub fn await_poll(&mut self, ticket: PollTicket) {
         self.pace.await_poll(ticket);

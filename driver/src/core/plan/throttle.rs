@@ -6,6 +6,7 @@ use tranche_common::BatchId;
 use tranche_common::job::Backpressure;
 
 use super::policy::adaptive::{Adaptive, SmallFiles};
+use super::policy::ceiling::Ceiling;
 use super::policy::pid::PidController;
 use super::policy::quota::{Demand, share};
 use super::policy::split::MOST_PIECES;
@@ -27,6 +28,7 @@ pub struct Throttle {
     controller: Controller,
     interval: Duration,
     max_batch_records: Option<u64>,
+    ceiling: Option<Ceiling>,
     holds_rows: bool,
 }
 
@@ -71,7 +73,13 @@ impl Throttle {
         };
         let for_plan_size = settings.schedule.max_task_records.map(|records| records.saturating_mul(MOST_PIECES));
         let max_batch_records = settings.rate.max_batch_records.into_iter().chain(for_plan_size).min();
-        Self { controller, interval: settings.interval, max_batch_records, holds_rows: settings.outline.holds_rows }
+        Self {
+            controller,
+            interval: settings.interval,
+            max_batch_records,
+            ceiling: None,
+            holds_rows: settings.outline.holds_rows,
+        }
     }
 
     pub fn budget(&self) -> Option<u64> {
@@ -80,10 +88,15 @@ impl Throttle {
             Controller::Pid(pid) => pid.budget(),
             Controller::Off => None,
         };
-        own.into_iter().chain(self.max_batch_records).min()
+        own.into_iter().chain(self.max_batch_records).chain(self.ceiling.map(|ceiling| ceiling.offsets)).min()
+    }
+
+    pub fn on_too_slow(&mut self, offsets: u64, age: Duration) {
+        self.ceiling = Some(Ceiling::below(offsets, age));
     }
 
     pub fn observe(&mut self, timing: BatchTiming, started_late: Duration, now: Duration) {
+        self.ceiling.iter_mut().for_each(|ceiling| ceiling.observe(timing.offsets, timing.took));
         match &mut self.controller {
             Controller::Adaptive(adaptive) if !timing.had_setback => {
                 let took = timing.took.saturating_sub(timing.warm_up);
@@ -139,6 +152,7 @@ impl Throttle {
             Controller::Adaptive(adaptive) => adaptive.budget().min(hard_limit),
             Controller::Pid(_) | Controller::Off => hard_limit,
         };
+        let budget = self.ceiling.map_or(budget, |ceiling| ceiling.offsets.min(budget));
         let offsets = share(budget, &demands);
         let total = offsets.iter().sum();
         let is_cut_by_budget_alone = total == budget && total < total_lag && budget < hard_limit && !has_caps;

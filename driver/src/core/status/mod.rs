@@ -1,11 +1,12 @@
 //! Builds the [`Status`] from the other parts of the core. It changes nothing, and nothing in the core depends on it.
 
 mod details;
+mod headline;
 mod types;
 
-use tranche_common::Partition;
-
-pub use self::types::{BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status};
+pub use self::types::{
+    BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status, Tone,
+};
 use super::batch::Batch;
 use super::checkpoint::Checkpoint;
 use super::cluster::Cluster;
@@ -18,6 +19,7 @@ use super::plan::BatchPlanner;
 use super::progress::Totals;
 use super::sinks::Sinks;
 use super::store::CheckpointStore;
+use super::trend::Trend;
 use super::warnings;
 
 pub struct StatusView<'a> {
@@ -30,6 +32,7 @@ pub struct StatusView<'a> {
     pub input: &'a InputTracker,
     pub planner: &'a BatchPlanner,
     pub batch: Option<&'a Batch>,
+    pub trend: &'a Trend,
     pub out: &'a Outbox,
 }
 
@@ -38,7 +41,12 @@ impl StatusView<'_> {
         let Self { checkpoint, input, .. } = *self;
         let partitions = details::partitions(checkpoint, input, self.cluster, now.wall);
         let held_by = input.watermark(checkpoint).held_by.filter(|_| checkpoint.definition.shape.waits_for_watermark);
-        let (mut health, mut summary) = self.summarize(&partitions, held_by);
+        let headline = self.headline(held_by.filter(|_| !checkpoint.definition.shape.on_batch_time), now.steady);
+        let (mut health, mut summary) = self.trouble(&partitions).unwrap_or_else(|| {
+            let ((health, holding), (first, rest)) = (self.activity(), headline.words.split_at(1));
+            (health, format!("{}{rest}.{}{holding}", first.to_uppercase(), headline.advice))
+        });
+        let running = self.batch.filter(|_| health != Health::Waiting);
         let stuck_clock = warnings::of_clock(checkpoint.clock.time, now.wall);
         if stuck_clock.is_some() && matches!(health, Health::Running | Health::CatchingUp | Health::Idle) {
             health = Health::Degraded;
@@ -51,9 +59,12 @@ impl StatusView<'_> {
             job_id: checkpoint.job_id,
             epoch: self.job.epoch,
             health,
+            headline: headline.words,
+            tone: headline.tone,
             summary,
             batch: self.store.journal().durable().batch,
             last_tick_seconds: input.last_answer().map(|time| time.0 as f64 / 1e6),
+            input_rows_per_second: self.trend.rate(running.map_or(now.steady, Batch::planned_at)),
             lag_records: input.lag(checkpoint),
             lag_seconds: partitions.iter().map(|partition| partition.lag_seconds).fold(0.0, f64::max),
             remaining_records: input.remaining(checkpoint),
@@ -73,19 +84,19 @@ impl StatusView<'_> {
     }
 
     /// Names the most pressing thing first.
-    fn summarize(&self, partitions: &[PartitionStatus], held_by: Option<&Partition>) -> (Health, String) {
+    fn trouble(&self, partitions: &[PartitionStatus]) -> Option<(Health, String)> {
         if let Some(obstacle) = self.obstacle() {
-            return (Health::Waiting, format!("Waiting for {obstacle}."));
+            return Some((Health::Waiting, format!("Waiting for {obstacle}.")));
         }
         let batch = self.checkpoint.batch.next();
         match self.lifecycle.phase() {
-            Phase::Opening => return (Health::Starting, "Checking the sink against the journal.".to_owned()),
-            Phase::Closing | Phase::Stopped => return (Health::Stopping, "Stopping.".to_owned()),
+            Phase::Opening => return Some((Health::Starting, "Checking the sink against the journal.".to_owned())),
+            Phase::Closing | Phase::Stopped => return Some((Health::Stopping, "Stopping.".to_owned())),
             Phase::Active if self.lifecycle.is_stop_requested() => {
-                return (Health::Stopping, format!("Finishing batch {batch}, then stopping."));
+                return Some((Health::Stopping, format!("Finishing batch {batch}, then stopping.")));
             }
             Phase::Active if self.is_settling() => {
-                return (Health::Running, format!("Settling batch {batch}, which cannot run as planned."));
+                return Some((Health::Running, format!("Settling batch {batch}, which cannot run as planned.")));
             }
             Phase::Active => {}
         }
@@ -96,38 +107,28 @@ impl StatusView<'_> {
                 _ if unreachable.len() < self.job.settings.sources.len() => Health::Degraded,
                 _ => Health::Waiting,
             };
-            return (health, format!("Waiting for the brokers of source {source}: {why}."));
+            return Some((health, format!("Waiting for the brokers of source {source}: {why}.")));
         }
-        if let Some(sentence) = held_up(partitions, "cannot be read", |partition| partition.unavailable.as_ref()) {
-            return (Health::Degraded, sentence);
-        }
-        if let Some(sentence) = held_up(partitions, "is held by an open transaction", |p| p.open_transaction.as_ref()) {
-            return (Health::Degraded, sentence);
-        }
-        if let Some(sentence) = self.store.tables().staleness() {
-            return (Health::Degraded, sentence);
-        }
+        let sentence = held_up(partitions, "cannot be read", |partition| partition.unavailable.as_ref())
+            .or_else(|| held_up(partitions, "is held by an open transaction", |p| p.open_transaction.as_ref()))
+            .or_else(|| self.store.tables().staleness())?;
+        Some((Health::Degraded, sentence))
+    }
 
-        let (lag, pace) = (self.input.lag(self.checkpoint), self.planner.pace());
-        if let Some(slowest) = self.planner.awaited(self.checkpoint, self.input).filter(|_| self.batch.is_none()) {
+    /// What a job that is in no trouble does at this instant, and a sentence if it holds records back.
+    fn activity(&self) -> (Health, String) {
+        let (lag, pace, is_between) = (self.input.lag(self.checkpoint), self.planner.pace(), self.batch.is_none());
+        if let Some(slowest) = self.planner.awaited(self.checkpoint, self.input).filter(|_| is_between) {
             let why = format!("they are more than max_drift ahead of {slowest}, which is not idle yet");
-            (Health::Running, format!("Holding {lag} records back: {why}."))
-        } else if self.batch.is_none() && self.store.is_compaction_behind(self.checkpoint) {
-            (Health::CatchingUp, format!("Holding {lag} records back until state files have been merged."))
-        } else if pace.has_backlog()
-            || (self.batch.is_none() && self.planner.budget().is_some_and(|budget| lag > budget))
-        {
-            (Health::CatchingUp, format!("Catching up, with {lag} records to go."))
-        } else if self.batch.is_some() {
-            (Health::Running, format!("Running batch {batch}."))
-        } else if pace.is_holding_back() {
-            (Health::Running, format!("Holding {lag} records back for min_batch_records."))
-        } else if lag > 0 {
-            (Health::Running, format!("Waiting for the next tick, with {lag} records to go."))
-        } else if let Some(partition) = held_by {
-            (Health::Idle, format!("Caught up and waiting for new records; {partition} holds the watermark."))
+            (Health::Running, format!(" Holding {lag} records back: {why}."))
+        } else if is_between && self.store.is_compaction_behind(self.checkpoint) {
+            (Health::CatchingUp, format!(" Holding {lag} records back until state files have been merged."))
+        } else if pace.has_backlog() || (is_between && self.planner.budget().is_some_and(|budget| lag > budget)) {
+            (Health::CatchingUp, String::new())
+        } else if is_between && pace.is_holding_back() {
+            (Health::Running, format!(" Holding {lag} records back for min_batch_records."))
         } else {
-            (Health::Idle, "Caught up and waiting for new records.".to_owned())
+            (if is_between && lag == 0 { Health::Idle } else { Health::Running }, String::new())
         }
     }
 

@@ -15,12 +15,20 @@ pub struct Status {
     pub job_id: JobId,
     pub epoch: Epoch,
     pub health: Health,
+    /// A few words that change only when the job's fortunes do, such as "keeping up".
+    #[serde(default)]
+    pub headline: String,
+    #[serde(default)]
+    pub tone: Tone,
     /// One sentence on what the job is doing or waiting for, and one more if something looks wrong.
     pub summary: String,
     /// The last batch that was committed.
     pub batch: BatchId,
     /// When the driver last heard from a source, in seconds since 1970.
     pub last_tick_seconds: Option<f64>,
+    /// Over the last few seconds, or the last batch if that spans more.
+    #[serde(default)]
+    pub input_rows_per_second: f64,
     pub lag_records: u64,
     /// The largest of any partition.
     pub lag_seconds: f64,
@@ -60,6 +68,32 @@ pub enum Health {
     /// Nothing commits until something outside the driver changes.
     Waiting,
     Stopping,
+}
+
+impl Health {
+    /// Absent for a job that commits, whose headline depends on how it fares.
+    pub fn headline(self) -> Option<(&'static str, Tone)> {
+        match self {
+            Self::Standby => Some(("standby", Tone::Neutral)),
+            Self::Starting => Some(("starting", Tone::Neutral)),
+            Self::Stopping => Some(("stopping", Tone::Neutral)),
+            Self::Degraded => Some(("degraded", Tone::Warning)),
+            Self::Waiting => Some(("waiting", Tone::Bad)),
+            Self::Running | Self::CatchingUp | Self::Idle => None,
+        }
+    }
+}
+
+/// How much attention a headline needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    #[default]
+    Neutral,
+    Good,
+    Busy,
+    Warning,
+    Bad,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tranche_common::{Error, Offset, Result, Timestamp};
-use tranche_kafka::{Cluster, OffsetQuery, TopicPartition};
+use tranche_kafka::{Cluster, FoundOffset, OffsetQuery, TopicPartition};
 
 use super::source::{SubscribedPartition, topic_partitions};
 use crate::core::{Checkpoint, LogOffsets, PartitionView};
@@ -45,10 +45,12 @@ impl LeaderOffsets {
         let mut retries_left = retries;
         loop {
             let is_fresh = self.refreshed_at.is_some_and(|at| at.elapsed() < BOUNDS_LIFETIME);
-            if is_fresh && positions.is_none() && self.views.iter().all(|view| view.offsets.is_ok()) {
+            // These answers may prove a loss, or fix where a job that is catching up ends.
+            let is_decisive = positions.is_some() || self.views.iter().any(|view| view.offsets.is_err());
+            if is_fresh && !is_decisive {
                 self.ask_ends().await;
             } else {
-                self.refresh().await;
+                self.refresh(is_decisive).await;
             }
             self.find_end_time().await;
             let mut views = self.views.clone();
@@ -79,9 +81,21 @@ impl LeaderOffsets {
         }
     }
 
-    async fn refresh(&mut self) {
+    async fn ask(
+        &self,
+        partitions: &[TopicPartition],
+        query: OffsetQuery,
+        is_decisive: bool,
+    ) -> Vec<Result<FoundOffset>> {
+        match is_decisive {
+            true => self.cluster.confirmed_offsets(partitions, query).await,
+            false => self.cluster.offsets(partitions, query).await,
+        }
+    }
+
+    async fn refresh(&mut self, is_decisive: bool) {
         let began = Instant::now();
-        let ask = |query| self.cluster.offsets(&self.topic_partitions, query);
+        let ask = |query| self.ask(&self.topic_partitions, query, is_decisive);
         let (earliest, ends, high_watermarks) =
             tokio::join!(ask(OffsetQuery::Earliest), ask(OffsetQuery::End), ask(OffsetQuery::HighWatermark));
         let answers = earliest.into_iter().zip(ends).zip(high_watermarks);
@@ -125,7 +139,7 @@ impl LeaderOffsets {
         }
         let has_come = Timestamp::now() >= time;
         let asked: Vec<_> = open.iter().map(|&index| self.topic_partitions[index].clone()).collect();
-        for (index, found) in open.into_iter().zip(self.cluster.offsets(&asked, OffsetQuery::Time(time)).await) {
+        for (index, found) in open.into_iter().zip(self.ask(&asked, OffsetQuery::Time(time), has_come).await) {
             let view = &mut self.views[index];
             match (found, &view.offsets) {
                 (Ok(found), Ok(offsets)) if has_come || found.offset < offsets.end => view.stop_at = Some(found.offset),

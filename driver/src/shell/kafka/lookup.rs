@@ -197,7 +197,7 @@ impl<'a> OffsetLookup<'a> {
 
     async fn ask_leaders(&self, partitions: &[SubscribedPartition], query: OffsetQuery) -> Result<Vec<FoundOffset>> {
         let asked = topic_partitions(partitions);
-        let ask = || async { self.source.cluster.offsets(&asked, query).await.into_iter().collect() };
+        let ask = || async { self.source.cluster.confirmed_offsets(&asked, query).await.into_iter().collect() };
         let found = self
             .outages
             .capped(LEADER_TIMEOUT)

@@ -239,8 +239,10 @@ impl SourceMetadata {
         }
         let located = join_all(located).await.into_iter().map(Arc::new);
         let size: usize = metadata.topics.values().map(|topic| topic.partitions.len()).sum();
+        let partitions = source.subscribed(&metadata);
+        source.warn_of_missing_ids(&partitions);
         Ok(Self {
-            partitions: source.subscribed(&metadata),
+            partitions,
             sites: metadata.brokers.keys().copied().zip(located).collect(),
             missing: source.first_missing(&metadata),
             lifetime: METADATA_INTERVAL * (1 + size / PARTITIONS_PER_INTERVAL).min(30) as u32,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tranche_common::job::{Job, Source, Subscription};
-use tranche_common::{Error, Offset, Partition, Result, TopicId};
+use tranche_common::{Error, Offset, Partition, Result, TopicId, warn_once};
 use tranche_kafka::{Broker, Cluster, Metadata, TopicPartition};
 
 use crate::core::{PartitionView, Site};
@@ -56,13 +56,28 @@ impl KafkaSource {
         let mut answers = 0;
         loop {
             let metadata = outages.retry(&self.cluster_name(), || self.metadata()).await?;
-            let Some(missing) = self.first_missing(&metadata) else { return Ok(self.subscribed(&metadata)) };
+            let Some(missing) = self.first_missing(&metadata) else {
+                let partitions = self.subscribed(&metadata);
+                self.warn_of_missing_ids(&partitions);
+                return Ok(partitions);
+            };
             answers += 1;
             if answers == ANSWERS_TO_CONFIRM_ABSENCE {
                 return Err(Error::bad_job(format!("{missing} does not exist in {}", self.cluster_name()))
                     .remedy(format!("create it, or correct [source.{}]", self.name)));
             }
             tokio::time::sleep(ABSENCE_PAUSE).await;
+        }
+    }
+
+    /// Where librdkafka reads, the log has said so already.
+    pub(super) fn warn_of_missing_ids(&self, partitions: &[SubscribedPartition]) {
+        if self.cluster.is_direct() && partitions.iter().any(|subscribed| subscribed.topic_id.is_none()) {
+            warn_once(format!(
+                "{} gives no topic ids, as before Kafka 2.8, so the first records of a recreated topic may be skipped \
+                 unnoticed; run `tranche seek` after recreating one",
+                self.cluster_name()
+            ));
         }
     }
 

@@ -37,3 +37,12 @@ async fn a_fatal_error_is_not_retried() {
     let attempt = || async { Err::<(), _>(Error::fatal(calls.replace(calls.get() + 1))) };
     assert_eq!(Outages::default().retry("the store", attempt).await.unwrap_err().message, "0");
 }
+
+#[tokio::test]
+async fn a_wait_ends_when_its_future_is_dropped() {
+    let outages = Outages::default();
+    let mut waiting = Box::pin(outages.retry("the group", || async { Err::<(), _>(Error::outage("not yet")) }));
+    assert!(futures::poll!(&mut waiting).is_pending() && outages.worst().is_some());
+    drop(waiting);
+    assert!(outages.worst().is_none());
+}

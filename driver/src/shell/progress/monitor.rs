@@ -51,6 +51,9 @@ impl Monitor {
                 status.summary = sentence;
             }
         }
+        if let Some((words, tone)) = status.health.headline() {
+            (status.headline, status.tone) = (words.to_owned(), tone);
+        }
         status
     }
 

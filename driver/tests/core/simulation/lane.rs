@@ -176,7 +176,14 @@ impl World {
             return Err(Error::fenced("cancelled"));
         }
         if self.spend_fault(100) {
-            return Err(if self.rng.one_in(2) { Error::outage("timed out") } else { Error::retry("it broke") });
+            return Err(match self.rng.roll(0..=2) {
+                0 => Error::outage("timed out"),
+                1 => Error::retry("it broke"),
+                _ => {
+                    self.count("a lane outlasted its transaction");
+                    Error::new(tranche_common::ErrorKind::TooSlow, "it took too long")
+                }
+            });
         }
         let is_last = self.scenario.topology().output(OutputId::SINK).stages.contains(&attempt.order.id.stage);
         let step = attempt.step;

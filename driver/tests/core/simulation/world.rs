@@ -30,6 +30,7 @@ pub const MUST_HAPPEN: &[&str] = &[
     "sink was staged",
     "sink was transactional",
     "staged loser was swept",
+    "a lane outlasted its transaction",
     "executor crashed",
     "executor paused",
     "connection dropped its messages",

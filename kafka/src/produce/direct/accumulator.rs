@@ -6,10 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tranche_common::Result;
 
-use super::batch::{BatchEncoder, OpenBatch, ProducerIdentity};
+use super::batch::{BatchEncoder, OpenBatch, ProducerIdentity, halves};
 use crate::TopicPartition;
 use crate::produce::options::ProducerOptions;
 use crate::produce::records::Records;
+
+/// One small record beside a large one says little of a topic's limit.
+const LEAST_LOWERED_BYTES: usize = 4 << 10;
 
 pub(super) struct RecordAccumulator {
     pub queues: Vec<PartitionQueue>,
@@ -80,6 +83,17 @@ impl RecordAccumulator {
     pub fn seal_all(&mut self) -> Result<()> {
         for queue in &mut self.queues {
             self.open_bytes -= queue.seal(&mut self.encoder)?;
+        }
+        Ok(())
+    }
+
+    /// Halves the oldest batch of a queue, which its topic has refused, and keeps later batches as small.
+    pub fn split_oldest(&mut self, place: usize) -> Result<()> {
+        let sealed = &mut self.queues[place].sealed;
+        let Some(whole) = sealed.pop_front() else { return Ok(()) };
+        for (half, sequence) in halves(whole)?.into_iter().rev() {
+            self.batch_bytes = self.batch_bytes.min(half.size().max(LEAST_LOWERED_BYTES));
+            sealed.push_front(self.encoder.seal(half, sequence)?);
         }
         Ok(())
     }

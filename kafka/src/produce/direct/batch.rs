@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use lz4::{BlockMode, BlockSize, ContentChecksum};
-use tranche_common::{Error, Result};
+use tranche_common::{Error, Offset, Result};
 
-use crate::batch::{AFTER_CHECKSUM, AFTER_LENGTH, HEADER_BYTES};
+use crate::batch::{AFTER_CHECKSUM, AFTER_LENGTH, Decompressor, HEADER_BYTES, Segment};
 use crate::produce::options::Codec;
 use crate::produce::records::{Record, Records, field_size, varint_size};
-use crate::varint;
+use crate::{Chunk, varint};
 
 const IS_TRANSACTIONAL: i16 = 0x10;
 
@@ -40,13 +40,17 @@ impl OpenBatch {
 
     #[inline]
     pub fn push(&mut self, records: &Records, record: &Record) {
+        let headers = if record.headers.is_empty() { &[0] } else { &records.data[record.headers.clone()] };
+        self.push_fields(record.timestamp_ms, records.bytes(&record.key), records.bytes(&record.value), headers);
+    }
+
+    #[inline(always)]
+    fn push_fields(&mut self, timestamp_ms: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[u8]) {
         if self.count == 0 {
             self.bytes.resize(HEADER_BYTES, 0);
-            (self.first_timestamp, self.max_timestamp) = (record.timestamp_ms, record.timestamp_ms);
+            (self.first_timestamp, self.max_timestamp) = (timestamp_ms, timestamp_ms);
         }
-        let (key, value) = (records.bytes(&record.key), records.bytes(&record.value));
-        let headers = if record.headers.is_empty() { &[0] } else { &records.data[record.headers.clone()] };
-        let (time_delta, offset_delta) = (record.timestamp_ms - self.first_timestamp, i64::from(self.count));
+        let (time_delta, offset_delta) = (timestamp_ms - self.first_timestamp, i64::from(self.count));
         let length = 1
             + varint_size(time_delta)
             + varint_size(offset_delta)
@@ -63,8 +67,32 @@ impl OpenBatch {
         varint::put_nullable_bytes(out, value);
         out.extend_from_slice(headers);
         self.count += 1;
-        self.max_timestamp = self.max_timestamp.max(record.timestamp_ms);
+        self.max_timestamp = self.max_timestamp.max(timestamp_ms);
     }
+}
+
+/// `sealed` is a whole batch, whose header ends with its first sequence and this count.
+pub(super) fn record_count(sealed: &[u8]) -> i32 {
+    (&sealed[HEADER_BYTES - 4..]).get_i32()
+}
+
+/// The records of a sealed batch as two, each with its first sequence.
+pub(super) fn halves(sealed: Bytes) -> Result<[(OpenBatch, i32); 2]> {
+    let (sequence, count) = ((&sealed[HEADER_BYTES - 8..]).get_i32(), record_count(&sealed));
+    let segment = Segment::new(sealed, Offset(0)..Offset(count.into()), Vec::new())?;
+    let mut segment = segment.ok_or_else(|| Error::bug("a sealed batch has no records"))?;
+    let mut halves = [0, count / 2].map(|first| (OpenBatch::default(), sequence.wrapping_add(first) & i32::MAX));
+    let (mut decompressor, mut is_done) = (Decompressor::new(i32::MAX as usize), false);
+    while !is_done {
+        let mut chunk = Chunk::default();
+        is_done = segment.fill(&mut chunk, &mut decompressor)?;
+        for record in &chunk.records {
+            let (half, _) = &mut halves[usize::from(record.offset.0 >= i64::from(count / 2))];
+            let headers = chunk.bytes(record.headers).unwrap_or_default();
+            half.push_fields(record.timestamp_ms, chunk.bytes(record.key), chunk.bytes(record.value), headers);
+        }
+    }
+    Ok(halves)
 }
 
 /// Turns open batches into the bytes that a broker stores.

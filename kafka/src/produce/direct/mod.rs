@@ -24,7 +24,7 @@ use super::options::ProducerOptions;
 use super::producer::{ABORT_TIMEOUT, Producer};
 use super::records::Records;
 use super::retry::Retries;
-use crate::wire::{Client, check};
+use crate::wire::{Client, check, is_unreachable};
 
 pub(super) struct DirectProducer {
     accumulator: RecordAccumulator,
@@ -36,6 +36,8 @@ pub(super) struct DirectProducer {
     transaction_timeout: Duration,
     began: Instant,
     is_reusable: bool,
+    /// A broker could not be reached, so an abort would only wait.
+    is_cut_off: bool,
 }
 
 impl DirectProducer {
@@ -55,6 +57,7 @@ impl DirectProducer {
             transaction_timeout: options.transaction_timeout,
             began: Instant::now(),
             is_reusable: true,
+            is_cut_off: false,
         })
     }
 
@@ -70,7 +73,7 @@ impl DirectProducer {
         {
             coordinator.lock().await.add_partitions(self.accumulator.identity(), &to_add).await?;
         }
-        self.sender.send(&mut self.accumulator.queues, until).await
+        self.sender.send(&mut self.accumulator, until).await
     }
 
     /// Returns whether the coordinator answered every request. A transaction without partitions is unknown there.
@@ -83,7 +86,8 @@ impl DirectProducer {
         Ok(!coordinator.has_lost_a_request)
     }
 
-    fn explain(&self, error: Error) -> Error {
+    fn explain(&mut self, error: Error) -> Error {
+        self.is_cut_off = is_unreachable(&error);
         if self.coordinator.is_some() {
             explain_transaction_timeout(error, self.began, self.transaction_timeout)
         } else {
@@ -139,6 +143,9 @@ impl Producer for DirectProducer {
 
     async fn abort(&mut self) {
         self.is_reusable = false;
+        if self.is_cut_off {
+            return;
+        }
         let abort = async {
             self.finish_adding().await?;
             // Before Kafka 3.6, a batch that arrives after the abort opens a transaction that nobody will end.

@@ -12,14 +12,18 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 use tranche_common::{Error, ErrorKind, Result};
 
-use super::accumulator::PartitionQueue;
+use super::accumulator::{PartitionQueue, RecordAccumulator};
+use super::batch::record_count;
 use crate::produce::errors::produce_error;
 use crate::produce::options::ProducerOptions;
 use crate::produce::retry::Retries;
-use crate::wire::{Address, Client, Connection, Pending, text, topic_name};
+use crate::wire::{Address, Client, Connection, Pending, is_unreachable, text, topic_name};
 
-/// How long a leader may wait for its followers before it answers.
-const REPLICATION_WAIT: Duration = Duration::from_secs(5);
+/// As in librdkafka. Services hang up on a request that is much larger.
+const DEFAULT_REQUEST_BYTES: usize = 1_000_000;
+/// What a request has around a batch besides the topic's name, and around all of them, at most.
+const FRAMING_BYTES: (usize, usize) = (32, 1024);
+const TOO_LARGE: [ResponseError; 2] = [ResponseError::MessageTooLarge, ResponseError::RecordListTooLarge];
 const ALL_REPLICAS: i16 = -1;
 /// Later versions opt into the second transaction protocol, which the coordinator is not told to expect.
 const NEWEST_VERSION: i16 = 11;
@@ -29,6 +33,8 @@ pub(super) struct BatchSender {
     transactional_id: Option<TransactionalId>,
     max_in_flight: usize,
     max_bytes_in_flight: usize,
+    max_request_bytes: usize,
+    replication_wait: Duration,
     limit: Duration,
     connections: HashMap<Address, Connection>,
     in_flight: VecDeque<InFlightRequest>,
@@ -36,6 +42,8 @@ pub(super) struct BatchSender {
     failure: Option<Error>,
     /// The queues that had a batch fail since that retry. Answers about their later batches say nothing new.
     failed: HashSet<usize>,
+    /// Those among them whose oldest batch is too large for its topic.
+    too_large: Vec<usize>,
     /// A request went unanswered, so it may still arrive.
     pub has_lost_a_request: bool,
 }
@@ -62,18 +70,22 @@ impl BatchSender {
             transactional_id: transactional_id.map(|id| TransactionalId(text(id))),
             max_in_flight: options.max_in_flight,
             max_bytes_in_flight: options.buffer_bytes / 2,
+            max_request_bytes: options.max_message_bytes.unwrap_or(DEFAULT_REQUEST_BYTES),
+            replication_wait: options.replication_wait,
             limit: options.delivery_timeout,
             connections: HashMap::new(),
             in_flight: VecDeque::new(),
             failure: None,
             failed: HashSet::new(),
+            too_large: Vec::new(),
             has_lost_a_request: false,
         }
     }
 
-    pub async fn send(&mut self, queues: &mut [PartitionQueue], until: Until) -> Result<()> {
+    pub async fn send(&mut self, accumulator: &mut RecordAccumulator, until: Until) -> Result<()> {
         let mut retries = Retries::new(self.limit);
         loop {
+            let queues = &mut accumulator.queues;
             while self.failure.is_none() && self.has_room() && self.send_next(queues).await {}
 
             if self.in_flight.is_empty()
@@ -82,6 +94,9 @@ impl BatchSender {
                 for place in self.failed.drain() {
                     (queues[place].sent, queues[place].has_had_ack) = (0, false);
                     self.client.forget(&queues[place].partition.topic);
+                }
+                for place in self.too_large.drain(..) {
+                    accumulator.split_oldest(place)?;
                 }
                 tracing::debug!(error = %failure, "sending records again");
                 retries.wait(failure).await?;
@@ -136,13 +151,34 @@ impl BatchSender {
             }
         }
         for (leader, places) in by_leader {
-            let (request, bytes) = self.request(queues, &places);
-            match self.write(&leader, &request).await {
-                Ok(pending) => self.in_flight.push_back(InFlightRequest { leader, pending, places, bytes }),
-                Err(error) => self.drop_connection(&leader, &places, error),
+            for places in self.within_request_limit(queues, places) {
+                let ((request, bytes), leader) = (self.request(queues, &places), leader.clone());
+                match self.write(&leader, &request).await {
+                    Ok(pending) => self.in_flight.push_back(InFlightRequest { leader, pending, places, bytes }),
+                    Err(error) => {
+                        self.drop_connection(&leader, &places, error);
+                        break;
+                    }
+                }
             }
         }
         true
+    }
+
+    /// Deals the next batches of `places` into requests. One that is over the limit by itself goes alone.
+    fn within_request_limit(&self, queues: &[PartitionQueue], places: Vec<usize>) -> Vec<Vec<usize>> {
+        let (mut requests, mut room) = (Vec::new(), 0);
+        for place in places {
+            let queue = &queues[place];
+            let bytes = queue.sealed[queue.sent].len() + queue.partition.topic.len() + FRAMING_BYTES.0;
+            if bytes > room {
+                requests.push(Vec::new());
+                room = self.max_request_bytes.saturating_sub(FRAMING_BYTES.1);
+            }
+            room = room.saturating_sub(bytes);
+            requests.last_mut().into_iter().for_each(|request| request.push(place));
+        }
+        requests
     }
 
     fn request(&self, queues: &mut [PartitionQueue], places: &[usize]) -> (ProduceRequest, usize) {
@@ -166,7 +202,7 @@ impl BatchSender {
         let request = ProduceRequest::default()
             .with_transactional_id(self.transactional_id.clone())
             .with_acks(ALL_REPLICAS)
-            .with_timeout_ms(REPLICATION_WAIT.as_millis() as i32)
+            .with_timeout_ms(self.replication_wait.as_millis() as i32)
             .with_topic_data(topics);
         (request, bytes)
     }
@@ -177,7 +213,7 @@ impl BatchSender {
             Entry::Vacant(entry) => entry.insert(self.client.connect(leader).await?),
         };
         let version = connection.version::<ProduceRequest>(NEWEST_VERSION)?;
-        Ok(connection.send(request, version).await?.allow(REPLICATION_WAIT))
+        Ok(connection.send(request, version).await?.bear_with(self.replication_wait))
     }
 
     /// Takes the answer to the oldest request. Returns whether a batch was acknowledged.
@@ -197,13 +233,13 @@ impl BatchSender {
         let mut codes = HashMap::with_capacity(places.len());
         for topic in &answer.responses {
             let results = topic.partition_responses.iter();
-            codes.extend(results.map(|result| ((topic.name.as_str(), result.index), result.error_code)));
+            codes.extend(results.map(|result| ((topic.name.as_str(), result.index), result)));
         }
         let mut has_progressed = false;
         for &place in places {
             let queue = &mut queues[place];
-            let code = codes.get(&(&*queue.partition.topic, queue.partition.index)).copied();
-            let code = code.unwrap_or(ResponseError::UnknownServerError.code());
+            let result = codes.get(&(&*queue.partition.topic, queue.partition.index)).copied();
+            let code = result.map_or(ResponseError::UnknownServerError.code(), |result| result.error_code);
             if self.failed.contains(&place) {
                 continue;
             }
@@ -211,8 +247,16 @@ impl BatchSender {
                 queue.sealed.pop_front();
                 queue.sent -= 1;
                 (queue.has_had_ack, has_progressed) = (true, true);
+            } else if TOO_LARGE.iter().any(|error| error.code() == code) && record_count(&queue.sealed[0]) > 1 {
+                self.too_large.push(place);
+                self.fail(&[place], Error::outage(format!("a batch is too large for {}", queue.partition)));
+                has_progressed = true;
             } else {
-                self.fail(&[place], produce_error(code, &queue.partition));
+                let mut error = produce_error(code, &queue.partition);
+                if let Some(words) = result.and_then(|result| result.error_message.as_deref()) {
+                    error.message = format!("{}: {words}", error.message);
+                }
+                self.fail(&[place], error);
             }
         }
         has_progressed
@@ -230,8 +274,8 @@ impl BatchSender {
 
     fn fail(&mut self, places: &[usize], error: Error) {
         self.failed.extend(places);
-        if self.failure.as_ref().is_none_or(|first| first.kind == ErrorKind::Outage && error.kind != ErrorKind::Outage)
-        {
+        let is_final = error.kind != ErrorKind::Outage || is_unreachable(&error);
+        if self.failure.as_ref().is_none_or(|first| first.kind == ErrorKind::Outage && is_final) {
             self.failure = Some(error);
         }
     }

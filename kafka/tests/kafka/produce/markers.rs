@@ -11,7 +11,7 @@ async fn the_topic_is_compacted_and_only_grows() {
         let markers = MarkerTopic::new(setup.cluster.clone(), &unique_name("_markers"));
         assert_eq!(markers.partitions().await.unwrap(), 0);
         for (wanted, expected) in [(2, 2), (5, 5), (3, 5)] {
-            markers.prepare(wanted).await.unwrap();
+            markers.prepare(wanted, None).await.unwrap();
             assert_eq!(kafka.partition_count(markers.name()), expected);
         }
         assert_eq!(setup.topic(markers.name()).await.cleanup_policy.as_deref(), Some("compact"));

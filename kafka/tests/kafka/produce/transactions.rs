@@ -84,7 +84,7 @@ async fn a_transaction_that_outlasts_its_time_out_says_so() {
         wait_for("the records to reach the log", || kafka.end_offsets(&topic.name)[0] > 0);
         kafka.wait_for_transactions(&topic.name);
         let error = producer.commit().await.unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Retry, "{client:?}: {error}");
+        assert_eq!(error.kind, ErrorKind::TooSlow, "{client:?}: {error}");
         assert!(error.message.contains("transaction.timeout.ms of 5000"), "{client:?}: {error}");
         assert_holds(kafka, &topic, [], client);
     }

@@ -1,6 +1,7 @@
 //! Decisions that are pure functions of their arguments, or of a few numbers.
 
 pub(super) mod adaptive;
+pub(super) mod ceiling;
 mod least_loaded;
 pub(super) mod pid;
 pub(super) mod placement;

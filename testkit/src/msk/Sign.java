@@ -1,0 +1,16 @@
+import java.util.Map;
+import javax.security.sasl.SaslClient;
+import software.amazon.msk.auth.iam.IAMClientCallbackHandler;
+import software.amazon.msk.auth.iam.internals.IAMSaslClient;
+
+/** Prints the first message that AWS's client would send to the broker named by the argument. */
+public class Sign {
+    public static void main(String[] arguments) throws Exception {
+        IAMClientCallbackHandler handler = new IAMClientCallbackHandler();
+        handler.configure(Map.of(), "AWS_MSK_IAM", java.util.List.of());
+        SaslClient client = new IAMSaslClient.IAMSaslClientFactory()
+            .createSaslClient(new String[] {"AWS_MSK_IAM"}, null, "kafka", arguments[0], Map.of(), handler);
+        System.out.write(client.evaluateChallenge(new byte[0]));
+        System.out.flush();
+    }
+}
