@@ -16,7 +16,9 @@ mod wait;
 
 pub use certificates::Certificates;
 pub use debezium::Debezium;
-pub use kafka::{Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, properties};
+pub use kafka::{
+    Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, TokenIssuer, properties,
+};
 pub use msk::signed_by_aws;
 pub use net::{HttpReply, free_address, free_port, http};
 pub use nix::sys::signal::Signal;

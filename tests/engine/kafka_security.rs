@@ -40,8 +40,8 @@ fn both_readers_read_and_write_over_tls_client_certificates_plain_and_scram() {
 fn a_wrong_password_an_unknown_authority_and_a_missing_certificate_are_named() {
     let (topic, strangers) = (secured_topic(2), Certificates::generate());
     let cases = [
-        (Access::Plain, json!({"sasl.password": "wr0ng-w0rd"}), "authentication"),
-        (Access::Scram512OverTls, json!({"sasl.password": "wr0ng-w0rd"}), "authentication"),
+        (Access::Plain, json!({"sasl.password": "wr0ng-w0rd"}), "authentication failed"),
+        (Access::Scram512OverTls, json!({"sasl.password": "wr0ng-w0rd"}), "authentication failed"),
         (Access::Tls, json!({"ssl.ca.location": strangers.ca}), "certificate"),
         (Access::MutualTls, json!({"ssl.certificate.location": null, "ssl.key.location": null}), "certificate"),
     ];

@@ -2,6 +2,7 @@
 //!
 //! A test of a fault also shows that the fault fired. None asserts speed, so a busy machine only makes them slower.
 
+mod brokers;
 mod changes;
 mod chaos;
 mod checkpoints;
@@ -32,6 +33,7 @@ mod reading_ranges;
 mod registry;
 mod rust_api;
 mod shutdown;
+mod signing_in;
 mod sinks;
 mod sources;
 mod staged_sinks;

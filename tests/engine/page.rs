@@ -1,11 +1,12 @@
-//! The page, in a real browser. Needs `chromium` and `chromedriver`, which Debian packs as `chromium-driver`.
+//! The page, in a real browser. Needs Debian's `chromium`, `chromium-driver`, `libnss3-tools` and `openssl`.
 
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use reqwest::Method;
-use tranche_testkit::{Process, Scratch, free_port, wait_for_some};
+use tranche_testkit::{Certificates, Process, Scratch, free_port, output_of, wait_for_some};
 
+use crate::event_time::{counting_minutes, events};
 use crate::lab::*;
 
 /// One window, steered over WebDriver.
@@ -18,10 +19,28 @@ struct Browser {
 
 impl Browser {
     fn open(url: &str) -> Self {
-        let (port, profile) = (free_port(), Scratch::new("browser"));
+        Self::with_home(url, Scratch::new("browser"))
+    }
+
+    /// It trusts the set's authority, and offers its client certificate.
+    fn holding(url: &str, certificates: &Certificates) -> Self {
+        let home = Scratch::new("browser");
+        let script = "mkdir -p .pki/nssdb && certutil -d sql:.pki/nssdb -N --empty-password \
+                      && certutil -d sql:.pki/nssdb -A -n authority -t C,, -i \"$0\" \
+                      && openssl pkcs12 -export -in \"$1\" -inkey \"$2\" -out client.p12 -passout pass: \
+                      && pk12util -d sql:.pki/nssdb -i client.p12 -W ''";
+        let Certificates { ca, client_cert, client_key, .. } = certificates;
+        output_of(Command::new("sh").current_dir(home.path()).args(["-c", script]).args([ca, client_cert, client_key]));
+        Self::with_home(url, home)
+    }
+
+    fn with_home(url: &str, profile: Scratch) -> Self {
+        let port = free_port();
         let version = Command::new("chromedriver").arg("--version").output();
         version.expect("the page's tests need chromedriver: install chromium and chromium-driver");
-        let driver = Process::spawn(Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::null()));
+        let mut driver = Command::new("chromedriver");
+        driver.arg(format!("--port={port}")).env("HOME", profile.path()).env("TZ", "Asia/Kathmandu");
+        let driver = Process::spawn(driver.stdout(Stdio::null()));
         let address = format!("127.0.0.1:{port}");
         wait_for("chromedriver", || TcpStream::connect(&address).is_ok());
         let flags = [
@@ -29,10 +48,12 @@ impl Browser {
             "--no-sandbox",
             "--disable-dev-shm-usage",
             "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             &format!("--user-data-dir={}", profile.path().display()),
         ];
-        let wishes = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let any_certificate = json!({"*,*": {"setting": {"filters": [{}]}}});
+        let preferences = json!({"profile.content_settings.exceptions.auto_select_certificate": any_certificate});
+        let wishes = json!({"goog:chromeOptions": {"args": flags, "prefs": preferences}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let started = post(&address, "/session", &json!({"capabilities": {"alwaysMatch": wishes}}));
         let session = format!("/session/{}", started["sessionId"].as_str().unwrap());
         let browser = Self { address, session, _driver: driver, _profile: profile };
@@ -110,7 +131,8 @@ fn the_page_shows_a_job_of_a_thousand_partitions_and_users_text_as_text() {
     assert_eq!(browser.evaluate(foreign), json!([]));
     assert_eq!(browser.send("/se/log", json!({"type": "browser"})), json!([]));
     drop(driver);
-    browser.text_with("does not answer");
+    let text = browser.text_with("does not answer. Last contact was at");
+    assert!(!text.to_lowercase().contains("failed to fetch"), "{text}");
 }
 
 #[test]
@@ -125,4 +147,95 @@ fn the_page_asks_for_the_token() {
     browser.text_with("That is not the token");
     browser.type_into("#token", &format!("sésame{ENTER}"));
     browser.text_with(&job.name);
+
+    browser.evaluate("sessionStorage.setItem('token', 'revoked')");
+    let text = browser.text_with("That is not the token");
+    assert!(!text.contains("Lag") && !text.contains(&job.name), "{text}");
+}
+
+#[test]
+fn the_headline_tells_health_from_trouble() {
+    let topic = kafka().topic(2);
+    let job = counting_minutes(Job::reading(&topic)).with_source(json!({"idle_after": "1h"})).discarding();
+    let running = job.start(&[]).ready();
+    let browser = Browser::open(&format!("http://{}/", running.http));
+    let shows = |words: &str, tone: &str| {
+        browser.text_with(words);
+        assert_eq!(browser.count(&format!("#health.{tone}")), 1, "{words}");
+    };
+    shows("keeping up", "good");
+    kafka().send_to(&topic, 0, events([0, 600_000]));
+    shows(&format!("windows are held by topic {topic} partition 1"), "warning");
+    browser.text_with(&format!("held by {topic}/1"));
+    kafka().send_to(&topic, 1, events([600_000]));
+    shows("keeping up", "good");
+    kafka().send_to(&topic, 1, events([0]));
+    shows("dropping 25% as late", "warning");
+    drop(running);
+
+    let job = Job::reading(&topic_of(1, 600)).discarding().with(json!({"rate": {"max_per_partition": 2}}));
+    let running = job.start(&[]).ready();
+    browser.send("/url", json!({"url": format!("http://{}/", running.http)}));
+    shows("minutes left", "busy");
+    let _feeder = Feeder::start(kafka(), &job.topic);
+    shows("falling behind", "warning");
+    browser.text_with("Input, 2 rows a second");
+}
+
+#[test]
+fn the_timeline_finds_a_long_past_wait_and_can_be_read_on_a_phone() {
+    let kafka = Kafka::start(Default::default());
+    let topic = kafka.topic(200);
+    kafka.send(&topic, numbered(0..60));
+    let job = Job::on(&kafka, &topic).discarding().with_cap(1);
+    let id = "tranche-executor-7d9f8c6b54-production-eu-west-1-x2k4p";
+    let (mut driver, stuck) = (job.driver(0, &[]), job.executor("stuck", &[]));
+    driver.wait_for("a batch", |_| !job.batches().is_empty());
+    stuck.signal(Signal::SIGSTOP);
+    kafka.send(&topic, numbered(60..100));
+    driver.wait_for_status("a lane to hang", |status| status["executors"][0]["running_lanes"] == 1);
+    drop(stuck);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let _executor = job.executor(id, &[]);
+    driver.wait_for("all of the input", |_| job.total("input_rows") == 100);
+
+    let browser = Browser::open(&format!("http://{}/", driver.http));
+    let phone = json!({"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": true});
+    browser.send("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": phone}));
+    browser.text_with("Lanes of batch 100");
+    browser.evaluate("document.getElementById('slowest').click()");
+    let text = browser.text_with("waiting for an executor");
+    assert!(text.contains("fetch ") && text.contains("lost after"), "{text}");
+    assert!(number(&browser.evaluate("document.querySelector('.track').clientWidth")) > 300);
+    let is_cut = "[...document.querySelectorAll('.lane span')].some(label => label.scrollWidth > label.clientWidth)";
+    assert_eq!(browser.evaluate(&format!("[{is_cut}, document.documentElement.scrollWidth]")), json!([false, 390]));
+    let fault = &driver.wait_for_status("a fault", |status| status["faults"][0].is_object())["faults"][0];
+    browser.text_with(&format!("{} UTC", &fault["time"].as_str().unwrap()[11..19]));
+}
+
+#[test]
+fn a_standby_shows_no_figures_and_another_sites_name_gets_none() {
+    let job = Job::reading(&kafka().topic(1));
+    let (active, standby) = (job.driver(0, &[]).ready(), job.driver(1, &[]));
+    wait_for("the standby's port", || standby.get("/healthz").is_some());
+    let browser = Browser::open(&format!("http://{}/", standby.http));
+    assert!(!browser.text_with("Standing by").contains("Lag"));
+
+    let rebound = active.http.replace("127.0.0.1", "rebound.test");
+    for path in ["", "api/v1/status", "metrics"] {
+        browser.send("/url", json!({"url": format!("http://{rebound}/{path}")}));
+        assert!(!browser.text_with("Host is not the listener's").contains(&job.name));
+    }
+}
+
+#[test]
+fn the_page_works_over_mutual_tls() {
+    let (job, certificates) = (Job::reading(&topic_of(1, 1)).discarding(), Certificates::generate());
+    let Certificates { ca, server_cert, server_key, .. } = &certificates;
+    let [ca, certificate, key] = [ca, server_cert, server_key].map(|path| path.to_str().unwrap());
+    let running = job.start(&["--tls-ca", ca, "--tls-cert", certificate, "--tls-key", key]).ready();
+    let browser = Browser::holding(&format!("https://{}/", running.http), &certificates);
+    assert!(browser.text_with("Lanes of batch 1").contains(&job.name));
+    browser.send("/url", json!({"url": format!("http://{}/", running.http)}));
+    assert!(!browser.text_with("with a client certificate").contains(&job.name));
 }

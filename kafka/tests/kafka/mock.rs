@@ -69,3 +69,22 @@ async fn the_versions_of_kafka_1_are_enough_and_passing_errors_are_retried() {
     let error = read(&mut *ancient.reader(), &[task("t", 0, 0, 1)]).await.unwrap_err();
     assert!(error.kind == ErrorKind::Fatal && error.message.contains("no version of Fetch"), "{error}");
 }
+
+#[tokio::test]
+async fn a_brokers_own_failure_on_a_fetch_passes_and_a_corrupt_log_fails_the_attempt() {
+    let mock = MockCluster::new(1).unwrap();
+    mock.create_topic("t", 1, 1).unwrap();
+    let producer: BaseProducer =
+        ClientConfig::new().set("bootstrap.servers", mock.bootstrap_servers()).create().unwrap();
+    producer.send(BaseRecord::<(), _>::to("t").payload("0")).unwrap();
+    producer.flush(PATIENCE).unwrap();
+    let cluster = connect_to(&mock.bootstrap_servers(), ReaderChoice::Direct, &[]);
+
+    mock.request_errors(Api::Fetch, &[Code::RD_KAFKA_RESP_ERR_UNKNOWN; 100]);
+    let error = read(&mut *cluster.reader(), &[task("t", 0, 0, 1)]).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Outage, "{error}");
+    mock.clear_request_errors(Api::Fetch);
+    mock.request_errors(Api::Fetch, &[Code::RD_KAFKA_RESP_ERR_INVALID_MSG; 100]);
+    let error = read(&mut *cluster.reader(), &[task("t", 0, 0, 1)]).await.unwrap_err();
+    assert!(error.kind == ErrorKind::Retry && error.to_string().contains("log is corrupt"), "{error}");
+}

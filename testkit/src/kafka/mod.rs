@@ -8,6 +8,7 @@ mod producer;
 mod reading;
 mod rights;
 mod security;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -26,6 +27,7 @@ pub use self::reading::Message;
 pub use self::rights::{Resource, Right};
 pub use self::security::Access;
 use self::security::Security;
+pub use self::tokens::TokenIssuer;
 use crate::{Certificates, wait_for};
 
 pub struct Kafka {
@@ -91,6 +93,11 @@ impl Kafka {
 
     pub fn certificates(&self) -> &Certificates {
         &self.security().certificates
+    }
+
+    /// Whose tokens [`Self::secured`] takes.
+    pub fn issuer(&self) -> &TokenIssuer {
+        &self.security().issuer
     }
 
     /// A bootstrap address of [`Self::secured`] that answers, and the dead address that it advertises for broker 1.

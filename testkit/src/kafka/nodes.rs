@@ -57,6 +57,11 @@ impl Nodes {
     pub fn launch(&self, ids: &[i32]) {
         for &id in ids {
             let mut command = java("kafka.Kafka", self.scratch());
+            let keys = self.folder.join("keys.json");
+            command.env(
+                "JAVA_TOOL_OPTIONS",
+                format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=file:{}", keys.display()),
+            );
             log_to(command.arg(self.file(id, "properties")), &self.file(id, "log"));
             self.running().entry(id).or_insert_with(|| Process::spawn(&mut command));
         }

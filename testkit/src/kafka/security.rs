@@ -5,7 +5,10 @@ use std::path::Path;
 
 use super::Kafka;
 use super::options::{Properties, properties};
+use super::tokens::{AUDIENCE, ISSUER, TokenIssuer};
 use crate::{Certificates, free_address};
+
+const OAUTH: &str = "org.apache.kafka.common.security.oauthbearer";
 
 /// A way into [`Kafka::secured`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +16,7 @@ pub enum Access {
     Tls,
     /// TLS with a client certificate, which this listener demands.
     MutualTls,
-    /// SASL PLAIN without TLS.
+    /// SASL PLAIN without TLS. Its listener also takes OAUTHBEARER.
     Plain,
     PlainOverTls,
     /// SASL SCRAM-SHA-256 without TLS.
@@ -28,6 +31,7 @@ impl Access {
 
 pub(super) struct Security {
     pub certificates: Certificates,
+    pub issuer: TokenIssuer,
     tls: String,
     mutual_tls: String,
     sasl: String,
@@ -40,15 +44,19 @@ pub(super) struct Security {
 impl Security {
     pub fn new() -> Self {
         let [tls, mutual_tls, sasl, sasl_tls, misadvertised, nowhere] = [(); 6].map(|()| free_address());
-        Self { certificates: Certificates::generate(), tls, mutual_tls, sasl, sasl_tls, misadvertised, nowhere }
+        let (certificates, issuer) = (Certificates::generate(), TokenIssuer::generate());
+        Self { certificates, issuer, tls, mutual_tls, sasl, sasl_tls, misadvertised, nowhere }
     }
 
     /// `open` is the listener that every broker has, and `controller` the quorum's.
     pub fn broker_settings(&self, open: &str, controller: &str, folder: &Path) -> Properties {
-        let Self { certificates, tls, mutual_tls, sasl, sasl_tls, misadvertised, nowhere } = self;
+        let Self { certificates, issuer, tls, mutual_tls, sasl, sasl_tls, misadvertised, nowhere } = self;
         let keystore = folder.join("keystore.pem");
         let pems = [&certificates.server_key, &certificates.server_cert].map(|path| fs::read_to_string(path).unwrap());
         fs::write(&keystore, pems.concat()).expect("a key store");
+
+        let keys = folder.join("keys.json");
+        fs::write(&keys, issuer.keys().to_string()).expect("a key set");
 
         let honest = format!("{open},{controller},TLS://{tls},MTLS://{mutual_tls},SASL://{sasl},SASLTLS://{sasl_tls}");
         let protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,ASTRAY:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL";
@@ -62,6 +70,21 @@ impl Security {
             ("ssl.truststore.type", "PEM"),
             ("ssl.truststore.location", &certificates.ca.display().to_string()),
             ("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512"),
+            ("listener.name.sasl.sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"),
+            (
+                "listener.name.sasl.oauthbearer.sasl.jaas.config",
+                &format!("{OAUTH}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=\"broker\";"),
+            ),
+            (
+                "listener.name.sasl.oauthbearer.sasl.server.callback.handler.class",
+                &format!("{OAUTH}.OAuthBearerValidatorCallbackHandler"),
+            ),
+            // With any limit, a session also ends with its token.
+            ("listener.name.sasl.oauthbearer.connections.max.reauth.ms", "3600000"),
+            ("sasl.oauthbearer.jwks.endpoint.url", &format!("file:{}", keys.display())),
+            ("sasl.oauthbearer.expected.issuer", ISSUER),
+            ("sasl.oauthbearer.expected.audience", AUDIENCE),
+            ("sasl.oauthbearer.clock.skew.seconds", "0"),
             ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
             ("super.users", &format!("User:ANONYMOUS;User:CN=client;User:{}", Kafka::USER)),
         ]);

@@ -83,6 +83,10 @@ impl Running {
         self.read("stderr")
     }
 
+    pub fn output(&self) -> String {
+        self.read("stdout")
+    }
+
     /// The rows that a console sink has printed so far.
     pub fn rows(&self) -> Vec<Value> {
         json_lines(&self.read("stdout"))

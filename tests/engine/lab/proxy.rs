@@ -16,6 +16,8 @@ use super::kafka;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Produce = 0,
+    Fetch = 1,
+    ListOffsets = 2,
     EndTxn = 26,
     Any = -1,
 }
@@ -40,6 +42,10 @@ struct GateState {
     is_closed: bool,
     /// A topic, and whether a Produce request for it has been made to fail.
     refuses: Option<(String, bool)>,
+    /// An offset in Fetch requests, and what the broker gets for it.
+    misdirects: Option<[i64; 2]>,
+    /// An offset in answers to ListOffsets, and how many more of them give zero for it.
+    falsifies: Option<(i64, u32)>,
 }
 
 impl Proxy {
@@ -70,6 +76,20 @@ impl Proxy {
     /// Has the broker refuse the next Produce request for `topic`, as one does that does not lead it yet.
     pub fn refuse_once(&self, topic: &str) {
         self.update(|state| state.refuses = Some((topic.to_owned(), false)));
+    }
+
+    /// A fetch at `offset` gets the empty answer of one at the log's `end`.
+    pub fn hide_records(&self, offset: i64, end: i64) {
+        self.update(|state| state.misdirects = Some([offset, end]));
+    }
+
+    /// The next answer to ListOffsets that has `offset` gives zero for it.
+    pub fn falsify_once(&self, offset: i64) {
+        self.update(|state| state.falsifies = Some((offset, 1)));
+    }
+
+    pub fn has_falsified(&self) -> bool {
+        self.gate.state.lock().unwrap().falsifies.is_some_and(|(_, left)| left == 0)
     }
 
     pub fn has_refused(&self) -> bool {
@@ -154,13 +174,19 @@ fn serve(mut client: TcpStream, broker: &str, gate: Arc<Gate>, [real, proxied]: 
     client.set_nodelay(true)?;
     broker.set_nodelay(true)?;
     let (mut to_client, mut from_broker) = (client.try_clone()?, broker.try_clone()?);
-    let reply_gate = gate.clone();
+    let (reply_gate, (asked, awaited)) = (gate.clone(), std::sync::mpsc::channel());
     thread::spawn(move || {
         while let Ok(mut frame) = read_frame(&mut client) {
             let api_key = i16::from_be_bytes([frame[4], frame[5]]);
             if api_key == Request::Produce as i16 {
                 gate.misname(&mut frame);
             }
+            if let Some([offset, end]) =
+                gate.state.lock().unwrap().misdirects.filter(|_| api_key == Request::Fetch as i16)
+            {
+                replace(&mut frame, &offset.to_be_bytes(), &end.to_be_bytes());
+            }
+            let _ = asked.send((frame[8..12].to_vec(), api_key));
             if !gate.admits(api_key) || broker.write_all(&frame).is_err() {
                 break;
             }
@@ -172,6 +198,12 @@ fn serve(mut client: TcpStream, broker: &str, gate: Arc<Gate>, [real, proxied]: 
         while let Ok(mut frame) = read_frame(&mut from_broker) {
             replace(&mut frame, &real, &proxied);
             reply_gate.restore_name(&mut frame);
+            let request = awaited.try_iter().find(|(correlation, _)| *correlation == frame[4..8]);
+            if request.is_some_and(|(_, api_key)| api_key == Request::ListOffsets as i16)
+                && let Some((offset, left @ 1..)) = &mut reply_gate.state.lock().unwrap().falsifies
+            {
+                *left -= u32::from(replace(&mut frame, &offset.to_be_bytes(), &[0; 8]));
+            }
             let _ = to_client.write_all(&frame);
         }
         to_client.shutdown(Shutdown::Both)

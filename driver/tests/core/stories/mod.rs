@@ -3,6 +3,7 @@
 
 mod cycle;
 mod faults;
+mod headlines;
 mod rates;
 mod recovery;
 mod script;

@@ -1,5 +1,5 @@
 use tranche_common::Timestamp;
-use tranche_kafka::produce::{Partitioner, Record, Records};
+use tranche_kafka::produce::{OutputTopic, Partitioner, Record, Records};
 use tranche_testkit::Kafka;
 
 use super::{CLIENTS, Client, Setup, assert_holds, commit, numbered};
@@ -98,5 +98,21 @@ async fn a_record_that_the_broker_refuses_is_fatal() {
         assert!(topic.needs_key());
         let error = commit(&mut *setup.producer(Some(&topic.name)).await, &numbered(&topic, 0..1)).await.unwrap_err();
         assert!(!error.kind.is_transient() && error.to_string().contains("needs a key"), "{client:?}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_batch_that_its_topic_refuses_as_too_large_is_split() {
+    let kafka = Kafka::shared();
+    for codec in ["none", "lz4"] {
+        let setup = Setup::new(kafka, Client::Direct, &[("compression.type", codec)]);
+        let seen = setup.topic(&kafka.topic_with(2, &[("max.message.bytes", "3000")])).await;
+        // As without the right to see the topic's limit.
+        let topic = OutputTopic { max_batch_bytes: 1 << 20, ..seen.as_ref().clone() }.into();
+        let mut producer = setup.producer(Some(&seen.name)).await;
+        for numbers in [0..20_000, 20_000..21_000] {
+            commit(&mut *producer, &numbered(&topic, numbers)).await.unwrap();
+        }
+        assert_holds(kafka, &topic, 0..21_000, Client::Direct);
     }
 }
