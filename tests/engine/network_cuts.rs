@@ -118,20 +118,21 @@ fn cut_each_link() {
                 ids.iter().all(|id| lanes.iter().flatten().any(|lane| lane["executor"] == *id && lane["stage"] == 1))
             });
 
-            let (batches_before, started) = (job.batches().len(), std::time::Instant::now());
+            let batches_before = job.batches().len();
             directions.iter().for_each(|(sender, receiver)| receiver.stop_hearing(sender));
             job.advance(&mut driver);
             assert!(directions.iter().any(|(_, receiver)| receiver.has_dropped_packets()), "the cut dropped nothing");
             let attempts = job.batches().split_off(batches_before).into_iter();
+            let longest = attempts.clone().map(|batch| batch["duration_ms"].as_f64().unwrap()).fold(0.0, f64::max);
             let given_up = attempts
                 .flat_map(|batch| batch["lanes"].as_array().unwrap().clone())
                 .filter(|lane| lane["end"] != "done");
             let cut: Vec<String> =
                 directions.iter().map(|(from, to)| format!("{} to {}", from.name, to.name)).collect();
             println!(
-                "cut {}: went on after {:.1?}, {} attempts given up",
+                "cut {}: the longest batch took {:.1} s, {} attempts given up",
                 cut.join(" and "),
-                started.elapsed(),
+                longest / 1000.0,
                 given_up.count()
             );
 

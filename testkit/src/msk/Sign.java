@@ -8,8 +8,9 @@ public class Sign {
     public static void main(String[] arguments) throws Exception {
         IAMClientCallbackHandler handler = new IAMClientCallbackHandler();
         handler.configure(Map.of(), "AWS_MSK_IAM", java.util.List.of());
-        SaslClient client = new IAMSaslClient.IAMSaslClientFactory()
-            .createSaslClient(new String[] {"AWS_MSK_IAM"}, null, "kafka", arguments[0], Map.of(), handler);
+        var factory = new IAMSaslClient.IAMSaslClientFactory();
+        String[] mechanisms = factory.getMechanismNames(Map.of());
+        SaslClient client = factory.createSaslClient(mechanisms, null, "kafka", arguments[0], Map.of(), handler);
         System.out.write(client.evaluateChallenge(new byte[0]));
         System.out.flush();
     }
