@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use reqwest::{Certificate, Client, Identity, StatusCode};
 use tranche_common::{Error, Result};
-use tranche_driver::{Health, PartitionStatus, ProgressRecord, Standing, Status};
+use tranche_driver::{PartitionStatus, ProgressRecord, Standing, Status};
 use tranche_proto::transport::{MutualTls, root_cause};
 
 use crate::flags::SecurityFlags;
@@ -93,7 +93,8 @@ impl DriverApi {
 
 fn describe(status: &Status, batches: &[ProgressRecord]) -> String {
     let (totals, first) = (status.totals, format!("{}: {}", status.name, printable(&status.summary)));
-    if status.health == Health::Standby {
+    // A driver has no stages, and none of the figures, until it has taken the job over.
+    if status.stages.is_empty() {
         return first;
     }
     let (lag, rate) = (HumanCount(status.lag_records), HumanCount(status.input_rows_per_second.round() as u64));

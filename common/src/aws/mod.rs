@@ -15,8 +15,8 @@ use crate::{Error, Result};
 /// A profile counts only where the environment points to one and has no credentials itself. Otherwise a file that happens
 /// to be there would move a running job to another identity or endpoint.
 pub(crate) fn s3() -> Result<AmazonS3Builder> {
-    let is_named = ["AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"].into_iter().any(is_set);
-    s3_with_profile(is_named || !may_ask_instance())
+    let wants_files = is_set("AWS_CONFIG_FILE") || is_set("AWS_SHARED_CREDENTIALS_FILE") || !may_ask_instance();
+    s3_with_profile(is_set("AWS_PROFILE") || (wants_files && !is_in_container()))
 }
 
 /// The credentials for any other service. They are fetched, and renewed, as they are asked for.
@@ -47,15 +47,18 @@ fn s3_with_profile(heeds_profile: bool) -> Result<AmazonS3Builder> {
     if let Some(endpoint) = profile.s3_endpoint().filter(|_| !has_endpoint) {
         builder = builder.with_allow_http(endpoint.starts_with("http://")).with_endpoint(endpoint);
     }
-    let in_container = is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI");
     if profile.has_credentials() {
         Ok(builder.with_credentials(Arc::new(ProfileCredentials::default())))
-    } else if in_container || may_ask_instance() {
+    } else if is_in_container() || may_ask_instance() {
         Ok(builder)
     } else {
         Err(Error::bad_job("no AWS credentials were found")
             .remedy("set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
     }
+}
+
+fn is_in_container() -> bool {
+    is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
 }
 
 fn may_ask_instance() -> bool {

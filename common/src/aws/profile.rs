@@ -22,6 +22,7 @@ use crate::{Error, Result, text};
 
 /// Tools that sign a person in write new keys over the old.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// With one of these, only AWS's own tool can tell the credentials.
 const NEEDS_AWS_TOOL: [&str; 4] = ["role_arn", "sso_session", "sso_start_url", "login_session"];
@@ -122,21 +123,49 @@ async fn run(name: &str, command: &mut Command) -> Result<Keys> {
         .map_err(|_| Error::fatal(format!("{name} did not print credentials as JSON")))
 }
 
-/// The profile's credentials, with when to fetch them again.
 #[derive(Default)]
-pub(super) struct ProfileCredentials(Mutex<Option<(Arc<AwsCredential>, Instant)>>);
+pub(super) struct ProfileCredentials(Arc<Mutex<Option<Issued>>>);
+
+struct Issued {
+    credential: Arc<AwsCredential>,
+    renew_at: Instant,
+    expiration: Option<DateTime<Utc>>,
+}
 
 impl ProfileCredentials {
     async fn current(&self) -> Result<Arc<AwsCredential>> {
-        let mut cached = self.0.lock().await;
-        if let Some((credential, _)) = cached.as_ref().filter(|(_, renew_at)| Instant::now() < *renew_at) {
-            return Ok(credential.clone());
+        let mut issued = self.0.clone().lock_owned().await;
+        if let Some(fresh) = issued.as_ref().filter(|issued| Instant::now() < issued.renew_at) {
+            return Ok(fresh.credential.clone());
         }
+        let renew = async move {
+            let renewed = Issued::fetch().await;
+            match (renewed, issued.as_mut().filter(|old| old.expiration.is_none_or(|end| Utc::now() < end))) {
+                (Ok(new), _) => Ok(issued.insert(new).credential.clone()),
+                (Err(error), Some(old)) => {
+                    tracing::warn!(cause = error.message, "cannot renew AWS's credentials, so the old ones are used");
+                    old.renew_at = Instant::now() + RETRY_AFTER;
+                    Ok(old.credential.clone())
+                }
+                (Err(error), None) => Err(error),
+            }
+        };
+        // A slow command outlasts the connection that asked, and serves the next.
+        tokio::spawn(renew).await.map_err(Error::outage)?
+    }
+}
+
+impl Issued {
+    async fn fetch() -> Result<Self> {
         let profile = Profile::load()?;
         let keys = profile.keys().await.map_err(|error| error.context(format_args!("AWS profile {}", profile.name)))?;
-        let lasts = keys.expiration.map_or(REREAD_AFTER, |end| (end - Utc::now()).to_std().unwrap_or_default() / 2);
-        let (key_id, secret_key, token) = (keys.access_key_id, keys.secret_access_key, keys.session_token);
-        Ok(cached.insert((Arc::new(AwsCredential { key_id, secret_key, token }), Instant::now() + lasts)).0.clone())
+        let Keys { access_key_id: key_id, secret_access_key: secret_key, session_token: token, expiration } = keys;
+        let lasts = expiration.map_or(REREAD_AFTER, |end| (end - Utc::now()).to_std().unwrap_or_default() / 2);
+        Ok(Self {
+            credential: Arc::new(AwsCredential { key_id, secret_key, token }),
+            renew_at: Instant::now() + lasts,
+            expiration,
+        })
     }
 }
 

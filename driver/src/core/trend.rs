@@ -10,7 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// How much longer than two cycles a record may wait before the job is behind, and than one once it is no longer.
 const SLACK: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(2));
 /// A batch that takes longer is no excuse for records to wait longer.
-const LONGEST_USUAL_BATCH: Duration = Duration::from_secs(10);
+const LONGEST_USUAL_BATCH: Duration = Duration::from_secs(20);
 /// The least spans over which the direction of the lag, the rate, and the shares of dropped rows are taken.
 const DIRECTION_SPAN: Duration = Duration::from_secs(20);
 const RATE_SPAN: Duration = Duration::from_secs(5);
@@ -46,6 +46,8 @@ struct Intake {
 pub struct Trend {
     /// How long the job's settings let a record wait for its batch.
     interval: Duration,
+    /// A smaller lag waits for `min_batch_records`, and so is no backlog.
+    least_backlog: u64,
     last_batch_took: Duration,
     started_at: Duration,
     /// About one a second, oldest first, as are the intakes.
@@ -58,6 +60,7 @@ impl Trend {
     pub fn new(settings: &Settings, now: Duration) -> Self {
         Self {
             interval: settings.interval.max(settings.rate.hold_back.map_or(Duration::ZERO, |(_, delay)| delay)),
+            least_backlog: settings.rate.hold_back.map_or(1, |(records, _)| records.max(1)),
             last_batch_took: Duration::ZERO,
             started_at: now,
             lags: VecDeque::new(),
@@ -102,8 +105,8 @@ impl Trend {
                 self.lags.iter().rfind(|old| sample.at - old.at >= age).or(self.lags.front().filter(|_| or_oldest));
             old.filter(|old| old.committed + old.lag > sample.committed).map(|old| old.at)
         };
-        let is_current =
-            sample.lag == 0 || !self.lags.is_empty() && unfinished(cycle.saturating_add(SLACK.1), true).is_none();
+        let is_current = sample.lag < self.least_backlog
+            || !self.lags.is_empty() && unfinished(cycle.saturating_add(SLACK.1), true).is_none();
         let fell_behind = || unfinished(cycle.saturating_mul(2).saturating_add(SLACK.0), false);
         self.behind_since = if is_current { None } else { self.behind_since.or_else(fell_behind) };
 
@@ -125,12 +128,17 @@ impl Trend {
     /// Compares the lowest lags in two halves of the recent past.
     pub fn pacing(&self, lag: u64, now: Duration) -> Pacing {
         let Some(since) = self.behind_since.filter(|_| lag > 0) else { return Pacing::KeepingUp };
+        // The first batch may have state to load.
+        if self.intakes.is_empty() && now < self.started_at + SHARE_SPAN {
+            return Pacing::CatchingUp(None);
+        }
         let from = since.max(now.saturating_sub(self.span(DIRECTION_SPAN)));
         let half = now.saturating_sub(from) / 2;
         let lowest = |from: Duration| {
             self.lags.iter().filter(|sample| (from..=from + half).contains(&sample.at)).min_by_key(|sample| sample.lag)
         };
-        let halves = lowest(from).zip(lowest(from + half)).filter(|_| half >= self.cycle().max(SLACK.1));
+        let least_half = self.interval.max(self.last_batch_took).max(SLACK.1);
+        let halves = lowest(from).zip(lowest(from + half)).filter(|_| half >= least_half);
         let Some((earlier, later)) = halves else { return Pacing::CatchingUp(None) };
         let change = earlier.lag.abs_diff(later.lag);
         if change <= (later.committed - earlier.committed) / 50 {
@@ -165,6 +173,6 @@ impl Trend {
     }
 
     fn span(&self, least: Duration) -> Duration {
-        least.max(self.cycle().saturating_mul(3))
+        least.max(self.interval.max(self.last_batch_took).saturating_mul(3))
     }
 }

@@ -74,20 +74,24 @@ impl MarkerTopic {
         let mut config = vec![setting("cleanup.policy", &"compact")];
         config.extend(sink.and_then(|sink| sink.min_in_sync).map(|count| setting("min.insync.replicas", &count)));
         config.push(setting("segment.bytes", &SEGMENT_BYTES));
-        let mut topic =
-            NewTopic { name: self.name.to_string(), partitions, replication: Some(replicas as i16), config };
-        loop {
-            match self.cluster.create_topic(&topic).await {
-                Err(error) if matches!(error.kind, ErrorKind::Fatal | ErrorKind::Retry) => {
-                    if topic.config.len() > 1 {
-                        topic.config.pop();
-                    } else if topic.replication.take().is_none() {
-                        return Err(error);
+        let mut refusal = None;
+        for replication in [Some(replicas as i16).filter(|&count| sink.is_some() || count > 1), None] {
+            for kept in (1..=config.len()).rev() {
+                let topic =
+                    NewTopic { name: self.name.to_string(), partitions, replication, config: config[..kept].to_vec() };
+                match (self.cluster.create_topic(&topic).await, &refusal) {
+                    (Err(error), _) if matches!(error.kind, ErrorKind::Fatal | ErrorKind::Retry) => {
+                        refusal = Some(error)
                     }
+                    (Ok(true), Some(Error { message, .. })) => {
+                        tracing::info!(refused = message, ?replication, config = ?topic.config, "made a plainer marker topic");
+                        return Ok(true);
+                    }
+                    (created, _) => return created,
                 }
-                created => return created,
             }
         }
+        Err(refusal.expect("each request was refused"))
     }
 
     /// Fails if the topic is there and stays too small for this writer.

@@ -39,6 +39,8 @@ pub(crate) struct DirectReader {
     in_flight: FuturesUnordered<BoxFuture<'static, Response>>,
     arrived: VecDeque<Response>,
     decoding: VecDeque<Fetched>,
+    /// Tasks that have ended in a gap. Each gets an empty chunk, since the epoch of its last records may not reach its end.
+    gaps: Vec<usize>,
     sizes: FetchSizes,
     followers: Followers,
     decompressor: Decompressor,
@@ -63,6 +65,10 @@ impl RangeReader for DirectReader {
             while let Poll::Ready(Some(response)) = futures::poll!(self.in_flight.next()) {
                 self.arrived.push_back(response);
             }
+            if let Some(task) = self.gaps.pop() {
+                chunk.reset(task);
+                return Ok(true);
+            }
             if let Some(Fetched { cursor, segment }) = self.decoding.front_mut() {
                 chunk.reset(cursor.task);
                 if segment.fill(chunk, &mut self.decompressor).map_err(|error| error.context(&cursor.partition))? {
@@ -80,7 +86,7 @@ impl RangeReader for DirectReader {
             self.check_silence().await?;
             self.route().await?;
             self.send_fetches();
-            if self.decoding.is_empty() && self.arrived.is_empty() {
+            if self.decoding.is_empty() && self.arrived.is_empty() && self.gaps.is_empty() {
                 self.wait().await;
             }
         }
@@ -98,6 +104,7 @@ impl DirectReader {
             in_flight: FuturesUnordered::new(),
             arrived: VecDeque::new(),
             decoding: VecDeque::new(),
+            gaps: Vec::new(),
             sizes: FetchSizes::new(),
             followers: Followers::new(rack),
         }
@@ -111,6 +118,7 @@ impl DirectReader {
         self.in_flight.clear();
         self.arrived.clear();
         self.decoding.clear();
+        self.gaps.clear();
     }
 
     fn accept(&mut self, Response { fetch, places, answers }: Response) -> Result<()> {
@@ -122,7 +130,7 @@ impl DirectReader {
         let mut used = 0;
         for ((&place, wanted), data) in places.iter().zip(&fetch.requested).zip(answers) {
             let space = match used {
-                0 => ResponseSpace::Unlimited,
+                _ if place == places[0] => ResponseSpace::Unlimited,
                 _ if used + wanted.max_bytes <= fetch.max_bytes => ResponseSpace::Asked(wanted.max_bytes),
                 _ => ResponseSpace::Reduced,
             };
@@ -135,9 +143,16 @@ impl DirectReader {
             if partition.follower.is_some() && (!is_sound || used == 0 || chosen.is_some()) {
                 self.followers.shun();
                 partition.reroute();
-            } else if let Some(id) = chosen.filter(|_| is_sound && bytes == 0 && fetch.rack.is_some()) {
+            } else if let Some(id) = chosen.filter(|_| is_sound && bytes == 0) {
                 self.followers.choose(&wanted.partition, self.client.broker(id));
-                partition.reroute();
+                match fetch.rack {
+                    Some(_) => partition.reroute(),
+                    // This leader needs no rack to name a follower, so it would name one that fails for ever.
+                    None => partition.fail(
+                        Error::outage(format!("{} is served only by broker {id}", wanted.partition)),
+                        ReadStep::Route,
+                    )?,
+                }
             } else if let Some(fetched) = partition.answered(data, space, self.client.config().read_committed)? {
                 self.sizes.learn(&fetched.cursor.partition, &fetched.segment.extent());
                 self.decoding.push_back(fetched);
@@ -184,7 +199,7 @@ impl DirectReader {
         for place in self.due(|step| matches!(step, ReadStep::CheckSilence(_))) {
             let partition = &mut self.partitions[place];
             let topic = self.lookup.topic_config(&partition.cursor().partition.topic).await;
-            partition.silence_checked(topic)?;
+            self.gaps.extend(partition.silence_checked(topic)?);
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::direct::DirectReader;
 use super::fetch_limit::FetchLimit;
 use super::loss;
 use super::reader::RangeReader;
+use super::silence::is_compacted_locally;
 use crate::Chunk;
 use crate::lookup::Lookup;
 use crate::native::{self, DropInBackground, ErrorContext};
@@ -75,14 +76,7 @@ impl RangeReader for RdkafkaReader {
                 Err(error)
             }
             Some(Delivery::Silent(queues)) => {
-                let Some(direct) = &mut self.direct else {
-                    let cursors = Vec::from_iter(queues.iter().map(|queue| queue[0].clone()));
-                    loss::confirm(&*self.lookup, &cursors).await?;
-                    return Err(Error::retry(format!("{}: the broker sends nothing", cursors[0].unread())).remedy(
-                        "for a remote store raise fetch.wait.max.ms, and under a quota lower fetch.max.bytes; if \
-                         compaction has removed these offsets, step over them with `tranche seek`",
-                    ));
-                };
+                let Some(direct) = &mut self.direct else { return Err(self.explain_silence(&queues).await?) };
                 direct.resume(queues);
                 self.is_handed_over = true;
                 direct.next(chunk).await
@@ -109,6 +103,18 @@ impl RdkafkaReader {
             direct,
             is_handed_over: false,
         }
+    }
+
+    /// A quota's throttle looks the same from here, so even a compacted range is never taken to have ended.
+    async fn explain_silence(&mut self, queues: &[VecDeque<Cursor>]) -> Result<Error> {
+        let cursors = Vec::from_iter(queues.iter().map(|queue| queue[0].clone()));
+        loss::confirm(&*self.lookup, &cursors).await?;
+        let message = format!("{}: the broker sends nothing", cursors[0].unread());
+        Ok(match is_compacted_locally(&self.lookup.topic_config(&cursors[0].partition.topic).await?) {
+            true => Error::retry(message)
+                .remedy("if compaction has removed these offsets, step over them with `tranche seek`"),
+            false => Error::outage(message).remedy("for a remote store, raise fetch.wait.max.ms"),
+        })
     }
 
     async fn send_request(&mut self) -> Result<()> {

@@ -46,7 +46,8 @@ pub(super) enum ReadStep {
 /// How much a partition could have got of a response.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ResponseSpace {
-    /// No earlier partition got records, so the next batch would have been sent whatever its size.
+    /// It came first, so its next batch would have been sent whatever its size. An earlier partition that got nothing may
+    /// still have had room set aside, for a remote read.
     Unlimited,
     /// As much as was asked for.
     Asked(usize),
@@ -98,14 +99,18 @@ impl PartitionRead {
         self.step = ReadStep::Route(Instant::now());
     }
 
-    pub fn silence_checked(&mut self, topic: Result<Config>) -> Result<()> {
-        let silence = self.silence.as_ref().expect("only a silent partition is examined");
+    /// Gives the task, if it has ended in a gap.
+    pub fn silence_checked(&mut self, topic: Result<Config>) -> Result<Option<usize>> {
+        let (silence, task) = (self.silence.as_ref().expect("only a silent partition is examined"), self.cursor().task);
         match topic {
-            Ok(topic) if silence.is_gap(self.cursor(), &topic)? => self.finish_range(),
+            Ok(topic) if silence.is_gap(self.cursor(), &topic)? => {
+                self.finish_range();
+                return Ok(Some(task));
+            }
             Ok(_) => self.reroute(),
             Err(error) => self.fail(error, ReadStep::Route)?,
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn routed(&mut self, route: Result<Route>) -> Result<()> {
@@ -224,6 +229,7 @@ impl PartitionRead {
     /// Goes on with `then` after a pause, or gives the error back if waiting has not helped or cannot.
     pub fn fail(&mut self, error: Error, then: fn(Instant) -> ReadStep) -> Result<()> {
         let now = Instant::now();
+        self.silence = None;
         let failures = self.failures.get_or_insert(Failures { since: now, count: 0, suspected_since: None });
         failures.count += 1;
         // The count matters because a reader does nothing while its caller is busy.

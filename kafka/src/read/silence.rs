@@ -43,22 +43,33 @@ impl Silence {
 
     /// Whether the rest of the range holds no record. Fails once there is no use in asking again.
     pub fn is_gap(&self, cursor: &Cursor, topic: &Config) -> Result<bool> {
-        let is_tiered = TIERED.into_iter().any(|name| topic.get(name) == Some("true"));
-        if !is_tiered && topic.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+        if is_compacted_locally(topic) {
             return Ok(true);
         }
         let message = format!("{}: the broker sends nothing", cursor.unread());
         match self.has_reached(HOPELESS) {
             false => Ok(false),
-            true if is_tiered => Err(Error::outage(format!("{message}, and the topic has a remote store"))),
-            true => Err(Error::fatal(message).remedy(
-                "if the topic is compacted, grant DescribeConfigs on it; if it has a remote store, raise \
-                 fetch.wait.max.ms; or step over these offsets with `tranche seek`",
-            )),
+            true if is_tiered(topic) => Err(Error::outage(format!("{message}, and the topic has a remote store"))
+                .remedy("raise fetch.wait.max.ms, or from Kafka 3.8 on the brokers' remote.fetch.max.wait.ms")),
+            true if topic.0.is_empty() => Err(Error::outage(format!(
+                "{message}, and without DescribeConfigs on the topic the cause cannot be told"
+            ))),
+            true => {
+                Err(Error::fatal(message)
+                    .remedy("see the broker's log, or step over these offsets with `tranche seek`"))
+            }
         }
     }
 
     fn has_reached(&self, (answers, time): (u32, Duration)) -> bool {
         self.answers >= answers && self.since.elapsed() >= time
     }
+}
+
+pub(super) fn is_compacted_locally(topic: &Config) -> bool {
+    !is_tiered(topic) && topic.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+}
+
+fn is_tiered(topic: &Config) -> bool {
+    TIERED.into_iter().any(|name| topic.get(name) == Some("true"))
 }

@@ -1,22 +1,26 @@
 //! Opening a TCP socket, and bounding each step on it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tranche_common::{Error, Result};
 
 use super::address::Address;
-use super::errors::{socket_error, unreachable};
+use super::errors::{is_unreachable, socket_error, unreachable};
 
 pub(super) const MISADVERTISED: &str =
     "if the broker is up, set its advertised.listeners to an address that this host can reach";
 
 /// How long an answer may be overdue before the way to its broker is tested.
 const FIRST_PROBE_AFTER: Duration = Duration::from_millis(500);
+const PROBE_LASTS: Duration = Duration::from_secs(1);
 
 /// Tries each of a host's addresses in turn, for at most `limit`.
 pub(super) async fn dial(address: &Address, limit: Duration) -> Result<TcpStream> {
@@ -71,12 +75,25 @@ impl Probe {
         let mut pause = FIRST_PROBE_AFTER;
         sleep(wait + pause).await;
         loop {
-            if let Some(error) = reach(self.peer, self.limit).await.err().filter(super::is_unreachable) {
+            if let Some(error) = self.probe().await {
                 return error.context("it is silent, and takes no new connection");
             }
             pause *= 2;
             sleep(pause).await;
         }
+    }
+
+    /// All connections of the process share a probe, or they would fill the listen queue of a broker that has paused.
+    async fn probe(self) -> Option<Error> {
+        type LastProbe = Arc<tokio::sync::Mutex<Option<(Instant, Option<Error>)>>>;
+        static BY_PEER: Mutex<BTreeMap<SocketAddr, LastProbe>> = Mutex::new(BTreeMap::new());
+        let last = BY_PEER.lock().entry(self.peer).or_default().clone();
+        let mut last = last.lock().await;
+        if let Some((_, cut)) = last.as_ref().filter(|(at, _)| at.elapsed() < PROBE_LASTS) {
+            return cut.clone();
+        }
+        let cut = reach(self.peer, self.limit).await.err().filter(is_unreachable);
+        last.insert((Instant::now(), cut)).1.clone()
     }
 }
 

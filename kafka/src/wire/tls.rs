@@ -35,7 +35,7 @@ impl Tls {
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let checks_chain = flag(settings, "enable.ssl.certificate.verification").unwrap_or(true);
-        let trusted = checks_chain.then(|| authorities(settings)).transpose()?;
+        let trusted = checks_chain.then(|| authorities(settings, "ssl.ca")).transpose()?;
         let checks_name = !is(settings, "ssl.endpoint.identification.algorithm", "none");
         let check = CertificateCheck::new(trusted, checks_name, &provider);
         let builder = ClientConfig::builder_with_provider(provider.clone())
@@ -102,20 +102,21 @@ fn certificates(pem: &str, stem: &str) -> Result<Vec<CertificateDer<'static>>> {
     })
 }
 
-fn authorities(settings: &KafkaSettings) -> Result<Vec<CertificateDer<'static>>> {
-    let found = match settings.get("ssl.ca.location") {
+/// Those of `STEM.location` or `STEM.pem`, or else the system's.
+pub(super) fn authorities(settings: &KafkaSettings, stem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let found = match settings.get(&format!("{stem}.location")) {
         Some("probe") => rustls_native_certs::load_native_certs(),
         Some(path) if Path::new(path).is_dir() => {
             rustls_native_certs::load_certs_from_paths(None, Some(Path::new(path)))
         }
-        _ => match pem(settings, "ssl.ca")? {
-            Some(pem) => return certificates(&pem, "ssl.ca"),
+        _ => match pem(settings, stem)? {
+            Some(pem) => return certificates(&pem, stem),
             None => rustls_native_certs::load_native_certs(),
         },
     };
     if found.certs.is_empty() {
-        return Err(Error::bad_job("no certificate authority was found to check brokers with")
-            .remedy("set ssl.ca.location to a PEM file, or install the system's CA certificates"));
+        return Err(Error::bad_job("no certificate authority was found to check servers with")
+            .remedy(format!("set {stem}.location to a PEM file, or install the system's CA certificates")));
     }
     Ok(found.certs)
 }

@@ -185,14 +185,24 @@ async fn the_column_of_using_comes_from_whichever_side_has_the_row() {
                  c AS (SELECT id, v AS z FROM t WHERE k = 'c')";
     let events = [(1, "a"), (2, "a"), (2, "b"), (3, "b"), (3, "c"), (4, "c")].map(|(id, k)| event(id, k, id * 10, 0));
     for (sql, expected) in [
-        ("SELECT * FROM b LEFT JOIN a USING (id)", &["2|20|20", "3|30|NULL"][..]),
+        ("SELECT * FROM b LEFT JOIN a USING (id)", &["20|2|20", "30|3|NULL"][..]),
         ("SELECT * FROM a NATURAL FULL JOIN b", &["1|10|NULL", "2|20|20", "3|NULL|30"]),
         ("SELECT id, a.id AS own FROM a RIGHT JOIN b USING (id) WHERE id > 1", &["2|2", "3|NULL"]),
         ("SELECT a.*, y FROM a RIGHT JOIN b USING (id)", &["2|20|20", "NULL|NULL|30"]),
-        ("SELECT * FROM b LEFT JOIN a USING (id) WHERE a.id IS NULL", &["3|30|NULL"]),
+        ("SELECT * FROM b LEFT JOIN a USING (id) WHERE a.id IS NULL", &["30|3|NULL"]),
         ("SELECT id, count(*) AS n FROM a FULL JOIN b USING (id) GROUP BY id", &["1|1", "2|1", "3|1"]),
         ("SELECT id, y, z FROM a FULL JOIN b USING (id) JOIN c USING (id)", &["3|30|30"]),
         ("SELECT q.id FROM (SELECT * FROM a FULL JOIN b USING (id) FULL JOIN c USING (id)) q", &["1", "2", "3", "4"]),
+        ("SELECT * FROM b LEFT JOIN a USING (id) EXCEPT SELECT * FROM b JOIN a USING (id)", &["30|3|NULL"]),
+        (
+            "SELECT a.id, count(*) AS n FROM a RIGHT JOIN b USING (id) GROUP BY a.id HAVING count(id) = 1",
+            &["2|1", "NULL|1"],
+        ),
+        ("SELECT id FROM c WHERE id IN (SELECT id FROM a FULL JOIN b USING (id))", &["3"]),
+        (
+            "SELECT id FROM (a FULL JOIN b USING (id)) FULL JOIN (c FULL JOIN c d USING (id)) USING (id) WHERE id > 2",
+            &["3", "4"],
+        ),
         ("SELECT y FROM a JOIN b USING (id) WHERE id = 2", &["20"]),
         ("SELECT a.id FROM a JOIN b ON a.id = b.id WHERE 1 = 0", &[]),
     ] {

@@ -140,6 +140,21 @@ async fn other_ways_to_write_a_join_equal_the_batch_engine() {
 }
 
 #[tokio::test]
+async fn a_merged_column_hides_no_time_bound_and_no_key() {
+    let described =
+        async |sql: &str| tranche_query::Query::plan(crate::data::input(Mode::Append, sql)).await.unwrap().describe();
+    let bounded = "SELECT t.id FROM t JOIN u USING (k) WHERE u.ts BETWEEN t.ts AND t.ts + INTERVAL '5 seconds' AND";
+    assert_eq!(described(&format!("{bounded} k = 'a'")).await, described(&format!("{bounded} t.k = 'a'")).await);
+
+    let sql = "SELECT * FROM (SELECT k, ts FROM u) b ASOF JOIN (SELECT k, ts AS since FROM t) a \
+               MATCH_CONDITION (ts >= since) USING (k)";
+    let mut cluster = Cluster::of(Mode::Append, sql).await;
+    let mut lines = cluster.send(&[Event { source: 1, ..event(1, "alone", 0, 0) }]).await.lines;
+    lines.extend(cluster.drain().await.lines);
+    assert!(matches!(&lines[..], [line] if line.contains("alone")), "{lines:?}");
+}
+
+#[tokio::test]
 async fn forms_of_other_engines_are_refused_with_ours() {
     for (sql, remedy) in [
         ("SELECT t.id FROM t ASOF JOIN u ON t.k = u.k AND t.ts >= u.ts", "MATCH_CONDITION (a.ts"),

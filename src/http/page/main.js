@@ -70,8 +70,8 @@ function draw() {
   if (!status) return;
   document.title = `${status.name} · Tranche`;
   show("name", status.name);
-  // A standby knows none of the figures.
-  main.hidden = status.health === "standby";
+  // A driver has no stages, and none of the figures, until it has taken the job over.
+  main.hidden = status.stages.length === 0;
   if (main.hidden) return;
   panels.figures(status);
   const rate = status.input_rows_per_second;

@@ -371,4 +371,9 @@ impl Checkpoint {
             output.ahead.partitions.remove(partition);
         }
     }
+
+    /// The earliest time at which some state is to be written or dropped.
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.state.iter().filter_map(|state| state.next_due).min()
+    }
 }

@@ -20,7 +20,7 @@ pub fn next(checkpoint: &Checkpoint, input: &InputTracker, drains: bool, now: Ti
         // The clock is followed only as far as something falls due, so that an idle job writes nothing.
         let watermark = input.watermark(checkpoint);
         let by_clock = watermark.follow_clock.map(|behind| time.minus(behind));
-        watermark.time.max(by_clock.filter(|&time| next_due(checkpoint).is_some_and(|due| due <= time)))
+        watermark.time.max(by_clock.filter(|&time| checkpoint.next_due().is_some_and(|due| due <= time)))
     };
     BatchClock { time, watermark, closed: checkpoint.clock.watermark }
 }
@@ -36,7 +36,7 @@ pub fn is_watermark_due(
     if !shape.waits_for_watermark || checkpoint.state.is_empty() {
         return false;
     }
-    let next_due = next_due(checkpoint);
+    let next_due = checkpoint.next_due();
     let has_risen = clock.watermark > clock.closed;
     if has_risen
         && (clock.watermark == Some(Timestamp::MAX) || next_due.is_some_and(|due| Some(due) <= clock.watermark))
@@ -51,8 +51,4 @@ pub fn is_watermark_due(
     }
     // The watermark closes no window that has rows, but it decides which later rows are late.
     has_risen && empty_batch_at.is_none_or(|instant| out.is_due(instant))
-}
-
-fn next_due(checkpoint: &Checkpoint) -> Option<Timestamp> {
-    checkpoint.state.iter().filter_map(|state| state.next_due).min()
 }

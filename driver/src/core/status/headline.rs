@@ -45,9 +45,12 @@ impl StatusView<'_> {
         }
     }
 
-    /// Some partition always has the least event time. That is trouble only if it is well behind the others.
+    /// Some partition always has the least event time. That is trouble only if it is well behind the others, and they
+    /// would have closed a window.
     fn why_held(&self, holder: &Partition, pacing: Pacing) -> Option<&'static str> {
         let state = self.input.partition(self.checkpoint, self.checkpoint.index_of(holder, 0).ok()?);
+        let furthest = self.input.active(self.checkpoint).filter_map(|other| other.watermark()).max()?;
+        self.checkpoint.next_due().filter(|due| *due <= furthest)?;
         let newest = self.input.active(self.checkpoint).filter_map(|other| other.position().max_event_time).max()?;
         let lead = state.position().max_event_time.map_or(Duration::MAX, |own| newest.since(own));
         if state.quiet_for(self.input.poller().polled_at()) >= self.trend.cycle().saturating_add(QUIET) && lead > LEAD.0
@@ -64,7 +67,9 @@ impl StatusView<'_> {
 fn roughly(time: Duration) -> String {
     match time.as_secs().div_ceil(60) {
         0 | 1 => "1 minute".to_owned(),
-        minutes @ 2..120 => format!("{minutes} minutes"),
+        minutes @ 2..=10 => format!("{minutes} minutes"),
+        minutes @ 11..=30 => format!("{} minutes", minutes.next_multiple_of(5)),
+        minutes @ 31..120 => format!("{} minutes", minutes.next_multiple_of(15)),
         minutes => format!("{} hours", minutes / 60),
     }
 }

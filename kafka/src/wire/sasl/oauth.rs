@@ -1,6 +1,6 @@
 //! OAUTHBEARER's tokens: from a file, or from an endpoint by client credentials (RFC 6749, section 4.4).
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -13,6 +13,7 @@ use url::{Url, form_urlencoded};
 
 use super::quoted;
 use crate::properties::is;
+use crate::wire::tls::authorities;
 
 pub(super) const TOKEN_FILE: &str = "sasl.oauthbearer.token.file";
 pub(super) const METHOD: &str = "sasl.oauthbearer.method";
@@ -23,7 +24,8 @@ const SCOPE: &str = "sasl.oauthbearer.scope";
 const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const AUTHORITIES: &str = "https.ca.location";
 /// Those of librdkafka's that are heeded here.
-pub(super) const PROPERTIES: [&str; 7] = [METHOD, URL, CLIENT_ID, CLIENT_SECRET, SCOPE, EXTENSIONS, AUTHORITIES];
+pub(super) const PROPERTIES: [&str; 8] =
+    [METHOD, URL, CLIENT_ID, CLIENT_SECRET, SCOPE, EXTENSIONS, AUTHORITIES, "https.ca.pem"];
 
 /// For a token whose endpoint does not say how long it lasts.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
@@ -122,15 +124,12 @@ impl Endpoint {
         };
         let url = Url::parse(required(URL)?).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
         let url = url.ok_or_else(|| Error::bad_job(format!("{URL} is not a URL")).remedy("begin it with https://"))?;
-        let mut client = reqwest::Client::builder().timeout(ENDPOINT_TIMEOUT).redirect(redirect::Policy::none());
-        if url.scheme() == "http" {
-            // A host may have no authorities at all.
-            client = client.tls_certs_only([]);
-        } else if let Some(path) = settings.get(AUTHORITIES).filter(|path| *path != "probe") {
-            let pem = text::read(Path::new(path)).map_err(|error| error.context(AUTHORITIES))?;
-            let authorities = Certificate::from_pem_bundle(pem.as_bytes());
-            client = client.tls_certs_only(authorities.map_err(|error| Error::bad_job(error).context(AUTHORITIES))?);
-        }
+        let trusted = if url.scheme() == "https" { authorities(settings, "https.ca")? } else { Vec::new() };
+        let trusted = trusted.iter().filter_map(|authority| Certificate::from_der(authority).ok());
+        let client = reqwest::Client::builder()
+            .timeout(ENDPOINT_TIMEOUT)
+            .redirect(redirect::Policy::none())
+            .tls_certs_only(trusted);
         Ok(Self {
             client: client.build().map_err(|error| Error::bad_job(cause(&error)).context(URL))?,
             url,
