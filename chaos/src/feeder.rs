@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tranche_common::{Error, Result};
 
 use super::args::Workload;
-use super::topics::client_config;
+use super::topics::{client_config, end_offset};
 use super::workload::PARTITIONS;
 
 /// Short enough that the job rarely waits for input, so that a gap in its output is the fault's.
@@ -96,6 +96,6 @@ fn feed(
     }
     producer.flush(TIMEOUT)?;
     producer.context().0.get().cloned().map_or(Ok(()), Err)?;
-    let end_of = |partition| Ok(producer.client().fetch_watermarks(topic, partition, TIMEOUT)?.1.unsigned_abs());
+    let end_of = |partition| Ok(end_offset(producer.client(), topic, partition)?.unsigned_abs());
     Ok((fed, (0..PARTITIONS as i32).map(end_of).sum::<KafkaResult<u64>>()?))
 }

@@ -1,10 +1,11 @@
 //! The topics that chaos makes, and nothing else in Kafka.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::error::KafkaResult;
+use rdkafka::{ClientConfig, ClientContext};
 use tranche_common::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -19,6 +20,17 @@ pub(super) fn client_config(bootstrap: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", bootstrap).set("client.id", "tranche-chaos");
     config
+}
+
+/// Asks again while the partition's leader moves.
+pub(super) fn end_offset(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> KafkaResult<i64> {
+    let give_up = Instant::now() + 2 * TIMEOUT;
+    loop {
+        match client.fetch_watermarks(topic, partition, TIMEOUT / 6) {
+            Err(_) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(200)),
+            found => return found.map(|(_, end)| end),
+        }
+    }
 }
 
 fn options() -> AdminOptions {

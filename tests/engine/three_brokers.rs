@@ -148,6 +148,7 @@ fn the_marker_topic_has_as_many_replicas_as_the_sinks_topic() {
 /// Runs `tranche chaos` with each set of flags at once, while brokers die in turn and their leaders move back.
 fn chaos_while_brokers_fail(runs: &[&str], faults: u64, pause: Duration) {
     let kafka = cluster();
+    let witness = kafka.topic_on(&[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]]);
     let start = |flags: &&str| {
         let common =
             format!("chaos --bootstrap {} --executors 2 --rate 100 --faults {faults} {flags}", kafka.bootstrap());
@@ -163,8 +164,11 @@ fn chaos_while_brokers_fail(runs: &[&str], faults: u64, pause: Duration) {
         kafka.start_broker(broker);
         kafka.wait_until_in_sync();
         let election = ["--election-type", "preferred", "--all-topic-partitions"];
-        // It fails for a topic that is being deleted, and still moves the other leaders.
-        kafka.java_tool("org.apache.kafka.tools.LeaderElectionCommand").args(election).output().unwrap();
+        wait_for("its leaders to move back", || {
+            // It fails for a topic that is being deleted, and still moves the other leaders.
+            kafka.java_tool("org.apache.kafka.tools.LeaderElectionCommand").args(election).output().unwrap();
+            kafka.leaders(&witness).get(&(broker - 1)) == Some(&broker)
+        });
         kills += 1;
         thread::sleep(pause);
     }

@@ -110,6 +110,8 @@ impl Kafka {
                 Err((_, RDKafkaErrorCode::InvalidReplicationFactor | RDKafkaErrorCode::InvalidReplicaAssignment)) => {
                     false
                 }
+                // With ZooKeeper, a deleted topic keeps its name for a while.
+                Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => false,
                 Err((name, code)) => panic!("cannot create the topic {name}: {code}"),
             }
         });
