@@ -34,6 +34,8 @@ pub(crate) struct DirectReader {
     client: Client,
     lookup: Arc<dyn Lookup>,
     partitions: Vec<PartitionRead>,
+    /// The ranges that name a topic id, which an old broker does not check.
+    with_ids: Vec<Cursor>,
     /// The brokers of the fetches in `in_flight` and `arrived`.
     busy: Vec<Address>,
     in_flight: FuturesUnordered<BoxFuture<'static, Response>>,
@@ -80,6 +82,9 @@ impl RangeReader for DirectReader {
                 self.accept(response)?;
             } else if self.partitions.iter().all(|partition| partition.step == ReadStep::Done) {
                 self.decompressor.shrink();
+                if !self.with_ids.is_empty() && self.client.fetches_by_name() {
+                    loss::confirm_topics(&*self.lookup, &std::mem::take(&mut self.with_ids)).await?;
+                }
                 return Ok(false);
             }
             self.check_loss().await?;
@@ -100,6 +105,7 @@ impl DirectReader {
             client,
             lookup,
             partitions: Vec::new(),
+            with_ids: Vec::new(),
             busy: Vec::new(),
             in_flight: FuturesUnordered::new(),
             arrived: VecDeque::new(),
@@ -113,6 +119,7 @@ impl DirectReader {
     /// Like [`RangeReader::start`], for ranges that may have been begun.
     pub(super) fn resume(&mut self, queues: Vec<VecDeque<Cursor>>) {
         let now = Instant::now();
+        self.with_ids = queues.iter().flatten().filter(|cursor| cursor.topic_id.is_some()).cloned().collect();
         self.partitions = queues.into_iter().map(|cursors| PartitionRead::new(cursors, now)).collect();
         self.busy.clear();
         self.in_flight.clear();

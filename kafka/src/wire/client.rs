@@ -10,7 +10,9 @@ use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{AddPartitionsToTxnRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{
+    AddPartitionsToTxnRequest, FetchRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse,
+};
 use parking_lot::Mutex;
 use tranche_common::{Error, ErrorKind, Result, TopicId};
 
@@ -18,6 +20,7 @@ use super::address::Address;
 use super::config::WireConfig;
 use super::connection::Connection;
 use super::errors::{RequestError, broker_error, check, is_unreachable};
+use super::fetch::LAST_WITH_TOPIC_NAMES;
 use super::request::Request;
 use super::text::{text, topic_name};
 use crate::metadata::present;
@@ -47,6 +50,8 @@ struct ClientCache {
     throttled_until: HashMap<(Address, i16), Instant>,
     /// Whether the last broker to answer offers no transactions.
     lacks_transactions: bool,
+    /// Whether any broker has taken no topic id in a Fetch.
+    fetches_by_name: bool,
 }
 
 /// Where a partition's requests go.
@@ -138,6 +143,11 @@ impl Client {
     /// Known once any broker has answered.
     pub fn lacks_transactions(&self) -> bool {
         self.cache.lock().lacks_transactions
+    }
+
+    /// Kafka 2.8 and 3.0 show topic ids in metadata, and do not check them in a Fetch.
+    pub fn fetches_by_name(&self) -> bool {
+        self.cache.lock().fetches_by_name
     }
 
     pub fn broker(&self, id: i32) -> Option<Address> {
@@ -296,6 +306,8 @@ impl ClientCache {
             self.throttled_until.insert((address.clone(), R::KEY as i16), muted_until);
         }
         self.lacks_transactions = connection.version::<AddPartitionsToTxnRequest>(i16::MAX).is_err();
+        self.fetches_by_name |=
+            connection.version::<FetchRequest>(i16::MAX).is_ok_and(|newest| newest <= LAST_WITH_TOPIC_NAMES);
         let idle = self.idle.entry(address).or_default();
         if idle.len() < MAX_IDLE_PER_BROKER {
             idle.push(connection);

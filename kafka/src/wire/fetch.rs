@@ -20,7 +20,7 @@ use crate::batch::CORRUPT_LOG;
 
 const FIRST_WITH_RACK: i16 = 11;
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
-const LAST_WITH_TOPIC_NAMES: i16 = 12;
+pub(super) const LAST_WITH_TOPIC_NAMES: i16 = 12;
 const NEWEST: i16 = 16;
 
 /// What is wanted of one partition.
