@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{KafkaSettings, ReaderChoice};
-use tranche_common::{Error, Offset, Result, warn_once};
+use tranche_common::{Error, Offset, Result};
 
 use crate::lookup::{DirectLookup, Lookup, RdkafkaLookup, broker_config};
 use crate::metadata::Config;
@@ -99,7 +99,7 @@ impl Cluster {
         check_advertised(&Address::parse_list(self.settings.bootstrap())?, &brokers).await
     }
 
-    /// Fails if the brokers offer no transactions, and warns if they seem unable to begin any. Writes nothing.
+    /// Fails if the brokers offer no transactions, or are too few to begin any. Writes nothing.
     pub async fn check_transactions(&self) -> Result<()> {
         const REPLICATION: &str = "transaction.state.log.replication.factor";
         let Some(client) = &self.client else { return Ok(()) };
@@ -114,10 +114,11 @@ impl Cluster {
         if let (Ok(false), Some(broker)) = (has_log, metadata.brokers.values().next()) {
             let (config, up) = (broker_config(client, broker).await.unwrap_or_default(), metadata.brokers.len() as i64);
             if let Some(needed) = config.number(REPLICATION).filter(|needed| *needed > up) {
-                warn_once(format!(
-                    "no transaction can begin, because {REPLICATION} is {needed} and the number of live brokers is {up}; \
-                     lower it and transaction.state.log.min.isr, or start more brokers"
-                ));
+                let cause =
+                    format!("no transaction can begin: {REPLICATION} is {needed}, and the live brokers number {up}");
+                return Err(
+                    Error::outage(cause).remedy("lower it and transaction.state.log.min.isr, or start more brokers")
+                );
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ fn under_a_quota_a_batch_that_outlasts_its_transaction_gives_way_to_smaller_ones
     let producer = json!({"client.id": client, "transaction.timeout.ms": "3000", "batch.size": "20000"});
     let job = Job::reading(&topic).with_source(json!({"schema": "id BIGINT, pad TEXT"})).unthrottled();
     let job = job.with_sink(json!({"type": "kafka", "topic": output, "kafka": producer}));
-    job.run(&[]).succeeds().says(&["transaction.timeout.ms", "smaller batches follow"]);
+    job.run(&[]).succeeds().says(&["transaction.timeout.ms", "smaller batches follow", "throttles Produce"]);
     assert_once_in_order(&rows_in(kafka(), &output), 2000, 1);
 }
 

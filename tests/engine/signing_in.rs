@@ -110,6 +110,8 @@ fn a_refusal_is_in_the_servers_own_words() {
     assert!(!job.run(&[]).exits(1).says(&["invalid_token", "audience"]).stderr.contains(&forged));
     fs::write(job.folder.join("token"), json!({"access_token": forged}).to_string()).unwrap();
     job.run(&[]).exits(2).says(&["does not hold a token"]);
+    let misplaced = oauth_job(&topic, json!({"sasl.oauthbearer.token.file": forged})).run(&[]);
+    assert!(!misplaced.exits(2).says(&["names no file"]).stderr.contains(&forged));
     job.with_reader("rdkafka").run(&[]).exits(2).says(&["librdkafka", "sasl.oauthbearer.token.file"]);
     oauth_job(&topic, json!({})).run(&[]).exits(2).says(&["OAUTHBEARER", "source of tokens"]);
 }

@@ -378,8 +378,8 @@ impl Core {
 
     fn on_batch_failed(&mut self, error: Error) -> Result<()> {
         if let Some(batch) = self.batch.as_ref().filter(|_| error.kind == ErrorKind::TooSlow) {
-            self.planner.on_too_slow(batch.offsets(), self.out.since(batch.planned_at()));
-            self.settle(&format!("{}; smaller batches follow", error.message), false);
+            self.planner.on_too_slow(batch.offsets(), self.out.since(batch.planned_at()), self.out.now());
+            self.settle(&format!("{}; nothing is lost, and smaller batches follow", error.message), false);
         } else if error.kind == ErrorKind::LostInput
             && self.input.may_investigate_loss(self.job.settings.schedule.max_attempts)
         {

@@ -56,7 +56,7 @@ impl<'a> DeadLetterWriter<'a> {
         writer
     }
 
-    /// A rerun reads the marker before its first record. A first attempt opens the sink only once it has a letter.
+    /// An attempt that another may have gone before reads the marker first. Any other opens the sink only for a letter.
     pub async fn read_marker(&mut self) -> Result<()> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
         let stored = sink.open().await.map_err(in_dead_letter_sink)?.unwrap_or_default();

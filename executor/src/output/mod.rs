@@ -98,7 +98,7 @@ impl<'a> LaneOutput<'a> {
             sink.keep_warm();
             return Ok(Some(report));
         }
-        if is_rerun {
+        if is_rerun || matches!(&self.target, Target::Sink(sink) if sink.has_taken_over()) {
             self.rejects.dead_letters().read_marker().await?;
         }
         Ok(None)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, StagedFile, Verdict};
+use tranche_common::{Committer, Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, StagedFile, Verdict};
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 use super::writer_cache::{Grant, WriterCache, WriterKey};
@@ -21,6 +21,7 @@ pub struct Transaction<'a> {
     order: &'a LaneOrder,
     writer: Option<Box<dyn LaneWriter>>,
     has_begun: bool,
+    has_taken_over: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -31,7 +32,7 @@ impl<'a> Transaction<'a> {
         job_id: JobId,
         order: &'a LaneOrder,
     ) -> Self {
-        Self { sink, writers, key, job_id, order, writer: None, has_begun: false }
+        Self { sink, writers, key, job_id, order, writer: None, has_begun: false, has_taken_over: false }
     }
 
     pub fn output(&self) -> OutputId {
@@ -43,7 +44,10 @@ impl<'a> Transaction<'a> {
         let (id, digest) = (self.order.id, self.order.digest);
         let writer = match self.writers.take(self.key, self.grant()) {
             Some(writer) => writer,
-            None => self.sink.open(self.job_id, self.key.1).await?,
+            None => {
+                self.has_taken_over = matches!(self.sink.committer(), Committer::Transactional(_));
+                self.sink.open(self.job_id, self.key.1).await?
+            }
         };
         let done = match Marker::verdict(writer.marker(), self.job_id, id.batch, digest) {
             Verdict::Write => None,
@@ -69,6 +73,11 @@ impl<'a> Transaction<'a> {
 
     pub fn is_open(&self) -> bool {
         self.writer.is_some()
+    }
+
+    /// Whether opening has shut out the writer's last holder. If this attempt was delayed, that may be a later one.
+    pub fn has_taken_over(&self) -> bool {
+        self.has_taken_over
     }
 
     pub fn has_begun(&self) -> bool {

@@ -40,7 +40,7 @@ pub(super) fn explain_transaction_timeout(error: Error, began: Instant, timeout:
     }
     let message = format!(
         "the lane's Kafka transaction was open for {} ms, which is past transaction.timeout.ms of {}, \
-         so the broker aborted it",
+         so the broker aborted it (a quota on the client may be the cause)",
         took.as_millis(),
         timeout.as_millis()
     );

@@ -285,6 +285,10 @@ impl Client {
         check(answer.error_code, format_args!("{noun} {key}")).map_err(|mut error| {
             if answer.error_code == ResponseError::CoordinatorNotAvailable.code() {
                 error.message += &format!(", as it does for good while fewer brokers are up than its {replication}");
+                error.remedy = Some(
+                    "on a small cluster, lower offsets.topic.replication.factor, transaction.state.log.replication.factor \
+                     and transaction.state.log.min.isr".to_owned(),
+                );
             }
             error
         })?;

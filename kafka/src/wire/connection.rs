@@ -11,7 +11,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, RequestH
 use kafka_protocol::protocol::{Encodable, HeaderVersion, VersionRange};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
-use tranche_common::{Error, ErrorKind, Result};
+use tranche_common::{Error, ErrorKind, Result, warn_once};
 
 use super::address::Address;
 use super::config::WireConfig;
@@ -192,6 +192,11 @@ impl Connection {
         let answer = body.and_then(|mut body| decode(&mut body, pending.version));
         let answer = answer.map_err(|error| self.name_broker(error))?;
         if let Ok(millis @ 1..) = u64::try_from(R::throttle_ms(&answer)) {
+            warn_once(format!(
+                "the broker at {} throttles {:?} requests, because this client is over its quota",
+                self.address,
+                R::KEY
+            ));
             tracing::debug!(broker = %self.address, request = ?R::KEY, millis, "throttled by a quota");
             self.muted_until = Instant::now() + Duration::from_millis(millis).min(MAX_THROTTLE);
         }

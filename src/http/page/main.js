@@ -40,13 +40,18 @@ function headline(words, tone, sentence) {
   show("summary", sentence);
 }
 
-// A batch's rows came since the one before it, so the first has no rate.
+// A batch's rows came since the one before it. Batches are taken together until they span a poll.
 function samplesOf(history) {
-  const end = (batch) => Date.parse(batch.time) + batch.duration_ms;
-  return history.slice(1).map((batch, before) => {
-    const milliseconds = Math.max(batch.duration_ms, end(batch) - end(history[before]), 1);
-    return [end(batch), (1000 * batch.input_rows) / milliseconds, batch.lag];
-  });
+  const found = [];
+  let [from, rows] = [null, 0];
+  for (const batch of history) {
+    const end = Date.parse(batch.time) + batch.duration_ms;
+    rows += batch.input_rows;
+    if (from !== null && end - from < POLL_MS) continue;
+    if (from !== null) found.push([end, (1000 * rows) / (end - from), batch.lag]);
+    [from, rows] = [end, 0];
+  }
+  return found;
 }
 
 function forget() {

@@ -133,8 +133,8 @@ impl BatchPlanner {
     }
 
     /// A batch of `offsets` has outlasted its sink's transaction.
-    pub fn on_too_slow(&mut self, offsets: u64, age: Duration) {
-        self.throttle.on_too_slow(offsets, age);
+    pub fn on_too_slow(&mut self, offsets: u64, age: Duration, now: Duration) {
+        self.throttle.on_too_slow(offsets, age, now);
     }
 
     /// The next batch must be planned on this poll, and not on what is known now.

@@ -91,12 +91,12 @@ impl Throttle {
         own.into_iter().chain(self.max_batch_records).chain(self.ceiling.map(|ceiling| ceiling.offsets)).min()
     }
 
-    pub fn on_too_slow(&mut self, offsets: u64, age: Duration) {
-        self.ceiling = Some(Ceiling::below(offsets, age));
+    pub fn on_too_slow(&mut self, offsets: u64, age: Duration, now: Duration) {
+        self.ceiling = Some(Ceiling::below(offsets, age, now));
     }
 
     pub fn observe(&mut self, timing: BatchTiming, started_late: Duration, now: Duration) {
-        self.ceiling.iter_mut().for_each(|ceiling| ceiling.observe(timing.offsets, timing.took));
+        self.ceiling = self.ceiling.and_then(|ceiling| ceiling.after_batch(timing.offsets, timing.took, now));
         match &mut self.controller {
             Controller::Adaptive(adaptive) if !timing.had_setback => {
                 let took = timing.took.saturating_sub(timing.warm_up);

@@ -47,6 +47,8 @@ pub struct Attempt {
     connection: usize,
     step: LaneStep,
     is_cancelled: bool,
+    /// It had no warm writer for its results.
+    has_taken_over: bool,
     handles: BTreeMap<OutputId, Handle>,
     pub rows: Vec<Row>,
     pub dead_letters: Vec<Row>,
@@ -89,8 +91,18 @@ impl World {
                 let id = order.id;
                 let (handles, rows, dead_letters, report, rejects) = Default::default();
                 let (step, is_cancelled) = (LaneStep::AwaitUpstream, false);
-                let attempt =
-                    Attempt { order, connection, step, is_cancelled, handles, rows, dead_letters, report, rejects };
+                let attempt = Attempt {
+                    order,
+                    connection,
+                    step,
+                    is_cancelled,
+                    has_taken_over: false,
+                    handles,
+                    rows,
+                    dead_letters,
+                    report,
+                    rejects,
+                };
                 assert!(executor.attempts.insert(id, Box::new(attempt)).is_none(), "{id:?} was sent twice");
                 self.wake(index, id);
             }
@@ -198,7 +210,8 @@ impl World {
                 }
             }
             LaneStep::AwaitUpstream | LaneStep::Open(OutputId::SINK) | LaneStep::Recall => {
-                if attempt.order.is_rerun && self.kind(OutputId::DEAD_LETTER) == Some(SinkKind::Transactional) {
+                let may_follow_another = attempt.order.is_rerun || attempt.has_taken_over;
+                if may_follow_another && self.kind(OutputId::DEAD_LETTER) == Some(SinkKind::Transactional) {
                     let stored = self.open(index, attempt, OutputId::DEAD_LETTER)?.unwrap_or_default();
                     attempt.rejects = stored.output(OutputId::DEAD_LETTER).clone();
                 }
@@ -256,6 +269,7 @@ impl World {
         let sink = self.sinks.get_mut(&output).expect("both exist");
         assert!(writer.0 < sink.prepared, "writer {writer} was used before it was prepared");
         let warm = self.executors[index].warm.remove(&(output, writer)).filter(|handle| handle.grant == grant);
+        attempt.has_taken_over |= output == OutputId::SINK && warm.is_none();
         let handle = warm.unwrap_or_else(|| {
             let (generation, marker) = sink.open(writer);
             Handle { grant, generation, marker }

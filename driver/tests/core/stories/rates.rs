@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tranche_common::job::{Backpressure, Pid};
+use tranche_common::{Error, ErrorKind};
 
 use super::assert_story;
 use super::script::Script;
@@ -90,4 +91,20 @@ fn a_budget_below_the_number_of_partitions_goes_round() {
     script.finish_batch();
     script.finish_batch();
     assert_story!(script);
+}
+
+#[test]
+fn a_batch_that_outlasts_its_transaction_is_followed_by_smaller_ones_that_grow_slowly() {
+    let mut script = Script::start(&[10_000_000], |setup| setup.settings.rate.max_batch_records = Some(4_000));
+    script.join("a");
+    script.wait(8_000);
+    script.fail("0.0", Error::new(ErrorKind::TooSlow, "too slow"));
+    let mut sizes = Vec::new();
+    for _ in 0..60 {
+        // A millisecond a record, and a quarter of the failed batch's time is allowed.
+        script.wait(script.status().batch_budget.unwrap());
+        script.finish_batch();
+        sizes.push(script.progress.last().unwrap().input_rows);
+    }
+    assert_eq!(sizes, [[1_000; 15].as_slice(), &[2_000; 45]].concat());
 }

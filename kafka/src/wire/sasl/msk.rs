@@ -37,7 +37,9 @@ impl MskIam {
     /// The message for the broker at `host`, and the secret in it.
     pub async fn message(&self, host: &str) -> Result<(String, Option<Secret>)> {
         let credential = self.credentials.get_credential().await.map_err(|error| {
-            Error::from(error).context("AWS_MSK_IAM has no credentials").remedy("set AWS_PROFILE, or AWS's keys")
+            let of_profile = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Error>()).cloned();
+            let error = of_profile.unwrap_or_else(|| error.into()).context("AWS_MSK_IAM has no credentials");
+            error.remedy("check the profile in AWS_PROFILE, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
         })?;
         Ok((
             signed(&credential, &self.region, host, Utc::now()).to_string(),

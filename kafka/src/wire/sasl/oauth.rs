@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Certificate, StatusCode, redirect};
 use serde_json::Value;
@@ -77,6 +79,9 @@ impl OAuth {
 
     pub async fn token(&self) -> Result<Secret> {
         match &self.source {
+            // What was given as the path may be the token.
+            TokenSource::File(path) if !path.is_file() => Err(Error::bad_job(format!("{TOKEN_FILE} names no file"))
+                .remedy("give the file's path, and not its content or ${file:...}")),
             TokenSource::File(path) => {
                 let content = text::read(path).map_err(|error| error.context(TOKEN_FILE))?;
                 token_of(&content).ok_or_else(|| {
@@ -175,6 +180,8 @@ impl Endpoint {
         if !status.is_success() {
             let words = ["error", "error_description"].into_iter().filter_map(|key| answer[key].as_str());
             let words: String = words.map(|words| format!(": {words}")).collect();
+            let basic = BASE64.encode(format!("{}:{}", self.client_id, self.client_secret.expose()));
+            let words = words.replace(&basic, "***");
             let message = format!("it answered {status}{}", quoted(&words, Some(&self.client_secret)));
             return Err(match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
                 true => Error::outage(message).remedy(check_url),
