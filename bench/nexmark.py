@@ -176,7 +176,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:
         broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch))
         for name in options.queries:
-            forms = {"flink": flink_forms(name), "tranche": [functools.partial(start_tranche, ours)]}
+            own: list[Start] = [functools.partial(start_tranche, ours)]
+            forms = {"flink": flink_forms(name), "tranche": own}
             # Flink's OVER cannot take rows that change.
             engines = [engine for engine in options.engines if (engine, name) != ("flink", "q6")]
             if runs := {engine: [measure(broker, forms[engine], name, options.scale)] for engine in engines}:
