@@ -43,7 +43,7 @@ fn last_values(topic: &str) -> Vec<Value> {
 
 #[test]
 fn a_row_that_left_the_top_never_returns_whatever_the_key() {
-    let steps: [(&[(&str, Option<i64>)], &str); 5] = [
+    let steps: [(&[_], &str); 5] = [
         (&[("a", Some(5)), ("b", Some(4)), ("c", Some(9))], "c a"),
         (&[("b", None)], "c a"),
         (&[("c", None)], "a"),

@@ -155,7 +155,7 @@ impl Store for TableStore {
         let mut output = Vec::new();
         for changes in netted(changes).chunks(BATCH_ROWS) {
             changes.iter().for_each(|change| self.sets.apply(0, change));
-            let logged = self.sets.to_log(0, changes)?;
+            let logged = self.sets.changes_to_log(0, changes)?;
             context.log(&logged)?;
             output.push(self.output.assemble_weighted(&logged.columns()[1..], logged.column(0).clone())?);
         }

@@ -92,7 +92,7 @@ impl Dependencies {
     }
 
     /// Whether no two rows agree on these expressions.
-    pub fn is_key_of(mut self, exprs: &[Expr], schema: &DFSchema) -> bool {
+    pub fn has_key(mut self, exprs: &[Expr], schema: &DFSchema) -> bool {
         let key = self.attributes(exprs, schema);
         self.determine_row(key.into_iter().collect())
     }

@@ -67,7 +67,7 @@ fn check_one_row_each(condition: &Condition, context: &PlanContext) -> SqlResult
     let Some((name, changes)) = source.and_then(|source| Some((&source.name, source.changes.as_ref()?))) else {
         return Ok(());
     };
-    let is_key = |keys: &[Expr]| Dependencies::of(versions).is_key_of(keys, versions.schema());
+    let is_key = |keys: &[Expr]| Dependencies::of(versions).has_key(keys, versions.schema());
     match &changes.primary_key[..] {
         // A version would not end when the spare column changes.
         _ if (0..keys.len()).any(|spare| is_key(&[&keys[..spare], &keys[spare + 1..]].concat())) => {

@@ -177,7 +177,7 @@ impl LastRowStore {
         conform(int64s(times), own.data_type())
     }
 
-    fn to_log(&mut self, keys: &[usize]) -> SqlResult<RecordBatch> {
+    fn rows_to_log(&mut self, keys: &[usize]) -> SqlResult<RecordBatch> {
         let entries = Vec::from_iter(keys.iter().map(|&key| self.entries[key]));
         let flag = |value: fn(&Entry) -> bool| Arc::new(BooleanArray::from_iter(entries.iter().map(value))) as ArrayRef;
         let number = |value: fn(&Entry) -> i64| int64s(entries.iter().map(value));
@@ -279,7 +279,7 @@ impl Store for LastRowStore {
             return Ok(Vec::new());
         }
         keys.iter().for_each(|&key| self.is_touched[key] = false);
-        let logged = self.to_log(&keys)?;
+        let logged = self.rows_to_log(&keys)?;
         context.log(&logged)?;
         let output = if self.spec.version_time.is_some() { Vec::new() } else { self.changes(&old, &logged)? };
         if !self.has_more() {
@@ -291,7 +291,7 @@ impl Store for LastRowStore {
     fn export(mut self: Box<Self>, forget: Option<OperatorClock>) -> SqlResult<Vec<RecordBatch>> {
         let keeps_deleted = forget.is_none() || self.spec.version_time.is_some();
         let kept = Vec::from_iter((0..self.keys.len()).filter(|&key| keeps_deleted || self.entries[key].lasts()));
-        kept.chunks(BATCH_ROWS).map(|keys| self.to_log(keys)).collect()
+        kept.chunks(BATCH_ROWS).map(|keys| self.rows_to_log(keys)).collect()
     }
 
     fn bytes(&mut self) -> usize {

@@ -125,7 +125,7 @@ impl Store for TopStore {
             self.compare_next(&mut changes, &mut entered, &mut after);
         }
         for entered in entered.chunks(BATCH_ROWS) {
-            context.log(&self.sets.to_log(0, entered)?)?;
+            context.log(&self.sets.changes_to_log(0, entered)?)?;
         }
         let output = changes.chunks(2 * BATCH_ROWS).map(|changes| self.output_of(changes)).collect();
         if !self.has_more() {

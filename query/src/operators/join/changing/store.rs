@@ -182,7 +182,7 @@ impl ChangingStore {
         }
         for changes in paired.chunks(BATCH_ROWS) {
             changes.iter().for_each(|change| self.sets.apply(PAIRS + side, change));
-            context.log(&self.sets.to_log(PAIRS + side, changes)?)?;
+            context.log(&self.sets.changes_to_log(PAIRS + side, changes)?)?;
         }
         Ok(rows)
     }

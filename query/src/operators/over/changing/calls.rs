@@ -67,6 +67,9 @@ pub(super) struct Reach {
     pub is_whole: bool,
 }
 
+/// Each with the place of the row that it is before.
+type Summaries = Vec<(usize, Summary)>;
+
 /// What the running functions know of the rows before some row, none of which is its peer.
 #[derive(Clone, Default)]
 pub(super) struct Summary {
@@ -186,9 +189,8 @@ impl Functions {
         }
     }
 
-    /// A column for each function, and some summaries, each with the place of the row that it is before. `before` stands
-    /// for what precedes `rows`, of which there is at least one.
-    pub fn evaluate(&self, rows: &RecordBatch, before: &Summary) -> SqlResult<(Vec<ArrayRef>, Vec<(usize, Summary)>)> {
+    /// A column for each function, and some summaries. `before` stands for what precedes `rows`, which are not empty.
+    pub fn evaluate(&self, rows: &RecordBatch, before: &Summary) -> SqlResult<(Vec<ArrayRef>, Summaries)> {
         let peers = match &rows.columns()[self.order.clone()] {
             order if order.is_empty() || !self.reach.is_running => std::iter::once(0..rows.num_rows()).collect(),
             order => partition(order)?.ranges(),

@@ -127,7 +127,7 @@ impl KeyedSets {
         self.spec.codecs[log].decode(rows)
     }
 
-    pub fn to_log(&mut self, log: usize, changes: &[Change]) -> SqlResult<RecordBatch> {
+    pub fn changes_to_log(&mut self, log: usize, changes: &[Change]) -> SqlResult<RecordBatch> {
         let copies = vec![int64s(changes.iter().map(|change| change.copies))];
         let keys = self.key_columns(changes.iter().map(|change| change.key))?;
         let values = self.values(log, changes.iter().map(|change| &change.row))?;
@@ -142,11 +142,11 @@ impl KeyedSets {
                 for (row, copies) in std::mem::take(&mut self.sets[key * logs + log]).iter() {
                     changes.push(Change { key: key as u32, row: row.clone(), copies });
                     if changes.len() == BATCH_ROWS {
-                        logged.push(self.to_log(log, &std::mem::take(&mut changes))?);
+                        logged.push(self.changes_to_log(log, &std::mem::take(&mut changes))?);
                     }
                 }
             }
-            logged.extend((!changes.is_empty()).then(|| self.to_log(log, &changes)).transpose()?);
+            logged.extend((!changes.is_empty()).then(|| self.changes_to_log(log, &changes)).transpose()?);
         }
         Ok(logged)
     }
