@@ -63,7 +63,8 @@ async fn dead_letters_are_committed_first_and_once() {
     job.output.state().rejected_row = Some("10");
     let (_driver, _running, mut link) = job.attached().await;
     link.run(&job.order(1, 0, 1)).await.unwrap();
-    assert_eq!(job.dead_letters.state().opens, 0);
+    // The attempt has taken its writer over, so it looks for the letters of a later one.
+    assert_eq!((job.dead_letters.state().opens, job.dead_letters.state().markers.len()), (1, 0));
 
     job.output.state().commit = Commit::IsFenced;
     let order = job.order(2, 1, 5);

@@ -7,7 +7,9 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
-use tranche_common::{Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
+use tranche_common::{
+    Committer, Error, JobId, LaneAttempt, Marker, Result, StagedFile, TransactionalCommitter, Verify, WriterId,
+};
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 #[derive(Clone, Default)]
@@ -58,10 +60,39 @@ pub fn row_texts(rows: &RecordBatch) -> Vec<String> {
     (0..rows.num_rows()).map(|row| values(row).collect::<Vec<_>>().join(",")).collect()
 }
 
+/// An executor asks only what kind of committer a sink has.
+struct NoDriver;
+
+#[async_trait]
+impl Verify for NoDriver {
+    async fn verify(&self) -> Result<()> {
+        unreachable!("only a driver verifies")
+    }
+}
+
+#[async_trait]
+impl TransactionalCommitter for NoDriver {
+    async fn earlier_job(&self) -> Result<Option<JobId>> {
+        unreachable!("only a driver looks for an earlier job")
+    }
+
+    async fn prepare(&self, _: JobId, _: u32) -> Result<()> {
+        unreachable!("only a driver prepares")
+    }
+
+    async fn fence(&self, _: JobId, _: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {
+        unreachable!("only a driver fences")
+    }
+
+    async fn void(&self, _: WriterId, _: &Marker) -> Result<Marker> {
+        unreachable!("only a driver voids")
+    }
+}
+
 #[async_trait]
 impl SinkConnector for MemorySink {
     fn committer(&self) -> Committer {
-        unreachable!("only a driver asks for a sink's committer")
+        Committer::Transactional(Arc::new(NoDriver))
     }
 
     fn destination(&self) -> String {
