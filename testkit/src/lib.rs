@@ -1,10 +1,11 @@
-//! Real servers for Tranche's tests: Apache Kafka, PostgreSQL, Debezium and S3, each on loopback.
+//! Real servers for Tranche's tests: Apache Kafka, PostgreSQL, Debezium, S3 and an Iceberg catalog, each on loopback.
 //!
 //! Everything here blocks, may be called inside a `tokio` test, and panics when it fails. Nothing that it starts
 //! outlives the test process. It uses no other Tranche crate, so what it reads is an independent answer.
 
 mod certificates;
 mod debezium;
+mod iceberg;
 mod install;
 mod kafka;
 mod msk;
@@ -16,6 +17,7 @@ mod wait;
 
 pub use certificates::Certificates;
 pub use debezium::Debezium;
+pub use iceberg::Catalog;
 pub use kafka::{
     Access, Kafka, KafkaOptions, Message, Producer, Properties, Record, Resource, Right, TokenIssuer, properties,
 };

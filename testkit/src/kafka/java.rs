@@ -32,9 +32,14 @@ pub(crate) fn java_with(class: &str, scratch: &Path, more: &[&Path]) -> Command 
     static JARS: LazyLock<PathBuf> =
         LazyLock::new(|| cached(&format!("kafka-{VERSION}"), |folder| fetch(folder, include_str!("pom.xml"), VERSION)));
     let more: String = more.iter().map(|folder| format!(":{}/*", folder.display())).collect();
+    java_on(&format!("{0}:{0}/*{more}", JARS.display()), class, scratch)
+}
+
+/// `java CLASS` with only `class_path`, for libraries whose versions clash with Kafka's.
+pub(crate) fn java_on(class_path: &str, class: &str, scratch: &Path) -> Command {
     let mut command = Command::new(find_java());
     command.args(FRUGAL).arg(format!("-Djava.io.tmpdir={}", scratch.display()));
-    command.arg("-cp").arg(format!("{0}:{0}/*{more}", JARS.display())).arg(class);
+    command.arg("-cp").arg(class_path).arg(class);
     command
 }
 
