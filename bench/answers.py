@@ -8,9 +8,12 @@ from pathlib import Path
 import data
 import database
 import duckdb
+import lake
 from broker import Job, committed_output
 from confluent_kafka import KafkaError
 from engine import ORDER_FIELDS
+
+from spark import Spark
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ ANSWERS = {
     ),
 }
 ANSWERS["avro"] = replace(ANSWERS["etl"], input="avro")
-ANSWERS["parquet"] = ANSWERS["postgres"] = Answer(
+ANSWERS["parquet"] = ANSWERS["iceberg"] = ANSWERS["postgres"] = Answer(
     "events", f"SELECT {', '.join(ORDER_COLUMNS)} FROM input", ORDER_COLUMNS
 )
 
@@ -82,11 +85,35 @@ def check(job: Job, records: int) -> int:
     return actual[0] if answer.actual == "FROM output" else digest("FROM output", output=output)[0]
 
 
+def check_maintained(job: Job, records: int) -> None:
+    """Spark must read the right rows from an Iceberg table, and so must both readers once it has maintained it."""
+    table, files = f"lake.{job.iceberg_table}", lake.data_files(job)
+    before, after = job.folder / "before", job.folder / "after"
+    export = "INSERT OVERWRITE DIRECTORY '{}' USING parquet SELECT * FROM " + table
+    statements = [
+        export.format(before),
+        f"CALL lake.system.rewrite_data_files(table => '{table}', options => map('rewrite-all', 'true'))",
+        f"CALL lake.system.rewrite_manifests('{table}')",
+        f"CALL lake.system.expire_snapshots(table => '{table}', older_than => TIMESTAMP '9999-01-01', retain_last => 1)",
+        export.format(after),
+    ]
+    Spark(iceberg=True).execute(job, statements)
+    for folder in (before, after):
+        if (actual := digest(f"FROM '{folder}/*.parquet'")) != (right := expected(job.query, records)):
+            raise RuntimeError(f"Spark reads (rows, checksum) {actual} {folder.name} maintenance, not {right}")
+    if left := [path for path in files if path.exists()]:
+        raise RuntimeError(f"Spark's maintenance left {len(left)} of {len(files)} data files, such as {left[0]}")
+    check(job, records)
+
+
 def saved_output(job: Job, columns: dict[str, str]) -> str:
     """What DuckDB reads the committed output from."""
     path = job.folder / "saved"
     if job.query == "parquet":
         return f"read_parquet('{job.folder}/output/*.parquet')"
+    if job.query == "iceberg":
+        lake.export(job, path)
+        return f"read_parquet('{path}')"
     if job.query == "postgres":
         database.export_and_drop(job, path)
         return f"read_csv('{path}', header = false, columns = {columns})"

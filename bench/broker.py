@@ -27,6 +27,11 @@ class Job:
     partitions: int
     folder: Path
     database: str = ""
+    catalog: str = ""
+
+    @property
+    def iceberg_table(self) -> str:
+        return f"bench.{self.name.replace('-', '_')}"
 
     @property
     def live(self) -> bool:
@@ -37,12 +42,21 @@ class Job:
         return self.query not in ("relay", "ids")
 
 
+@dataclass(frozen=True)
+class Catalog:
+    url: str
+    pid: int
+
+
 class Broker:
-    def __init__(self, bootstrap: str, pid: int, scratch: Path, database: str = "") -> None:
+    def __init__(
+        self, bootstrap: str, pid: int, scratch: Path, database: str = "", catalog: Catalog | None = None
+    ) -> None:
         self.bootstrap = bootstrap
         self.pid = pid
         self.scratch = scratch
         self.database = database
+        self.catalog = catalog
         self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})  # it outlives the broker
 
     def has(self, topic: str) -> bool:
@@ -62,7 +76,8 @@ class Broker:
         """Without a `source`, the job gets an empty one of its own."""
         name = f"{query}-{uuid.uuid4().hex[:8]}"
         source_topic, folder = source or f"{name}-in", self.scratch / name
-        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database)
+        catalog = self.catalog.url if self.catalog else ""
+        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database, catalog)
         topics = [job.sink] if source else [job.sink, job.source]
         for topic in topics:
             self.create(topic, partitions)

@@ -14,7 +14,7 @@ BY_EVENT_TIME = ("window", "join", "lag")
 # Every engine is told only of the fields that its query reads.
 ORDER_FIELDS = "id BIGINT, user_id BIGINT, shop STRING, kind STRING, country STRING, quantity BIGINT, price BIGINT"
 FIELDS = {
-    **dict.fromkeys(["etl", "parquet", "postgres"], ORDER_FIELDS),
+    **dict.fromkeys(["etl", "parquet", "iceberg", "postgres"], ORDER_FIELDS),
     "wide": """id BIGINT, status STRING, remark STRING, total DOUBLE, tags ARRAY<STRING>,
                buyer STRUCT<name STRING, address STRUCT<city STRING>>""",
     "window": "ts BIGINT, shop STRING, price BIGINT",

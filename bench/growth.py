@@ -15,6 +15,7 @@ from typing import Any
 
 import answers
 import data
+import outputs
 import psutil
 import tranche
 from broker import Broker, Job
@@ -207,6 +208,9 @@ class Growth:
             time.sleep(20)
             return {"no input": {"percent_of_a_core": (processes.cpu_seconds() - before) / 20 * 100}}
 
+    def outputs(self) -> dict[str, Figures]:
+        return outputs.measure(self.broker, self.program, 16_000_000)
+
     def state(self) -> dict[str, Figures]:
         return {f"{keys:,} keys": self._state(keys) for keys in (1_000_000, 10_000_000)}
 
@@ -249,7 +253,7 @@ class Growth:
 
 
 def main() -> None:
-    known = ["state", "backlog", "layout", "bad_records", "partitions", "skew", "idle"]
+    known = ["state", "backlog", "layout", "bad_records", "partitions", "skew", "idle", "outputs"]
     parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)

@@ -14,11 +14,14 @@ LOGGING = f"-Dlog4j2.configurationFile={JVM / 'log4j2.properties'}"
 
 
 @functools.cache
-def install(engine: str, package: str, jars: str) -> Path:
-    """`package` is the project's own distribution on PyPI, and `jars` its class path. Returns that folder."""
+def install(engine: str, package: str, jars: str, extras: str | None = None) -> Path:
+    """`package` is the project's own distribution on PyPI, and `jars` its class path. Returns that folder.
+
+    `extras` names the list of jars to add, if it is not the engine's own.
+    """
     root = HOME / package.replace("==", "-")
     folder = root / jars
-    pom, stamp = JVM / f"{engine}.pom.xml", root / "complete"
+    pom, stamp = JVM / f"{extras or engine}.pom.xml", root / "complete"
     if not stamp.exists() or stamp.read_text() != pom.read_text():
         shutil.rmtree(root, ignore_errors=True)
         run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--target", root, package)

@@ -15,6 +15,7 @@ from subprocess import SubprocessError
 
 import duckdb
 import flink
+import lake
 import live
 import throughput
 import tranche
@@ -70,6 +71,8 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
         }
     elif workload in ("parquet", "avro"):
         others = {"spark": Spark()}
+    elif workload == "iceberg":
+        others = {"spark": Spark(iceberg=True)}
     elif workload == "lag":
         others = {"flink": Flink()}
     elif workload == "postgres":
@@ -203,8 +206,9 @@ def main() -> int:
         tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch,
         Cluster(Path(scratch, "kafka")) as cluster,
         postgres() if "postgres" in plan else nullcontext("") as database,
+        lake.catalog(Path(scratch, "catalog")) if "iceberg" in plan else nullcontext() as catalog,
     ):
-        broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch), database)
+        broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch), database, catalog)
         for workload, engines in plan.items():
             if options.baseline and workload == first_backlog:
                 warm_up(workload, broker, engines, options.scale)

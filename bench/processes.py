@@ -97,17 +97,20 @@ class Usage:
 
 
 class Meter:
-    """Splits the machine's busy time into the engine's, the broker's, our own and everyone else's."""
+    """Splits the machine's busy time into the engine's, the broker's, our own and everyone else's.
 
-    def __init__(self, broker_pid: int) -> None:
-        self.broker = psutil.Process(broker_pid)
+    Other servers that the job needs count with the broker.
+    """
+
+    def __init__(self, *server_pids: int) -> None:
+        self.servers = [psutil.Process(pid) for pid in server_pids]
         self.before = self._clocks()
 
     def _clocks(self) -> list[float]:
         machine = psutil.cpu_times()
         wall = time.monotonic()
         busy = wall * (psutil.cpu_count() or 1) - machine.idle - machine.iowait
-        return [wall, busy, sum(self.broker.cpu_times()[:2]), time.process_time()]
+        return [wall, busy, sum(sum(server.cpu_times()[:2]) for server in self.servers), time.process_time()]
 
     def stop(self, engine_cpu_s: float) -> Usage:
         wall, busy, broker, own = (now - then for now, then in zip(self._clocks(), self.before, strict=True))

@@ -17,7 +17,7 @@ KEY_DRAWS = {"new": "new", "uniform": "uniform", "zipf": "Zipf"}
 NEXMARK = [f"q{n}" for n in range(23)]
 # By the marker's name: the rows of a table, and its figures.
 TABLES = {
-    "throughput": ([*chart.WORKLOADS, "postgres"], RATES),
+    "throughput": ([*chart.WORKLOADS, "iceberg", "postgres"], RATES),
     "latency": (["latency"], ["p50_ms", "p99_ms"]),
     "start": (["start"], ["first_output_s"]),
     "recovery": (["recovery"], ["longest_gap_s"]),
@@ -27,6 +27,7 @@ TABLES = {
     "large_restart": (["large_restart"], ["write_amplification", "restore_s", "join_gap_s"]),
     "partitions": (["partitions"], ["batch_ms"]),
     "idle": (["idle"], ["percent_of_a_core"]),
+    "outputs": (["outputs"], ["cpu_s", "percent_of_three_jobs"]),
 }
 HEADINGS = {
     "records_per_cpu_s": "million records a CPU second",
@@ -44,6 +45,8 @@ HEADINGS = {
     "restore_s": "restart to first commit, s",
     "join_gap_s": "gap as a third executor joins, s",
     "percent_of_a_core": "% of a core",
+    "cpu_s": "CPU seconds",
+    "percent_of_three_jobs": "% of three jobs' CPU",
 }
 # The README's lines: a title, a row and a figure.
 HEADLINES = [
@@ -155,6 +158,9 @@ def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
     """The files that differ from the rows, each with the text that it should have."""
     page, readme = root / "docs" / "performance.md", root / "README.md"
     blocks = {marker: figures_table(rows, *contents) for marker, contents in TABLES.items()}
+    # A table with no figures needs no place on the page.
+    text = page.read_text()
+    blocks = {name: block for name, block in blocks.items() if block != "Not measured." or f"report: {name} " in text}
     texts = {
         page: filled(page, blocks | {"nexmark": nexmark_table(rows), "setup": setup_table(rows)}),
         page.with_suffix(".svg"): chart.draw(rows),

@@ -21,6 +21,9 @@ from install import LOGGING, install
 from processes import Processes
 
 PACKAGE = "pyspark==4.3.0"
+# Iceberg has no runtime for a later Spark.
+ICEBERG_PACKAGE = "pyspark==4.1.4"
+ICEBERG_VERSION = "1.12.0"
 
 
 def parsed(query: str) -> str:
@@ -57,6 +60,7 @@ SQL = {
     "relay": "SELECT to_json(record) AS value FROM input",
 }
 SQL["avro"] = SQL["etl"]
+DECODE["iceberg"], SQL["iceberg"] = DECODE["parquet"], SQL["parquet"]
 CONFIG = {
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
@@ -67,11 +71,23 @@ CONFIG = {
     # The default manager starts a `readlink` process for each rename on a local disk.
     "spark.sql.streaming.checkpointFileManagerClass": "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager",
 }
+# The default file system also writes a checksum beside each file. Batch statements fail without it.
+NO_CHECKSUMS = {"spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem"}
 QUICK_DETECTION = {
     "spark.executor.heartbeatInterval": "1s",
     "spark.network.timeoutInterval": "1s",
     "spark.storage.blockManagerHeartbeatTimeoutMs": "3s",
 }
+
+
+def iceberg_catalog(url: str) -> dict[str, str]:
+    return {
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.lake.type": "rest",
+        "spark.sql.catalog.lake.uri": url,
+        "spark.sql.catalog.lake.io-impl": "org.apache.iceberg.hadoop.HadoopFileIO",
+    }
 
 
 def rocksdb(megabytes: int) -> dict[str, str]:
@@ -91,34 +107,47 @@ class Spark:
     batch_records: int = 2_000_000
     real_time: bool = False
     async_progress: bool = False
+    iceberg: bool = False
     heap_mb: int = 2048
     java: str = "-XX:+UseParallelGC"
     config: dict[str, str] = field(default_factory=dict)
     exactly_once = False
 
     def prepare(self) -> None:
-        self._jars()
+        self.jars()
 
     def version(self) -> str:
+        if self.iceberg:
+            return f"Spark {ICEBERG_PACKAGE.split('==')[1]} with Iceberg {ICEBERG_VERSION}"
         return f"Spark {PACKAGE.split('==')[1]}"
 
     def start(self, job: Job, processes: Processes) -> None:
-        self._submit(job, processes, f"local[{SLOTS}]")
+        self._submit(job, processes, f"local[{SLOTS}]", self._properties(job))
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
         """The master and its two agents live in the driver. They start the executors, and replace a lost one."""
-        self._submit(job, processes, "local-cluster[2,1,1024]")
+        self._submit(job, processes, "local-cluster[2,1,1024]", self._properties(job))
         return lambda: next(p.pid for p in processes.tree() if "CoarseGrainedExecutorBackend" in " ".join(p.cmdline()))
 
-    def _jars(self) -> Path:
+    def execute(self, job: Job, statements: list[str]) -> None:
+        """Runs batch SQL to its end."""
+        with Processes(job.folder) as processes:
+            self._submit(job, processes, f"local[{SLOTS}]", {"statements": ";".join(statements)})
+            processes.wait(limit_s=600)
+
+    def jars(self) -> Path:
+        if self.iceberg:
+            return install("spark", ICEBERG_PACKAGE, "pyspark/jars", "spark-iceberg")
         return install("spark", PACKAGE, "pyspark/jars")
 
-    def _submit(self, job: Job, processes: Processes, master: str) -> None:
-        lines = (f"{key}={' '.join(str(value).split())}\n" for key, value in self._properties(job).items())
+    def _submit(self, job: Job, processes: Processes, master: str, properties: dict[str, object]) -> None:
+        lines = (f"{key}={' '.join(str(value).split())}\n" for key, value in properties.items())
         (job.folder / "job.properties").write_text("".join(lines))
         java = f"{self.java} {LOGGING}"
         config = CONFIG | self.config | {"spark.local.dir": job.folder, "spark.executor.extraJavaOptions": java}
-        home = self._jars().parent
+        config |= iceberg_catalog(job.catalog) if self.iceberg else {}
+        config |= NO_CHECKSUMS if properties.get("format") == "iceberg" else {}
+        home = self.jars().parent
         processes.start(
             home / "bin" / "spark-submit",
             "--master",
@@ -130,7 +159,7 @@ class Spark:
             *(word for key, value in config.items() for word in ("--conf", f"{key}={value}")),
             "--class",
             "SparkJob",
-            self._jars() / "job.jar",
+            self.jars() / "job.jar",
             "job.properties",
             SPARK_HOME=str(home),
             SPARK_LOCAL_IP="127.0.0.1",
@@ -154,10 +183,11 @@ class Spark:
             source |= {"kafka.isolation.level": "read_committed"} if job.query == "ids" else {}
             source |= prefixed("kafka.", BULK_CONSUMER) | {"maxOffsetsPerTrigger": self.batch_records}
             sink |= prefixed("kafka.", BULK_PRODUCER)
-        if job.query == "parquet":
-            sink = {"path": job.folder / "output", "checkpointLocation": job.folder / "checkpoint"}
+        paths = {"parquet": job.folder / "output", "iceberg": f"lake.{job.iceberg_table}"}
+        if job.query in paths:
+            sink = {"path": paths[job.query], "checkpointLocation": job.folder / "checkpoint"}
         return {
-            "format": "parquet" if job.query == "parquet" else "kafka",
+            "format": job.query if job.query in paths else "kafka",
             "decode": DECODE[job.query],
             "sql": SQL[job.query],
             "trigger": trigger,

@@ -6,17 +6,19 @@ from functools import partial
 import answers
 import data
 import database
+import lake
 from broker import Broker
 from engine import Engine
 from processes import Meter, Processes, undisturbed
+from tranche import Tranche
 
 SMALL = 4_000_000
 LARGER_BY = 4
 
 
 def small_backlog(query: str, scale: float) -> int:
-    # The records of `wide` are four times as long as the others'.
-    return round(SMALL * scale / (4 if query == "wide" else 1))
+    # The records of `wide` are four times as long as the others', and `iceberg` is slow to check.
+    return round(SMALL * scale / {"wide": 4, "iceberg": 2}.get(query, 1))
 
 
 def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[str, float]:
@@ -26,6 +28,8 @@ def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[st
     small, large = (once() if query == "postgres" else undisturbed(once) for once in runs)
     if large["wall_s"] <= small["wall_s"] or large["cpu_s"] <= small["cpu_s"]:
         raise RuntimeError("the large run took no longer than the small one: raise --scale")
+    if query == "iceberg" and isinstance(engine, Tranche):
+        run(broker, engine, query, records, maintain=True)
     extra = records * (LARGER_BY - 1)
     return {
         "records_per_s": extra / (large["wall_s"] - small["wall_s"]),
@@ -36,14 +40,18 @@ def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[st
     }
 
 
-def run(broker: Broker, engine: Engine, query: str, records: int) -> dict[str, float]:
+def run(broker: Broker, engine: Engine, query: str, records: int, maintain: bool = False) -> dict[str, float]:
     source = data.topic(broker, answers.ANSWERS[query].input, records)
     with broker.job(query, data.PARTITIONS, source) as job, Processes(job.folder) as processes:
         if query == "postgres":
             database.prepare(job, data.parquet("events", records), answers.ORDER_COLUMNS)
-        meter = Meter(broker.pid)
+        if query == "iceberg":
+            lake.create_table(job, answers.ORDER_COLUMNS)
+        meter = Meter(broker.pid, *([broker.catalog.pid] if broker.catalog else []))
         engine.start(job, processes)
         cpu_s, peak_bytes = processes.wait(limit_s=900)
         usage = meter.stop(cpu_s)
         written = answers.check(job, records)
+        if maintain:
+            answers.check_maintained(job, records)
     return {"records": records, "written": written, "peak_mb": peak_bytes / 1e6, **asdict(usage)}

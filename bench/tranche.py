@@ -27,7 +27,7 @@ SQL = {
     "lag": """SELECT user_id, ms, lag(ms) OVER (PARTITION BY user_id ORDER BY ts) AS last_ms
               FROM (SELECT *, CAST(ts AS BIGINT) / 1000 AS ms FROM records)""",
     "ids": f"SELECT id, count(*) AS n FROM records {SAMPLED_COUNTS}",
-    **dict.fromkeys(["relay", "parquet", "postgres"], "SELECT * FROM records"),
+    **dict.fromkeys(["relay", "parquet", "iceberg", "postgres"], "SELECT * FROM records"),
 }
 SQL["avro"] = SQL["etl"]
 NO_PAGE = ["--http", "127.0.0.1:0"]
@@ -102,6 +102,7 @@ def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, objec
     }
     elsewhere = {
         "parquet": {"type": "files", "format": "parquet", "path": "output"},
+        "iceberg": {"type": "iceberg", "catalog": job.catalog, "table": job.iceberg_table},
         "postgres": {"type": "postgres", "url": job.database, "table": job.sink},
     }
     if job.query in elsewhere:

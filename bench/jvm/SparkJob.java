@@ -7,12 +7,19 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.streaming.Trigger;
 
-/** Runs the query in a properties file. It is Java so that no Python process counts against Spark. */
+/** Runs the query, or the batch statements, in a properties file. It is Java so that no Python process counts against Spark. */
 public class SparkJob {
     public static void main(String[] arguments) throws Exception {
         Properties job = new Properties();
         job.load(new FileReader(arguments[0]));
         SparkSession spark = SparkSession.builder().getOrCreate();
+        if (job.containsKey("statements")) {
+            for (String statement : job.getProperty("statements").split(";")) {
+                spark.sql(statement).show(false);
+            }
+            spark.stop();
+            return;
+        }
 
         spark.readStream().format("kafka").options(section(job, "source.")).load().createTempView("kafka");
         Dataset<Row> input = spark.sql(job.getProperty("decode"));
