@@ -36,9 +36,13 @@ pub struct ChaosArgs {
     #[arg(long, value_enum, default_value_t)]
     pub(super) job: Workload,
 
-    /// Where the job writes
-    #[arg(long, value_name = "TYPE", value_enum, default_value_t)]
-    pub(super) sink: SinkType,
+    /// Where the job writes. With several, like kafka,postgres, each is an output of one job
+    #[arg(long, value_name = "TYPE", value_enum, value_delimiter = ',', default_value = "kafka")]
+    pub(super) sink: Vec<SinkType>,
+
+    /// How often a files, delta or iceberg sink publishes [default: each batch]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub(super) publish_every: Option<Duration>,
 
     /// The Kafka sink's guarantee. Without transactions, expect doubled records
     #[arg(long, value_name = "G", value_enum, default_value_t)]
@@ -51,6 +55,10 @@ pub struct ChaosArgs {
     /// The database for --sink postgres. Chaos creates a schema of its own there, and drops it afterwards
     #[arg(long, value_name = "URL")]
     pub(super) postgres_url: Option<String>,
+
+    /// The REST catalog for --sink iceberg. Chaos creates a table in the namespace `tranche_chaos`, and leaves it there
+    #[arg(long, value_name = "URL")]
+    pub(super) catalog_url: Option<String>,
 
     /// A bucket for the checkpoint, like s3://bucket/path. Chaos uses a folder of its own there, and deletes it afterwards
     #[arg(long, value_name = "URL")]
@@ -86,13 +94,13 @@ pub(super) enum Workload {
     Changelog,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum SinkType {
-    #[default]
     Kafka,
     Postgres,
     Files,
     Delta,
+    Iceberg,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -111,11 +119,19 @@ pub(super) enum Reader {
 
 impl ChaosArgs {
     pub(super) fn validate(&self) -> Result<()> {
-        if self.guarantee == Guarantee::AtLeastOnce && self.sink != SinkType::Kafka {
-            return Err(Error::bad_job(format!("the {} sink is always exactly-once", name_of(self.sink)))
+        if let Some(&other) =
+            self.sink.iter().find(|&&sink| self.guarantee == Guarantee::AtLeastOnce && sink != SinkType::Kafka)
+        {
+            return Err(Error::bad_job(format!("the {} sink is always exactly-once", name_of(other)))
                 .remedy("leave out --guarantee, or use --sink kafka"));
         }
-        if self.sink == SinkType::Postgres && self.postgres_url.is_none() {
+        if (1..self.sink.len()).any(|place| self.sink[..place].contains(&self.sink[place])) {
+            return Err(Error::bad_job("--sink names a type twice").remedy("name each once"));
+        }
+        if self.sink.contains(&SinkType::Iceberg) && self.catalog_url.is_none() {
+            return Err(Error::bad_job("--sink iceberg needs a catalog").remedy("give --catalog-url"));
+        }
+        if self.sink.contains(&SinkType::Postgres) && self.postgres_url.is_none() {
             return Err(Error::bad_job("--sink postgres needs a database")
                 .remedy("give --postgres-url, or set TRANCHE_POSTGRES_URL"));
         }

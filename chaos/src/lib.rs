@@ -92,29 +92,36 @@ async fn delete_checkpoint(url: &str) -> Result<()> {
 async fn set_up_and_audit(args: &ChaosArgs, name: &str, folder: &Path, topics: &mut Topics) -> Result<Audit> {
     let input = format!("{name}-input");
     topics.create(&input, workload::PARTITIONS as i32).await?;
-    let output = Output::create(args, name, folder, topics).await?;
-
+    let mut outputs = Vec::new();
     let audit = async {
-        let job = workload::job_file(args, name, &input, output.settings(args));
+        for &sink in &args.sink {
+            outputs.push((sink, Output::create(sink, args, name, folder, topics).await?));
+        }
+        let sinks = outputs.iter().map(|(sink, output)| output.settings(*sink, args)).collect();
+        let job = workload::job_file(args, name, &input, sinks);
         std::fs::write(folder.join(JOB_FILE), job).map_err(|error| Error::fatal(error).context(folder.display()))?;
         let variables = Output::variables(args).into_iter().chain(args.job.variables()).collect();
         let mut cluster = ChaosCluster::new(args.executors as usize, folder, variables)?;
         let fed = run_job_under_faults(args, &mut cluster, &input).await;
         cluster.kill_all().await;
-        let fed = fed?;
-        let audit = Audit::of(args.job, fed, &output.read().await?);
-        say(format_args!("{fed} records: {audit}"));
-        if let Some(number) = audit.first_lost {
-            say(format_args!("the first that is missing is in the row of record {number}"));
+        let (fed, mut first_fault) = (fed?, None);
+        for (sink, output) in &outputs {
+            let audit = Audit::of(args.job, fed, &output.read().await?);
+            let place = if outputs.len() > 1 { format!(" in {}", name_of(*sink)) } else { String::new() };
+            say(format_args!("{fed} records{place}: {audit}"));
+            if let Some(number) = audit.first_lost {
+                say(format_args!("the first that is missing is in the row of record {number}"));
+            }
+            first_fault = first_fault.or(Some(audit).filter(|audit| !audit.is_clean()));
         }
-        Ok(audit)
+        Ok(first_fault.unwrap_or_default())
     };
     let audit = audit.await;
 
-    if !args.keep
-        && let Err(error) = output.delete().await
-    {
-        tracing::warn!(%error, "the output is left behind");
+    for (_, output) in outputs.iter().filter(|_| !args.keep) {
+        if let Err(error) = output.delete().await {
+            tracing::warn!(%error, "the output is left behind");
+        }
     }
     audit
 }
@@ -126,7 +133,8 @@ async fn run_job_under_faults(args: &ChaosArgs, cluster: &mut ChaosCluster, inpu
     let has_arrived = |signal: &mut Signal| signal.recv().now_or_never().is_some();
 
     let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
-    let (job, sink, guarantee) = (name_of(args.job), name_of(args.sink), name_of(args.guarantee));
+    let (job, guarantee) = (name_of(args.job), name_of(args.guarantee));
+    let sink = Vec::from_iter(args.sink.iter().copied().map(name_of)).join(" and ");
     say(format_args!(
         "seed {seed}: the {job} job into {sink}, {guarantee}, on 2 drivers and {} executors, with the {} reader",
         args.executors,

@@ -61,13 +61,13 @@ impl Topics {
         if self.made.is_empty() {
             return Ok(());
         }
-        let markers = format!("_tranche-{name}");
-        let topics: Vec<&str> = self.made.iter().chain([&markers]).map(String::as_str).collect();
+        let markers = [format!("_tranche-{name}"), format!("_tranche-{name}-output-kafka")];
+        let topics: Vec<&str> = self.made.iter().chain(&markers).map(String::as_str).collect();
         let failed = |why: String| Error::fatal(format!("cannot delete the topics {}: {why}", topics.join(", ")));
         let results = self.admin.delete_topics(&topics, &options()).await.map_err(|error| failed(error.to_string()))?;
         // A job need not have made markers or a group.
         let _ = self.admin.delete_groups(&[name], &options()).await;
-        match results.into_iter().filter_map(Result::err).find(|(topic, _)| *topic != markers) {
+        match results.into_iter().filter_map(Result::err).find(|(topic, _)| !markers.contains(topic)) {
             Some((_, code)) => Err(failed(code.to_string())),
             None => Ok(()),
         }

@@ -4,7 +4,7 @@ mod changelog;
 
 use toml::{Table, Value, toml};
 
-use super::args::{ChaosArgs, Workload, name_of};
+use super::args::{ChaosArgs, SinkType, Workload, name_of};
 
 /// Record N goes to partition N modulo this.
 pub(super) const PARTITIONS: u64 = 12;
@@ -119,7 +119,7 @@ impl Workload {
     }
 }
 
-pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -> String {
+pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, mut sinks: Vec<Table>) -> String {
     let (sql, bootstrap) = (args.job.sql(), args.bootstrap.replace("${", "$${"));
     let (timeout, reader) = (format!("{}ms", args.executor_timeout.as_millis()), name_of(args.reader));
     let checkpoint = args.checkpoint(name).map_or("checkpoint".to_owned(), |url| url.replace("${", "$${"));
@@ -140,7 +140,6 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
         name = name
         interval = "0s"
         checkpoint = checkpoint
-        sql = sql
 
         [kafka]
         "bootstrap.servers" = bootstrap
@@ -150,12 +149,32 @@ pub(super) fn job_file(args: &ChaosArgs, name: &str, topic: &str, sink: Table) -
         reader = reader
     };
     let mut sources = Table::from_iter([("numbers".to_owned(), Value::Table(source))]);
+    let mode = if args.job == Workload::Changelog { "changelog" } else { "append" };
     if args.job == Workload::Changelog {
-        job.insert("mode".into(), "changelog".into());
         sources.insert("slots".into(), Value::Table(changelog::source(topic)));
     }
     job.insert("source".into(), Value::Table(sources));
-    job.insert("sink".into(), Value::Table(sink));
+    if sinks.len() == 1 {
+        job.extend(toml! {
+            sql = sql
+            mode = mode
+            sink = (sinks.remove(0))
+        });
+    } else {
+        let output = |(&sink_type, mut sink): (&SinkType, Table)| {
+            sink.extend(toml! {
+                sql = "SELECT * FROM result"
+                mode = mode
+            });
+            (name_of(sink_type), sink.into())
+        };
+        job.extend(toml! {
+            output = (args.sink.iter().zip(sinks).map(output).collect::<Table>())
+
+            [view.result]
+            sql = sql
+        });
+    }
     job.to_string()
 }
 

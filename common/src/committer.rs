@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, Epoch, JobId, Marker, Result, StagedFile, WriterId};
+use crate::{BatchId, JobId, Marker, Result, StagedFile, Sweep, WriterId};
 
 /// How a sink's output becomes visible, which decides what a retry may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,8 +69,8 @@ pub trait StagedCommitter: Verify {
     /// Creates what is missing, so that lanes can stage files.
     async fn prepare(&self, job_id: JobId) -> Result<()>;
 
-    /// Makes the files of a committed batch visible. Returns those that have vanished: if there are any, the batch is
-    /// not yet published.
+    /// Makes visible all that is left of the committed batches up to `batch`. Returns the files that have vanished: if
+    /// there are any, the batch is not yet published.
     async fn publish(&self, job_id: JobId, batch: BatchId, files: &[StagedFile]) -> Result<Vec<StagedFile>>;
 
     /// What [`Self::publish`] would return. Writes nothing.
@@ -79,8 +79,10 @@ pub trait StagedCommitter: Verify {
     /// The last batch of this job that the sink shows, if it can tell.
     async fn published_batch(&self, job_id: JobId) -> Result<Option<BatchId>>;
 
-    /// Deletes staged files of epochs up to `epoch` and batches up to `published`: they can only be losers.
-    async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()>;
+    async fn sweep(&self, job_id: JobId, sweep: &Sweep) -> Result<()>;
+
+    /// Deletes staged files whose rows a merged file has.
+    async fn delete(&self, staged_paths: &[String]) -> Result<()>;
 }
 
 impl Committer {

@@ -58,10 +58,6 @@ id!(
     /// A stage's place in its query. The number says nothing of what feeds it: ask the [`crate::Topology`].
     StageId(u32)
 );
-id!(
-    /// One of the places that a job writes to. Each has its own writers, markers and staged files.
-    OutputId(u32)
-);
 counter!(
     /// The term of one active driver, which fences those before it. The first is 1.
     Epoch(u64)
@@ -100,31 +96,6 @@ impl StageId {
     /// The stage's place in a list that has an item for each stage.
     pub fn index(self) -> usize {
         self.0 as usize
-    }
-}
-
-impl OutputId {
-    pub const SINK: Self = Self(0);
-    pub const DEAD_LETTER: Self = Self(1);
-    /// Every output that a job file can have.
-    pub const ALL: [Self; 2] = [Self::SINK, Self::DEAD_LETTER];
-
-    /// What messages call the output.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SINK => "sink",
-            Self::DEAD_LETTER => "dead-letter sink",
-            other => unreachable!("output {other} has no name"),
-        }
-    }
-
-    /// The output's section of the job file.
-    pub fn section(self) -> &'static str {
-        match self {
-            Self::SINK => "sink",
-            Self::DEAD_LETTER => "dead_letter",
-            other => unreachable!("output {other} has no section"),
-        }
     }
 }
 

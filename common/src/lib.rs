@@ -10,11 +10,13 @@ pub mod job;
 mod marker;
 mod memory;
 mod order;
+mod output;
 mod plan;
 mod rejections;
 mod report;
 mod shape;
 mod shards;
+mod staged;
 mod state;
 mod state_edit;
 pub mod store;
@@ -29,17 +31,19 @@ pub use backoff::Backoff;
 pub use committer::{Committer, SinkKind, StagedCommitter, TransactionalCommitter, Verify};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{
-    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneKey, Lease, Offset, OutputId, Partition,
-    PlanDigest, StageId, TopicId, WriterId,
+    Attempt, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneKey, Lease, Offset, Partition, PlanDigest,
+    StageId, TopicId, WriterId,
 };
 pub use marker::{Marker, Verdict};
 pub use memory::{MemoryBudget, Reservation};
 pub use order::{Assignment, CommittedAhead, Destination, LaneOrder};
+pub use output::{OutputId, OutputName};
 pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
 pub use rejections::{OffsetSet, RejectedOffsets, Rejections};
-pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, StagedFile, TaskReport};
-pub use shape::{Partitioning, QueryOutline, QueryShape, StageShape, StateSignature};
+pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, TaskReport};
+pub use shape::{Partitioning, QueryOutline, QueryPart, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
+pub use staged::{FileMerge, FileMergeOutcome, StagedFile, Sweep};
 pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
 pub use state_edit::{KeptState, StateEdit};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};

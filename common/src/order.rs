@@ -58,7 +58,7 @@ pub struct CommittedAhead {
     pub rejections: Rejections,
     /// The `sequence` of each task that was committed with no list.
     pub tasks: Vec<u32>,
-    /// Whether the whole of a lane after a shuffle was committed with no list.
+    /// Whether the output has all of the lane's rows. Dead letters have them with no list.
     pub is_whole_lane: bool,
 }
 

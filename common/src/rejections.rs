@@ -12,6 +12,7 @@ use crate::{Offset, Partition, stored};
 pub struct Rejections {
     pub records: BTreeMap<Partition, RejectedOffsets>,
     /// A row after a shuffle has no record, so it goes by a hash of its JSON, or else of why it failed. With repeats.
+    /// What one of several outputs has refused is here too, by a hash of that output and the record or row.
     pub rows: Vec<u64>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, LaneAttempt, Offset, OutputId, Partition, Rejections, StateChange, Timestamp};
+use crate::{Error, LaneAttempt, Offset, OutputId, Partition, Rejections, StagedFile, StateChange, Timestamp};
 
 /// What a finished lane did. A marker stores it, so a retry that finds the lane done can answer with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,18 +33,6 @@ pub struct OutputReport {
     pub listing: Option<Listing>,
 }
 
-/// A file that a lane wrote out of readers' sight. Paths are within the sink's `path`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StagedFile {
-    pub staged_path: String,
-    pub final_path: String,
-    pub rows: u64,
-    pub bytes: u64,
-    /// Whatever else the sink needs to publish the file, such as partition values and column statistics.
-    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    pub details: serde_json::Value,
-}
-
 /// Which records and rows a lane's dead letters are for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Listing {
@@ -57,6 +45,16 @@ pub enum Listing {
 }
 
 impl LaneReport {
+    /// The report of a lane, from those in the markers of its outputs. A marker has its own output's rows as the sink's,
+    /// whatever that output is called.
+    pub fn of_markers(markers: &[(OutputId, Self)]) -> Option<Self> {
+        let (_, latest) = markers.iter().max_by_key(|(_, report)| report.output(OutputId::DeadLetter).rows)?;
+        let common = latest.clone().with_output(OutputId::Sink, OutputReport::default());
+        let add =
+            |all: Self, (output, own): &(OutputId, Self)| all.with_output(*output, own.output(OutputId::Sink).clone());
+        Some(markers.iter().fold(common, add))
+    }
+
     /// An empty report if the lane wrote nothing there.
     pub fn output(&self, output: OutputId) -> &OutputReport {
         static NOTHING: OutputReport = OutputReport { rows: 0, staged: Vec::new(), listing: None };

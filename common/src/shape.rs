@@ -1,10 +1,11 @@
 //! All that the driver knows of a query, so that it need not link the SQL engine.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{StageId, Topology};
+use crate::{OutputId, StageId, Topology};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueryShape {
@@ -20,6 +21,16 @@ pub struct QueryShape {
     pub on_batch_time: bool,
     /// The result depends on the order of a partition's rows, or has to keep it.
     pub keeps_order: bool,
+    /// Empty unless there are several outputs of results.
+    pub parts: BTreeMap<OutputId, QueryPart>,
+}
+
+/// The query of one output as it would run alone. State is matched by this, so that other outputs may come and go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueryPart {
+    pub shape: QueryShape,
+    /// For each stage of `shape`, the job's stage that does its work.
+    pub stages: Vec<StageId>,
 }
 
 /// What else a driver is told of a query. Nothing of it is stored.
@@ -71,6 +82,18 @@ impl QueryShape {
         &self.stages[stage.index()]
     }
 
+    /// Absent if the query has no such output.
+    pub fn part(&self, output: OutputId) -> Option<QueryPart> {
+        let whole = || QueryPart { shape: self.clone(), stages: self.topology.stages().collect() };
+        let has_it = self.topology.results().any(|(own, _)| own == output);
+        has_it.then(|| self.parts.get(&output).cloned().unwrap_or_else(whole))
+    }
+
+    /// The parts of the outputs that `stored` has too: each output, as it was and as it is.
+    pub fn parts_beside(&self, stored: &Self) -> Vec<(OutputId, QueryPart, QueryPart)> {
+        self.topology.results().filter_map(|(id, _)| Some((id, stored.part(id)?, self.part(id)?))).collect()
+    }
+
     pub fn is_stateful(&self) -> bool {
         self.stages.iter().any(|stage| stage.state.is_some())
     }
@@ -91,7 +114,7 @@ impl QueryShape {
         self.topology == planned.topology && self.stages.iter().zip(&planned.stages).all(is_alike)
     }
 
-    /// How the state that `stored` wrote differs from what this query needs. Empty if it fits.
+    /// How the state that `stored` wrote differs from what this query needs, stage by stage. Empty if it fits as it is.
     pub fn state_differences(&self, stored: &Self) -> Vec<String> {
         let signature = |shape: &'_ Self, stage: usize| shape.stages.get(stage).and_then(|stage| stage.state.clone());
         let mut differences = Vec::new();

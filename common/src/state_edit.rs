@@ -1,5 +1,7 @@
 //! What becomes of stored state when a query is edited. State is matched by what it means, not by its stage's number.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::{QueryShape, StageId, StateSignature};
 
 /// Only this operator's values are independent of each other, so that some can start empty. In a graph, ` of ` and
@@ -27,7 +29,42 @@ pub struct KeptState {
 }
 
 impl StateEdit {
+    /// Each output goes on from its own state. The state of outputs that are added or removed is not listed.
     pub fn between(stored: &QueryShape, wanted: &QueryShape) -> Self {
+        let mut edit = Self::default();
+        let mut sources = BTreeMap::<StageId, BTreeSet<Option<StageId>>>::new();
+        for (_, was, now) in wanted.parts_beside(stored) {
+            let own = Self::of_one_output(&was.shape, &now.shape);
+            for (stage, _) in operators(&now.shape) {
+                let from = own.kept.iter().find(|kept| kept.to == stage).map(|kept| was.stages[kept.from.index()]);
+                sources.entry(now.stages[stage.index()]).or_default().insert(from);
+            }
+            for kept in own.kept {
+                let (from, to) = (was.stages[kept.from.index()], now.stages[kept.to.index()]);
+                if edit.kept.iter().all(|other| other.to != to) {
+                    edit.kept.push(KeptState { from, to, ..kept });
+                }
+            }
+            edit.dropped.extend(own.dropped);
+            edit.started.extend(own.started);
+        }
+        // Outputs that come to share a stage, and had different state for it.
+        let contested = edit.kept.extract_if(.., |kept| sources[&kept.to].len() > 1);
+        edit.started.extend(contested.map(|kept| kept.signature));
+        edit
+    }
+
+    fn of_one_output(stored: &QueryShape, wanted: &QueryShape) -> Self {
+        if wanted.state_differences(stored).is_empty() {
+            let whole = |(stage, signature): (StageId, &StateSignature)| KeptState {
+                from: stage,
+                to: stage,
+                signature: signature.clone(),
+                dropped_values: Vec::new(),
+                started_values: Vec::new(),
+            };
+            return Self { kept: operators(wanted).map(whole).collect(), ..Self::default() };
+        }
         let mut edit = Self::default();
         for (to, now) in operators(wanted) {
             let Some((from, was)) = edit.predecessor(stored, wanted, to, now) else {
@@ -106,7 +143,7 @@ fn operators(shape: &QueryShape) -> impl Iterator<Item = (StageId, &StateSignatu
 
 /// The stages with state whose rows reach `stage`, in ascending order.
 fn upstream(shape: &QueryShape, stage: StageId) -> impl Iterator<Item = StageId> {
-    let (mut found, mut open) = (std::collections::BTreeSet::new(), vec![stage]);
+    let (mut found, mut open) = (BTreeSet::new(), vec![stage]);
     while let Some(next) = open.pop() {
         open.extend(shape.topology.inputs(next).iter().filter(|&&input| found.insert(input)));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{LaneKey, OutputId, StageId, WriterId};
+use crate::{LaneKey, OutputId, SinkKind, StageId, WriterId};
 
 /// A graph with no cycle: a stage's number is higher than those of its inputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,25 +29,26 @@ pub enum Content {
 }
 
 impl Topology {
-    /// `inputs` has the inputs of each stage. The stage `result` writes to the sink, and any stage may reject a row.
+    /// `inputs` has the inputs of each stage. The stage `result` writes to the sink.
     pub fn new(inputs: Vec<Vec<StageId>>, result: StageId) -> Self {
+        Self::with_results(inputs, [(OutputId::Sink, result)])
+    }
+
+    /// One stage writes each output of results, and any stage may reject a row.
+    pub fn with_results(inputs: Vec<Vec<StageId>>, results: impl IntoIterator<Item = (OutputId, StageId)>) -> Self {
         let stages: Vec<StageId> = (0..).map(StageId).take(inputs.len()).collect();
         let follows_its_inputs = |stage: &StageId| inputs[stage.index()].iter().all(|input| input < stage);
-        assert!(stages.iter().all(follows_its_inputs) && stages.contains(&result), "stages are numbered inputs first");
-        Self::with_outputs(inputs, vec![result], stages)
+        assert!(stages.iter().all(follows_its_inputs), "stages are numbered inputs first");
+        let written_by = |stage| OutputShape { content: Content::Results, stages: vec![stage] };
+        let mut outputs = BTreeMap::from_iter(results.into_iter().map(|(output, stage)| (output, written_by(stage))));
+        outputs.insert(OutputId::DeadLetter, OutputShape { content: Content::Rejects, stages });
+        Self { inputs, outputs }
     }
 
-    /// Each stage feeds the next, the last writes to the sink, and any may reject a row.
+    /// Each stage feeds the next, and the last writes to the sink.
     pub fn chain(stages: usize) -> Self {
-        let stages: Vec<StageId> = (0..).map(StageId).take(stages).collect();
-        let inputs = (0..stages.len()).map(|index| Vec::from_iter(stages[..index].last().copied())).collect();
-        Self::with_outputs(inputs, Vec::from_iter(stages.last().copied()), stages)
-    }
-
-    fn with_outputs(inputs: Vec<Vec<StageId>>, with_results: Vec<StageId>, with_rejects: Vec<StageId>) -> Self {
-        let results = OutputShape { content: Content::Results, stages: with_results };
-        let rejects = OutputShape { content: Content::Rejects, stages: with_rejects };
-        Self { inputs, outputs: BTreeMap::from([(OutputId::SINK, results), (OutputId::DEAD_LETTER, rejects)]) }
+        let inputs = (0..stages as u32).map(|stage| Vec::from_iter(stage.checked_sub(1).map(StageId))).collect();
+        Self::new(inputs, StageId(stages.saturating_sub(1) as u32))
     }
 
     /// Every stage, each after its inputs.
@@ -70,7 +71,7 @@ impl Topology {
     }
 
     pub fn is_chain(&self) -> bool {
-        *self == Self::chain(self.inputs.len())
+        self.inputs == Self::chain(self.inputs.len()).inputs
     }
 
     pub fn has_shuffle(&self) -> bool {
@@ -81,8 +82,29 @@ impl Topology {
         self.outputs.iter().map(|(&id, output)| (id, output))
     }
 
+    /// An output that the query lacks has no stage.
     pub fn output(&self, output: OutputId) -> &OutputShape {
-        &self.outputs[&output]
+        static UNWRITTEN: OutputShape = OutputShape { content: Content::Results, stages: Vec::new() };
+        self.outputs.get(&output).unwrap_or(&UNWRITTEN)
+    }
+
+    /// Each output of results, and the stage that writes it.
+    pub fn results(&self) -> impl Iterator<Item = (OutputId, StageId)> {
+        let results = self.outputs().filter(|(_, output)| output.content == Content::Results);
+        results.map(|(id, output)| (id, output.stages[0]))
+    }
+
+    pub fn has_several_results(&self) -> bool {
+        self.results().nth(1).is_some()
+    }
+
+    /// Whether a lane of `stage` that has committed the markers of all its results has nothing left to do. `kind_of`
+    /// gives the kind of an output's sink. Staged dead letters are named by markers, and only one marker can name all.
+    pub fn markers_finish(&self, stage: StageId, kind_of: impl Fn(OutputId) -> Option<SinkKind>) -> bool {
+        let kinds = Vec::from_iter(self.outputs_of(stage, Content::Results).map(&kind_of));
+        let names_letters = kinds.len() == 1 || kind_of(OutputId::DeadLetter) != Some(SinkKind::Staged);
+        let all_have_markers = kinds.iter().all(|&kind| kind == Some(SinkKind::Transactional));
+        !kinds.is_empty() && all_have_markers && names_letters && self.consumers(stage).next().is_none()
     }
 
     /// The outputs of this content that the lanes of `stage` write to.

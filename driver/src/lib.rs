@@ -20,6 +20,6 @@ pub use self::admin::{
     CheckOptions, Checked, CommittedState, Move, Offsets, RequiredFiles, Seek, SeekOptions, SeekTarget, check,
     committed_state, offsets, seek, start_at,
 };
-pub use self::core::{Health, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
+pub use self::core::{Health, OutputStatus, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::planner::{Planner, PreparedJob, PreparedOutput, TableSource};
 pub use self::shell::{Driver, DriverOptions, Monitor, RunUntil};

@@ -106,6 +106,7 @@ impl Executor {
         let resources = Arc::new(ExecutorResources {
             slots: Semaphore::new(slots as usize),
             compaction_turn: Semaphore::new(1),
+            file_merge_turns: Semaphore::new(slots.div_ceil(2) as usize),
             lane_input_bytes: (memory.limit() / ROWS_IN_THE_BUDGET / u64::from(slots)).max(LEAST_LANE_INPUT_BYTES),
             memory,
             rack,

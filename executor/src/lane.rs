@@ -1,12 +1,13 @@
 //! One attempt of one lane.
 //!
-//! - The sink's marker is read before anything else, and only [`Verdict::Write`] lets the attempt write.
+//! - The sinks' markers are read before anything else, and only [`Verdict::Write`] lets the attempt write to one.
 //! - The attempt's state delta and dead letters are durable before it commits its results or ends its shuffle.
 //! - The attempt holds a slot only while it computes: not while it waits for upstream lanes or for a commit.
 //! - However the attempt ends, it leaves no transaction open if the sink can be reached.
 //!
 //! [`Verdict::Write`]: tranche_common::Verdict::Write
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -14,14 +15,14 @@ use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tranche_columnar::SpillFile;
 use tranche_common::{
-    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StateChange,
-    Task, TaskReport,
+    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, SinkKind,
+    StageId, StateChange, Task, TaskReport,
 };
 use tranche_connectors::sink::Origin;
 use tranche_query::{ShuffledRows, Tables};
 
 use crate::job_context::JobContext;
-use crate::output::{DeadLetterWriter, Diagnostics, LaneOutput, Target, Transaction, WriterCache};
+use crate::output::{DeadLetterWriter, LaneOutput, RejectHandler, ResultWriter, Targets, Transaction, WriterCache};
 use crate::panics::catch_panic;
 use crate::scanner::Scanner;
 use crate::shuffle::{InboxGuard, ShuffleOutbox};
@@ -39,10 +40,7 @@ pub struct Lane<'a> {
 
 impl<'a> Lane<'a> {
     pub async fn run(self, cancelled: &CancellationToken) -> LaneOutcome {
-        let mut output = match self.output() {
-            Ok(output) => output,
-            Err(error) => return Diagnostics::default().into_outcome(self.order.id, Err(error)),
-        };
+        let mut output = self.output();
         let result = tokio::select! {
             biased;
             () = cancelled.cancelled() => Err(Error::fenced("the attempt was cancelled")),
@@ -55,27 +53,38 @@ impl<'a> Lane<'a> {
         output.into_diagnostics().into_outcome(self.order.id, result)
     }
 
-    /// A transaction for each output that the stage writes, and an outbox if the stage feeds another.
-    fn output(self) -> Result<LaneOutput<'a>> {
+    /// A transaction for each output that the lane has yet to write, and an outbox if the stage feeds another.
+    fn output(self) -> LaneOutput<'a> {
         let JobContext { job_id, runtime, resources, .. } = self.context;
-        let (order, stage, topology) = (self.order, self.order.id.stage, runtime.topology());
-        let outputs_of = |content| Vec::from_iter(topology.outputs_of(stage, content));
-        // What a query emits names no output, so its results and its rejects can each go to one place only.
-        let unsupported = || Error::bug(format!("stage {stage} has outputs that a lane cannot write"));
-        let dead_letters = match outputs_of(Content::Rejects)[..] {
-            [] => DeadLetterWriter::default(),
-            [output] => DeadLetterWriter::new(output, self.transaction(output), order),
-            _ => return Err(unsupported()),
-        };
-        let target = match (&outputs_of(Content::Results)[..], topology.consumers(stage).next()) {
-            (&[output], None) => Target::Sink(self.transaction(output).ok_or_else(unsupported)?),
-            ([], Some(_)) => {
-                let timeout = runtime.job().schedule.executor_timeout;
-                Target::Shuffle(ShuffleOutbox::open(&resources.peers, *job_id, order.id, &order.destinations, timeout))
+        let (order, stage, topology, job) = (self.order, self.order.id.stage, runtime.topology(), runtime.job());
+        let is_ahead = |output: &OutputId| order.committed_ahead.get(output).is_some_and(|ahead| ahead.is_whole_lane);
+        let outputs = topology.outputs_of(stage, Content::Results).filter(|output| !is_ahead(output));
+        let sinks = Vec::from_iter(outputs.filter_map(|output| self.transaction(output)));
+
+        let letters = |sink| DeadLetterWriter::new(OutputId::DeadLetter, sink, order);
+        let mut own_letters = BTreeMap::new();
+        for (place, sink) in (1..).zip(&sinks).filter(|(_, sink)| sink.kind() == SinkKind::Transactional) {
+            let staged = self.transaction(OutputId::DeadLetter).filter(|of| of.kind() == SinkKind::Staged);
+            if let Some(staged) = staged.filter(|_| !self.markers_finish()) {
+                let no_stage = StageId(stage.0 + place * topology.stages().count() as u32);
+                own_letters.insert(sink.output(), letters(Some(staged.with_files_of(no_stage))));
             }
-            _ => return Err(unsupported()),
+        }
+        let writer = |sink: Transaction<'a>| {
+            let name = job.name_of(sink.output());
+            ResultWriter::new(sink, name, topology.has_several_results())
         };
-        Ok(LaneOutput::new(runtime.job(), target, dead_letters))
+        let shuffle = topology.consumers(stage).next().map(|_| {
+            ShuffleOutbox::open(&resources.peers, *job_id, order.id, &order.destinations, job.schedule.executor_timeout)
+        });
+        let targets = Targets { results: sinks.into_iter().map(writer).collect(), shuffle, memory: None };
+        LaneOutput::new(targets, RejectHandler::new(job, letters(self.transaction(OutputId::DeadLetter)), own_letters))
+    }
+
+    fn markers_finish(self) -> bool {
+        let runtime = &self.context.runtime;
+        let kind_of = |output| Some(runtime.sinks().get(&output)?.committer().kind());
+        runtime.topology().markers_finish(self.order.id.stage, kind_of)
     }
 
     /// Absent if the job gives `output` no sink.
@@ -92,7 +101,7 @@ impl<'a> Lane<'a> {
         self.context.states.evict_before(order.id.batch);
         let reads_shuffle = !runtime.topology().reads_kafka(order.id.stage);
         let inbox = reads_shuffle.then(|| resources.inboxes.claim(*job_id, order.id)).transpose()?;
-        let done = output.open(order.is_rerun).await?;
+        let done = output.open(order.is_rerun, self.markers_finish()).await?;
         output.lap(Phase::Open);
         if let Some(report) = done {
             return Ok(report);

@@ -82,7 +82,8 @@ impl Monitor {
         };
         status.lanes_finished_total += 1;
         status.input_rows_total += report.tasks.iter().map(|task| task.rows).sum::<u64>();
-        status.output_rows_total += report.output(OutputId::SINK).rows;
+        let results = report.outputs.iter().filter(|(output, _)| **output != OutputId::DeadLetter);
+        status.output_rows_total += results.map(|(_, written)| written.rows).sum::<u64>();
         status.bad_rows_total += report.bad_rows;
         status.late_rows_total += report.late_rows;
     }

@@ -7,17 +7,17 @@ use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
 use tranche_columnar::SpillFile;
 use tranche_common::{
-    BadRecordSample, BatchClock, Error, LaneReport, MemoryBudget, Result, ShardSet, StageId, Task, Timestamp,
+    BadRecordSample, BatchClock, Error, LaneReport, MemoryBudget, OutputId, Result, ShardSet, StageId, Task, Timestamp,
 };
 use tranche_connectors::sink::Origin;
 use tranche_query::{LogFile, Parcel, ShuffledRows, StateLog, Tables};
 use tranche_runtime::{JobRuntime, decode_table_snapshot};
 
-use crate::output::{Collected, DeadLetterWriter, Diagnostics, LaneOutput, Target};
+use crate::output::{Collected, DeadLetterWriter, Diagnostics, LaneOutput, RejectHandler, Targets};
 use crate::scanner::Scanner;
 
 pub struct Preview {
-    pub rows: Vec<RecordBatch>,
+    pub rows: BTreeMap<OutputId, Vec<RecordBatch>>,
     pub input_rows: u64,
     pub bad_rows: u64,
     /// The first few, if `on_bad_record` lets them pass. Under `fail` the first one is an error.
@@ -37,8 +37,9 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
     let clock = BatchClock { time: Timestamp::now(), watermark: Some(Timestamp::MAX), closed: None };
     let tables = load_tables(runtime).await?;
 
-    let mut output = LaneOutput::new(runtime.job(), Target::Memory(Collected::default()), DeadLetterWriter::default());
-    let (mut rows, mut report) = (Vec::new(), LaneReport::default());
+    let rejects = RejectHandler::new(runtime.job(), DeadLetterWriter::default(), BTreeMap::new());
+    let mut output = LaneOutput::new(Targets { memory: Some(Collected::default()), ..Targets::default() }, rejects);
+    let (mut rows, mut report) = (BTreeMap::<_, Vec<_>>::new(), LaneReport::default());
     let mut shuffled = BTreeMap::<StageId, Vec<Parcel>>::new();
     let (shards, no_files) = (ShardSet::all(runtime.job().shards), Vec::<LogFile>::new());
     for stage in topology.stages() {
@@ -68,7 +69,7 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
             }
         }
         let Collected { results, parcels } = output.take_collected();
-        rows.extend(results);
+        results.into_iter().for_each(|some| rows.entry(some.output).or_default().push(some.batch));
         for parcel in parcels {
             shuffled.entry(destinations[parcel.destination].0).or_default().push(parcel);
         }

@@ -16,6 +16,8 @@ pub struct ExecutorResources {
     pub slots: Semaphore,
     /// One permit: compactions take turns, so that they use one core and little memory.
     pub compaction_turn: Semaphore,
+    /// One permit for every two slots.
+    pub file_merge_turns: Semaphore,
     pub memory: MemoryBudget,
     /// How many bytes of shuffled rows a stateful lane can work on at once.
     pub lane_input_bytes: u64,

@@ -2,6 +2,16 @@
 
 use arrow::array::{RecordBatch, UInt32Array};
 use tranche_columnar::batch_bytes;
+use tranche_common::OutputId;
+
+/// Rows for a sink.
+#[derive(Clone, Debug)]
+pub struct OutputRows {
+    pub output: OutputId,
+    pub batch: RecordBatch,
+    /// The number of each row's source row in the pushed chunk, if the runner tracks rows.
+    pub origins: Option<UInt32Array>,
+}
 
 /// Rows on their way to a lane of a later stage.
 #[derive(Clone, Debug)]
@@ -46,10 +56,8 @@ pub struct BlockSummary {
 /// Every batch in here has rows, though a parcel may have no columns.
 #[derive(Clone, Debug, Default)]
 pub struct Emitted {
-    /// Rows for the sink. Only the stage that writes results has any.
-    pub output: Vec<RecordBatch>,
-    /// For each batch of `output`, the number of each row's record in the pushed chunk, if the runner tracks rows.
-    pub output_rows: Vec<UInt32Array>,
+    /// Only a stage that writes results has any.
+    pub output: Vec<OutputRows>,
     /// Only a stage that feeds another has any.
     pub parcels: Vec<Parcel>,
     /// In row order. The caller fails the batch or goes on, as `on_bad_record` says.
@@ -66,7 +74,7 @@ pub struct Emitted {
 
 impl Emitted {
     pub fn bytes(&self) -> u64 {
-        let batches = self.output.iter().chain(self.parcels.iter().map(|parcel| &parcel.batch));
+        let batches = self.output.iter().map(|rows| &rows.batch).chain(self.parcels.iter().map(|parcel| &parcel.batch));
         let rows: usize = batches.chain(self.delta.iter().flat_map(|block| &block.batches)).map(batch_bytes).sum();
         let texts = self.rejected.iter().map(|row| row.reason.len()).chain(self.late_origins.iter().map(Vec::len));
         (rows + texts.sum::<usize>()) as u64

@@ -1,21 +1,25 @@
 //! What a query is planned from, and what it is run against.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use tranche_common::Result;
 use tranche_common::job::{Changes, Mode, Order};
+use tranche_common::{OutputId, Result};
 
 use crate::batch::repeated;
 use crate::shard::hashes_of;
 
 #[derive(Clone, Debug)]
 pub struct QueryInput {
+    /// With the views that it reads: see [`Self::with_views`].
     pub sql: String,
+    /// In the order in which `sql` has them.
+    pub views: Vec<ViewLines>,
     pub mode: Mode,
     pub order: Order,
     pub shards: u32,
@@ -29,6 +33,24 @@ pub struct QueryInput {
     pub sink_key: Vec<String>,
     /// The job began under 0.1.0, whose state may have keys that were computed in floating point.
     pub may_have_float_keys: bool,
+}
+
+/// A view, and the lines of [`QueryInput::sql`] that are its text, from 1.
+#[derive(Clone, Debug)]
+pub struct ViewLines {
+    pub name: String,
+    pub lines: Range<usize>,
+}
+
+/// The query of one output.
+#[derive(Clone, Debug)]
+pub struct OutputInput {
+    pub id: OutputId,
+    /// The output's section as it is now.
+    pub name: OutputId,
+    /// Only outputs of one cohort share state.
+    pub cohort: u64,
+    pub input: QueryInput,
 }
 
 #[derive(Clone, Debug)]

@@ -38,8 +38,8 @@ mod state;
 mod state_tables;
 mod window;
 
-pub use emitted::{Block, BlockSummary, Emitted, Parcel, Rejected};
-pub use input::{Functions, QueryInput, Records, ShuffledRows, SourceTable, Tables};
+pub use emitted::{Block, BlockSummary, Emitted, OutputRows, Parcel, Rejected};
+pub use input::{Functions, OutputInput, QueryInput, Records, ShuffledRows, SourceTable, Tables, ViewLines};
 pub use query::Query;
 pub use run::{ShardRun, ShardRunner, SourceRunner};
 pub use state::{BlockInfo, BlockReader, LaneState, LogFile, StateLog, StateScan, Traffic};

@@ -8,15 +8,18 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use futures::{FutureExt, TryFutureExt};
 use tranche_columnar::SpillFile;
-use tranche_common::{BatchClock, Error, MemoryBudget, QueryOutline, QueryShape, Result, ShardSet, StageId};
+use tranche_common::{BatchClock, Error, MemoryBudget, OutputId, QueryOutline, QueryShape, Result, ShardSet, StageId};
 
 use crate::error::{SqlResult, at_run_time};
-use crate::input::QueryInput;
+use crate::input::{OutputInput, QueryInput};
 use crate::operators::interface::KeyedLayout;
-use crate::plan::{self, QueryPlan, Stage};
+use crate::plan::{QueryPlan, Stage};
+use crate::rules;
 use crate::run::{ShardRunner, SourceRunner};
 use crate::sql::diagnostics::bad_sql;
+use crate::sql::{self, Hops};
 use crate::state::{LaneState, LogFile, StateScan};
 use crate::state_tables::{self, StateTable};
 
@@ -35,18 +38,47 @@ struct StageSchemas {
 }
 
 impl Query {
-    /// Any mistake in the SQL, and any query that cannot run correctly in its mode, is a `BadJob`.
+    /// The query of a job with one `[sink]`.
     pub fn plan(input: QueryInput) -> BoxFuture<'static, Result<Self>> {
+        let only = OutputInput { id: OutputId::Sink, name: OutputId::Sink, cohort: 0, input };
+        Self::plan_outputs(vec![only]).map_err(|(_, error)| error).boxed()
+    }
+
+    /// `outputs` differ only in their SQL, mode and key. Any mistake in the SQL, and any query that cannot run correctly
+    /// in its mode, is a `BadJob`, which comes with the name of the output to blame.
+    pub fn plan_outputs(outputs: Vec<OutputInput>) -> BoxFuture<'static, Result<Self, (OutputId, Error)>> {
         Box::pin(async move {
-            if input.shards == 0 {
-                return Err(Error::bad_job("shards is 0").remedy("set it to at least 1, or leave it out"));
+            if outputs[0].input.shards == 0 {
+                let error = Error::bad_job("shards is 0").remedy("set it to at least 1, or leave it out");
+                return Err((outputs[0].name, error));
             }
-            Self::plan_and_compile(&input).await.map_err(|error| bad_sql(&input, &error))
+            let blame = |output: &OutputInput, error| (output.name, bad_sql(&output.input, &error));
+            let plan = QueryPlan::new(&outputs).await.map_err(|(place, error)| blame(&outputs[place], error))?;
+            let error = match Self::compile(plan).await {
+                Ok(query) => return Ok(query),
+                Err(error) => error,
+            };
+            // A stage does not say which output its expressions are for.
+            for output in &outputs[1..] {
+                let alone = QueryPlan::new(std::slice::from_ref(output)).map_err(|(_, error)| error);
+                alone.and_then(Self::compile).await.map_err(|error| blame(output, error))?;
+            }
+            Err(blame(&outputs[0], error))
         })
     }
 
-    async fn plan_and_compile(input: &QueryInput) -> SqlResult<Self> {
-        let plan = QueryPlan::new(input).await?;
+    /// Finds the mistakes that a view has in any mode. `is_shared` if several outputs read it.
+    pub fn check_view(view: QueryInput, is_shared: bool) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let check = async {
+                let plan = sql::analyze(&sql::session(&view, Hops::Expanded)?, &view.sql).await?;
+                if is_shared { rules::check_shared_view(&plan) } else { Ok(()) }
+            };
+            check.await.map_err(|error| bad_sql(&view, &error))
+        })
+    }
+
+    async fn compile(plan: QueryPlan) -> SqlResult<Self> {
         // Some mistakes show only when expressions are compiled, and they must show before anything is written.
         let unlimited = MemoryBudget::new(u64::MAX);
         for stage in plan.stages.iter() {
@@ -77,8 +109,9 @@ impl Query {
         &self.plan.outline
     }
 
-    pub fn output_schema(&self) -> &SchemaRef {
-        self.plan.stages.output_schema()
+    /// `output` is one of results.
+    pub fn output_schema(&self, output: OutputId) -> &SchemaRef {
+        &self.plan.stages.results().find(|(own, ..)| *own == output).expect("the query has this output").2.schema
     }
 
     /// The columns of a source that the query reads, in ascending order. There may be none.
@@ -98,7 +131,7 @@ impl Query {
 
     /// A line for each stage, and one more for its state.
     pub fn describe(&self) -> String {
-        plan::describe(&self.plan.stages)
+        self.plan.description.clone()
     }
 
     /// A runner for the stage that reads Kafka. A slot makes one and keeps it.

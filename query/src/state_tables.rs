@@ -66,6 +66,7 @@ pub(crate) async fn query(
     }
     let input = QueryInput {
         sql: sql.to_owned(),
+        views: Vec::new(),
         mode: Mode::PerBatch,
         order: Order::Partition,
         shards: plan.shards,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use tranche_common::job::{self, Job, JobSpec, OnLate};
+use tranche_common::job::{self, Job, JobSpec, Mode, OnLate};
 use tranche_common::{Content, Error, ErrorKind, OutputId, Result, Topology};
 use tranche_connectors::sink::{self, SinkConnector, SinkContext};
 use tranche_connectors::{ResolveError, SourceFormat, dead_letter, parse_job};
@@ -14,7 +14,7 @@ use tranche_kafka::Cluster;
 use tranche_query::{Query, QueryInput, SourceTable};
 
 use crate::extensions::Extensions;
-use crate::tables;
+use crate::{queries, tables};
 
 /// Pinned for each job that began with exact arithmetic, whatever its SQL, because the SQL may be edited later.
 const SQL_RULES: &str = "sql rules";
@@ -78,17 +78,17 @@ impl JobRuntime {
         if shards.is_none() {
             pinned.insert(SQL_RULES.to_owned(), "2".to_owned());
         }
-        let query = Query::plan(query_input(&job, &sources, table_schemas, &pinned, extensions)).await;
-        let query = query.map_err(|error| at(&["sql"], error))?;
+        let common = query_input(&job, &sources, table_schemas, &pinned, extensions);
+        let query = queries::plan(&spec, &job, common, &mut pinned).await?;
 
         let mut sinks = BTreeMap::new();
         for (&output, config) in &job.outputs {
             let schema = match query.shape().topology.output(output).content {
-                Content::Results => query.output_schema().clone(),
+                Content::Results => query.output_schema(output).clone(),
                 Content::Rejects => dead_letter::schema(),
             };
             let sink = sink::build(SinkContext { job: &job, config, output, schema, custom_sinks: &extensions.sinks });
-            sinks.insert(output, sink.map_err(|error| at(&[output.section()], error))?);
+            sinks.insert(output, sink.map_err(|error| at(&job.name_of(output).section(), error))?);
         }
 
         spec.pinned_schemas = pinned;
@@ -146,6 +146,7 @@ impl JobRuntime {
     }
 }
 
+/// What the queries of all outputs have in common.
 fn query_input(
     job: &Job,
     sources: &[PreparedSource],
@@ -162,15 +163,16 @@ fn query_input(
         keeps_late_rows: settings.on_late == OnLate::DeadLetter,
     };
     QueryInput {
-        sql: job.sql.clone(),
-        mode: job.mode,
+        sql: String::new(),
+        views: Vec::new(),
+        mode: Mode::default(),
         order: job.order,
         shards: job.shards,
         state_ttl: job.state_ttl,
         sources: sources.iter().map(source_table).collect(),
         tables,
         functions: extensions.functions.clone(),
-        sink_key: job.outputs.get(&OutputId::SINK).map(|sink| sink.key.clone()).unwrap_or_default(),
+        sink_key: Vec::new(),
         may_have_float_keys: !pinned.contains_key(SQL_RULES),
     }
 }

@@ -4,6 +4,7 @@
 
 mod extensions;
 mod job_runtime;
+mod queries;
 mod tables;
 
 pub use extensions::Extensions;

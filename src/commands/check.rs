@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use futures::{FutureExt, StreamExt, stream};
-use tranche_common::job::JobSpec;
-use tranche_common::{Error, ErrorKind, MemoryBudget, Result};
+use tranche_common::job::{JobSpec, OutputQuery};
+use tranche_common::{Error, ErrorKind, MemoryBudget, OutputId, Result};
 use tranche_driver::{CheckOptions, Checked, RequiredFiles};
 use tranche_executor::{StateSource, verify_state_file, verify_table_version};
 use tranche_runtime::JobRuntime;
@@ -51,8 +51,18 @@ pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
         output::print(format!("Graph\n{}", query.outline().graph))?;
     }
     output::print(format!("Stages\n{}\n", query.describe().trim_end()))?;
-    let columns = query.output_schema().fields().iter().map(|field| [field.name().clone(), sql_type(field)]);
-    output::print(format!("{}\n", output::table(["OUTPUT COLUMN", "TYPE"], columns)))?;
+    for (&id, OutputQuery { name, mode, .. }) in &runtime.job().queries {
+        if *name != OutputId::Sink {
+            output::print(format!(
+                "Output {}: {}, {}",
+                name.label(),
+                runtime.job().outputs[&id].type_name,
+                mode.name()
+            ))?;
+        }
+        let columns = query.output_schema(id).fields().iter().map(|field| [field.name().clone(), sql_type(field)]);
+        output::print(format!("{}\n", output::table(["OUTPUT COLUMN", "TYPE"], columns)))?;
+    }
     for note in &checked.notes {
         output::print(note)?;
     }

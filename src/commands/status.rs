@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use reqwest::{Certificate, Client, Identity, StatusCode};
 use tranche_common::{Error, Result};
-use tranche_driver::{PartitionStatus, ProgressRecord, Standing, Status};
+use tranche_driver::{OutputStatus, PartitionStatus, ProgressRecord, Standing, Status};
 use tranche_proto::transport::{MutualTls, root_cause};
 
 use crate::flags::SecurityFlags;
@@ -128,12 +128,25 @@ fn describe(status: &Status, batches: &[ProgressRecord]) -> String {
     }
     let sections = [
         Some(lines.join("\n")),
+        output_table(status),
         batch_table(batches),
         partition_table(status),
         executor_table(status),
         troubles(status),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+/// A job with a plain `[sink]` has nothing to add to its totals.
+fn output_table(status: &Status) -> Option<String> {
+    let is_plain = |of: &OutputStatus| ["sink", "dead_letter"].contains(&&*of.name) && of.unpublished_rows == 0;
+    let row = |of: &OutputStatus| {
+        let [rows, unpublished] = [of.rows, of.unpublished_rows].map(|count| HumanCount(count).to_string());
+        let note = of.unavailable.clone().unwrap_or_default();
+        [of.name.clone(), of.sink_type.clone(), of.mode.name().to_owned(), rows, unpublished, note]
+    };
+    let heads = ["OUTPUT", "TYPE", "MODE", "ROWS", "UNPUBLISHED", "NOTE"];
+    (!status.outputs.iter().all(is_plain)).then(|| table(heads, status.outputs.iter().map(row)))
 }
 
 fn batch_table(batches: &[ProgressRecord]) -> Option<String> {

@@ -11,7 +11,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use tranche_driver::{Health, PartitionStatus, ProgressRecord, StageStatus, Status};
+use tranche_driver::{Health, OutputStatus, PartitionStatus, ProgressRecord, StageStatus, Status};
 use tranche_executor::ExecutorStatus;
 
 use super::monitors::Monitors;
@@ -71,6 +71,9 @@ fn driver_families(status: &Status, is_ready: bool, last: Option<&ProgressRecord
     let by_stage = |value: fn(&StageStatus) -> u64| {
         status.stages.iter().map(|of| (vec![job(), label("stage", of.stage)], value(of) as f64)).collect()
     };
+    let by_output = |value: fn(&OutputStatus) -> u64| {
+        status.outputs.iter().map(|of| (vec![job(), label("output", &of.name)], value(of) as f64)).collect()
+    };
     let totals = status.totals;
     let dropped = [("bad_record", totals.bad_rows), ("late", totals.late_rows), ("data_loss", totals.lost_records)];
     let watermark = status.watermark.as_deref().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
@@ -104,6 +107,13 @@ fn driver_families(status: &Status, is_ready: bool, last: Option<&ProgressRecord
             "retention_headroom_records",
             "Offsets that may expire before unread ones do",
             by_partition(|of| of.retention_headroom_records.map(|records| records as f64)),
+        ),
+        counter("sink_rows", "Rows committed to an output", by_output(|of| of.rows)),
+        gauge("sink_unpublished_rows", "Rows in staged files", by_output(|of| of.unpublished_rows)),
+        gauge(
+            "sink_unavailable",
+            "1 while an output's sink holds the job",
+            by_output(|of| of.unavailable.is_some().into()),
         ),
         gauge("state_bytes", "State in executors' memory", one(status.state_bytes)),
         gauge("state_keys", "Keys in memory", by_stage(|of| of.state_keys)),

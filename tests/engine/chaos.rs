@@ -1,6 +1,6 @@
 //! Short runs of `tranche chaos`.
 
-use tranche_testkit::Postgres;
+use tranche_testkit::{Catalog, Postgres, S3};
 
 use crate::lab::*;
 
@@ -60,6 +60,20 @@ fn a_changelog_survives() {
 fn files_and_delta_survive() {
     for (job, sink) in [("copy", "files"), ("window", "delta")] {
         assert_survives(5, &["--seed", "1", "--job", job, "--sink", sink]);
+    }
+}
+
+#[test]
+fn a_job_with_three_outputs_survives() {
+    let (postgres, catalog) = (Postgres::start(), Catalog::shared());
+    let mut chaos = tranche(&[]);
+    chaos.args(["chaos", "--bootstrap", kafka().bootstrap(), "--executors", "2", "--rate", "500", "--faults", "8"]);
+    chaos.args(["--executor-timeout", "2s", "--seed", "1", "--job", "window", "--sink", "kafka,postgres,iceberg"]);
+    chaos.args(["--publish-every", "2s", "--postgres-url", &postgres.url(), "--catalog-url", &catalog.url()]);
+    let report = Running::spawn(chaos.envs(S3::shared().env())).finish().succeeds();
+    for sink in ["kafka", "postgres", "iceberg"] {
+        let audit = numbers_beside(&report, &format!("records in {sink}"));
+        assert!(matches!(audit[..], [fed, 0, 0, 0] if fed > 0), "{}", report.stdout);
     }
 }
 

@@ -14,6 +14,7 @@ mod event_time;
 mod examples;
 mod failover;
 mod fixtures;
+mod iceberg;
 mod joins;
 mod kafka_security;
 mod lab;
@@ -22,11 +23,13 @@ mod manual;
 mod mistakes;
 #[cfg(target_os = "linux")]
 mod network_cuts;
+mod outputs;
 mod page;
 mod peer_security;
 mod placement;
 #[cfg(target_os = "linux")]
 mod ports;
+mod publishing;
 mod queries;
 mod rates;
 mod reading_ranges;

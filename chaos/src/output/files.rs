@@ -1,4 +1,4 @@
-//! Reads Parquet files: those that a folder shows, or those that a Delta log names.
+//! Reads Parquet files: those that a folder shows, or those that a table names.
 
 use std::error::Error as StdError;
 use std::fs::{self, File};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::file::reader::ChunkReader;
 use serde_json::Value;
 use tranche_common::{Error, Result};
 
@@ -21,6 +22,16 @@ pub(super) fn read_folder(folder: &Path) -> Result<Vec<OutputRow>> {
 
 pub(super) fn read_delta(folder: &Path) -> Result<Vec<OutputRow>> {
     read_all(&added_files(folder).map_err(|error| unreadable(folder, &*error))?)
+}
+
+/// A table keeps no order, but the names of its files sort by batch.
+pub(super) async fn read_iceberg(catalog: &str, table: &str) -> Result<Vec<OutputRow>> {
+    let (mut files, mut rows) = (tranche_connectors::sink::iceberg_data_files(catalog, table).await?, Vec::new());
+    files.sort();
+    for (path, content) in files {
+        read_parquet(content, &mut rows).map_err(|error| unreadable(Path::new(&path), &*error))?;
+    }
+    Ok(rows)
 }
 
 fn unreadable(path: &Path, error: &dyn StdError) -> Error {
@@ -59,13 +70,16 @@ fn added_files(table: &Path) -> Reading<Vec<PathBuf>> {
 fn read_all(files: &[PathBuf]) -> Result<Vec<OutputRow>> {
     let mut rows = Vec::new();
     for file in files {
-        read_parquet(file, &mut rows).map_err(|error| unreadable(file, &*error))?;
+        File::open(file)
+            .map_err(Into::into)
+            .and_then(|opened| read_parquet(opened, &mut rows))
+            .map_err(|error| unreadable(file, &*error))?;
     }
     Ok(rows)
 }
 
-fn read_parquet(file: &Path, rows: &mut Vec<OutputRow>) -> Reading<()> {
-    for batch in ParquetRecordBatchReader::try_new(File::open(file)?, 8192)? {
+fn read_parquet(file: impl ChunkReader + 'static, rows: &mut Vec<OutputRow>) -> Reading<()> {
+    for batch in ParquetRecordBatchReader::try_new(file, 8192)? {
         let batch = batch?;
         for index in 0..batch.num_rows() {
             let column = |name: &str| Some(batch.column_by_name(name)?.as_primitive_opt::<Int64Type>()?.value(index));

@@ -1,4 +1,4 @@
-//! The job's sink, and a reader of it that shares no code with the sink.
+//! A sink of the job, and a reader of it. Only Iceberg's shares code with the sink, to find the table's files.
 
 mod files;
 mod kafka;
@@ -16,18 +16,24 @@ use super::topics::Topics;
 use super::workload::OutputRow;
 
 const URL_VARIABLE: &str = "CHAOS_POSTGRES_URL";
-const FOLDER: &str = "output";
 
 pub(super) enum Output {
     Kafka { bootstrap: String, topic: String },
     Postgres(OutputSchema),
     Files(PathBuf),
     Delta(PathBuf),
+    Iceberg { catalog: String, table: String },
 }
 
 impl Output {
-    pub async fn create(args: &ChaosArgs, name: &str, folder: &Path, topics: &mut Topics) -> Result<Self> {
-        Ok(match args.sink {
+    pub async fn create(
+        sink: SinkType,
+        args: &ChaosArgs,
+        name: &str,
+        folder: &Path,
+        topics: &mut Topics,
+    ) -> Result<Self> {
+        Ok(match sink {
             SinkType::Kafka => {
                 // One partition, so that all of the output has an order to check.
                 let topic = format!("{name}-output");
@@ -38,13 +44,17 @@ impl Output {
                 let url = args.postgres_url.as_deref().unwrap_or_default();
                 Self::Postgres(OutputSchema::create(url, &name.replace('-', "_"), args.job.columns()).await?)
             }
-            SinkType::Files => Self::Files(folder.join(FOLDER)),
-            SinkType::Delta => Self::Delta(folder.join(FOLDER)),
+            SinkType::Files => Self::Files(folder.join(name_of(sink))),
+            SinkType::Delta => Self::Delta(folder.join(name_of(sink))),
+            SinkType::Iceberg => Self::Iceberg {
+                catalog: args.catalog_url.clone().unwrap_or_default(),
+                table: format!("tranche_chaos.{}", name.replace('-', "_")),
+            },
         })
     }
 
-    /// The job file's `[sink]`.
-    pub fn settings(&self, args: &ChaosArgs) -> Table {
+    /// The sink's keys in the job file.
+    pub fn settings(&self, sink_type: SinkType, args: &ChaosArgs) -> Table {
         let mut sink = match self {
             Self::Kafka { topic, .. } => toml! {
                 topic = (topic.as_str())
@@ -54,9 +64,16 @@ impl Output {
                 url = (format!("${{{URL_VARIABLE}}}"))
                 table = (schema.table())
             },
-            Self::Files(_) | Self::Delta(_) => toml! { path = FOLDER },
+            Self::Files(_) | Self::Delta(_) => toml! { path = (name_of(sink_type)) },
+            Self::Iceberg { catalog, table } => toml! {
+                catalog = (catalog.replace("${", "$${"))
+                table = (table.as_str())
+            },
         };
-        sink.insert("type".into(), name_of(args.sink).into());
+        sink.insert("type".into(), name_of(sink_type).into());
+        if let Some(every) = args.publish_every.filter(|_| !matches!(sink_type, SinkType::Kafka | SinkType::Postgres)) {
+            sink.insert("publish_every".into(), humantime::format_duration(every).to_string().into());
+        }
         sink
     }
 
@@ -75,6 +92,7 @@ impl Output {
             Self::Postgres(schema) => schema.read().await,
             Self::Files(folder) => files::read_folder(folder),
             Self::Delta(folder) => files::read_delta(folder),
+            Self::Iceberg { catalog, table } => files::read_iceberg(catalog, table).await,
         };
         rows.map_err(|error| error.context("reading the job's output"))
     }
@@ -83,7 +101,7 @@ impl Output {
     pub async fn delete(&self) -> Result<()> {
         match self {
             Self::Postgres(schema) => schema.delete().await,
-            Self::Kafka { .. } | Self::Files(_) | Self::Delta(_) => Ok(()),
+            Self::Kafka { .. } | Self::Files(_) | Self::Delta(_) | Self::Iceberg { .. } => Ok(()),
         }
     }
 }

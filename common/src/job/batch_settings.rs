@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 
 use toml::{Table, Value};
 
+use super::output_pins::OutputPins;
 use super::reader::variables;
 use super::settings::Job;
 use super::spec::JobSpec;
+use crate::OutputId;
 
 const TOP: [&str; 3] = ["mode", "order", "state_ttl"];
+/// The keys of an `[output.NAME]` that its plan depends on.
+const OF_OUTPUT: [&str; 3] = ["sql", "mode", "key"];
 /// A source's keys that steer only the driver.
 const DRIVER_KEYS: [&str; 7] = ["start", "end", "max_rates", "hosts", "on_data_loss", "follow_clock", "max_drift"];
 /// A source's keys that are taken from the current file: `on_bad_record` is how a user gets a batch past a bad record,
@@ -28,14 +32,21 @@ impl BatchSettings {
     /// `job` is what `spec` gave, with the columns of its tables fixed.
     pub fn of(spec: &JobSpec, job: &Job) -> Option<Self> {
         let mut file: Table = spec.text.parse().ok()?;
-        file.retain(|key, _| key == "source" || TOP.contains(&key));
+        // A job's only SQL is journaled apart.
+        let has_views = file.contains_key("view");
+        file.retain(|key, _| {
+            ["source", "view", "output"].contains(&key) || TOP.contains(&key) || (has_views && key == "sql")
+        });
+        for (_, output) in file.get_mut("output").and_then(Value::as_table_mut).into_iter().flatten() {
+            output.as_table_mut()?.retain(|key, _| OF_OUTPUT.contains(&key));
+        }
         for (_, source) in file.get_mut("source")?.as_table_mut()? {
             let source = source.as_table_mut()?;
             let has_own_kafka = source.contains_key("kafka");
             source.retain(|key, _| !DRIVER_KEYS.contains(&key) && !ALWAYS_CURRENT.contains(&key));
             source.extend(has_own_kafka.then(|| ("kafka".to_owned(), Table::new().into())));
         }
-        file.iter_mut().try_for_each(|(_, value)| expand(value, spec))?;
+        expand_all(&mut file, spec)?;
         let tables = job.tables.iter().map(|(name, table)| Some((name.clone(), table.schema.clone()?)));
         Some(Self { text: toml::to_string(&file).ok()?, tables: tables.collect::<Option<_>>()? })
     }
@@ -63,7 +74,8 @@ impl BatchSettings {
 }
 
 impl JobSpec {
-    /// The job as it was when a batch began. 0.1.0 journaled no `settings`, and the file's then stand in.
+    /// The job as it was when a batch began, with the sinks that it has now. The rows of an output that is gone are
+    /// discarded. 0.1.0 journaled no `settings`, and the file's then stand in.
     pub fn as_it_was(
         &self,
         sql: &str,
@@ -71,10 +83,49 @@ impl JobSpec {
         pinned_schemas: &BTreeMap<String, String>,
     ) -> Option<Self> {
         let mut file: Table = self.text.parse().ok()?;
+        let mut sinks = take_sinks(&mut file, &self.pinned_schemas)?;
+        file.remove("view");
         file.insert("sql".to_owned(), sql.into());
+        file.extend(sinks.get(&OutputId::Sink).and_then(|sink| Some(("mode".to_owned(), sink.get("mode")?.clone()))));
         settings.map_or(Some(()), |settings| settings.put_into(&mut file))?;
+        let mut sink_of = |name| {
+            let discard = || Table::from_iter([("type".to_owned(), "discard".into())]);
+            let mut sink = sinks.remove(&OutputPins(pinned_schemas).id_of(name)).unwrap_or_else(discard);
+            sink.remove("mode");
+            sink
+        };
+        if let Some(outputs) = file.get_mut("output").and_then(Value::as_table_mut) {
+            for (name, output) in outputs {
+                output.as_table_mut()?.extend(sink_of(OutputId::named(name)?));
+            }
+            file.remove("sql");
+        } else {
+            file.insert("sink".to_owned(), sink_of(OutputId::Sink).into());
+        }
         Some(Self { text: toml::to_string(&file).ok()?, pinned_schemas: pinned_schemas.clone(), ..self.clone() })
     }
+}
+
+/// SQL has no variables.
+fn expand_all(table: &mut Table, spec: &JobSpec) -> Option<()> {
+    let mut values = table.iter_mut().filter(|(key, value)| *key != "sql" || !value.is_str());
+    values.try_for_each(|(_, value)| expand(value, spec))
+}
+
+/// Takes the section of each output of results out of `file`, without its SQL.
+fn take_sinks(file: &mut Table, pins: &BTreeMap<String, String>) -> Option<BTreeMap<OutputId, Table>> {
+    let mut sections = Vec::from_iter(file.remove("sink").map(|sink| (OutputId::Sink, sink)));
+    if let Some(Value::Table(outputs)) = file.remove("output") {
+        for (name, section) in outputs {
+            sections.push((OutputId::named(&name)?, section));
+        }
+    }
+    let without_sql = |(name, section): (OutputId, Value)| {
+        let mut section = section.as_table()?.clone();
+        section.remove("sql");
+        Some((OutputPins(pins).id_of(name), section))
+    };
+    sections.into_iter().map(without_sql).collect()
 }
 
 fn expand(value: &mut Value, spec: &JobSpec) -> Option<()> {
@@ -83,7 +134,7 @@ fn expand(value: &mut Value, spec: &JobSpec) -> Option<()> {
             *text = literal(&variables::expand(text, &|name| std::env::var(name).ok(), &spec.folder).ok()?);
         }
         Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, spec))?,
-        Value::Table(table) => table.iter_mut().try_for_each(|(_, item)| expand(item, spec))?,
+        Value::Table(table) => expand_all(table, spec)?,
         _ => {}
     }
     Some(())

@@ -9,7 +9,7 @@ use crate::{OutputId, Result};
 
 /// No method does I/O, and each refuses a mistake at its line.
 pub trait Connectors {
-    /// Reads a `[sink]` or a `[dead_letter]`.
+    /// Reads a `[sink]`, a `[dead_letter]` or an `[output.NAME]`.
     fn sink(&self, section: Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings>;
 
     fn sink_keys(&self) -> Vec<KeyGroup>;
@@ -22,9 +22,12 @@ pub trait Connectors {
 }
 
 /// What a sink's section must agree with in the rest of the file.
+#[derive(Clone, Copy)]
 pub struct SinkScope<'a> {
     pub job_name: &'a str,
     pub output: OutputId,
+    /// The section's keys that are not the sink's.
+    pub other_keys: &'static [&'static str],
     pub kafka: &'a KafkaSettings,
     /// The mode of this output's rows. Dead letters are appended, whatever the job's mode.
     pub mode: Mode,
@@ -44,7 +47,13 @@ pub struct UncheckedConnectors;
 
 impl Connectors for UncheckedConnectors {
     fn sink(&self, _section: Section<'_>, _scope: &SinkScope<'_>) -> Result<SinkSettings> {
-        Ok(SinkSettings { type_name: "unchecked", own: AnySettings::new(()), exclusive: None, key: Vec::new() })
+        Ok(SinkSettings {
+            type_name: "unchecked",
+            own: AnySettings::new(()),
+            exclusive: None,
+            key: Vec::new(),
+            publishing: None,
+        })
     }
 
     fn sink_keys(&self) -> Vec<KeyGroup> {

@@ -4,6 +4,7 @@
 
 mod batch_settings;
 mod connectors;
+mod output_pins;
 mod parse;
 mod reader;
 mod secret;
@@ -15,12 +16,15 @@ mod table;
 
 pub use batch_settings::BatchSettings;
 pub use connectors::{Connectors, EncodingScope, SinkScope, UncheckedConnectors};
+pub use output_pins::OutputPins;
 pub use parse::kafka::{read_client_settings, read_topic};
 pub use parse::keys::key_groups;
 pub use reader::{Field, KeyGroup, Section};
 pub use secret::{KafkaSettings, Secret};
-pub use settings::{Backpressure, Job, Locality, Mode, Order, Pid, Rate, ReaderChoice, Registry, Schedule};
-pub use sink::{AnySettings, Exclusive, SinkSettings};
+pub use settings::{
+    Backpressure, Job, Locality, Mode, Order, OutputQuery, Pid, Rate, ReaderChoice, Registry, Schedule,
+};
+pub use sink::{AnySettings, Exclusive, Publishing, SinkSettings};
 pub use source::{
     Changes, Encoding, Envelope, EpochUnit, EventTime, Metadata, OnBadRecord, OnDataLoss, OnLate, PartitionPosition,
     PerPartition, Position, Source, Subscription, Tombstones,

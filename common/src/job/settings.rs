@@ -20,9 +20,13 @@ pub struct Job {
     /// Zero: batches run back to back.
     pub interval: Duration,
     pub checkpoint: Location,
-    pub mode: Mode,
     pub order: Order,
+    /// The top-level `sql`, or, if there is more, all of the job's SQL in one text.
     pub sql: String,
+    /// The SQL of each `[view.NAME]`.
+    pub views: BTreeMap<String, String>,
+    /// One for each output of results.
+    pub queries: BTreeMap<OutputId, OutputQuery>,
     pub group: String,
     pub state_ttl: Option<Duration>,
     /// Only a first start uses this number; after that the journal's number holds.
@@ -39,6 +43,26 @@ pub struct Job {
     pub folder: PathBuf,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutputQuery {
+    /// The output's section as it is now.
+    pub name: OutputId,
+    pub sql: String,
+    pub mode: Mode,
+}
+
+impl Job {
+    /// The output's section as it is now.
+    pub fn name_of(&self, output: OutputId) -> OutputId {
+        self.queries.get(&output).map_or(output, |query| query.name)
+    }
+
+    /// Dead letters are appended.
+    pub fn mode_of(&self, output: OutputId) -> Mode {
+        self.queries.get(&output).map_or(Mode::Append, |query| query.mode)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
@@ -48,6 +72,21 @@ pub enum Mode {
     Complete,
     PerBatch,
     Changelog,
+}
+
+impl Mode {
+    /// With the names that a job file gives them. The first is the default.
+    pub(super) const ALL: &[(&str, Self)] = &[
+        ("append", Self::Append),
+        ("update", Self::Update),
+        ("complete", Self::Complete),
+        ("per-batch", Self::PerBatch),
+        ("changelog", Self::Changelog),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(_, mode)| *mode == self).map_or("", |(name, _)| name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

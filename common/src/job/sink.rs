@@ -1,8 +1,9 @@
-//! `[sink]` and `[dead_letter]`. Each type of sink has its own settings, which only its connector can read.
+//! The sink of an output. Each type of sink has its own settings, which only its connector can read.
 
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Two are equal only if all that the job file said of them is, secrets included.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,15 @@ pub struct SinkSettings {
     pub exclusive: Option<Exclusive>,
     /// The columns by which the sink holds one row for each key. Empty if it only adds rows.
     pub key: Vec<String>,
+    /// Present if staged files wait over several batches.
+    pub publishing: Option<Publishing>,
+}
+
+/// `publish_every` and `file_size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Publishing {
+    pub every: Duration,
+    pub file_bytes: u64,
 }
 
 /// A place that no other output of the job may write to, since two sinks in one place would take each other's markers,

@@ -18,7 +18,8 @@ pub struct JobSpec {
     /// Absolute. Relative paths in the text start here.
     pub folder: PathBuf,
     pub text: String,
-    /// Schemas that a registry gave at the first start, by subject, and the columns of joined tables.
+    /// Schemas that a registry gave at the first start, by subject, the columns of joined tables, and
+    /// [`OutputPins`](super::OutputPins).
     pub pinned_schemas: BTreeMap<String, String>,
 }
 
@@ -41,7 +42,7 @@ impl JobSpec {
 
     /// Expands variables from this process's environment, and checks every key.
     pub fn parse(&self, connectors: &dyn Connectors) -> Result<Job> {
-        parse::job(self.document(), connectors)
+        parse::job(self.document(), &self.pinned_schemas, connectors)
     }
 
     /// Puts each name and value of every `kafka` table to `check`, and adds its line to the first error.

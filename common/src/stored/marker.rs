@@ -31,7 +31,7 @@ impl From<Marker> for crate::Marker {
     }
 }
 
-/// A stored report has fields for the sink and for dead letters, and can hold no other output.
+/// A stored report has fields for one output of results, which it calls the sink, and for dead letters.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
@@ -56,9 +56,9 @@ pub struct Report {
 
 impl Form<LaneReport> for Report {
     fn of(working: &LaneReport) -> Self {
-        let (sink, dead_letter) = (working.output(OutputId::SINK), working.output(OutputId::DEAD_LETTER));
+        let (sink, dead_letter) = (working.output(OutputId::Sink), working.output(OutputId::DeadLetter));
         let fits = |(&output, report): (&OutputId, &OutputReport)| {
-            output == OutputId::DEAD_LETTER || (output == OutputId::SINK && report.listing.is_none())
+            output == OutputId::DeadLetter || (output == OutputId::Sink && report.listing.is_none())
         };
         assert!(working.outputs.iter().all(fits), "no stored form can hold this report");
         Self {
@@ -95,7 +95,7 @@ impl Form<LaneReport> for Report {
             state: self.state.restore(),
             outputs: BTreeMap::new(),
         };
-        report.with_output(OutputId::SINK, sink).with_output(OutputId::DEAD_LETTER, dead_letter)
+        report.with_output(OutputId::Sink, sink).with_output(OutputId::DeadLetter, dead_letter)
     }
 }
 
@@ -148,6 +148,8 @@ stored_form! {
         bytes: u64,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         details: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: Option<u64>,
     }
 }
 

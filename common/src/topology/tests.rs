@@ -9,15 +9,15 @@ fn a_chain_has_an_edge_from_each_stage_to_the_next() {
     let consumers = chain.stages().map(|stage| Vec::from_iter(chain.consumers(stage)));
     assert_eq!(Vec::from_iter(consumers), [vec![StageId(1)], vec![StageId(2)], vec![]]);
     assert_eq!(Vec::from_iter(chain.outputs_of(StageId(1), Content::Results)), []);
-    assert_eq!(Vec::from_iter(chain.outputs_of(StageId(2), Content::Results)), [OutputId::SINK]);
+    assert_eq!(Vec::from_iter(chain.outputs_of(StageId(2), Content::Results)), [OutputId::Sink]);
 }
 
 #[test]
 fn writers_have_the_numbers_that_format_1_stored() {
     let chain = Topology::chain(3);
     let writer = |output, stage| chain.output(output).writer(LaneKey { stage: StageId(stage), lane: LaneId(5) });
-    assert_eq!([0, 1, 2].map(|stage| writer(OutputId::SINK, stage)), [None, None, Some(WriterId(5))]);
-    assert_eq!([0, 1, 2].map(|stage| writer(OutputId::DEAD_LETTER, stage)), [15, 16, 17].map(|id| Some(WriterId(id))));
+    assert_eq!([0, 1, 2].map(|stage| writer(OutputId::Sink, stage)), [None, None, Some(WriterId(5))]);
+    assert_eq!([0, 1, 2].map(|stage| writer(OutputId::DeadLetter, stage)), [15, 16, 17].map(|id| Some(WriterId(id))));
 }
 
 #[test]

@@ -112,7 +112,7 @@ async fn destinations_keep_their_form() {
         ("type = 'files'\npath = 'lake/out/'", "files lake/out"),
         ("type = 'delta'\npath = 's3://bucket/out/'", "delta s3://bucket/out"),
     ] {
-        let (job, output) = (with_sink(lines).unwrap(), OutputId::SINK);
+        let (job, output) = (with_sink(lines).unwrap(), OutputId::Sink);
         let schema = Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true)]));
         let context =
             SinkContext { job: &job, config: &job.outputs[&output], output, schema, custom_sinks: &BTreeMap::new() };

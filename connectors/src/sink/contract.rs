@@ -2,7 +2,9 @@
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tranche_common::{Committer, JobId, LaneAttempt, Marker, Partition, Result, ShardId, StagedFile, Task, WriterId};
+use tranche_common::{
+    Committer, Error, FileMerge, JobId, LaneAttempt, Marker, Partition, Result, ShardId, StagedFile, Task, WriterId,
+};
 
 /// A place where rows go. It is made once for a job in each process, and connects when it is first used.
 #[async_trait]
@@ -16,6 +18,11 @@ pub trait SinkConnector: Send + Sync {
     /// Shuts out every earlier attempt that holds `writer`, then reads its marker. The driver has prepared the
     /// sink for that writer.
     async fn open(&self, job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>>;
+
+    /// Only a staged sink is asked. The inputs are left in place.
+    async fn merge_files(&self, _job_id: JobId, _order: &FileMerge) -> Result<StagedFile> {
+        Err(Error::bug("this sink stages no files"))
+    }
 }
 
 /// Writes one lane's rows, batch after batch: `begin`, any number of `write`s, then `commit` or `abort`.

@@ -1,6 +1,6 @@
 //! Where rows go. Transactional and staged sinks sit behind the same traits, and dead letters use them too.
 //!
-//! Each type of sink has a folder, and a line in [`SINK_TYPES`]. `staged` is what `files` and `delta` share.
+//! Each type of sink has a folder, and a line in [`SINK_TYPES`]. `staged` is what `files`, `delta` and `iceberg` share.
 
 mod columns;
 mod console;
@@ -9,6 +9,7 @@ pub mod custom;
 mod delta;
 mod discard;
 mod files;
+mod iceberg;
 mod kafka;
 mod postgres;
 mod sink_type;
@@ -17,6 +18,7 @@ mod staged;
 use std::sync::Arc;
 
 pub use contract::{LaneWriter, Origin, RejectedRow, SinkConnector};
+pub use iceberg::data_files as iceberg_data_files;
 use sink_type::SinkType;
 pub use sink_type::{SinkContext, SinkFactory};
 use tranche_common::job::{KeyGroup, Section, SinkScope, SinkSettings};
@@ -24,7 +26,7 @@ use tranche_common::{Error, Result};
 
 /// In the order in which messages list them.
 const SINK_TYPES: &[SinkType] =
-    &[console::TYPE, discard::TYPE, kafka::TYPE, postgres::TYPE, files::TYPE, delta::TYPE, custom::TYPE];
+    &[console::TYPE, discard::TYPE, kafka::TYPE, postgres::TYPE, files::TYPE, delta::TYPE, iceberg::TYPE, custom::TYPE];
 /// A section that has only this type's keys may leave `type` out.
 const DEFAULT_TYPE: &SinkType = &console::TYPE;
 
@@ -38,10 +40,12 @@ pub fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {
 pub(crate) fn parse(section: Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let choices = Vec::from_iter(SINK_TYPES.iter().map(|sink_type| (sink_type.name, sink_type)));
     let sink_type = match section.get("type") {
-        None if section.fields().all(|field| DEFAULT_TYPE.keys.contains(&field.key)) => DEFAULT_TYPE,
+        None if section.fields().all(|field| [DEFAULT_TYPE.keys, scope.other_keys].concat().contains(&field.key)) => {
+            DEFAULT_TYPE
+        }
         _ => section.require("type", "the kind of sink, like type = \"kafka\"")?.choice(&choices)?,
     };
-    (sink_type.parse)(&section.allow(sink_type.keys)?, scope)
+    (sink_type.parse)(&section.allow(&[scope.other_keys, sink_type.keys].concat())?, scope)
 }
 
 pub(crate) fn key_groups() -> Vec<KeyGroup> {

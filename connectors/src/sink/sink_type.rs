@@ -43,14 +43,20 @@ pub type SinkFactory = Arc<dyn Fn(SinkContext<'_>) -> Result<Arc<dyn SinkConnect
 impl SinkType {
     /// `own` is what [`SinkContext::settings`] later gives back.
     pub fn settings(&self, own: impl Any + Debug + PartialEq + Send + Sync) -> SinkSettings {
-        SinkSettings { type_name: self.name, own: AnySettings::new(own), exclusive: None, key: Vec::new() }
+        SinkSettings {
+            type_name: self.name,
+            own: AnySettings::new(own),
+            exclusive: None,
+            key: Vec::new(),
+            publishing: None,
+        }
     }
 }
 
 impl<'a> SinkContext<'a> {
     /// Whether the last column is `_diff`, and takes rows back.
     pub(super) fn has_diffs(&self) -> bool {
-        self.job.mode == Mode::Changelog && self.output == OutputId::SINK && self.config.key.is_empty()
+        self.job.mode_of(self.output) == Mode::Changelog && self.config.key.is_empty()
     }
 
     pub(super) fn settings<T: Any>(&self) -> Result<&'a T> {

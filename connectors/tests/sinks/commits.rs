@@ -238,7 +238,7 @@ async fn an_aborted_lane_shows_nothing_and_dead_letters_keep_their_own_markers(k
     subject.assert_holds(0..0, "after the abort");
 
     let mut output = subject.open().await;
-    let dead_letters = JobFile { output: OutputId::DEAD_LETTER, ..subject.job.clone() };
+    let dead_letters = JobFile { output: OutputId::DeadLetter, ..subject.job.clone() };
     let mut dead_letters = dead_letters.start(rows(0..0).schema()).await.unwrap().open(JOB, WRITER).await.unwrap();
     commit(&mut *output, &rows_of(1), &marker(1)).await.unwrap();
     commit(&mut *dead_letters, &rows_of(2), &marker(2)).await.unwrap();

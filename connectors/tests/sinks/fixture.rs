@@ -32,7 +32,7 @@ pub struct JobFile {
 
 impl JobFile {
     pub fn new(sink: String) -> Self {
-        Self { name: unique_name("job"), top: String::new(), sink, output: OutputId::SINK }
+        Self { name: unique_name("job"), top: String::new(), sink, output: OutputId::Sink }
     }
 
     pub fn build(&self, schema: SchemaRef) -> Result<Arc<dyn SinkConnector>> {
@@ -42,7 +42,7 @@ impl JobFile {
              [kafka]\n'bootstrap.servers' = '127.0.0.1:1'\n[source.t]\ntopics = ['unused']\n[sink]\n{sink}"
         );
         let job = parse_job(&JobSpec::from_text(text, Path::new("/")))?;
-        let (config, custom_sinks) = (&job.outputs[&OutputId::SINK], &BTreeMap::new());
+        let (config, custom_sinks) = (&job.outputs[&OutputId::Sink], &BTreeMap::new());
         sink::build(SinkContext { job: &job, config, output: *output, schema, custom_sinks })
     }
 
@@ -92,7 +92,7 @@ impl<S: SinkConnector + ?Sized> KnownKind for S {
 }
 
 pub fn marker(batch: u64) -> Marker {
-    let report = LaneReport::default().with_output(OutputId::SINK, OutputReport::of_rows(batch * 10));
+    let report = LaneReport::default().with_output(OutputId::Sink, OutputReport::of_rows(batch * 10));
     Marker { job_id: JOB, batch: BatchId(batch), digest: PlanDigest(u64::MAX - batch), report: Some(report) }
 }
 

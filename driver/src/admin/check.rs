@@ -48,7 +48,7 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         };
         let checkpoint = &tail.state.checkpoint;
         let prepared = startup.plan_resumed(checkpoint).await?;
-        checkpoint.check_fit(&prepared.definition(), options.reset_state || options.keep_state)?;
+        checkpoint.edit_to(&prepared.definition()).check(options.reset_state || options.keep_state)?;
         startup.verify_sinks(&prepared).await?;
         startup.with_current_sources(&tail.state).await?;
         let staged = check_staged(checkpoint, &prepared).await;
@@ -64,14 +64,15 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         if checkpoint.is_drained {
             notes.push("It has been drained, and so is finished.".to_owned());
         }
-        let edit = checkpoint.state_edit(&prepared.definition());
-        let starts_empty = edit.as_ref().is_some_and(|edit| options.reset_state || edit.kept.is_empty());
+        let wanted = prepared.definition();
+        let job_edit = checkpoint.edit_to(&wanted);
+        let (edit, starts_empty) = (job_edit.state(), job_edit.starts_empty(options.reset_state));
         if starts_empty {
             notes.push("Its state would start empty.".to_owned());
         } else {
             notes.extend(edit.iter().flat_map(StateEdit::describe));
         }
-        notes.extend(checkpoint.loss_by_edit(&prepared.definition(), options.reset_state).map(str::to_owned));
+        notes.extend(job_edit.warnings(options.reset_state));
         for source in startup.sources() {
             let (_, losses) = startup.lookup(source).available(&checkpoint.positions).await?;
             notes.extend(losses.iter().map(|loss| {

@@ -1,6 +1,6 @@
 //! The files that a checkpoint names, and that a run could not do without.
 
-use tranche_common::{Committer, Error, Result, StateEdit, StateFile};
+use tranche_common::{Committer, Result, StateEdit, StateFile};
 
 use crate::PreparedJob;
 use crate::core::{Checkpoint, vanished_error};
@@ -27,14 +27,15 @@ impl RequiredFiles {
 /// Fails if files that are still to be published have vanished.
 pub(super) async fn check_staged(checkpoint: &Checkpoint, prepared: &PreparedJob) -> Result<()> {
     for (output, committer) in prepared.committers() {
-        let files = &checkpoint.output(output).to_publish;
-        let vanished = match committer {
-            Committer::Staged(sink) => sink.vanished(checkpoint.job_id, checkpoint.batch, files).await?,
-            _ if files.is_empty() => continue,
-            _ => return Err(Error::bug(format!("the {} has files to publish, but stages none", output.name()))),
-        };
-        if !vanished.is_empty() {
-            return Err(vanished_error(output, checkpoint.batch, &vanished));
+        let (record, name) = (checkpoint.output(output), prepared.job.name_of(output));
+        let Committer::Staged(sink) = committer else { continue };
+        let unpublished =
+            [(record.batch_to_publish(checkpoint.batch), &record.to_publish), (checkpoint.batch, &record.waiting)];
+        for (batch, files) in unpublished.into_iter().filter(|(_, files)| !files.is_empty()) {
+            let vanished = sink.vanished(checkpoint.job_id, batch, files).await?;
+            if !vanished.is_empty() {
+                return Err(vanished_error(name, batch, &vanished));
+            }
         }
     }
     Ok(())

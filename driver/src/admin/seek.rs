@@ -82,7 +82,7 @@ pub fn seek(spec: JobSpec, planner: &dyn Planner, options: SeekOptions) -> BoxFu
         }
         let tail = startup.journal().read::<Stored>().await?.ok_or_else(|| not_started(startup.job()))?;
         let prepared = startup.plan_resumed(&tail.state.checkpoint).await?;
-        tail.state.checkpoint.check_fit(&prepared.definition(), options.reset_state)?;
+        tail.state.checkpoint.edit_to(&prepared.definition()).check(options.reset_state)?;
         seeker.check_stopped(&tail.owner).await?;
         startup.check_not_rolled_back(&tail.state.checkpoint).await?;
         let (_, preview) = seeker.moved(&tail.state).await?;

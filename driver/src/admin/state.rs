@@ -25,7 +25,7 @@ pub fn committed_state(spec: JobSpec, planner: &dyn Planner) -> BoxFuture<'_, Re
         let checkpoint = &tail.state.checkpoint;
         let prepared = startup.plan_resumed(checkpoint).await?;
         let differences = prepared.shape.state_differences(&checkpoint.definition.shape);
-        if !differences.is_empty() {
+        if checkpoint.edit_to(&prepared.definition()).state().is_some() {
             return Err(Error::bad_job(format!("another query wrote the state: {}", differences.join("; ")))
                 .remedy("give the job file as it last ran, or run this one first"));
         }

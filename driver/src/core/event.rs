@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::{
-    BatchId, Compaction, CompactionOutcome, Epoch, Error, ExecutorId, LaneAttempt, LaneOrder, LaneOutcome, Marker,
-    Offset, OutputId, Partition, Result, StagedFile, Timestamp, TopicId, WriterId,
+    BatchId, Compaction, CompactionOutcome, Error, ExecutorId, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder,
+    LaneOutcome, Marker, Offset, OutputId, Partition, Result, StagedFile, Sweep, Timestamp, TopicId, WriterId,
 };
 
 use super::checkpoint::Checkpoint;
@@ -51,6 +51,7 @@ pub enum ExecutorEvent {
     Started(LaneAttempt),
     Outcome(Box<LaneOutcome>),
     Compacted(CompactionOutcome),
+    FilesMerged(Box<FileMergeOutcome>),
     Leaving,
     Closed,
 }
@@ -72,6 +73,7 @@ pub enum Command {
     Order(ExecutorId, Box<LaneOrder>),
     Cancel(ExecutorId, LaneAttempt),
     Compact(ExecutorId, Box<Compaction>),
+    MergeFiles(ExecutorId, Box<FileMerge>),
     /// Close the executor's stream. The core has already forgotten it.
     Dismiss {
         executor: ExecutorId,
@@ -157,18 +159,17 @@ pub enum SinkRequest {
         writers: Vec<WriterId>,
         marker: Box<Marker>,
     },
-    /// `publish` of a staged sink. `Sweep` too goes only to staged sinks.
+    /// `publish` of a staged sink. `Sweep` and `Delete` too go only to staged sinks.
     Publish {
         batch: BatchId,
         files: Vec<StagedFile>,
     },
-    Sweep {
-        epoch: Epoch,
-        published: BatchId,
-    },
+    Sweep(Sweep),
+    /// Staged paths.
+    Delete(Vec<String>),
 }
 
-/// Empty for `Sweep`.
+/// Empty for `Sweep` and `Delete`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SinkReply {
     pub markers: BTreeMap<WriterId, Marker>,

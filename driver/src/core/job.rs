@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, Result};
+use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, OutputId, Result};
 
 use super::checkpoint::{Checkpoint, Definition, Pending, WorkingCheckpoint};
 use super::settings::{Goal, Settings, Setup};
@@ -37,7 +37,7 @@ impl ActiveJob {
             ..
         } = *setup;
         settings.check(&definition.shape)?;
-        checkpoint.check_fit(definition, reset_state || keep_state)?;
+        checkpoint.edit_to(definition).check(reset_state || keep_state)?;
         if checkpoint.is_drained && !matches!(goal, Goal::Drained | Goal::Settled) {
             return Err(Error::bad_job("this job was drained, which finished it for good").remedy(
                 "start a new job with another checkpoint, or reopen this one with \
@@ -56,6 +56,11 @@ impl ActiveJob {
             assigns_earlier_sql,
             can_run_pending: assigns_earlier_sql || checkpoint.pending.as_ref().is_some_and(can_run),
         })
+    }
+
+    /// The output's section in the job file.
+    pub fn name_of(&self, output: OutputId) -> OutputId {
+        self.definition.name_of(output)
     }
 
     /// The driver runs for `seek`, so it plans nothing and needs neither Kafka nor executors.
@@ -107,7 +112,7 @@ impl ActiveJob {
         gives_up
     }
 
-    /// Sinks are adopted at the start, even with a batch pending: [`Checkpoint::check_fit`] has seen that a sink which
+    /// Sinks are adopted at the start, even with a batch pending: `JobEdit::check` has seen that a sink which
     /// is replaced holds nothing unfinished.
     pub fn adopt_sinks(&self, checkpoint: &mut WorkingCheckpoint) {
         let (earlier, outputs) = (checkpoint.definition.clone(), self.definition.outputs.clone());
@@ -123,10 +128,10 @@ impl ActiveJob {
         checkpoint.definition = Arc::new(Definition { outputs, ..Definition::clone(&earlier) });
     }
 
-    /// What [`Self::adopt`] would lose.
-    pub fn loss_by_edit(&self, checkpoint: &Checkpoint) -> Option<&'static str> {
+    /// What the user should know of [`Self::adopt`].
+    pub fn warnings_of_edit(&self, checkpoint: &Checkpoint) -> Vec<String> {
         let is_adopted = Arc::ptr_eq(&checkpoint.definition, &self.definition);
-        if is_adopted { None } else { checkpoint.loss_by_edit(&self.definition, self.reset_state) }
+        if is_adopted { Vec::new() } else { checkpoint.edit_to(&self.definition).warnings(self.reset_state) }
     }
 
     /// Puts the job file's definition in force. True if executors have yet to be assigned its SQL.

@@ -9,11 +9,13 @@ use super::checkpoint::WorkingCheckpoint;
 use super::event::Command;
 use super::outbox::Outbox;
 use super::progress::Totals;
-use super::sinks::Sinks;
+use super::sinks::{Haste, Sinks};
 use super::store::CheckpointStore;
 
 /// How long SIGTERM waits for the running batch.
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
+/// How long of that it waits for staged files to be merged.
+const MERGE_WITHIN: Duration = Duration::from_secs(10);
 /// How long it may take, after SIGTERM or an error, to write the last entry and end open transactions.
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a job that has finished waits for a snapshot. A job of short runs would otherwise never get one.
@@ -59,6 +61,16 @@ impl Lifecycle {
 
     pub fn is_stop_requested(&self) -> bool {
         self.stop_requested_at.is_some()
+    }
+
+    /// How soon files that wait are to be published, if the job itself asks for `haste`. Absent if they are left alone.
+    pub fn haste(&self, haste: Haste, has_no_executor: bool, out: &mut Outbox) -> Option<Haste> {
+        match (self.phase, self.stop_requested_at) {
+            (Phase::Active, Some(since)) if has_no_executor || out.is_due(since + MERGE_WITHIN) => Some(Haste::AtOnce),
+            (Phase::Active, _) => Some(haste),
+            (Phase::Closing, _) if self.is_ready && self.error.is_none() => Some(Haste::AtOnce),
+            _ => None,
+        }
     }
 
     /// Whether SIGTERM has waited long enough for the running batch.

@@ -17,7 +17,7 @@
 //! | `plan` | when the next batch starts, and what is in it |
 //! | `input`, `lifecycle` | what Kafka last said of each partition; starting and stopping |
 //! | `store` | journal writes, state files and table versions |
-//! | `cluster`, `sinks`, `job` | the executors; requests to the sinks; which version of the job is in force |
+//! | `cluster`, `sinks`, `job` | the executors; requests to the sinks, and their waiting files; which version of the job is in force |
 //! | `outbox`, `event`, `settings`, `checkpoint`, `progress`, `trend`, `warnings` | the data that the others share |
 //!
 //! Electing a driver, the journal's storage, a first start's positions and the group's mirror are the shell's.
@@ -67,12 +67,12 @@ use self::lifecycle::{Lifecycle, Phase};
 use self::outbox::Outbox;
 use self::plan::{BatchPlanner, Decision};
 pub use self::progress::{AttemptEnd, LaneProgress, LocalityLevel, ProgressRecord, TaskProgress, Totals};
-pub use self::settings::{Goal, Settings, Setup, SourceSettings};
-use self::sinks::Sinks;
+pub use self::settings::{Goal, OutputSettings, Settings, Setup, SourceSettings};
 pub(crate) use self::sinks::vanished_error;
+use self::sinks::{Haste, Sinks};
 use self::status::StatusView;
 pub use self::status::{
-    BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status, Tone,
+    BadRecordStatus, ExecutorStatus, FaultStatus, Health, OutputStatus, PartitionStatus, StageStatus, Status, Tone,
 };
 use self::store::CheckpointStore;
 use self::trend::Trend;
@@ -209,8 +209,9 @@ impl Core {
             }
             Event::DataArrived => self.input.poller_mut().on_data_arrived(),
             Event::Appended(result) => match self.store.on_appended(result, out) {
-                Ok(true) => self.sinks.publish(self.store.journal().durable().batch, &self.checkpoint),
-                Ok(false) => {}
+                Ok(has_ended_a_batch) => {
+                    self.sinks.on_durable(self.store.journal().durable(), &self.checkpoint, has_ended_a_batch)
+                }
                 Err(error) => self.stop(Err(error)),
             },
             Event::SinkAnswered(output, result) => self.sinks.on_answer(output, result, &mut self.checkpoint, out)?,
@@ -228,6 +229,9 @@ impl Core {
         self.on_departures(departure);
         match (event, &mut self.batch) {
             (ExecutorEvent::Compacted(outcome), _) => self.store.on_compacted(outcome, &mut self.out),
+            (ExecutorEvent::FilesMerged(outcome), _) => {
+                self.sinks.on_files_merged(*outcome, &mut self.checkpoint, &mut self.out)
+            }
             (ExecutorEvent::Started(attempt), Some(batch)) => batch.on_started(attempt),
             (ExecutorEvent::Outcome(outcome), Some(batch)) => {
                 batch.on_outcome(*outcome, &mut self.cluster, &mut self.out);
@@ -239,6 +243,7 @@ impl Core {
     fn on_departures(&mut self, departures: impl IntoIterator<Item = Departure>) {
         for departure in departures {
             self.store.on_executor_gone(departure.executor);
+            self.sinks.on_executor_gone(departure.executor);
             self.batch.iter_mut().for_each(|batch| batch.on_executor_gone(departure, &self.out));
         }
     }
@@ -284,6 +289,7 @@ impl Core {
     }
 
     fn step(&mut self) -> Result<()> {
+        self.step_periods(Haste::OnTime);
         match (self.lifecycle.phase(), &self.batch) {
             (Phase::Opening, _) => self.step_opening(),
             (Phase::Active, None) => self.step_between_batches()?,
@@ -299,6 +305,23 @@ impl Core {
         Ok(())
     }
 
+    /// Publishes waiting files with `haste`, or with more if the job is stopping.
+    fn step_periods(&mut self, haste: Haste) {
+        if let Some(haste) = self.lifecycle.haste(haste, self.cluster.is_empty(), &mut self.out) {
+            self.sinks.step_periods(haste, &mut self.checkpoint, &self.cluster, &mut self.out);
+        }
+    }
+
+    /// Closes once the files that wait have been merged.
+    fn finish(&mut self) {
+        self.step_periods(Haste::Soon);
+        if self.job.only_settles() || self.checkpoint.outputs.values().all(|output| output.waiting.is_empty()) {
+            self.close(Ok(()));
+        } else if self.checkpoint.is_dirty() {
+            self.append();
+        }
+    }
+
     fn step_opening(&mut self) {
         if self.lifecycle.is_stop_requested() {
             return self.close(Ok(()));
@@ -307,11 +330,14 @@ impl Core {
             return;
         }
         self.lifecycle.activate();
-        self.sinks.publish(self.store.journal().durable().batch, &self.checkpoint);
+        self.sinks.on_durable(self.store.journal().durable(), &self.checkpoint, true);
         if self.job.epoch > Epoch(1) && !self.job.only_settles() {
             self.store.list_files(&mut self.out);
         }
         self.start_pending(true);
+        if self.batch.is_some() {
+            self.sinks.expect_losers();
+        }
         if let Some(why) = self.job.reason_to_settle(&self.checkpoint) {
             self.settle(why, false);
         }
@@ -320,7 +346,7 @@ impl Core {
     fn step_between_batches(&mut self) -> Result<()> {
         self.adopt_job();
         if self.lifecycle.is_stop_requested() || self.job.only_settles() || self.checkpoint.is_drained {
-            self.close(Ok(()));
+            self.finish();
             return Ok(());
         }
         let (job, checkpoint, out) = (&self.job, &mut self.checkpoint, &mut self.out);
@@ -329,7 +355,7 @@ impl Core {
             false => Decision::AwaitPoll,
         };
         match decision {
-            Decision::Batch(_) if self.store.is_compaction_behind(checkpoint) => {}
+            Decision::Batch(_) if self.store.is_compaction_behind(checkpoint) || self.sinks.is_merging_behind() => {}
             Decision::Batch(draft) if self.cluster.has_enough_executors(out) && self.store.refresh_tables(out) => {
                 let plan = self.planner.plan(draft, job, checkpoint, &mut self.input, &self.cluster, out);
                 checkpoint.edit().pending = Some(Pending::new(BatchPlan { tables: self.store.pin_tables(), ..plan }));
@@ -341,7 +367,7 @@ impl Core {
                 if job.goal == Goal::Drained {
                     checkpoint.edit().is_drained = true;
                 }
-                self.close(Ok(()));
+                self.finish();
                 return Ok(());
             }
             Decision::AwaitPoll if checkpoint.is_dirty() && self.planner.commit_waits_for_poll(out) => return Ok(()),
@@ -460,6 +486,7 @@ impl Core {
             self.sinks.expect_losers();
         }
         self.store.on_batch_ended(ended.progress, &mut self.checkpoint);
+        self.step_periods(Haste::OnTime);
         if !self.job.only_settles() && (!self.checkpoint.state.is_empty() || ended.joins_tables) {
             self.store.list_files_if_due(ended.may_have_losers, &mut self.out);
         }
@@ -467,9 +494,7 @@ impl Core {
 
     /// Puts what the job file says now in force, in the checkpoint and on the executors.
     fn adopt_job(&mut self) {
-        if let Some(loss) = self.job.loss_by_edit(&self.checkpoint) {
-            self.out.warn(loss);
-        }
+        self.job.warnings_of_edit(&self.checkpoint).iter().for_each(|warning| self.out.warn(warning));
         if self.job.adopt(&mut self.checkpoint) {
             self.cluster.leases_mut().revoke_all();
             self.out.send(Command::AssignCurrentSql);

@@ -1,9 +1,9 @@
 //! What the parts of the core share: the current instant, the commands and the next deadline, and recent history.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tranche_common::{Backoff, BadRecordSample, Epoch, JobId, Timestamp};
+use tranche_common::{Backoff, BadRecordSample, Epoch, JobId, OutputId, Timestamp};
 
 use super::event::{Command, Now};
 use super::progress::Totals;
@@ -14,6 +14,7 @@ const RETRIES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub totals: Totals,
+    pub rows_by_output: BTreeMap<OutputId, u64>,
     now: Now,
     commands: VecDeque<Command>,
     /// The earliest instant that [`Self::is_due`] has said no to since [`Self::clear_deadline`].

@@ -1,5 +1,6 @@
 //! The record of one committed batch, as `--progress` and `/api/v1/batches` show it, and the totals of all batches.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,9 @@ pub struct ProgressRecord {
     pub duration_ms: f64,
     pub input_rows: u64,
     pub output_rows: u64,
+    /// Those rows by `[output.NAME]`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, u64>,
     pub bad_rows: u64,
     pub late_rows: u64,
     /// Offsets known to be waiting after this batch.

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::job::{EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Rate, Schedule, Subscription};
-use tranche_common::{BatchPlan, Epoch, Error, Partition, QueryOutline, QueryShape, Result};
+use tranche_common::job::{
+    EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Publishing, Rate, Schedule, Subscription,
+};
+use tranche_common::{BatchPlan, Epoch, Error, OutputId, Partition, QueryOutline, QueryShape, Result};
 
 use super::checkpoint::{Checkpoint, Definition};
 
@@ -47,14 +49,22 @@ pub enum Goal {
 pub struct Settings {
     pub name: String,
     pub interval: Duration,
-    pub mode: Mode,
     pub order: Order,
     pub rate: Rate,
     pub schedule: Schedule,
     pub sources: BTreeMap<String, Arc<SourceSettings>>,
     /// Each joined table's `refresh`.
     pub tables: BTreeMap<String, Option<Duration>>,
+    /// Only the outputs that the job gives a sink.
+    pub outputs: BTreeMap<OutputId, OutputSettings>,
     pub outline: QueryOutline,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OutputSettings {
+    pub sink_type: &'static str,
+    pub mode: Mode,
+    pub publishing: Option<Publishing>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,10 +88,17 @@ impl Settings {
             };
             (name.clone(), Arc::new(settings))
         });
+        let outputs = job.outputs.iter().map(|(&output, sink)| {
+            (
+                output,
+                OutputSettings { sink_type: sink.type_name, mode: job.mode_of(output), publishing: sink.publishing },
+            )
+        });
         Self {
             name: job.name.clone(),
+            outputs: outputs.collect(),
             interval: job.interval,
-            mode: job.mode,
+
             order: job.order,
             rate: job.rate.clone(),
             schedule: job.schedule.clone(),
@@ -100,7 +117,9 @@ impl Settings {
         };
         if self.may_split(shape) {
             Ok(())
-        } else if !shape.topology.has_shuffle() {
+        } else if !shape.topology.has_shuffle()
+            || shape.topology.results().any(|(_, stage)| shape.topology.reads_kafka(stage))
+        {
             Err(Error::bad_job(format!("{key} splits a partition among lanes, which would break its order"))
                 .remedy(format!("set order = \"key\" or order = \"none\", or remove {key}")))
         } else {
@@ -114,7 +133,9 @@ impl Settings {
             Order::None => true,
             _ if !shape.topology.has_shuffle() => false,
             // The shuffle by Kafka key puts the pieces back in order.
-            Order::Key if !shape.is_stateful() && self.mode != Mode::PerBatch => true,
+            Order::Key if !shape.is_stateful() && self.outputs.values().all(|output| output.mode != Mode::PerBatch) => {
+                true
+            }
             Order::Key | Order::Partition => !shape.keeps_order,
         }
     }

@@ -173,6 +173,9 @@ impl<'a> EventLoop<'a> {
             (Command::Compact(executor, order), Some(executors)) => {
                 executors.registry.send(&executor, Message::Compact, &order)
             }
+            (Command::MergeFiles(executor, order), Some(executors)) => {
+                executors.registry.send(&executor, Message::MergeFiles, &order)
+            }
             (Command::Dismiss { executor, reason }, Some(executors)) => executors.registry.dismiss(&executor, reason),
             (Command::AssignCurrentSql, Some(executors)) => {
                 executors.registry.reassign(executors.current_assignment.clone())

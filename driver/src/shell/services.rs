@@ -88,9 +88,9 @@ impl Services {
     pub(super) async fn ask_sink(&self, output: OutputId, request: SinkRequest) -> Event {
         let reply = match self.prepared.outputs.get(&output) {
             Some(prepared) => self.call(output, &prepared.committer, request).await,
-            None => Err(Error::bug(format!("the job has no {}", output.name()))),
+            None => Err(Error::bug(format!("the job has no {output}"))),
         };
-        Event::SinkAnswered(output, reply)
+        Event::SinkAnswered(output, reply.map_err(|error| self.prepared.job.name_of(output).blame(error)))
     }
 
     async fn call(&self, output: OutputId, committer: &Committer, request: SinkRequest) -> Result<SinkReply> {
@@ -122,12 +122,11 @@ impl Services {
             (Committer::Staged(sink), SinkRequest::Publish { batch, files }) => {
                 reply.vanished = sink.publish(job_id, batch, &files).await?;
             }
-            (Committer::Staged(sink), SinkRequest::Sweep { epoch, published }) => {
-                sink.sweep(job_id, epoch, published).await?;
-            }
+            (Committer::Staged(sink), SinkRequest::Sweep(sweep)) => sink.sweep(job_id, &sweep).await?,
+            (Committer::Staged(sink), SinkRequest::Delete(paths)) => sink.delete(&paths).await?,
             (Committer::AtLeastOnce(_) | Committer::Discard, SinkRequest::Open { fence, .. }) if fence.is_empty() => {}
             (_, request) => {
-                let (name, kind) = (output.name(), committer.kind());
+                let (name, kind) = (output, committer.kind());
                 return Err(Error::bug(format!("the {name} is {kind:?}, and cannot serve {request:?}")));
             }
         }

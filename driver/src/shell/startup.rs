@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{info, warn};
-use tranche_common::job::{self, Job, JobSpec};
+use tranche_common::job::{self, Job, JobSpec, OutputPins};
 use tranche_common::{Error, ErrorKind, JobId, Result};
 use tranche_kafka::TopicPartition;
 use uuid::Uuid;
@@ -99,8 +99,9 @@ impl<'a> Startup<'a> {
             started.insert(source.name.to_string(), StartedSource { end: lookup.end(None).await? });
         }
         for (output, sink) in prepared.committers() {
-            let what = format!("the {}", output.name());
-            outages.retry(&what, || sink.verify()).await?;
+            let name = prepared.job.name_of(output);
+            let what = format!("the {name}");
+            outages.retry(&what, || sink.verify()).await.map_err(|error| name.blame(error))?;
             if !is_new && let Some(earlier) = outages.retry(&what, || sink.earlier_job()).await? {
                 return Err(self.not_new(&what, earlier));
             }
@@ -120,16 +121,43 @@ impl<'a> Startup<'a> {
         )
     }
 
-    /// Plans the job with what its checkpoint has pinned.
+    /// Plans the job with what its checkpoint has pinned. An output that is gone may go on under a new name.
     pub async fn plan_resumed(&self, checkpoint: &Checkpoint) -> Result<PreparedJob> {
-        let (pinned_schemas, shards) = (checkpoint.definition.pinned_schemas.clone(), Some(checkpoint.shards));
-        let has_pins = !pinned_schemas.is_empty();
+        let earlier = &checkpoint.definition;
+        let mut pins = earlier.pinned_schemas.clone();
+        if let [(only, _)] = Vec::from_iter(earlier.shape.topology.results())[..] {
+            OutputPins(&mut pins).note_alone(only);
+        }
+        let mut prepared = self.plan_pinned(checkpoint, pins.clone()).await?;
+        for (gone, _) in earlier.shape.topology.results() {
+            if prepared.job.queries.contains_key(&gone) {
+                continue;
+            }
+            let mut heirs = Vec::new();
+            for query in
+                prepared.job.queries.iter().filter_map(|(&id, query)| earlier.shape.part(id).is_none().then_some(query))
+            {
+                let mut pins = pins.clone();
+                OutputPins(&mut pins).rename(gone, query.name);
+                let renamed = self.plan_pinned(checkpoint, pins.clone()).await?;
+                heirs.extend(renamed.definition().likeness(earlier, gone).map(|likeness| (likeness, pins, renamed)));
+            }
+            if let Some((_, with_heir, renamed)) = heirs.into_iter().rev().max_by_key(|(likeness, ..)| *likeness) {
+                (pins, prepared) = (with_heir, renamed);
+            }
+        }
+        Ok(prepared)
+    }
+
+    async fn plan_pinned(&self, checkpoint: &Checkpoint, pins: BTreeMap<String, String>) -> Result<PreparedJob> {
+        let (pinned_schemas, shards) = (pins.clone(), Some(checkpoint.shards));
+        let has_pins = !checkpoint.definition.pinned_schemas.is_empty();
         match self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.outages).await {
             // Changed SQL may name a column that a subject or a table has gained since.
             Err(error) if error.kind == ErrorKind::BadJob && has_pins && self.job.sql != checkpoint.definition.sql => {
                 // The rules by which a schema file becomes columns are not a schema, and stay.
-                let mut pinned_schemas = checkpoint.definition.pinned_schemas.clone();
-                pinned_schemas.retain(|name, _| name.ends_with(" rules"));
+                let mut pinned_schemas = pins;
+                OutputPins(&mut pinned_schemas).retain_others(|name| name.ends_with(" rules"));
                 let prepared =
                     self.plan(JobSpec { pinned_schemas, ..self.spec.clone() }, shards, &self.outages).await?;
                 warn!("the new SQL does not fit the schemas that were pinned, so today's are pinned instead");
@@ -145,7 +173,8 @@ impl<'a> Startup<'a> {
         if checkpoint.pending.is_none() || current.definition().is_unedited_since(earlier) {
             return Ok(None);
         }
-        let Some(spec) = self.spec.as_it_was(&earlier.sql, earlier.settings.as_ref(), &earlier.pinned_schemas) else {
+        let Some(spec) = current.spec.as_it_was(&earlier.sql, earlier.settings.as_ref(), &earlier.pinned_schemas)
+        else {
             return Ok(None);
         };
         match self
@@ -170,7 +199,8 @@ impl<'a> Startup<'a> {
 
     pub async fn verify_sinks(&self, prepared: &PreparedJob) -> Result<()> {
         for (output, sink) in prepared.committers() {
-            self.outages.retry(&format!("the {}", output.name()), || sink.verify()).await?;
+            let name = prepared.job.name_of(output);
+            self.outages.retry(&format!("the {name}"), || sink.verify()).await.map_err(|error| name.blame(error))?;
         }
         Ok(())
     }

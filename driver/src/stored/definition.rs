@@ -8,18 +8,16 @@ use tranche_common::{OutputId, QueryShape, StageId, Topology, stored_form};
 
 use crate::core;
 
-/// The stored forms have a field for each of these outputs, and can hold no other.
-pub(super) fn is_storable(output: OutputId) -> bool {
-    [OutputId::SINK, OutputId::DEAD_LETTER].contains(&output)
-}
-
 #[derive(Serialize, Deserialize)]
 pub(super) struct Definition {
     sql: String,
     shape: Shape,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pinned_schemas: BTreeMap<String, String>,
-    sink: SinkIdentity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sink: Option<SinkIdentity>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    named_sinks: Vec<(OutputId, SinkIdentity)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     dead_letter: Option<SinkIdentity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -28,20 +26,23 @@ pub(super) struct Definition {
 
 impl Form<core::Definition> for Definition {
     fn of(core::Definition { sql, shape, pinned_schemas, settings, outputs }: &core::Definition) -> Self {
-        let sink = outputs.get(&OutputId::SINK).filter(|_| outputs.keys().all(|&output| is_storable(output)));
+        let named = outputs.iter().filter(|(output, _)| matches!(output, OutputId::Named(_)));
         Self {
             sql: sql.clone(),
             shape: Form::of(shape),
             pinned_schemas: pinned_schemas.clone(),
-            sink: Form::of(sink.expect("no stored form can hold this job's outputs")),
-            dead_letter: outputs.get(&OutputId::DEAD_LETTER).map(Form::of),
+            sink: outputs.get(&OutputId::Sink).map(Form::of),
+            named_sinks: named.map(|(&output, sink)| (output, Form::of(sink))).collect(),
+            dead_letter: outputs.get(&OutputId::DeadLetter).map(Form::of),
             settings: Form::of(settings),
         }
     }
 
     fn restore(self) -> core::Definition {
-        let mut outputs = BTreeMap::from([(OutputId::SINK, self.sink.restore())]);
-        outputs.extend(self.dead_letter.map(|sink| (OutputId::DEAD_LETTER, sink.restore())));
+        let mut outputs =
+            BTreeMap::from_iter(self.named_sinks.into_iter().map(|(output, sink)| (output, sink.restore())));
+        outputs.extend(self.sink.map(|sink| (OutputId::Sink, sink.restore())));
+        outputs.extend(self.dead_letter.map(|sink| (OutputId::DeadLetter, sink.restore())));
         core::Definition {
             sql: self.sql,
             shape: self.shape.restore(),
@@ -60,7 +61,6 @@ stored_form! {
     }
 }
 
-/// The last stage writes the results.
 #[derive(Serialize, Deserialize)]
 struct Shape {
     fingerprint: u64,
@@ -71,30 +71,79 @@ struct Shape {
     /// For each stage, those that feed it. Empty for a chain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     inputs: Vec<Vec<StageId>>,
+    /// The stage that writes each output. Empty if there is only the sink, which the last stage writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    results: Vec<(OutputId, StageId)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<(OutputId, Part)>,
+}
+
+stored_form! {
+    struct Part for tranche_common::QueryPart {
+        shape: Shape,
+        stages: Vec<StageId>,
+    }
+}
+
+/// Whether the topology is one that formats up to 4 can hold.
+pub(super) fn has_only_the_sink(topology: &Topology) -> bool {
+    topology.results().eq(topology.stages().next_back().map(|last| (OutputId::Sink, last)))
 }
 
 impl Form<QueryShape> for Shape {
     fn of(working: &QueryShape) -> Self {
-        let QueryShape { fingerprint, ref stages, ref topology, waits_for_watermark, on_batch_time, keeps_order } =
-            *working;
+        let QueryShape {
+            fingerprint,
+            ref stages,
+            ref topology,
+            waits_for_watermark,
+            on_batch_time,
+            keeps_order,
+            ref parts,
+        } = *working;
         let inputs = topology.stages().filter(|_| !topology.is_chain()).map(|stage| topology.inputs(stage).to_vec());
-        let inputs: Vec<_> = inputs.collect();
-        assert!(
-            *topology == topology_of(stages.len(), inputs.clone()),
-            "no stored form can hold this query's topology"
-        );
-        Self { fingerprint, stages: Form::of(stages), waits_for_watermark, on_batch_time, keeps_order, inputs }
+        Self {
+            fingerprint,
+            stages: Form::of(stages),
+            waits_for_watermark,
+            on_batch_time,
+            keeps_order,
+            inputs: inputs.collect(),
+            results: topology.results().filter(|_| !has_only_the_sink(topology)).collect(),
+            parts: parts.iter().map(|(&output, part)| (output, Form::of(part))).collect(),
+        }
     }
 
     fn restore(self) -> QueryShape {
-        let Self { fingerprint, stages, waits_for_watermark, on_batch_time, keeps_order, inputs } = self;
-        let topology = topology_of(stages.len(), inputs);
-        QueryShape { fingerprint, stages: stages.restore(), topology, waits_for_watermark, on_batch_time, keeps_order }
+        let Self {
+            fingerprint,
+            stages,
+            waits_for_watermark,
+            on_batch_time,
+            keeps_order,
+            mut inputs,
+            mut results,
+            parts,
+        } = self;
+        let chain = Topology::chain(stages.len());
+        if inputs.is_empty() {
+            inputs.extend(chain.stages().map(|stage| chain.inputs(stage).to_vec()));
+        }
+        if results.is_empty() {
+            results.extend(chain.results());
+        }
+        let topology = Topology::with_results(inputs, results);
+        let parts = parts.into_iter().map(|(output, part)| (output, part.restore())).collect();
+        QueryShape {
+            fingerprint,
+            stages: stages.restore(),
+            topology,
+            waits_for_watermark,
+            on_batch_time,
+            keeps_order,
+            parts,
+        }
     }
-}
-
-fn topology_of(stages: usize, inputs: Vec<Vec<StageId>>) -> Topology {
-    if inputs.is_empty() { Topology::chain(stages) } else { Topology::new(inputs, StageId(stages as u32 - 1)) }
 }
 
 stored_form! {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tranche_common::stored::JournaledPlan;
-use tranche_common::{LaneId, LaneKey, Marker, OutputId, Partition, StageId, Topology};
+use tranche_common::{Marker, OutputId, Partition};
 
 use super::Stored;
 use crate::core::Checkpoint;
@@ -71,15 +71,13 @@ fn a_checkpoint_that_no_form_can_hold_is_refused() {
         change(Arc::make_mut(&mut stored.checkpoint));
         catch_unwind(AssertUnwindSafe(|| serde_json::to_string(&stored).unwrap())).is_err()
     };
-    const KEY: LaneKey = LaneKey { stage: StageId(9), lane: LaneId(0) };
     assert!(!is_refused(|_| {}));
-    assert!(is_refused(|checkpoint| checkpoint.output_mut(OutputId(2)).writers.clear()));
-    assert!(is_refused(|checkpoint| checkpoint.output_mut(OutputId::SINK).ahead.lanes.push(KEY)));
-    assert!(is_refused(|checkpoint| checkpoint.pending.as_mut().unwrap().finished.push((KEY, Default::default()))));
-    assert!(is_refused(|checkpoint| Arc::make_mut(&mut checkpoint.definition).outputs.clear()));
-    assert!(is_refused(|checkpoint| Arc::make_mut(&mut checkpoint.definition).shape.topology = Topology::chain(9)));
+    assert!(is_refused(|checkpoint| {
+        let known = checkpoint.positions[0].partition.clone();
+        checkpoint.output_mut(OutputId::Sink).ahead.partitions.entry(known).or_default();
+    }));
     assert!(is_refused(|checkpoint| {
         let unknown = Partition { source: "none".into(), topic: "none".into(), index: 0 };
-        checkpoint.output_mut(OutputId::DEAD_LETTER).ahead.partitions.entry(unknown).or_default();
+        checkpoint.output_mut(OutputId::DeadLetter).ahead.partitions.entry(unknown).or_default();
     }));
 }

@@ -14,9 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tranche_common::job::{Job, JobSpec};
 use tranche_common::{
-    Assignment, BatchId, Committer, Epoch, Error, JobId, LaneOrder, LaneOutcome, LaneReport, OutputId, Partitioning,
-    Phases, QueryShape, Result, StageShape, StagedCommitter, StagedFile, StateSignature, Task, TaskReport, Topology,
-    Verify,
+    Assignment, BatchId, Committer, Error, JobId, LaneOrder, LaneOutcome, LaneReport, OutputId, Partitioning, Phases,
+    QueryShape, Result, StageShape, StagedCommitter, StagedFile, StateSignature, Task, TaskReport, Topology, Verify,
 };
 use tranche_proto::driver_client::DriverClient;
 use tranche_proto::transport::Security;
@@ -250,11 +249,12 @@ impl Planner for Fake {
             waits_for_watermark: false,
             on_batch_time: false,
             keeps_order: true,
+            parts: BTreeMap::new(),
         };
         // Only a sink that keeps something can show an earlier job.
         let committer =
             if self.earlier_job.is_some() { Committer::Staged(Arc::new(*self)) } else { Committer::Discard };
-        let outputs = BTreeMap::from([(OutputId::SINK, PreparedOutput { committer, destination: "fake".to_owned() })]);
+        let outputs = BTreeMap::from([(OutputId::Sink, PreparedOutput { committer, destination: "fake".to_owned() })]);
         Ok(PreparedJob { spec, job, shape, outline: Default::default(), outputs, tables: Arc::new(*self) })
     }
 }
@@ -289,7 +289,11 @@ impl StagedCommitter for Fake {
         Ok(None)
     }
 
-    async fn sweep(&self, _: JobId, _: Epoch, _: BatchId) -> Result<()> {
+    async fn sweep(&self, _: JobId, _: &tranche_common::Sweep) -> Result<()> {
+        Ok(())
+    }
+
+    async fn delete(&self, _: &[String]) -> Result<()> {
         Ok(())
     }
 }

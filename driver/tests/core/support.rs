@@ -71,6 +71,7 @@ pub fn shape(stages: usize, is_stateful: bool) -> QueryShape {
         waits_for_watermark: false,
         on_batch_time: false,
         keeps_order: false,
+        parts: BTreeMap::new(),
     }
 }
 
@@ -97,7 +98,7 @@ pub fn first_start(partitions: i32) -> Setup {
         settings: None,
         shape: shape(1, false),
         pinned_schemas: BTreeMap::new(),
-        outputs: BTreeMap::from([(OutputId::SINK, sink(SinkKind::Transactional))]),
+        outputs: BTreeMap::from([(OutputId::Sink, sink(SinkKind::Transactional))]),
     };
     let positions = (0..partitions).map(|index| Position::new(partition(index), Some(TOPIC), Offset(0))).collect();
     Setup {

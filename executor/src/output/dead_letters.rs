@@ -14,7 +14,7 @@ use tranche_common::{
 use tranche_connectors::dead_letter::DeadLetters;
 use tranche_connectors::sink::{Origin, RejectedRow};
 use tranche_kafka::Chunk;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::transaction::Transaction;
 use crate::source_chunk::SourceChunk;
@@ -23,6 +23,24 @@ const BYTES_TO_WRITE: usize = 1 << 20;
 /// A marker must fit in a Kafka record of the default size.
 const MAX_LIST_BYTES: usize = 512 << 10;
 const RUNS_NAMED: usize = 100;
+
+/// What a marker lists a row by. Markers hold these, so they must not change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowHash(u64);
+
+impl RowHash {
+    /// Of a row's JSON, or else of why it failed. `refused_by` is present if the job has other outputs.
+    pub fn of(text: &[u8], refused_by: Option<OutputId>) -> Self {
+        Self(xxh3_64_with_seed(text, refused_by.map_or(0, |output| xxh3_64(String::from(output).as_bytes()))))
+    }
+
+    /// Of all the rows that a record gives one of several outputs. `record` is an index into the chunk.
+    pub fn of_record(input: &SourceChunk<'_>, record: u32, refused_by: OutputId) -> Self {
+        let (Partition { source, topic, index }, offset) =
+            (&input.task.partition, input.chunk.records[record as usize].offset);
+        Self::of(format!("{source} {topic} {index} {offset}").as_bytes(), Some(refused_by))
+    }
+}
 
 /// The default has no output, and drops its letters.
 #[derive(Default)]
@@ -85,9 +103,22 @@ impl<'a> DeadLetterWriter<'a> {
         !self.earlier_rows.is_empty()
     }
 
-    /// Whether a row of this JSON, or that failed for this reason, has a letter already. Each letter answers once.
-    pub fn claim_row(&mut self, json_or_reason: &[u8]) -> bool {
-        self.earlier_rows.get_mut(&xxh3_64(json_or_reason)).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    /// Whether the row has a letter already. Each letter answers once.
+    pub fn claim_row(&mut self, row: RowHash) -> bool {
+        self.earlier_rows.get_mut(&row.0).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    }
+
+    /// Whether an earlier attempt has made a letter of this refusal.
+    pub fn has_refusal(&self, refusal: RowHash) -> bool {
+        self.earlier_rows.contains_key(&refusal.0)
+    }
+
+    /// A record that one output has refused, and the others may take. `record` is an index into the chunk.
+    pub fn add_refusal(&mut self, refusal: RowHash, input: &SourceChunk<'_>, record: u32, reason: &str) {
+        if !self.unlisted_tasks.contains(&input.task.sequence) {
+            self.listed.rows.push(refusal.0);
+            self.unwritten.push(&input.task.partition, input.chunk, record, reason);
+        }
     }
 
     /// `record` is an index into the chunk.
@@ -113,8 +144,8 @@ impl<'a> DeadLetterWriter<'a> {
     }
 
     /// A row after a shuffle, with its JSON if it has any.
-    pub fn add_row(&mut self, source: &str, json: Option<&[u8]>, reason: &str) {
-        self.listed.rows.push(xxh3_64(json.unwrap_or(reason.as_bytes())));
+    pub fn add_row(&mut self, row: RowHash, source: &str, json: Option<&[u8]>, reason: &str) {
+        self.listed.rows.push(row.0);
         self.unwritten.push_origin(source, None, json, reason);
     }
 

@@ -1,6 +1,7 @@
-//! Where all that a lane's query emits goes: results to a sink or a shuffle, and rejects to the dead letters.
+//! Where all that a lane's query emits goes: results to sinks and a shuffle, and rejects to the dead letters.
 //!
 //! - A transaction of [results] is opened before the lane reads anything, and always commits a marker.
+//! - Each commits by itself, so a retry skips those that have, and computes their rows only for the others' sake.
 //! - A transaction of [rejects] is opened only by a rerun or by the first dead letter, and commits before the results.
 //!
 //! [results]: tranche_common::Content::Results
@@ -9,22 +10,22 @@
 mod dead_letters;
 mod diagnostics;
 mod rejects;
+mod results;
 mod transaction;
 mod writer_cache;
 
 use std::collections::BTreeSet;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{filter, filter_record_batch};
-use tranche_common::job::{Job, OnBadRecord};
-use tranche_common::{Error, LaneReport, OutputReport, Result};
-use tranche_connectors::encode::RowEncoder;
-use tranche_connectors::sink::{Origin, RejectedRow};
-use tranche_query::{Emitted, Parcel, Rejected};
+use futures::FutureExt;
+use futures::future::{JoinAll, Map, OptionFuture, join_all};
+use tranche_common::{Error, LaneReport, OutputId, OutputReport, Result};
+use tranche_connectors::sink::Origin;
+use tranche_query::{Emitted, OutputRows, Parcel, Rejected};
 
 pub use dead_letters::DeadLetterWriter;
 pub use diagnostics::Diagnostics;
-use rejects::RejectHandler;
+pub use rejects::RejectHandler;
+pub use results::ResultWriter;
 pub use transaction::Transaction;
 pub use writer_cache::WriterCache;
 
@@ -33,32 +34,34 @@ use crate::source_chunk::SourceChunk;
 use crate::stopwatch::{Phase, Stopwatch};
 
 /// Where the rows that pass go.
-pub enum Target<'a> {
-    Sink(Transaction<'a>),
-    Shuffle(ShuffleOutbox),
-    /// The rows of a preview.
-    Memory(Collected),
+#[derive(Default)]
+pub struct Targets<'a> {
+    /// The outputs that have yet to commit.
+    pub results: Vec<ResultWriter<'a>>,
+    pub shuffle: Option<ShuffleOutbox>,
+    /// In place of both, for a preview.
+    pub memory: Option<Collected>,
 }
 
 #[derive(Default)]
 pub struct Collected {
-    pub results: Vec<RecordBatch>,
+    pub results: Vec<OutputRows>,
     pub parcels: Vec<Parcel>,
 }
 
 /// Outlives an attempt's work, so that a failed or cancelled attempt can be aborted and its phases reported.
 pub struct LaneOutput<'a> {
-    target: Target<'a>,
+    targets: Targets<'a>,
+    /// The outputs that an earlier attempt has committed, each with the report in its marker.
+    done: Vec<(OutputId, LaneReport)>,
     rejects: RejectHandler<'a>,
-    result_rows: u64,
     warnings: BTreeSet<String>,
     stopwatch: Stopwatch,
 }
 
 impl<'a> LaneOutput<'a> {
-    pub fn new(job: &'a Job, target: Target<'a>, dead_letters: DeadLetterWriter<'a>) -> Self {
-        let rejects = RejectHandler::new(job, dead_letters);
-        Self { target, rejects, result_rows: 0, warnings: BTreeSet::new(), stopwatch: Stopwatch::start() }
+    pub fn new(targets: Targets<'a>, rejects: RejectHandler<'a>) -> Self {
+        Self { targets, done: Vec::new(), rejects, warnings: BTreeSet::new(), stopwatch: Stopwatch::start() }
     }
 
     pub fn rejects(&mut self) -> &mut RejectHandler<'a> {
@@ -77,12 +80,9 @@ impl<'a> LaneOutput<'a> {
         self.stopwatch.yield_if_due().await;
     }
 
-    /// What a [`Target::Memory`] has been given since the last call.
+    /// What [`Targets::memory`] has been given since the last call.
     pub fn take_collected(&mut self) -> Collected {
-        match &mut self.target {
-            Target::Memory(collected) => std::mem::take(collected),
-            Target::Sink(_) | Target::Shuffle(_) => Collected::default(),
-        }
+        self.targets.memory.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn into_diagnostics(self) -> Diagnostics {
@@ -90,25 +90,24 @@ impl<'a> LaneOutput<'a> {
         Diagnostics { phases, bad_records: self.rejects.into_samples(), warnings }
     }
 
-    /// Returns the stored report if an earlier attempt has committed the lane.
-    pub async fn open(&mut self, is_rerun: bool) -> Result<Option<LaneReport>> {
-        if let Target::Sink(sink) = &mut self.target
-            && let Some(report) = sink.open().await?
-        {
-            sink.keep_warm();
-            return Ok(Some(report));
+    /// Returns the stored report if earlier attempts have committed every output, and their `markers_finish` the lane.
+    pub async fn open(&mut self, is_rerun: bool, markers_finish: bool) -> Result<Option<LaneReport>> {
+        let results = &mut self.targets.results;
+        let found = all(results.iter_mut().map(ResultWriter::open)).await?;
+        let may_follow_another = is_rerun || results.iter().any(ResultWriter::has_taken_over);
+        self.done.extend(results.iter().zip(found).filter_map(|(writer, report)| Some((writer.output(), report?))));
+        results.retain(|writer| self.done.iter().all(|(output, _)| *output != writer.output()));
+        if markers_finish && results.is_empty() && !self.done.is_empty() {
+            return Ok(LaneReport::of_markers(&self.done));
         }
-        if is_rerun || matches!(&self.target, Target::Sink(sink) if sink.has_taken_over()) {
+        if may_follow_another {
             self.rejects.dead_letters().read_marker().await?;
         }
         Ok(None)
     }
 
     pub async fn begin(&mut self) -> Result<()> {
-        match &mut self.target {
-            Target::Sink(sink) => sink.begin().await,
-            _ => Ok(()),
-        }
+        all(self.targets.results.iter_mut().map(ResultWriter::begin)).await.map(drop)
     }
 
     /// Takes a slice of what a chunk gave.
@@ -125,143 +124,88 @@ impl<'a> LaneOutput<'a> {
         for Rejected { row, reason } in emitted.rejected {
             match input.zip(row) {
                 Some((input, row)) => self.rejects.bad_record(input, input.records[row as usize], reason)?,
-                None => self.rejects.bad_row(None, reason)?,
+                None => self.rejects.bad_row(None, reason, None)?,
             }
         }
-        for (place, rows) in emitted.output.into_iter().enumerate() {
-            let trace = input.zip(emitted.output_rows.get(place).cloned());
-            self.write_passing_rows(rows, origin, trace).await?;
+        for rows in emitted.output {
+            if let Some(writer) = self.targets.results.iter_mut().find(|writer| writer.output() == rows.output) {
+                writer.write(rows.batch, origin, input.zip(rows.origins), &mut self.rejects).await?;
+            } else if let Some(collected) = &mut self.targets.memory {
+                collected.results.push(rows);
+            }
         }
         for parcel in emitted.parcels {
-            match &mut self.target {
-                Target::Shuffle(outbox) => {
+            match (&mut self.targets.shuffle, &mut self.targets.memory) {
+                (Some(outbox), _) => {
                     outbox.send(parcel.destination, parcel.channel, parcel.sequence, parcel.batch).await?
                 }
-                Target::Memory(collected) => collected.parcels.push(parcel),
-                Target::Sink(_) => return Err(Error::bug("the last stage has rows to shuffle")),
+                (None, Some(collected)) => collected.parcels.push(parcel),
+                (None, None) => return Err(Error::bug("a stage that feeds no other has rows to shuffle")),
             }
         }
         if let Some(input) = input.filter(|_| !emitted.has_more) {
             self.rejects.end_chunk(input);
         }
         self.rejects.late(emitted.late_rows, emitted.late_origins, input)?;
-        self.rejects.dead_letters().write_if_many().await?;
+        all(self.rejects.all_letters().map(DeadLetterWriter::write_if_many)).await?;
         self.lap(Phase::Write);
         Ok(())
-    }
-
-    /// `trace` has, for each of `rows`, the row of the input that it came from.
-    async fn write_passing_rows(
-        &mut self,
-        mut rows: RecordBatch,
-        origin: Origin<'_>,
-        mut trace: Option<(&SourceChunk<'_>, UInt32Array)>,
-    ) -> Result<()> {
-        if trace.is_none() && self.rejects.dead_letters().has_earlier_rows() {
-            rows = self.without_rejected_rows(rows)?;
-        }
-        loop {
-            let refused = self.write(&rows, origin).await?;
-            if refused.is_empty() {
-                return Ok(());
-            }
-            let mut passes = vec![true; rows.num_rows()];
-            refused.iter().for_each(|refused| passes[refused.row] = false);
-            if let Some((input, input_rows)) = &trace {
-                let record_of = |row: usize| input.records[input_rows.value(row) as usize];
-                // A record that has a letter gives no output, not even those of its rows that the sink would take.
-                if input.source.on_bad_record == OnBadRecord::DeadLetter {
-                    let records: BTreeSet<u32> = refused.iter().map(|refused| record_of(refused.row)).collect();
-                    passes = (0..rows.num_rows()).map(|row| !records.contains(&record_of(row))).collect();
-                }
-                for RejectedRow { row, reason } in refused {
-                    self.rejects.bad_record(input, record_of(row), reason)?;
-                }
-            } else {
-                self.reject_rows(&rows, refused)?;
-            }
-            let passes = BooleanArray::from(passes);
-            if let Some((_, input_rows)) = &mut trace {
-                *input_rows = filter(input_rows, &passes).map_err(Error::bug)?.as_primitive().clone();
-            }
-            rows = filter_record_batch(&rows, &passes).map_err(Error::bug)?;
-        }
-    }
-
-    /// Leaves out the rows that the sink refused in an earlier attempt, although the sink might take them now.
-    fn without_rejected_rows(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
-        let json_of = json_encoder(&rows);
-        let mut has_letter = |row| json_of(row).is_some_and(|json| self.rejects.dead_letters().claim_row(&json));
-        let passes: BooleanArray = (0..rows.num_rows()).map(|row| Some(!has_letter(row))).collect();
-        self.rejects.count_left_out(passes.false_count());
-        filter_record_batch(&rows, &passes).map_err(Error::bug)
-    }
-
-    async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
-        let refused = match &mut self.target {
-            _ if rows.num_rows() == 0 => Vec::new(),
-            Target::Sink(sink) => sink.write(rows, origin).await?,
-            Target::Memory(collected) => {
-                collected.results.push(rows.clone());
-                Vec::new()
-            }
-            Target::Shuffle(_) => return Err(Error::bug("a stage before the last has output")),
-        };
-        if refused.is_empty() {
-            self.result_rows += rows.num_rows() as u64;
-        }
-        Ok(refused)
-    }
-
-    /// With no record to keep, a dead letter keeps the row as JSON.
-    fn reject_rows(&mut self, rows: &RecordBatch, refused: Vec<RejectedRow>) -> Result<()> {
-        let json_of = json_encoder(rows);
-        refused
-            .into_iter()
-            .try_for_each(|refused| self.rejects.bad_row(json_of(refused.row).as_deref(), refused.reason))
     }
 
     /// Commits the dead letters, and only then lets the results be seen. `report` has what the lane read and its change
     /// of state, and gets the rest here. Returns the bytes shuffled to other executors.
     pub async fn commit(&mut self, report: &mut LaneReport) -> Result<u64> {
-        (report.bad_rows, report.late_rows) = (self.rejects.bad_count(), self.rejects.late_count());
-        let dead_letters = self.rejects.dead_letters();
-        dead_letters.write().await?;
-        // An attempt that has lost the sink to a later attempt must not reject what the later one lets through.
-        if let Target::Sink(sink) = &mut self.target
-            && dead_letters.has_written()
-        {
-            sink.confirm().await?;
+        let bad_earlier = self.done.iter().map(|(_, earlier)| earlier.bad_rows).max().unwrap_or(0);
+        (report.bad_rows, report.late_rows) = (self.rejects.bad_count().max(bad_earlier), self.rejects.late_count());
+        all(self.rejects.all_letters().map(DeadLetterWriter::write)).await?;
+        // An attempt that has lost a sink to a later attempt must not reject what the later one lets through.
+        if self.rejects.dead_letters().has_written() {
+            all(self.targets.results.iter_mut().map(ResultWriter::confirm)).await?;
         }
-        self.warnings.extend(dead_letters.commit(report).await?);
-        let mut shuffled_bytes = 0;
-        match &mut self.target {
-            Target::Sink(sink) => {
-                let written = OutputReport::of_rows(self.result_rows);
-                let staged = sink.commit(report.clone().with_output(sink.output(), written.clone())).await?;
-                report.set_output(sink.output(), OutputReport { staged, ..written });
+        self.warnings.extend(self.rejects.dead_letters().commit(report).await?);
+        let mut markers = Vec::new();
+        for writer in &mut self.targets.results {
+            let mut marker = report.clone();
+            if let Some(letters) = self.rejects.own_letters(writer.output()) {
+                letters.commit(&mut marker).await?;
             }
-            Target::Shuffle(outbox) => shuffled_bytes = outbox.finish().await?,
-            Target::Memory(_) => {}
+            markers.push((writer.output(), marker));
+        }
+
+        // Side by side, so that a quick sink does not wait for a slow one.
+        let commits = all(self
+            .targets
+            .results
+            .iter_mut()
+            .zip(&markers)
+            .map(|(writer, (_, marker))| writer.commit(marker.clone())));
+        let shuffle = OptionFuture::from(self.targets.shuffle.as_mut().map(ShuffleOutbox::finish));
+        let (written, shuffled_bytes) = tokio::join!(commits, shuffle);
+        let earlier = self.done.iter().map(|(output, marker)| (*output, marker.output(OutputId::Sink).clone()));
+        written?.into_iter().chain(earlier).for_each(|(output, written)| report.set_output(output, written));
+        for (output, marker) in markers.iter().chain(&self.done) {
+            if self.rejects.own_letters(*output).is_some() {
+                let (own, others) = (marker.output(OutputId::DeadLetter), report.output(OutputId::DeadLetter));
+                let staged = [&others.staged[..], &own.staged].concat();
+                report.set_output(
+                    OutputId::DeadLetter,
+                    OutputReport { staged, ..OutputReport::of_rows(others.rows + own.rows) },
+                );
+            }
         }
         self.lap(Phase::Commit);
-        Ok(shuffled_bytes)
+        shuffled_bytes.unwrap_or(Ok(0))
     }
 
     pub async fn abort(&mut self) {
-        let abort_results = async {
-            if let Target::Sink(sink) = &mut self.target {
-                sink.abort().await;
-            }
-        };
-        tokio::join!(abort_results, self.rejects.dead_letters().abort());
+        let results = join_all(self.targets.results.iter_mut().map(ResultWriter::abort));
+        tokio::join!(results, join_all(self.rejects.all_letters().map(DeadLetterWriter::abort)));
     }
 }
 
-fn json_encoder(rows: &RecordBatch) -> impl Fn(usize) -> Option<Vec<u8>> {
-    let encoded = RowEncoder::json(rows.schema_ref()).and_then(|encoder| encoder.bind(rows)).ok();
-    move |row| {
-        let mut json = Vec::new();
-        encoded.as_ref()?.write(row, &mut json).then_some(json)
-    }
+/// Lets every call end, even after one has failed.
+fn all<T, F: Future<Output = Result<T>>>(calls: impl Iterator<Item = F>) -> Map<JoinAll<F>, FirstError<T>> {
+    join_all(calls).map(Result::from_iter)
 }
+
+type FirstError<T> = fn(Vec<Result<T>>) -> Result<Vec<T>>;

@@ -1,13 +1,15 @@
 //! Bad and late records: what `on_bad_record` and `on_late` make of them, and their count.
 
+use std::collections::BTreeMap;
+
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use tranche_common::job::{Job, OnBadRecord};
-use tranche_common::{BadRecordSample, Error, Partition, Result};
+use tranche_common::{BadRecordSample, Error, OutputId, Partition, Result};
 use tranche_connectors::{BadRecord, Decoded};
 use tranche_kafka::Chunk;
 
-use super::dead_letters::DeadLetterWriter;
+use super::dead_letters::{DeadLetterWriter, RowHash};
 use crate::source_chunk::{self, SourceChunk};
 
 const SAMPLES: usize = 5;
@@ -20,18 +22,40 @@ pub struct RejectHandler<'a> {
     /// The bad records of the chunk at hand, each with its reason. One record may be here several times.
     bad_in_chunk: Vec<(u32, String)>,
     dead_letters: DeadLetterWriter<'a>,
+    /// Staged letters for what one output refuses. Its marker names them, since a retry that skips it would not.
+    own_letters: BTreeMap<OutputId, DeadLetterWriter<'a>>,
     bad_count: u64,
     late_count: u64,
     samples: Vec<BadRecordSample>,
 }
 
 impl<'a> RejectHandler<'a> {
-    pub fn new(job: &'a Job, dead_letters: DeadLetterWriter<'a>) -> Self {
-        Self { job, bad_in_chunk: Vec::new(), dead_letters, bad_count: 0, late_count: 0, samples: Vec::new() }
+    pub fn new(
+        job: &'a Job,
+        dead_letters: DeadLetterWriter<'a>,
+        own_letters: BTreeMap<OutputId, DeadLetterWriter<'a>>,
+    ) -> Self {
+        Self {
+            job,
+            bad_in_chunk: Vec::new(),
+            dead_letters,
+            own_letters,
+            bad_count: 0,
+            late_count: 0,
+            samples: Vec::new(),
+        }
     }
 
     pub fn dead_letters(&mut self) -> &mut DeadLetterWriter<'a> {
         &mut self.dead_letters
+    }
+
+    pub fn own_letters(&mut self, output: OutputId) -> Option<&mut DeadLetterWriter<'a>> {
+        self.own_letters.get_mut(&output)
+    }
+
+    pub fn all_letters(&mut self) -> impl Iterator<Item = &mut DeadLetterWriter<'a>> {
+        [&mut self.dead_letters].into_iter().chain(self.own_letters.values_mut())
     }
 
     pub fn bad_count(&self) -> u64 {
@@ -65,11 +89,8 @@ impl<'a> RejectHandler<'a> {
 
     /// `record` is an index into the chunk. [`Self::end_chunk`] must follow.
     pub fn bad_record(&mut self, input: &SourceChunk<'_>, record: u32, reason: String) -> Result<()> {
-        let (partition, offset) = (&input.task.partition, input.chunk.records[record as usize].offset);
-        if input.source.on_bad_record == OnBadRecord::Fail && !self.dead_letters.has_record(partition, offset) {
-            return Err(
-                Error::bad_record(format!("bad record at {partition} offset {offset}: {reason}")).remedy(REMEDY)
-            );
+        if !self.dead_letters.has_record(&input.task.partition, input.chunk.records[record as usize].offset) {
+            fail_if_asked(input, record, &reason)?;
         }
         self.bad_in_chunk.push((record, reason));
         Ok(())
@@ -80,32 +101,51 @@ impl<'a> RejectHandler<'a> {
         self.bad_in_chunk.sort_by_key(|&(record, _)| record);
         self.bad_in_chunk.dedup_by_key(|&mut (record, _)| record);
         self.bad_count += self.bad_in_chunk.len() as u64;
-        for (record, reason) in self.bad_in_chunk.drain(..) {
+        for (record, reason) in std::mem::take(&mut self.bad_in_chunk) {
             if input.source.on_bad_record == OnBadRecord::DeadLetter {
                 self.dead_letters.add_bad(input, record, &reason);
             }
-            if self.samples.len() < SAMPLES {
-                let origin = (input.task.partition.clone(), input.chunk.records[record as usize].offset);
-                self.samples.push(BadRecordSample { origin: Some(origin), reason });
-            }
+            self.sample(Some((input, record)), reason);
         }
     }
 
+    /// A record that only `output`, one of several, goes without. `record` is an index into the chunk.
+    pub fn refused_record(
+        &mut self,
+        output: OutputId,
+        input: &SourceChunk<'_>,
+        record: u32,
+        reason: String,
+    ) -> Result<()> {
+        fail_if_asked(input, record, &reason)?;
+        if input.source.on_bad_record == OnBadRecord::DeadLetter {
+            self.letters_of(Some(output)).add_refusal(
+                RowHash::of_record(input, record, output),
+                input,
+                record,
+                &reason,
+            );
+        }
+        self.bad_count += 1;
+        self.sample(Some((input, record)), reason);
+        Ok(())
+    }
+
     /// A row after a shuffle comes from no one record, or even one source, so the strictest source decides.
-    pub fn bad_row(&mut self, json: Option<&[u8]>, reason: String) -> Result<()> {
-        let source_with = |policy| self.job.sources.values().find(|source| source.on_bad_record == policy);
-        if !self.dead_letters.claim_row(json.unwrap_or(reason.as_bytes())) {
+    /// `refused_by` is as in [`RowHash::of`].
+    pub fn bad_row(&mut self, json: Option<&[u8]>, reason: String, refused_by: Option<OutputId>) -> Result<()> {
+        let (job, row) = (self.job, RowHash::of(json.unwrap_or(reason.as_bytes()), refused_by));
+        let source_with = |policy| job.sources.values().find(|source| source.on_bad_record == policy);
+        if !self.dead_letters.claim_row(row) {
             if source_with(OnBadRecord::Fail).is_some() {
                 return Err(Error::bad_record(format!("bad row after a shuffle: {reason}")).remedy(REMEDY));
             }
             if let Some(source) = source_with(OnBadRecord::DeadLetter) {
-                self.dead_letters.add_row(&source.name, json, &reason);
+                self.letters_of(refused_by).add_row(row, &source.name, json, &reason);
             }
         }
         self.bad_count += 1;
-        if self.samples.len() < SAMPLES {
-            self.samples.push(BadRecordSample { origin: None, reason });
-        }
+        self.sample(None, reason);
         Ok(())
     }
 
@@ -118,4 +158,24 @@ impl<'a> RejectHandler<'a> {
         }
         Ok(())
     }
+
+    fn letters_of(&mut self, refused_by: Option<OutputId>) -> &mut DeadLetterWriter<'a> {
+        refused_by.and_then(|output| self.own_letters.get_mut(&output)).unwrap_or(&mut self.dead_letters)
+    }
+
+    fn sample(&mut self, record: Option<(&SourceChunk<'_>, u32)>, reason: String) {
+        if self.samples.len() < SAMPLES {
+            let origin =
+                record.map(|(input, at)| (input.task.partition.clone(), input.chunk.records[at as usize].offset));
+            self.samples.push(BadRecordSample { origin, reason });
+        }
+    }
+}
+
+fn fail_if_asked(input: &SourceChunk<'_>, record: u32, reason: &str) -> Result<()> {
+    if input.source.on_bad_record != OnBadRecord::Fail {
+        return Ok(());
+    }
+    let (partition, offset) = (&input.task.partition, input.chunk.records[record as usize].offset);
+    Err(Error::bad_record(format!("bad record at {partition} offset {offset}: {reason}")).remedy(REMEDY))
 }

@@ -1,10 +1,13 @@
-//! Starts the lanes and compactions of one assignment. Dropping the dispatcher cancels them all.
+//! Starts the lanes, compactions and file merges of one assignment. Dropping the dispatcher cancels them all.
 
 use std::sync::Arc;
 
 use dashmap::{DashMap, Entry};
 use tokio_util::sync::CancellationToken;
-use tranche_common::{Compaction, CompactionOutcome, Epoch, Error, LaneAttempt, LaneOrder, LaneOutcome, Result};
+use tranche_common::{
+    Compaction, CompactionOutcome, Epoch, Error, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder, LaneOutcome,
+    Result, StagedFile,
+};
 use tranche_proto::from_executor::Message;
 
 use super::link::{LinkSender, encode};
@@ -79,6 +82,19 @@ impl Dispatcher {
         };
         resources.tasks.spawn_blocking_on(run, &resources.compute);
     }
+
+    /// A merge runs as a compaction does, once it is its turn.
+    pub fn start_file_merge(&self, order: FileMerge) {
+        let (shared, resources) = (self.0.clone(), &self.0.context.resources);
+        let run = move || {
+            let merge = shared.ended.run_until_cancelled(catch_panic(shared.merge_files(&order)));
+            let result = shared.context.resources.compute.block_on(merge);
+            let result = result.unwrap_or_else(|| Err(Error::fenced("the merge was cancelled")));
+            let outcome = FileMergeOutcome { output: order.output, name: order.name, result };
+            shared.sender.send(Message::FilesMerged(encode(&outcome)));
+        };
+        resources.tasks.spawn_blocking_on(run, &resources.compute);
+    }
 }
 
 impl Drop for Dispatcher {
@@ -91,6 +107,16 @@ impl Shared {
     fn report(&self, outcome: &LaneOutcome) {
         self.context.resources.monitor.record(outcome);
         self.sender.send(Message::Outcome(encode(outcome)));
+    }
+
+    async fn merge_files(&self, order: &FileMerge) -> Result<StagedFile> {
+        let JobContext { job_id, runtime, resources, .. } = &*self.context;
+        let _turn = resources.file_merge_turns.acquire().await.map_err(Error::bug)?;
+        let sink = runtime
+            .sinks()
+            .get(&order.output)
+            .ok_or_else(|| Error::retry(format!("the job has no {}", order.output)))?;
+        sink.merge_files(*job_id, order).await.map_err(|error| runtime.job().name_of(order.output).blame(error))
     }
 
     async fn compact(&self, order: &Compaction) -> Result<u64> {

@@ -113,6 +113,7 @@ impl<'a> Session<'a> {
             (Message::Order(document), Some(dispatcher)) => dispatcher.start_lane(link::decode(&document)?),
             (Message::Cancel(document), Some(dispatcher)) => dispatcher.cancel_lane(link::decode(&document)?),
             (Message::Compact(document), Some(dispatcher)) => dispatcher.start_compaction(link::decode(&document)?),
+            (Message::MergeFiles(document), Some(dispatcher)) => dispatcher.start_file_merge(link::decode(&document)?),
             // The job was refused, and the driver is about to learn of the refusal.
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tranche_columnar::trim;
 use tranche_common::{BatchClock, LaneOrder, MemoryBudget, PlanDigest, Reservation, ShardSet, StageId};
-use tranche_query::{Emitted, ShuffledRows};
+use tranche_query::{Emitted, OutputRows, ShuffledRows};
 
 /// Beyond this, a batch costs about as much as loading state for it.
 const MOST_BYTES: u64 = 64 << 20;
@@ -42,7 +42,8 @@ impl LastRun {
         let bytes = Some(self.reservation.bytes() + slice.bytes()).filter(|&bytes| bytes <= self.room)?;
         self.reservation.resize(bytes).ok()?;
         // A few rows of output may share the text of all the keys that were filtered out.
-        let output = slice.output.iter().map(trim).collect::<Result<_, _>>().ok()?;
+        let trimmed = |rows: &OutputRows| Some(OutputRows { batch: trim(&rows.batch).ok()?, ..rows.clone() });
+        let output = slice.output.iter().map(trimmed).collect::<Option<_>>()?;
         self.slices.push(Emitted { output, ..slice.clone() });
         Some(self)
     }

@@ -77,17 +77,17 @@ async fn dead_letters_are_committed_first_and_once() {
     assert_eq!(
         (
             report.tasks[0].rows,
-            report.output(OutputId::SINK).rows,
+            report.output(OutputId::Sink).rows,
             report.bad_rows,
-            report.output(OutputId::DEAD_LETTER).rows
+            report.output(OutputId::DeadLetter).rows
         ),
         (4, 1, 3, 3)
     );
     assert_eq!(job.output.take_rows(), ["15", "6"]);
 
-    let committed_ahead = [(OutputId::DEAD_LETTER, CommittedAhead { tasks: vec![0], ..Default::default() })].into();
+    let committed_ahead = [(OutputId::DeadLetter, CommittedAhead { tasks: vec![0], ..Default::default() })].into();
     let replanned = link.run(&LaneOrder { committed_ahead, ..job.order(3, 1, 5) }).await.unwrap();
-    assert_eq!((replanned.bad_rows, replanned.output(OutputId::DEAD_LETTER).rows), (3, 0));
+    assert_eq!((replanned.bad_rows, replanned.output(OutputId::DeadLetter).rows), (3, 0));
     assert!(job.dead_letters.take_rows().is_empty());
 }
 
@@ -111,7 +111,7 @@ async fn a_retry_leaves_out_what_has_a_letter_and_commits_further_letters() {
     (job.output.state().commit, job.output.state().rejected_row) = (Commit::Succeeds, None);
     let report = link.run(&order).await.unwrap();
     assert_eq!(
-        (report.output(OutputId::SINK).rows, report.bad_rows, report.output(OutputId::DEAD_LETTER).rows),
+        (report.output(OutputId::Sink).rows, report.bad_rows, report.output(OutputId::DeadLetter).rows),
         (1, 2, 2)
     );
     assert_eq!((job.output.take_rows(), dead_letter_offsets(&job)), (vec!["3".to_owned()], vec![]));
@@ -130,7 +130,7 @@ async fn letters_that_a_marker_does_not_list_are_repeated_rather_than_lost() {
         job.output.state().rejected_row = Some("2");
         let (_driver, _running, mut link) = job.attached().await;
         let order = retry(&job.order(1, 0, 3));
-        let report = Some(LaneReport::default().with_output(OutputId::DEAD_LETTER, OutputReport::of_rows(count)));
+        let report = Some(LaneReport::default().with_output(OutputId::DeadLetter, OutputReport::of_rows(count)));
         let marker = Marker { job_id: job.assignment.job_id, batch: order.id.batch, digest: order.digest, report };
         job.dead_letters.state().markers.insert(WriterId(0), marker);
         link.run(&order).await.unwrap();
@@ -155,7 +155,7 @@ async fn an_array_of_events_is_bad_as_a_whole() {
     let top = "mode = 'complete'\nsql = 'SELECT sum(n) FROM (SELECT id, 30 / id AS n FROM t) WHERE n > 0'";
     let job = TestJob::new(top, "on_bad_record = 'skip'", &records).await;
     let preview = crate::preview(&job.runtime, &job.tasks(0, 3)).await.unwrap();
-    assert_eq!((row_texts(&preview.rows[0]), preview.bad_rows), (vec!["50".to_owned()], 1));
+    assert_eq!((row_texts(&preview.rows[&OutputId::Sink][0]), preview.bad_rows), (vec!["50".to_owned()], 1));
 }
 
 #[tokio::test]
@@ -183,7 +183,7 @@ async fn a_preview_runs_every_stage_and_writes_nothing() {
     let top = "mode = 'complete'\nsql = 'SELECT id % 2 AS odd, sum(30 / id) AS n FROM t GROUP BY 1 ORDER BY 1'";
     let job = TestJob::new(top, "on_bad_record = 'dead-letter'", MIXED).await;
     let preview = crate::preview(&job.runtime, &job.tasks(0, 5)).await.unwrap();
-    assert_eq!(Vec::from_iter(preview.rows.iter().flat_map(row_texts)), ["0,15", "1,16"]);
+    assert_eq!(Vec::from_iter(preview.rows[&OutputId::Sink].iter().flat_map(row_texts)), ["0,15", "1,16"]);
     assert_eq!((preview.input_rows, preview.bad_rows, preview.bad_records.len()), (5, 2, 2));
     assert_eq!(job.output.state().opens + job.dead_letters.state().opens, 0);
     assert!(!job.folder.path().join("checkpoint").exists());

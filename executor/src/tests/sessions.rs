@@ -98,7 +98,7 @@ async fn a_leaving_executor_finishes_its_lanes() {
     running.shutdown.cancel();
     link.wait(|said| matches!(said, Said::Leaving(_)).then_some(())).await.unwrap();
     job.output.state().commit = Commit::Succeeds;
-    assert_eq!(link.outcome(order.id).await.result.unwrap().output(OutputId::SINK).rows, 1);
+    assert_eq!(link.outcome(order.id).await.result.unwrap().output(OutputId::Sink).rows, 1);
     link.dismiss("it asked to leave", false);
     soon("the exit", running.ended).await.unwrap().unwrap();
 }

@@ -3,6 +3,7 @@
 //! Operators are cut out of the plan as the user wrote it, and only the parts between them are optimized, so
 //! what state means never depends on the optimizer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
@@ -11,13 +12,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, lit};
 use tranche_common::change;
 use tranche_common::job::{Mode, Order};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::changelog;
 use super::graph::{self, Node};
 use super::stages::{Branch, Spread, StageReceiver, Stages};
+use super::views::SharedViews;
 use crate::batch::all_nullable;
 use crate::error::{SqlResult, refusal};
-use crate::input::QueryInput;
+use crate::input::{OutputInput, QueryInput};
 use crate::operators::interface::{Claim, OperatorSite, PlanContext, PlannedOperator};
 use crate::operators::{OperatorFactory, net_changes, watermark_base};
 use crate::rules;
@@ -30,9 +33,26 @@ use crate::sql::local_time::LocalTimes;
 use crate::sql::optimizer::PlanOptimizer;
 use crate::sql::row_scope::RowScope;
 use crate::sql::stand_in::stand_in_for;
+use crate::sql::usage::columns_used;
 use crate::sql::{changing, decimals, float_keys, system_time};
 
-pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalPlan) -> SqlResult<Stages> {
+/// What the outputs of a job have been cut into so far.
+pub(super) struct Pieces {
+    /// By the number in [`LeafInput::Stage`].
+    pub nodes: Vec<Node>,
+    pub views: SharedViews,
+    pub has_several_outputs: bool,
+    pub uses_ttl: bool,
+}
+
+/// Adds what `output` needs to `pieces`, and gives the stages that it would have alone.
+pub(super) fn cut(
+    output: &OutputInput,
+    session: &SessionState,
+    mut plan: LogicalPlan,
+    pieces: &mut Pieces,
+) -> SqlResult<Stages> {
+    let input = &output.input;
     if !flows(&plan) {
         let source = input.sources.first().map_or("SOURCE", |source| &source.name);
         return Err(refusal("select", "the query reads no source", format!("select FROM {source}")));
@@ -42,7 +62,7 @@ pub(super) fn cut(input: &QueryInput, session: &SessionState, mut plan: LogicalP
     let local_times = LocalTimes::of(&plan)?;
     let sink_key = (input.mode == Mode::Changelog).then(|| changelog::sink_key(input, &plan)).transpose()?;
     let optimizer = PlanOptimizer { session, registered: &input.functions, literals: exact_literals(input, &plan)? };
-    let mut cutter = Cutter { input, optimizer, watermark: watermark_base(&plan), nodes: Vec::new(), uses_ttl: false };
+    let mut cutter = Cutter { input, output, optimizer, watermark: watermark_base(&plan), pieces, own: Vec::new() };
     while let Some(rest) = cutter.cut_next_operator(&plan)? {
         plan = rest;
     }
@@ -66,9 +86,10 @@ struct Cutter<'a> {
     input: &'a QueryInput,
     optimizer: PlanOptimizer<'a>,
     watermark: TimeBase,
-    /// By the number in [`LeafInput::Stage`].
-    nodes: Vec<Node>,
-    uses_ttl: bool,
+    output: &'a OutputInput,
+    pieces: &'a mut Pieces,
+    /// The nodes of this output, as they were cut out.
+    own: Vec<usize>,
 }
 
 /// What is to be done with a node.
@@ -85,7 +106,7 @@ impl Cutter<'_> {
             Some(Next::Rewrite(node, new)) => return rewritten(plan, node, |_| Ok(new.as_ref().clone())).map(Some),
             None => return Ok(None),
         };
-        let leaf = stand_in_for(node, self.next_leaf())?;
+        let leaf = stand_in_for(node, LeafInput::Stage(self.pieces.nodes.len()))?;
         let above = replaced(plan, node, &leaf, None)?;
         if claim == Claim::Optional && flowing_leaves(&above).iter().any(|other| other.input != leaf.input) {
             return Ok(None);
@@ -113,9 +134,11 @@ impl Cutter<'_> {
         }
         let has_keys = self.input.mode == Mode::Changelog || rows == RowScope::Versions;
         let dependencies = has_keys.then(|| Dependencies::of_stand_in(node));
-        let leaf = Arc::new(Leaf { input: self.next_leaf(), rows, lineage, dependencies, ..Leaf::clone(&leaf) });
-        self.nodes.push(Node { receiver: StageReceiver::Operator(operator), ports, written: inputs });
-        self.uses_ttl |= uses_ttl;
+        // Only an aggregate gives all of its columns, whichever are read.
+        let used = (!matches!(node, LogicalPlan::Aggregate(_))).then(|| columns_used(&above, &leaf.input));
+        let input = self.add_node(StageReceiver::Operator(operator), ports, inputs, used);
+        let leaf = Arc::new(Leaf { input, rows, lineage, dependencies, ..Leaf::clone(&leaf) });
+        self.pieces.uses_ttl |= uses_ttl;
         replaced(plan, node, &leaf, filter).map(Some)
     }
 
@@ -141,19 +164,40 @@ impl Cutter<'_> {
     }
 
     fn context_of(&self, node: &LogicalPlan) -> PlanContext<'_> {
-        let Self { input, ref optimizer, watermark, ref nodes, .. } = *self;
-        PlanContext { input, optimizer, watermark, rows: RowScope::of(node), is_first: nodes.is_empty() }
+        let Self { input, ref optimizer, watermark, ref own, .. } = *self;
+        PlanContext { input, optimizer, watermark, rows: RowScope::of(node), is_first: own.is_empty() }
     }
 
-    fn next_leaf(&self) -> LeafInput {
-        LeafInput::Stage(self.nodes.len())
+    /// Gives the leaf for the receiver's rows. They come from another output's node, if that does the same work.
+    fn add_node(
+        &mut self,
+        receiver: StageReceiver,
+        ports: Vec<Branch>,
+        written: Vec<LogicalPlan>,
+        used_columns: Option<BTreeSet<usize>>,
+    ) -> LeafInput {
+        let identity = self.pieces.has_several_outputs.then(|| {
+            let signature = receiver.operator().map(|operator| operator.signature());
+            let context = format!("{:?}", (self.input.mode, self.output.cohort, signature, used_columns));
+            // A hash table prints in any order, and every process must come to the same stages.
+            let text = format!("{receiver:#?}");
+            text.lines().chain([&*context]).map(|line| xxh3_128(line.as_bytes())).fold(0, u128::wrapping_add)
+        });
+        let (node, nodes) = (Node { receiver, ports, written, identity }, &mut self.pieces.nodes);
+        let twin = (0..nodes.len()).find(|number| !self.own.contains(number) && nodes[*number].is_twin_of(&node));
+        let number = twin.unwrap_or(nodes.len());
+        nodes.extend(twin.is_none().then_some(node));
+        self.own.push(number);
+        LeafInput::Stage(number)
     }
 
-    fn optimize(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+    fn optimize(&mut self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         rules::check_bounds_resolved(&plan)?;
         system_time::check_none_left(&plan)?;
         rules::check_retractable(&plan)?;
-        self.optimizer.plan(plan)
+        let optimized = self.optimizer.plan(plan.clone())?;
+        self.pieces.views.note(plan, &optimized, &self.optimizer);
+        Ok(optimized)
     }
 
     /// Gathers the parts of `plan` that do not stream, each into one lane. [`rules::check`] has passed it.
@@ -164,9 +208,9 @@ impl Cutter<'_> {
         if RowScope::of(&plan) < RowScope::ClosedWindows {
             return plan.map_children(|input| self.made_to_stream(input).map(Transformed::yes)).data();
         }
-        let result = stand_in_for(&plan, self.next_leaf())?.in_place_of(&plan)?;
+
         let mut ports: Vec<Branch> = Vec::new();
-        let gathered = plan.transform_down_with_subqueries(|node| {
+        let gathered = plan.clone().transform_down_with_subqueries(|node| {
             if !streams(&node) {
                 return Ok(Transformed::no(node));
             }
@@ -176,20 +220,19 @@ impl Cutter<'_> {
             ports.push(Branch { plan: node, schema: leaf.schema.clone() });
             Ok(Transformed::new(stand_in, true, TreeNodeRecursion::Jump))
         });
-        let plan = Box::new(gathered.data()?);
+        let gathered = Box::new(gathered.data()?);
         let channels = ports.iter().map(|port| port.schema.clone()).collect();
-        self.nodes.push(Node { receiver: StageReceiver::Gathered { plan, channels }, ports, written: Vec::new() });
-        Ok(result)
+        let input = self.add_node(StageReceiver::Gathered { plan: gathered, channels }, ports, Vec::new(), None);
+        stand_in_for(&plan, input)?.in_place_of(&plan)
     }
 
     /// The rows of `branch`, after a shuffle that changes none of them.
     fn passed_on(&mut self, branch: Branch, spread: Spread) -> SqlResult<Branch> {
         rules::check_repeatable(&branch.plan)?;
-        let (plan, schema) =
-            (stand_in_for(&branch.plan, self.next_leaf())?.scan_as("received")?, branch.schema.clone());
+        let Branch { plan, schema } = branch.clone();
         let receiver = StageReceiver::InOrder { schema: schema.clone(), spread };
-        self.nodes.push(Node { receiver, ports: vec![branch], written: Vec::new() });
-        Ok(Branch { plan, schema })
+        let input = self.add_node(receiver, vec![branch], Vec::new(), None);
+        Ok(Branch { plan: stand_in_for(&plan, input)?.scan_as("received")?, schema })
     }
 
     /// The rows of `result` as the sink takes them in `changelog` mode. `key` has the places of the sink's key.
@@ -205,10 +248,11 @@ impl Cutter<'_> {
             return Ok(Branch { plan: added, schema });
         }
         rules::check_repeatable(&result.plan)?;
-        let leaf = Leaf { rows: RowScope::Stream, ..Leaf::clone(&*stand_in_for(&added, self.next_leaf())?) };
+
         let (operator, plan) = net_changes(result.plan, &schema, key)?;
         let ports = vec![Branch { schema: all_nullable(plan.schema().fields()), plan }];
-        self.nodes.push(Node { receiver: StageReceiver::Operator(operator), ports, written: Vec::new() });
+        let input = self.add_node(StageReceiver::Operator(operator), ports, Vec::new(), None);
+        let leaf = Leaf { rows: RowScope::Stream, ..Leaf::clone(&*stand_in_for(&added, input)?) };
         Ok(Branch { plan: Arc::new(leaf).scan_as("changes")?, schema })
     }
 
@@ -235,19 +279,14 @@ impl Cutter<'_> {
         if let Some(key) = sink_key {
             result = self.as_changes(result, &key)?;
         }
-        if input.order == Order::Key && self.nodes.is_empty() {
+        if input.order == Order::Key && self.own.is_empty() {
             result = self.passed_on(result, Spread::ByKafkaKey)?;
         } else if graph::senders(&result.plan).len() > 1 {
             // One stage writes all results.
             let spread = Spread::by_values(&result)?;
             result = self.passed_on(result, spread)?;
         }
-        if input.state_ttl.is_some() && !self.uses_ttl {
-            tracing::warn!(
-                "state_ttl has no effect: the query has no state, the watermark ends it, or a changing result needs it all"
-            );
-        }
-        graph::stages(input, self.nodes, result)
+        graph::alone(input, &self.pieces.nodes, &self.own, (self.output.id, result))
     }
 }
 

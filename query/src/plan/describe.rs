@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use tranche_common::{QueryOutline, StageId};
+use tranche_common::{OutputId, QueryOutline, StageId};
 
-use super::stages::{Edge, Spread, Stage, StageReceiver, Stages};
-use crate::input::QueryInput;
+use super::stages::{Route, RouteEnd, Spread, Stage, StageReceiver, Stages};
+use crate::input::{OutputInput, QueryInput};
 use crate::sql::flow::flowing_leaves;
 use crate::sql::leaf::LeafInput;
 
-pub(super) fn outline(input: &QueryInput, stages: &Stages) -> QueryOutline {
-    let mut drawing = Drawing { input, stages, text: "sink\n".to_owned(), drawn: BTreeSet::new() };
-    drawing.draw_senders(None, "");
+pub(super) fn outline(outputs: &[OutputInput], stages: &Stages) -> QueryOutline {
+    let mut drawing = Drawing { input: &outputs[0].input, stages, text: String::new(), drawn: BTreeSet::new() };
+    for output in outputs {
+        let _ = writeln!(drawing.text, "{}", output.name);
+        drawing.draw_senders(&|route| route.output() == Some(output.id), "");
+    }
     QueryOutline {
         graph: drawing.text,
         retention: stages.iter().map(|stage| Some(stage.stateful_operator()?.retention())).collect(),
@@ -21,7 +24,7 @@ pub(super) fn outline(input: &QueryInput, stages: &Stages) -> QueryOutline {
 }
 
 /// A line for each stage, and one more for its state.
-pub(crate) fn describe(stages: &Stages) -> String {
+pub(super) fn describe(outputs: &[OutputInput], stages: &Stages) -> String {
     let mut text = String::new();
     for stage in stages.iter() {
         let receives = match &stage.receiver {
@@ -31,12 +34,15 @@ pub(crate) fn describe(stages: &Stages) -> String {
             StageReceiver::Operator(operator) => operator.describe(),
             other => name_of(other),
         };
-        let sends = |edge: Option<&Edge>| match edge {
-            Some(edge) if stages.topology().is_chain() => shuffle_into(&edge.receiver).to_owned(),
-            Some(edge) => format!("{} to stage {}", shuffle_into(&edge.receiver), edge.stage),
-            None => "write the output".to_owned(),
+        let sends = |route: &Route| match &route.end {
+            RouteEnd::Shuffle(edge) if stages.topology().is_chain() => shuffle_into(&edge.receiver).to_owned(),
+            RouteEnd::Shuffle(edge) => format!("{} to stage {}", shuffle_into(&edge.receiver), edge.stage),
+            RouteEnd::Output(id) => match outputs.iter().find(|output| output.id == *id) {
+                Some(OutputInput { name: name @ OutputId::Named(_), .. }) => format!("write the {name}"),
+                _ => "write the output".to_owned(),
+            },
         };
-        let mut sends: Vec<String> = stage.routes.iter().map(|route| sends(route.edge.as_ref())).collect();
+        let mut sends: Vec<String> = stage.routes.iter().map(sends).collect();
         sends.dedup();
         let _ = writeln!(text, "stage {}: {receives}; {}", stage.id, sends.join("; "));
         if let Some(operator) = stage.stateful_operator() {
@@ -65,7 +71,7 @@ fn shuffle_into(receiver: &StageReceiver) -> &'static str {
     }
 }
 
-/// A tree from the sink down to the sources.
+/// A tree from each output down to the sources.
 struct Drawing<'a> {
     input: &'a QueryInput,
     stages: &'a Stages,
@@ -74,12 +80,10 @@ struct Drawing<'a> {
 }
 
 impl Drawing<'_> {
-    /// `receiver` is absent for the sink.
-    fn draw_senders(&mut self, receiver: Option<StageId>, indent: &str) {
-        let routes = self.stages.iter().flat_map(|stage| &stage.routes);
-        let routes = routes.filter(|route| route.edge.as_ref().map(|edge| edge.stage) == receiver);
+    fn draw_senders(&mut self, leads_here: &dyn Fn(&Route) -> bool, indent: &str) {
+        let routes = self.stages.iter().flat_map(|stage| &stage.routes).filter(|route| leads_here(route));
         let leaves = routes.flat_map(|route| {
-            let channel = route.edge.as_ref().map(|edge| edge.channel);
+            let channel = route.edge().map(|edge| edge.channel);
             flowing_leaves(&route.branch.plan).into_iter().map(move |leaf| (channel, leaf.input.clone()))
         });
         let leaves: BTreeSet<_> = leaves.collect();
@@ -97,7 +101,7 @@ impl Drawing<'_> {
     fn draw_stage(&mut self, stage: &Stage, indent: &str) {
         if self.drawn.insert(stage.id) {
             let _ = writeln!(self.text, "stage {}: {}", stage.id, name_of(&stage.receiver));
-            self.draw_senders(Some(stage.id), indent);
+            self.draw_senders(&|route| route.edge().is_some_and(|edge| edge.stage == stage.id), indent);
         } else {
             let _ = writeln!(self.text, "stage {}, as above", stage.id);
         }

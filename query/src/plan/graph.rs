@@ -3,16 +3,16 @@
 //! State is stored under its stage's number. So stages are numbered by their depth and then by their signatures, and
 //! the order in which a query names its branches changes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use tranche_common::job::Mode;
-use tranche_common::{StageId, StateSignature};
+use tranche_common::{OutputId, StageId, StateSignature};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::changelog::tie_together;
-use super::stages::{Branch, Edge, Route, Stage, StageReceiver, Stages};
+use super::stages::{Branch, Edge, Route, RouteEnd, Stage, StageReceiver, Stages};
 use crate::error::{SqlResult, refusal};
 use crate::input::QueryInput;
 use crate::sql::flow::{flowing_leaves, sources_of};
@@ -26,6 +26,8 @@ pub(super) struct Node {
     pub ports: Vec<Branch>,
     /// Those plans as the query wrote them, if the receiver is an operator.
     pub written: Vec<LogicalPlan>,
+    /// A hash of all else that decides what the receiver keeps and gives. Absent if the job has one output.
+    pub identity: Option<u128>,
 }
 
 /// The nodes whose rows `plan` reads. `None` stands for Kafka.
@@ -34,20 +36,43 @@ pub(super) fn senders(plan: &LogicalPlan) -> BTreeSet<Option<usize>> {
     flowing_leaves(plan).iter().map(|leaf| sender(&leaf.input)).collect()
 }
 
-/// Each of `nodes` comes after those that it reads. `result` reads one sender.
-pub(super) fn stages(input: &QueryInput, nodes: Vec<Node>, result: Branch) -> SqlResult<Stages> {
-    let mut signatures = signatures(&nodes)?;
+/// The stages of one output, were it the job's only one. `own` has the numbers of its nodes, each after those that it
+/// reads. `result` reads one sender.
+pub(super) fn alone(
+    input: &QueryInput,
+    nodes: &[Node],
+    own: &[usize],
+    result: (OutputId, Branch),
+) -> SqlResult<Stages> {
+    let mut signatures = signatures(nodes, own)?;
     if input.mode == Mode::Changelog {
         let gives_weights = |node: &Node| node.receiver.operator().is_some_and(|operator| operator.gives_weights());
-        let changing = nodes.iter().zip(&mut signatures).filter(|(node, _)| gives_weights(node));
+        let changing = signatures.iter_mut().filter(|(node, _)| gives_weights(&nodes[**node]));
         tie_together(input, changing.filter_map(|(_, signature)| signature.as_mut()).collect());
     }
+    let stages = assemble(nodes, own, signatures, vec![result]);
+    let ends_early = stages.results().any(|(_, stage, _)| stage.index() < own.len());
+    if ends_early || stages.iter().skip(1).any(Stage::reads_kafka) {
+        return Err(refusal("select", "a join or an aggregate of this query has no effect on its result", "remove it"));
+    }
+    Ok(stages)
+}
+
+/// The stages of a job, from those that each of its outputs would have [`alone`].
+pub(super) fn together(nodes: &[Node], parts: &[Stages]) -> Stages {
+    let stages = parts.iter().flat_map(Stages::iter);
+    let signatures = stages.filter_map(|stage| Some((stage.node?, stage.signature.clone()))).collect();
+    let results = parts.iter().flat_map(Stages::results).map(|(output, _, branch)| (output, branch.clone()));
+    assemble(nodes, &Vec::from_iter(0..nodes.len()), signatures, results.collect())
+}
+
+fn assemble(nodes: &[Node], used: &[usize], mut signatures: Signatures, results: Vec<(OutputId, Branch)>) -> Stages {
     let mut depths: Vec<usize> = Vec::new();
-    for node in &nodes {
+    for node in nodes {
         depths.push(node.senders().into_iter().flatten().map(|sender| depths[sender] + 1).max().unwrap_or(0));
     }
-    let mut order: Vec<usize> = (0..nodes.len()).collect();
-    order.sort_by_key(|&node| (depths[node], signatures[node].clone()));
+    let mut order = used.to_vec();
+    order.sort_by_key(|node| (depths[*node], signatures[node].clone()));
     let id_of = |sender: Option<usize>| {
         StageId(order.iter().position(|&node| Some(node) == sender).map_or(0, |place| place as u32 + 1))
     };
@@ -56,9 +81,9 @@ pub(super) fn stages(input: &QueryInput, nodes: Vec<Node>, result: Branch) -> Sq
     for &number in &order {
         let (node, id) = (&nodes[number], id_of(Some(number)));
         for (channel, port) in (0..).zip(&node.ports) {
-            let edge = Edge { stage: id, channel, receiver: node.receiver.clone() };
+            let end = RouteEnd::Shuffle(Edge { stage: id, channel, receiver: node.receiver.clone() });
             for sender in senders(&port.plan) {
-                stages[id_of(sender).index()].routes.push(Route { branch: port.clone(), edge: Some(edge.clone()) });
+                stages[id_of(sender).index()].routes.push(Route::new(port.clone(), end.clone()));
             }
         }
         stages.push(Stage {
@@ -66,41 +91,45 @@ pub(super) fn stages(input: &QueryInput, nodes: Vec<Node>, result: Branch) -> Sq
             inputs: BTreeSet::from_iter(node.senders().into_iter().map(id_of)).into_iter().collect(),
             receiver: node.receiver.clone(),
             node: Some(number),
-            signature: signatures[number].take(),
+            signature: signatures.remove(&number).flatten(),
             routes: Vec::new(),
         });
     }
-    let (last, schema) = (id_of(senders(&result.plan).pop_last().flatten()), result.schema.clone());
-    if last.index() + 1 < stages.len() || stages[1..].iter().any(Stage::reads_kafka) {
-        return Err(refusal("select", "a join or an aggregate of this query has no effect on its result", "remove it"));
+    for (output, result) in results {
+        let last = id_of(senders(&result.plan).pop_last().flatten());
+        stages[last.index()].routes.push(Route::new(result, RouteEnd::Output(output)));
     }
-    stages[last.index()].routes.push(Route { branch: result, edge: None });
-    Ok(Stages::new(stages, last, schema))
+    Stages::new(stages)
 }
 
-/// The signature of each node that is an operator. Where the query forks, two operators may be alike but for what they
-/// read, and one must never be given the other's state.
-fn signatures(nodes: &[Node]) -> SqlResult<Vec<Option<StateSignature>>> {
-    let mut signatures: Vec<_> = nodes.iter().map(|node| Some(node.receiver.operator()?.signature())).collect();
-    let is_chain = nodes.iter().enumerate().all(|(number, node)| node.senders() == [number.checked_sub(1)].into());
-    if is_chain {
+/// By node. Absent for one that is no operator.
+type Signatures = BTreeMap<usize, Option<StateSignature>>;
+
+/// Where a query forks, two operators may be alike but for what they read, and one must never be given the other's
+/// state.
+fn signatures(nodes: &[Node], own: &[usize]) -> SqlResult<Signatures> {
+    let signature = |number: usize| Some(nodes[number].receiver.operator()?.signature());
+    let mut signatures: Signatures = own.iter().map(|&number| (number, signature(number))).collect();
+    let earlier = std::iter::once(None).chain(own.iter().copied().map(Some));
+    if own.iter().zip(earlier).all(|(&number, earlier)| nodes[number].senders() == [earlier].into()) {
         return Ok(signatures);
     }
-    let mut feeds: Vec<String> = Vec::new();
-    for (node, signature) in nodes.iter().zip(&mut signatures) {
-        let mut feed: BTreeSet<String> = node.senders().into_iter().flatten().map(|from| feeds[from].clone()).collect();
+    let mut feeds = BTreeMap::<usize, String>::new();
+    for number in own {
+        let node = &nodes[*number];
+        let mut feed: BTreeSet<String> = node.senders().iter().flatten().map(|from| feeds[from].clone()).collect();
         feed.extend(node.conditions()?);
-        if let Some(StateSignature { operator, window, keys, values }) = signature {
+        if let Some(Some(StateSignature { operator, window, keys, values })) = signatures.get_mut(number) {
             if let [input] = &node.written[..] {
                 *operator += &format!(" of {}", Vec::from_iter(sources_of(input)).join(" and "));
             }
             feed.extend([&*operator].into_iter().chain(&*window).chain(&*keys).chain(&*values).cloned());
         }
-        feeds.push(format!("{:016x}", xxh3_64(Vec::from_iter(feed).join("\n").as_bytes())));
+        feeds.insert(*number, format!("{:016x}", xxh3_64(Vec::from_iter(feed).join("\n").as_bytes())));
     }
     let alike = signatures.clone();
-    for (signature, feed) in signatures.iter_mut().zip(feeds) {
-        if alike.iter().filter(|other| **other == *signature).count() > 1 {
+    for (signature, feed) in signatures.values_mut().zip(feeds.values()) {
+        if alike.values().filter(|other| **other == *signature).count() > 1 {
             signature.iter_mut().for_each(|signature| signature.operator += &format!(" (input {feed})"));
         }
     }
@@ -108,6 +137,20 @@ fn signatures(nodes: &[Node]) -> SqlResult<Vec<Option<StateSignature>>> {
 }
 
 impl Node {
+    /// Whether one stage can do the work of both.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        let gathered = |node: &Self| match &node.receiver {
+            StageReceiver::Gathered { plan, .. } => Some(plan.clone()),
+            _ => None,
+        };
+        self.identity.is_some()
+            && self.identity == other.identity
+            && self.senders() == other.senders()
+            && self.ports.iter().map(|port| &port.plan).eq(other.ports.iter().map(|port| &port.plan))
+            && self.written == other.written
+            && gathered(self) == gathered(other)
+    }
+
     /// A node that reads only tables follows Kafka too, so that it runs in each batch.
     fn senders(&self) -> BTreeSet<Option<usize>> {
         if self.ports.is_empty() {

@@ -1,27 +1,61 @@
 //! What the driver is told of a plan.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use arrow::datatypes::SchemaRef;
 use tranche_common::job::{Mode, Order};
-use tranche_common::{Partitioning, QueryShape, StageShape};
+use tranche_common::{Partitioning, QueryPart, QueryShape, StageShape};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::stages::{Spread, Stage, StageReceiver, Stages};
-use crate::input::QueryInput;
+use crate::error::{SqlResult, refusal};
+use crate::input::{OutputInput, QueryInput};
+use crate::operators::interface::Timing;
 use crate::sql::lineage::TimeBase;
 
-pub(super) fn shape(input: &QueryInput, stages: &Stages) -> QueryShape {
-    let timings = || stages.iter().filter_map(|stage| stage.stateful_operator()?.timing());
+/// `parts` has the stages that each of `outputs` would have alone, if there are several.
+pub(super) fn of_job(outputs: &[OutputInput], stages: &Stages, parts: &[Stages]) -> QueryShape {
+    let place = |own: &Stage| stages.iter().find(|stage| stage.node == own.node).expect("the job has every node").id;
+    let part = |(output, part): (&OutputInput, &Stages)| {
+        (output.id, QueryPart { shape: shape(&output.input, part), stages: part.iter().map(place).collect() })
+    };
+    let mut job = shape(&outputs[0].input, stages);
+    job.parts = outputs.iter().zip(parts).map(part).collect();
+    for (output, part) in &job.parts {
+        job.fingerprint =
+            xxh3_64(format!("{:?}", (job.fingerprint, output, part.shape.fingerprint, &part.stages)).as_bytes());
+    }
+    job
+}
+
+/// Refuses `part` if it needs another watermark than one of the `earlier` parts of `outputs`.
+pub(super) fn check_one_watermark(outputs: &[OutputInput], earlier: &[Stages], part: &Stages) -> SqlResult<()> {
+    let is_on_now = |stages: &Stages| timings(stages).filter_map(|of| Some(of.base? == TimeBase::Batch)).max();
+    let differs = |other: &Stages| is_on_now(other).zip(is_on_now(part)).is_some_and(|(theirs, own)| theirs != own);
+    let Some(place) = earlier.iter().position(differs) else { return Ok(()) };
+    let name = outputs[place].name;
+    let reason =
+        format!("a job has one watermark, but of this output and the {name}, one is on now() and one on event time");
+    Err(refusal("", reason, "use one kind of time in both, or give one a job of its own"))
+}
+
+fn timings(stages: &Stages) -> impl Iterator<Item = Timing> {
+    stages.iter().filter_map(|stage| stage.stateful_operator()?.timing())
+}
+
+fn shape(input: &QueryInput, stages: &Stages) -> QueryShape {
     let topology = stages.topology();
     QueryShape {
         fingerprint: fingerprint(input, stages),
         stages: stages.iter().map(stage_shape).collect(),
-        waits_for_watermark: timings().any(|timing| timing.waits_for_watermark),
-        on_batch_time: timings().any(|timing| timing.base == Some(TimeBase::Batch)),
+        waits_for_watermark: timings(stages).any(|timing| timing.waits_for_watermark),
+        on_batch_time: timings(stages).any(|timing| timing.base == Some(TimeBase::Batch)),
         // Shuffled rows are merged in the order they were read, however their ranges were split.
-        keeps_order: !topology.has_shuffle() && input.order == Order::Partition,
+        keeps_order: topology.results().any(|(_, stage)| topology.reads_kafka(stage))
+            && input.order == Order::Partition,
         topology,
+        parts: BTreeMap::new(),
     }
 }
 

@@ -1,10 +1,11 @@
 //! A query's stages, and the edges between them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use tranche_common::{StageId, StateSignature, Topology};
+use tranche_common::{OutputId, StageId, StateSignature, Topology};
 
 use crate::error::SqlResult;
 use crate::operators::interface::Operator;
@@ -15,9 +16,16 @@ use crate::sql::trace::lineage;
 pub(crate) struct Stages {
     /// By [`StageId`], each after its inputs.
     all: Vec<Stage>,
-    /// The stage that writes to the sink.
-    result: StageId,
-    output_schema: SchemaRef,
+    /// By the number in [`LeafInput::View`].
+    pub views: BTreeMap<usize, SharedView>,
+}
+
+/// A view that streams, and that several routes start from.
+#[derive(Debug)]
+pub(crate) struct SharedView {
+    pub plan: LogicalPlan,
+    /// Those of the view's columns that `plan` gives, in ascending order.
+    pub columns: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -37,8 +45,29 @@ pub(crate) struct Stage {
 #[derive(Debug)]
 pub(crate) struct Route {
     pub branch: Branch,
-    /// Absent if the rows go to the sink.
-    pub edge: Option<Edge>,
+    /// A plan with the same result as the branch's, that starts from shared views.
+    pub over_views: Option<LogicalPlan>,
+    pub end: RouteEnd,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum RouteEnd {
+    Shuffle(Edge),
+    Output(OutputId),
+}
+
+impl Route {
+    pub(super) fn new(branch: Branch, end: RouteEnd) -> Self {
+        Self { branch, over_views: None, end }
+    }
+
+    pub fn edge(&self) -> Option<&Edge> {
+        if let RouteEnd::Shuffle(edge) = &self.end { Some(edge) } else { None }
+    }
+
+    pub fn output(&self) -> Option<OutputId> {
+        if let RouteEnd::Output(output) = self.end { Some(output) } else { None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -102,8 +131,18 @@ impl StageReceiver {
 }
 
 impl Stages {
-    pub(super) fn new(all: Vec<Stage>, result: StageId, output_schema: SchemaRef) -> Self {
-        Self { all, result, output_schema }
+    pub(super) fn new(all: Vec<Stage>) -> Self {
+        Self { all, views: BTreeMap::new() }
+    }
+
+    pub(super) fn routes_mut(&mut self) -> impl Iterator<Item = &mut Route> {
+        self.all.iter_mut().flat_map(|stage| &mut stage.routes)
+    }
+
+    /// Each output, with the stage that writes it and the branch that gives its rows.
+    pub fn results(&self) -> impl Iterator<Item = (OutputId, StageId, &Branch)> {
+        self.iter()
+            .flat_map(|stage| stage.routes.iter().filter_map(|route| Some((route.output()?, stage.id, &route.branch))))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Stage> {
@@ -119,10 +158,6 @@ impl Stages {
         self.iter().find(|stage| stage.reads_kafka()).expect("a graph with no cycle has a stage with no input")
     }
 
-    pub fn output_schema(&self) -> &SchemaRef {
-        &self.output_schema
-    }
-
     /// Whether each attempt of `stage` must send its rows in the same order. A later stage picks rows by their order, and
     /// the lanes after that one may commit the picks of different attempts.
     pub fn must_repeat_order(&self, stage: StageId) -> bool {
@@ -132,7 +167,7 @@ impl Stages {
                 StageReceiver::Operator(operator) => operator.picks_by_order(),
                 other => matches!(other, StageReceiver::Gathered { .. }),
             };
-            if is_needed[later.id.index()] || (picks && later.id != self.result) {
+            if is_needed[later.id.index()] || (picks && !later.is_last()) {
                 later.inputs.iter().for_each(|input| is_needed[input.index()] = true);
             }
         }
@@ -140,7 +175,8 @@ impl Stages {
     }
 
     pub fn topology(&self) -> Topology {
-        Topology::new(self.iter().map(|stage| stage.inputs.clone()).collect(), self.result)
+        let results = self.results().map(|(output, stage, _)| (output, stage));
+        Topology::with_results(self.iter().map(|stage| stage.inputs.clone()).collect(), results)
     }
 }
 
@@ -155,8 +191,13 @@ impl Stage {
         match leaf {
             LeafInput::Source(_) => self.reads_kafka(),
             LeafInput::Stage(node) => self.node == Some(*node),
-            LeafInput::Table(_) | LeafInput::Channel(_) => false,
+            LeafInput::Table(_) | LeafInput::Channel(_) | LeafInput::View(_) => false,
         }
+    }
+
+    /// Whether all that a lane makes is committed at once, so that no two attempts' rows are ever mixed.
+    pub fn is_last(&self) -> bool {
+        matches!(&self.routes[..], [only] if only.output().is_some())
     }
 
     pub fn reads_kafka(&self) -> bool {

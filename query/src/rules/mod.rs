@@ -201,8 +201,7 @@ pub(crate) fn check_bounds_resolved(plan: &LogicalPlan) -> SqlResult<()> {
     Ok(())
 }
 
-/// A lane that is run again for one receiver must send what it sent to the others.
-pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
+fn volatile_function(plan: &LogicalPlan) -> Option<String> {
     let mut volatile = None;
     any_node(plan, |node| {
         any_expr(node, |expr| {
@@ -215,7 +214,22 @@ pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
             volatile.is_some()
         })
     });
-    let Some(name) = volatile else { return Ok(()) };
+    volatile
+}
+
+/// A retry writes only the outputs that have not committed, and they must get the rows that the others got.
+pub(crate) fn check_shared_view(plan: &LogicalPlan) -> SqlResult<()> {
+    let Some(name) = volatile_function(plan) else { return Ok(()) };
+    Err(refusal(
+        &name,
+        format!("{name}() is volatile and several outputs read this view, so after a retry they could disagree"),
+        "call it in an output's own sql, or derive the value from the record, as with md5()",
+    ))
+}
+
+/// A lane that is run again for one receiver must send what it sent to the others.
+pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
+    let Some(name) = volatile_function(plan) else { return Ok(()) };
     Err(refusal(
         &name,
         format!("{name}() is volatile and comes before a shuffle, so a retry would not repeat the first attempt"),

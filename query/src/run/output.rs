@@ -1,24 +1,29 @@
-//! The end of a stage: rows go to the sink, or are dealt out to the lanes of the stages that this one feeds.
+//! The end of a stage: rows go to outputs, or are dealt out to the lanes of the stages that this one feeds.
 
 use arrow::compute::take;
-use tranche_common::{BatchClock, ShardSet, StageId};
+use tranche_common::{BatchClock, OutputId, ShardSet, StageId};
 
 use crate::batch::repeated;
-use crate::emitted::Emitted;
+use crate::emitted::{Emitted, OutputRows};
 use crate::error::SqlResult;
 use crate::input::Records;
 use crate::operators::interface::weights::with_weights;
 use crate::operators::interface::{OperatorClock, Shuffle, ShuffleWriter};
-use crate::plan::{Edge, Spread, Stage, StageReceiver};
+use crate::plan::{Edge, RouteEnd, Spread, Stage, StageReceiver};
 use crate::rows::{Chunk, TrackedRows};
 use crate::shard::{Router, shard_of_bytes, shards_of};
 
 pub(super) struct StageOutput {
-    /// One for each of the stage's routes. Absent for the route to the sink.
-    senders: Vec<Option<Sender>>,
+    /// One for each of the stage's routes.
+    outlets: Vec<Outlet>,
     shards: u32,
     /// The rows of the chunk at hand that some operator has found late.
     late: Vec<u32>,
+}
+
+enum Outlet {
+    Shuffle(Sender),
+    Output(OutputId),
 }
 
 struct Sender {
@@ -30,29 +35,28 @@ struct Sender {
 
 impl StageOutput {
     pub fn new(stage: &Stage, shards: u32) -> Self {
-        let sender = |edge: Edge| {
-            let writer = edge.receiver.operator().map(|to| to.writer(edge.channel, OperatorClock::default()));
-            Sender { edge, router: Router::default(), writer }
+        let outlet = |end: RouteEnd| match end {
+            RouteEnd::Shuffle(edge) => {
+                let writer = edge.receiver.operator().map(|to| to.writer(edge.channel, OperatorClock::default()));
+                Outlet::Shuffle(Sender { edge, router: Router::default(), writer })
+            }
+            RouteEnd::Output(output) => Outlet::Output(output),
         };
-        Self {
-            senders: stage.routes.iter().map(|route| route.edge.clone().map(sender)).collect(),
-            shards,
-            late: Vec::new(),
-        }
+        Self { outlets: stage.routes.iter().map(|route| outlet(route.end.clone())).collect(), shards, late: Vec::new() }
     }
 
     /// Drops all that an earlier attempt left unsent.
     pub fn begin(&mut self, clock: BatchClock, destinations: &[(StageId, ShardSet)]) {
         self.late.clear();
-        for Sender { edge, router, writer } in self.senders.iter_mut().flatten() {
+        for Sender { edge, router, writer } in senders(&mut self.outlets) {
             *router = Router::new(self.shards, edge.stage, destinations);
             *writer = edge.receiver.operator().map(|to| to.writer(edge.channel, to.clock(clock)));
         }
     }
 
     /// Whether rows must say which record they came from: for its key, or to count it if it is late.
-    pub fn needs_origins(&self) -> bool {
-        self.senders.iter().flatten().any(|sender| match &sender.edge.receiver {
+    pub fn needs_origins(&mut self) -> bool {
+        senders(&mut self.outlets).any(|sender| match &sender.edge.receiver {
             StageReceiver::Operator(operator) => operator.timing().is_some(),
             other => matches!(other, StageReceiver::InOrder { spread: Spread::ByKafkaKey, .. }),
         })
@@ -60,10 +64,13 @@ impl StageOutput {
 
     /// [`Self::end_chunk`] must follow the chunk's last route.
     pub fn send(&mut self, route: usize, mut rows: TrackedRows, chunk: Chunk, emitted: &mut Emitted) -> SqlResult<()> {
-        let Some(Sender { edge, router, writer }) = &mut self.senders[route] else {
-            emitted.output.push(rows.batch);
-            emitted.output_rows.extend(rows.origins.filter(|_| chunk.records.is_some()));
-            return Ok(());
+        let Sender { edge, router, writer } = match &mut self.outlets[route] {
+            Outlet::Shuffle(sender) => sender,
+            Outlet::Output(output) => {
+                let origins = rows.origins.filter(|_| chunk.records.is_some());
+                emitted.output.push(OutputRows { output: *output, batch: rows.batch, origins });
+                return Ok(());
+            }
         };
         if let Some((operator, writer)) = edge.receiver.operator().zip(writer.as_mut()) {
             let port = &operator.ports()[edge.channel as usize];
@@ -96,7 +103,7 @@ impl StageOutput {
     }
 
     pub fn flush(&mut self, emitted: &mut Emitted) -> SqlResult<()> {
-        for Sender { edge, router, writer } in self.senders.iter_mut().flatten() {
+        for Sender { edge, router, writer } in senders(&mut self.outlets) {
             if let Some((operator, writer)) = edge.receiver.operator().zip(writer.as_mut()) {
                 let parcel = &operator.ports()[edge.channel as usize].parcel;
                 writer.flush(&mut Shuffle::new(router, edge.channel, parcel, &mut emitted.parcels, &mut self.late))?;
@@ -104,6 +111,10 @@ impl StageOutput {
         }
         Ok(())
     }
+}
+
+fn senders(outlets: &mut [Outlet]) -> impl Iterator<Item = &mut Sender> {
+    outlets.iter_mut().filter_map(|outlet| if let Outlet::Shuffle(sender) = outlet { Some(sender) } else { None })
 }
 
 fn shards_without_operator(to: &StageReceiver, rows: &TrackedRows, chunk: Chunk, shards: u32) -> SqlResult<Vec<u32>> {

@@ -23,7 +23,7 @@ use crate::batch::{all_nullable, assemble, evaluate_all, holds};
 use crate::error::{SqlResult, carry, cause, fail_alike, may_be_a_row, of_the_query};
 use crate::operators::interface::weights::weights_of;
 use crate::operators::with_exact_sums;
-use crate::plan::Stage;
+use crate::plan::{QueryPlan, Stage};
 use crate::rows::TrackedRows;
 use crate::sql::flow;
 use crate::sql::leaf::{Leaf, LeafInput};
@@ -76,12 +76,27 @@ impl PathStep {
 }
 
 struct Path {
-    /// Absent after a shuffle, where a stage has one receiver.
-    source: Option<usize>,
-    /// An index into the stage's routes.
-    route: usize,
+    start: PathStart,
+    end: PathEnd,
     steps: Vec<PathStep>,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PathStart {
+    /// With the number of a source. After a shuffle a stage has one receiver.
+    Received(Option<usize>),
+    View(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PathEnd {
+    /// An index into the stage's routes.
+    Route(usize),
+    View(usize),
+}
+
+/// The rows that came to each end.
+type Arrivals = BTreeMap<PathEnd, Vec<TrackedRows>>;
 
 /// What some rows gave.
 pub(super) struct Piece {
@@ -94,32 +109,33 @@ pub(super) struct Piece {
 
 pub(super) struct Pipeline {
     paths: Vec<Path>,
+    /// The same routes with each shared view computed once, and before what reads it. Empty if they share none.
+    over_views: Vec<Path>,
     /// The stage's operator gives its rows with weights.
     has_weights: bool,
 }
 
 impl Pipeline {
-    /// A chunk of source `s` has the columns `columns_read[s]`.
-    pub async fn compile(stage: &Stage, columns_read: &[Vec<usize>], engine: &BatchEngine) -> SqlResult<Self> {
-        let mut paths = Vec::new();
-        for (route, branch) in stage.routes.iter().map(|route| &route.branch).enumerate() {
-            let plan = engine.clock.bind(&with_exact_sums(&branch.plan)?)?;
-            for nodes in leaf_to_root(&plan) {
-                let Some(leaf) = Leaf::of(nodes[0]).filter(|leaf| stage.gives(&leaf.input)) else { continue };
-                let source = if let LeafInput::Source(source) = leaf.input { Some(source) } else { None };
-                let mut steps = Vec::new();
-                for node in nodes {
-                    steps.extend(compile_step(node, source.map(|source| &columns_read[source][..]), engine).await?);
-                }
-                steps.push(PathStep::conform_to(branch.schema.clone()));
-                paths.push(Path { source, route, steps });
+    pub async fn compile(plan: &QueryPlan, stage: &Stage, engine: &BatchEngine) -> SqlResult<Self> {
+        let mut compiler = PathCompiler { plan, stage, engine, paths: Vec::new() };
+        for (place, route) in stage.routes.iter().enumerate() {
+            compiler.add(&route.branch.plan, route.branch.schema.clone(), PathEnd::Route(place)).await?;
+        }
+        let paths = std::mem::take(&mut compiler.paths);
+        if stage.routes.iter().filter(|route| route.over_views.is_some()).count() > 1 {
+            for (&number, view) in &plan.stages.views {
+                compiler.add(&view.plan, all_nullable(view.plan.schema().fields()), PathEnd::View(number)).await?;
+            }
+            for (place, route) in stage.routes.iter().enumerate() {
+                let plan = route.over_views.as_ref().unwrap_or(&route.branch.plan);
+                compiler.add(plan, route.branch.schema.clone(), PathEnd::Route(place)).await?;
             }
         }
-        Ok(Self { paths, has_weights: stage.gives_weights() })
+        Ok(Self { paths, over_views: compiler.paths, has_weights: stage.gives_weights() })
     }
 
     pub async fn refresh_tables(&mut self, tables: &Tables, engine: &BatchEngine) -> SqlResult<()> {
-        for step in self.paths.iter_mut().flat_map(|path| &mut path.steps) {
+        for step in self.paths.iter_mut().chain(&mut self.over_views).flat_map(|path| &mut path.steps) {
             if let PathStep::Join(join) = step {
                 join.refresh(tables, engine).await?;
             }
@@ -135,20 +151,23 @@ impl Pipeline {
         rows: Range<usize>,
         tracks_origins: bool,
     ) -> SqlResult<Piece> {
-        let paths: Vec<&Path> = self.paths.iter().filter(|path| path.source == source).collect();
-        let origins = (tracks_origins || paths.len() > 1)
+        let start = PathStart::Received(source);
+        let origins = (tracks_origins || self.paths.iter().filter(|path| path.start == start).count() > 1)
             .then(|| UInt32Array::from_iter_values(rows.start as u32..rows.end as u32));
         let input = TrackedRows { batch: batch.slice(rows.start, rows.len()), origins };
         let (mut routes, mut rejected, mut bytes) = (BTreeMap::<usize, Vec<TrackedRows>>::new(), Vec::new(), 0);
         let mut ranges = vec![(0, input.len())];
         while let Some((from, length)) = ranges.pop() {
             let some = input.slice(from, length);
-            match paths.iter().map(|path| path.run(some.clone())).collect::<SqlResult<Vec<_>>>() {
-                Ok(results) => {
-                    for (path, (rows, computed)) in paths.iter().zip(results) {
-                        rows.into_iter().for_each(|rows| routes.entry(path.route).or_default().push(rows));
-                        bytes += computed;
+            let shared = (!self.over_views.is_empty()).then(|| run_paths(&self.over_views, start, &some).ok());
+            match shared.flatten().map_or_else(|| run_paths(&self.paths, start, &some), Ok) {
+                Ok((arrivals, computed)) => {
+                    for (end, rows) in arrivals {
+                        if let PathEnd::Route(route) = end {
+                            routes.entry(route).or_default().extend(rows);
+                        }
                     }
+                    bytes += computed;
                 }
                 Err(error) if !may_be_a_row(&error) => return Err(error),
                 // The row was rejected when it came.
@@ -162,6 +181,23 @@ impl Pipeline {
         let routes = routes.into_iter().map(|(route, pieces)| Ok((route, TrackedRows::merge(pieces)?)));
         Ok(Piece { routes: routes.collect::<SqlResult<_>>()?, rejected, bytes })
     }
+}
+
+/// Also gives the bytes that the paths computed.
+fn run_paths(paths: &[Path], start: PathStart, received: &TrackedRows) -> SqlResult<(Arrivals, usize)> {
+    let (mut arrivals, mut bytes) = (Arrivals::new(), 0);
+    for path in paths {
+        let inputs = match path.start {
+            PathStart::View(view) => arrivals.get(&PathEnd::View(view)).cloned().unwrap_or_default(),
+            other => Vec::from_iter((other == start).then(|| received.clone())),
+        };
+        for input in inputs {
+            let (rows, computed) = path.run(input)?;
+            rows.into_iter().for_each(|rows| arrivals.entry(path.end).or_default().push(rows));
+            bytes += computed;
+        }
+    }
+    Ok((arrivals, bytes))
 }
 
 impl Path {
@@ -181,6 +217,39 @@ impl Path {
             bytes = bytes.max(step.computed_bytes(&rows.batch));
         }
         Ok((Some(rows), bytes))
+    }
+}
+
+struct PathCompiler<'a> {
+    plan: &'a QueryPlan,
+    stage: &'a Stage,
+    engine: &'a BatchEngine,
+    paths: Vec<Path>,
+}
+
+impl PathCompiler<'_> {
+    /// Adds the paths of `plan` that start from rows which this stage has.
+    async fn add(&mut self, plan: &LogicalPlan, schema: SchemaRef, end: PathEnd) -> SqlResult<()> {
+        let plan = self.engine.clock.bind(&with_exact_sums(plan)?)?;
+        for nodes in leaf_to_root(&plan) {
+            let (start, columns) = match Leaf::of(nodes[0]).map(|leaf| leaf.input.clone()) {
+                Some(LeafInput::View(view)) if self.paths.iter().any(|path| path.end == PathEnd::View(view)) => {
+                    (PathStart::View(view), Some(&self.plan.stages.views[&view].columns[..]))
+                }
+                Some(LeafInput::Source(source)) if self.stage.reads_kafka() => {
+                    (PathStart::Received(Some(source)), Some(&self.plan.columns_read[source][..]))
+                }
+                Some(other) if self.stage.gives(&other) => (PathStart::Received(None), None),
+                _ => continue,
+            };
+            let mut steps = Vec::new();
+            for node in nodes {
+                steps.extend(compile_step(node, columns, self.engine).await?);
+            }
+            steps.push(PathStep::conform_to(schema.clone()));
+            self.paths.push(Path { start, end, steps });
+        }
+        Ok(())
     }
 }
 

@@ -54,9 +54,9 @@ impl ShardRunner {
             }
             StageReceiver::Gathered { plan: gathered, .. } => {
                 // After a further shuffle, lanes may commit the rows of different attempts, so ties must stay in place.
-                let is_last = stage.routes.iter().all(|route| route.edge.is_none());
+
                 let logical = runner.engine().clock.bind(&with_exact_sums(gathered)?)?;
-                let gathered = Gathered::compile(plan, logical, memory, is_last.then_some(spill)).await?;
+                let gathered = Gathered::compile(plan, logical, memory, stage.is_last().then_some(spill)).await?;
                 CompiledReceiver::Gathered(Arc::new(gathered))
             }
             StageReceiver::InOrder { .. } => CompiledReceiver::InOrder,

@@ -25,7 +25,7 @@ impl SourceRunner {
         Ok(Self { stage, keeps_late_rows: plan.keeps_late_rows.clone(), next_row: 0 })
     }
 
-    /// Makes a query of one stage fill [`Emitted::output_rows`], so that a row the sink rejects can be traced.
+    /// Fills [`OutputRows::origins`](crate::OutputRows::origins), so that a row the sink rejects can be traced.
     pub fn set_tracks_rows(&mut self, tracks: bool) {
         self.stage.set_tracks_rows(tracks);
     }

@@ -35,7 +35,7 @@ pub(super) struct StageRunner {
 impl StageRunner {
     pub async fn compile(plan: &QueryPlan, stage: &Stage, memory: &MemoryBudget) -> SqlResult<Self> {
         let engine = BatchEngine::new(plan.session.clone(), memory, None)?;
-        let pipeline = Pipeline::compile(stage, &plan.columns_read, &engine).await?;
+        let pipeline = Pipeline::compile(plan, stage, &engine).await?;
         Ok(Self {
             engine,
             pipeline,

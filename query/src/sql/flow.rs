@@ -8,7 +8,7 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
 
-use super::leaf::Leaf;
+use super::leaf::{Leaf, LeafInput};
 
 /// Whether `test` holds for a node of the plan or of one of its subqueries.
 pub(crate) fn any_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> bool) -> bool {
@@ -34,6 +34,26 @@ pub(crate) fn flowing_leaves(plan: &LogicalPlan) -> Vec<Arc<Leaf>> {
         false
     });
     leaves
+}
+
+/// The columns of `input` that the plans read, in ascending order. Absent if none of them scans it.
+pub(crate) fn columns_scanned<'a>(
+    plans: impl IntoIterator<Item = &'a LogicalPlan>,
+    input: &LeafInput,
+) -> Option<Vec<usize>> {
+    let mut columns: Option<BTreeSet<usize>> = None;
+    for plan in plans {
+        any_node(plan, |node| {
+            if let (LogicalPlan::TableScan(scan), Some(leaf)) = (node, Leaf::of(node))
+                && leaf.input == *input
+            {
+                let all = || (0..leaf.schema.fields().len()).collect();
+                columns.get_or_insert_default().extend(scan.projection.clone().unwrap_or_else(all));
+            }
+            false
+        });
+    }
+    columns.map(Vec::from_iter)
 }
 
 /// The names of the sources that the plan's rows come from.

@@ -34,6 +34,8 @@ pub(crate) enum LeafInput {
     Stage(usize),
     /// Rows that were gathered from earlier stages.
     Channel(u32),
+    /// A view that a stage computes once for several of its routes.
+    View(usize),
 }
 
 /// Starts a reading of an input, for one run of a plan. It travels in the task's configuration.

@@ -34,6 +34,7 @@ pub(crate) mod trace;
 pub(crate) mod trail;
 pub(crate) mod usage;
 mod using;
+mod views;
 mod window_arguments;
 pub(crate) mod window_call;
 mod window_tables;
@@ -53,7 +54,7 @@ pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<Logi
     limits::check_text(sql)?;
     let not_a_query = || {
         let first_word = sql.split_whitespace().next().unwrap_or_default();
-        refusal(first_word, "sql must be a query", "write one SELECT; its rows go to [sink]")
+        refusal(first_word, "sql must be a query", "write one SELECT; its rows go to the sink")
     };
     let parse = || {
         let query = match system_time::moved_into_on(sql) {

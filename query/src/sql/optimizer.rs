@@ -52,6 +52,20 @@ pub(crate) struct PlanOptimizer<'a> {
 impl PlanOptimizer<'_> {
     /// The plan as it runs, unless it has a mistake.
     pub fn plan(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+        self.plan_exact(self.exact(plan)?)
+    }
+
+    /// The first half of [`Self::plan`], which decides the types that are computed in.
+    pub fn exact(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+        let plan = match &self.literals {
+            Some(literals) => decimals::make_exact(plan, literals)?,
+            None => plan,
+        };
+        rewrite(plan, far_dates::in_microseconds)
+    }
+
+    /// The second half, for a plan from [`Self::exact`] or any part of one.
+    pub fn plan_exact(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         self.with_rules(plan, self.session.optimizer())
     }
 
@@ -60,7 +74,8 @@ impl PlanOptimizer<'_> {
         let columns = stand_in_for(input, LeafInput::Channel(0))?.in_place_of(input)?;
         let plan = LogicalPlan::Projection(Projection::try_new(vec![expr.alias("value")], Arc::new(columns))?);
         let simplifies = |rule: &Rule| ["check_constants", "simplify_expressions"].contains(&rule.name());
-        let plan = self.with_rules(plan, &Optimizer::with_rules(rules().into_iter().filter(simplifies).collect()))?;
+        let plan = self
+            .with_rules(self.exact(plan)?, &Optimizer::with_rules(rules().into_iter().filter(simplifies).collect()))?;
         Ok(plan.expressions().swap_remove(0).unalias())
     }
 
@@ -71,11 +86,6 @@ impl PlanOptimizer<'_> {
 
     /// Our own operators go in last: the optimizer cannot see into them.
     fn with_rules(&self, plan: LogicalPlan, optimizer: &Optimizer) -> SqlResult<LogicalPlan> {
-        let plan = match &self.literals {
-            Some(literals) => decimals::make_exact(plan, literals)?,
-            None => plan,
-        };
-        let plan = rewrite(plan, far_dates::in_microseconds)?;
         let plan = optimizer.optimize(plan, self.session, |_, _| {})?;
         let plan = rewrite(plan, |expr, schema| expr.transform_up(|part| map::replace(part, schema)))?;
         probe::try_calls(&plan, self.session, self.registered)?;

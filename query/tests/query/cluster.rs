@@ -15,7 +15,8 @@ use tranche_common::{
     BatchClock, MemoryBudget, Partitioning, Result, ShardId, ShardSet, StageId, StateEdit, Timestamp,
 };
 use tranche_query::{
-    Emitted, LaneState, LogFile, Query, QueryInput, Records, ShardRunner, ShuffledRows, SourceRunner, StateLog, Tables,
+    Emitted, LaneState, LogFile, OutputRows, Query, QueryInput, Records, ShardRunner, ShuffledRows, SourceRunner,
+    StateLog, Tables,
 };
 
 use crate::data::{Event, SECOND, decoded, input, lines, names};
@@ -353,10 +354,12 @@ impl Outcome {
         destinations: &[(StageId, ShardSet)],
         sent: &mut Inboxes,
     ) {
-        self.largest_slice = self.largest_slice.max(emitted.output.iter().map(RecordBatch::num_rows).sum());
-        assert!(emitted.output.iter().all(|batch| batch.num_rows() > 0 && batch.schema_ref() == query.output_schema()));
-        self.rows += emitted.output.iter().map(RecordBatch::num_rows).sum::<usize>();
-        self.lines.extend(lines(if self.skips_lines { &[] } else { &emitted.output }));
+        let has_its_schema = |rows: &OutputRows| rows.batch.schema_ref() == query.output_schema(rows.output);
+        assert!(emitted.output.iter().all(|rows| rows.batch.num_rows() > 0 && has_its_schema(rows)));
+        let output = Vec::from_iter(emitted.output.into_iter().map(|rows| rows.batch));
+        self.largest_slice = self.largest_slice.max(output.iter().map(RecordBatch::num_rows).sum());
+        self.rows += output.iter().map(RecordBatch::num_rows).sum::<usize>();
+        self.lines.extend(lines(if self.skips_lines { &[] } else { &output }));
         self.late_rows += emitted.late_rows;
         self.late_ids.extend(emitted.late_origins.into_iter().map(|id| i64::from_le_bytes(id.try_into().unwrap())));
         let rejected = emitted.rejected.into_iter();

@@ -100,6 +100,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
     };
     QueryInput {
         sql: sql.to_owned(),
+        views: Vec::new(),
         mode,
         order: Order::Partition,
         shards: 16,

@@ -1,6 +1,7 @@
 //! The breadth of DataFusion's SQL: every aggregate function, and forms that the generator does not write.
 
 use datafusion::functions_aggregate::all_default_aggregate_functions;
+use tranche_common::OutputId;
 use tranche_common::job::Mode;
 use tranche_query::Query;
 
@@ -50,7 +51,8 @@ async fn every_aggregate_function_of_datafusion_merges_across_batches() {
             _ => format!("{name}(id, v)"),
         };
         let exact = format!("SELECT k, {call} AS result FROM t GROUP BY k");
-        let output = Query::plan(input(Mode::Complete, &exact)).await.expect(&exact).output_schema().clone();
+        let output =
+            Query::plan(input(Mode::Complete, &exact)).await.expect(&exact).output_schema(OutputId::Sink).clone();
         let is_float = output.field(1).data_type().is_floating();
         let sql = if is_float { format!("SELECT k, round(result, 7) + 0 FROM ({exact})") } else { exact };
         assert_eq!(streamed(Mode::Complete, &sql).await, sorted(batch_answer(&sql, &events()).await), "{sql}");

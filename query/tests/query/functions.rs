@@ -8,6 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Accumulator, ColumnarValue, Volatility, create_udaf, create_udf};
 use tranche_common::LOCAL_TIME_ZONE;
+use tranche_common::OutputId;
 use tranche_common::job::Mode;
 use tranche_query::{Functions, Query, QueryInput};
 
@@ -88,7 +89,8 @@ async fn a_local_time_leaves_as_its_instant_with_its_zone_named() {
     // 00:30 on 1 July 2024 in Berlin.
     let found = cluster.send(&[event(1, "a", 0, 1_719_786_600)]).await.lines;
     assert_eq!(found, ["2024-06-30T22:00:00|@1719784800|2024-07-01|@1719786600"]);
-    let zones = cluster.query.output_schema().fields().iter().map(|field| field.metadata().get(LOCAL_TIME_ZONE));
+    let zones =
+        cluster.query.output_schema(OutputId::Sink).fields().iter().map(|field| field.metadata().get(LOCAL_TIME_ZONE));
     assert!(zones.map(|zone| zone.map(String::as_str)).eq([Some("Europe/Berlin"), None, None, None]));
 
     for column in [
@@ -108,7 +110,7 @@ async fn a_local_time_leaves_as_its_instant_with_its_zone_named() {
         "ts AT TIME ZONE 'Asia/Tokyo' AS x FROM t UNION ALL SELECT NULL",
     ] {
         let query = Query::plan(input(Mode::Append, &format!("SELECT {column} AS x FROM t"))).await.unwrap();
-        assert_eq!(query.output_schema().field(0).metadata()[LOCAL_TIME_ZONE], "Asia/Tokyo", "{column}");
+        assert_eq!(query.output_schema(OutputId::Sink).field(0).metadata()[LOCAL_TIME_ZONE], "Asia/Tokyo", "{column}");
     }
 }
 

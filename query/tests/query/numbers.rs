@@ -1,6 +1,7 @@
 //! Arithmetic is exact, or fails its row. The expected values were worked out in decimal arithmetic.
 
 use arrow::datatypes::DataType;
+use tranche_common::OutputId;
 use tranche_common::job::Mode;
 
 use crate::cluster::{Cluster, Outcome};
@@ -119,7 +120,14 @@ async fn a_value_stays_exact_through_names_and_joins() {
 async fn an_exact_value_is_still_a_double_to_sinks_and_state() {
     let sql = format!("SELECT sum(price * 1.1) AS total, round(sum(price * 1.1), 2) AS cents FROM {ROWS}");
     let mut cluster = Cluster::of(Mode::Update, &sql).await;
-    assert!(cluster.query.output_schema().fields().iter().all(|field| *field.data_type() == DataType::Float64));
+    assert!(
+        cluster
+            .query
+            .output_schema(OutputId::Sink)
+            .fields()
+            .iter()
+            .all(|field| *field.data_type() == DataType::Float64)
+    );
     // As 0.1.0 stored it.
     let stored = "sum(CAST(CAST(k AS Decimal128(12, 2)) AS Float64) * 1.1) Float64";
     assert_eq!(cluster.query.shape().stages[1].state.as_ref().unwrap().values, [stored]);

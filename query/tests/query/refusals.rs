@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use tranche_common::job::{Mode, Order};
-use tranche_common::{Error, ErrorKind};
+use tranche_common::{Error, ErrorKind, OutputId};
 use tranche_query::{Query, QueryInput};
 
 use crate::cluster::Cluster;
@@ -74,7 +74,7 @@ async fn names_keep_their_case() {
     input.sources[0].name = "Clicks".to_owned();
     input.sources[0].schema = Arc::new(Schema::new(vec![Field::new("userId", DataType::Int64, true)]));
     let query = Query::plan(input.clone()).await.unwrap();
-    assert!(query.output_schema().fields().iter().map(|field| field.name()).eq(["userId", "Total"]));
+    assert!(query.output_schema(OutputId::Sink).fields().iter().map(|field| field.name()).eq(["userId", "Total"]));
     input.sql = "SELECT userid FROM Clicks".to_owned();
     assert_eq!(refusal(input).await.remedy.unwrap(), "names keep their case: write userId");
 }

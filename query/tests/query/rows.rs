@@ -98,7 +98,7 @@ async fn output_rows_can_be_traced_to_their_records() {
     let batch =
         events_batch(&numbered([1, 7, 0, 2]).iter().collect::<Vec<_>>()).project(query.columns_read(0)).unwrap();
     let emitted = runner.push(0, 0, &batch, &NoRecords).unwrap();
-    assert_eq!(emitted.output_rows[0].values(), &[0, 0, 3, 3]);
+    assert_eq!(emitted.output[0].origins.as_ref().unwrap().values(), &[0, 0, 3, 3]);
 }
 
 #[tokio::test]

@@ -87,6 +87,7 @@ function draw() {
   timeline(pinned ?? batches.at(-1));
   byId("latest").disabled = pinned === null;
   panels.partitions(status, byId("filter").value);
+  panels.outputs(status);
   panels.cluster(status);
   panels.troubles(status);
 }

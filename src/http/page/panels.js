@@ -52,6 +52,17 @@ export function partitions(status, filter) {
   show("partitions", overview, listed, rows.length > MAX_PARTITIONS_SHOWN ? note(more) : "");
 }
 
+export function outputs(status) {
+  show("outputs", table(status.outputs, [
+    ["Name", (row) => row.name, "prose"],
+    ["Type", (row) => row.type],
+    ["Mode", (row) => row.mode],
+    ["Rows", (row) => exact(row.rows), "number"],
+    ["Unpublished", (row) => (row.unpublished_rows ? exact(row.unpublished_rows) : ""), "number"],
+    ["Note", (row) => row.unavailable ?? "", "prose"],
+  ], "Not planned yet."));
+}
+
 export function cluster(status) {
   show("executors", table(status.executors, [
     ["Id", (row) => row.id, "prose"],

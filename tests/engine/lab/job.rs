@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tranche_testkit::{Kafka, Scratch, free_address, unique_name};
+use tranche_testkit::{Kafka, S3, Scratch, free_address, unique_name};
 
 use super::{Finished, Running, ids, json_lines, kafka, number, tranche};
 
@@ -73,6 +73,30 @@ impl Job {
 
     pub fn with_sink(self, sink: Value) -> Self {
         self.with(json!({"sink": null})).with(json!({"sink": sink}))
+    }
+
+    /// Puts `[output.NAME]` sections in place of the job's `sql` and `[sink]`.
+    pub fn with_outputs(self, outputs: Value) -> Self {
+        self.with(json!({"sql": null, "mode": null, "sink": null, "output": null})).with(json!({"output": outputs}))
+    }
+
+    /// Lets the job reach the shared S3 server.
+    pub fn with_s3(mut self) -> Self {
+        self.variables.extend(S3::shared().env());
+        self
+    }
+
+    /// Runs the job until it has committed `batches` more, and kills it.
+    pub fn kill_after(&self, batches: usize) {
+        let (goal, mut running) = (self.batches().len() + batches, self.start(&["--take-over"]));
+        running.wait_for("more batches", |_| self.batches().len() >= goal);
+        running.kill();
+    }
+
+    pub fn stop_after(&self, batches: usize) {
+        let (goal, mut running) = (self.batches().len() + batches, self.start(&["--take-over"]));
+        running.wait_for("more batches", |_| self.batches().len() >= goal);
+        running.stop().succeeds();
     }
 
     pub fn writing(self, topic: &str) -> Self {

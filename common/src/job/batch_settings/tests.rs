@@ -22,7 +22,10 @@ fn a_job_is_made_again_as_it_was_but_for_secrets_and_the_way_past_a_bad_record()
     let is =
         spec("", "source.a = { topics = ['c'], start.c.0 = 5, on_bad_record = 'skip', kafka.'sasl.password' = 'new' }");
     let job = is.as_it_was("then", Some(&settings), &BTreeMap::new()).unwrap().parse(&UncheckedConnectors).unwrap();
-    assert_eq!((&*job.sql, job.mode, job.state_ttl), ("then", Mode::Update, Some(Duration::from_secs(7 * 86_400))));
+    assert_eq!(
+        (&*job.sql, job.mode_of(crate::OutputId::Sink), job.state_ttl),
+        ("then", Mode::Update, Some(Duration::from_secs(7 * 86_400)))
+    );
     let (a, b) = (&job.sources["a"], &job.sources["b"]);
     assert_eq!((a.value.schema.as_deref(), a.on_bad_record), (Some("\"${id}\" INT"), OnBadRecord::Skip));
     assert!(a.subscription.includes_topic("a") && b.subscription.includes_topic("b"));

@@ -16,6 +16,8 @@ pub(super) const TOP: &[&str] = &[
     "kafka",
     "source",
     "table",
+    "view",
+    "output",
     "sink",
     "dead_letter",
     "registry",
@@ -60,6 +62,9 @@ pub(super) const SCHEDULE: &[&str] = &[
     "offset_backoff",
     "reader",
 ];
+pub(super) const VIEW: &[&str] = &["sql"];
+/// Beside those of its sink.
+pub(super) const OUTPUT: &[&str] = &["sql", "mode"];
 pub(super) const REGISTRY: &[&str] = &["url", "username", "password"];
 pub(super) const TABLE: &[&str] =
     &["path", "url", "query", "schema", "refresh", "encoding", "null", "decimal", "date_format"];

@@ -11,9 +11,11 @@ mod tuning;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use outputs::Outputs;
 use source::SourceScope;
 
 use super::connectors::{Connectors, SinkScope};
+use super::output_pins::OutputPins;
 use super::reader::{Document, Field, Section};
 use super::secret::{KafkaSettings, Secret};
 use super::settings::{Job, Locality, Mode, Order, Registry};
@@ -24,21 +26,14 @@ use crate::{Error, OutputId, Result};
 const MAX_NAME_LENGTH: usize = 200;
 const MAX_SHARDS: u32 = 32_768;
 
-const MODES: &[(&str, Mode)] = &[
-    ("append", Mode::Append),
-    ("update", Mode::Update),
-    ("complete", Mode::Complete),
-    ("per-batch", Mode::PerBatch),
-    ("changelog", Mode::Changelog),
-];
 const ORDERS: &[(&str, Order)] = &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
 
-pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result<Job> {
+pub(super) fn job(document: Document<'_>, pins: &BTreeMap<String, String>, connectors: &dyn Connectors) -> Result<Job> {
     Document { key_groups: &keys::key_groups(connectors), ..document }.read(|top| {
         let top = top.allow(keys::TOP)?;
         let name = name(&top.require("name", "a name for the job, like name = \"revenue\"")?)?;
         let interval = top.optional("interval", Field::duration)?.unwrap_or(Duration::from_secs(1));
-        let (mode, order) = (top.choice("mode", MODES)?, top.choice("order", ORDERS)?);
+        let order = top.choice("order", ORDERS)?;
         let kafka = kafka::settings(&top, &KafkaSettings::default())?;
         let registry = top.optional("registry", registry)?;
         let schedule = top.optional("schedule", tuning::schedule)?.unwrap_or_default();
@@ -48,24 +43,28 @@ pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result
                 connectors,
                 kafka: &kafka,
                 has_registry: registry.is_some(),
-                has_dead_letter: top.get(OutputId::DEAD_LETTER.section()).is_some(),
+                has_dead_letter: top.get("dead_letter").is_some(),
                 has_fixed_locality: schedule.locality == Locality::Fixed,
             },
         )?;
         let has_registry = registry.is_some();
-        let scope = SinkScope { job_name: &name, output: OutputId::SINK, kafka: &kafka, mode, order, has_registry };
-        let outputs = outputs::outputs(&top, scope, connectors)?;
-        let sql = top.require("sql", "the query, like sql = \"SELECT * FROM orders\"")?.literal()?;
+        let (output, mode) = (OutputId::Sink, Mode::Append);
+        let scope = SinkScope { job_name: &name, output, other_keys: &[], kafka: &kafka, mode, order, has_registry };
+        let Outputs { queries, sinks: outputs } = Outputs::read(&top, scope, &OutputPins(pins), connectors)?;
+        let tables = top.optional("table", |field| table::tables(field, &sources))?.unwrap_or_default();
+        let is_taken = |name: &str| sources.contains_key(name) || tables.contains_key(name);
+        let views = top.optional("view", |field| outputs::views(field, is_taken))?.unwrap_or_default();
         Ok(Job {
             interval,
             checkpoint: top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?.location()?,
-            mode,
             order,
-            sql: sql.to_owned(),
+            sql: outputs::all_sql(&views, &queries),
+            views,
+            queries,
             group: top.optional("group", Field::text)?.unwrap_or_else(|| name.clone()),
             state_ttl: top.optional("state_ttl", Field::positive_duration)?,
             shards: top.optional("shards", |shards| shards.count(1..=MAX_SHARDS))?.unwrap_or(128),
-            tables: top.optional("table", |field| table::tables(field, &sources))?.unwrap_or_default(),
+            tables,
             rate: top.optional("rate", |field| tuning::rate(field, interval))?.unwrap_or_default(),
             folder: document.folder.to_owned(),
             name,
@@ -81,7 +80,8 @@ pub(super) fn job(document: Document<'_>, connectors: &dyn Connectors) -> Result
 pub(super) fn check_kafka_properties(document: Document<'_>, check: fn(&str, &str) -> Result<()>) -> Result<()> {
     document.read(|top| {
         let sources = top.optional("source", Field::section)?.into_iter().flat_map(|sources| sources.fields());
-        let outputs = OutputId::ALL.into_iter().filter_map(|output| top.get(output.section()));
+        let named = top.optional("output", Field::section)?.into_iter().flat_map(|outputs| outputs.fields());
+        let outputs = ["sink", "dead_letter"].into_iter().filter_map(|key| top.get(key)).chain(named);
         let mut owners = vec![top.clone()];
         for owner in sources.chain(outputs).filter(Field::is_table) {
             owners.push(owner.section()?);

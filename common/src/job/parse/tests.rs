@@ -33,7 +33,11 @@ fn parse_in(folder: &Path, text: &str) -> Result<Job> {
         "EMPTY" => Some(String::new()),
         _ => None,
     };
-    job(Document { variables: &variables, ..JobSpec::from_text(text, folder).document() }, &UncheckedConnectors)
+    job(
+        Document { variables: &variables, ..JobSpec::from_text(text, folder).document() },
+        &Default::default(),
+        &UncheckedConnectors,
+    )
 }
 
 fn with(place: &str, lines: &str) -> Result<Job> {
@@ -50,14 +54,17 @@ fn refusal(place: &str, lines: &str) -> String {
 #[test]
 fn defaults_fill_a_short_file() {
     let job = with("top", "").unwrap();
-    assert_eq!((job.interval, job.mode, job.order), (Duration::from_secs(1), Mode::Append, Order::Partition));
+    assert_eq!(
+        (job.interval, job.mode_of(OutputId::Sink), job.order),
+        (Duration::from_secs(1), Mode::Append, Order::Partition)
+    );
     assert_eq!((job.group.as_str(), job.shards, job.rate.backpressure), ("revenue", 128, Backpressure::Adaptive));
     assert_eq!(job.checkpoint, Location::Local("/jobs/checkpoints/revenue".into()));
     assert_eq!(job.sql, "SELECT '${NOT_EXPANDED}' FROM orders");
     let source = &job.sources["orders"];
     assert_eq!(source.kafka.bootstrap(), "localhost:9092");
     assert_eq!(source.kafka.get("isolation.level"), Some("read_committed"));
-    assert_eq!(Vec::from_iter(job.outputs.into_keys()), [OutputId::SINK]);
+    assert_eq!(Vec::from_iter(job.outputs.into_keys()), [OutputId::Sink]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use variables::Variables;
@@ -268,6 +269,18 @@ impl<'a> Field<'a> {
             return Err(self.error("must be more than zero").remedy("give a longer time, or leave the key out"));
         }
         Ok(duration)
+    }
+
+    /// A number of bytes, with its unit or without.
+    pub fn size(&self, range: std::ops::RangeInclusive<ByteSize>) -> Result<u64> {
+        self.parsed::<ByteSize>()?.filter(|size| range.contains(size)).map(|size| size.0).ok_or_else(|| {
+            self.error(format!(
+                "must be a size from {} to {}",
+                range.start().display().si(),
+                range.end().display().si()
+            ))
+            .remedy("write it with its unit, like \"64MB\"")
+        })
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {

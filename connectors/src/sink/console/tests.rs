@@ -43,5 +43,5 @@ async fn a_table_holds_no_terminal_escapes() {
 #[test]
 fn a_sink_with_only_a_format_is_the_console() {
     let job = crate::job::tests::with_sink("format = \"json\"").unwrap();
-    assert_eq!(job.outputs[&tranche_common::OutputId::SINK], TYPE.settings(ConsoleFormat::Json));
+    assert_eq!(job.outputs[&tranche_common::OutputId::Sink], TYPE.settings(ConsoleFormat::Json));
 }

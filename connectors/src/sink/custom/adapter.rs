@@ -36,9 +36,9 @@ pub fn factory(make: impl Fn(&SinkSetup) -> Result<Arc<dyn Sink>> + Send + Sync 
         let options = options.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect();
         let sink = make(&SinkSetup { job_name: job_name.clone(), schema: context.schema, options })?;
         let output = match context.output {
-            OutputId::SINK => "output",
-            OutputId::DEAD_LETTER => "dead-letter",
-            other => unreachable!("output {other} has no names for its writers"),
+            OutputId::Sink => "output",
+            OutputId::DeadLetter => "dead-letter",
+            named @ OutputId::Named(_) => &String::from(named),
         };
         let (writer_prefix, destination) = (format!("{job_name}/{output}/"), format!("custom {job_name} {name}"));
         Ok(Arc::new(CustomSink { sink, writer_prefix, destination }))

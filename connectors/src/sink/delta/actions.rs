@@ -1,16 +1,14 @@
 //! The lines of a commit, as Delta's protocol has them.
 
-use arrow::datatypes::Schema;
 use bytes::Bytes;
-use parquet::file::metadata::ParquetMetaData;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
-use tranche_common::{BatchId, JobId, Result, StagedFile};
+use serde_json::{Value, json};
+use tranche_common::{BatchId, JobId, StagedFile};
 
 use super::definition::TableDefinition;
-use super::stats;
 
 /// A file's path in the log is a URI.
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
@@ -20,13 +18,15 @@ pub(super) fn application_id(job_id: JobId) -> String {
     job_id.to_string()
 }
 
-/// What only the lane knows of a file's `add`.
-pub(super) fn details(
-    partition_values: &Map<String, Value>,
-    schema: &Schema,
-    footer: &ParquetMetaData,
-) -> Result<Value> {
-    Ok(json!({"partitionValues": partition_values, "stats": stats::to_json(schema, footer)?}))
+/// `metadata` is the table's, with more columns.
+pub(super) fn widening(metadata: &Value) -> Bytes {
+    let now = chrono::Utc::now().timestamp_millis();
+    lines([
+        json!({"commitInfo": {
+            "timestamp": now, "operation": "ADD COLUMNS", "operationParameters": {}, "engineInfo": ENGINE,
+        }}),
+        json!({"metaData": metadata}),
+    ])
 }
 
 pub(super) fn creation(table: &TableDefinition) -> Bytes {

@@ -38,13 +38,32 @@ pub(super) struct TableDefinition {
     stored: Fields,
     /// The query's own fields, which say what can be null.
     given: Fields,
+    adds_columns: bool,
 }
 
 impl TableDefinition {
     pub fn of(layout: &FileLayout) -> Result<Self> {
         let (stored, given) = (layout.stored.fields().clone(), layout.given.fields().clone());
         let partition_by = layout.partition_by.iter().map(|column| column.name.clone()).collect();
-        Ok(Self { schema: delta_type(&DataType::Struct(stored.clone()))?, partition_by, stored, given })
+        Ok(Self {
+            schema: delta_type(&DataType::Struct(stored.clone()))?,
+            partition_by,
+            stored,
+            given,
+            adds_columns: layout.settings.add_columns,
+        })
+    }
+
+    /// The table's `metadata` with the columns that `add_columns` is to add. Absent if there are none.
+    pub fn widened(&self, metadata: &Value) -> Result<Option<Value>> {
+        let found = schema(metadata)?;
+        let mut widened = found.clone();
+        if self.adds_columns {
+            add_missing(&self.schema, &mut widened)?;
+        }
+        let mut metadata = metadata.clone();
+        metadata["schemaString"] = widened.to_string().into();
+        Ok((widened != found).then_some(metadata))
     }
 
     pub fn check_fit(&self, protocol: &Value, metadata: &Value) -> Result<()> {
@@ -109,6 +128,27 @@ fn check_name<'a>(name: &str, mut earlier: impl Iterator<Item = &'a str>) -> Res
     Err(Error::bad_job(problem).remedy("rename it with AS"))
 }
 
+/// Adds to each struct within the type `found` the fields that only `wanted` has.
+fn add_missing(wanted: &Value, found: &mut Value) -> Result<()> {
+    for key in ["elementType", "valueType"] {
+        found.get_mut(key).map_or(Ok(()), |inner| add_missing(&wanted[key], inner))?;
+    }
+    let Some(columns) = found.get_mut("fields").and_then(Value::as_array_mut) else { return Ok(()) };
+    for column in wanted["fields"].as_array().into_iter().flatten() {
+        match columns.iter_mut().find(|old| old["name"] == column["name"]) {
+            Some(old) => add_missing(&column["type"], &mut old["type"])?,
+            None => {
+                check_name(
+                    column["name"].as_str().unwrap_or_default(),
+                    columns.iter().filter_map(|old| old["name"].as_str()),
+                )?;
+                columns.push(column.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
 fn unsupported(what: String) -> Error {
     Error::bad_job(format!("it uses {what}, which this sink cannot honour"))
         .remedy("remove that from the table, or write to another `path` and merge from there")
@@ -137,8 +177,10 @@ fn check_columns(prefix: &str, stored: &Fields, given: &Fields, found: &Value) -
     let name_of = |column: &Value| column["name"].as_str().unwrap_or_default().to_owned();
     if let Some(extra) = stored.iter().find(|field| columns.iter().all(|column| name_of(column) != *field.name())) {
         let names: Vec<String> = columns.iter().map(name_of).collect();
-        return Err(Error::bad_job(format!("it has no column `{prefix}{}`", extra.name()))
-            .remedy(format!("add the column to the table, or select only these: {}", names.join(", "))));
+        return Err(Error::bad_job(format!("it has no column `{prefix}{}`", extra.name())).remedy(format!(
+            "add the column to the table, set add_columns = true, or select only these: {}",
+            names.join(", ")
+        )));
     }
     for column in columns {
         let path = format!("{prefix}{}", name_of(column));

@@ -8,6 +8,8 @@ pub(super) struct LogHead {
     pub version: u64,
     /// From this job's `txn`.
     pub batch: Option<BatchId>,
+    /// The table fits only once `add_columns` has done its work.
+    pub lacks_columns: bool,
     pub checkpointed: u64,
     pub checkpoint_interval: u64,
 }

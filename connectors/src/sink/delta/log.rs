@@ -8,12 +8,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tranche_common::{BatchId, Error, JobId, Result, StagedFile};
 
 use super::checkpoints::Checkpoints;
 use super::definition::{self, TableDefinition};
 use super::head::LogHead;
+use super::kernel::TableSnapshot;
 use super::{actions, kernel, zoneless};
 use crate::sink::staged::folder::{DELTA_LOG_FOLDER, Folder};
 use crate::sink::staged::layout::FileLayout;
@@ -63,12 +65,38 @@ impl DeltaLog {
         }
     }
 
+    /// The log's end, once the table has every column of the query.
+    async fn with_all_columns(&self, known: Option<LogHead>, job_id: JobId) -> Result<LogHead> {
+        let mut head = self.catch_up(known, job_id).await?;
+        for _ in 0..MAX_CONFLICTS {
+            if !head.lacks_columns {
+                return Ok(head);
+            }
+            let found = kernel::load(self.folder.clone(), actions::application_id(job_id)).await?;
+            if let Some(metadata) = self.check_fit(&found)? {
+                self.folder.create(&commit_path(found.version + 1), actions::widening(&metadata)).await?;
+            }
+            head = self.load(job_id).await?;
+        }
+        Err(self.lost_races())
+    }
+
+    fn lost_races(&self) -> Error {
+        Error::outage(format!("other writers keep winning the next version of {}", self.folder))
+    }
+
+    /// Returns the metadata with which the table would fit, if it lacks columns that may be added.
+    fn check_fit(&self, found: &TableSnapshot) -> Result<Option<Value>> {
+        let fitting = self.wanted.widened(&found.metadata).and_then(|widened| {
+            self.wanted.check_fit(&found.protocol, widened.as_ref().unwrap_or(&found.metadata)).map(|()| widened)
+        });
+        fitting.map_err(|error| error.context(format!("the Delta table at {}", self.folder)))
+    }
+
     async fn load(&self, job_id: JobId) -> Result<LogHead> {
         let found = kernel::load(self.folder.clone(), actions::application_id(job_id)).await?;
-        self.wanted
-            .check_fit(&found.protocol, &found.metadata)
-            .map_err(|error| error.context(format!("the Delta table at {}", self.folder)))?;
         Ok(LogHead {
+            lacks_columns: self.check_fit(&found)?.is_some(),
             version: found.version,
             batch: found.transaction.map(|version| BatchId(version.max(0) as u64)),
             checkpointed: found.checkpointed,
@@ -95,13 +123,13 @@ impl TableLog for DeltaLog {
 
     async fn prepare(&self, job_id: JobId) -> Result<()> {
         let mut known = self.head.lock().await;
-        if known.is_some() {
+        if known.is_some_and(|head| !head.lacks_columns) {
             return Ok(());
         }
         if !self.folder.has_files_in(DELTA_LOG_FOLDER).await? {
             self.folder.create(&commit_path(0), actions::creation(&self.wanted)).await?;
         }
-        let head = known.insert(self.load(job_id).await?);
+        let head = known.insert(self.with_all_columns(None, job_id).await?);
         // A job that always exits soon after its last commit would otherwise never finish one.
         if head.needs_checkpoint() && kernel::checkpoint(self.folder.clone()).await.is_ok() {
             head.checkpointed = head.version;
@@ -115,7 +143,7 @@ impl TableLog for DeltaLog {
         }
         let found = kernel::load(self.folder.clone(), actions::application_id(JobId::default())).await?;
         let stored = zoneless::fit_fields(layout.stored.fields(), &definition::schema(&found.metadata)?);
-        FileLayout::storing(&layout.given, stored, layout.format, &self.wanted.partition_by).map(Arc::new)
+        FileLayout::storing(&layout.given, stored, &layout.settings).map(Arc::new)
     }
 
     async fn has_batch(&self, job_id: JobId, batch: BatchId) -> Result<bool> {
@@ -140,7 +168,7 @@ impl TableLog for DeltaLog {
         let content = actions::append(job_id, batch, files);
         let mut known = self.head.lock().await;
         for _ in 0..MAX_CONFLICTS {
-            let mut head = self.catch_up(known.take(), job_id).await?;
+            let mut head = self.with_all_columns(known.take(), job_id).await?;
             if !self.is_done(head.batch, batch)?
                 && self.folder.create(&commit_path(head.version + 1), content.clone()).await?
             {
@@ -151,7 +179,7 @@ impl TableLog for DeltaLog {
                 return Ok(());
             }
         }
-        Err(Error::outage(format!("other writers keep winning the next version of {}", self.folder)))
+        Err(self.lost_races())
     }
 }
 

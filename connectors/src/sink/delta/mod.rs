@@ -18,23 +18,23 @@ use self::log::DeltaLog;
 use super::contract::SinkConnector;
 use super::sink_type::{SinkContext, SinkType};
 use super::staged::StagedSink;
-use super::staged::format::FileFormat;
+use super::staged::format::{FileFormat, TableKind};
 use super::staged::settings::StagedSettings;
 
 pub(super) const TYPE: SinkType = SinkType {
     name: "delta",
-    keys: &["type", "path", "partition_by"],
+    keys: &["type", "path", "partition_by", "publish_every", "file_size", "add_columns"],
     keys_belong: Some("in a [sink] of type \"delta\""),
     parse,
     build,
 };
 
 const FORMAT: FileFormat =
-    FileFormat { name: "Delta", has_delta_types: true, details: Some(actions::details), ..FileFormat::PARQUET };
+    FileFormat { name: "Delta", table: Some(TableKind::Delta), stats: Some(stats::to_json), ..FileFormat::PARQUET };
 
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = StagedSettings::parse(section, scope, &[("parquet", FORMAT)])?;
-    Ok(SinkSettings { exclusive: Some(settings.exclusive()), ..TYPE.settings(settings) })
+    Ok(settings.into_sink(|own| TYPE.settings(own)))
 }
 
 fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {

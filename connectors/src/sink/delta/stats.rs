@@ -7,6 +7,7 @@ use arrow::compute::{SortOptions, cast, sort_limit};
 use arrow::datatypes::{DataType, Field, Fields, Float64Type, Int64Type, Schema, TimestampMicrosecondType};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
+use serde_json::Value;
 use tranche_common::{Error, Result};
 
 use crate::decode::time::MICROS_PER_DAY;
@@ -25,7 +26,7 @@ enum Statistic {
     Nulls,
 }
 
-pub(super) fn to_json(schema: &Schema, footer: &ParquetMetaData) -> Result<String> {
+pub(super) fn to_json(schema: &Schema, footer: &ParquetMetaData) -> Result<Value> {
     let mut parts = vec![("numRecords", one_number(footer.file_metadata().num_rows()))];
     for (name, statistic) in
         [("minValues", Statistic::Least), ("maxValues", Statistic::Greatest), ("nullCount", Statistic::Nulls)]
@@ -35,7 +36,7 @@ pub(super) fn to_json(schema: &Schema, footer: &ParquetMetaData) -> Result<Strin
     let row = RecordBatch::try_from_iter(parts).map_err(Error::bug)?;
     let mut json = Vec::new();
     RowEncoder::json(row.schema_ref())?.bind(&row)?.write(0, &mut json);
-    String::from_utf8(json).map_err(Error::bug)
+    String::from_utf8(json).map(Value::from).map_err(Error::bug)
 }
 
 /// One row. `leaf` is the place of the first of `fields` among the file's columns.

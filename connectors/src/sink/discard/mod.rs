@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use tranche_common::job::{Field, SinkSettings};
 use tranche_common::{Committer, JobId, LaneAttempt, Marker, Result, StagedFile, WriterId};
 
 use super::contract::{LaneWriter, Origin, RejectedRow, SinkConnector};
@@ -11,9 +12,13 @@ use super::sink_type::SinkType;
 
 pub(super) const TYPE: SinkType = SinkType {
     name: "discard",
-    keys: &["type"],
+    keys: &["type", "key"],
     keys_belong: None,
-    parse: |_, _| Ok(TYPE.settings(())),
+    // A `key` decides the form of a changelog, whatever becomes of it.
+    parse: |section, _| {
+        let key = section.optional("key", |key| key.set(Field::text))?.unwrap_or_default();
+        Ok(SinkSettings { key, ..TYPE.settings(()) })
+    },
     build: |_| Ok(Arc::new(Discard)),
 };
 

@@ -14,7 +14,7 @@ use crate::encode::RowEncoder;
 
 pub(super) const TYPE: SinkType = SinkType {
     name: "files",
-    keys: &["type", "path", "format", "partition_by"],
+    keys: &["type", "path", "format", "partition_by", "publish_every", "file_size"],
     keys_belong: Some("in a [sink] of type \"files\""),
     parse,
     build,
@@ -31,7 +31,7 @@ const FORMATS: &[(&str, FileFormat)] = &[
 
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = StagedSettings::parse(section, scope, FORMATS)?;
-    Ok(SinkSettings { exclusive: Some(settings.exclusive()), ..TYPE.settings(settings) })
+    Ok(settings.into_sink(|own| TYPE.settings(own)))
 }
 
 fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {

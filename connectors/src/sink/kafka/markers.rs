@@ -17,9 +17,9 @@ impl KafkaMarkers {
     pub fn new(cluster: Cluster, topic: &str, job: &str, output: OutputId) -> Self {
         // No job's name has a colon, so no other job's ids can be these.
         let id_prefix = match output {
-            OutputId::SINK => format!("tranche-{job}-"),
-            OutputId::DEAD_LETTER => format!("tranche-{job}-dead:"),
-            other => unreachable!("output {other} has no transactional ids"),
+            OutputId::Sink => format!("tranche-{job}-"),
+            OutputId::DeadLetter => format!("tranche-{job}-dead:"),
+            OutputId::Named(name) => format!("tranche-{job}-output:{}:", name.as_str()),
         };
         Self { topic: MarkerTopic::new(cluster, topic), id_prefix }
     }

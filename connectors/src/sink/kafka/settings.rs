@@ -63,9 +63,9 @@ impl KafkaSinkSettings {
 
 fn default_marker_topic(scope: &SinkScope<'_>) -> String {
     let suffix = match scope.output {
-        OutputId::SINK => "",
-        OutputId::DEAD_LETTER => "-dead-letter",
-        other => unreachable!("output {other} has no marker topic"),
+        OutputId::Sink => "",
+        OutputId::DeadLetter => "-dead-letter",
+        OutputId::Named(name) => &format!("-output-{}", name.as_str()),
     };
     format!("_tranche-{}{suffix}", scope.job_name)
 }

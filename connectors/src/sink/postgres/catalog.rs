@@ -8,7 +8,7 @@ const TABLE: &str = "
         has_table_privilege(c.oid, 'INSERT') AS may_insert,
         has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE') AS may_upsert,
         has_database_privilege(current_database(), 'TEMPORARY') AS may_stage,
-        has_table_privilege(c.oid, 'DELETE') AS may_delete,
+        has_table_privilege(c.oid, 'DELETE') AS may_delete, pg_has_role(c.relowner, 'USAGE') AS may_alter,
         c.relkind = 'p' OR c.relispartition OR c.relhastriggers OR c.relrowsecurity
             OR current_setting('server_encoding') <> 'UTF8'
             OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('c', 'x', 'f'))

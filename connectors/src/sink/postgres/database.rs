@@ -13,7 +13,7 @@ use super::catalog;
 use super::markers::PostgresMarkers;
 use super::settings::PostgresSettings;
 use super::table::PostgresTable;
-use super::target::TargetTable;
+use super::target::{OutputColumn, TargetTable};
 use super::transaction::in_one_transaction;
 use crate::postgres::errors::classify;
 use crate::postgres::{check_url, connect};
@@ -27,6 +27,7 @@ pub(super) struct Database {
     url: Secret,
     pub target: TargetTable,
     pub markers: PostgresMarkers,
+    adds_columns: bool,
 }
 
 impl Database {
@@ -34,11 +35,50 @@ impl Database {
         check_url(&settings.url)?;
         let target = TargetTable::new(context, &settings.table, &settings.key)?;
         let markers = PostgresMarkers::new(&context.job.name, context.output, &target);
-        Ok(Self { url: settings.url.clone(), target, markers })
+        Ok(Self { url: settings.url.clone(), target, markers, adds_columns: settings.add_columns })
     }
 
     pub async fn connect(&self) -> Result<Client> {
         connect(&self.url).await
+    }
+
+    /// The part of the target that the table must fit as it is, and the columns that are to be added to it.
+    async fn columns_to_add(&self, client: &Client) -> Result<(TargetTable, Vec<OutputColumn>)> {
+        let name = self.target.quoted();
+        let table = if self.adds_columns { catalog::table(client, &name).await } else { Ok(None) };
+        let Some(table) = table.map_err(|error| classify(&error))? else {
+            return Ok((self.target.clone(), Vec::new()));
+        };
+        let found = catalog::columns(client, table.get("oid")).await.map_err(|error| classify(&error))?;
+        let found: Vec<&str> = found.iter().map(|column| column.get("attname")).collect();
+        let (kept, missing) = self.target.split(&found);
+        for OutputColumn { name: new, .. } in &missing {
+            if let Some(twin) = found.iter().find(|old| old.to_lowercase() == new.to_lowercase()) {
+                return Err(Error::bad_job(format!(
+                    "the PostgreSQL table {name} has `{twin}`, and the query gives `{new}`"
+                ))
+                .remedy("rename it with AS; names keep their case"));
+            } else if !table.get::<_, bool>("may_alter") {
+                return Err(Error::fatal(format!(
+                    "the PostgreSQL user may not add the column `{new}` to the table {name}"
+                ))
+                .remedy("make it the table's owner, or add the column yourself"));
+            }
+        }
+        Ok((kept, missing))
+    }
+
+    async fn add_columns(&self, client: &Client, writers: u32) -> Result<()> {
+        let (_, missing) = self.columns_to_add(client).await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        // An earlier attempt's transaction would hold the table. Others' readers queue behind a wait, so it is short.
+        self.markers.claim(client, &Vec::from_iter((0..writers).map(WriterId))).await?;
+        let alter = format!("SET LOCAL lock_timeout = '1s'; {}", self.target.add_columns(&missing));
+        let altered = in_one_transaction(client, client.batch_execute(&alter)).await;
+        altered
+            .map_err(|error| classify(&error).context(format!("adding columns to the table {}", self.target.quoted())))
     }
 
     async fn check_may_create(&self, client: &Client, table: &str) -> Result<()> {
@@ -65,7 +105,7 @@ impl Verify for Database {
         let client = self.connect().await?;
         // A pooler in statement mode refuses this.
         in_one_transaction(&client, async { Ok(()) }).await.map_err(|error| classify(&error))?;
-        if PostgresTable::inspect(&client, &self.target).await?.is_none() {
+        if PostgresTable::inspect(&client, &self.columns_to_add(&client).await?.0).await?.is_none() {
             self.check_may_create(&client, &self.target.quoted()).await?;
         }
         if !exists(&client, &self.markers.table).await? {
@@ -91,7 +131,8 @@ impl TransactionalCommitter for Database {
                 created.map_err(|error| classify(&error).context(format!("creating the table {table}")))?;
             }
         }
-        self.markers.insert_rows(&client, writers).await
+        self.markers.insert_rows(&client, writers).await?;
+        self.add_columns(&client, writers).await
     }
 
     async fn fence(&self, _job_id: JobId, writers: &[WriterId]) -> Result<BTreeMap<WriterId, Marker>> {

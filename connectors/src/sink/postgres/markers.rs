@@ -21,7 +21,7 @@ const OF_THIS_SINK: &str = "job = $1 AND sink = $2 AND target = $3";
 pub(super) struct PostgresMarkers {
     pub table: String,
     job: String,
-    sink: &'static str,
+    sink: String,
     target: String,
 }
 
@@ -35,11 +35,7 @@ type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 impl PostgresMarkers {
     pub fn new(job: &str, output: OutputId, target: &TargetTable) -> Self {
-        let sink = match output {
-            OutputId::SINK => "output",
-            OutputId::DEAD_LETTER => "dead_letter",
-            other => unreachable!("output {other} has no name in the table of markers"),
-        };
+        let sink = if output == OutputId::Sink { "output".to_owned() } else { output.into() };
         Self { table: target.beside("tranche_markers"), job: job.to_owned(), sink, target: target.name.clone() }
     }
 

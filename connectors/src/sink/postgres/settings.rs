@@ -3,7 +3,7 @@
 use tranche_common::Result;
 use tranche_common::job::{Field, Mode, Order, Secret, Section, SinkScope};
 
-pub(super) const KEYS: &[&str] = &["type", "url", "table", "key"];
+pub(super) const KEYS: &[&str] = &["type", "url", "table", "key", "add_columns"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct PostgresSettings {
@@ -11,6 +11,7 @@ pub(super) struct PostgresSettings {
     pub table: String,
     /// The columns to upsert on. Empty if rows are only appended.
     pub key: Vec<String>,
+    pub add_columns: bool,
 }
 
 impl PostgresSettings {
@@ -29,6 +30,7 @@ impl PostgresSettings {
             url: Secret::new(section.require("url", "url = \"postgres://USER:${PASSWORD}@HOST/DATABASE\"")?.text()?),
             table: section.require("table", "table = \"NAME\"")?.text()?,
             key: section.optional("key", |key| key.set(Field::text))?.unwrap_or_default(),
+            add_columns: section.optional("add_columns", Field::boolean)?.unwrap_or(false),
         })
     }
 }

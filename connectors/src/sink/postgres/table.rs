@@ -59,8 +59,9 @@ impl PostgresTable {
         let mut columns = Vec::new();
         for (place, output) in target.columns.iter().enumerate() {
             let column = &found[found_names.iter().position(|name| *name == output.name).ok_or_else(|| {
-                misfit(format!("it has no column `{}`, only {}", output.name, found_names.join(", ")))
-                    .remedy("add the column to the table, or rename it with AS; names keep their case")
+                misfit(format!("it has no column `{}`, only {}", output.name, found_names.join(", "))).remedy(
+                    "add the column to the table, set add_columns = true, or rename it with AS; names keep their case",
+                )
             })?];
             let stored = catalog::type_of(client, column.get("base")).await.map_err(|error| classify(&error))?;
             columns.push(PostgresColumn::new(target, place, column, &stored)?);

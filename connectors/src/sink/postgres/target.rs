@@ -11,6 +11,7 @@ use crate::sink::sink_type::SinkContext;
 /// PostgreSQL cuts longer names short, with no error.
 const MAX_NAME_BYTES: usize = 63;
 
+#[derive(Clone)]
 pub(super) struct TargetTable {
     pub schema: Option<String>,
     pub name: String,
@@ -21,6 +22,7 @@ pub(super) struct TargetTable {
     pub delete: Option<usize>,
 }
 
+#[derive(Clone)]
 pub(super) struct OutputColumn {
     pub name: String,
     /// The column's place in a batch.
@@ -45,12 +47,8 @@ impl TargetTable {
             }
         }
         // The job's mode and order say nothing of dead letters.
-        let follows_mode = match context.output {
-            OutputId::SINK => true,
-            OutputId::DEAD_LETTER => false,
-            other => unreachable!("output {other} has no mode"),
-        };
-        let revises_rows = follows_mode && matches!(context.job.mode, Mode::Update | Mode::Complete);
+        let follows_mode = context.output != OutputId::DeadLetter;
+        let revises_rows = matches!(context.job.mode_of(context.output), Mode::Update | Mode::Complete);
         if key.is_empty() && (revises_rows || delete.is_some()) {
             let cause = if revises_rows { "this mode revises rows" } else { "`_delete` removes rows" };
             return Err(Error::bad_job(format!("{cause}, so the postgres sink needs `key`"))
@@ -78,6 +76,22 @@ impl TargetTable {
 
     pub fn key_list(&self) -> String {
         list(self.key.iter().map(|&place| quote(&self.columns[place].name)))
+    }
+
+    /// Parts the columns that the table has from those that can be added to it. A key cannot: old rows would have none.
+    pub fn split(&self, found: &[&str]) -> (Self, Vec<OutputColumn>) {
+        let is_kept = |place: &usize| self.key.contains(place) || found.contains(&&*self.columns[*place].name);
+        let (kept, missing): (Vec<usize>, Vec<usize>) = (0..self.columns.len()).partition(is_kept);
+        let key = self.key.iter().map(|place| kept.partition_point(|other| other < place)).collect();
+        let [columns, missing] =
+            [kept, missing].map(|places| places.iter().map(|&at| self.columns[at].clone()).collect());
+        (Self { columns, key, ..self.clone() }, missing)
+    }
+
+    pub fn add_columns(&self, columns: &[OutputColumn]) -> String {
+        let add =
+            |column: &OutputColumn| format!("ADD COLUMN IF NOT EXISTS {} {}", quote(&column.name), column.created_as);
+        format!("ALTER TABLE {} {}", self.quoted(), list(columns.iter().map(add)))
     }
 
     pub fn create_table(&self) -> String {

@@ -1,20 +1,20 @@
 //! Rows to the bytes of one file.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use tranche_common::{Error, Result};
 
 use super::layout::FileLayout;
 
 /// Encoded and compressed. A row group is in memory until it ends.
-const ROW_GROUP_BYTES: usize = 16 << 20;
+pub(super) const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A column with more distinct text than this stops paying for a dictionary.
 const DICTIONARY_BYTES: usize = 256 << 10;
 
@@ -28,14 +28,18 @@ impl FileEncoder {
         if layout.lines.is_some() {
             return Ok(Self { parquet: None, rows: 0 });
         }
-        // Older readers do not know all of Arrow's types, and Parquet's own say enough.
-        let options = ArrowWriterOptions::new().with_properties(properties(layout)).with_skip_arrow_metadata(true);
+        let options = options(properties(&layout.data_schema, layout.compression));
         let writer = ArrowWriter::try_new_with_options(Vec::new(), layout.data_schema.clone(), options);
         Ok(Self { parquet: Some(Box::new(writer.map_err(parquet_error)?)), rows: 0 })
     }
 
     pub fn rows(&self) -> u64 {
         self.rows
+    }
+
+    /// About how many bytes the rows make that [`Self::encode`] has not yet returned.
+    pub fn held_bytes(&self) -> u64 {
+        self.parquet.as_ref().map_or(0, |writer| writer.in_progress_size() as u64)
     }
 
     /// Returns the bytes that are ready, which may be none.
@@ -69,20 +73,25 @@ impl FileEncoder {
     }
 }
 
-/// What every reader knows: version 1 pages and Snappy. Hashing numbers into a dictionary costs more than it saves.
-fn properties(layout: &FileLayout) -> WriterProperties {
+/// Older readers do not know all of Arrow's types, and Parquet's own say enough.
+pub(super) fn options(properties: WriterPropertiesBuilder) -> ArrowWriterOptions {
+    ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
+}
+
+/// Every reader knows version 1 pages. Hashing numbers into a dictionary costs more than it saves.
+pub(super) fn properties(schema: &Schema, compression: Compression) -> WriterPropertiesBuilder {
     let mut properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
+        .set_compression(compression)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_write_batch_size(8192)
         .set_dictionary_enabled(false)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES);
-    for field in layout.data_schema.fields() {
+    for field in schema.fields() {
         if matches!(field.data_type(), DataType::Utf8 | DataType::Utf8View) {
             properties = properties.set_column_dictionary_enabled(field.name().as_str().into(), true);
         }
     }
-    properties.build()
+    properties
 }
 
 fn parquet_error(error: ParquetError) -> Error {

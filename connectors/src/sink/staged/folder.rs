@@ -9,7 +9,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tranche_common::store::Location;
-use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, Result};
+use tranche_common::{BatchId, Epoch, Error, JobId, Result, Sweep};
+
+use super::names::staging_folder;
 
 pub(super) const OWN_FOLDER: &str = "_tranche";
 /// A folder that has this one in it is a Delta table.
@@ -80,6 +82,10 @@ impl Folder {
         Ok(self.found(self.store()?.head(path).await)?.is_some())
     }
 
+    pub async fn delete_staged(&self, paths: &[String]) -> Result<()> {
+        self.delete(paths.iter().map(|path| parse_path(path)).collect::<Result<_>>()?).await
+    }
+
     pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
@@ -91,12 +97,13 @@ impl Folder {
         Ok(())
     }
 
-    /// Deletes the job's staged files of epochs up to `epoch` and batches up to `published`.
-    pub async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()> {
+    /// Deletes the losers under `_tranche/`.
+    pub async fn sweep(&self, job_id: JobId, sweep: &Sweep) -> Result<()> {
+        let sweep = sweep.clone();
         let has_lost = move |name: &str| {
             let mut numbers = name.split('-').map(|number| number.parse::<u64>().ok());
-            let (of_epoch, of_batch) = (numbers.next().flatten(), numbers.next().flatten());
-            of_epoch.zip(of_batch).is_some_and(|(of_epoch, of_batch)| of_epoch <= epoch.0 && of_batch <= published.0)
+            let (epoch, batch) = (numbers.next().flatten(), numbers.next().flatten());
+            epoch.zip(batch).is_some_and(|(epoch, batch)| sweep.takes(name, Epoch(epoch), BatchId(batch)))
         };
         let staging = staging_folder(job_id);
         if let Location::Local(root) = &self.location {
@@ -107,7 +114,7 @@ impl Folder {
         }
         let listing = self.store()?.list(Some(&staging.into())).map_ok(|file| file.location);
         let mut losers: Vec<Path> = listing.try_collect().await.map_err(|error| self.error(error))?;
-        losers.retain(|path| path.filename().is_some_and(has_lost));
+        losers.retain(|path| path.filename().is_some_and(&has_lost));
         self.delete(losers).await
     }
 }
@@ -123,20 +130,8 @@ fn is_missing_bucket(error: &object_store::Error) -> bool {
     error.to_string().contains("NoSuchBucket")
 }
 
-/// Where an attempt stages its file of this `number`.
-pub(super) fn staged_path(job_id: JobId, id: LaneAttempt, number: u32) -> Path {
-    let LaneAttempt { epoch, batch, stage, lane, attempt } = id;
-    format!("{}/{epoch}-{batch}-{stage}-{lane}-{attempt}-{number}.staged", staging_folder(job_id)).into()
-}
-
-/// Names sort by batch.
-pub(super) fn final_name(job_id: JobId, id: LaneAttempt, number: u32, extension: &str) -> String {
-    let (batch, stage, lane, job_id) = (id.batch.0, id.stage.0, id.lane.0, job_id.0.simple());
-    format!("part-{batch:012}-{stage}-{lane:04}-{number:04}-{job_id}.{extension}")
-}
-
-fn staging_folder(job_id: JobId) -> String {
-    format!("{OWN_FOLDER}/{job_id}")
+pub(crate) fn parse_path(path: &str) -> Result<Path> {
+    Path::parse(path).map_err(Error::bug)
 }
 
 fn delete_local_files(folder: &std::path::Path, is_unwanted: impl Fn(&str) -> bool) -> std::io::Result<()> {

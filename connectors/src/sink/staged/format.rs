@@ -2,7 +2,7 @@
 
 use arrow::datatypes::Schema;
 use parquet::file::metadata::ParquetMetaData;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tranche_common::Result;
 
 use crate::encode::RowEncoder;
@@ -14,17 +14,32 @@ pub(crate) struct FileFormat {
     pub extension: &'static str,
     /// The encoder of a format that writes a line of text a row. A format with none is Parquet.
     pub line_encoder: Option<fn(&Schema) -> Result<RowEncoder>>,
-    /// Columns and partition values keep to what Delta's protocol allows.
-    pub has_delta_types: bool,
-    pub details: Option<FileDetails>,
+    /// The table format that columns and partition values keep to.
+    pub table: Option<TableKind>,
+    pub stats: Option<FileStats>,
 }
 
-/// What a table's log needs to know of a Parquet file, from its partition's values, its columns and its footer.
-type FileDetails = fn(&Map<String, Value>, &Schema, &ParquetMetaData) -> Result<Value>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TableKind {
+    Delta,
+    /// Its files are written under their final names, since only its metadata can show them.
+    Iceberg,
+}
+
+/// What a table needs to know of a Parquet file, from its columns and its footer.
+type FileStats = fn(&Schema, &ParquetMetaData) -> Result<Value>;
 
 impl FileFormat {
     pub const PARQUET: Self =
-        Self { name: "Parquet", extension: "parquet", line_encoder: None, has_delta_types: false, details: None };
+        Self { name: "Parquet", extension: "parquet", line_encoder: None, table: None, stats: None };
+
+    pub fn is_delta(self) -> bool {
+        self.table == Some(TableKind::Delta)
+    }
+
+    pub fn is_iceberg(self) -> bool {
+        self.table == Some(TableKind::Iceberg)
+    }
 
     pub fn is_text(self) -> bool {
         self.line_encoder.is_some()

@@ -6,9 +6,12 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use parquet::basic::Compression;
+use serde_json::{Map, Value};
 use tranche_common::{Error, Result};
 
 use super::format::FileFormat;
+use super::settings::FileSettings;
 use super::types::stored_type;
 use crate::encode::RowEncoder;
 use crate::encode::local_time::clock_readings;
@@ -17,10 +20,13 @@ use crate::sink::columns::{self, DELETE, KAFKA_ONLY};
 use crate::sink::contract::RejectedRow;
 
 pub(crate) struct FileLayout {
-    pub format: FileFormat,
+    pub settings: FileSettings,
+    pub compression: Compression,
+    /// What each file's details say besides its partition and statistics.
+    pub details: Map<String, Value>,
     /// As the query gives them.
     pub given: SchemaRef,
-    /// The given columns in their stored types, all nullable.
+    /// The given columns in their stored types, nullable unless a table says otherwise.
     pub stored: SchemaRef,
     pub partition_by: Vec<PartitionColumn>,
     /// The places of the other columns.
@@ -31,15 +37,18 @@ pub(crate) struct FileLayout {
 }
 
 impl FileLayout {
-    pub fn new(given: &SchemaRef, format: FileFormat, partition_by: &[String]) -> Result<Self> {
-        let fields = given.fields().iter().map(|field| stored_field(field, format));
-        Self::storing(given, fields.collect::<Result<_>>()?, format, partition_by)
+    pub fn new(given: &SchemaRef, settings: &FileSettings) -> Result<Self> {
+        let fields = given.fields().iter().map(|field| stored_field(field, settings.format));
+        Self::storing(given, fields.collect::<Result<_>>()?, settings)
     }
 
-    pub fn storing(given: &SchemaRef, stored: Fields, format: FileFormat, partition_by: &[String]) -> Result<Self> {
+    pub fn storing(given: &SchemaRef, stored: Fields, settings: &FileSettings) -> Result<Self> {
+        let FileSettings { format, partition_by, .. } = settings;
         let mut data_columns = columns::value_columns(given, &[])?;
         let stored = Arc::new(Schema::new(stored));
-        let partition_by = partition_by.iter().map(|name| PartitionColumn::new(name, given, &stored));
+        // Iceberg's partitions are values beside the columns, and its table says which.
+        let names = partition_by.iter().filter(|_| !format.is_iceberg());
+        let partition_by = names.map(|name| PartitionColumn::new(name, given, &stored));
         let partition_by = partition_by.collect::<Result<Vec<_>>>()?;
         data_columns.retain(|&place| partition_by.iter().all(|column| column.place != place));
         if data_columns.is_empty() {
@@ -48,17 +57,28 @@ impl FileLayout {
         }
         let data_schema = Arc::new(stored.project(&data_columns).map_err(Error::bug)?);
         let lines = format.line_encoder.map(|encoder| encoder(&data_schema)).transpose()?;
-        Ok(Self { format, given: given.clone(), stored, partition_by, data_columns, data_schema, lines })
+        Ok(Self {
+            settings: settings.clone(),
+            compression: Compression::SNAPPY,
+            details: Map::new(),
+            given: given.clone(),
+            stored,
+            partition_by,
+            data_columns,
+            data_schema,
+            lines,
+        })
     }
 
     /// `rows` in the stored types, or those of them that have a value which does not fit.
     pub fn convert(&self, rows: &RecordBatch) -> Result<Result<RecordBatch, Vec<RejectedRow>>> {
         let given = rows.schema_ref().fields().iter().zip(rows.columns()).zip(self.stored.fields());
-        let given = given.map(|((field, column), stored)| match (self.format.has_delta_types, stored.data_type()) {
-            // A column with no zone takes a local time as its clock reads.
-            (true, DataType::Timestamp(_, None)) => Ok(clock_readings(field, column)?.unwrap_or(column.clone())),
-            _ => Ok(column.clone()),
-        });
+        let given =
+            given.map(|((field, column), stored)| match (self.settings.format.table.is_some(), stored.data_type()) {
+                // A column with no zone takes a local time as its clock reads.
+                (true, DataType::Timestamp(_, None)) => Ok(clock_readings(field, column)?.unwrap_or(column.clone())),
+                _ => Ok(column.clone()),
+            });
         let given = given.collect::<Result<Vec<_>, ArrowError>>().map_err(Error::bug)?;
         let columns = || given.iter().zip(self.stored.fields());
         let error = match columns().map(|(column, field)| cast_exactly(column, field)).collect() {
@@ -84,8 +104,12 @@ impl FileLayout {
 pub(crate) struct PartitionColumn {
     pub name: String,
     pub place: usize,
+    /// Computes the values from the stored rows. Absent if they are those of the column at `place`.
+    pub derive: Option<Derive>,
     pub encoder: RowEncoder,
 }
+
+pub(crate) type Derive = Box<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
 impl PartitionColumn {
     fn new(name: &str, given: &Schema, stored: &Schema) -> Result<Self> {
@@ -97,7 +121,7 @@ impl PartitionColumn {
                 .remedy("partition by text, a number, a boolean, a date or a timestamp"));
         }
         let encoder = RowEncoder::text(&stored.project(&[place]).map_err(Error::bug)?)?;
-        Ok(Self { name: name.to_owned(), place, encoder })
+        Ok(Self { name: name.to_owned(), place, derive: None, encoder })
     }
 }
 

@@ -1,27 +1,30 @@
-//! What `files` and `delta` share: lanes write files that readers do not see, and the driver publishes the winners.
+//! What `files`, `delta` and `iceberg` share: lanes write files that readers do not see, and the driver publishes the winners.
 //!
 //! A final name holds the batch and the job id. A job never uses a batch's number twice, so publishing again can only
 //! put the same bytes under the same name.
 
 mod file;
 pub(super) mod folder;
+pub(super) mod footer;
 pub(super) mod format;
 mod held;
 pub(super) mod layout;
+pub(super) mod merge;
+pub(super) mod names;
 mod partitions;
 mod publisher;
 mod receipts;
 pub(super) mod settings;
 pub(super) mod table_log;
 mod types;
-mod writer;
+pub(super) mod writer;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use tranche_common::store::Location;
-use tranche_common::{Committer, Error, JobId, Result, WriterId};
+use tranche_common::{Committer, Error, FileMerge, JobId, OutputId, Result, StagedFile, WriterId};
 
 use self::folder::Folder;
 use self::layout::FileLayout;
@@ -47,12 +50,12 @@ impl StagedSink {
         context: &SinkContext<'_>,
         table_log: impl FnOnce(&Arc<Folder>, &FileLayout) -> Result<Option<Box<dyn TableLog>>>,
     ) -> Result<Self> {
-        let StagedSettings { path, partition_by, format } = context.settings()?;
+        let StagedSettings { path, files } = context.settings()?;
         require_own_folder(context, path)?;
-        let layout = Arc::new(FileLayout::new(&context.schema, *format, partition_by)?);
+        let layout = Arc::new(FileLayout::new(&context.schema, files)?);
         let folder = Arc::new(Folder::new(path.clone()));
         let table = table_log(&folder, &layout)?;
-        let publisher = Arc::new(Publisher::new(folder.clone(), context.job.name.clone(), table));
+        let publisher = Arc::new(Publisher::new(folder.clone(), files.format, context.job.name.clone(), table));
         let place = match path {
             Location::Local(path) => path.strip_prefix(&context.job.folder).unwrap_or(path).display().to_string(),
             Location::Remote(url) => url.to_string(),
@@ -64,11 +67,20 @@ impl StagedSink {
 
 /// The job file's own check takes two URLs that differ in a last slash for two places.
 fn require_own_folder(context: &SinkContext<'_>, path: &Location) -> Result<()> {
-    let earlier = context.job.outputs.range(..context.output).filter_map(|(_, sink)| sink.own.get::<StagedSettings>());
-    let text = |path: &Location| path.to_string().trim_end_matches('/').to_owned();
-    if earlier.map(|other| &other.path).any(|other| other == path || text(other) == text(path)) {
-        return Err(Error::bad_job(format!("[sink] and [dead_letter] both write to {path}"))
-            .remedy("give the dead letters a `path` of their own"));
+    let text = |path: &Location| path.to_string().trim_end_matches('/').to_owned() + "/";
+    for (&output, sink) in context.job.outputs.range(..context.output) {
+        let Some(other) = sink.own.get::<StagedSettings>().map(|other| &other.path) else { continue };
+        let [earlier, own] = [output, context.output].map(|output| String::from(context.job.name_of(output)));
+        // Readers of a folder, and Delta's VACUUM, take all that lies below it for its own.
+        let is_nested = text(other).starts_with(&text(path)) || text(path).starts_with(&text(other));
+        let are_results = ![output, context.output].contains(&OutputId::DeadLetter);
+        if other == path || text(other) == text(path) || (is_nested && are_results) {
+            return Err(Error::bad_job(format!(
+                "[{earlier}] and [{own}] both write to {}",
+                other.to_string().min(path.to_string())
+            ))
+            .remedy("give each a `path` of its own, outside the other's"));
+        }
     }
     Ok(())
 }
@@ -94,5 +106,9 @@ impl SinkConnector for StagedSink {
             None => &self.layout,
         };
         Ok(Box::new(StagedWriter::new(self.folder.clone(), layout.clone(), job_id)))
+    }
+
+    async fn merge_files(&self, job_id: JobId, order: &FileMerge) -> Result<StagedFile> {
+        merge::merge(&self.folder, self.layout.settings.format, job_id, order).await
     }
 }

@@ -27,7 +27,7 @@ const END: u8 = 0xff;
 pub(super) struct Partition {
     /// Empty, or ends with a slash.
     pub folder: String,
-    /// As Delta's log has them.
+    /// As text, which is how Delta's log has them.
     pub values: Map<String, Value>,
 }
 
@@ -41,7 +41,10 @@ pub(super) struct Partitions {
 impl Partitions {
     /// Each row's partition, or the rows that can have none.
     pub fn sort(&mut self, rows: &RecordBatch, layout: &FileLayout) -> Result<Result<Vec<usize>, Vec<RejectedRow>>> {
-        let bind = |column: &PartitionColumn| column.encoder.bind(&rows.project(&[column.place]).map_err(Error::bug)?);
+        let bind = |column: &PartitionColumn| match &column.derive {
+            Some(derive) => column.encoder.bind(&derive(rows)?),
+            None => column.encoder.bind(&rows.project(&[column.place]).map_err(Error::bug)?),
+        };
         let columns = layout.partition_by.iter().map(bind).collect::<Result<Vec<_>>>()?;
         let (mut numbers, mut rejected) = (Vec::with_capacity(rows.num_rows()), Vec::new());
         let mut key = Vec::new();
@@ -50,7 +53,7 @@ impl Partitions {
             for column in &columns {
                 let start = key.len();
                 // Delta's log takes an empty value for null.
-                if !column.write(row, &mut key) || (key.len() == start && layout.format.has_delta_types) {
+                if !column.write(row, &mut key) || (key.len() == start && layout.settings.format.is_delta()) {
                     key.push(NULL);
                 }
                 key.push(END);
@@ -80,7 +83,7 @@ impl Partitions {
 
 /// The error is why a row with this key is rejected.
 fn describe(key: &[u8], layout: &FileLayout) -> Result<Partition, String> {
-    let is_delta = layout.format.has_delta_types;
+    let is_delta = layout.settings.format.is_delta();
     let mut partition = Partition::default();
     for (PartitionColumn { name, place, .. }, value) in layout.partition_by.iter().zip(key.split(|&byte| byte == END)) {
         let stored = layout.stored.field(*place).data_type();
@@ -97,6 +100,9 @@ fn describe(key: &[u8], layout: &FileLayout) -> Result<Partition, String> {
             return Err(format!("column `{name}` is outside the years 0 to 9999, which Delta's readers refuse"));
         }
         partition.values.insert(name.clone(), value.into());
+        if layout.settings.format.is_iceberg() {
+            continue;
+        }
 
         let folder = folder_name(name, value);
         if folder.len() <= MAX_NAME_BYTES && partition.folder.len() + folder.len() <= MAX_FOLDER_BYTES {

@@ -9,9 +9,11 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tracing::warn;
-use tranche_common::{BatchId, Epoch, Error, JobId, Result, StagedCommitter, StagedFile, Verify};
+use tranche_common::{BatchId, Error, JobId, Result, StagedCommitter, StagedFile, Sweep, Verify};
 
-use super::folder::{DELTA_LOG_FOLDER, Folder};
+use super::folder::{DELTA_LOG_FOLDER, Folder, parse_path};
+use super::footer;
+use super::format::FileFormat;
 use super::receipts::Receipts;
 use super::table_log::TableLog;
 
@@ -19,6 +21,7 @@ const MOVES_AT_ONCE: usize = 16;
 
 pub(super) struct Publisher {
     folder: Arc<Folder>,
+    format: FileFormat,
     pub receipts: Receipts,
     pub table: Option<Box<dyn TableLog>>,
     /// The staged paths of the files of an unfinished batch that this process has made visible. A reader may take them
@@ -27,8 +30,8 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(folder: Arc<Folder>, job_name: String, table: Option<Box<dyn TableLog>>) -> Self {
-        Self { receipts: Receipts::new(folder.clone(), job_name), folder, table, shown: Mutex::default() }
+    pub fn new(folder: Arc<Folder>, format: FileFormat, job_name: String, table: Option<Box<dyn TableLog>>) -> Self {
+        Self { receipts: Receipts::new(folder.clone(), job_name), folder, format, table, shown: Mutex::default() }
     }
 
     /// Whether the file has come under its final name, by this call or an earlier one.
@@ -94,7 +97,7 @@ impl Publisher {
 }
 
 fn paths_of(file: &StagedFile) -> Result<(Path, Path)> {
-    Ok((Path::parse(&file.staged_path).map_err(Error::bug)?, Path::parse(&file.final_path).map_err(Error::bug)?))
+    Ok((parse_path(&file.staged_path)?, parse_path(&file.final_path)?))
 }
 
 #[async_trait]
@@ -153,7 +156,7 @@ impl StagedCommitter for Publisher {
                 return lost;
             }
             if let Some(table) = self.table.as_ref().filter(|_| !files.is_empty()) {
-                table.commit(job_id, batch, files).await?;
+                table.commit(job_id, batch, &footer::with_stats(&self.folder, self.format, files).await?).await?;
             }
         }
         self.receipts.finish(draft).await?;
@@ -174,7 +177,11 @@ impl StagedCommitter for Publisher {
         Ok(begun.max(logged))
     }
 
-    async fn sweep(&self, job_id: JobId, epoch: Epoch, published: BatchId) -> Result<()> {
-        self.folder.sweep(job_id, epoch, published).await
+    async fn sweep(&self, job_id: JobId, sweep: &Sweep) -> Result<()> {
+        self.folder.sweep(job_id, sweep).await
+    }
+
+    async fn delete(&self, staged_paths: &[String]) -> Result<()> {
+        self.folder.delete_staged(staged_paths).await
     }
 }

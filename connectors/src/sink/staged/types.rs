@@ -15,7 +15,7 @@ pub(super) fn stored_type(given: &DataType, format: FileFormat) -> Result<DataTy
 
 fn plain_type(given: &DataType, format: FileFormat) -> Result<DataType, DataType> {
     use DataType::*;
-    let (is_delta, is_text) = (format.has_delta_types, format.is_text());
+    let (is_table, is_text) = (format.table.is_some(), format.is_text());
     let child = |name: &str, field: &Field| Ok(Field::new(name, plain_type(field.data_type(), format)?, true));
     Ok(match given {
         Null | Utf8 | LargeUtf8 | Utf8View => Utf8,
@@ -38,17 +38,18 @@ fn plain_type(given: &DataType, format: FileFormat) -> Result<DataType, DataType
         _ if is_text => given.clone(),
 
         Timestamp(..) => timestamp_type(),
-        Time64(TimeUnit::Nanosecond) | Time64(TimeUnit::Microsecond) | Time32(_) if !is_delta => TIME,
-        UInt8 if is_delta => Int16,
-        UInt16 if is_delta => Int32,
-        UInt32 if is_delta => Int64,
-        UInt64 if is_delta => Decimal128(20, 0),
+        Time64(TimeUnit::Nanosecond) | Time64(TimeUnit::Microsecond) | Time32(_) if !format.is_delta() => TIME,
+        Int8 | Int16 | UInt8 if format.is_iceberg() => Int32,
+        UInt8 if is_table => Int16,
+        UInt16 if is_table => Int32,
+        UInt32 if is_table => Int64,
+        UInt64 if is_table => Decimal128(20, 0),
         &(Decimal32(precision, scale)
         | Decimal64(precision, scale)
         | Decimal128(precision, scale)
         | Decimal256(precision, scale)) => match precision.saturating_add(scale.min(0).unsigned_abs()) {
             digits @ ..=DECIMAL128_MAX_PRECISION => Decimal128(digits, scale.max(0)),
-            _ if !is_delta && scale >= 0 => given.clone(),
+            _ if !is_table && scale >= 0 => given.clone(),
             _ => return Err(given.clone()),
         },
         Boolean | Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 | UInt64 | Float32 | Float64 | Date32 => {

@@ -12,23 +12,25 @@ use serde_json::Value;
 use tracing::debug;
 use tranche_common::store::Upload;
 use tranche_common::{Error, JobId, LaneAttempt, Marker, Result, StagedFile};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::FileEncoder;
-use super::folder::{Folder, final_name, staged_path};
+use super::folder::{Folder, parse_path};
 use super::held::HeldRows;
 use super::layout::FileLayout;
+use super::names;
 use super::partitions::{Partition, Partitions};
 use crate::sink::contract::{LaneWriter, Origin, RejectedRow};
 
-/// A store must copy a file within one request's time-out.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+/// Files that are to be smaller than this get their rows a few at a time, so that they do not overshoot.
+const SMALL_FILE: (u64, usize) = (32 << 20, 256);
 /// Partitions with less than this on disk are written side by side, since their time goes on waiting for the store.
 const SMALL_PARTITION_BYTES: usize = 1 << 20;
 const SMALL_PARTITIONS_AT_ONCE: usize = 16;
 /// The first partition met is often the only one, so its rows go straight to its file.
 const STREAMED: usize = 0;
 
-pub(super) struct StagedWriter {
+pub(crate) struct StagedWriter {
     folder: Arc<Folder>,
     layout: Arc<FileLayout>,
     job_id: JobId,
@@ -143,8 +145,8 @@ impl LaneWriter for StagedWriter {
         let Some(OpenAttempt { attempt, streamed, .. }) = self.open_attempt.take() else { return };
         drop(streamed);
         let numbers = 0..attempt.files_begun.load(Ordering::Relaxed);
-        let paths = numbers.map(|number| staged_path(attempt.job_id, attempt.id, number)).collect();
-        if let Err(error) = attempt.folder.delete(paths).await {
+        let paths = Vec::from_iter(numbers.map(|number| attempt.staged_path(number)));
+        if let Err(error) = attempt.folder.delete_staged(&paths).await {
             debug!(%error, "staged files are left for the driver to sweep");
         }
     }
@@ -164,23 +166,34 @@ async fn write_held(
     Ok(files.closed)
 }
 
+impl AttemptContext {
+    fn staged_path(&self, number: u32) -> String {
+        names::staged_path(self.layout.settings.format, self.job_id, self.id, number)
+    }
+}
+
 impl PartitionFiles {
-    /// `rows` is not empty.
     async fn write(&mut self, rows: &RecordBatch, partition: &Partition, attempt: &AttemptContext) -> Result<()> {
-        let AttemptContext { folder, layout, job_id, id, files_begun } = attempt;
-        let file = match &mut self.open {
-            Some(file) => file,
-            None => {
-                let number = files_begun.fetch_add(1, Ordering::Relaxed);
-                let upload = Upload::new(folder.store()?.clone(), staged_path(*job_id, *id, number));
-                self.open.insert(OpenFile { number, encoder: FileEncoder::new(layout)?, upload })
+        let AttemptContext { folder, layout, files_begun, .. } = attempt;
+        let step = if layout.settings.file_bytes < SMALL_FILE.0 { SMALL_FILE.1 } else { usize::MAX };
+        for first in (0..rows.num_rows()).step_by(step) {
+            let file = match &mut self.open {
+                Some(file) => file,
+                None => {
+                    let number = files_begun.fetch_add(1, Ordering::Relaxed);
+                    let upload = Upload::new(folder.store()?.clone(), parse_path(&attempt.staged_path(number))?);
+                    self.open.insert(OpenFile { number, encoder: FileEncoder::new(layout)?, upload })
+                }
+            };
+            let ready = file.encoder.encode(&rows.slice(first, step.min(rows.num_rows() - first)), layout)?;
+            if !ready.is_empty() {
+                file.upload.send(ready).await.map_err(|error| folder.error(error))?;
             }
-        };
-        let ready = file.encoder.encode(rows, layout)?;
-        if !ready.is_empty() {
-            file.upload.send(ready).await.map_err(|error| folder.error(error))?;
+            if file.upload.bytes() + file.encoder.held_bytes() >= layout.settings.file_bytes {
+                self.close(partition, attempt).await?;
+            }
         }
-        if file.upload.bytes() >= MAX_FILE_BYTES { self.close(partition, attempt).await } else { Ok(()) }
+        Ok(())
     }
 
     async fn close(&mut self, partition: &Partition, attempt: &AttemptContext) -> Result<()> {
@@ -192,13 +205,29 @@ impl PartitionFiles {
         let bytes = upload.bytes();
         upload.finish().await.map_err(|error| folder.error(error))?;
 
-        let details = match footer.zip(layout.format.details) {
-            Some((footer, details)) => details(&partition.values, &layout.data_schema, &footer)?,
-            None => Value::Null,
+        let (format, may_wait) = (layout.settings.format, layout.settings.publishing.is_some());
+        let mut details = layout.details.clone();
+        if let Some((stats, footer)) = format.stats.zip(footer) {
+            details.insert("partitionValues".to_owned(), partition.values.clone().into());
+            // Each entry of the journal has the files that wait, so their statistics are read when they are published.
+            if !may_wait {
+                details.insert("stats".to_owned(), stats(&layout.data_schema, &footer)?);
+            }
+        } else if let Some(lines) = layout.lines.as_ref().filter(|lines| may_wait && !lines.header().is_empty()) {
+            details.insert("header_bytes".to_owned(), lines.header().len().into());
+        }
+        let details = if details.is_empty() { Value::Null } else { details.into() };
+        let group = || {
+            xxh3_64(format!("{} {} {details} {:?}", format.extension, partition.folder, layout.data_schema).as_bytes())
         };
-        let final_path = partition.folder.clone() + &final_name(*job_id, *id, number, layout.format.extension);
-        let staged_path = staged_path(*job_id, *id, number).into();
-        self.closed.push(StagedFile { staged_path, final_path, rows, bytes, details });
+        self.closed.push(StagedFile {
+            staged_path: attempt.staged_path(number),
+            final_path: names::final_path(format, &partition.folder, *job_id, *id, number),
+            rows,
+            bytes,
+            group: may_wait.then(group),
+            details,
+        });
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use tranche_common::{Epoch, ErrorKind, JobId, SinkKind};
+use tranche_common::{Epoch, ErrorKind, JobId, SinkKind, Sweep};
 
 use super::*;
 use crate::fixture::assert_refused;
@@ -56,7 +56,10 @@ async fn only_the_winning_attempt_is_ever_seen() {
         sink.staged().publish(JOB, BatchId(1), &winners).await.unwrap();
         assert_eq!(stalled[1].commit(&marker(1)).await.unwrap().len(), 2);
         subject.assert_holds(0..10, "after the losers resumed").await;
-        sink.staged().sweep(JOB, Epoch(1), BatchId(1)).await.unwrap();
+        sink.staged()
+            .sweep(JOB, &Sweep { epoch: Epoch(1), ended: BatchId(1), kept: Default::default() })
+            .await
+            .unwrap();
         assert_eq!(subject.files_ending(".staged").await, [""; 0]);
         subject.assert_holds(0..10, "after the sweep").await;
     }
@@ -159,7 +162,7 @@ async fn a_sweep_spares_later_epochs_later_batches_and_other_jobs() {
     neighbour.write(&rows_of(3), Origin::Mixed).await.unwrap();
     let of_neighbour = neighbour.commit(&marker(9)).await.unwrap();
 
-    sink.staged().sweep(JOB, Epoch(2), BatchId(9)).await.unwrap();
+    sink.staged().sweep(JOB, &Sweep { epoch: Epoch(2), ended: BatchId(9), kept: Default::default() }).await.unwrap();
     assert_eq!(subject.files_ending(".staged").await.len(), 3);
     sink.staged().publish(JOB, BatchId(10), &spared).await.unwrap();
     subject.sink().await.staged().publish(ANOTHER_JOB, BatchId(9), &of_neighbour).await.unwrap();

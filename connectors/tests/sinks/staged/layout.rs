@@ -176,7 +176,7 @@ async fn what_cannot_be_written_is_refused_at_the_start() {
     table.publish(&rows_of(1)).await;
     let schema = rows(0..0).schema();
     assert_refused(
-        JobFile { output: OutputId::DEAD_LETTER, ..table.job.clone() }.build(schema.clone()),
+        JobFile { output: OutputId::DeadLetter, ..table.job.clone() }.build(schema.clone()),
         "both write to",
     );
     assert_refused(job_file("parquet", &table.path, &[]).start(schema.clone()).await, "is a Delta table");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, SinkKind, TaskReport, Timestamp};
+use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, OutputId, SinkKind, TaskReport, Timestamp};
 
 use super::lane::Lane;
 use super::lanes::Lanes;
@@ -103,9 +103,9 @@ impl<'a> BatchBooking<'a> {
                 let Some(lane) = lanes.find(key).map(|index| &lanes[index]) else { continue };
                 let has_written = |report: &LaneReport| match shape.content {
                     Content::Results => true,
-                    Content::Rejects => report.output(output).rows > 0 && !record.ahead.lanes.contains(&key),
+                    Content::Rejects => report.output(output).rows > 0,
                 };
-                if lane.attempts() > 0 && lane.report().is_some_and(has_written) {
+                if lane.attempts() > 0 && !record.ahead.lanes.contains(&key) && lane.report().is_some_and(has_written) {
                     record.note_commit(writer, lanes.plan().batch);
                 }
             }
@@ -179,7 +179,7 @@ impl<'a> BatchBooking<'a> {
     fn end(mut self, mut lanes: Lanes, tasks: Vec<TaskProgress>, is_settled: bool) -> EndedBatch {
         self.checkpoint.end_batch(lanes.plan().batch);
         for (&output, written) in lanes.reports().flat_map(|report| &report.outputs) {
-            self.checkpoint.output_mut(output).to_publish.extend_from_slice(&written.staged);
+            self.checkpoint.output_mut(output).add_winners(&written.staged, self.out.wall());
         }
         let record = (!is_settled || !tasks.is_empty()).then(|| self.count(&mut lanes, tasks, is_settled));
         EndedBatch {
@@ -195,7 +195,14 @@ impl<'a> BatchBooking<'a> {
         let attempts = lanes.timeline_mut().take_in_order_sent();
         let sum = |count: fn(&LaneReport) -> u64| lanes.reports().map(count).sum();
         let results = lanes.writing_results().filter_map(Lane::report);
+        let rows_of = |output| lanes.reports().map(|report| report.output(output).rows).sum::<u64>();
+        let by_output = Vec::from_iter(lanes.topology().outputs().map(|(output, _)| (output, rows_of(output))));
+        let named = by_output.iter().filter_map(|&(output, rows)| match self.checkpoint.definition.name_of(output) {
+            OutputId::Named(name) => Some((name.as_str().to_owned(), rows)),
+            _ => None,
+        });
         let record = ProgressRecord {
+            outputs: named.collect(),
             batch: lanes.plan().batch,
             epoch: self.job.epoch,
             time: lanes.plan().clock.time.to_string(),
@@ -215,6 +222,7 @@ impl<'a> BatchBooking<'a> {
         if record.input_rows > 0 {
             self.out.set_batch_warning(warnings::of_batch(&record));
         }
+        by_output.into_iter().for_each(|(output, rows)| *self.out.rows_by_output.entry(output).or_default() += rows);
         let totals = &mut self.out.totals;
         totals.batches += 1;
         totals.input_rows += record.input_rows;

@@ -17,7 +17,7 @@ mod timeline;
 
 use std::time::Duration;
 
-use tranche_common::{BatchPlan, Error, LaneAttempt, LaneId, LaneOutcome, Result};
+use tranche_common::{BatchPlan, Error, LaneAttempt, LaneId, LaneOutcome, OutputId, Result};
 
 use self::commit::BatchBooking;
 pub use self::commit::EndedBatch;
@@ -102,6 +102,11 @@ impl Batch {
     /// A lane whose last attempt failed, with its number of attempts.
     pub fn failing_lane(&self) -> Option<(LaneId, u32, &Error)> {
         self.lanes.iter().find_map(|lane| Some((lane.key().lane, lane.attempts(), lane.last_error()?)))
+    }
+
+    /// The error of each lane whose last attempt failed.
+    pub fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.lanes.iter().filter_map(|lane| lane.last_error())
     }
 
     /// Why the batch cannot finish as it is.
@@ -230,12 +235,13 @@ impl Batch {
     ) -> Result<Settled> {
         let is_input_in_doubt = self.settling_poll().is_some();
         // Lazily, because after an error nothing is to be journaled on account of these markers.
-        let unlisted = settle::read_markers(&mut self.lanes, markers, job, checkpoint.edit_lazily(), out)?;
-        let action = SettleAction::choose(&self.lanes, !unlisted.is_empty(), job, checkpoint);
+        let ahead = settle::read_markers(&mut self.lanes, markers, job, checkpoint.edit_lazily(), out)?;
+        let action = SettleAction::choose(&self.lanes, &ahead, job, checkpoint);
+        checkpoint.edit().output_mut(OutputId::DeadLetter).add_winners(&ahead.staged_letters, out.wall());
         if action == SettleAction::GiveUp {
             settle::record_as_lost(self.lanes.plan(), checkpoint.edit(), out);
         }
-        let carried = (action == SettleAction::CarryOver).then(|| CarriedPlan::new(&self.lanes, unlisted));
+        let carried = (action == SettleAction::CarryOver).then(|| CarriedPlan::new(&self.lanes, ahead));
         let booking = BatchBooking::new(job, checkpoint, input, cluster, out);
         let ended = match action {
             SettleAction::PlanAfresh => booking.settle_in_part(self.lanes),

@@ -1,16 +1,18 @@
 //! Ends a journaled batch that cannot run as written.
 //!
-//! The intention is journaled, every lane's writer is voided, and the markers that then stand say which lanes had
-//! committed. Without a shuffle, those lanes' ranges are booked and the rest is planned afresh. After a shuffle, a
-//! committed lane holds rows of every range, so the plan is carried over to a new batch number without that lane.
+//! The intention is journaled, every lane's writers are voided, and the markers that then stand say what had committed.
+//! If each range is in every output or in none, the former are booked and the rest is planned afresh. Otherwise, as after
+//! a shuffle, where a lane holds rows of every range, the plan is carried over to a new batch number without what has
+//! committed.
 //! If the plan fails under the job that it began with, an edited job that routes rows the same way finishes it. Only
 //! `seek --reset-state` gives it up.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tranche_common::{
     BatchId, BatchPlan, Content, Error, LaneInput, LaneKey, LaneReport, Marker, OutputId, OutputReport, Result,
-    SinkKind, Task, Topology, Verdict,
+    SinkKind, StagedFile, Task, Verdict,
 };
 
 use super::commit::EndedBatch;
@@ -57,27 +59,36 @@ pub fn is_blocked_by_a_partition(lanes: &Lanes, checkpoint: &Checkpoint, input: 
     lanes.readers().filter(|(lane, _)| lane.report().is_none()).flat_map(|(_, input)| input.tasks()).any(blocks)
 }
 
-/// Leaves a report only on those lanes whose results count, and notes whose dead letters are committed. Returns the
-/// lanes after a shuffle whose letters are committed with no list.
+/// What lanes that are not finished have committed.
+#[derive(Default)]
+pub struct LanesAhead {
+    results: Vec<(OutputId, LaneKey)>,
+    /// Lanes after a shuffle whose letters are committed with no list.
+    unlisted: Vec<(OutputId, LaneKey)>,
+    /// The letters for what `results` refused, which no later attempt would make again.
+    pub staged_letters: Vec<StagedFile>,
+}
+
+/// Leaves a report only on those lanes that need not run again, and notes whose dead letters are committed.
 pub fn read_markers(
     lanes: &mut Lanes,
     markers: &StandingMarkers,
     job: &ActiveJob,
     checkpoint: &mut Checkpoint,
     out: &mut Outbox,
-) -> Result<Vec<(OutputId, LaneKey)>> {
+) -> Result<LanesAhead> {
     let (plan, definition) = (lanes.plan().clone(), checkpoint.definition.clone());
     if lanes.topology().has_shuffle() {
-        for stage in lanes.topology().stages() {
-            let is_transactional = |output| definition.has_sink_of_kind(output, SinkKind::Transactional);
-            if !lanes.topology().outputs_of(stage, Content::Results).any(is_transactional) {
-                lanes.of_stage_mut(stage).iter_mut().for_each(|lane| lane.set_report(None));
-            }
+        for stage in lanes.topology().stages().filter(|&stage| !definition.markers_finish(stage)) {
+            lanes.of_stage_mut(stage).iter_mut().for_each(|lane| lane.set_report(None));
         }
     }
-    let outputs = checkpoint.outputs.iter();
-    let mut unlisted: Vec<_> =
-        outputs.flat_map(|(&id, output)| output.ahead.lanes.iter().map(move |&key| (id, key))).collect();
+    let earlier =
+        checkpoint.outputs.iter().flat_map(|(&id, output)| output.ahead.lanes.iter().map(move |&key| (id, key)));
+    let (unlisted, results) =
+        earlier.partition(|&(output, _)| lanes.topology().output(output).content == Content::Rejects);
+    let mut ahead = LanesAhead { results, unlisted, staged_letters: Vec::new() };
+    let mut committed = BTreeMap::<LaneKey, Vec<(OutputId, LaneReport)>>::new();
     for (&output, standing) in markers.iter().filter(|(_, standing)| !standing.is_empty()) {
         for (writer, key) in definition.writers(&plan, output) {
             let report = match Marker::verdict(standing.get(&writer), checkpoint.job_id, plan.batch, lanes.digest()) {
@@ -91,9 +102,8 @@ pub fn read_markers(
             let input = lanes.input(index);
             match (lanes.topology().output(output).content, report.output(output).rejections()) {
                 (Content::Results, _) => {
-                    let outputs = lanes.topology().outputs_of(key.stage, Content::Results).count();
-                    assert_eq!(outputs, 1, "one marker finishes a lane only if its stage has one output of results");
-                    lanes[index].set_report(Some(report.clone()));
+                    committed.entry(key).or_default().push((output, report.clone()));
+                    ahead.results.push((output, key));
                 }
                 (Content::Rejects, Some(listed)) => {
                     checkpoint.note_ahead(output, |ahead| ahead.note_listed(&plan, key.stage, input, listed));
@@ -106,24 +116,38 @@ pub fn read_markers(
                 (Content::Rejects, None) if lanes.topology().reads_kafka(key.stage) => {
                     checkpoint.note_ahead(output, |ahead| ahead.note_unlisted(input.tasks()));
                 }
-                (Content::Rejects, None) => unlisted.push((output, key)),
+                (Content::Rejects, None) => ahead.unlisted.push((output, key)),
             }
         }
     }
-    Ok(unlisted)
+    for (key, reports) in committed {
+        let index = lanes.find(key).expect("the plan has this lane");
+        let is_committed = |output| ahead.results.contains(&(output, key));
+        if definition.markers_finish(key.stage)
+            && lanes.topology().outputs_of(key.stage, Content::Results).all(is_committed)
+        {
+            lanes[index].set_report(LaneReport::of_markers(&reports));
+        } else if lanes[index].report().is_none() {
+            ahead
+                .staged_letters
+                .extend(reports.iter().flat_map(|(_, of)| of.output(OutputId::DeadLetter).staged.clone()));
+        }
+    }
+    ahead.results.retain(|&(_, key)| lanes.find(key).is_some_and(|index| lanes[index].report().is_none()));
+    Ok(ahead)
 }
 
 /// A plan that is to run again under the next number, with what of it is committed already.
 pub struct CarriedPlan {
     plan: BatchPlan,
     finished: Vec<(LaneKey, LaneReport)>,
-    unlisted: Vec<(OutputId, LaneKey)>,
+    ahead: Vec<(OutputId, LaneKey)>,
 }
 
 impl CarriedPlan {
-    pub fn new(lanes: &Lanes, unlisted: Vec<(OutputId, LaneKey)>) -> Self {
-        let finished = lanes.writing_results().filter_map(|lane| carried_report(lane, lanes.topology())).collect();
-        Self { plan: BatchPlan::clone(lanes.plan()), finished, unlisted }
+    pub fn new(lanes: &Lanes, ahead: LanesAhead) -> Self {
+        let finished = lanes.writing_results().filter_map(carried_report).collect();
+        Self { plan: BatchPlan::clone(lanes.plan()), finished, ahead: [ahead.results, ahead.unlisted].concat() }
     }
 
     /// Makes the plan pending, less any input that is lost and may be skipped. It is pending after an error too.
@@ -135,7 +159,7 @@ impl CarriedPlan {
         input: &mut InputTracker,
         out: &mut Outbox,
     ) -> Result<FinishedBy> {
-        let Self { mut plan, finished, unlisted } = self;
+        let Self { mut plan, finished, ahead } = self;
         let finished_by = who_finishes(&plan, job, checkpoint);
         // A later, lighter poll proves no loss. If the plan still cannot run, it is settled again.
         let skipped = is_input_in_doubt.then(|| input.skip_proven_losses(checkpoint, out)).transpose();
@@ -145,7 +169,7 @@ impl CarriedPlan {
         plan.batch = plan.batch.next();
         let checkpoint = checkpoint.edit();
         checkpoint.pending = Some(Pending { finished, ..Pending::new(plan) });
-        unlisted.into_iter().for_each(|(output, key)| checkpoint.output_mut(output).ahead.lanes.push(key));
+        ahead.into_iter().for_each(|(output, key)| checkpoint.output_mut(output).ahead.lanes.push(key));
         skipped.and(finished_by)
     }
 }
@@ -161,12 +185,13 @@ pub enum SettleAction {
 }
 
 impl SettleAction {
-    pub fn choose(lanes: &Lanes, has_unlisted_lanes: bool, job: &ActiveJob, checkpoint: &Checkpoint) -> Self {
+    pub fn choose(lanes: &Lanes, ahead: &LanesAhead, job: &ActiveJob, checkpoint: &Checkpoint) -> Self {
         let definition = &checkpoint.definition;
         let finished = lanes.writing_results().filter(|lane| lane.report().is_some()).count();
         let cannot_run = job.only_settles() || !job.can_run_pending();
         // Letters that were made after a shuffle and not listed can be left out only by the same plan.
-        if !lanes.topology().has_shuffle() || (finished == 0 && (!has_unlisted_lanes || cannot_run)) {
+        let is_untouched = finished == 0 && (ahead.unlisted.is_empty() || cannot_run);
+        if ahead.results.is_empty() && (!lanes.topology().has_shuffle() || is_untouched) {
             return Self::PlanAfresh;
         }
         // Lanes that write no results leave nothing but state and staged dead letters.
@@ -198,11 +223,11 @@ pub fn record_as_lost(plan: &BatchPlan, checkpoint: &mut Checkpoint, out: &mut O
     }
 }
 
-/// Staged dead letters are left out, because they are published under the number that they were written for.
-fn carried_report(lane: &Lane, topology: &Topology) -> Option<(LaneKey, LaneReport)> {
+/// Staged files are left out, because they are published with the batch that they were written for.
+fn carried_report(lane: &Lane) -> Option<(LaneKey, LaneReport)> {
     let mut report = lane.report()?.clone();
-    for output in topology.outputs_of(lane.key().stage, Content::Rejects) {
-        report.set_output(output, OutputReport { staged: Vec::new(), ..report.output(output).clone() });
+    for (output, written) in std::mem::take(&mut report.outputs) {
+        report.set_output(output, OutputReport { staged: Vec::new(), ..written });
     }
     Some((lane.key(), report))
 }
@@ -246,7 +271,7 @@ fn who_finishes(plan: &BatchPlan, job: &ActiveJob, checkpoint: &Checkpoint) -> R
 }
 
 fn half_committed(batch: BatchId, why: &str, remedy: &str) -> Error {
-    Error::bad_job(format!("batch {batch} has committed part of its output after a shuffle, {why}")).remedy(format!(
+    Error::bad_job(format!("batch {batch} has committed part of its output, {why}")).remedy(format!(
         "{remedy}; or give up the rest of its output, and all state, with \
          `tranche seek JOB.toml --to available --reset-state --yes`"
     ))

@@ -15,7 +15,8 @@ pub struct AheadRecord {
     /// Only partitions that have a position, and no empty entry.
     pub partitions: BTreeMap<Partition, AheadInPartition>,
     pub rows: Vec<RejectedRows>,
-    /// Lanes after a shuffle whose markers had no list. They are lanes of the pending plan, which was carried over.
+    /// Lanes of the pending plan, which was carried over, that have committed all of this output and not all of their
+    /// work. For dead letters, they are lanes after a shuffle whose markers had no list.
     pub lanes: Vec<LaneKey>,
 }
 
@@ -27,10 +28,11 @@ pub struct AheadInPartition {
     pub ranges: Vec<Span>,
 }
 
-/// The rows that the marker of a lane after a shuffle listed, as in [`Rejections::rows`].
+/// The rows that the marker of a lane listed, as in [`Rejections::rows`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RejectedRows {
     pub stage: StageId,
+    /// Empty in the stage that reads Kafka.
     pub shards: ShardSet,
     pub rows: Vec<u64>,
     /// How far the settled batch reached. Smaller batches may take its place, and the rows can come again until those
@@ -47,12 +49,10 @@ impl AheadRecord {
         for (partition, offsets) in listed.records.iter().filter(|(_, offsets)| !offsets.is_empty()) {
             self.partitions.entry(partition.clone()).or_default().rejected.extend(offsets);
         }
-        if let LaneInput::Shards(shards) = input
-            && !listed.rows.is_empty()
-        {
+        if !listed.rows.is_empty() {
             self.rows.push(RejectedRows {
                 stage,
-                shards: shards.clone(),
+                shards: if let LaneInput::Shards(shards) = input { shards.clone() } else { ShardSet::default() },
                 rows: listed.rows.clone(),
                 ends: plan.tasks().map(|(_, task)| (task.partition.clone(), task.until)).collect(),
                 watermark: plan.clock.watermark,
@@ -71,7 +71,7 @@ impl AheadRecord {
     pub(super) fn for_lane(&self, key: LaneKey, input: &LaneInput, has_sink: bool) -> CommittedAhead {
         let listed = self.partitions.iter().filter(|(_, ahead)| !ahead.rejected.is_empty());
         let is_of_lane = |found: &&RejectedRows| {
-            found.stage == key.stage && matches!(input, LaneInput::Shards(shards) if shards.overlaps(&found.shards))
+            found.stage == key.stage && !matches!(input, LaneInput::Shards(shards) if !shards.overlaps(&found.shards))
         };
         let is_committed = |task: &&Task| {
             has_sink && self.ranges(&task.partition).iter().any(|&(from, until)| (from..until).contains(&task.from))

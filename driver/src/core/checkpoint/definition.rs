@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tranche_common::job::BatchSettings;
-use tranche_common::{BatchPlan, Content, LaneKey, OutputId, QueryShape, SinkKind, WriterId};
+use tranche_common::job::{BatchSettings, OutputPins};
+use tranche_common::{BatchPlan, Content, LaneKey, OutputId, QueryShape, SinkKind, StageId, WriterId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
@@ -27,6 +27,25 @@ pub struct SinkIdentity {
 impl Definition {
     pub fn sink(&self, output: OutputId) -> Option<SinkIdentity> {
         self.outputs.get(&output).copied()
+    }
+
+    /// The output's section in this version of the job.
+    pub fn name_of(&self, output: OutputId) -> OutputId {
+        OutputPins(&self.pinned_schemas).name_of(output)
+    }
+
+    /// As [`tranche_common::Topology::markers_finish`].
+    pub fn markers_finish(&self, stage: StageId) -> bool {
+        self.shape.topology.markers_finish(stage, |output| Some(self.sink(output)?.kind))
+    }
+
+    /// How much `output` is like that of `earlier`. Absent if it has neither that one's sink nor its state.
+    pub(crate) fn likeness(&self, earlier: &Self, output: OutputId) -> Option<impl Ord + Copy + use<>> {
+        let (was, now) = (earlier.shape.part(output)?.shape, self.shape.part(output)?.shape);
+        let (has_sink, fits) = (self.sink(output) == earlier.sink(output), now.state_differences(&was).is_empty());
+        // Two sinks that keep no trace look alike by chance.
+        let is_same_place = has_sink && matches!(self.sink(output)?.kind, SinkKind::Transactional | SinkKind::Staged);
+        (is_same_place || (fits && (has_sink || was.is_stateful()))).then_some((is_same_place, fits, has_sink))
     }
 
     pub(crate) fn has_sink_of_kind(&self, output: OutputId, kind: SinkKind) -> bool {

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod definition;
+mod edit;
 mod output;
 mod position;
 #[cfg(test)]
@@ -13,20 +14,19 @@ use std::sync::Arc;
 
 use tranche_common::stored::JournaledPlan;
 use tranche_common::{
-    BatchClock, BatchId, BatchPlan, CommittedAhead, Content, Error, ExecutorId, JobId, LaneId, LaneInput, LaneKey,
-    LaneReport, Offset, OutputId, Partition, Result, ShardSet, SinkKind, StateEdit, StateManifest, Timestamp,
+    BatchClock, BatchId, BatchPlan, CommittedAhead, ExecutorId, JobId, LaneId, LaneInput, LaneKey, LaneReport, Offset,
+    OutputId, Partition, ShardSet, StateEdit, StateManifest, Timestamp,
 };
 
 pub use self::ahead::{AheadInPartition, AheadRecord, RejectedRows};
 pub use self::definition::{Definition, SinkIdentity};
+pub(crate) use self::edit::{JobEdit, NEVER_TAKEN_BACK};
 pub use self::output::OutputRecord;
 pub use self::position::{Loss, LossCause, Position, Span};
 pub use self::working::WorkingCheckpoint;
 
 /// Older losses stay only in the count, so that the journal stays flat.
 const LOSSES_KEPT: usize = 100;
-pub(crate) const NEVER_TAKEN_BACK: &str =
-    "The rows that the sink holds will never be taken back, since their state is dropped: empty the sink.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -157,118 +157,31 @@ impl Checkpoint {
         self.losses.push(loss);
     }
 
-    /// Whether a job that is now defined as `wanted` may go on from here. `accepts_edit` if the user has said what to do
-    /// with state that does not fit.
-    pub fn check_fit(&self, wanted: &Definition, accepts_edit: bool) -> Result<()> {
-        let has_begun = self.batch > BatchId(0) || (self.pending.is_some() && self.definition.shape.is_stateful());
-        let guards_state = !accepts_edit && has_begun && !self.has_no_state_to_lose();
-        if guards_state && (self.definition.shape.takes_rows_back() || wanted.shape.takes_rows_back()) {
-            self.check_changelog_fit(wanted)?;
-        }
-        if let Some(edit) = self.state_edit(wanted).filter(|edit| guards_state && !edit.only_drops_aggregates()) {
-            let keep = match edit.kept.is_empty() {
-                true => String::new(),
-                false => format!(
-                    "or pass --keep-state to go on with the state that still fits ({}); ",
-                    edit.describe().join(" ")
-                ),
-            };
-            return Err(Error::bad_job(format!(
-                "the query does not fit the state in the checkpoint: {}",
-                wanted.shape.state_differences(&self.definition.shape).join("; ")
-            ))
-            .remedy(format!(
-                "restore the query; {keep}or pass --reset-state to go on from the same offsets with no state, whereupon \
-                 totals start from nothing and overwrite the old ones in a sink with a `key`; or count all input again \
-                 after `tranche seek JOB.toml --to earliest --reset-state --yes`",
-            )));
-        }
-        let replaced = self.definition.outputs.iter().filter(|&(&output, &sink)| Some(sink) != wanted.sink(output));
-        for (&output, earlier) in replaced {
-            // The markers of results also name the staged dead letters of their lanes.
-            let has_markers = earlier.kind == SinkKind::Transactional
-                || self.definition.sends(Content::Results, SinkKind::Transactional);
-            let unfinished = match &self.pending {
-                Some(pending) if has_markers => pending.plan.batch,
-                _ if !self.output(output).to_publish.is_empty() => self.batch,
-                _ => continue,
-            };
-            return Err(Error::bad_job(format!(
-                "the {} has changed, but batch {unfinished} is unfinished in the earlier one",
-                output.name()
-            ))
-            .remedy(
-                "restore the earlier one, and either run the job until it stops cleanly or settle the batch with \
-                 `tranche seek JOB.toml --to available --yes`; then change it",
-            ));
-        }
-        Ok(())
-    }
-
-    /// The state of a changelog goes with the rows that its sink holds.
-    fn check_changelog_fit(&self, wanted: &Definition) -> Result<()> {
-        const AFRESH: &str = "empty the sink, and compute the result afresh after `tranche seek JOB.toml --to earliest \
-                              --reset-state --yes`";
-        if self.state_edit(wanted).is_some() {
-            return Err(Error::bad_job(
-                "the query, its sources or the sink's `key` have changed, so the rows that were written could not be taken back",
-            )
-            .remedy(format!("restore the job; or {AFRESH}")));
-        }
-        if self.definition.sink(OutputId::SINK) != wanted.sink(OutputId::SINK) {
-            return Err(Error::bad_job("the sink has changed, and would get only the changes from here on")
-                .remedy(format!("pass --keep-state if it holds all that the earlier one got; or {AFRESH}")));
-        }
-        Ok(())
-    }
-
-    /// True after a reset, until the next batch.
-    fn has_no_state_to_lose(&self) -> bool {
-        self.definition.shape.is_stateful() && self.state.is_empty() && self.pending.is_none()
-    }
-
     /// Puts `wanted` in force, between batches or while a carried plan is pending. The latter is safe because
     /// [`Definition::can_finish`] holds for that plan.
     pub(crate) fn adopt(&mut self, wanted: Arc<Definition>, reset_state: bool) {
-        match self.state_edit(&wanted) {
-            Some(edit) if reset_state || edit.kept.is_empty() || self.state.is_empty() => self.reset_state(),
+        let job_edit = self.edit_to(&wanted);
+        let (starts_empty, edit) = (job_edit.starts_empty(reset_state), job_edit.state());
+        match edit {
+            Some(_) if starts_empty || (self.state.is_empty() && self.definition.shape.is_stateful()) => {
+                self.reset_state()
+            }
             Some(edit) => self.keep_state(&edit, wanted.shape.stages.len()),
             None => {}
         }
+        self.outputs.retain(|&output, _| !wanted.shape.topology.output(output).stages.is_empty());
         self.definition = wanted;
     }
 
-    /// Absent if the state fits `wanted` as it is.
-    pub(crate) fn state_edit(&self, wanted: &Definition) -> Option<StateEdit> {
-        let (stored, wanted) = (&self.definition.shape, &wanted.shape);
-        (!wanted.state_differences(stored).is_empty()).then(|| StateEdit::between(stored, wanted))
+    pub(crate) fn edit_to<'a>(&'a self, wanted: &'a Definition) -> JobEdit<'a> {
+        JobEdit::new(self, wanted)
     }
 
-    /// What the job would never write, if it went on as `wanted`.
-    pub(crate) fn loss_by_edit(&self, wanted: &Definition, reset_state: bool) -> Option<&'static str> {
-        let has_files = self.state.iter().any(|state| !state.manifest.files.is_empty());
-        if has_files && self.definition.shape.takes_rows_back() && self.state_edit(wanted).is_some() {
-            return Some(NEVER_TAKEN_BACK);
-        }
-        if !has_files || !self.definition.shape.waits_for_watermark {
-            return None;
-        }
-        match self.state_edit(wanted) {
-            Some(edit) if reset_state || edit.dropped.iter().any(|dropped| dropped.window.is_some()) => {
-                Some("Rows and windows that wait for the watermark in state that is dropped are never written.")
-            }
-            _ if !wanted.shape.waits_for_watermark => Some(
-                "A window that is open as `mode` changes to update is written only for the keys that get another row.",
-            ),
-            _ => None,
-        }
-    }
-
-    /// Files keep their paths, whichever stage they go to. Those that none takes are deleted by the next sweep.
+    /// Files keep their paths, whichever stages they go to. Those that none takes are deleted by the next sweep.
     fn keep_state(&mut self, edit: &StateEdit, stages: usize) {
-        let mut stored = std::mem::replace(&mut self.state, vec![StageState::default(); stages]);
+        let stored = std::mem::replace(&mut self.state, vec![StageState::default(); stages]);
         for kept in &edit.kept {
-            let mut state = stored.get_mut(kept.from.index()).map(std::mem::take).unwrap_or_default();
+            let mut state = stored.get(kept.from.index()).cloned().unwrap_or_default();
             state.manifest.note_edit(kept.dropped_values.iter().chain(&kept.started_values));
             self.state[kept.to.index()] = state;
         }

@@ -1,6 +1,6 @@
 //! What a checkpoint holds for each output.
 
-use tranche_common::{BatchId, StagedFile, WriterId};
+use tranche_common::{BatchId, StagedFile, Timestamp, WriterId};
 
 use super::ahead::AheadRecord;
 
@@ -8,16 +8,44 @@ use super::ahead::AheadRecord;
 pub struct OutputRecord {
     /// For each writer that a plan has named, by its number, the last batch that it is known to have committed, or zero.
     pub writers: Vec<BatchId>,
-    /// The winners of the checkpoint's `batch`, which may not be visible yet.
+    /// Staged files that may not be visible yet: all that is left of the batches up to [`Self::batch_to_publish`].
     pub to_publish: Vec<StagedFile>,
+    /// Absent if that is the checkpoint's `batch`.
+    pub publishes_through: Option<BatchId>,
+    /// The winners of later batches, oldest first, which wait for the end of their period.
+    pub waiting: Vec<StagedFile>,
+    /// When that period began.
+    pub waiting_since: Option<Timestamp>,
     pub ahead: AheadRecord,
 }
 
 impl OutputRecord {
     pub(super) fn empty() -> &'static Self {
-        static EMPTY: OutputRecord =
-            OutputRecord { writers: Vec::new(), to_publish: Vec::new(), ahead: AheadRecord::EMPTY };
+        static EMPTY: OutputRecord = OutputRecord {
+            writers: Vec::new(),
+            to_publish: Vec::new(),
+            publishes_through: None,
+            waiting: Vec::new(),
+            waiting_since: None,
+            ahead: AheadRecord::EMPTY,
+        };
         &EMPTY
+    }
+
+    /// The number under which `to_publish` is published. `ended` is the checkpoint's `batch`.
+    pub fn batch_to_publish(&self, ended: BatchId) -> BatchId {
+        self.publishes_through.unwrap_or(ended)
+    }
+
+    pub(crate) fn add_winners(&mut self, files: &[StagedFile], now: Timestamp) {
+        if !files.is_empty() {
+            self.waiting.extend_from_slice(files);
+            self.waiting_since.get_or_insert(now);
+        }
+    }
+
+    pub(crate) fn note_published(&mut self) {
+        (self.to_publish, self.publishes_through) = (Vec::new(), None);
     }
 
     pub(super) fn reserve_writers(&mut self, count: u32) {
@@ -33,7 +61,6 @@ impl OutputRecord {
 
     /// The output has another sink, or none. What is committed ahead stays, because a rejection is a decision.
     pub(crate) fn forget_sink(&mut self) {
-        self.writers.clear();
-        self.to_publish.clear();
+        *self = Self { ahead: std::mem::take(&mut self.ahead), ..Self::default() };
     }
 }

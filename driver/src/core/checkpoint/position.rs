@@ -79,6 +79,6 @@ pub enum LossCause {
     Recreated,
     Rewritten,
     Deleted,
-    /// Only some lanes of a shuffled batch wrote their output, and the others could not be run again.
+    /// A batch wrote only part of its output, and the rest could not be run again.
     Abandoned,
 }

@@ -1,4 +1,4 @@
-use tranche_common::{QueryShape, StageId, Task, Topology};
+use tranche_common::{QueryShape, SinkKind, StageId, Task, Topology};
 
 use super::*;
 
@@ -19,11 +19,12 @@ fn with_letters_ahead() -> Checkpoint {
         waits_for_watermark: false,
         on_batch_time: false,
         keeps_order: false,
+        parts: BTreeMap::new(),
     };
-    let outputs = BTreeMap::from([(OutputId::DEAD_LETTER, SinkIdentity { kind: SinkKind::Transactional, digest: 0 })]);
+    let outputs = BTreeMap::from([(OutputId::DeadLetter, SinkIdentity { kind: SinkKind::Transactional, digest: 0 })]);
     let definition = Definition { sql: String::new(), shape, pinned_schemas: BTreeMap::new(), settings: None, outputs };
     let mut checkpoint = Checkpoint::first(JobId::default(), 1, definition, vec![at(10)]);
-    checkpoint.note_ahead(OutputId::DEAD_LETTER, |ahead| {
+    checkpoint.note_ahead(OutputId::DeadLetter, |ahead| {
         let ahead = ahead.partitions.entry(partition()).or_default();
         [12, 17].into_iter().for_each(|offset| ahead.rejected.bad.insert(Offset(offset)));
         ahead.ranges.push((Offset(20), Offset(30)));
@@ -36,7 +37,7 @@ fn told(checkpoint: &Checkpoint) -> Option<(Vec<i64>, bool)> {
     let (from, until) = (Offset(20), Offset(30));
     let task = Task { partition: partition(), topic_id: None, from, until, leader_epoch: None, sequence: 0 };
     let key = LaneKey { stage: StageId(0), lane: LaneId(0) };
-    let ahead = checkpoint.committed_ahead(key, &LaneInput::Tasks(vec![task])).remove(&OutputId::DEAD_LETTER)?;
+    let ahead = checkpoint.committed_ahead(key, &LaneInput::Tasks(vec![task])).remove(&OutputId::DeadLetter)?;
     let runs = ahead.rejections.records.values().flat_map(|offsets| offsets.bad.runs());
     Some((runs.map(|(from, _)| from.0).collect(), !ahead.tasks.is_empty()))
 }
@@ -48,7 +49,7 @@ fn what_is_committed_ahead_is_forgotten_as_the_position_passes_it() {
     checkpoint.finish_range(0, (Offset(10), Offset(15)), None);
     assert_eq!(told(&checkpoint), Some((vec![17], true)));
     checkpoint.finish_range(0, (Offset(15), Offset(30)), None);
-    assert_eq!(checkpoint.output(OutputId::DEAD_LETTER).ahead, AheadRecord::default());
+    assert_eq!(checkpoint.output(OutputId::DeadLetter).ahead, AheadRecord::default());
 }
 
 #[test]
@@ -67,7 +68,7 @@ fn only_a_seek_that_goes_on_keeps_what_is_committed_ahead() {
 #[test]
 fn rejections_outlast_their_sink() {
     let mut checkpoint = with_letters_ahead();
-    checkpoint.output_mut(OutputId::DEAD_LETTER).forget_sink();
+    checkpoint.output_mut(OutputId::DeadLetter).forget_sink();
     Arc::make_mut(&mut checkpoint.definition).outputs.clear();
     assert_eq!(told(&checkpoint), Some((vec![12, 17], false)));
 }

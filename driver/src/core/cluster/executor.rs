@@ -119,7 +119,10 @@ impl ExecutorState {
             ExecutorEvent::Heartbeat { memory_used } => self.memory_used = *memory_used,
             ExecutorEvent::Leaving => self.is_leaving = true,
             ExecutorEvent::Outcome(outcome) => self.outstanding.retain(|&attempt| attempt != outcome.id),
-            ExecutorEvent::Started(_) | ExecutorEvent::Compacted(_) | ExecutorEvent::Closed => {}
+            ExecutorEvent::Started(_)
+            | ExecutorEvent::Compacted(_)
+            | ExecutorEvent::FilesMerged(_)
+            | ExecutorEvent::Closed => {}
         }
     }
 

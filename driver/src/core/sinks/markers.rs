@@ -29,7 +29,7 @@ pub fn check(checkpoint: &Checkpoint, output: OutputId, fenced: &[WriterId], rep
             return Err(Error::fatal(format!(
                 "the journal says that writer {writer} committed batch {expected}, but its marker in the {} {found}: \
                  the markers were deleted, the sink was rolled back, or another job uses this job's name",
-                output.name()
+                checkpoint.definition.name_of(output)
             ))
             .remedy(START_ANEW));
         }
@@ -44,7 +44,7 @@ pub fn sink_is_ahead(checkpoint: &Checkpoint, output: OutputId, batch: BatchId) 
     Error::fatal(format!(
         "the {} holds batch {batch} of this job, which the checkpoint, at batch {}, knows nothing of: the checkpoint \
          was rolled back, and going on would repeat or drop output",
-        output.name(),
+        checkpoint.definition.name_of(output),
         checkpoint.batch
     ))
     .remedy(START_ANEW)

@@ -3,20 +3,25 @@
 //! - Each output has one request out at a time, in order, and a request is repeated while its sink is away.
 //! - Every writer that the checkpoint names is fenced, and its marker checked, before a lane may use it.
 //! - Staged files leave the checkpoint only once they are published, or their loss is recorded.
-//! - A sweep follows the publishing of the batch that it names, so it can only delete losers.
+//! - A sweep spares every file that the journal names or is about to, so it can only delete losers.
 
 mod markers;
+mod merges;
+mod period;
 mod queue;
 mod vanished;
 
 use std::collections::BTreeMap;
 
-use tranche_common::{BatchId, Epoch, Error, Marker, OutputId, Result, SinkKind, WriterId};
+use tranche_common::{Epoch, Error, FileMergeOutcome, Marker, OutputId, Result, SinkKind, Sweep, WriterId};
 
 pub use self::markers::sink_is_ahead;
+pub use self::period::Haste;
+use self::period::Period;
 use self::queue::SinkQueue;
 pub use self::vanished::vanished_error;
 use super::checkpoint::{Checkpoint, WorkingCheckpoint};
+use super::cluster::{Cluster, ExecutorIndex};
 use super::event::{SinkReply, SinkRequest};
 use super::outbox::Outbox;
 use super::settings::{Goal, Setup};
@@ -27,6 +32,8 @@ pub type StandingMarkers = BTreeMap<OutputId, BTreeMap<WriterId, Marker>>;
 #[derive(Debug)]
 pub struct Sinks {
     queues: BTreeMap<OutputId, SinkQueue>,
+    /// One for each staged sink.
+    periods: BTreeMap<OutputId, Period>,
     standing: StandingMarkers,
     epoch: Epoch,
     /// Attempts that did not win may have left staged files since the last sweep.
@@ -38,9 +45,14 @@ pub struct Sinks {
 impl Sinks {
     pub fn new(setup: &Setup) -> Self {
         let is_new_job = setup.has_created_job && setup.epoch == Epoch(1);
-        let sinks = setup.definition.outputs.iter();
+        let sinks = || setup.definition.outputs.iter().map(|(&output, sink)| (output, sink.kind));
+        let queue =
+            |(output, kind)| (output, SinkQueue::new(output, setup.definition.name_of(output), kind, is_new_job));
+        let publishing = |output| setup.settings.outputs.get(&output)?.publishing;
+        let staged = sinks().filter(|(_, kind)| *kind == SinkKind::Staged);
         Self {
-            queues: sinks.map(|(&output, sink)| (output, SinkQueue::new(output, sink.kind, is_new_job))).collect(),
+            queues: sinks().map(queue).collect(),
+            periods: staged.map(|(output, _)| (output, Period::new(output, setup.epoch, publishing(output)))).collect(),
             standing: StandingMarkers::new(),
             epoch: setup.epoch,
             may_have_losers: setup.epoch > Epoch(1),
@@ -80,16 +92,51 @@ impl Sinks {
         self.may_have_losers = true;
     }
 
-    /// Publishes the files of `batch`, which the journal's durable entry has ended, and then sweeps if need be.
-    pub fn publish(&mut self, batch: BatchId, checkpoint: &Checkpoint) {
-        let sweeps = std::mem::take(&mut self.may_have_losers);
-        for (&output, queue) in &mut self.queues {
-            let files = &checkpoint.output(output).to_publish;
-            if !files.is_empty() {
-                queue.push(SinkRequest::Publish { batch, files: files.clone() });
+    /// Has waiting files merged, and hands over to be published those whose time has come.
+    pub fn step_periods(
+        &mut self,
+        haste: Haste,
+        checkpoint: &mut WorkingCheckpoint,
+        cluster: &Cluster,
+        out: &mut Outbox,
+    ) {
+        self.periods.values_mut().for_each(|period| period.step(haste, checkpoint, cluster, out));
+    }
+
+    /// Input waits while this holds, so that the journal stays small.
+    pub fn is_merging_behind(&self) -> bool {
+        self.periods.values().any(Period::is_behind)
+    }
+
+    pub fn on_files_merged(&mut self, outcome: FileMergeOutcome, checkpoint: &mut WorkingCheckpoint, out: &mut Outbox) {
+        if let Some(period) = self.periods.get_mut(&outcome.output) {
+            period.on_merged(outcome, checkpoint, out);
+        }
+    }
+
+    pub fn on_executor_gone(&mut self, executor: ExecutorIndex) {
+        self.periods.values_mut().for_each(|period| period.on_executor_gone(executor));
+    }
+
+    /// Publishes what the journal's `durable` entry has decided on, and deletes what it no longer needs. If
+    /// `has_ended_a_batch`, that includes losers.
+    pub fn on_durable(&mut self, durable: &Checkpoint, working: &Checkpoint, has_ended_a_batch: bool) {
+        let sweeps = has_ended_a_batch && std::mem::take(&mut self.may_have_losers);
+        for (output, period) in &mut self.periods {
+            let queue = self.queues.get_mut(output).expect("every sink has a queue");
+            let (record, next) = (durable.output(*output), working.output(*output));
+            // Files of a sink that has been replaced are only in the durable entry.
+            if !next.to_publish.is_empty() {
+                queue.publish(record.batch_to_publish(durable.batch), &record.to_publish);
             }
-            if sweeps && queue.kind() == SinkKind::Staged {
-                queue.push(SinkRequest::Sweep { epoch: self.epoch, published: batch });
+            let superseded = period.take_superseded(record);
+            if !superseded.is_empty() {
+                queue.push(SinkRequest::Delete(superseded));
+            }
+            if sweeps {
+                let named = [record, next].into_iter().flat_map(|of| of.to_publish.iter().chain(&of.waiting));
+                let kept = named.map(|file| file.name()).chain(period.names_being_written()).map(str::to_owned);
+                queue.push(SinkRequest::Sweep(Sweep { epoch: self.epoch, ended: durable.batch, kept: kept.collect() }));
             }
         }
     }
@@ -115,7 +162,7 @@ impl Sinks {
                 self.standing.insert(output, reply.markers);
             }
             SinkRequest::Publish { .. } if reply.vanished.is_empty() => {
-                checkpoint.edit_lazily().output_mut(output).to_publish.clear();
+                checkpoint.edit_lazily().output_mut(output).note_published();
             }
             SinkRequest::Publish { batch, .. } if self.may_give_up_files => {
                 vanished::record_loss(checkpoint.edit(), output, batch, &reply.vanished, out);
@@ -125,9 +172,9 @@ impl Sinks {
             }
             SinkRequest::Publish { batch, .. } => {
                 queue.clear();
-                return Err(vanished_error(output, batch, &reply.vanished));
+                return Err(vanished_error(checkpoint.definition.name_of(output), batch, &reply.vanished));
             }
-            SinkRequest::Sweep { .. } => {}
+            SinkRequest::Sweep(_) | SinkRequest::Delete(_) => {}
         }
         Ok(())
     }
@@ -140,7 +187,7 @@ impl Sinks {
         self.queues.values().all(SinkQueue::is_empty)
     }
 
-    pub fn outage(&self) -> Option<(OutputId, &Error)> {
-        self.queues.iter().find_map(|(&output, queue)| Some((output, queue.outage()?)))
+    pub fn outage(&self, output: OutputId) -> Option<&Error> {
+        self.queues.get(&output)?.outage()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tranche_common::{Error, OutputId, Result, SinkKind, WriterId};
+use tranche_common::{BatchId, Error, OutputId, Result, SinkKind, StagedFile, WriterId};
 
 use crate::core::event::{Command, SinkReply, SinkRequest};
 use crate::core::outbox::Outbox;
@@ -14,6 +14,8 @@ const LEAST_WRITERS_PREPARED: u32 = 4;
 #[derive(Debug)]
 pub struct SinkQueue {
     output: OutputId,
+    /// What messages call the output.
+    name: OutputId,
     kind: SinkKind,
     /// A new job has no marker in the sink, so fencing is left to its lanes.
     may_have_markers: bool,
@@ -27,13 +29,17 @@ pub struct SinkQueue {
     prepared: u32,
     /// Writers below this have had their markers checked.
     checked: u32,
+    /// The last batch that the sink has been asked to publish.
+    published: BatchId,
 }
 
 impl SinkQueue {
-    pub fn new(output: OutputId, kind: SinkKind, is_new_job: bool) -> Self {
+    pub fn new(output: OutputId, name: OutputId, kind: SinkKind, is_new_job: bool) -> Self {
         Self {
             output,
+            name,
             kind,
+            published: BatchId(0),
             may_have_markers: kind == SinkKind::Transactional && !is_new_job,
             requests: VecDeque::new(),
             is_front_in_flight: false,
@@ -63,6 +69,14 @@ impl SinkQueue {
     pub fn fence_all(&mut self) {
         if self.kind == SinkKind::Transactional && self.checked > 0 {
             self.push(SinkRequest::Open { writers: self.prepared, fence: (0..self.checked).map(WriterId).collect() });
+        }
+    }
+
+    /// Asks once for each batch.
+    pub fn publish(&mut self, batch: BatchId, files: &[StagedFile]) {
+        if !files.is_empty() && batch > self.published {
+            self.published = batch;
+            self.push(SinkRequest::Publish { batch, files: files.to_vec() });
         }
     }
 
@@ -105,11 +119,11 @@ impl SinkQueue {
                 return Ok(Some((request, reply)));
             }
             // Losers are out of readers' sight, so they can wait for the next sweep.
-            Err(error) if matches!(request, SinkRequest::Sweep { .. }) => {
-                out.fault(format!("cannot sweep the {}: {}", self.output.name(), error.message));
+            Err(error) if matches!(request, SinkRequest::Sweep(_) | SinkRequest::Delete(_)) => {
+                out.fault(format!("cannot sweep the {}: {}", self.name, self.name.cause(&error)));
             }
             Err(error) if error.kind.is_transient() => {
-                out.fault(format!("the {} does not answer: {}", self.output.name(), error.message));
+                out.fault(format!("the {} does not answer: {}", self.name, self.name.cause(&error)));
                 self.failures += 1;
                 self.not_before = out.retry_at(self.failures);
                 self.last_error = Some(error);

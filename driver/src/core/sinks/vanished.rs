@@ -28,7 +28,7 @@ fn describe(output: OutputId, batch: BatchId, files: &[StagedFile]) -> String {
         "{} rows of batch {batch} are missing from the {}'s `path`: their files were deleted or moved before the batch was \
          wholly published: {}",
         rows_in(files),
-        output.name(),
+        output,
         names.join(", ")
     )
 }
@@ -45,7 +45,7 @@ pub fn record_loss(
     files: &[StagedFile],
     out: &mut Outbox,
 ) {
-    out.fault(format!("recording a loss: {}", describe(output, batch, files)));
+    out.fault(format!("recording a loss: {}", describe(checkpoint.definition.name_of(output), batch, files)));
     let paths: BTreeSet<&str> = files.iter().map(|file| file.staged_path.as_str()).collect();
     checkpoint.output_mut(output).to_publish.retain(|file| !paths.contains(file.staged_path.as_str()));
     // Nothing says which offsets a file held, only that they lie before the positions.

@@ -4,8 +4,10 @@ mod details;
 mod headline;
 mod types;
 
+use tranche_common::OutputId;
+
 pub use self::types::{
-    BadRecordStatus, ExecutorStatus, FaultStatus, Health, PartitionStatus, StageStatus, Status, Tone,
+    BadRecordStatus, ExecutorStatus, FaultStatus, Health, OutputStatus, PartitionStatus, StageStatus, Status, Tone,
 };
 use super::batch::Batch;
 use super::checkpoint::Checkpoint;
@@ -76,6 +78,7 @@ impl StatusView<'_> {
             partitions,
             executors: details::executors(self.cluster, now.steady),
             stages: details::stages(checkpoint, &self.job.settings.outline),
+            outputs: self.outputs(),
             graph: self.job.settings.outline.graph.clone(),
             faults: details::faults(self.out),
             bad_records: details::bad_records(self.out),
@@ -123,6 +126,8 @@ impl StatusView<'_> {
             (Health::Running, format!(" Holding {lag} records back: {why}."))
         } else if is_between && self.store.is_compaction_behind(self.checkpoint) {
             (Health::CatchingUp, format!(" Holding {lag} records back until state files have been merged."))
+        } else if is_between && self.sinks.is_merging_behind() {
+            (Health::CatchingUp, format!(" Holding {lag} records back until staged files have been merged."))
         } else if pace.has_backlog() || (is_between && self.planner.budget().is_some_and(|budget| lag > budget)) {
             (Health::CatchingUp, String::new())
         } else if is_between && pace.is_holding_back() {
@@ -137,8 +142,8 @@ impl StatusView<'_> {
         if let Some(error) = self.store.journal().outage() {
             return Some(format!("the checkpoint's store: {}", error.message));
         }
-        if let Some((output, error)) = self.sinks.outage() {
-            return Some(format!("the {}: {}", output.name(), error.message));
+        if let Some((name, why)) = self.job.settings.outputs.keys().find_map(|&output| self.outage(output)) {
+            return Some(format!("the {name}: {why}"));
         }
         if let Some((name, error)) = self.store.tables().outage() {
             return Some(format!("table {name}: {}", error.message));
@@ -151,6 +156,30 @@ impl StatusView<'_> {
                 Some(format!("lane {lane}, after {attempts} attempts: {}", error.message))
             }
         }
+    }
+
+    /// The output's name, and why its sink holds the job.
+    fn outage(&self, output: OutputId) -> Option<(OutputId, &str)> {
+        let name = self.job.name_of(output);
+        let of_a_lane = || self.batch?.errors().find(|error| name.is_blamed_for(error));
+        Some((name, name.cause(self.sinks.outage(output).or_else(of_a_lane)?)))
+    }
+
+    fn outputs(&self) -> Vec<OutputStatus> {
+        let outputs = self.job.settings.outputs.iter().map(|(&output, settings)| {
+            let record = self.checkpoint.output(output);
+            let unpublished = || record.to_publish.iter().chain(&record.waiting);
+            OutputStatus {
+                name: self.job.name_of(output).label().to_owned(),
+                sink_type: settings.sink_type.to_owned(),
+                mode: settings.mode,
+                rows: self.out.rows_by_output.get(&output).copied().unwrap_or(0),
+                unpublished_rows: unpublished().map(|file| file.rows).sum(),
+                unpublished_files: unpublished().count(),
+                unavailable: self.outage(output).map(|(_, why)| why.to_owned()),
+            }
+        });
+        outputs.collect()
     }
 
     fn is_settling(&self) -> bool {

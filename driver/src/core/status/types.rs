@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tranche_common::job::Mode;
 use tranche_common::{BatchId, Epoch, ExecutorId, JobId, Offset, Partition, Partitioning, StageId};
 
 use crate::core::checkpoint::Loss;
@@ -44,6 +45,8 @@ pub struct Status {
     pub partitions: Vec<PartitionStatus>,
     pub executors: Vec<ExecutorStatus>,
     pub stages: Vec<StageStatus>,
+    #[serde(default)]
+    pub outputs: Vec<OutputStatus>,
     /// How the stages feed each other, drawn in text.
     #[serde(default)]
     pub graph: String,
@@ -145,6 +148,22 @@ pub struct StageStatus {
     pub state_keys: u64,
     pub state_files: usize,
     pub state_file_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputStatus {
+    /// `sink`, `dead_letter`, or the name of an `[output.NAME]`.
+    pub name: String,
+    #[serde(rename = "type")]
+    pub sink_type: String,
+    pub mode: Mode,
+    /// Since this driver took over.
+    pub rows: u64,
+    /// Staged, and not yet published.
+    pub unpublished_rows: u64,
+    pub unpublished_files: usize,
+    /// Why the sink holds the job.
+    pub unavailable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

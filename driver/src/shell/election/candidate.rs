@@ -118,14 +118,13 @@ impl Candidate<'_> {
         planned: Option<(Arc<Checkpoint>, PreparedJob)>,
     ) -> Result<PreparedJob> {
         let still_holds = |(earlier, _): &(Arc<Checkpoint>, PreparedJob)| {
-            earlier.job_id == checkpoint.job_id
-                && earlier.definition.pinned_schemas == checkpoint.definition.pinned_schemas
+            earlier.job_id == checkpoint.job_id && earlier.definition == checkpoint.definition
         };
         let (prepared, is_verified) = match planned.filter(still_holds) {
             Some((_, prepared)) => (prepared, true),
             None => (self.startup.plan_resumed(checkpoint).await?, false),
         };
-        checkpoint.check_fit(&prepared.definition(), self.accepts_edit)?;
+        checkpoint.edit_to(&prepared.definition()).check(self.accepts_edit)?;
         if !is_verified {
             self.startup.journal().check_create_if_absent().await?;
             self.startup.verify_sinks(&prepared).await?;

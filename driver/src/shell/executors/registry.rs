@@ -89,6 +89,7 @@ impl ExecutorStream {
             Inbound::Heartbeat(heartbeat) => ExecutorEvent::Heartbeat { memory_used: heartbeat.memory_used },
             Inbound::Started(document) => ExecutorEvent::Started(decode(&document)?),
             Inbound::Outcome(document) => ExecutorEvent::Outcome(decode(&document)?),
+            Inbound::FilesMerged(document) => ExecutorEvent::FilesMerged(decode(&document)?),
             Inbound::Compacted(document) => ExecutorEvent::Compacted(decode(&document)?),
         };
         Ok(Some(Event::Executor(self.info.id.clone(), event)))

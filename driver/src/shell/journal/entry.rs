@@ -12,7 +12,7 @@ use crate::stored::Stored;
 
 pub(super) const FOLDER: &str = "journal";
 const MAGIC: &str = "tranche-journal";
-const NEWEST_FORMAT: u32 = 4;
+const NEWEST_FORMAT: u32 = 5;
 const NUMBER_DIGITS: usize = 20;
 
 /// What state entries hold.

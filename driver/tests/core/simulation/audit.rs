@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tranche_common::job::Order;
-use tranche_common::{Offset, OutputId, Task};
+use tranche_common::{Offset, OutputId, StageId, Task};
 use tranche_driver::core::Checkpoint;
 
 use super::scenario::Row;
@@ -21,35 +21,49 @@ macro_rules! ensure {
 impl World {
     /// Holds at every moment, even if the job has failed.
     pub fn audit_output(&self) -> Result<(), String> {
-        let mut seen = BTreeMap::new();
-        for (output, sink) in &self.sinks {
-            for row in &sink.visible {
-                let earlier = seen.insert((row.partition, row.offset), output);
-                ensure!(earlier != Some(output), "{row:?} is in the {} twice", output.name());
-                ensure!(earlier.is_none(), "{row:?} is in both sinks");
-                let is_bad = self.scenario.is_bad(*row);
-                let may_be_either = !is_bad && self.scenario.is_doubtful(*row);
-                ensure!(may_be_either || is_bad == (*output == OutputId::DEAD_LETTER), "{row:?} is in the wrong sink");
-            }
+        let mut letters = BTreeSet::new();
+        for &letter in &self.sinks[&OutputId::DeadLetter].visible {
+            ensure!(letters.insert(letter), "{letter:?} is among the dead letters twice");
+            let is_refusal = |(output, _)| {
+                self.scenario.letter(output, letter) == letter && self.scenario.is_doubtful(output, letter)
+            };
+            let has_cause = (letter.count == 0 && self.scenario.is_bad(letter))
+                || self.scenario.topology().results().any(is_refusal);
+            ensure!(has_cause, "{letter:?} is in the wrong sink");
         }
-        let is_shuffled = self.scenario.topology().has_shuffle();
+        self.scenario.topology().results().try_for_each(|(output, stage)| self.audit_results(output, stage, &letters))
+    }
+
+    fn audit_results(&self, output: OutputId, stage: StageId, letters: &BTreeSet<Row>) -> Result<(), String> {
+        let (scenario, rows) = (&self.scenario, &self.sinks[&output].visible);
+        let mut seen = BTreeSet::new();
+        for &row in rows {
+            ensure!(seen.insert((row.partition, row.offset)), "{row:?} is in the {output} twice");
+            ensure!(!letters.contains(&scenario.letter(output, row)), "{row:?} is in both sinks");
+            ensure!(
+                !scenario.is_bad(row) && scenario.way_of(row).any(|passed| passed == stage),
+                "{row:?} is in the wrong sink"
+            );
+        }
         let mut last_offsets = BTreeMap::new();
         let mut counts = [0; SHARDS as usize];
-        for row in &self.sinks[&OutputId::SINK].visible {
-            let before = last_offsets.insert((row.partition, is_shuffled.then(|| row.shard())), row.offset);
-            let is_in_order = before < Some(row.offset) || self.scenario.setup.settings.order == Order::None;
-            ensure!(is_in_order, "{row:?} came after offset {before:?}");
+        for &row in rows {
+            let before = last_offsets.insert((row.partition, (stage > StageId(0)).then(|| row.shard())), row.offset);
+            let is_in_order = before < Some(row.offset) || scenario.setup.settings.order == Order::None;
+            ensure!(is_in_order, "{row:?} came after offset {before:?} in the {output}");
             let count = &mut counts[row.shard().0 as usize];
             *count += 1;
-            // Where input expires, a stage before the last may count other rows than a finished lane had been fed.
-            let is_counted = self.scenario.setup.definition.shape.is_stateful() && !self.may_state_disagree();
-            ensure!(!is_counted || row.count == *count, "{row:?} is row {count} of its shard");
+            let keeps_state = |passed| passed <= stage && scenario.setup.definition.shape.stage(passed).state.is_some();
+            let is_counted = scenario.way_of(row).any(keeps_state) && !self.may_state_disagree();
+            ensure!(!is_counted || row.count == *count, "{row:?} is row {count} of its shard in the {output}");
         }
         Ok(())
     }
 
+    /// Where input expires, a stage that runs again may count other rows than one of its outputs was given.
     fn may_state_disagree(&self) -> bool {
-        self.scenario.topology().stages().count() > 2
+        let topology = self.scenario.topology();
+        (topology.stages().count() > 2 || topology.has_several_results())
             && self.journal.last().is_some_and(|entry| !entry.losses.is_empty())
     }
 
@@ -57,8 +71,11 @@ impl World {
     pub fn audit_completeness(&mut self) -> Result<(), String> {
         let last = self.journal.last().expect("a job begins with an entry").clone();
         ensure!(last.pending.is_none(), "the job finished with a batch pending");
-        let output: BTreeSet<_> =
-            self.sinks.values().flat_map(|sink| &sink.visible).map(|row| (row.partition, row.offset)).collect();
+        let has = |output: OutputId, row: Row| {
+            let (rows, letters) = (&self.sinks[&output].visible, &self.sinks[&OutputId::DeadLetter].visible);
+            rows.iter().any(|&found| Row { count: 0, ..found } == row)
+                || letters.iter().any(|&letter| letter == row || letter == self.scenario.letter(output, row))
+        };
         for log in &self.scenario.logs {
             let losses = || last.losses.iter().filter(|loss| loss.partition == log.partition);
             ensure!(losses().all(|loss| loss.until.0 <= log.earliest), "a loss is recorded that never happened");
@@ -72,7 +89,10 @@ impl World {
             for offset in first..log.records {
                 let is_lost = losses().any(|loss| (loss.from..loss.until).contains(&Offset(offset)));
                 let row = Row { partition: log.partition.index, offset, count: 0 };
-                ensure!(is_lost || output.contains(&(row.partition, offset)), "{row:?} is missing");
+                for (output, stage) in self.scenario.topology().results() {
+                    let is_due = self.scenario.way_of(row).any(|passed| passed == stage);
+                    ensure!(is_lost || !is_due || has(output, row), "{row:?} is missing from the {output}");
+                }
             }
         }
         for state in &last.state {
@@ -102,6 +122,14 @@ impl World {
             let notable = [
                 (pending.is_settling, "batch was settled"),
                 (!pending.finished.is_empty(), "shuffle was carried over"),
+                (
+                    before.outputs.values().any(|of| !of.ahead.lanes.is_empty()),
+                    "an output was carried over without the others",
+                ),
+                (
+                    before.outputs.values().any(|of| of.publishes_through.is_some()),
+                    "files were published behind later batches",
+                ),
                 (
                     after.positions.iter().any(|position| !position.committed_pieces.is_empty()),
                     "piece was committed ahead",

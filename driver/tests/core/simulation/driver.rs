@@ -120,6 +120,10 @@ impl World {
                 let connection = connection(&executor).expect("a compaction went to an executor that is gone");
                 self.send(connection, Delivery::Compact(connection, compaction));
             }
+            Command::MergeFiles(executor, merge) => {
+                let connection = connection(&executor).expect("a merge went to an executor that is gone");
+                self.send(connection, Delivery::Merge(connection, merge));
+            }
             Command::Dismiss { executor, .. } => {
                 let connection = self.drivers[index].connections.remove(&executor).expect("it was dismissed twice");
                 self.connections[connection].is_closed = true;
@@ -170,9 +174,9 @@ impl World {
             Command::Append(entry) => Event::Appended(self.append(driver, entry, outage)),
             Command::Sink(output, request) => {
                 let steps = if outage.is_some() { self.rng.index(3) } else { usize::MAX };
-                let sink = self.sinks.get_mut(&output).expect("both exist");
+                let sink = self.sinks.get_mut(&output).expect("each output has one");
                 let (staged, reply) = (sink.staged_files(), sink.serve(&request, steps));
-                if matches!(request, SinkRequest::Sweep { .. }) && sink.staged_files() < staged {
+                if matches!(request, SinkRequest::Sweep(_)) && sink.staged_files() < staged {
                     self.count("staged loser was swept");
                 }
                 Event::SinkAnswered(output, outage.map_or(Ok(reply), Err))

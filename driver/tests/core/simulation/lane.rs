@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tranche_common::{
-    Epoch, Error, LaneAttempt, LaneKey, LaneOrder, LaneOutcome, LaneReport, Lease, Listing, Marker, OutputId,
-    OutputReport, Phases, Result, SinkKind, Verdict, WriterId,
+    Content, Epoch, Error, LaneAttempt, LaneKey, LaneOrder, LaneOutcome, LaneReport, Lease, Listing, Marker, OutputId,
+    OutputReport, Phases, Result, SinkKind, StagedFile, Verdict, WriterId,
 };
 use tranche_driver::core::{ExecutorEvent, ExecutorInfo};
 
@@ -31,14 +31,17 @@ struct Handle {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LaneStep {
     AwaitUpstream,
-    Open(OutputId),
+    /// Opens the writer of each output of results in turn.
+    Open(usize),
     /// Reads what the dead letters of an earlier attempt are for.
     Recall,
     Compute,
-    /// Checks that the output is still this attempt's.
+    OpenLetters,
+    /// Checks that the outputs are still this attempt's.
     Confirm,
-    Commit(OutputId),
-    Push,
+    CommitLetters,
+    /// Commits one output, or pushes the shuffle. They go in any order.
+    Finish,
     Report,
 }
 
@@ -50,7 +53,14 @@ pub struct Attempt {
     /// It had no warm writer for its results.
     has_taken_over: bool,
     handles: BTreeMap<OutputId, Handle>,
+    /// The outputs that it has yet to commit.
+    pub unwritten: Vec<OutputId>,
+    /// Those that an earlier attempt has committed, with their markers' reports.
+    done: Vec<(OutputId, LaneReport)>,
+    must_push: bool,
     pub rows: Vec<Row>,
+    /// What each of several outputs goes without.
+    pub refused: BTreeMap<OutputId, Vec<Row>>,
     pub dead_letters: Vec<Row>,
     pub report: LaneReport,
     /// What the marker of its dead letters holds.
@@ -85,11 +95,17 @@ impl World {
         match input {
             Delivery::Dial => self.dial(index),
             Delivery::Step(id) => self.step(index, id),
-            Delivery::Order(connection, _) | Delivery::Cancel(connection, _) | Delivery::Compact(connection, _)
+            Delivery::Order(connection, _)
+            | Delivery::Cancel(connection, _)
+            | Delivery::Compact(connection, _)
+            | Delivery::Merge(connection, _)
                 if executor.connection != Some(connection) => {}
             Delivery::Order(connection, order) => {
                 let id = order.id;
-                let (handles, rows, dead_letters, report, rejects) = Default::default();
+                let (handles, done, rows, refused, dead_letters, report, rejects) = Default::default();
+                let topology = self.scenario.topology();
+                let is_ahead = |output: &OutputId| order.committed_ahead.get(output).is_some_and(|of| of.is_whole_lane);
+                let unwritten = topology.outputs_of(id.stage, Content::Results).filter(|of| !is_ahead(of)).collect();
                 let (step, is_cancelled) = (LaneStep::AwaitUpstream, false);
                 let attempt = Attempt {
                     order,
@@ -98,7 +114,11 @@ impl World {
                     is_cancelled,
                     has_taken_over: false,
                     handles,
+                    unwritten,
+                    done,
+                    must_push: topology.consumers(id.stage).next().is_some(),
                     rows,
+                    refused,
                     dead_letters,
                     report,
                     rejects,
@@ -108,6 +128,7 @@ impl World {
             }
             Delivery::Cancel(_, id) => self.cancel(index, id),
             Delivery::Compact(connection, compaction) => self.compact(connection, *compaction),
+            Delivery::Merge(connection, merge) => self.merge(connection, *merge),
             Delivery::Push(ShuffledRows { to, from, rows }) => {
                 executor.shuffled.entry((to, from)).or_insert(rows);
                 self.wake(index, to);
@@ -142,7 +163,7 @@ impl World {
             return;
         };
         if attempt.is_cancelled || attempt.order.upstream.iter().all(|&lane| shuffled.contains_key(&(id, lane))) {
-            attempt.step = LaneStep::Open(OutputId::SINK);
+            attempt.step = LaneStep::Open(0);
             let connection = attempt.connection;
             self.tell_driver(connection, ExecutorEvent::Started(id));
             self.soon(SimEvent::In(Process::Executor(index), Delivery::Step(id)));
@@ -184,7 +205,7 @@ impl World {
 
     /// Returns the next step, if there is one. A commit that is under way cannot be called back.
     fn take_step(&mut self, index: usize, attempt: &mut Attempt) -> Result<Option<LaneStep>> {
-        if attempt.is_cancelled && !matches!(attempt.step, LaneStep::Commit(_)) {
+        if attempt.is_cancelled && !matches!(attempt.step, LaneStep::CommitLetters | LaneStep::Finish) {
             return Err(Error::fenced("cancelled"));
         }
         if self.spend_fault(100) {
@@ -197,23 +218,30 @@ impl World {
                 }
             });
         }
-        let is_last = self.scenario.topology().output(OutputId::SINK).stages.contains(&attempt.order.id.stage);
-        let step = attempt.step;
+        let (step, letters) = (attempt.step, OutputId::DeadLetter);
         Ok(Some(match step {
-            LaneStep::Open(OutputId::SINK) if is_last && self.kind(OutputId::SINK) == Some(SinkKind::Transactional) => {
-                match self.open(index, attempt, OutputId::SINK)? {
-                    Some(report) => {
-                        attempt.report = report;
-                        LaneStep::Report
-                    }
-                    None => LaneStep::Recall,
+            LaneStep::Open(place) if place < attempt.unwritten.len() => {
+                let output = attempt.unwritten[place];
+                let has_markers = self.kind(output) == Some(SinkKind::Transactional);
+                match if has_markers { self.open(index, attempt, output)? } else { None } {
+                    Some(report) => attempt.done.push((attempt.unwritten.remove(place), report)),
+                    None => return Ok(Some(LaneStep::Open(place + 1))),
                 }
+                LaneStep::Open(place)
             }
-            LaneStep::AwaitUpstream | LaneStep::Open(OutputId::SINK) | LaneStep::Recall => {
+            LaneStep::AwaitUpstream | LaneStep::Open(_) | LaneStep::Recall => {
+                let markers_finish = self.scenario.setup.definition.markers_finish(attempt.order.id.stage);
+                if let Some(report) =
+                    LaneReport::of_markers(&attempt.done).filter(|_| markers_finish && attempt.unwritten.is_empty())
+                {
+                    attempt.report = report;
+                    return Ok(Some(LaneStep::Report));
+                } else if step != LaneStep::Recall {
+                    return Ok(Some(LaneStep::Recall));
+                }
                 let may_follow_another = attempt.order.is_rerun || attempt.has_taken_over;
-                if may_follow_another && self.kind(OutputId::DEAD_LETTER) == Some(SinkKind::Transactional) {
-                    let stored = self.open(index, attempt, OutputId::DEAD_LETTER)?.unwrap_or_default();
-                    attempt.rejects = stored.output(OutputId::DEAD_LETTER).clone();
+                if may_follow_another && self.kind(letters) == Some(SinkKind::Transactional) {
+                    attempt.rejects = self.open(index, attempt, letters)?.unwrap_or_default().output(letters).clone();
                 }
                 if matches!(attempt.rejects.listing, Some(Listing::Sealed(_))) {
                     return Err(Error::fenced("the batch was settled"));
@@ -222,36 +250,76 @@ impl World {
             }
             LaneStep::Compute => {
                 self.compute(index, attempt)?;
-                match (attempt.dead_letters.is_empty(), is_last) {
-                    (false, _) => LaneStep::Open(OutputId::DEAD_LETTER),
-                    (true, true) => LaneStep::Commit(OutputId::SINK),
-                    (true, false) => LaneStep::Push,
-                }
+                if attempt.dead_letters.is_empty() { LaneStep::Finish } else { LaneStep::OpenLetters }
             }
-            LaneStep::Open(output) => {
-                let is_open = self.kind(output) == Some(SinkKind::Staged) || attempt.handles.contains_key(&output);
-                if !is_open && self.open(index, attempt, output)?.is_some() {
+            LaneStep::OpenLetters => {
+                let is_open = self.kind(letters) == Some(SinkKind::Staged) || attempt.handles.contains_key(&letters);
+                if !is_open && self.open(index, attempt, letters)?.is_some() {
                     return Err(Error::fenced("a later attempt has committed the letters"));
                 }
                 LaneStep::Confirm
             }
             LaneStep::Confirm => {
-                if attempt.handles.contains_key(&OutputId::SINK) {
-                    self.confirm(attempt, OutputId::SINK)?;
+                let mut held = attempt.unwritten.iter().filter(|output| attempt.handles.contains_key(output));
+                held.try_for_each(|&output| self.confirm(attempt, output))?;
+                LaneStep::CommitLetters
+            }
+            LaneStep::CommitLetters => {
+                let marker = LaneReport::default().with_output(letters, attempt.rejects.clone());
+                let staged = self.commit(attempt, letters, &attempt.dead_letters.clone(), marker)?;
+                attempt.report.set_output(letters, OutputReport { staged, ..attempt.report.output(letters).clone() });
+                LaneStep::Finish
+            }
+            LaneStep::Finish => match attempt.unwritten.len() + usize::from(attempt.must_push) {
+                0 => {
+                    for (_, marker) in std::mem::take(&mut attempt.done) {
+                        self.count("retry skipped an output that was done");
+                        self.add_own_letters(attempt, &marker);
+                    }
+                    LaneStep::Report
                 }
-                LaneStep::Commit(OutputId::DEAD_LETTER)
-            }
-            LaneStep::Commit(OutputId::SINK) => {
-                self.commit(attempt, OutputId::SINK)?;
-                LaneStep::Report
-            }
-            LaneStep::Commit(output) => {
-                self.commit(attempt, output)?;
-                if is_last { LaneStep::Commit(OutputId::SINK) } else { LaneStep::Push }
-            }
-            LaneStep::Push => return self.push(attempt).map(|()| None),
+                left => {
+                    match self.rng.index(left) {
+                        place if place < attempt.unwritten.len() => self.commit_results(attempt, place)?,
+                        _ => attempt.must_push = self.push(attempt).map(|()| false)?,
+                    }
+                    LaneStep::Finish
+                }
+            },
             LaneStep::Report => return Ok(None),
         }))
+    }
+
+    fn commit_results(&mut self, attempt: &mut Attempt, place: usize) -> Result<()> {
+        let output = attempt.unwritten.remove(place);
+        let refused = attempt.refused.remove(&output).unwrap_or_default();
+        let rows = Vec::from_iter(attempt.rows.iter().copied().filter(|row| !refused.contains(row)));
+        let mut marker = attempt.report.clone();
+        marker.outputs.retain(|&output, _| output == OutputId::DeadLetter);
+        if self.has_own_letters(attempt) {
+            let letters = Vec::from_iter(refused.iter().map(|&row| self.scenario.letter(output, row)));
+            let sink = self.sinks.get_mut(&OutputId::DeadLetter).expect("each output has one");
+            let staged = sink.stage(attempt.order.id, letters.first().map_or(0, |letter| letter.count), &letters);
+            marker.set_output(OutputId::DeadLetter, OutputReport { staged, ..OutputReport::default() });
+        }
+        let staged = self.commit(attempt, output, &rows, marker.clone())?;
+        attempt.report.set_output(output, OutputReport { staged, ..OutputReport::default() });
+        self.add_own_letters(attempt, &marker);
+        Ok(())
+    }
+
+    /// Whether the marker of each output names staged letters for only what that output has refused.
+    fn has_own_letters(&self, attempt: &Attempt) -> bool {
+        self.kind(OutputId::DeadLetter) == Some(SinkKind::Staged)
+            && !self.scenario.setup.definition.markers_finish(attempt.order.id.stage)
+    }
+
+    fn add_own_letters(&mut self, attempt: &mut Attempt, marker: &LaneReport) {
+        let own = &marker.output(OutputId::DeadLetter).staged;
+        if self.has_own_letters(attempt) && !own.is_empty() {
+            self.count("staged letters came from a marker");
+            attempt.report.outputs.entry(OutputId::DeadLetter).or_default().staged.extend_from_slice(own);
+        }
     }
 
     fn kind(&self, output: OutputId) -> Option<SinkKind> {
@@ -266,10 +334,10 @@ impl World {
     fn open(&mut self, index: usize, attempt: &mut Attempt, output: OutputId) -> Result<Option<LaneReport>> {
         let order = &attempt.order;
         let (writer, grant) = (self.writer(output, order.id), (order.id.epoch, order.lease));
-        let sink = self.sinks.get_mut(&output).expect("both exist");
+        let sink = self.sinks.get_mut(&output).expect("each output has one");
         assert!(writer.0 < sink.prepared, "writer {writer} was used before it was prepared");
         let warm = self.executors[index].warm.remove(&(output, writer)).filter(|handle| handle.grant == grant);
-        attempt.has_taken_over |= output == OutputId::SINK && warm.is_none();
+        attempt.has_taken_over |= output != OutputId::DeadLetter && warm.is_none();
         let handle = warm.unwrap_or_else(|| {
             let (generation, marker) = sink.open(writer);
             Handle { grant, generation, marker }
@@ -297,25 +365,24 @@ impl World {
         Err(Error::fenced("a newer attempt holds the writer"))
     }
 
-    fn commit(&mut self, attempt: &mut Attempt, output: OutputId) -> Result<()> {
+    /// Only a staged sink returns files.
+    fn commit(
+        &mut self,
+        attempt: &mut Attempt,
+        output: OutputId,
+        rows: &[Row],
+        report: LaneReport,
+    ) -> Result<Vec<StagedFile>> {
         let (id, digest) = (attempt.order.id, attempt.order.digest);
         let writer = self.writer(output, id);
         if attempt.handles.contains_key(&output) {
             self.confirm(attempt, output)?;
         }
-        let sink = self.sinks.get_mut(&output).expect("both exist");
-        let (rows, report) = match output {
-            OutputId::SINK => (&attempt.rows, attempt.report.clone()),
-            _ => (&attempt.dead_letters, LaneReport::default().with_output(output, attempt.rejects.clone())),
-        };
-        let Some(handle) = attempt.handles.get_mut(&output) else {
-            let written = OutputReport { staged: sink.stage(id, rows), ..attempt.report.output(output).clone() };
-            attempt.report.set_output(output, written);
-            return Ok(());
-        };
+        let sink = self.sinks.get_mut(&output).expect("each output has one");
+        let Some(handle) = attempt.handles.get_mut(&output) else { return Ok(sink.stage(id, 0, rows)) };
         let marker = Marker { job_id: JOB, batch: id.batch, digest, report: Some(report) };
         sink.commit(writer, handle.marker.insert(marker).clone(), rows);
-        Ok(())
+        Ok(Vec::new())
     }
 
     fn push(&mut self, attempt: &Attempt) -> Result<()> {

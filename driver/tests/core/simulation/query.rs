@@ -1,8 +1,8 @@
 //! The simulated query: it passes rows on, sets bad ones aside, and in a stateful job counts them by shard.
 
 use tranche_common::{
-    Compaction, CompactionOutcome, Error, LaneInput, Listing, Offset, OutputId, OutputReport, Result, StateChange,
-    StateFile, TaskReport,
+    Compaction, CompactionOutcome, Error, FileMerge, FileMergeOutcome, LaneInput, Listing, Offset, OutputId,
+    OutputReport, Result, SinkKind, StateChange, StateFile, TaskReport,
 };
 use tranche_driver::core::ExecutorEvent;
 
@@ -14,8 +14,9 @@ use crate::support::SHARDS;
 
 impl World {
     pub fn compute(&mut self, index: usize, attempt: &mut Attempt) -> Result<()> {
-        let Attempt { order, rows, dead_letters, report, rejects, .. } = attempt;
-        let mut earlier = order.committed_ahead.get(&OutputId::DEAD_LETTER).cloned().unwrap_or_default().rejections;
+        let Attempt { order, rows, dead_letters, refused, report, rejects, unwritten, .. } = attempt;
+        let has_several = self.scenario.topology().has_several_results();
+        let mut earlier = order.committed_ahead.get(&OutputId::DeadLetter).cloned().unwrap_or_default().rejections;
         let mut listed = rejects.rejections().cloned().unwrap_or_default();
         earlier.extend(&listed);
         for task in order.input.tasks() {
@@ -31,7 +32,9 @@ impl World {
                 let was_rejected = earlier.of_partition(&task.partition).bad.contains(Offset(offset));
                 if was_rejected && self.sabotage != Some(Sabotage::NoRecall) {
                     self.count("dead letters were not repeated");
-                } else if self.scenario.is_bad(row) || (self.scenario.is_doubtful(row) && self.rng.one_in(2)) {
+                } else if self.scenario.is_bad(row)
+                    || (!has_several && self.scenario.is_doubtful(OutputId::Sink, row) && self.rng.one_in(2))
+                {
                     if !was_rejected {
                         dead_letters.push(row);
                         listed.of_partition(&task.partition).bad.insert(Offset(offset));
@@ -42,12 +45,30 @@ impl World {
             }
             report.tasks.push(TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() });
         }
+        let are_letters_staged =
+            self.scenario.setup.definition.sink(OutputId::DeadLetter).is_some_and(|of| of.kind == SinkKind::Staged);
+        let has_own_letters = are_letters_staged && !self.scenario.setup.definition.markers_finish(order.id.stage);
+        for (&output, &row) in
+            unwritten.iter().filter(|_| has_several).flat_map(|output| rows.iter().map(move |row| (output, row)))
+        {
+            let letter = self.scenario.letter(output, row);
+            let hash = (u64::from(letter.count) << 48) + ((letter.partition as u64) << 32) + letter.offset as u64;
+            let was_refused = earlier.rows.contains(&hash);
+            if was_refused || (self.scenario.is_doubtful(output, row) && self.rng.one_in(2)) {
+                self.count("one of several outputs refused a row");
+                refused.entry(output).or_default().push(row);
+                if !was_refused && !has_own_letters {
+                    dead_letters.push(letter);
+                    listed.rows.push(hash);
+                }
+            }
+        }
         if rejects.rows > 0 && !dead_letters.is_empty() {
             self.count("a retry had further dead letters");
         }
         rejects.rows += dead_letters.len() as u64;
         rejects.listing = Some(Listing::Open(listed));
-        report.set_output(OutputId::DEAD_LETTER, OutputReport::of_rows(rejects.rows));
+        report.set_output(OutputId::DeadLetter, OutputReport::of_rows(rejects.rows));
 
         let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
         let shuffled = &mut self.executors[index].shuffled;
@@ -80,6 +101,17 @@ impl World {
             file.shards.iter().for_each(|shard| counts[shard.0 as usize] += stored[shard.0 as usize]);
         }
         Ok(counts)
+    }
+
+    pub fn merge(&mut self, connection: usize, order: FileMerge) {
+        let result = self.sinks.get_mut(&order.output).expect("each output has one").merge(&order);
+        self.count(if order.inputs.len() >= 16 {
+            "staged files were merged while more came"
+        } else {
+            "staged files were merged"
+        });
+        let outcome = FileMergeOutcome { output: order.output, name: order.name, result };
+        self.tell_driver(connection, ExecutorEvent::FilesMerged(Box::new(outcome)));
     }
 
     pub fn compact(&mut self, connection: usize, Compaction { inputs, output_path, .. }: Compaction) {

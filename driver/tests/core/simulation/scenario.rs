@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use tranche_common::job::{Backpressure, OnDataLoss, Order, Pid};
-use tranche_common::{Error, Offset, OutputId, Partition, QueryShape, ShardId, SinkKind, StageId, Topology};
-use tranche_driver::core::{PartitionView, Setup};
+use tranche_common::job::{Backpressure, OnDataLoss, Order, Pid, Publishing};
+use tranche_common::{Content, Error, Offset, OutputId, Partition, QueryShape, ShardId, SinkKind, StageId, Topology};
+use tranche_driver::core::{Checkpoint, OutputSettings, PartitionView, Setup};
 
 use super::rng::SeededRng;
-use crate::support::{SHARDS, first_start, partition, set_sink, shape, sink, source, view};
+use crate::support::{JOB, SHARDS, first_start, partition, set_sink, shape, sink, source, view};
 
 pub const EXECUTOR_TIMEOUT: Duration = Duration::from_millis(400);
 
@@ -75,18 +75,26 @@ impl Scenario {
         if stages == 3 && !rng.one_in(3) {
             fork(&mut setup.definition.shape, rng.one_in(2));
         }
-        let mut kind = || sink(rng.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]));
-        let (results, rejects) = (kind(), kind());
-        set_sink(&mut setup, OutputId::SINK, Some(results));
-        set_sink(&mut setup, OutputId::DEAD_LETTER, rng.one_in(3).then_some(rejects));
-        setup.checkpoint.definition = setup.definition.clone().into();
+        if rng.one_in(2) {
+            add_outputs(&mut setup.definition.shape, rng);
+        }
+        for output in Vec::from_iter(setup.definition.shape.topology.outputs().map(|(output, _)| output)) {
+            let kind = rng.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]);
+            set_sink(&mut setup, output, (output != OutputId::DeadLetter || rng.one_in(3)).then(|| sink(kind)));
+            let publishing = Publishing { every: rng.millis(5..=600), file_bytes: rng.pick(&[8, 1000]) };
+            let publishing = (kind == SinkKind::Staged && rng.one_in(2)).then_some(publishing);
+            setup.settings.outputs.insert(output, OutputSettings { publishing, ..OutputSettings::default() });
+        }
+        let positions = std::mem::take(&mut setup.checkpoint.positions);
+        setup.checkpoint = Checkpoint::first(JOB, SHARDS, setup.definition.clone(), positions);
         let may_expire = rng.one_in(4);
         if may_expire {
             source(&mut setup).on_data_loss = OnDataLoss::Skip;
         }
 
-        // State files are merged only after many batches.
-        let is_long = is_stateful && rng.one_in(8);
+        // State files, and staged files that still wait for others, are merged only after many batches.
+        let has_periods = setup.settings.outputs.values().any(|output| output.publishing.is_some());
+        let is_long = (is_stateful || has_periods) && rng.one_in(8);
         let settings = &mut setup.settings;
         settings.interval = Duration::from_millis(rng.pick(&[0, 0, 20]));
         settings.rate.max_batch_records = if is_long { Some(2) } else { rng.pick(&[None, Some(12), Some(30)]) };
@@ -98,7 +106,11 @@ impl Scenario {
         settings.rate.max_per_partition = rng.one_in(8).then_some(400);
         settings.rate.hold_back = rng.one_in(8).then_some((6, Duration::from_millis(30)));
         if rng.one_in(2) {
-            settings.order = if stages == 1 { Order::None } else { Order::Key };
+            settings.order = if setup.definition.shape.topology.outputs_of(StageId(0), Content::Results).count() > 0 {
+                Order::None
+            } else {
+                Order::Key
+            };
             settings.schedule.min_tasks = Some(rng.roll(2..=4) as u32);
         }
         settings.schedule.executor_timeout = EXECUTOR_TIMEOUT;
@@ -129,16 +141,28 @@ impl Scenario {
         consumers[row.shard().0 as usize % consumers.len()]
     }
 
-    /// The sink takes such a row at some attempts and refuses it at others, as one with a foreign key may.
-    pub fn is_doubtful(&self, row: Row) -> bool {
+    /// The stages that a row passes, from the first.
+    pub fn way_of(&self, row: Row) -> impl Iterator<Item = StageId> {
+        let next = move |&stage: &StageId| self.topology().consumers(stage).next().map(|_| self.next_stage(stage, row));
+        std::iter::successors(Some(StageId(0)), next)
+    }
+
+    /// The output takes such a row at some attempts and refuses it at others, as a table with a foreign key may.
+    pub fn is_doubtful(&self, output: OutputId, row: Row) -> bool {
         let definition = &self.setup.definition;
-        let can_refuse =
-            !self.topology().has_shuffle() && definition.outputs[&OutputId::SINK].kind == SinkKind::Transactional;
-        can_refuse && definition.sink(OutputId::DEAD_LETTER).is_some() && row.offset % 7 == 3
+        let can_refuse = self.topology().output(output).stages == [StageId(0)]
+            && definition.outputs[&output].kind == SinkKind::Transactional;
+        can_refuse && definition.sink(OutputId::DeadLetter).is_some() && row.offset % 7 == 3
+    }
+
+    /// The dead letter of a row that `output` has refused. It says which output, if there are several.
+    pub fn letter(&self, output: OutputId, row: Row) -> Row {
+        let place = self.topology().results().position(|(own, _)| own == output).expect("the job has this output");
+        Row { count: if self.topology().has_several_results() { place as u32 + 1 } else { 0 }, ..row }
     }
 
     pub fn is_bad(&self, row: Row) -> bool {
-        self.setup.definition.sink(OutputId::DEAD_LETTER).is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
+        self.setup.definition.sink(OutputId::DeadLetter).is_some() && (row.offset + i64::from(row.partition)) % 5 == 0
     }
 }
 
@@ -150,4 +174,18 @@ fn fork(shape: &mut QueryShape, is_diamond: bool) {
     shape.stages.truncate(inputs.len());
     let inputs = inputs.iter().map(|inputs| inputs.iter().copied().map(StageId).collect()).collect();
     shape.topology = Topology::new(inputs, StageId(shape.stages.len() as u32 - 1));
+}
+
+/// Gives one or two stages an output beside the sink. Now and then two last stages part the rows between them.
+fn add_outputs(shape: &mut QueryShape, rng: &mut SeededRng) {
+    let mut inputs = Vec::from_iter(shape.topology.stages().map(|stage| shape.topology.inputs(stage).to_vec()));
+    let mut results = Vec::from_iter(shape.topology.results());
+    let mut stages = Vec::from_iter((0..rng.roll(1..=2)).map(|_| StageId(rng.index(inputs.len()) as u32)));
+    if inputs.len() == 2 && rng.one_in(2) {
+        inputs.push(vec![StageId(0)]);
+        shape.stages.push(shape.stages[1].clone());
+        stages[0] = StageId(2);
+    }
+    results.extend(["a", "b"].into_iter().filter_map(OutputId::named).zip(stages));
+    shape.topology = Topology::with_results(inputs, results);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tranche_common::{BatchId, Epoch, LaneAttempt, Marker, StagedFile, WriterId};
+use tranche_common::{BatchId, Epoch, Error, FileMerge, LaneAttempt, Marker, Result, StagedFile, WriterId};
 use tranche_driver::core::{SinkReply, SinkRequest};
 
 use super::scenario::Row;
@@ -20,7 +20,9 @@ pub struct SimulatedSink {
     pub visible: Vec<Row>,
     pub prepared: u32,
     writers: BTreeMap<WriterId, Writer>,
-    staged: BTreeMap<String, (Epoch, BatchId, Vec<Row>)>,
+    staged: BTreeMap<String, Vec<Row>>,
+    /// As in a table's log, a batch up to this one is taken to be published, whatever files come with it.
+    published: Option<BatchId>,
 }
 
 impl SimulatedSink {
@@ -44,14 +46,23 @@ impl SimulatedSink {
         self.visible.extend(rows);
     }
 
-    pub fn stage(&mut self, id: LaneAttempt, rows: &[Row]) -> Vec<StagedFile> {
-        if rows.is_empty() {
-            return Vec::new();
-        }
-        let staged_path = file_name(id);
-        self.staged.insert(staged_path.clone(), (id.epoch, id.batch, rows.to_vec()));
-        let (rows, details) = (rows.len() as u64, serde_json::Value::Null);
-        vec![StagedFile { staged_path, final_path: String::new(), rows, bytes: 0, details }]
+    /// `number` tells apart the files of one attempt. A row takes a byte.
+    pub fn stage(&mut self, id: LaneAttempt, number: u32, rows: &[Row]) -> Vec<StagedFile> {
+        let file = (!rows.is_empty()).then(|| self.write(format!("{}-{number}", file_name(id)), rows.to_vec()));
+        Vec::from_iter(file)
+    }
+
+    pub fn merge(&mut self, order: &FileMerge) -> Result<StagedFile> {
+        let rows_of =
+            |file: &StagedFile| self.staged.get(&file.staged_path).cloned().ok_or_else(|| Error::retry("it is gone"));
+        let rows = order.inputs.iter().map(rows_of).collect::<Result<Vec<_>>>()?.concat();
+        Ok(self.write(order.name.clone(), rows))
+    }
+
+    fn write(&mut self, staged_path: String, rows: Vec<Row>) -> StagedFile {
+        let count = rows.len() as u64;
+        self.staged.insert(staged_path.clone(), rows);
+        StagedFile { staged_path, rows: count, bytes: count, group: Some(0), ..StagedFile::default() }
     }
 
     /// Does at most `steps` parts of the request, as a call that fails half way does.
@@ -71,14 +82,18 @@ impl SimulatedSink {
                     reply.markers.insert(writer, standing);
                 }
             }
-            SinkRequest::Publish { files, .. } => {
+            SinkRequest::Publish { batch, .. } if self.published >= Some(*batch) => {}
+            SinkRequest::Publish { batch, files } => {
                 for file in files.iter().take(steps) {
-                    self.visible.extend(self.staged.remove(&file.staged_path).into_iter().flat_map(|(.., rows)| rows));
+                    self.visible.extend(self.staged.remove(&file.staged_path).into_iter().flatten());
                 }
+                self.published = self.published.max((steps >= files.len()).then_some(*batch));
             }
-            SinkRequest::Sweep { epoch, published } => {
-                self.staged.retain(|_, file| file.0 > *epoch || file.1 > *published)
-            }
+            SinkRequest::Sweep(sweep) => self.staged.retain(|path, _| {
+                let mut numbers = path.split('-').map_while(|number| number.parse().ok());
+                !sweep.takes(path, Epoch(numbers.next().unwrap()), BatchId(numbers.next().unwrap()))
+            }),
+            SinkRequest::Delete(paths) => self.staged.retain(|path, _| !paths.contains(path)),
         }
         reply
     }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Compaction, Epoch, LaneAttempt, LaneOrder, OutputId, SinkKind};
+use tranche_common::{Compaction, Epoch, FileMerge, LaneAttempt, LaneOrder, OutputId, SinkKind};
 use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent};
 
 use super::driver::Driver;
@@ -52,6 +52,14 @@ pub const MUST_HAPPEN: &[&str] = &[
     "input was skipped",
     "state files were merged",
     "state files were deleted",
+    "job had several outputs",
+    "retry skipped an output that was done",
+    "an output was carried over without the others",
+    "one of several outputs refused a row",
+    "staged letters came from a marker",
+    "staged files were merged",
+    "staged files were merged while more came",
+    "files were published behind later batches",
 ];
 
 /// A safety rule to break, to show that the simulation would notice.
@@ -92,11 +100,12 @@ pub enum SimEvent {
 pub enum Delivery {
     Timer,
     Answer(Event),
-    /// With the index of its connection, as are the next three.
+    /// With the index of its connection, as are the next four.
     Message(usize, Event),
     Order(usize, Box<LaneOrder>),
     Cancel(usize, LaneAttempt),
     Compact(usize, Box<Compaction>),
+    Merge(usize, Box<FileMerge>),
     Dial,
     Step(LaneAttempt),
     Push(ShuffledRows),
@@ -151,7 +160,7 @@ impl World {
             now: Duration::ZERO,
             sabotage,
             journal: vec![Arc::new(scenario.setup.checkpoint.clone())],
-            sinks: [OutputId::SINK, OutputId::DEAD_LETTER].map(|output| (output, SimulatedSink::default())).into(),
+            sinks: scenario.topology().outputs().map(|(output, _)| (output, SimulatedSink::default())).collect(),
             state_files: BTreeMap::new(),
             drivers: Vec::new(),
             executors: Vec::new(),
@@ -194,10 +203,11 @@ impl World {
 
     fn count_traits(&mut self) {
         let Definition { shape, outputs, .. } = &self.scenario.setup.definition;
-        let sink = outputs[&OutputId::SINK];
+        let sink = outputs[&OutputId::Sink];
         let traits = [
             (shape.topology.has_shuffle(), "job had a shuffle"),
             (shape.is_stateful(), "job kept state"),
+            (shape.topology.has_several_results(), "job had several outputs"),
             (sink.kind == SinkKind::Staged, "sink was staged"),
             (sink.kind == SinkKind::Transactional, "sink was transactional"),
         ];

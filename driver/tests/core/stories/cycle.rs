@@ -129,7 +129,7 @@ fn splitting_that_would_break_order_is_refused() {
 
 #[test]
 fn a_batch_ends_only_once_the_one_before_is_published() {
-    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
+    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Staged))));
     script.join("a");
     script.produce(0, 5);
     script.sink_error = Some(Error::outage("the disk is full"));

@@ -147,7 +147,7 @@ fn with_no_executor_left_the_driver_ends_their_transactions() {
 
 #[test]
 fn a_straggler_is_raced_where_the_loser_stays_unseen() {
-    let mut script = on_two_executors(|setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
+    let mut script = on_two_executors(|setup| set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Staged))));
     script.finish("0.0");
     script.wait(1_500);
     script.finish("0.1#2");
@@ -227,7 +227,7 @@ fn nothing_runs_until_its_plan_is_durable() {
 
 #[test]
 fn a_replaced_driver_changes_nothing() {
-    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
+    let mut script = Script::start(&[10], |setup| set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Staged))));
     script.join("a");
     script.journal_error = Some(Error::replaced("epoch 2 has begun"));
     script.finish_batch();

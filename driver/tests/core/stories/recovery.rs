@@ -25,7 +25,7 @@ fn skip_loss(setup: &mut Setup) {
 #[test]
 fn a_plan_resumes_as_written_with_more_input_and_fewer_executors() {
     let mut script = mid_batch(&[10, 10], |_| {});
-    script.commit("0.1", OutputId::SINK);
+    script.commit("0.1", OutputId::Sink);
     script.produce(0, 5);
     script.restart("", |_| {});
     script.join("c");
@@ -35,7 +35,7 @@ fn a_plan_resumes_as_written_with_more_input_and_fewer_executors() {
 
 #[test]
 fn publishing_is_redone_after_a_crash() {
-    let mut script = mid_batch(&[10, 10], |setup| set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged))));
+    let mut script = mid_batch(&[10, 10], |setup| set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Staged))));
     script.sink_error = Some(Error::outage("the store is away"));
     script.finish_batch();
     script.sink_error = None;
@@ -143,10 +143,10 @@ fn settling_keeps_committed_pieces_and_dead_letters() {
     let mut script = mid_batch(&[100], |setup| {
         setup.settings.order = Order::None;
         setup.settings.schedule.min_tasks = Some(2);
-        set_sink(setup, OutputId::DEAD_LETTER, Some(sink(SinkKind::Transactional)));
+        set_sink(setup, OutputId::DeadLetter, Some(sink(SinkKind::Transactional)));
         skip_loss(setup);
     });
-    script.commit("0.0", OutputId::DEAD_LETTER);
+    script.commit("0.0", OutputId::DeadLetter);
     script.finish("0.1");
     script.kafka[0] = view(partition(0), 10, 120);
     script.fail("0.0", Error::lost_input("offset 0 has expired"));
@@ -157,7 +157,7 @@ fn settling_keeps_committed_pieces_and_dead_letters() {
 #[test]
 fn a_half_committed_shuffle_is_carried_over_without_its_finished_lane() {
     let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, true));
-    script.commit("1.1", OutputId::SINK);
+    script.commit("1.1", OutputId::Sink);
     script.log(0).earliest = Offset(4);
     script.restart("after [0, 4) of p0 has expired", skip_loss);
     script.join("c");
@@ -170,9 +170,9 @@ fn a_half_committed_shuffle_is_carried_over_without_its_finished_lane() {
 fn letters_made_after_a_shuffle_are_not_written_again_by_a_settled_batch() {
     let mut script = mid_batch(&[10, 10], |setup| {
         setup.definition.shape = shape(2, false);
-        set_sink(setup, OutputId::DEAD_LETTER, Some(sink(SinkKind::Transactional)));
+        set_sink(setup, OutputId::DeadLetter, Some(sink(SinkKind::Transactional)));
     });
-    script.commit("1.1", OutputId::DEAD_LETTER);
+    script.commit("1.1", OutputId::DeadLetter);
     script.restart("with a lower max_batch_records", |setup| setup.settings.rate.max_batch_records = Some(4));
     script.join("c");
     script.finish_batch();
@@ -182,7 +182,7 @@ fn letters_made_after_a_shuffle_are_not_written_again_by_a_settled_batch() {
 #[test]
 fn seek_settles_what_is_pending() {
     let mut script = mid_batch(&[10, 10], |_| {});
-    script.commit("0.1", OutputId::SINK);
+    script.commit("0.1", OutputId::Sink);
     script.restart("to seek", |setup| setup.goal = Goal::Settled);
     assert_story!(script);
 }
@@ -190,7 +190,7 @@ fn seek_settles_what_is_pending() {
 #[test]
 fn seek_gives_up_half_a_shuffle_only_with_reset_state() {
     let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, false));
-    script.commit("1.1", OutputId::SINK);
+    script.commit("1.1", OutputId::Sink);
     script.restart("to seek", |setup| setup.goal = Goal::Settled);
     script.restart("to seek, with on_data_loss = skip", skip_loss);
     script.restart("to seek, with --reset-state", |setup| setup.reset_state = true);
@@ -230,7 +230,7 @@ fn failing_after_an_edit(edit: impl FnOnce(&mut Setup)) -> Script {
         setup.definition.shape = shape(2, true);
         skip_loss(setup);
     });
-    script.commit("1.1", OutputId::SINK);
+    script.commit("1.1", OutputId::Sink);
     script.restart("with other SQL", |setup| {
         change_sql(setup);
         edit(setup);
@@ -262,7 +262,7 @@ fn sql_with_other_keys_neither_finishes_nor_gives_up_half_a_shuffle() {
 #[test]
 fn a_release_that_plans_to_another_fingerprint_finishes_half_a_shuffle() {
     let mut script = mid_batch(&[10, 10], |setup| setup.definition.shape = shape(2, true));
-    script.commit("1.1", OutputId::SINK);
+    script.commit("1.1", OutputId::Sink);
     script.restart("of a later release", |setup| setup.definition.shape.fingerprint += 1);
     script.join("c");
     script.finish_batch();
@@ -273,17 +273,17 @@ fn a_release_that_plans_to_another_fingerprint_finishes_half_a_shuffle() {
 fn a_seek_hands_the_listed_letters_on_to_later_batches() {
     let mut script = mid_batch(&[10, 10], |setup| {
         setup.definition.shape = shape(2, false);
-        set_sink(setup, OutputId::DEAD_LETTER, Some(sink(SinkKind::Transactional)));
+        set_sink(setup, OutputId::DeadLetter, Some(sink(SinkKind::Transactional)));
     });
     let mut rejections = Rejections::default();
     rejections.of_partition(&partition(0)).bad.insert(Offset(3));
     script.rejections = Some(rejections);
-    script.commit("0.0", OutputId::DEAD_LETTER);
+    script.commit("0.0", OutputId::DeadLetter);
     script.rejections = Some(Rejections { rows: vec![77], ..Rejections::default() });
-    script.commit("1.1", OutputId::DEAD_LETTER);
+    script.commit("1.1", OutputId::DeadLetter);
     script.restart("to seek", |setup| setup.goal = Goal::Settled);
     let is_sealed =
-        |report: &LaneReport| matches!(report.output(OutputId::DEAD_LETTER).listing, Some(Listing::Sealed(_)));
+        |report: &LaneReport| matches!(report.output(OutputId::DeadLetter).listing, Some(Listing::Sealed(_)));
     assert!(script.markers.values().filter_map(|marker| marker.report.as_ref()).all(is_sealed));
     script.restart("to run in smaller batches", |setup| {
         setup.goal = Goal::Stopped;
@@ -308,15 +308,15 @@ fn a_batch_above_a_lowered_limit_is_settled() {
 fn a_change_of_sink_waits_for_the_batch() {
     let other = SinkIdentity { kind: SinkKind::Transactional, digest: 2 };
     let mut script = mid_batch(&[10, 10], |_| {});
-    script.restart("with another sink", |setup| set_sink(setup, OutputId::SINK, Some(other)));
+    script.restart("with another sink", |setup| set_sink(setup, OutputId::Sink, Some(other)));
     script.restart("with the first sink, and one for dead letters", |setup| {
-        set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Transactional)));
-        set_sink(setup, OutputId::DEAD_LETTER, Some(other));
+        set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Transactional)));
+        set_sink(setup, OutputId::DeadLetter, Some(other));
     });
     script.join("c");
     script.finish_batch();
     script.markers.clear();
-    script.restart("with another sink", |setup| set_sink(setup, OutputId::SINK, Some(other)));
+    script.restart("with another sink", |setup| set_sink(setup, OutputId::Sink, Some(other)));
     assert_story!(script);
 }
 
@@ -332,8 +332,8 @@ fn the_state_of_an_unfinished_first_batch_is_not_dropped_unasked() {
 
 #[test]
 fn staged_dead_letters_cannot_move_while_a_marker_may_name_them() {
-    let mut script = mid_batch(&[10, 10], |setup| set_sink(setup, OutputId::DEAD_LETTER, Some(sink(SinkKind::Staged))));
-    script.restart("with no sink for dead letters", |setup| set_sink(setup, OutputId::DEAD_LETTER, None));
+    let mut script = mid_batch(&[10, 10], |setup| set_sink(setup, OutputId::DeadLetter, Some(sink(SinkKind::Staged))));
+    script.restart("with no sink for dead letters", |setup| set_sink(setup, OutputId::DeadLetter, None));
     assert_story!(script);
 }
 

@@ -172,7 +172,7 @@ impl Script {
     /// The lane commits to a sink, but its report is not on its way yet.
     pub fn commit(&mut self, lane: &str, output: OutputId) {
         let order = self.orders[self.order(lane)].1.clone();
-        self.say(format!("{} commits to the {}", name(order.id), output.name()));
+        self.say(format!("{} commits to the {}", name(order.id), output));
         self.mark(&order, output);
     }
 
@@ -183,14 +183,14 @@ impl Script {
             return self.report(order);
         };
         let (batch, digest) = (order.id.batch, order.digest);
-        let is_staged = definition.outputs[&OutputId::SINK].kind == SinkKind::Staged;
+        let is_staged = definition.outputs[&OutputId::Sink].kind == SinkKind::Staged;
         match Marker::verdict(self.markers.get(&(output, writer)), JOB, batch, digest) {
             Verdict::Done(report) if !is_staged => report.clone(),
             _ => {
-                let listing = self.rejections.clone().filter(|_| output == OutputId::DEAD_LETTER).map(Listing::Open);
+                let listing = self.rejections.clone().filter(|_| output == OutputId::DeadLetter).map(Listing::Open);
                 let report = self
                     .report(order)
-                    .with_output(OutputId::DEAD_LETTER, OutputReport { listing, ..OutputReport::default() });
+                    .with_output(OutputId::DeadLetter, OutputReport { listing, ..OutputReport::default() });
                 self.markers
                     .insert((output, writer), Marker { job_id: JOB, batch, digest, report: Some(report.clone()) });
                 report
@@ -200,7 +200,7 @@ impl Script {
 
     pub fn finish(&mut self, lane: &str) {
         let (executor, order) = self.orders.remove(self.order(lane));
-        let report = self.mark(&order, OutputId::SINK);
+        let report = self.mark(&order, OutputId::Sink);
         self.answer(&executor, &order, "finishes", Ok(report));
     }
 
@@ -261,10 +261,17 @@ impl Script {
                 ..StateChange::default()
             });
         }
-        if definition.outputs[&OutputId::SINK].kind == SinkKind::Staged {
+        if definition.outputs[&OutputId::Sink].kind == SinkKind::Staged {
             let details = serde_json::Value::Null;
-            let staged = vec![StagedFile { final_path: path.clone(), staged_path: path, rows: 1, bytes: 1, details }];
-            report.set_output(OutputId::SINK, OutputReport { staged, ..OutputReport::default() });
+            let staged = vec![StagedFile {
+                final_path: path.clone(),
+                staged_path: path,
+                rows: 1,
+                bytes: 1,
+                details,
+                group: None,
+            }];
+            report.set_output(OutputId::Sink, OutputReport { staged, ..OutputReport::default() });
         }
         report
     }
@@ -333,7 +340,7 @@ impl Script {
                 files.retain(|file| self.vanished.contains(file));
                 return SinkReply { vanished: files, ..SinkReply::default() };
             }
-            SinkRequest::Sweep { .. } => Vec::new(),
+            SinkRequest::Sweep(_) | SinkRequest::Delete(_) => Vec::new(),
         };
         let marker_of = |writer| Some((writer, self.markers.get(&(output, writer))?.clone()));
         SinkReply { markers: writers.into_iter().filter_map(marker_of).collect(), ..SinkReply::default() }

@@ -166,7 +166,7 @@ fn a_snapshot_replaces_its_inputs_at_the_next_commit() {
 fn a_loser_is_deleted_only_after_its_batch_has_ended() {
     let mut script = Script::start(&[10], stateful);
     script.join("a");
-    script.commit("1.0", OutputId::SINK);
+    script.commit("1.0", OutputId::Sink);
     script.files = ["e1-b1-1.0#1", "e2-b1-1.0#1"].map(str::to_owned).to_vec();
     script.restart("", |_| {});
     script.join("b");

@@ -10,12 +10,13 @@ pub fn describe(command: &Command) -> Option<String> {
     Some(match command {
         Command::PollOffsets { .. } | Command::WaitForData(_) => return None,
         Command::Append(entry) => format!("journal: {}", checkpoint(entry)),
-        Command::Sink(output, request) => format!("{}: {}", output.name(), sink_request(request)),
+        Command::Sink(output, request) => format!("{}: {}", output, sink_request(request)),
         Command::Order(executor, lane) => format!("to {executor}: {}", order(lane)),
         Command::Cancel(executor, id) => format!("to {executor}: cancel {}", name(*id)),
         Command::Compact(executor, merge) => {
             format!("to {executor}: merge {} files into {}", merge.inputs.len(), merge.output_path)
         }
+        Command::MergeFiles(executor, merge) => format!("to {executor}: merge {} staged files", merge.inputs.len()),
         Command::Dismiss { executor, reason } => format!("dismiss {executor}: {reason}"),
         Command::AssignCurrentSql => "assign the current SQL".to_owned(),
         Command::LoadTable { name, path } => format!("load table {name} into {path}"),
@@ -48,7 +49,7 @@ fn checkpoint(entry: &Checkpoint) -> String {
     parts.extend(entry.losses.iter().map(|loss| format!("{:?} [{},{})", loss.cause, loss.from, loss.until)));
     let state_files: usize = entry.state.iter().map(|state| state.manifest.files.len()).sum();
     parts.extend((state_files > 0).then(|| format!("{state_files} state files")));
-    parts.extend(entry.output(OutputId::SINK).to_publish.iter().map(|file| format!("publish {}", file.staged_path)));
+    parts.extend(entry.output(OutputId::Sink).to_publish.iter().map(|file| format!("publish {}", file.staged_path)));
     parts.extend(entry.is_drained.then(|| "drained".to_owned()));
     if let Some(pending) = &entry.pending {
         parts.push(format!("{} {}", if pending.is_settling { "settling" } else { "plan" }, pending.plan.batch));
@@ -68,7 +69,7 @@ fn order(order: &LaneOrder) -> String {
     let mut parts = vec![format!("batch {} lane {}, lease {}, {input}", order.id.batch, name(order.id), order.lease)];
     parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
     parts.extend(order.tables.values().cloned());
-    let ahead = order.committed_ahead.get(&OutputId::DEAD_LETTER).cloned().unwrap_or_default();
+    let ahead = order.committed_ahead.get(&OutputId::DeadLetter).cloned().unwrap_or_default();
     for (partition, offsets) in &ahead.rejections.records {
         parts.extend(
             offsets.bad.runs().map(|(from, until)| format!("p{}[{from},{until}) has letters", partition.index)),
@@ -86,7 +87,8 @@ fn sink_request(request: &SinkRequest) -> String {
         SinkRequest::Open { writers, fence } => format!("prepare {writers} writers, fence ({})", numbers(fence)),
         SinkRequest::Void { writers, marker } => format!("void batch {} of ({})", marker.batch, numbers(writers)),
         SinkRequest::Publish { batch, files } => format!("publish {} files of batch {batch}", files.len()),
-        SinkRequest::Sweep { epoch, published } => format!("sweep to epoch {epoch} and batch {published}"),
+        SinkRequest::Sweep(sweep) => format!("sweep to epoch {} and batch {}", sweep.epoch, sweep.ended),
+        SinkRequest::Delete(paths) => format!("delete {} merged files", paths.len()),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::support::{set_sink, sink};
 #[test]
 fn vanished_files_stop_every_run_until_a_seek_has_journaled_the_loss() {
     let mut script = Script::start(&[10, 10], |setup| {
-        set_sink(setup, OutputId::SINK, Some(sink(SinkKind::Staged)));
+        set_sink(setup, OutputId::Sink, Some(sink(SinkKind::Staged)));
         setup.min_executors = 2;
     });
     script.join("a");
@@ -18,7 +18,7 @@ fn vanished_files_stop_every_run_until_a_seek_has_journaled_the_loss() {
     script.sink_error = Some(Error::outage("the store is away"));
     script.finish_batch();
     script.sink_error = None;
-    script.vanished = script.journal.as_ref().unwrap().output(OutputId::SINK).to_publish[..1].to_vec();
+    script.vanished = script.journal.as_ref().unwrap().output(OutputId::Sink).to_publish[..1].to_vec();
     script.restart("after a staged file was deleted", |_| {});
     script.restart("", |_| {});
     script.restart("to seek", |setup| setup.goal = Goal::Settled);

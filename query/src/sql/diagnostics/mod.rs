@@ -20,11 +20,15 @@ const SEE_THE_DIALECT: &str = "correct sql; docs/sql.md describes the dialect";
 
 pub(crate) fn bad_sql(input: &QueryInput, error: &DataFusionError) -> Error {
     let error = error.iter().next().unwrap_or(error);
-    let (mut cause, remedy, place) = explain(input, error);
+    // A word is looked for in the query's own text before its views'.
+    let skipped = input.first_own_line() - 1;
+    let own = "\n".repeat(skipped) + &String::from_iter(input.sql.split_inclusive('\n').skip(skipped));
+    let (mut cause, remedy, place) = explain(input, &own, error);
+    let place = place.or_else(|| explain(input, &input.sql, error).2);
     if let Some((cut, _)) = cause.char_indices().nth(MAX_CAUSE_CHARS) {
         cause.replace_range(cut.., "...");
     }
-    let excerpt = place.and_then(|place| excerpt(&input.sql, place)).unwrap_or_default();
+    let excerpt = place.and_then(|place| excerpt(&input.sql, place, &line_label(input, place.0))).unwrap_or_default();
     Error::bad_job(format!("{cause}{excerpt}")).remedy(remedy)
 }
 
@@ -42,8 +46,15 @@ pub(super) fn is_name_clash(error: &DataFusionError) -> bool {
     }
 }
 
-fn explain(input: &QueryInput, error: &DataFusionError) -> (String, String, Option<Place>) {
-    let sql = input.sql.as_str();
+/// A line of the text that is planned, as the job file has it.
+fn line_label(input: &QueryInput, line: usize) -> String {
+    match input.views.iter().find(|view| view.lines.contains(&line)) {
+        Some(view) => format!("view {} line {}", view.name, line + 1 - view.lines.start),
+        None => format!("sql line {}", (line + 1).saturating_sub(input.first_own_line())),
+    }
+}
+
+fn explain(input: &QueryInput, sql: &str, error: &DataFusionError) -> (String, String, Option<Place>) {
     if let Some(Refusal { reason, remedy, near }) = carried(error) {
         return (reason.clone(), remedy.clone(), find_word(sql, near));
     }

@@ -31,12 +31,12 @@ pub(super) fn find_word(sql: &str, word: &str) -> Option<Place> {
     find_keyword(sql, word).or_else(|| find_token(sql, is_written)).filter(|_| !word.is_empty())
 }
 
-pub(super) fn excerpt(sql: &str, (line, column): Place) -> Option<String> {
+pub(super) fn excerpt(sql: &str, (line, column): Place, label: &str) -> Option<String> {
     let text = sql.lines().nth(line.checked_sub(1)?)?;
     let before = column.saturating_sub(1);
     let skipped = before.saturating_sub(CONTEXT_CHARS);
     let shown = text.chars().skip(skipped).take(2 * CONTEXT_CHARS);
     let shown: String = shown.map(|letter| if letter.is_control() { ' ' } else { letter }).collect();
-    let label = format!("  sql line {line}");
+    let label = format!("  {label}");
     Some(format!("\n{label} | {shown}\n{} | {}^", " ".repeat(label.len()), " ".repeat(before - skipped)))
 }

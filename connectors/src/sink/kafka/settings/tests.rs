@@ -5,8 +5,8 @@ use crate::job::tests::{refusal, with};
 fn each_output_has_a_marker_topic_of_its_own() {
     let job = with("sink", "[dead_letter]\ntype = 'kafka'\ntopic = 'bad'").unwrap();
     let marker_topic = |output| job.outputs[&output].own.get::<KafkaSinkSettings>().unwrap().marker_topic.clone();
-    assert_eq!(marker_topic(OutputId::SINK), "_tranche-revenue");
-    assert_eq!(marker_topic(OutputId::DEAD_LETTER), "_tranche-revenue-dead-letter");
+    assert_eq!(marker_topic(OutputId::Sink), "_tranche-revenue");
+    assert_eq!(marker_topic(OutputId::DeadLetter), "_tranche-revenue-dead-letter");
 }
 
 #[test]
