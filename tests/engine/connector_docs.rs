@@ -12,6 +12,7 @@ use crate::registry::Registry;
 const SOURCES: &str = include_str!("../../docs/sources.md");
 const TABLES: &str = include_str!("../../docs/tables.md");
 const SINKS: &str = include_str!("../../docs/sinks.md");
+const OUTPUTS: &str = include_str!("../../docs/outputs.md");
 const FILES: &str = include_str!("../../docs/files-and-delta.md");
 
 /// The code blocks between `heading` and the next one.
@@ -186,8 +187,21 @@ fn files_and_delta() {
     table.run(&[]).succeeds();
     assert_eq!(listing(&table, "lake"), (tree.lines().map(str::to_owned).collect(), 3));
 
-    let [rate] = blocks(FILES, "Getting large files");
-    let held_back = fed(text, input).with(toml::from_str(rate).unwrap());
+    let [sink] = blocks(FILES, "Large files");
+    let held_back = fed(text, input).with(toml::from_str(sink).unwrap());
     held_back.run(&[]).succeeds();
     assert_eq!(listing(&held_back, "lake").1, 3);
+}
+
+#[test]
+fn several_outputs() {
+    let [text] = blocks(OUTPUTS, "Several outputs");
+    let (table, orders) = (unique_name("totals"), [(1, "paid"), (2, "open"), (3, "paid")]);
+    let orders = orders.map(|(id, status)| json!({"id": id, "shop": "north", "status": status, "amount": id}).to_string());
+    let mut job = fed(text, &orders.join("\n"));
+    job.change(json!({"sql": null, "sink": null, "output": {"totals": {"table": table}}}));
+    job.variables.insert("DATABASE_URL", Postgres::shared().url());
+    job.run(&[]).succeeds();
+    assert_eq!(listing(&job, "lake").1, 2);
+    assert_eq!(Postgres::shared().query(&format!("SELECT * FROM \"{table}\"")), [["north", "4.00"]]);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use tranche_testkit::{Postgres, Scratch};
+use tranche_testkit::{Catalog, Postgres, S3, Scratch};
 
 use crate::lab::*;
 
@@ -162,4 +162,19 @@ fn top_ten() {
     let rows = rows_in(broker(), "top-ten");
     let rows = sorted(rows.iter().map(|row| (number(&row["place"]), row["word"].as_str().unwrap(), number(&row["n"]))));
     assert_eq!((rows.len(), &rows[..3]), (10, &[(1, "the", 6), (2, "batch", 4), (3, "a", 3)][..]));
+}
+
+#[test]
+fn three_outputs() {
+    let postgres = Postgres::shared();
+    assert_eq!(ids(&run("three-outputs.toml", &[("DATABASE_URL", postgres.url())]).rows()), [2, 5, 5]);
+    assert_eq!(postgres.query("SELECT * FROM large_orders_by_shop ORDER BY shop"), [["north", "2"], ["south", "1"]]);
+}
+
+#[test]
+fn iceberg_archive() {
+    let catalog = Catalog::shared();
+    run("iceberg-archive.toml", &[S3::shared().env(), vec![("CATALOG_URL", catalog.url())]].concat());
+    let ids = catalog.python("print(sorted(catalog.load_table('examples.orders').scan().to_arrow()['id'].to_pylist()))");
+    assert_eq!(ids.trim(), "[1, 2, 3, 4, 5, 5, 6]");
 }

@@ -142,7 +142,7 @@ impl StatusView<'_> {
         if let Some(error) = self.store.journal().outage() {
             return Some(format!("the checkpoint's store: {}", error.message));
         }
-        if let Some((name, why)) = self.job.settings.outputs.keys().find_map(|&output| self.outage(output)) {
+        if let Some((name, why)) = self.checkpoint.definition.outputs.keys().find_map(|&output| self.outage(output)) {
             return Some(format!("the {name}: {why}"));
         }
         if let Some((name, error)) = self.store.tables().outage() {
