@@ -28,7 +28,7 @@ pub struct OutputReport {
     pub rows: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged: Vec<StagedFile>,
-    /// Only in the marker of an output of rejects, and not in one that 0.1.0 wrote.
+    /// In the marker of an output of rejects, unless 0.1.0 wrote it. For staged rejects, in those of several results.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
 }
@@ -49,10 +49,18 @@ impl LaneReport {
     /// whatever that output is called.
     pub fn of_markers(markers: &[(OutputId, Self)]) -> Option<Self> {
         let (_, latest) = markers.iter().max_by_key(|(_, report)| report.output(OutputId::DeadLetter).rows)?;
+        let letters = OutputReport { listing: None, ..Self::letters_in(markers) };
         let common = latest.clone().with_output(OutputId::Sink, OutputReport::default());
+        let common = common.with_output(OutputId::DeadLetter, letters);
         let add =
             |all: Self, (output, own): &(OutputId, Self)| all.with_output(*output, own.output(OutputId::Sink).clone());
         Some(markers.iter().fold(common, add))
+    }
+
+    /// The dead letters that such markers know of. Each attempt adds to those that it found, so one marker has them all.
+    pub fn letters_in(markers: &[(OutputId, Self)]) -> OutputReport {
+        let letters = markers.iter().map(|(_, report)| report.output(OutputId::DeadLetter));
+        letters.max_by_key(|letters| letters.rows).cloned().unwrap_or_default()
     }
 
     /// An empty report if the lane wrote nothing there.

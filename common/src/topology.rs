@@ -99,12 +99,12 @@ impl Topology {
     }
 
     /// Whether a lane of `stage` that has committed the markers of all its results has nothing left to do. `kind_of`
-    /// gives the kind of an output's sink. Staged dead letters are named by markers, and only one marker can name all.
+    /// gives the kind of an output's sink.
     pub fn markers_finish(&self, stage: StageId, kind_of: impl Fn(OutputId) -> Option<SinkKind>) -> bool {
         let kinds = Vec::from_iter(self.outputs_of(stage, Content::Results).map(&kind_of));
-        let names_letters = kinds.len() == 1 || kind_of(OutputId::DeadLetter) != Some(SinkKind::Staged);
+
         let all_have_markers = kinds.iter().all(|&kind| kind == Some(SinkKind::Transactional));
-        !kinds.is_empty() && all_have_markers && names_letters && self.consumers(stage).next().is_none()
+        !kinds.is_empty() && all_have_markers && self.consumers(stage).next().is_none()
     }
 
     /// The outputs of this content that the lanes of `stage` write to.

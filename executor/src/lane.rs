@@ -7,7 +7,6 @@
 //!
 //! [`Verdict::Write`]: tranche_common::Verdict::Write
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -15,8 +14,8 @@ use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tranche_columnar::SpillFile;
 use tranche_common::{
-    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, SinkKind,
-    StageId, StateChange, Task, TaskReport,
+    Content, Error, ErrorKind, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, Result, ShardSet, StateChange,
+    Task, TaskReport,
 };
 use tranche_connectors::sink::Origin;
 use tranche_query::{ShuffledRows, Tables};
@@ -61,15 +60,7 @@ impl<'a> Lane<'a> {
         let outputs = topology.outputs_of(stage, Content::Results).filter(|output| !is_ahead(output));
         let sinks = Vec::from_iter(outputs.filter_map(|output| self.transaction(output)));
 
-        let letters = |sink| DeadLetterWriter::new(OutputId::DeadLetter, sink, order);
-        let mut own_letters = BTreeMap::new();
-        for (place, sink) in (1..).zip(&sinks).filter(|(_, sink)| sink.kind() == SinkKind::Transactional) {
-            let staged = self.transaction(OutputId::DeadLetter).filter(|of| of.kind() == SinkKind::Staged);
-            if let Some(staged) = staged.filter(|_| !self.markers_finish()) {
-                let no_stage = StageId(stage.0 + place * topology.stages().count() as u32);
-                own_letters.insert(sink.output(), letters(Some(staged.with_files_of(no_stage))));
-            }
-        }
+        let letters = DeadLetterWriter::new(OutputId::DeadLetter, self.transaction(OutputId::DeadLetter), order);
         let writer = |sink: Transaction<'a>| {
             let name = job.name_of(sink.output());
             ResultWriter::new(sink, name, topology.has_several_results())
@@ -78,7 +69,7 @@ impl<'a> Lane<'a> {
             ShuffleOutbox::open(&resources.peers, *job_id, order.id, &order.destinations, job.schedule.executor_timeout)
         });
         let targets = Targets { results: sinks.into_iter().map(writer).collect(), shuffle, memory: None };
-        LaneOutput::new(targets, RejectHandler::new(job, letters(self.transaction(OutputId::DeadLetter)), own_letters))
+        LaneOutput::new(targets, RejectHandler::new(job, letters))
     }
 
     fn markers_finish(self) -> bool {
@@ -116,7 +107,8 @@ impl<'a> Lane<'a> {
             }
             _ => return Err(Error::bug(format!("the lane's input does not fit stage {}", order.id.stage))),
         }
-        let shuffled_bytes = output.commit(&mut report).await?;
+        let shuffled_bytes =
+            output.commit(&mut report, runtime.topology().has_several_results() || !self.markers_finish()).await?;
         resources.monitor.update(|status| status.shuffle_bytes_total += shuffled_bytes);
         Ok(report)
     }

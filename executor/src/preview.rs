@@ -37,7 +37,7 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
     let clock = BatchClock { time: Timestamp::now(), watermark: Some(Timestamp::MAX), closed: None };
     let tables = load_tables(runtime).await?;
 
-    let rejects = RejectHandler::new(runtime.job(), DeadLetterWriter::default(), BTreeMap::new());
+    let rejects = RejectHandler::new(runtime.job(), DeadLetterWriter::default());
     let mut output = LaneOutput::new(Targets { memory: Some(Collected::default()), ..Targets::default() }, rejects);
     let (mut rows, mut report) = (BTreeMap::<_, Vec<_>>::new(), LaneReport::default());
     let mut shuffled = BTreeMap::<StageId, Vec<Parcel>>::new();
@@ -74,7 +74,7 @@ async fn run_stages(runtime: &JobRuntime, tasks: &[Task]) -> Result<Preview> {
             shuffled.entry(destinations[parcel.destination].0).or_default().push(parcel);
         }
     }
-    output.commit(&mut report).await?;
+    output.commit(&mut report, false).await?;
 
     let Diagnostics { bad_records, warnings, .. } = output.into_diagnostics();
     let input_rows = report.tasks.iter().map(|task| task.rows).sum();

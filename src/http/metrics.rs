@@ -108,7 +108,7 @@ fn driver_families(status: &Status, is_ready: bool, last: Option<&ProgressRecord
             "Offsets that may expire before unread ones do",
             by_partition(|of| of.retention_headroom_records.map(|records| records as f64)),
         ),
-        counter("sink_rows", "Rows committed to an output", by_output(|of| of.rows)),
+        counter("sink_rows_total", "Rows committed to an output", by_output(|of| of.rows)),
         gauge("sink_unpublished_rows", "Rows in staged files", by_output(|of| of.unpublished_rows)),
         gauge(
             "sink_unavailable",

@@ -197,7 +197,8 @@ fn files_and_delta() {
 fn several_outputs() {
     let [text] = blocks(OUTPUTS, "Several outputs");
     let (table, orders) = (unique_name("totals"), [(1, "paid"), (2, "open"), (3, "paid")]);
-    let orders = orders.map(|(id, status)| json!({"id": id, "shop": "north", "status": status, "amount": id}).to_string());
+    let orders =
+        orders.map(|(id, status)| json!({"id": id, "shop": "north", "status": status, "amount": id}).to_string());
     let mut job = fed(text, &orders.join("\n"));
     job.change(json!({"sql": null, "sink": null, "output": {"totals": {"table": table}}}));
     job.variables.insert("DATABASE_URL", Postgres::shared().url());

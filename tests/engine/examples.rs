@@ -175,6 +175,7 @@ fn three_outputs() {
 fn iceberg_archive() {
     let catalog = Catalog::shared();
     run("iceberg-archive.toml", &[S3::shared().env(), vec![("CATALOG_URL", catalog.url())]].concat());
-    let ids = catalog.python("print(sorted(catalog.load_table('examples.orders').scan().to_arrow()['id'].to_pylist()))");
+    let ids =
+        catalog.python("print(sorted(catalog.load_table('examples.orders').scan().to_arrow()['id'].to_pylist()))");
     assert_eq!(ids.trim(), "[1, 2, 3, 4, 5, 5, 6]");
 }

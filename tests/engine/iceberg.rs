@@ -199,3 +199,21 @@ fn a_catalog_takes_a_token_or_a_credential_and_no_secret_is_shown() {
     kafka().delete_group(&lake.job.name);
     lake.job.run(&[]).gets_refused().says(&["--new"]);
 }
+
+#[test]
+fn a_column_that_is_dropped_and_added_again_stops_the_job() {
+    let job = Job::reading(&topic_of(1, 1)).with(json!({"sql": "SELECT id, id * 2 AS twice FROM t"}));
+    let lake = Lake::new(job, json!({}));
+    let mut running = lake.job.start(&[]);
+    running.wait_for("a batch", |_| lake.job.total("input_rows") == 1);
+    lake.python(
+        "load().update_schema().delete_column('twice').commit()
+load().update_schema().add_column('twice', LongType()).commit()",
+    );
+    kafka().send(&lake.job.topic, numbered([1]));
+    running.finish().exits(1).says(&["`twice` has been dropped"]);
+    kafka().send(&lake.job.topic, numbered([2]));
+    lake.job.run(&[]).succeeds();
+    assert_eq!(lake.python("print(load().scan(row_filter='id = 2').to_arrow()['twice'].to_pylist())"), "[4]");
+    assert_eq!(lake.ids(), [0, 1, 2]);
+}

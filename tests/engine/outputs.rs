@@ -89,7 +89,8 @@ fn a_killed_job_with_a_sink_goes_on_with_outputs_that_come_go_and_are_renamed() 
     let job = job.with_outputs(
         json!({"added": changelog(&added), "copy": to_topic("SELECT id FROM t", &copy), "totals": changelog(&totals)}),
     );
-    job.call("check", &[]).succeeds().says(&["output added is new"]);
+    let checked = job.call("check", &[]).succeeds().stdout;
+    assert!(checked.contains("output added is new"), "{checked}");
     job.kill_after(4);
     let job = job.with_outputs(
         json!({"added": changelog(&added), "copy": to_topic("SELECT id FROM t", &copy), "sums": changelog(&totals)}),
@@ -108,6 +109,24 @@ fn a_killed_job_with_a_sink_goes_on_with_outputs_that_come_go_and_are_renamed() 
     kafka().send(&job.topic, numbered(900..903));
     job.with(json!({"sql": TOTALS, "mode": "changelog", "output": null})).writing(&totals).run(&[]).succeeds();
     assert_eq!(added_up(&totals), [(0, 301), (1, 301), (2, 301)]);
+}
+
+#[test]
+fn a_new_output_does_not_inherit_the_totals_of_one_that_is_removed() {
+    let (postgres, [low, all, high]) = (Postgres::shared(), ["low", "all", "high"].map(unique_name));
+    let totals = |table: &str, filter: &str| {
+        let mut output = totals_in(postgres, table);
+        (output["mode"], output["sql"]) =
+            (json!("update"), json!(TOTALS.replace("FROM t", &format!("FROM t WHERE {filter}"))));
+        output
+    };
+    let job =
+        Job::reading(&topic_of(1, 9)).with_outputs(json!({"a": totals(&low, "id < 3"), "b": totals(&all, "id >= 0")}));
+    job.run(&[]).succeeds();
+    kafka().send(&job.topic, numbered(9..12));
+    let job = job.with_outputs(json!({"c": totals(&high, "id > 3"), "d": totals(&all, "id >= 0")}));
+    job.run(&[]).succeeds().says(&["output c is new", "output a is gone"]);
+    assert_eq!([low, all, high].map(|table| counted(postgres, &table)), [3, 12, 3]);
 }
 
 #[test]

@@ -136,6 +136,16 @@ fn the_page_shows_a_job_of_a_thousand_partitions_and_users_text_as_text() {
 }
 
 #[test]
+fn the_page_shows_each_output() {
+    let output = json!({"sql": "SELECT id FROM t", "type": "discard"});
+    let job = Job::reading(&topic_of(1, 3)).with_outputs(json!({"archive": output, "totals": output}));
+    let running = job.start(&[]).ready();
+    let browser = Browser::open(&format!("http://{}/", running.http));
+    assert!(browser.text_with("archive").contains("totals"));
+    assert_eq!(browser.count("#outputs tr"), 3);
+}
+
+#[test]
 fn the_page_asks_for_the_token() {
     const ENTER: &str = "\u{e007}";
     let mut job = Job::reading(&topic_of(1, 1)).discarding();

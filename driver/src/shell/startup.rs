@@ -129,24 +129,24 @@ impl<'a> Startup<'a> {
             OutputPins(&mut pins).note_alone(only);
         }
         let mut prepared = self.plan_pinned(checkpoint, pins.clone()).await?;
-        for (gone, _) in earlier.shape.topology.results() {
-            if prepared.job.queries.contains_key(&gone) {
-                continue;
-            }
+        // The likeliest pair goes first, so that an output that was removed cannot take the heir of another.
+        loop {
+            let queries = &prepared.job.queries;
             let mut heirs = Vec::new();
-            for query in
-                prepared.job.queries.iter().filter_map(|(&id, query)| earlier.shape.part(id).is_none().then_some(query))
-            {
-                let mut pins = pins.clone();
-                OutputPins(&mut pins).rename(gone, query.name);
-                let renamed = self.plan_pinned(checkpoint, pins.clone()).await?;
-                heirs.extend(renamed.definition().likeness(earlier, gone).map(|likeness| (likeness, pins, renamed)));
+            for (gone, _) in earlier.shape.topology.results().filter(|(id, _)| !queries.contains_key(id)) {
+                for (_, query) in queries.iter().filter(|&(&id, _)| earlier.shape.part(id).is_none()) {
+                    let mut pins = pins.clone();
+                    OutputPins(&mut pins).rename(gone, query.name);
+                    let renamed = self.plan_pinned(checkpoint, pins.clone()).await?;
+                    let likeness = renamed.definition().likeness(earlier, gone, &query.sql);
+                    heirs.extend(likeness.map(|likeness| (likeness, pins, renamed)));
+                }
             }
-            if let Some((_, with_heir, renamed)) = heirs.into_iter().rev().max_by_key(|(likeness, ..)| *likeness) {
-                (pins, prepared) = (with_heir, renamed);
+            match heirs.into_iter().rev().max_by_key(|(likeness, ..)| *likeness) {
+                Some((_, with_heir, renamed)) => (pins, prepared) = (with_heir, renamed),
+                None => return Ok(prepared),
             }
         }
-        Ok(prepared)
     }
 
     async fn plan_pinned(&self, checkpoint: &Checkpoint, pins: BTreeMap<String, String>) -> Result<PreparedJob> {

@@ -1,7 +1,8 @@
 //! A lane's dead letters, each committed once however often the lane runs.
 //!
 //! Their marker lists the records and rows that they are for. A rerun reads the marker first, leaves those out, and
-//! commits only further letters, under a marker that lists them all.
+//! commits only further letters, under a marker that lists them all. Staged letters have no marker, so those of the
+//! lane's results name their files and hold the list.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use tranche_common::{
     Error, LaneOrder, LaneReport, Listing, Offset, OffsetSet, OutputId, OutputReport, Partition, RejectedOffsets,
-    Rejections, Result,
+    Rejections, Result, SinkKind,
 };
 use tranche_connectors::dead_letter::DeadLetters;
 use tranche_connectors::sink::{Origin, RejectedRow};
@@ -54,7 +55,7 @@ pub struct DeadLetterWriter<'a> {
     earlier: Rejections,
     /// The rows rejected earlier that this attempt has yet to meet, each with its number of repeats.
     earlier_rows: HashMap<u64, usize>,
-    /// From the marker that an earlier attempt at this batch left.
+    /// From the marker that an earlier attempt at this batch left. Once this one has committed, it has the new listing.
     found: OutputReport,
     /// What this batch's marker is to list.
     listed: Rejections,
@@ -75,10 +76,11 @@ impl<'a> DeadLetterWriter<'a> {
     }
 
     /// An attempt that another may have gone before reads the marker first. Any other opens the sink only for a letter.
-    pub async fn read_marker(&mut self) -> Result<()> {
+    /// `in_results` is what the markers of its results say of the letters.
+    pub async fn read_marker(&mut self, in_results: OutputReport) -> Result<()> {
         let Some(sink) = &mut self.sink else { return Ok(()) };
         let stored = sink.open().await.map_err(in_dead_letter_sink)?.unwrap_or_default();
-        self.found = stored.output(sink.output()).clone();
+        self.found = if sink.kind() == SinkKind::Staged { in_results } else { stored.output(sink.output()).clone() };
         match self.found.listing.clone() {
             Some(Listing::Sealed(_)) => return Err(Error::fenced("a driver has settled the batch")),
             Some(Listing::Open(rejections)) => {
@@ -179,7 +181,8 @@ impl<'a> DeadLetterWriter<'a> {
     pub async fn commit(&mut self, report: &mut LaneReport) -> Result<Option<String>> {
         let Some(output) = self.output else { return Ok(None) };
         let rows = self.found.rows + self.count;
-        report.set_output(output, OutputReport::of_rows(rows));
+        let earlier_files = self.found.staged.clone();
+        report.set_output(output, OutputReport { staged: earlier_files.clone(), ..OutputReport::of_rows(rows) });
         let Some(sink) = &mut self.sink else { return Ok(None) };
         let is_unlisted = self.found.rows > 0 && self.found.rejections().is_none();
         let warning = is_unlisted.then(|| {
@@ -196,7 +199,7 @@ impl<'a> DeadLetterWriter<'a> {
         let digest = xxh3_64(&list);
         let found_digest = if let Some(Listing::Digest(found)) = self.found.listing { Some(found) } else { None };
         if is_unlisted && found_digest.map_or(self.found.rows == self.count, |found| found == digest) {
-            report.set_output(output, OutputReport::of_rows(self.count));
+            report.set_output(output, OutputReport { staged: earlier_files, ..OutputReport::of_rows(self.count) });
             sink.abort().await;
             return Ok(found_digest.is_none().then(|| same_count_warning(&self.listed)));
         }
@@ -205,11 +208,17 @@ impl<'a> DeadLetterWriter<'a> {
         } else {
             Listing::Digest(digest)
         };
-        let in_marker = OutputReport { listing: Some(listing), ..OutputReport::of_rows(rows) };
+        let in_marker = OutputReport { listing: Some(listing.clone()), ..OutputReport::of_rows(rows) };
         let marker = LaneReport::default().with_output(output, in_marker);
-        let staged = sink.commit(marker).await.map_err(in_dead_letter_sink)?;
+        let staged = [earlier_files, sink.commit(marker).await.map_err(in_dead_letter_sink)?].concat();
+        self.found.listing = Some(listing);
         report.set_output(output, OutputReport { staged, ..OutputReport::of_rows(rows) });
         Ok(warning)
+    }
+
+    /// What the committed letters are for, if they are staged.
+    pub fn staged_listing(&self) -> Option<Listing> {
+        self.sink.as_ref().filter(|sink| sink.kind() == SinkKind::Staged).and(self.found.listing.clone())
     }
 
     pub async fn abort(&mut self) {

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use futures::FutureExt;
 use futures::future::{JoinAll, Map, OptionFuture, join_all};
-use tranche_common::{Error, LaneReport, OutputId, OutputReport, Result};
+use tranche_common::{Error, LaneReport, OutputId, Result};
 use tranche_connectors::sink::Origin;
 use tranche_query::{Emitted, OutputRows, Parcel, Rejected};
 
@@ -100,8 +100,8 @@ impl<'a> LaneOutput<'a> {
         if markers_finish && results.is_empty() && !self.done.is_empty() {
             return Ok(LaneReport::of_markers(&self.done));
         }
-        if may_follow_another {
-            self.rejects.dead_letters().read_marker().await?;
+        if may_follow_another || !self.done.is_empty() {
+            self.rejects.dead_letters().read_marker(LaneReport::letters_in(&self.done)).await?;
         }
         Ok(None)
     }
@@ -147,59 +147,41 @@ impl<'a> LaneOutput<'a> {
             self.rejects.end_chunk(input);
         }
         self.rejects.late(emitted.late_rows, emitted.late_origins, input)?;
-        all(self.rejects.all_letters().map(DeadLetterWriter::write_if_many)).await?;
+        self.rejects.dead_letters().write_if_many().await?;
         self.lap(Phase::Write);
         Ok(())
     }
 
     /// Commits the dead letters, and only then lets the results be seen. `report` has what the lane read and its change
     /// of state, and gets the rest here. Returns the bytes shuffled to other executors.
-    pub async fn commit(&mut self, report: &mut LaneReport) -> Result<u64> {
+    /// `may_commit_in_part` if a retry could find a marker and still have work to do.
+    pub async fn commit(&mut self, report: &mut LaneReport, may_commit_in_part: bool) -> Result<u64> {
         let bad_earlier = self.done.iter().map(|(_, earlier)| earlier.bad_rows).max().unwrap_or(0);
         (report.bad_rows, report.late_rows) = (self.rejects.bad_count().max(bad_earlier), self.rejects.late_count());
-        all(self.rejects.all_letters().map(DeadLetterWriter::write)).await?;
+        self.rejects.dead_letters().write().await?;
         // An attempt that has lost a sink to a later attempt must not reject what the later one lets through.
         if self.rejects.dead_letters().has_written() {
             all(self.targets.results.iter_mut().map(ResultWriter::confirm)).await?;
         }
         self.warnings.extend(self.rejects.dead_letters().commit(report).await?);
-        let mut markers = Vec::new();
-        for writer in &mut self.targets.results {
-            let mut marker = report.clone();
-            if let Some(letters) = self.rejects.own_letters(writer.output()) {
-                letters.commit(&mut marker).await?;
-            }
-            markers.push((writer.output(), marker));
+        let mut marker = report.clone();
+        if let Some(letters) = marker.outputs.get_mut(&OutputId::DeadLetter).filter(|_| may_commit_in_part) {
+            letters.listing = self.rejects.dead_letters().staged_listing();
         }
 
         // Side by side, so that a quick sink does not wait for a slow one.
-        let commits = all(self
-            .targets
-            .results
-            .iter_mut()
-            .zip(&markers)
-            .map(|(writer, (_, marker))| writer.commit(marker.clone())));
+        let commits = all(self.targets.results.iter_mut().map(|writer| writer.commit(marker.clone())));
         let shuffle = OptionFuture::from(self.targets.shuffle.as_mut().map(ShuffleOutbox::finish));
         let (written, shuffled_bytes) = tokio::join!(commits, shuffle);
         let earlier = self.done.iter().map(|(output, marker)| (*output, marker.output(OutputId::Sink).clone()));
         written?.into_iter().chain(earlier).for_each(|(output, written)| report.set_output(output, written));
-        for (output, marker) in markers.iter().chain(&self.done) {
-            if self.rejects.own_letters(*output).is_some() {
-                let (own, others) = (marker.output(OutputId::DeadLetter), report.output(OutputId::DeadLetter));
-                let staged = [&others.staged[..], &own.staged].concat();
-                report.set_output(
-                    OutputId::DeadLetter,
-                    OutputReport { staged, ..OutputReport::of_rows(others.rows + own.rows) },
-                );
-            }
-        }
         self.lap(Phase::Commit);
         shuffled_bytes.unwrap_or(Ok(0))
     }
 
     pub async fn abort(&mut self) {
         let results = join_all(self.targets.results.iter_mut().map(ResultWriter::abort));
-        tokio::join!(results, join_all(self.rejects.all_letters().map(DeadLetterWriter::abort)));
+        tokio::join!(results, self.rejects.dead_letters().abort());
     }
 }
 

@@ -1,7 +1,5 @@
 //! Bad and late records: what `on_bad_record` and `on_late` make of them, and their count.
 
-use std::collections::BTreeMap;
-
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use tranche_common::job::{Job, OnBadRecord};
@@ -22,40 +20,18 @@ pub struct RejectHandler<'a> {
     /// The bad records of the chunk at hand, each with its reason. One record may be here several times.
     bad_in_chunk: Vec<(u32, String)>,
     dead_letters: DeadLetterWriter<'a>,
-    /// Staged letters for what one output refuses. Its marker names them, since a retry that skips it would not.
-    own_letters: BTreeMap<OutputId, DeadLetterWriter<'a>>,
     bad_count: u64,
     late_count: u64,
     samples: Vec<BadRecordSample>,
 }
 
 impl<'a> RejectHandler<'a> {
-    pub fn new(
-        job: &'a Job,
-        dead_letters: DeadLetterWriter<'a>,
-        own_letters: BTreeMap<OutputId, DeadLetterWriter<'a>>,
-    ) -> Self {
-        Self {
-            job,
-            bad_in_chunk: Vec::new(),
-            dead_letters,
-            own_letters,
-            bad_count: 0,
-            late_count: 0,
-            samples: Vec::new(),
-        }
+    pub fn new(job: &'a Job, dead_letters: DeadLetterWriter<'a>) -> Self {
+        Self { job, bad_in_chunk: Vec::new(), dead_letters, bad_count: 0, late_count: 0, samples: Vec::new() }
     }
 
     pub fn dead_letters(&mut self) -> &mut DeadLetterWriter<'a> {
         &mut self.dead_letters
-    }
-
-    pub fn own_letters(&mut self, output: OutputId) -> Option<&mut DeadLetterWriter<'a>> {
-        self.own_letters.get_mut(&output)
-    }
-
-    pub fn all_letters(&mut self) -> impl Iterator<Item = &mut DeadLetterWriter<'a>> {
-        [&mut self.dead_letters].into_iter().chain(self.own_letters.values_mut())
     }
 
     pub fn bad_count(&self) -> u64 {
@@ -119,12 +95,7 @@ impl<'a> RejectHandler<'a> {
     ) -> Result<()> {
         fail_if_asked(input, record, &reason)?;
         if input.source.on_bad_record == OnBadRecord::DeadLetter {
-            self.letters_of(Some(output)).add_refusal(
-                RowHash::of_record(input, record, output),
-                input,
-                record,
-                &reason,
-            );
+            self.dead_letters.add_refusal(RowHash::of_record(input, record, output), input, record, &reason);
         }
         self.bad_count += 1;
         self.sample(Some((input, record)), reason);
@@ -141,7 +112,7 @@ impl<'a> RejectHandler<'a> {
                 return Err(Error::bad_record(format!("bad row after a shuffle: {reason}")).remedy(REMEDY));
             }
             if let Some(source) = source_with(OnBadRecord::DeadLetter) {
-                self.letters_of(refused_by).add_row(row, &source.name, json, &reason);
+                self.dead_letters.add_row(row, &source.name, json, &reason);
             }
         }
         self.bad_count += 1;
@@ -157,10 +128,6 @@ impl<'a> RejectHandler<'a> {
             self.dead_letters.add_late(&partition, &chunk, input);
         }
         Ok(())
-    }
-
-    fn letters_of(&mut self, refused_by: Option<OutputId>) -> &mut DeadLetterWriter<'a> {
-        refused_by.and_then(|output| self.own_letters.get_mut(&output)).unwrap_or(&mut self.dead_letters)
     }
 
     fn sample(&mut self, record: Option<(&SourceChunk<'_>, u32)>, reason: String) {

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use tranche_common::{
-    Error, JobId, LaneAttempt, LaneOrder, LaneReport, Marker, OutputId, Result, SinkKind, StageId, StagedFile, Verdict,
-};
+use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, SinkKind, StagedFile, Verdict};
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 use super::writer_cache::{Grant, WriterCache, WriterKey};
@@ -21,8 +19,6 @@ pub struct Transaction<'a> {
     key: WriterKey,
     job_id: JobId,
     order: &'a LaneOrder,
-    /// What staged files are named after.
-    id: LaneAttempt,
     writer: Option<Box<dyn LaneWriter>>,
     has_begun: bool,
     has_taken_over: bool,
@@ -36,12 +32,7 @@ impl<'a> Transaction<'a> {
         job_id: JobId,
         order: &'a LaneOrder,
     ) -> Self {
-        Self { sink, writers, key, job_id, order, id: order.id, writer: None, has_begun: false, has_taken_over: false }
-    }
-
-    /// For a further transaction of one attempt on a staged sink. `stage` is none of the query's.
-    pub fn with_files_of(self, stage: StageId) -> Self {
-        Self { id: LaneAttempt { stage, ..self.id }, ..self }
+        Self { sink, writers, key, job_id, order, writer: None, has_begun: false, has_taken_over: false }
     }
 
     pub fn kind(&self) -> SinkKind {
@@ -99,9 +90,9 @@ impl<'a> Transaction<'a> {
 
     pub async fn begin(&mut self) -> Result<()> {
         self.has_begun = true;
-        let (order, id, writer) = (self.order, self.id, self.writer()?);
+        let (order, writer) = (self.order, self.writer()?);
         writer.set_ranges(order.input.tasks());
-        writer.begin(id).await
+        writer.begin(order.id).await
     }
 
     pub async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {

@@ -2,7 +2,7 @@
 
 pub(super) mod kafka;
 pub(super) mod keys;
-mod outputs;
+pub(super) mod outputs;
 mod position;
 mod source;
 mod table;

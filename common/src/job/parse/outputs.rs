@@ -122,3 +122,9 @@ pub(super) fn all_sql(views: &BTreeMap<String, String>, queries: &BTreeMap<Outpu
     let views = views.iter().map(|(name, sql)| format!("-- view {name}\n{sql}\n"));
     views.chain(queries.values().map(|query| format!("-- {}\n{}\n", query.name, query.sql))).collect()
 }
+
+/// Whether the output `name` has just this `sql` in a job's [`Job::sql`](crate::job::Job::sql).
+pub fn has_query(all_sql: &str, name: OutputId, sql: &str) -> bool {
+    let rest = all_sql.split_once(&format!("-- {name}\n{sql}\n")).map(|(_, rest)| rest);
+    all_sql == sql || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("-- output "))
+}

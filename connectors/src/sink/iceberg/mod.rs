@@ -45,7 +45,8 @@ const FORMAT: FileFormat =
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = IcebergSettings::parse(section, scope)?;
     // The job's last batch is a property of the table, so two of its outputs would take each other's for their own.
-    let exclusive = Some(Exclusive { key: "table", place: AnySettings::new(settings.place()) });
+    // A catalog or a warehouse can be spelt in many ways, so only the table's name counts.
+    let exclusive = Some(Exclusive { key: "table", place: AnySettings::new(settings.catalog.table().to_lowercase()) });
     Ok(SinkSettings { exclusive, publishing: settings.files.publishing, ..TYPE.settings(settings) })
 }
 

@@ -103,6 +103,18 @@ pub(super) fn fit(prefix: &str, stored: &Fields, given: &Fields, found: &Value) 
     stored.iter().enumerate().map(fit_column).collect()
 }
 
+/// The name of a column or member of `fitted` whose id the struct `found` no longer has.
+pub(super) fn first_dropped(fitted: &Fields, found: &Value) -> Option<String> {
+    fitted.iter().find_map(|field| {
+        let id = field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse::<i64>().ok()?;
+        match (columns_of(found).iter().find(|column| column["id"] == id), field.data_type()) {
+            (None, _) => Some(field.name().clone()),
+            (Some(column), DataType::Struct(members)) => first_dropped(members, &column["type"]),
+            (Some(_), _) => None,
+        }
+    })
+}
+
 fn fit_field(
     path: &str,
     stored: &Field,

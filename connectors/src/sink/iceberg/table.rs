@@ -155,6 +155,18 @@ impl IcebergTable {
         checks.try_filter_map(|gone| std::future::ready(Ok(gone))).try_collect().await
     }
 
+    /// A column that is dropped and added again has a new id, and would read as null in all that this run writes.
+    fn check_no_column_dropped(&self, table: &TableMetadata) -> Result<()> {
+        let Some(layout) = self.fitted.lock().clone().filter(|of| of.details["table"] == table.table_uuid) else {
+            return Ok(());
+        };
+        let Some(name) = schema::first_dropped(layout.stored.fields(), table.schema()?) else { return Ok(()) };
+        let error = Error::fatal(format!("its column `{name}` has been dropped"));
+        Err(self.blame(
+            error.remedy("start the job again, with that column in both the query and the table, or in neither"),
+        ))
+    }
+
     fn lost_races(&self) -> Error {
         self.blame(Error::outage("other writers keep changing it first, or its snapshot's files cannot be found"))
     }
@@ -206,8 +218,12 @@ impl StagedCommitter for IcebergTable {
             let gone = self.missing(&table, files).await?;
             if !gone.is_empty() {
                 // Another driver may have published them since, and a compaction replaced them.
-                return self.vanished(job_id, batch, &gone).await;
+                match self.vanished(job_id, batch, &gone).await? {
+                    gone if gone.is_empty() => continue,
+                    gone => return Ok(gone),
+                }
             }
+            self.check_no_column_dropped(&table)?;
             let files = match &mut described {
                 Some(files) => files,
                 None => described.insert(footer::with_stats(&folder, FORMAT, files).await?),

@@ -65,7 +65,7 @@ pub struct LanesAhead {
     results: Vec<(OutputId, LaneKey)>,
     /// Lanes after a shuffle whose letters are committed with no list.
     unlisted: Vec<(OutputId, LaneKey)>,
-    /// The letters for what `results` refused, which no later attempt would make again.
+    /// The letters that the markers of `results` name, which no later attempt makes again.
     pub staged_letters: Vec<StagedFile>,
 }
 
@@ -109,10 +109,7 @@ pub fn read_markers(
                     checkpoint.note_ahead(output, |ahead| ahead.note_listed(&plan, key.stage, input, listed));
                 }
                 // An edited job may reject other records, which would then be neither results nor dead letters.
-                (Content::Rejects, None) if !job.can_run_pending() => out.fault(format!(
-                    "dead letters of batch {} may be written again, because their marker does not list them",
-                    plan.batch
-                )),
+                (Content::Rejects, None) if !job.can_run_pending() => out.fault(unlisted_warning(plan.batch)),
                 (Content::Rejects, None) if lanes.topology().reads_kafka(key.stage) => {
                     checkpoint.note_ahead(output, |ahead| ahead.note_unlisted(input.tasks()));
                 }
@@ -128,13 +125,22 @@ pub fn read_markers(
         {
             lanes[index].set_report(LaneReport::of_markers(&reports));
         } else if lanes[index].report().is_none() {
-            ahead
-                .staged_letters
-                .extend(reports.iter().flat_map(|(_, of)| of.output(OutputId::DeadLetter).staged.clone()));
+            let letters = LaneReport::letters_in(&reports);
+            if let Some(listed) = letters.rejections() {
+                let input = lanes.input(index);
+                checkpoint.note_ahead(OutputId::DeadLetter, |ahead| ahead.note_listed(&plan, key.stage, input, listed));
+            } else if !letters.staged.is_empty() {
+                out.fault(unlisted_warning(plan.batch));
+            }
+            ahead.staged_letters.extend(letters.staged);
         }
     }
     ahead.results.retain(|&(_, key)| lanes.find(key).is_some_and(|index| lanes[index].report().is_none()));
     Ok(ahead)
+}
+
+fn unlisted_warning(batch: BatchId) -> String {
+    format!("dead letters of batch {batch} may be written again, because their marker does not list them")
 }
 
 /// A plan that is to run again under the next number, with what of it is committed already.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tranche_common::job::{BatchSettings, OutputPins};
+use tranche_common::job::{BatchSettings, OutputPins, has_query};
 use tranche_common::{BatchPlan, Content, LaneKey, OutputId, QueryShape, SinkKind, StageId, WriterId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,15 @@ pub struct SinkIdentity {
     pub digest: u64,
 }
 
+/// In the order of weight.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Likeness {
+    is_same_place: bool,
+    fits: bool,
+    has_sql: bool,
+    has_sink: bool,
+}
+
 impl Definition {
     pub fn sink(&self, output: OutputId) -> Option<SinkIdentity> {
         self.outputs.get(&output).copied()
@@ -39,13 +48,17 @@ impl Definition {
         self.shape.topology.markers_finish(stage, |output| Some(self.sink(output)?.kind))
     }
 
-    /// How much `output` is like that of `earlier`. Absent if it has neither that one's sink nor its state.
-    pub(crate) fn likeness(&self, earlier: &Self, output: OutputId) -> Option<impl Ord + Copy + use<>> {
+    /// How much `output`, whose SQL is `sql`, is like that of `earlier`. Absent if it cannot go on as that one.
+    pub(crate) fn likeness(&self, earlier: &Self, output: OutputId, sql: &str) -> Option<Likeness> {
         let (was, now) = (earlier.shape.part(output)?.shape, self.shape.part(output)?.shape);
         let (has_sink, fits) = (self.sink(output) == earlier.sink(output), now.state_differences(&was).is_empty());
         // Two sinks that keep no trace look alike by chance.
         let is_same_place = has_sink && matches!(self.sink(output)?.kind, SinkKind::Transactional | SinkKind::Staged);
-        (is_same_place || (fits && (has_sink || was.is_stateful()))).then_some((is_same_place, fits, has_sink))
+        let name = earlier.name_of(output);
+        let has_sql = has_query(&earlier.sql, name, sql);
+        // State fits whatever the filters are, so it says little of a named output, which may simply be gone.
+        let has_state = fits && (has_sink || was.is_stateful()) && (has_sql || name == OutputId::Sink);
+        (is_same_place || has_state).then_some(Likeness { is_same_place, fits, has_sql, has_sink })
     }
 
     pub(crate) fn has_sink_of_kind(&self, output: OutputId, kind: SinkKind) -> bool {

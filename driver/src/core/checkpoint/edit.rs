@@ -126,10 +126,12 @@ impl<'a> JobEdit<'a> {
         for (&output, sink) in earlier.outputs.iter().filter(|&(&output, &sink)| Some(sink) != wanted.sink(output)) {
             let (name, record) = (earlier.name_of(output), checkpoint.output(output));
             if matches!(name, OutputId::Named(_)) && wanted.sink(output).is_none() {
-                if record.waiting.is_empty() || accepts_edit {
+                // Files that are in a group hold a whole period, and not only the last batch.
+                let of_a_period = record.to_publish.iter().filter(|file| file.group.is_some());
+                let rows: u64 = of_a_period.chain(&record.waiting).map(|file| file.rows).sum();
+                if rows == 0 || accepts_edit {
                     continue;
                 }
-                let rows: u64 = record.waiting.iter().map(|file| file.rows).sum();
                 return Err(Error::bad_job(format!("the {name} is gone, but {rows} of its rows wait to be published"))
                     .remedy(
                         "restore it, and let the job stop cleanly once; or pass --keep-state to give those rows up",

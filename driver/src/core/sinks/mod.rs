@@ -161,8 +161,11 @@ impl Sinks {
             SinkRequest::Void { .. } => {
                 self.standing.insert(output, reply.markers);
             }
-            SinkRequest::Publish { .. } if reply.vanished.is_empty() => {
-                checkpoint.edit_lazily().output_mut(output).note_published();
+            SinkRequest::Publish { files, .. } if reply.vanished.is_empty() => {
+                // If all the files of a period were lost, those of the next may have taken their place.
+                if checkpoint.output(output).to_publish.first().is_none_or(|file| files.contains(file)) {
+                    checkpoint.edit_lazily().output_mut(output).note_published();
+                }
             }
             SinkRequest::Publish { batch, .. } if self.may_give_up_files => {
                 vanished::record_loss(checkpoint.edit(), output, batch, &reply.vanished, out);

@@ -242,6 +242,11 @@ impl World {
                 let may_follow_another = attempt.order.is_rerun || attempt.has_taken_over;
                 if may_follow_another && self.kind(letters) == Some(SinkKind::Transactional) {
                     attempt.rejects = self.open(index, attempt, letters)?.unwrap_or_default().output(letters).clone();
+                } else if self.kind(letters) == Some(SinkKind::Staged) {
+                    attempt.rejects = LaneReport::letters_in(&attempt.done);
+                    if !attempt.rejects.staged.is_empty() {
+                        self.count("staged letters came from a marker");
+                    }
                 }
                 if matches!(attempt.rejects.listing, Some(Listing::Sealed(_))) {
                     return Err(Error::fenced("the batch was settled"));
@@ -267,15 +272,12 @@ impl World {
             LaneStep::CommitLetters => {
                 let marker = LaneReport::default().with_output(letters, attempt.rejects.clone());
                 let staged = self.commit(attempt, letters, &attempt.dead_letters.clone(), marker)?;
-                attempt.report.set_output(letters, OutputReport { staged, ..attempt.report.output(letters).clone() });
+                attempt.report.outputs.entry(letters).or_default().staged.extend(staged);
                 LaneStep::Finish
             }
             LaneStep::Finish => match attempt.unwritten.len() + usize::from(attempt.must_push) {
                 0 => {
-                    for (_, marker) in std::mem::take(&mut attempt.done) {
-                        self.count("retry skipped an output that was done");
-                        self.add_own_letters(attempt, &marker);
-                    }
+                    attempt.done.drain(..).for_each(|_| self.count("retry skipped an output that was done"));
                     LaneStep::Report
                 }
                 left => {
@@ -296,30 +298,12 @@ impl World {
         let rows = Vec::from_iter(attempt.rows.iter().copied().filter(|row| !refused.contains(row)));
         let mut marker = attempt.report.clone();
         marker.outputs.retain(|&output, _| output == OutputId::DeadLetter);
-        if self.has_own_letters(attempt) {
-            let letters = Vec::from_iter(refused.iter().map(|&row| self.scenario.letter(output, row)));
-            let sink = self.sinks.get_mut(&OutputId::DeadLetter).expect("each output has one");
-            let staged = sink.stage(attempt.order.id, letters.first().map_or(0, |letter| letter.count), &letters);
-            marker.set_output(OutputId::DeadLetter, OutputReport { staged, ..OutputReport::default() });
+        if let Some(letters) = marker.outputs.get_mut(&OutputId::DeadLetter).filter(|of| !of.staged.is_empty()) {
+            letters.listing = attempt.rejects.listing.clone();
         }
-        let staged = self.commit(attempt, output, &rows, marker.clone())?;
+        let staged = self.commit(attempt, output, &rows, marker)?;
         attempt.report.set_output(output, OutputReport { staged, ..OutputReport::default() });
-        self.add_own_letters(attempt, &marker);
         Ok(())
-    }
-
-    /// Whether the marker of each output names staged letters for only what that output has refused.
-    fn has_own_letters(&self, attempt: &Attempt) -> bool {
-        self.kind(OutputId::DeadLetter) == Some(SinkKind::Staged)
-            && !self.scenario.setup.definition.markers_finish(attempt.order.id.stage)
-    }
-
-    fn add_own_letters(&mut self, attempt: &mut Attempt, marker: &LaneReport) {
-        let own = &marker.output(OutputId::DeadLetter).staged;
-        if self.has_own_letters(attempt) && !own.is_empty() {
-            self.count("staged letters came from a marker");
-            attempt.report.outputs.entry(OutputId::DeadLetter).or_default().staged.extend_from_slice(own);
-        }
     }
 
     fn kind(&self, output: OutputId) -> Option<SinkKind> {

@@ -2,7 +2,7 @@
 
 use tranche_common::{
     Compaction, CompactionOutcome, Error, FileMerge, FileMergeOutcome, LaneInput, Listing, Offset, OutputId,
-    OutputReport, Result, SinkKind, StateChange, StateFile, TaskReport,
+    OutputReport, Result, StateChange, StateFile, TaskReport,
 };
 use tranche_driver::core::ExecutorEvent;
 
@@ -45,9 +45,6 @@ impl World {
             }
             report.tasks.push(TaskReport { rows: task.from.distance_to(task.until), ..TaskReport::default() });
         }
-        let are_letters_staged =
-            self.scenario.setup.definition.sink(OutputId::DeadLetter).is_some_and(|of| of.kind == SinkKind::Staged);
-        let has_own_letters = are_letters_staged && !self.scenario.setup.definition.markers_finish(order.id.stage);
         for (&output, &row) in
             unwritten.iter().filter(|_| has_several).flat_map(|output| rows.iter().map(move |row| (output, row)))
         {
@@ -57,7 +54,7 @@ impl World {
             if was_refused || (self.scenario.is_doubtful(output, row) && self.rng.one_in(2)) {
                 self.count("one of several outputs refused a row");
                 refused.entry(output).or_default().push(row);
-                if !was_refused && !has_own_letters {
+                if !was_refused {
                     dead_letters.push(letter);
                     listed.rows.push(hash);
                 }
@@ -68,7 +65,7 @@ impl World {
         }
         rejects.rows += dead_letters.len() as u64;
         rejects.listing = Some(Listing::Open(listed));
-        report.set_output(OutputId::DeadLetter, OutputReport::of_rows(rejects.rows));
+        report.set_output(OutputId::DeadLetter, OutputReport { listing: None, ..rejects.clone() });
 
         let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
         let shuffled = &mut self.executors[index].shuffled;
