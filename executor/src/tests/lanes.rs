@@ -64,7 +64,8 @@ async fn dead_letters_are_committed_first_and_once() {
     let (_driver, _running, mut link) = job.attached().await;
     link.run(&job.order(1, 0, 1)).await.unwrap();
     // The attempt has taken its writer over, so it looks for the letters of a later one.
-    assert_eq!((job.dead_letters.state().opens, job.dead_letters.state().markers.len()), (1, 0));
+    assert_eq!(job.dead_letters.state().opens, 1);
+    assert!(job.dead_letters.state().markers.is_empty());
 
     job.output.state().commit = Commit::IsFenced;
     let order = job.order(2, 1, 5);

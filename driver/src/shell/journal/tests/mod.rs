@@ -276,8 +276,8 @@ async fn every_cut_and_every_flipped_byte_of_the_newest_entry_names_the_file() {
 async fn a_later_format_asks_for_a_later_release() {
     let (journal, folder) = in_folder();
     started(&journal, 0).await;
-    std::fs::write(file(&folder, 3), "tranche-journal 5 of some other kind\n").unwrap();
-    assert!(journal.read::<u64>().await.unwrap_err().message.contains("format 5"));
+    std::fs::write(file(&folder, 3), "tranche-journal 99 of some other kind\n").unwrap();
+    assert!(journal.read::<u64>().await.unwrap_err().message.contains("format 99"));
 }
 
 #[tokio::test]
