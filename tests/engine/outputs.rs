@@ -249,3 +249,20 @@ fn postgres_gains_a_column_only_if_asked() {
     job.run(&[]).succeeds();
     assert_eq!(postgres.query(&format!("SELECT count(*), sum(\"twice; \"\"over\") FROM {table}")), [["3", "4"]]);
 }
+
+#[test]
+fn a_changelog_warns_of_a_sink_that_it_has_left_or_lost() {
+    let copy = json!({"sql": "SELECT id FROM t", "type": "discard"});
+    let both = json!({"copy": copy, "totals": {"sql": TOTALS, "mode": "changelog", "type": "delta", "path": "totals"}});
+    let job = Job::reading(&topic_of(1, 3)).with_outputs(both.clone());
+    job.run(&[]).succeeds();
+    assert!(!job.run(&[]).succeeds().stderr.contains("WARN"));
+
+    let job = job.with_outputs(json!({"copy": copy}));
+    job.run(&[]).succeeds();
+    let job = job.with_outputs(both);
+    kafka().send(&job.topic, numbered(3..6));
+    job.run(&[]).succeeds().says(&["has written there before"]);
+    std::fs::remove_dir_all(job.folder.join("totals")).unwrap();
+    job.call("check", &[]).succeeds().says(&["holds nothing of this job"]);
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, OutputId, Result};
 
 use super::checkpoint::{Checkpoint, Definition, Pending, WorkingCheckpoint};
+use super::outbox::Outbox;
 use super::settings::{Goal, Settings, Setup};
 
 #[derive(Debug)]
@@ -114,11 +115,12 @@ impl ActiveJob {
 
     /// Sinks are adopted at the start, even with a batch pending: `JobEdit::check` has seen that a sink which
     /// is replaced holds nothing unfinished.
-    pub fn adopt_sinks(&self, checkpoint: &mut WorkingCheckpoint) {
+    pub fn adopt_sinks(&self, checkpoint: &mut WorkingCheckpoint, out: &mut Outbox) {
         let (earlier, outputs) = (checkpoint.definition.clone(), self.definition.outputs.clone());
         if earlier.outputs == outputs {
             return;
         }
+        checkpoint.edit_to(&self.definition).rows_given_up().iter().for_each(|warning| out.warn(warning));
         let checkpoint = checkpoint.edit();
         for (&output, record) in &mut checkpoint.outputs {
             if earlier.sink(output) != self.definition.sink(output) {

@@ -112,7 +112,7 @@ impl Core {
             out: Outbox::new(setup.checkpoint.job_id, setup.epoch, now),
             checkpoint: WorkingCheckpoint::new(setup.checkpoint),
         };
-        core.job.adopt_sinks(&mut core.checkpoint);
+        core.job.adopt_sinks(&mut core.checkpoint, &mut core.out);
         core.sinks.open(&core.checkpoint);
         if !core.job.only_settles() {
             core.check_clock();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 use tranche_common::job::{self, Job, JobSpec, OutputPins};
-use tranche_common::{Error, ErrorKind, JobId, Result};
+use tranche_common::{Error, ErrorKind, JobId, Result, SinkKind};
 use tranche_kafka::TopicPartition;
 use uuid::Uuid;
 
@@ -201,6 +201,33 @@ impl<'a> Startup<'a> {
         for (output, sink) in prepared.committers() {
             let name = prepared.job.name_of(output);
             self.outages.retry(&format!("the {name}"), || sink.verify()).await.map_err(|error| name.blame(error))?;
+        }
+        Ok(())
+    }
+
+    /// A changelog is right only in a sink that has had all of it, and nothing else. A sink without a trace of the job
+    /// may also have had no rows yet, so this cannot refuse.
+    pub async fn warn_of_changelog_sinks(&self, checkpoint: &Checkpoint, prepared: &PreparedJob) -> Result<()> {
+        let (earlier, wanted) = (&checkpoint.definition, prepared.definition());
+        let has_state = checkpoint.state.iter().any(|state| !state.manifest.files.is_empty());
+        for (output, sink) in prepared.committers() {
+            if !wanted.shape.part(output).is_some_and(|part| part.shape.takes_rows_back()) {
+                continue;
+            }
+            let (name, record) = (prepared.job.name_of(output), checkpoint.output(output));
+            let writer = self.outages.retry(&format!("the {name}"), || sink.earlier_job()).await;
+            let has_trace = writer.map_err(|error| name.blame(error))? == Some(checkpoint.job_id);
+            let has_published = has_state && record.waiting.is_empty() && record.to_publish.is_empty();
+            if has_trace && earlier.sink(output).is_none() {
+                warn!(
+                    "the {name} is new, but this job has written there before: those rows will never be taken back, so empty it first"
+                );
+            } else if !has_trace && has_published && earlier.has_sink_of_kind(output, SinkKind::Staged) {
+                warn!(
+                    "the {name} holds nothing of this job. If it was dropped, it will get only the changes from here on: \
+                     compute the result afresh after `tranche seek JOB.toml --to earliest --reset-state --yes`"
+                );
+            }
         }
         Ok(())
     }

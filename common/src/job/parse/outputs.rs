@@ -104,7 +104,7 @@ pub(super) fn views(field: &Field<'_>, is_taken: impl Fn(&str) -> bool) -> Resul
 
 fn named_sections<'a>(field: &Field<'a>, most: usize) -> Result<Vec<Field<'a>>> {
     let (kind, sections) = (field.key, Vec::from_iter(field.section().iter().flat_map(Section::fields)));
-    if sections.is_empty() || !sections.iter().all(Field::is_table) {
+    if !field.is_table() || (sections.is_empty() && kind == "output") || !sections.iter().all(Field::is_table) {
         let remedy = format!("write a section [{kind}.NAME] for each");
         return Err(field.key_error(format!("each {kind} needs a name")).remedy(remedy));
     }

@@ -53,9 +53,24 @@ impl<'a> JobEdit<'a> {
             });
             let removed =
                 lacking(self.earlier, self.wanted).map(|name| format!("The {name} is gone, and so is its state."));
-            warnings.extend(added.chain(removed));
+            warnings.extend(added.chain(removed).chain(self.rows_given_up()));
         }
         warnings
+    }
+
+    /// A sentence for each output that is removed while its rows wait.
+    pub fn rows_given_up(&self) -> Vec<String> {
+        let is_removed = |output| self.wanted.sink(output).is_none();
+        let given_up =
+            self.checkpoint.outputs.iter().filter(|&(&output, of)| is_removed(output) && of.rows_of_periods() > 0);
+        let given_up = given_up.map(|(&output, record)| {
+            format!(
+                "{} rows that wait for the {} are given up.",
+                record.rows_of_periods(),
+                self.earlier.name_of(output)
+            )
+        });
+        given_up.collect()
     }
 
     /// The outputs whose own state no longer fits as it is, each with its query as it was and as it is.
@@ -126,9 +141,7 @@ impl<'a> JobEdit<'a> {
         for (&output, sink) in earlier.outputs.iter().filter(|&(&output, &sink)| Some(sink) != wanted.sink(output)) {
             let (name, record) = (earlier.name_of(output), checkpoint.output(output));
             if matches!(name, OutputId::Named(_)) && wanted.sink(output).is_none() {
-                // Files that are in a group hold a whole period, and not only the last batch.
-                let of_a_period = record.to_publish.iter().filter(|file| file.group.is_some());
-                let rows: u64 = of_a_period.chain(&record.waiting).map(|file| file.rows).sum();
+                let rows = record.rows_of_periods();
                 if rows == 0 || accepts_edit {
                     continue;
                 }

@@ -44,6 +44,12 @@ impl OutputRecord {
         }
     }
 
+    /// The rows that `publish_every` has held back and are not yet published. Only their files are in groups.
+    pub(super) fn rows_of_periods(&self) -> u64 {
+        let closed = self.to_publish.iter().filter(|file| file.group.is_some());
+        closed.chain(&self.waiting).map(|file| file.rows).sum()
+    }
+
     pub(crate) fn note_published(&mut self) {
         (self.to_publish, self.publishes_through) = (Vec::new(), None);
     }
