@@ -209,6 +209,8 @@ impl Core {
             }
             Event::DataArrived => self.input.poller_mut().on_data_arrived(),
             Event::Appended(result) => match self.store.on_appended(result, out) {
+                // An entry that is to be written again may name files that the durable one does not.
+                Ok(_) if self.store.journal().is_writing() => {}
                 Ok(has_ended_a_batch) => {
                     self.sinks.on_durable(self.store.journal().durable(), &self.checkpoint, has_ended_a_batch)
                 }
