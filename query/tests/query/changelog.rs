@@ -12,7 +12,7 @@ use crate::data::{batch_answer, sorted};
 use crate::generate_changes::relation;
 use crate::property::{Coverage, disturb};
 
-const CASES: u64 = 200;
+const CASES: u64 = 260;
 
 async fn check(seed: u64, coverage: &mut Coverage) {
     let dice = &mut Dice::seed_from_u64(seed);

@@ -148,8 +148,8 @@ async fn a_new_version_of_a_table_changes_the_rows_that_were_joined_to_it() {
 async fn what_would_be_taken_back_wrongly_is_refused() {
     let as_of = "FROM u JOIN t FOR SYSTEM_TIME AS OF u.ts ON u.v = t.id";
     for (sql, key, words) in [
-        ("SELECT sum(v * (SELECT max(n) FROM names)) FROM t", &[][..], "inner SELECT"),
-        ("SELECT a.id FROM t a JOIN t b ON a.k = b.k AND a.v IN (SELECT n FROM names)", &[], "inner SELECT"),
+        ("SELECT sum(v * (SELECT max(n) FROM names)) FROM t", &[][..], "must become a join"),
+        ("SELECT a.id FROM t a JOIN t b ON a.k = b.k AND a.v IN (SELECT n FROM names)", &[], "must become a join"),
         (
             "SELECT coalesce(a.id, b.id) AS id FROM t a FULL JOIN t b ON a.id = b.id AND a.v < b.v",
             &["id"],

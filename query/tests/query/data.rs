@@ -140,7 +140,10 @@ pub fn sorted(mut lines: Vec<String>) -> Vec<String> {
 
 /// What DataFusion, with nothing of ours in it, makes of all the rows at once.
 pub async fn batch_answer(sql: &str, events: &[Event]) -> Vec<String> {
-    let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    let mut config = SessionConfig::new().with_target_partitions(1);
+    // DataFusion's two plans of some unions disagree on what can be null, and it would give no answer.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
+    let context = SessionContext::new_with_config(config);
     for (source, name) in ["t", "u"].into_iter().enumerate() {
         let rows: Vec<&Event> = events.iter().filter(|event| event.source == source).collect();
         context.register_batch(name, events_batch(&rows)).unwrap();
