@@ -50,6 +50,11 @@ pub trait TransactionalCommitter: Verify {
     /// A job that wrote to this sink under the same name, if it left a trace. Writes nothing.
     async fn earlier_job(&self) -> Result<Option<JobId>>;
 
+    /// Whether the job's markers have outlived the table that held its rows. Writes nothing.
+    async fn has_lost_rows(&self, _job_id: JobId) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Creates what is missing, so that the writers below `writers` can be opened. The driver calls it at its start,
     /// and again before it first uses a higher writer.
     async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()>;

@@ -29,7 +29,7 @@ mod warning;
 
 pub use backoff::Backoff;
 pub use committer::{Committer, SinkKind, StagedCommitter, TransactionalCommitter, Verify};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, root_cause};
 pub use ids::{
     Attempt, BatchId, Epoch, ExecutorId, JobId, LaneAttempt, LaneId, LaneKey, Lease, Offset, Partition, PlanDigest,
     StageId, TopicId, WriterId,

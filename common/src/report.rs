@@ -48,8 +48,8 @@ impl LaneReport {
     /// The report of a lane, from those in the markers of its outputs. A marker has its own output's rows as the sink's,
     /// whatever that output is called.
     pub fn of_markers(markers: &[(OutputId, Self)]) -> Option<Self> {
-        let (_, latest) = markers.iter().max_by_key(|(_, report)| report.output(OutputId::DeadLetter).rows)?;
-        let letters = OutputReport { listing: None, ..Self::letters_in(markers) };
+        let latest = Self::latest(markers)?;
+        let letters = OutputReport { listing: None, ..latest.output(OutputId::DeadLetter).clone() };
         let common = latest.clone().with_output(OutputId::Sink, OutputReport::default());
         let common = common.with_output(OutputId::DeadLetter, letters);
         let add =
@@ -57,10 +57,14 @@ impl LaneReport {
         Some(markers.iter().fold(common, add))
     }
 
-    /// The dead letters that such markers know of. Each attempt adds to those that it found, so one marker has them all.
+    /// The dead letters that such markers know of.
     pub fn letters_in(markers: &[(OutputId, Self)]) -> OutputReport {
-        let letters = markers.iter().map(|(_, report)| report.output(OutputId::DeadLetter));
-        letters.max_by_key(|letters| letters.rows).cloned().unwrap_or_default()
+        Self::latest(markers).map(|report| report.output(OutputId::DeadLetter).clone()).unwrap_or_default()
+    }
+
+    /// Each attempt adds to the dead letters that it found, so one marker has them all.
+    fn latest(markers: &[(OutputId, Self)]) -> Option<&Self> {
+        markers.iter().map(|(_, report)| report).max_by_key(|report| report.output(OutputId::DeadLetter).rows)
     }
 
     /// An empty report if the lane wrote nothing there.

@@ -104,6 +104,12 @@ impl QueryShape {
         windows.any(|window| window.contains(crate::change::EDITION))
     }
 
+    /// Whether `output` is a changelog, whose state stands for rows that its sink holds.
+    pub fn takes_rows_back_from(&self, output: OutputId) -> bool {
+        let is_result = self.topology.results().any(|(own, _)| own == output);
+        is_result && self.parts.get(&output).map_or(self, |part| &part.shape).takes_rows_back()
+    }
+
     /// Whether each row goes to the lanes that it went to under `planned`, so that this query can run some lanes of a
     /// batch whose others that one has committed.
     pub fn routes_like(&self, planned: &Self, is_same_sql: bool) -> bool {

@@ -94,6 +94,10 @@ impl Topology {
         results.map(|(id, output)| (id, output.stages[0]))
     }
 
+    pub fn has_output(&self, output: OutputId) -> bool {
+        self.outputs.contains_key(&output)
+    }
+
     pub fn has_several_results(&self) -> bool {
         self.results().nth(1).is_some()
     }

@@ -13,7 +13,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tranche_common::{Error, Result, job};
+use tranche_common::{Error, Result, job, root_cause};
 use url::{Url, form_urlencoded};
 use uuid::Uuid;
 
@@ -304,8 +304,4 @@ impl RegistryClient {
         Error::outage(format!("the schema registry at {} {what}", self.url))
             .remedy("check that it is running, and the url in [registry]")
     }
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }

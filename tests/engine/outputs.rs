@@ -251,18 +251,45 @@ fn postgres_gains_a_column_only_if_asked() {
 }
 
 #[test]
-fn a_changelog_warns_of_a_sink_that_it_has_left_or_lost() {
+fn a_changelog_is_refused_a_sink_that_it_has_left_or_lost() {
+    let (postgres, table) = (Postgres::shared(), unique_name("totals"));
     let copy = json!({"sql": "SELECT id FROM t", "type": "discard"});
-    let both = json!({"copy": copy, "totals": {"sql": TOTALS, "mode": "changelog", "type": "delta", "path": "totals"}});
-    let job = Job::reading(&topic_of(1, 3)).with_outputs(both.clone());
+    let in_delta = |sql: &str, path: &str| json!({"sql": sql, "mode": "changelog", "type": "delta", "path": path});
+    let rowless = in_delta(&format!("{TOTALS} HAVING count(*) > 99"), "rowless");
+    let all = json!({"copy": copy, "lake": in_delta(TOTALS, "lake"), "rowless": rowless, "table": totals_in(postgres, &table)});
+    let job = Job::reading(&topic_of(1, 3)).with_outputs(all.clone());
     job.run(&[]).succeeds();
     assert!(!job.run(&[]).succeeds().stderr.contains("WARN"));
 
     let job = job.with_outputs(json!({"copy": copy}));
     job.run(&[]).succeeds();
-    let job = job.with_outputs(both);
+    let job = job.with_outputs(all);
     kafka().send(&job.topic, numbered(3..6));
-    job.run(&[]).succeeds().says(&["has written there before"]);
-    std::fs::remove_dir_all(job.folder.join("totals")).unwrap();
-    job.call("check", &[]).succeeds().says(&["holds nothing of this job"]);
+    job.run(&[]).exits(2).says(&["output lake is new", "has written there before"]);
+    job.run(&["--keep-state"]).succeeds();
+
+    let afresh = ["--to", "earliest", "--reset-state", "--yes"];
+    std::fs::remove_dir_all(job.folder.join("lake")).unwrap();
+    job.run(&[]).exits(1).says(&["output lake has lost what this job wrote"]);
+    job.call("seek", &afresh).succeeds();
+    job.run(&[]).succeeds();
+    postgres.query(&format!("DROP TABLE {table}"));
+    job.call("check", &[]).exits(1).says(&["output table has lost what this job wrote"]);
+    job.call("seek", &afresh).succeeds();
+    job.run(&[]).succeeds();
+    assert_eq!(counted(postgres, &table), 6);
+}
+
+#[test]
+fn outputs_with_state_cannot_swap_names() {
+    let below = |most: i64, topic: &str| {
+        let sql = format!("SELECT id % 3 AS k, count(*) AS n FROM t WHERE id < {most} GROUP BY 1");
+        json!({"sql": sql, "mode": "update", "type": "kafka", "topic": topic})
+    };
+    let (few, many) = (below(3, &kafka().topic(1)), below(9, &kafka().topic(1)));
+    let job = Job::reading(&topic_of(1, 9)).with_outputs(json!({"a": few, "b": many}));
+    job.run(&[]).succeeds();
+    let job = job.with_outputs(json!({"a": many, "b": few}));
+    job.run(&["--keep-state"]).exits(2).says(&["output a now has the SQL or the sink that the output b had"]);
+    job.with_outputs(json!({"c": many, "d": few})).run(&[]).succeeds();
 }

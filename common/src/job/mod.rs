@@ -19,7 +19,7 @@ pub use connectors::{Connectors, EncodingScope, SinkScope, UncheckedConnectors};
 pub use output_pins::OutputPins;
 pub use parse::kafka::{read_client_settings, read_topic};
 pub use parse::keys::key_groups;
-pub use parse::outputs::has_query;
+pub use parse::outputs::sql_of;
 pub use reader::{Field, KeyGroup, Section};
 pub use secret::{KafkaSettings, Secret};
 pub use settings::{

@@ -50,7 +50,7 @@ pub fn check(spec: JobSpec, planner: &dyn Planner, options: CheckOptions) -> Box
         let prepared = startup.plan_resumed(checkpoint).await?;
         checkpoint.edit_to(&prepared.definition()).check(options.reset_state || options.keep_state)?;
         startup.verify_sinks(&prepared).await?;
-        startup.warn_of_changelog_sinks(checkpoint, &prepared).await?;
+        startup.check_changelog_sinks(checkpoint, &prepared, options.reset_state || options.keep_state).await?;
         startup.with_current_sources(&tail.state).await?;
         let staged = check_staged(checkpoint, &prepared).await;
         if let Err(error) = startup.check_not_rolled_back(checkpoint).await.and(staged) {

@@ -126,8 +126,10 @@ impl Services {
             (Committer::Staged(sink), SinkRequest::Delete(paths)) => sink.delete(&paths).await?,
             (Committer::AtLeastOnce(_) | Committer::Discard, SinkRequest::Open { fence, .. }) if fence.is_empty() => {}
             (_, request) => {
-                let (name, kind) = (output, committer.kind());
-                return Err(Error::bug(format!("the {name} is {kind:?}, and cannot serve {request:?}")));
+                return Err(Error::bug(format!(
+                    "the {output} is {:?}, and cannot serve {request:?}",
+                    committer.kind()
+                )));
             }
         }
         Ok(reply)

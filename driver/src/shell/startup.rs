@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 use tranche_common::job::{self, Job, JobSpec, OutputPins};
-use tranche_common::{Error, ErrorKind, JobId, Result, SinkKind};
+use tranche_common::{Committer, Error, ErrorKind, JobId, Result};
 use tranche_kafka::TopicPartition;
 use uuid::Uuid;
 
@@ -98,10 +98,9 @@ impl<'a> Startup<'a> {
             positions.extend(start_positions(&lookup, &start, partitions).await?);
             started.insert(source.name.to_string(), StartedSource { end: lookup.end(None).await? });
         }
+        verify_sinks(prepared, &outages).await?;
         for (output, sink) in prepared.committers() {
-            let name = prepared.job.name_of(output);
-            let what = format!("the {name}");
-            outages.retry(&what, || sink.verify()).await.map_err(|error| name.blame(error))?;
+            let what = format!("the {}", prepared.job.name_of(output));
             if !is_new && let Some(earlier) = outages.retry(&what, || sink.earlier_job()).await? {
                 return Err(self.not_new(&what, earlier));
             }
@@ -134,11 +133,11 @@ impl<'a> Startup<'a> {
             let queries = &prepared.job.queries;
             let mut heirs = Vec::new();
             for (gone, _) in earlier.shape.topology.results().filter(|(id, _)| !queries.contains_key(id)) {
-                for (_, query) in queries.iter().filter(|&(&id, _)| earlier.shape.part(id).is_none()) {
+                for (_, query) in queries.iter().filter(|&(&id, _)| !earlier.shape.topology.has_output(id)) {
                     let mut pins = pins.clone();
                     OutputPins(&mut pins).rename(gone, query.name);
                     let renamed = self.plan_pinned(checkpoint, pins.clone()).await?;
-                    let likeness = renamed.definition().likeness(earlier, gone, &query.sql);
+                    let likeness = renamed.definition().likeness(earlier, gone);
                     heirs.extend(likeness.map(|likeness| (likeness, pins, renamed)));
                 }
             }
@@ -198,35 +197,46 @@ impl<'a> Startup<'a> {
     }
 
     pub async fn verify_sinks(&self, prepared: &PreparedJob) -> Result<()> {
-        for (output, sink) in prepared.committers() {
-            let name = prepared.job.name_of(output);
-            self.outages.retry(&format!("the {name}"), || sink.verify()).await.map_err(|error| name.blame(error))?;
-        }
-        Ok(())
+        verify_sinks(prepared, &self.outages).await
     }
 
-    /// A changelog is right only in a sink that has had all of it, and nothing else. A sink without a trace of the job
-    /// may also have had no rows yet, so this cannot refuse.
-    pub async fn warn_of_changelog_sinks(&self, checkpoint: &Checkpoint, prepared: &PreparedJob) -> Result<()> {
-        let (earlier, wanted) = (&checkpoint.definition, prepared.definition());
+    /// A changelog is right only in a sink that has had all of it, and nothing else. `accepts_edit` if the user vouches
+    /// for the sink of a new output.
+    pub async fn check_changelog_sinks(
+        &self,
+        checkpoint: &Checkpoint,
+        prepared: &PreparedJob,
+        accepts_edit: bool,
+    ) -> Result<()> {
+        let (earlier, wanted, job_id) = (&checkpoint.definition, prepared.definition(), checkpoint.job_id);
         let has_state = checkpoint.state.iter().any(|state| !state.manifest.files.is_empty());
-        for (output, sink) in prepared.committers() {
-            if !wanted.shape.part(output).is_some_and(|part| part.shape.takes_rows_back()) {
+        for (output, sink) in
+            prepared.committers().into_iter().filter(|&(output, _)| prepared.shape.takes_rows_back_from(output))
+        {
+            let name = prepared.job.name_of(output);
+            let has_trace = || async { sink.earlier_job().await.map(|writer| writer == Some(job_id)) };
+            let is_wrong = || async {
+                match sink {
+                    _ if earlier.sink(output).is_none() => Ok(!accepts_edit && has_trace().await?),
+                    _ if !has_state || earlier.sink(output) != wanted.sink(output) => Ok(false),
+                    Committer::Transactional(sink) => sink.has_lost_rows(job_id).await,
+                    _ => Ok(checkpoint.output(output).has_published_changes() && !has_trace().await?),
+                }
+            };
+            if !self.outages.retry(&format!("the {name}"), is_wrong).await.map_err(|error| name.blame(error))? {
                 continue;
             }
-            let (name, record) = (prepared.job.name_of(output), checkpoint.output(output));
-            let writer = self.outages.retry(&format!("the {name}"), || sink.earlier_job()).await;
-            let has_trace = writer.map_err(|error| name.blame(error))? == Some(checkpoint.job_id);
-            let has_published = has_state && record.waiting.is_empty() && record.to_publish.is_empty();
-            if has_trace && earlier.sink(output).is_none() {
-                warn!(
-                    "the {name} is new, but this job has written there before: those rows will never be taken back, so empty it first"
-                );
-            } else if !has_trace && has_published && earlier.has_sink_of_kind(output, SinkKind::Staged) {
-                warn!(
-                    "the {name} holds nothing of this job. If it was dropped, it will get only the changes from here on: \
-                     compute the result afresh after `tranche seek JOB.toml --to earliest --reset-state --yes`"
-                );
+            if earlier.sink(output).is_some() {
+                return Err(Error::fatal(format!("the {name} has lost what this job wrote, and would get only the changes from here on"))
+.remedy("restore it; or compute the result afresh after `tranche seek JOB.toml --to earliest --reset-state --yes`"));
+            }
+            // Another driver may have added the output since the checkpoint was read.
+            let now = self.journal.read::<Stored>().await?;
+            if now.is_none_or(|now| now.state.checkpoint.definition.sink(output).is_none()) {
+                return Err(Error::bad_job(format!(
+                    "the {name} is new, but this job has written there before, and would never take those rows back"
+                ))
+                .remedy("empty its sink, and pass --keep-state; or give it another sink"));
             }
         }
         Ok(())
@@ -273,6 +283,14 @@ impl<'a> Startup<'a> {
         }
         Ok(())
     }
+}
+
+async fn verify_sinks(prepared: &PreparedJob, outages: &Outages) -> Result<()> {
+    for (output, sink) in prepared.committers() {
+        let name = prepared.job.name_of(output);
+        outages.retry(&format!("the {name}"), || sink.verify()).await.map_err(|error| name.blame(error))?;
+    }
+    Ok(())
 }
 
 async fn start_positions(

@@ -130,7 +130,7 @@ impl Form<core::Checkpoint> for Checkpoint {
         let definition: Arc<core::Definition> = self.definition.restore();
         let mut outputs =
             BTreeMap::from_iter(self.named_outputs.into_iter().map(|(id, output)| (id, output.restore())));
-        if definition.sink(OutputId::Sink).is_some() || definition.shape.part(OutputId::Sink).is_some() {
+        if definition.sink(OutputId::Sink).is_some() || definition.shape.topology.has_output(OutputId::Sink) {
             outputs.insert(OutputId::Sink, self.output.restore());
         }
         outputs.insert(OutputId::DeadLetter, core::OutputRecord { ahead, ..self.dead_letter.restore() });

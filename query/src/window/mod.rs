@@ -72,7 +72,10 @@ impl FixedWindow {
     /// The start of each time's pane.
     pub fn panes<T: ArrowPrimitiveType<Native = i64>>(self, times: &PrimitiveArray<T>) -> PrimitiveArray<T> {
         let pane = self.pane();
-        self.map(times, |time| self.instant(self.last_mark(time, pane)))
+        match self.grid {
+            Grid::Even(offset) => times.unary(|time| self.instant(floor(time.saturating_sub(offset), pane))),
+            _ => self.map(times, |time| self.instant(self.last_mark(time, pane))),
+        }
     }
 
     /// `of_time` gives one value for all the times of a pane, so a zone is looked up only when the pane changes.

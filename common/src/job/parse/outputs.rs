@@ -83,7 +83,11 @@ fn sections_of_results<'a>(top: &Section<'a>) -> Result<Vec<(OutputId, Field<'a>
             .key_error("an output's name becomes part of a topic's name, and this one cannot")
             .remedy(format!("use up to {} ASCII letters, digits, `_` and `-`", OutputName::MAX_LENGTH))),
     };
-    named_sections(&field, MAX_OUTPUTS)?.into_iter().map(named).collect()
+    let sections = named_sections(&field, MAX_OUTPUTS)?;
+    if sections.is_empty() {
+        return Err(field.key_error("each output needs a name").remedy("write a section [output.NAME] for each"));
+    }
+    sections.into_iter().map(named).collect()
 }
 
 /// `is_taken` says whether a source or a table has a name.
@@ -104,7 +108,7 @@ pub(super) fn views(field: &Field<'_>, is_taken: impl Fn(&str) -> bool) -> Resul
 
 fn named_sections<'a>(field: &Field<'a>, most: usize) -> Result<Vec<Field<'a>>> {
     let (kind, sections) = (field.key, Vec::from_iter(field.section().iter().flat_map(Section::fields)));
-    if !field.is_table() || (sections.is_empty() && kind == "output") || !sections.iter().all(Field::is_table) {
+    if !field.is_table() || !sections.iter().all(Field::is_table) {
         let remedy = format!("write a section [{kind}.NAME] for each");
         return Err(field.key_error(format!("each {kind} needs a name")).remedy(remedy));
     }
@@ -123,8 +127,8 @@ pub(super) fn all_sql(views: &BTreeMap<String, String>, queries: &BTreeMap<Outpu
     views.chain(queries.values().map(|query| format!("-- {}\n{}\n", query.name, query.sql))).collect()
 }
 
-/// Whether the output `name` has just this `sql` in a job's [`Job::sql`](crate::job::Job::sql).
-pub fn has_query(all_sql: &str, name: OutputId, sql: &str) -> bool {
-    let rest = all_sql.split_once(&format!("-- {name}\n{sql}\n")).map(|(_, rest)| rest);
-    all_sql == sql || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("-- output "))
+/// The SQL of the output `name`, out of a job's [`Job::sql`](crate::job::Job::sql).
+pub fn sql_of(all_sql: &str, name: OutputId) -> &str {
+    let Some((_, rest)) = all_sql.split_once(&format!("-- {name}\n")) else { return all_sql };
+    rest.split_once("\n-- output ").map_or(rest.strip_suffix('\n').unwrap_or(rest), |(own, _)| own)
 }

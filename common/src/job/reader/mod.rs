@@ -277,7 +277,7 @@ impl<'a> Field<'a> {
             self.error(format!(
                 "must be a size from {} to {}",
                 range.start().display().si(),
-                range.end().display().si()
+                range.end().display().iec()
             ))
             .remedy("write it with its unit, like \"64MB\"")
         })

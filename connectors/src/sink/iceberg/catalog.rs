@@ -8,7 +8,7 @@ use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tranche_common::job::Secret;
-use tranche_common::{Error, Result};
+use tranche_common::{Error, Result, root_cause};
 use url::Url;
 use url::form_urlencoded::Serializer;
 
@@ -183,9 +183,4 @@ fn joined(base: &Url, route: &[&str]) -> Url {
     let mut url = base.clone();
     url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(route);
     url
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -120,7 +120,7 @@ impl TransactionalCommitter for Database {
     async fn prepare(&self, job_id: JobId, writers: u32) -> Result<()> {
         let client = self.connect().await?;
         let name = self.target.quoted();
-        if !exists(&client, &name).await? && self.earlier_job().await? == Some(job_id) {
+        if self.has_lost_rows(job_id).await? {
             tracing::warn!(table = name, "the table that this job wrote to is gone, so it is created again, empty");
         }
         let tables = [(name, self.target.create_table()), (self.markers.table.clone(), self.markers.create_table())];
@@ -153,6 +153,11 @@ impl TransactionalCommitter for Database {
             in_one_transaction(&client, stored.map(Ok)).await.map_err(|error| classify(&error))??;
         }
         Ok(standing)
+    }
+
+    async fn has_lost_rows(&self, job_id: JobId) -> Result<bool> {
+        let has_table = exists(&self.connect().await?, &self.target.quoted()).await?;
+        Ok(!has_table && self.earlier_job().await? == Some(job_id))
     }
 
     async fn earlier_job(&self) -> Result<Option<JobId>> {

@@ -1,5 +1,7 @@
 //! Rows to the bytes of one file.
 
+use std::io::{self, Write};
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
@@ -19,8 +21,24 @@ pub(super) const ROW_GROUP_BYTES: usize = 16 << 20;
 const DICTIONARY_BYTES: usize = 256 << 10;
 
 pub(super) struct FileEncoder {
-    parquet: Option<Box<ArrowWriter<Vec<u8>>>>,
+    parquet: Option<Box<ArrowWriter<Pieces>>>,
     rows: u64,
+}
+
+/// What Parquet has written, a page at a time. Each copy takes the memory that the last page has freed, where one
+/// growing buffer would take a row group's worth of fresh pages.
+#[derive(Default)]
+struct Pieces(Vec<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.push(Bytes::copy_from_slice(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl FileEncoder {
@@ -29,7 +47,7 @@ impl FileEncoder {
             return Ok(Self { parquet: None, rows: 0 });
         }
         let options = options(properties(&layout.data_schema, layout.compression));
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), layout.data_schema.clone(), options);
+        let writer = ArrowWriter::try_new_with_options(Pieces::default(), layout.data_schema.clone(), options);
         Ok(Self { parquet: Some(Box::new(writer.map_err(parquet_error)?)), rows: 0 })
     }
 
@@ -43,33 +61,32 @@ impl FileEncoder {
     }
 
     /// Returns the bytes that are ready, which may be none.
-    pub fn encode(&mut self, rows: &RecordBatch, layout: &FileLayout) -> Result<Bytes> {
+    pub fn encode(&mut self, rows: &RecordBatch, layout: &FileLayout) -> Result<Vec<Bytes>> {
         let mut ready = Vec::new();
         if let Some(writer) = &mut self.parquet {
             writer.write(rows).map_err(parquet_error)?;
             if writer.in_progress_size() >= ROW_GROUP_BYTES {
                 writer.flush().map_err(parquet_error)?;
             }
-            ready = std::mem::take(writer.inner_mut());
+            ready = std::mem::take(&mut writer.inner_mut().0);
         } else if let Some(encoder) = &layout.lines {
-            if self.rows == 0 {
-                ready.extend_from_slice(encoder.header());
-            }
+            let mut text = if self.rows == 0 { encoder.header().to_vec() } else { Vec::new() };
             let lines = encoder.bind(rows)?;
             for row in 0..rows.num_rows() {
-                lines.write(row, &mut ready);
-                ready.push(b'\n');
+                lines.write(row, &mut text);
+                text.push(b'\n');
             }
+            ready.push(text.into());
         }
         self.rows += rows.num_rows() as u64;
-        Ok(ready.into())
+        Ok(ready)
     }
 
     /// The last bytes, and a Parquet file's footer.
-    pub fn finish(self) -> Result<(Bytes, Option<ParquetMetaData>)> {
-        let Some(mut writer) = self.parquet else { return Ok((Bytes::new(), None)) };
+    pub fn finish(self) -> Result<(Vec<Bytes>, Option<ParquetMetaData>)> {
+        let Some(mut writer) = self.parquet else { return Ok((Vec::new(), None)) };
         let footer = writer.finish().map_err(parquet_error)?;
-        Ok((std::mem::take(writer.inner_mut()).into(), Some(footer)))
+        Ok((std::mem::take(&mut writer.inner_mut().0), Some(footer)))
     }
 }
 

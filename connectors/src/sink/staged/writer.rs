@@ -186,8 +186,8 @@ impl PartitionFiles {
                 }
             };
             let ready = file.encoder.encode(&rows.slice(first, step.min(rows.num_rows() - first)), layout)?;
-            if !ready.is_empty() {
-                file.upload.send(ready).await.map_err(|error| folder.error(error))?;
+            for piece in ready {
+                file.upload.send(piece).await.map_err(|error| folder.error(error))?;
             }
             if file.upload.bytes() + file.encoder.held_bytes() >= layout.settings.file_bytes {
                 self.close(partition, attempt).await?;
@@ -201,7 +201,9 @@ impl PartitionFiles {
         let Some(OpenFile { number, encoder, mut upload }) = self.open.take() else { return Ok(()) };
         let rows = encoder.rows();
         let (last_bytes, footer) = encoder.finish()?;
-        upload.send(last_bytes).await.map_err(|error| folder.error(error))?;
+        for piece in last_bytes {
+            upload.send(piece).await.map_err(|error| folder.error(error))?;
+        }
         let bytes = upload.bytes();
         upload.finish().await.map_err(|error| folder.error(error))?;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, OutputId, SinkKind, TaskReport, Timestamp};
+use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, OutputId, SinkKind, TaskReport, Timestamp, WriterId};
 
 use super::lane::Lane;
 use super::lanes::Lanes;
@@ -180,6 +180,9 @@ impl<'a> BatchBooking<'a> {
         self.checkpoint.end_batch(lanes.plan().batch);
         for (&output, written) in lanes.reports().flat_map(|report| &report.outputs) {
             self.checkpoint.output_mut(output).add_winners(&written.staged, self.out.wall());
+            if !written.staged.is_empty() && self.checkpoint.definition.shape.takes_rows_back_from(output) {
+                self.checkpoint.output_mut(output).note_commit(WriterId(0), lanes.plan().batch);
+            }
         }
         let record = (!is_settled || !tasks.is_empty()).then(|| self.count(&mut lanes, tasks, is_settled));
         EndedBatch {

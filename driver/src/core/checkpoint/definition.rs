@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tranche_common::job::{BatchSettings, OutputPins, has_query};
+use tranche_common::job::{BatchSettings, OutputPins, sql_of};
 use tranche_common::{BatchPlan, Content, LaneKey, OutputId, QueryShape, SinkKind, StageId, WriterId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,19 +43,23 @@ impl Definition {
         OutputPins(&self.pinned_schemas).name_of(output)
     }
 
+    pub(super) fn sql_of(&self, output: OutputId) -> &str {
+        sql_of(&self.sql, self.name_of(output))
+    }
+
     /// As [`tranche_common::Topology::markers_finish`].
     pub fn markers_finish(&self, stage: StageId) -> bool {
         self.shape.topology.markers_finish(stage, |output| Some(self.sink(output)?.kind))
     }
 
-    /// How much `output`, whose SQL is `sql`, is like that of `earlier`. Absent if it cannot go on as that one.
-    pub(crate) fn likeness(&self, earlier: &Self, output: OutputId, sql: &str) -> Option<Likeness> {
+    /// How much `output` is like that of `earlier`. Absent if it cannot go on as that one.
+    pub(crate) fn likeness(&self, earlier: &Self, output: OutputId) -> Option<Likeness> {
         let (was, now) = (earlier.shape.part(output)?.shape, self.shape.part(output)?.shape);
         let (has_sink, fits) = (self.sink(output) == earlier.sink(output), now.state_differences(&was).is_empty());
         // Two sinks that keep no trace look alike by chance.
         let is_same_place = has_sink && matches!(self.sink(output)?.kind, SinkKind::Transactional | SinkKind::Staged);
         let name = earlier.name_of(output);
-        let has_sql = has_query(&earlier.sql, name, sql);
+        let has_sql = self.sql_of(output) == earlier.sql_of(output);
         // State fits whatever the filters are, so it says little of a named output, which may simply be gone.
         let has_state = fits && (has_sink || was.is_stateful()) && (has_sql || name == OutputId::Sink);
         (is_same_place || has_state).then_some(Likeness { is_same_place, fits, has_sql, has_sink })

@@ -27,6 +27,9 @@ impl<'a> JobEdit<'a> {
         if !accepts_edit && has_begun && !was_reset {
             self.check_state()?;
         }
+        if has_begun && !was_reset {
+            self.check_names()?;
+        }
         self.check_sinks(accepts_edit)
     }
 
@@ -105,8 +108,9 @@ impl<'a> JobEdit<'a> {
 
         let Some(edit) = self.state() else { return Ok(()) };
         // A `[sink]` is not dropped as an output is: it was meant to go on as one of them.
-        let lost_sink =
-            stored.part(OutputId::Sink).filter(|was| was.shape.is_stateful() && wanted.part(OutputId::Sink).is_none());
+        let lost_sink = stored
+            .part(OutputId::Sink)
+            .filter(|was| was.shape.is_stateful() && !wanted.topology.has_output(OutputId::Sink));
         let lost_sink = lost_sink.filter(|_| self.earlier.name_of(OutputId::Sink) == OutputId::Sink);
         if edit.only_drops_aggregates() && lost_sink.is_none() {
             return Ok(());
@@ -133,6 +137,32 @@ impl<'a> JobEdit<'a> {
                  totals start from nothing and overwrite the old ones in a sink with a `key`; or count all input again \
                  after `tranche seek JOB.toml --to earliest --reset-state --yes`",
             )))
+    }
+
+    /// State goes by name, so an output must not take over the name of another.
+    fn check_names(&self) -> Result<()> {
+        let Self { earlier, wanted, .. } = *self;
+        let has_moved = |output: &OutputId| earlier.sink(*output) != wanted.sink(*output);
+        let moved = Vec::from_iter(earlier.shape.topology.results().map(|(output, _)| output).filter(has_moved));
+        for &output in
+            moved.iter().filter(|&&output| wanted.shape.part(output).is_some_and(|of| of.shape.is_stateful()))
+        {
+            let was = |&other: &OutputId| {
+                let has_its_sql =
+                    wanted.sql_of(output) == earlier.sql_of(other) && wanted.sql_of(output) != earlier.sql_of(output);
+                other != output && (has_its_sql || wanted.sink(output) == earlier.sink(other))
+            };
+            if let Some(other) = moved.iter().copied().find(was) {
+                let (name, other) = (wanted.name_of(output), earlier.name_of(other));
+                return Err(Error::bad_job(format!(
+                    "the {name} now has the SQL or the sink that the {other} had, but would go on with its own state"
+                ))
+                .remedy(
+                    "give it a name that no output has had; or remove the one that had its name, and run the job first",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// A sink that is replaced must hold nothing unfinished. An output that is removed may lack its last batch.
@@ -196,5 +226,5 @@ impl<'a> JobEdit<'a> {
 /// The names of the outputs of `job` that `other` lacks.
 fn lacking<'a>(job: &'a Definition, other: &'a Definition) -> impl Iterator<Item = OutputId> + 'a {
     let outputs = job.shape.topology.results().map(|(output, _)| output);
-    outputs.filter(|&output| other.shape.topology.output(output).stages.is_empty()).map(|output| job.name_of(output))
+    outputs.filter(|&output| !other.shape.topology.has_output(output)).map(|output| job.name_of(output))
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tranche_common::stored::JournaledPlan;
 use tranche_common::{
     BatchClock, BatchId, BatchPlan, CommittedAhead, ExecutorId, JobId, LaneId, LaneInput, LaneKey, LaneReport, Offset,
-    OutputId, Partition, ShardSet, StateEdit, StateManifest, Timestamp,
+    OutputId, Partition, ShardSet, SinkKind, StateEdit, StateManifest, Timestamp,
 };
 
 pub use self::ahead::{AheadInPartition, AheadRecord, RejectedRows};
@@ -146,7 +146,12 @@ impl Checkpoint {
         self.clock = BatchClock { time: self.clock.time, watermark: None, closed: None };
         self.is_drained = false;
         self.positions.iter_mut().for_each(|position| position.max_event_time = None);
-        self.outputs.values_mut().for_each(|output| output.ahead.on_state_reset());
+        for (&output, record) in &mut self.outputs {
+            record.ahead.on_state_reset();
+            if self.definition.has_sink_of_kind(output, SinkKind::Staged) {
+                record.writers.fill(BatchId(0));
+            }
+        }
     }
 
     pub fn record_loss(&mut self, loss: Loss) {
@@ -169,7 +174,7 @@ impl Checkpoint {
             Some(edit) => self.keep_state(&edit, wanted.shape.stages.len()),
             None => {}
         }
-        self.outputs.retain(|&output, _| !wanted.shape.topology.output(output).stages.is_empty());
+        self.outputs.retain(|&output, _| wanted.shape.topology.has_output(output));
         self.definition = wanted;
     }
 

@@ -7,6 +7,7 @@ use super::ahead::AheadRecord;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OutputRecord {
     /// For each writer that a plan has named, by its number, the last batch that it is known to have committed, or zero.
+    /// In the staged sink of a changelog, the first has the last batch that had rows.
     pub writers: Vec<BatchId>,
     /// Staged files that may not be visible yet: all that is left of the batches up to [`Self::batch_to_publish`].
     pub to_publish: Vec<StagedFile>,
@@ -42,6 +43,15 @@ impl OutputRecord {
             self.waiting.extend_from_slice(files);
             self.waiting_since.get_or_insert(now);
         }
+    }
+
+    pub(crate) fn unpublished(&self) -> impl Iterator<Item = &StagedFile> {
+        self.to_publish.iter().chain(&self.waiting)
+    }
+
+    /// Whether the staged sink of a changelog has had rows, and must by now show them all.
+    pub(crate) fn has_published_changes(&self) -> bool {
+        self.writers.first() > Some(&BatchId(0)) && self.unpublished().next().is_none()
     }
 
     /// The rows that `publish_every` has held back and are not yet published. Only their files are in groups.

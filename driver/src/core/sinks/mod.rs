@@ -20,7 +20,7 @@ pub use self::period::Haste;
 use self::period::Period;
 use self::queue::SinkQueue;
 pub use self::vanished::vanished_error;
-use super::checkpoint::{Checkpoint, WorkingCheckpoint};
+use super::checkpoint::{Checkpoint, OutputRecord, WorkingCheckpoint};
 use super::cluster::{Cluster, ExecutorIndex};
 use super::event::{SinkReply, SinkRequest};
 use super::outbox::Outbox;
@@ -134,7 +134,7 @@ impl Sinks {
                 queue.push(SinkRequest::Delete(superseded));
             }
             if sweeps {
-                let named = [record, next].into_iter().flat_map(|of| of.to_publish.iter().chain(&of.waiting));
+                let named = [record, next].into_iter().flat_map(OutputRecord::unpublished);
                 let kept = named.map(|file| file.name()).chain(period.names_being_written()).map(str::to_owned);
                 queue.push(SinkRequest::Sweep(Sweep { epoch: self.epoch, ended: durable.batch, kept: kept.collect() }));
             }

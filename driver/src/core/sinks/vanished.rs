@@ -21,11 +21,14 @@ pub fn vanished_error(output: OutputId, batch: BatchId, files: &[StagedFile]) ->
 }
 
 fn describe(output: OutputId, batch: BatchId, files: &[StagedFile]) -> String {
-    let name = |file: &StagedFile| format!("{} (to become {})", file.staged_path, file.final_path);
+    let name = |StagedFile { staged_path, final_path, .. }: &StagedFile| match staged_path == final_path {
+        true => final_path.clone(),
+        false => format!("{staged_path} (to become {final_path})"),
+    };
     let mut names: Vec<String> = files.iter().take(FILES_NAMED).map(name).collect();
     names.extend((files.len() > FILES_NAMED).then(|| format!("and {} more files", files.len() - FILES_NAMED)));
     format!(
-        "{} rows of batch {batch} are missing from the {}'s `path`: their files were deleted or moved before the batch was \
+        "{} rows of batch {batch} are missing from the {}: their files were deleted or moved before the batch was \
          wholly published: {}",
         rows_in(files),
         output,

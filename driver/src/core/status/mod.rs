@@ -168,14 +168,13 @@ impl StatusView<'_> {
     fn outputs(&self) -> Vec<OutputStatus> {
         let outputs = self.job.settings.outputs.iter().map(|(&output, settings)| {
             let record = self.checkpoint.output(output);
-            let unpublished = || record.to_publish.iter().chain(&record.waiting);
             OutputStatus {
                 name: self.job.name_of(output).label().to_owned(),
                 sink_type: settings.sink_type.to_owned(),
                 mode: settings.mode,
                 rows: self.out.rows_by_output.get(&output).copied().unwrap_or(0),
-                unpublished_rows: unpublished().map(|file| file.rows).sum(),
-                unpublished_files: unpublished().count(),
+                unpublished_rows: record.unpublished().map(|file| file.rows).sum(),
+                unpublished_files: record.unpublished().count(),
                 unavailable: self.outage(output).map(|(_, why)| why.to_owned()),
             }
         });

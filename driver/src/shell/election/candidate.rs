@@ -128,7 +128,7 @@ impl Candidate<'_> {
         if !is_verified {
             self.startup.journal().check_create_if_absent().await?;
             self.startup.verify_sinks(&prepared).await?;
-            self.startup.warn_of_changelog_sinks(checkpoint, &prepared).await?;
+            self.startup.check_changelog_sinks(checkpoint, &prepared, self.accepts_edit).await?;
         }
         Ok(prepared)
     }

@@ -68,6 +68,7 @@ impl KeyIndex {
             }
             KeyTable::Integers(integers) => {
                 let column = keys[0].as_primitive::<Int64Type>();
+                integers.warm(rows);
                 self.groups.extend(column.iter().map(|key| integers.number_of(key)));
                 integers.keys.len()
             }

@@ -1,9 +1,12 @@
 //! A hash table of keys of one fixed size.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use arrow::buffer::NullBuffer;
 use hashbrown::{DefaultHashBuilder, HashTable};
+
+const CACHE_LINE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct NumberedKeys<K> {
@@ -36,6 +39,14 @@ impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
         place as usize
     }
 
+    /// As [`warm`].
+    pub fn warm(&self, lookups: usize) {
+        if is_worth_warming(self.keys.len(), lookups) {
+            black_box(self.buckets.iter().fold(0, |all, place| all ^ place));
+            warm(&self.keys, lookups);
+        }
+    }
+
     pub fn null_number(&mut self) -> usize {
         *self.null.get_or_insert_with(|| {
             self.keys.push(K::default());
@@ -61,4 +72,16 @@ impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
     pub fn bytes(&self) -> usize {
         self.buckets.allocation_size() + self.keys.capacity() * size_of::<K>()
     }
+}
+
+/// Brings a table that `lookups` are about to touch all over back into the CPU's cache, from which decoding and the
+/// other outputs push it between chunks. Reading in order costs a fraction of missing at random.
+pub(super) fn warm<T: Copy>(table: &[T], lookups: usize) {
+    if is_worth_warming(table.len(), lookups) {
+        table.iter().step_by(CACHE_LINE / size_of::<T>()).for_each(|&entry| _ = black_box(entry));
+    }
+}
+
+fn is_worth_warming(entries: usize, lookups: usize) -> bool {
+    entries <= 4 * lookups
 }

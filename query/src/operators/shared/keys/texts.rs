@@ -21,6 +21,7 @@ impl TextKeys {
     /// All rows are guessed before any key is read, so that the CPU can overlap the cache misses of each pass.
     pub fn intern(&mut self, column: &StringViewArray, groups: &mut Vec<usize>) {
         let first = groups.len();
+        self.views.warm(column.len());
         let guess = |view: u128| is_short(view).then(|| self.views.guess(self.views.hasher.hash_one(view))).flatten();
         groups.extend(column.views().iter().map(|&view| guess(view).unwrap_or(usize::MAX)));
         for (row, (&view, group)) in column.views().iter().zip(&mut groups[first..]).enumerate() {
