@@ -5,30 +5,9 @@ use std::fmt;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use tranche_common::Error;
+pub(crate) use tranche_syntax::{Refusal, refusal};
 
 pub(crate) type SqlResult<T> = datafusion::error::Result<T>;
-
-/// Why a query cannot run, and the nearest form that would.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub reason: String,
-    pub remedy: String,
-    /// A word of the SQL to point at.
-    pub near: String,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.reason)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-pub(crate) fn refusal(near: &str, reason: impl Into<String>, remedy: impl Into<String>) -> DataFusionError {
-    let refusal = Refusal { reason: reason.into(), remedy: remedy.into(), near: near.to_owned() };
-    DataFusionError::External(Box::new(refusal))
-}
 
 /// The budget has refused some work, which may fit if it is cut smaller.
 #[derive(Debug)]

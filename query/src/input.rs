@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use tranche_common::job::{Changes, Mode, Order};
+use tranche_common::job::{Changes, Dialect, Mode, Order};
 use tranche_common::{OutputId, Result};
 
 use crate::batch::repeated;
@@ -22,6 +22,7 @@ pub struct QueryInput {
     pub views: Vec<ViewLines>,
     pub mode: Mode,
     pub order: Order,
+    pub dialect: Dialect,
     pub shards: u32,
     pub state_ttl: Option<Duration>,
     /// Runners name a source by its index here.
@@ -33,6 +34,13 @@ pub struct QueryInput {
     pub sink_key: Vec<String>,
     /// The job began under 0.1.0, whose state may have keys that were computed in floating point.
     pub may_have_float_keys: bool,
+}
+
+impl QueryInput {
+    /// `text`, which stands for the SQL in a digest, told apart from the same words in the other dialect.
+    pub fn in_dialect(&self, text: &str) -> String {
+        format!("{}{text}", if self.dialect == Dialect::Spark { "spark\n" } else { "" })
+    }
 }
 
 /// A view, and the lines of [`QueryInput::sql`] that are its text, from 1.

@@ -39,6 +39,7 @@ mod state_tables;
 mod window;
 
 pub use emitted::{Block, BlockSummary, Emitted, OutputRows, Parcel, Rejected};
+pub use functions::listing::{ListedFunction, list_functions};
 pub use input::{Functions, OutputInput, QueryInput, Records, ShuffledRows, SourceTable, Tables, ViewLines};
 pub use query::Query;
 pub use run::{ShardRun, ShardRunner, SourceRunner};

@@ -71,7 +71,7 @@ impl Query {
     pub fn check_view(view: QueryInput, is_shared: bool) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
             let check = async {
-                let plan = sql::analyze(&sql::session(&view, Hops::Expanded)?, &view.sql).await?;
+                let plan = sql::analyze(&sql::session(&view, Hops::Expanded)?, &view).await?;
                 if is_shared { rules::check_shared_view(&plan) } else { Ok(()) }
             };
             check.await.map_err(|error| bad_sql(&view, &error))

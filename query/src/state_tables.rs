@@ -69,6 +69,7 @@ pub(crate) async fn query(
         views: Vec::new(),
         mode: Mode::PerBatch,
         order: Order::Partition,
+        dialect: Default::default(),
         shards: plan.shards,
         state_ttl: None,
         sources: Vec::new(),
@@ -85,7 +86,7 @@ pub(crate) async fn query(
         let session = sql::session(&input, Hops::Expanded)?;
         let optimizer =
             PlanOptimizer { session: &session, registered: &input.functions, literals: Some(Literals::of(sql)) };
-        let logical = optimizer.plan(sql::analyze(&session, sql).await?)?;
+        let logical = optimizer.plan(sql::analyze(&session, &input).await?)?;
         let engine = BatchEngine::new(Arc::new(session), memory, Some(SpillFile::default()))?;
         engine.clock.set(clock.time);
         let logical = engine.clock.bind(&with_exact_sums(&logical)?)?;

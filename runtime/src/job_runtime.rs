@@ -167,6 +167,7 @@ fn query_input(
         views: Vec::new(),
         mode: Mode::default(),
         order: job.order,
+        dialect: job.dialect,
         shards: job.shards,
         state_ttl: job.state_ttl,
         sources: sources.iter().map(source_table).collect(),

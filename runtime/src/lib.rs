@@ -11,3 +11,4 @@ pub use extensions::Extensions;
 pub use job_runtime::{JobRuntime, PreparedSource};
 pub use tables::decode_table_snapshot;
 pub use tranche_connectors::sink::SinkFactory;
+pub use tranche_query::{ListedFunction, list_functions};

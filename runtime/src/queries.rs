@@ -45,6 +45,6 @@ pub async fn plan(
     Query::plan_outputs(outputs).await.map_err(|(name, error)| in_output(name, error))
 }
 
-fn digest(QueryInput { sql, mode, sink_key, .. }: &QueryInput) -> u64 {
-    xxh3_64(format!("{sql}\n{}\n{}", mode.name(), sink_key.join(",")).as_bytes())
+fn digest(input: &QueryInput) -> u64 {
+    xxh3_64(format!("{}\n{}\n{}", input.in_dialect(&input.sql), input.mode.name(), input.sink_key.join(",")).as_bytes())
 }

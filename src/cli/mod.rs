@@ -6,7 +6,9 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tranche_common::Result;
 
-use crate::commands::{check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, state, status};
+use crate::commands::{
+    check, demo, driver, executor, functions, import_spark, init, offsets, preview, run, seek, state, status,
+};
 use crate::planner::RuntimePlanner;
 use crate::process::logging::LogFormat;
 use crate::process::output;
@@ -45,6 +47,8 @@ pub enum Command {
     Check(check::Args),
     /// Run a job's query on recent records, print the result, and write nothing
     Preview(preview::Args),
+    /// List the functions that SQL can call
+    Functions(functions::Args),
     /// Print a working job file for a topic
     Init(init::Args),
     /// Show a running job's batches, lag and executors, and what it waits for
@@ -88,6 +92,7 @@ impl Command {
             Self::Executor(args) => executor::execute(args, planner).await,
             Self::Check(args) => check::execute(args, planner).await,
             Self::Preview(args) => preview::execute(args, planner).await,
+            Self::Functions(args) => functions::execute(args),
             Self::Init(args) => init::execute(args).await,
             Self::Status(args) => status::execute(args).await,
             Self::Offsets(args) => offsets::execute(args).await,

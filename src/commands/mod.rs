@@ -4,6 +4,7 @@ pub mod check;
 pub mod demo;
 pub mod driver;
 pub mod executor;
+pub mod functions;
 pub mod import_spark;
 pub mod init;
 mod job_args;

@@ -11,7 +11,7 @@ use super::settings::Job;
 use super::spec::JobSpec;
 use crate::OutputId;
 
-const TOP: [&str; 3] = ["mode", "order", "state_ttl"];
+const TOP: [&str; 4] = ["mode", "order", "dialect", "state_ttl"];
 /// The keys of an `[output.NAME]` that its plan depends on.
 const OF_OUTPUT: [&str; 3] = ["sql", "mode", "key"];
 /// A source's keys that steer only the driver.

@@ -23,7 +23,7 @@ pub use parse::outputs::sql_of;
 pub use reader::{Field, KeyGroup, Section};
 pub use secret::{KafkaSettings, Secret};
 pub use settings::{
-    Backpressure, Job, Locality, Mode, Order, OutputQuery, Pid, Rate, ReaderChoice, Registry, Schedule,
+    Backpressure, Dialect, Job, Locality, Mode, Order, OutputQuery, Pid, Rate, ReaderChoice, Registry, Schedule,
 };
 pub use sink::{AnySettings, Exclusive, Publishing, SinkSettings};
 pub use source::{

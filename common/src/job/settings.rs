@@ -21,6 +21,7 @@ pub struct Job {
     pub interval: Duration,
     pub checkpoint: Location,
     pub order: Order,
+    pub dialect: Dialect,
     /// The top-level `sql`, or, if there is more, all of the job's SQL in one text.
     pub sql: String,
     /// The SQL of each `[view.NAME]`.
@@ -96,6 +97,13 @@ pub enum Order {
     Partition,
     Key,
     None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    DataFusion,
+    Spark,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

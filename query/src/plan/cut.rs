@@ -11,7 +11,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, lit};
 use tranche_common::change;
-use tranche_common::job::{Mode, Order};
+use tranche_common::job::{Dialect, Mode, Order};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::changelog;
@@ -70,6 +70,9 @@ pub(super) fn cut(
 }
 
 fn exact_literals(input: &QueryInput, plan: &LogicalPlan) -> SqlResult<Option<Literals>> {
+    if input.dialect == Dialect::Spark {
+        return Ok(None);
+    }
     let literals = Literals::of(&input.sql);
     let has_old_state = input.may_have_float_keys && input.mode != Mode::PerBatch;
     if has_old_state && float_keys::differ(&decimals::make_exact(plan.clone(), &literals)?) {

@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 use std::ptr;
 
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
+
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tranche_common::job::Dialect;
+use tranche_syntax::nodes::expr_of;
 use tranche_syntax::{SyntaxTree, SyntaxVisitor};
 
+use super::parse;
 use crate::error::{SqlResult, refusal};
 
 const MAX_BYTES: usize = 256 << 10;
@@ -25,12 +28,11 @@ const MAX_SIZE: usize = 3 * MAX_WORDS * WORD_SIZE;
 
 const REMEDY: &str = "write a chain of OR as IN (...), or move long lists of values to a [table]";
 
-pub(super) fn check_text(sql: &str) -> SqlResult<()> {
+pub(super) fn check_text(sql: &str, dialect: Dialect) -> SqlResult<()> {
     if sql.len() > MAX_BYTES {
         return Err(refusal("", "sql is longer than the limit of 256 KiB", REMEDY));
     }
-    // The parser reports what does not tokenize.
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
+    let tokens = Vec::from_iter(parse::tokens(sql, dialect).into_iter().map(|token| token.token));
     let is_of_a_list = |token: &&Token| {
         matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
@@ -101,7 +103,7 @@ impl SyntaxVisitor for Size {
 
     fn enter_table(&mut self, table: &ast::TableFactor) -> SqlResult<()> {
         if let ast::TableFactor::Table { name, args, .. } = table {
-            let name = match args.as_ref().and_then(|window| window.args.first()).and_then(argument) {
+            let name = match args.as_ref().and_then(|window| window.args.first()).and_then(expr_of) {
                 Some(ast::Expr::Identifier(name)) => Some(name),
                 _ => name.0.last().and_then(ast::ObjectNamePart::as_ident),
             };
@@ -140,15 +142,8 @@ fn repeated_operands(expr: &ast::Expr) -> Vec<&ast::Expr> {
         ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. })
             if ["coalesce", "nvl", "ifnull"].contains(&name.to_string().to_lowercase().as_str()) =>
         {
-            list.args.iter().rev().skip(1).filter_map(argument).collect()
+            list.args.iter().rev().skip(1).filter_map(expr_of).collect()
         }
         _ => Vec::new(),
-    }
-}
-
-fn argument(argument: &ast::FunctionArg) -> Option<&ast::Expr> {
-    match argument {
-        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),
-        _ => None,
     }
 }

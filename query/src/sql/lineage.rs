@@ -31,6 +31,10 @@ pub(crate) enum ColumnRole {
     Open(Bound),
     /// A bound of a window whose aggregate has been emitted. All of that window's rows come in one batch.
     Closed(Bound),
+    /// So many microseconds before the end of such a window, as `window_time` is.
+    BeforeEnd(Windowing, i64),
+    /// Spark's struct of a window's `start` and `end`, with the role of each.
+    Window(Arc<[Self; 2]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +101,11 @@ impl Lineage {
 impl ColumnRole {
     /// The role of the member of a struct that these names lead to.
     pub fn member(&self, names: &[&str]) -> Self {
-        let Self::Within(path, role) = self else { return Self::Plain };
+        let (path, role) = match (self, names) {
+            (Self::Within(path, role), _) => (path, role),
+            (Self::Window(bounds), [name]) => return bounds[usize::from(*name == "end")].clone(),
+            _ => return Self::Plain,
+        };
         match path.split_at_checked(names.len()) {
             Some((passed, [])) if passed == names => role.as_ref().clone(),
             Some((passed, rest)) if passed == names => Self::Within(rest.into(), role.clone()),
@@ -123,6 +131,7 @@ impl Windowing {
                 (Some(TimeBase::Event), trail.delay)
             }
             ColumnRole::Closed(Bound { edge: Edge::End, of }) => (of.base, of.delay),
+            ColumnRole::BeforeEnd(of, micros) => (of.base, of.delay.saturating_add(micros - 1)),
             ColumnRole::Closed(Bound {
                 edge: Edge::Start,
                 of: Self { window: Window::Fixed(fine), base, delay, .. },

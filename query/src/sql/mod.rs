@@ -13,6 +13,7 @@ pub(crate) mod facts;
 mod far_dates;
 pub(crate) mod float_keys;
 pub(crate) mod flow;
+mod forms;
 mod instants;
 pub(crate) mod leaf;
 mod limits;
@@ -21,6 +22,7 @@ pub(crate) mod local_time;
 mod name_clashes;
 pub(crate) mod optimizer;
 pub(crate) mod other_dialects;
+mod parse;
 mod patterns;
 mod probe;
 pub(crate) mod row_scope;
@@ -35,6 +37,7 @@ pub(crate) mod trail;
 pub(crate) mod usage;
 mod using;
 mod views;
+pub(crate) mod vocabulary;
 mod window_arguments;
 pub(crate) mod window_call;
 mod window_tables;
@@ -42,40 +45,53 @@ mod window_tables;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
-use tranche_syntax::SyntaxTree;
+use tranche_common::job::Dialect;
+use tranche_spark::{Spellings, Vocabulary};
 
 use self::diagnostics::is_name_clash;
 pub(crate) use self::session_state::session;
 pub(crate) use self::window_tables::Hops;
+use crate::QueryInput;
 use crate::error::{SqlResult, refusal};
 
 /// The plan with its types resolved, and not yet optimized: the shape that the user wrote.
-pub(crate) async fn analyze(session: &SessionState, sql: &str) -> SqlResult<LogicalPlan> {
-    limits::check_text(sql)?;
+pub(crate) async fn analyze(session: &SessionState, input: &QueryInput) -> SqlResult<LogicalPlan> {
     let not_a_query = || {
-        let first_word = sql.split_whitespace().next().unwrap_or_default();
+        let first_word = input.sql.split_whitespace().next().unwrap_or_default();
         refusal(first_word, "sql must be a query", "write one SELECT; its rows go to the sink")
     };
-    let parse = || {
-        let query = match system_time::moved_into_on(sql) {
-            Some(tokens) => SyntaxTree::of_tokens(tokens)?,
-            None => SyntaxTree::parse(session, sql)?,
-        };
-        query.ok_or_else(not_a_query)
+    let is_spark = input.dialect == Dialect::Spark;
+    let sources = input.sources.iter().map(|source| (&*source.name, &source.schema));
+    let mut spellings = Spellings::of(sources.chain(input.tables.iter().map(|(name, schema)| (&**name, schema))));
+    let mut prepare = |wraps_casts: bool| {
+        let is_taken = |name: &str| vocabulary::is_taken(name, session, input);
+        let vocabulary = Vocabulary { is_spark, is_taken: &is_taken };
+        let mut query = parse::parse(&input.sql, input.dialect)?.ok_or_else(not_a_query)?;
+        let has_clash = name_clashes::has_clashing_unnests(&mut query)?;
+        tranche_spark::name_columns(&mut query, vocabulary)?;
+        if wraps_casts {
+            name_clashes::wrap(&mut query)?;
+        }
+        tranche_spark::with_generators(&mut query, vocabulary)?;
+        forms::rewrite_windows(&mut query, vocabulary)?;
+        if is_spark {
+            spellings.apply(&mut query)?;
+        }
+        using::mark(&mut query)?;
+        tranche_spark::translate(&mut query, vocabulary)?;
+        SqlResult::Ok((query, has_clash))
     };
-    let mut query = parse()?;
-    limits::check_size(&mut query)?;
-    let has_clash = name_clashes::has_clashing_unnests(&mut query)?;
-    using::mark(&mut query)?;
+    let (query, has_clash) = prepare(false)?;
     let mut plan = query.into_plan(session).await;
     // Only if need be, because wrapping changes the names of columns that have no alias.
     if has_clash || plan.as_ref().is_err_and(is_name_clash) {
-        let mut query = parse()?;
-        name_clashes::wrap(&mut query)?;
-        using::mark(&mut query)?;
+        let (query, _) = prepare(true)?;
         plan = name_clashes::unwrap(query.into_plan(session).await?);
     }
-    let plan = using::unmark(plan?)?;
+    let mut plan = system_time::without_lookups(using::unmark(plan?)?)?;
+    if is_spark {
+        plan = spellings.restore(tranche_spark::widen_unions(plan)?)?;
+    }
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
     comparisons::check_quoted_numbers(&plan)?;

@@ -12,15 +12,14 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
-use datafusion::sql::sqlparser::ast::{self, CastKind, FunctionArg, FunctionArguments};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::{self, CastKind};
+use tranche_syntax::nodes::{call, take, text};
 use tranche_syntax::{SyntaxTree, SyntaxVisitor, rewritten};
 
 use crate::error::SqlResult;
 use crate::exprs::{literal_text, rewrite_keeping_names};
 
-const NAME: &str = "__named";
+pub(super) const NAME: &str = "__named";
 
 /// DataFusion refuses most calls that share a name, but it takes two of `unnest` for one.
 pub(super) fn has_clashing_unnests(query: &mut SyntaxTree) -> SqlResult<bool> {
@@ -87,13 +86,7 @@ impl SyntaxVisitor for WrapCasts {
 }
 
 fn wrap_one(before: &str, expr: &mut ast::Expr, after: &str) {
-    let parsed = Parser::new(&GenericDialect).try_with_sql(&format!("{NAME}()")).and_then(|mut sql| sql.parse_expr());
-    let Ok(ast::Expr::Function(mut call)) = parsed else { return };
-    let FunctionArguments::List(list) = &mut call.args else { return };
-    let text = |text: &str| ast::Expr::value(ast::Value::SingleQuotedString(text.to_owned()));
-    let arguments = [text(before), std::mem::replace(expr, text("")), text(after)];
-    list.args = arguments.map(|argument| FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument))).into();
-    *expr = ast::Expr::Function(call);
+    *expr = call(NAME, vec![text(before), take(expr), text(after)]);
 }
 
 /// Removes the calls, and keeps the names that they gave.

@@ -45,7 +45,7 @@ pub(super) fn rules() -> Vec<Rule> {
 pub(crate) struct PlanOptimizer<'a> {
     pub session: &'a SessionState,
     pub registered: &'a Functions,
-    /// Absent if the query is computed as 0.1.0 did.
+    /// Absent if the query is computed as Spark does, or as 0.1.0 did.
     pub literals: Option<Literals>,
 }
 

@@ -107,6 +107,10 @@ impl Probe<'_> {
             Expr::ScalarFunction(call) if self.registered.scalar.iter().any(|own| own.name() == call.name()) => {
                 return Ok(());
             }
+            // Failing is what they are for.
+            Expr::ScalarFunction(call) if ["spark.raise_error", "spark.assert_true"].contains(&call.name()) => {
+                return Ok(());
+            }
             Expr::ScalarFunction(call) if !growing::may_try(call)? => return Ok(()),
             Expr::ScalarFunction(_) => patterns::check(expr, &self.inputs.schema)?,
             _ => return Ok(()),
@@ -216,7 +220,10 @@ fn mistake(call: &Expr, failure: &str) -> DataFusionError {
     let blamed = operands.iter().filter_map(|operand| literal_text(operand)).find(|text| failure.contains(text));
     let (near, subject) = match call {
         Expr::ScalarFunction(call) if call.name() == "timezone" => ("zone".to_owned(), "AT TIME ZONE".to_owned()),
-        Expr::ScalarFunction(call) => (call.name().to_owned(), call.name().to_owned()),
+        Expr::ScalarFunction(call) => {
+            let name = call.name().trim_start_matches(tranche_spark::KERNEL_PREFIX).trim_start_matches('_');
+            (name.to_owned(), name.to_owned())
+        }
         Expr::BinaryExpr(binary) => (binary.op.to_string(), binary.op.to_string()),
         Expr::Like(_) => ("like".to_owned(), "LIKE".to_owned()),
         Expr::SimilarTo(_) => ("similar".to_owned(), "SIMILAR TO".to_owned()),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::TableReference;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::logical_expr::planner::{RelationPlanner, TypePlanner};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast;
-use tranche_common::job::Mode;
+use tranche_common::job::{Dialect, Mode};
 
 use super::leaf::Leaf;
 use super::row_scope::RowScope;
@@ -31,13 +31,17 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
             return Err(refusal(name, format!("{name} is both a source and a table"), "rename one of them"));
         }
     }
-    let mut state = SessionStateBuilder::new()
-        .with_config(config(input.mode))
+    let is_spark = input.dialect == Dialect::Spark;
+    let mut planners: Vec<Arc<dyn RelationPlanner>> =
+        vec![Arc::new(WindowTables { leaves: leaves.clone(), hops }), Arc::new(MergedColumns)];
+    planners.extend(tranche_spark::relation_planners(is_spark));
+    let builder = SessionStateBuilder::new()
+        .with_config(config(input.mode, is_spark))
         .with_default_features()
         .with_optimizer_rules(optimizer::rules())
         .with_type_planner(Arc::new(Types))
-        .with_relation_planners(vec![Arc::new(WindowTables { leaves: leaves.clone(), hops }), Arc::new(MergedColumns)])
-        .build();
+        .with_relation_planners(planners);
+    let mut state = tranche_spark::register(builder).build();
     let wrapped = [functions::growing::functions(&state), functions::parsing::functions(&state)].concat();
     let ours = functions::built_in().chain(wrapped).chain([name_clashes::function(), system_time::function()]);
     for function in ours.map(Arc::new).chain(input.functions.scalar.iter().cloned()) {
@@ -53,11 +57,14 @@ pub(crate) fn session(input: &QueryInput, hops: Hops) -> SqlResult<SessionState>
     Ok(context.state())
 }
 
-fn config(mode: Mode) -> SessionConfig {
+fn config(mode: Mode, is_spark: bool) -> SessionConfig {
     let mut config = SessionConfig::new().with_target_partitions(1).with_batch_size(BATCH_ROWS);
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.collect_spans = true;
+    if is_spark {
+        options.sql_parser.default_null_ordering = "nulls_min".to_owned();
+    }
     // A dynamic filter keeps what it learnt in one batch for the next.
     options.optimizer.enable_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;

@@ -3,35 +3,32 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::internal_err;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::flow::{any_expr, any_node};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::flow::{any_expr, any_node, flows};
+use super::lineage::{ColumnRole, TimeBase};
+use super::parse::keyword;
+use super::trace::Scope;
 use crate::error::{SqlResult, refusal};
 
-const NAME: &str = "FOR SYSTEM_TIME AS OF";
+pub(super) const NAME: &str = "FOR SYSTEM_TIME AS OF";
 const CLAUSE: [Keyword; 4] = [Keyword::FOR, Keyword::SYSTEM_TIME, Keyword::AS, Keyword::OF];
 pub(super) const REMEDY: &str = "with a source, write JOIN b FOR SYSTEM_TIME AS OF a.ts ON a.k = b.k, in any mode but \
                                  per-batch; otherwise leave it out: each batch joins one version of a [table]";
 
-/// The tokens of `sql` with each clause moved. Absent if it has none.
-pub(super) fn moved_into_on(sql: &str) -> Option<Vec<TokenWithSpan>> {
-    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().ok()?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let mut has_moved = false;
-    while move_first(&mut tokens).is_some() {
-        has_moved = true;
-    }
-    has_moved.then_some(tokens)
+/// `tokens` has no spaces.
+pub(super) fn move_into_on(tokens: &mut Vec<TokenWithSpan>) {
+    while move_first(tokens).is_some() {}
 }
 
 fn move_first(tokens: &mut Vec<TokenWithSpan>) -> Option<()> {
-    let keyword =
-        |token: &TokenWithSpan| if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
     let clause = tokens.windows(CLAUSE.len()).position(|words| words.iter().map(keyword).eq(CLAUSE))?;
     // The time is a name, with dots, or a call with no arguments.
     let mut end = clause + CLAUSE.len() + 1;
@@ -62,6 +59,22 @@ pub(crate) fn time_of(expr: &Expr) -> Option<&Expr> {
 
 pub(crate) fn is_in(node: &LogicalPlan) -> bool {
     any_expr(node, |expr| time_of(expr).is_some())
+}
+
+/// Drops the clause from a join with a `[table]` as of the batch time, which is what any join with one reads.
+pub(super) fn without_lookups(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+    let drop_clause = |node: LogicalPlan| {
+        let LogicalPlan::Join(join) = &node else { return Ok(Transformed::no(node)) };
+        if !is_in(&node) || flows(&join.right) {
+            return Ok(Transformed::no(node));
+        }
+        let (scope, mut join) = (Scope::over([&*join.left])?, join.clone());
+        let is_now = |time: &Expr| scope.trace(time).is_ok_and(|time| time.role == ColumnRole::Time(TimeBase::Batch));
+        let parts = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+        join.filter = conjunction(parts.filter(|part| !time_of(part).is_some_and(is_now)));
+        Ok(Transformed::yes(LogicalPlan::Join(join)))
+    };
+    if any_node(&plan, is_in) { plan.transform_up(drop_clause).data() } else { Ok(plan) }
 }
 
 /// Refuses a clause that no join has taken.

@@ -1,10 +1,10 @@
 //! Works out the [`Lineage`] of a plan's columns and expressions, from its leaves up.
 
-use datafusion::common::{Column, DFSchema, JoinType};
+use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
 use datafusion::functions::core::expr_fn::get_field_path;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, lit};
 
-use super::bounds::BoundCall;
+use super::bounds::{BoundCall, Edge};
 use super::leaf::Leaf;
 use super::lineage::{Bound, ColumnRole, Lineage, TimeBase, Windowing};
 use super::trail::Trail;
@@ -70,6 +70,18 @@ impl<'a> Scope<'a> {
             ("get_field", [parent, names @ ..]) => match names.iter().map(literal_text).collect::<Option<Vec<_>>>() {
                 Some(names) => self.trace(parent)?.role.member(&names),
                 None => ColumnRole::Plain,
+            },
+            ("spark.__window", [start, end]) => {
+                ColumnRole::Window([self.trace(start)?.role, self.trace(end)?.role].into())
+            }
+            ("spark.__before_end", [end, micros]) => match (self.trace(end)?.role, micros.as_literal()) {
+                (ColumnRole::Closed(Bound { edge: Edge::End, of }), Some(&ScalarValue::Int64(Some(micros)))) => {
+                    ColumnRole::BeforeEnd(of, micros)
+                }
+                (ColumnRole::BeforeEnd(of, first), Some(&ScalarValue::Int64(Some(micros)))) => {
+                    ColumnRole::BeforeEnd(of, first + micros)
+                }
+                _ => ColumnRole::Plain,
             },
             ("coalesce" | "nvl" | "greatest" | "least", times) => {
                 let trail = |time: &Expr| match self.column(time.try_as_col()?)?.role {

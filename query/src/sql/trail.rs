@@ -105,7 +105,10 @@ impl ColumnRole {
             Self::Trailing(trail) => Self::Trailing(Trail { spread: trail.spread.saturating_add(distance), ..*trail }),
             Self::Open(bound) => Self::Open(moved(bound)),
             Self::Closed(bound) => Self::Closed(moved(bound)),
-            Self::Plain | Self::Time(_) => Self::Plain,
+            Self::Window(bounds) => {
+                Self::Window(bounds.each_ref().map(|bound| bound.in_joined_row(side, distance)).into())
+            }
+            Self::Plain | Self::Time(_) | Self::BeforeEnd(..) => Self::Plain,
         }
     }
 

@@ -7,9 +7,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
+use datafusion::sql::sqlparser::ast::{self, TableFactor};
+use tranche_syntax::nodes::{take_positional, take_step, text_of};
 
 use super::bounds::{BoundCall, Edge, StartsCall};
+use super::forms;
 use super::leaf::Leaf;
 use super::window_arguments::{misuse, window};
 use super::window_call::Window;
@@ -36,15 +38,21 @@ pub(super) struct WindowTables {
 impl RelationPlanner for WindowTables {
     fn plan_relation(
         &self,
-        relation: TableFactor,
+        mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> SqlResult<RelationPlanning> {
+        if let Some((mut arguments, _)) = take_step(&mut relation, forms::STEP) {
+            let (function, input) = (arguments.remove(0), context.plan(relation)?);
+            let plan =
+                self.windowed(text_of(&function).unwrap_or_default(), input, arguments, forms::BOUNDS, context)?;
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, None))));
+        }
         // DataFusion would ignore the sample.
         if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = relation {
             let remedy = "filter on a hash, as in WHERE md5(key) < '1' for one key in 16";
             return Err(refusal("tablesample", "TABLESAMPLE is not supported", remedy));
         }
-        let (function, alias, arguments) = match relation {
+        let (function, alias, mut arguments) = match relation {
             TableFactor::Table { name, alias, args: Some(arguments), .. }
                 if ["tumble", "hop", "session"].contains(&name.to_string().to_lowercase().as_str()) =>
             {
@@ -52,31 +60,13 @@ impl RelationPlanner for WindowTables {
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
-        let arguments = arguments.into_iter().map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
-            _ => Err(misuse(&function, "takes its arguments by position")),
-        });
-        let mut arguments = arguments.collect::<SqlResult<Vec<_>>>()?.into_iter();
-        let (Some(table), Some(time)) = (arguments.next(), arguments.next()) else {
+        let mut arguments =
+            take_positional(&mut arguments).ok_or_else(|| misuse(&function, "takes its arguments by position"))?;
+        if arguments.len() < 2 {
             return Err(misuse(&function, "has too few arguments"));
-        };
-        let planned = |argument: ast::Expr| {
-            let written = argument.to_string();
-            Ok((context.sql_to_expr(argument, &DFSchema::empty())?, written))
-        };
-        let window = window(&function, &arguments.map(planned).collect::<SqlResult<Vec<_>>>()?)?;
-        let (input, name) = self.table(&function, table, context)?;
-        let time = context.sql_to_expr(time, input.schema())?;
-        let time_type = time.get_type(input.schema())?;
-        if !matches!(time_type, DataType::Timestamp(..)) {
-            let reason = format!("{function} needs a TIMESTAMP to window on, and {time} is {time_type}");
-            return Err(refusal(
-                &function,
-                reason,
-                "declare the column as TIMESTAMP; epoch_unit says what a number means",
-            ));
         }
-        let mut plan = self.with_bounds(input, time, window)?;
+        let (input, name) = self.table(&function, arguments.remove(0), context)?;
+        let mut plan = self.windowed(&function, input, arguments, Edge::BOTH.map(Edge::column), context)?;
         if let (None, Some(name)) = (&alias, name) {
             plan = plan.alias(TableReference::bare(name))?;
         }
@@ -85,6 +75,34 @@ impl RelationPlanner for WindowTables {
 }
 
 impl WindowTables {
+    /// `arguments` are the time and all that follows it. `names` are those of the bounds.
+    fn windowed(
+        &self,
+        function: &str,
+        input: LogicalPlan,
+        mut arguments: Vec<ast::Expr>,
+        names: [&str; 2],
+        context: &mut dyn RelationPlannerContext,
+    ) -> SqlResult<LogicalPlanBuilder> {
+        let time = arguments.remove(0);
+        let planned = |argument: ast::Expr| {
+            let written = argument.to_string();
+            Ok((context.sql_to_expr(argument, &DFSchema::empty())?, written))
+        };
+        let window = window(function, &arguments.into_iter().map(planned).collect::<SqlResult<Vec<_>>>()?)?;
+        let time = context.sql_to_expr(time, input.schema())?;
+        let time_type = time.get_type(input.schema())?;
+        if !matches!(time_type, DataType::Timestamp(..)) {
+            let reason = format!("{function} needs a TIMESTAMP to window on, and {time} is {time_type}");
+            return Err(refusal(
+                function,
+                reason,
+                "declare the column as TIMESTAMP; epoch_unit says what a number means",
+            ));
+        }
+        self.with_bounds(input, time, window, names)
+    }
+
     fn table(
         &self,
         function: &str,
@@ -117,7 +135,13 @@ impl WindowTables {
     }
 
     /// The input's columns and the two bounds, which replace those of a window further in.
-    fn with_bounds(&self, input: LogicalPlan, time: Expr, window: Window) -> SqlResult<LogicalPlanBuilder> {
+    fn with_bounds(
+        &self,
+        input: LogicalPlan,
+        time: Expr,
+        window: Window,
+        names: [&str; 2],
+    ) -> SqlResult<LogicalPlanBuilder> {
         let columns: Vec<Column> = input.schema().columns();
         let mut plan = LogicalPlanBuilder::from(input).filter(time.clone().is_not_null())?;
         let mut arguments = vec![time.clone()];
@@ -132,10 +156,10 @@ impl WindowTables {
             }
             _ => true,
         };
-        let edges = Edge::BOTH;
-        let kept = columns.into_iter().filter(|column| edges.iter().all(|edge| edge.column() != column.name));
+        let kept = columns.into_iter().filter(|column| !names.contains(&&*column.name));
+        let bounds = Edge::BOTH.into_iter().zip(names);
         let bounds =
-            edges.map(|edge| BoundCall::expr(window, edge, is_deferred, arguments.clone()).alias(edge.column()));
+            bounds.map(|(edge, name)| BoundCall::expr(window, edge, is_deferred, arguments.clone()).alias(name));
         plan.project(kept.map(Expr::Column).chain(bounds))
     }
 }

@@ -4,31 +4,30 @@
 //! codegen unit that reaches it. So each is reached from one function here, which is never inlined, in a crate that an
 //! edit to an operator leaves alone.
 
+pub mod nodes;
+mod refusal;
+
 use std::ops::ControlFlow;
 
-use datafusion::config::Dialect;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::future::BoxFuture;
+
+pub use self::refusal::{Refusal, refusal};
 
 /// A query, as it was parsed.
 pub struct SyntaxTree(Box<ast::Statement>);
 
 impl SyntaxTree {
-    /// Absent if `sql` is a statement of another kind.
-    #[inline(never)]
-    pub fn parse(session: &SessionState, sql: &str) -> Result<Option<Self>> {
-        Ok(Self::of(session.sql_to_statement(sql, &Dialect::Generic)?))
-    }
-
     /// Absent unless the tokens are one query.
     #[inline(never)]
-    pub fn of_tokens(tokens: Vec<TokenWithSpan>) -> Result<Option<Self>> {
-        let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+    pub fn of_tokens(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Option<Self>> {
+        let mut statements = DFParserBuilder::new(tokens).with_dialect(dialect).build()?.parse_statements()?;
         Ok(statements.pop_front().filter(|_| statements.is_empty()).and_then(Self::of))
     }
 
@@ -54,7 +53,48 @@ impl SyntaxTree {
 #[inline(never)]
 pub fn rewritten(expr: &ast::Expr, visitor: &mut dyn SyntaxVisitor) -> Result<ast::Expr> {
     let mut copy = expr.clone();
-    copy.visit(&mut AnyVisitor(visitor)).break_value().map_or(Ok(copy), |error| Err(*error))
+    rewrite(&mut copy, visitor).map(|()| copy)
+}
+
+#[inline(never)]
+pub fn rewrite(expr: &mut ast::Expr, visitor: &mut dyn SyntaxVisitor) -> Result<()> {
+    expr.visit(&mut AnyVisitor(visitor)).break_value().map_or(Ok(()), |error| Err(*error))
+}
+
+/// Shows `visit` each part of `expr` after its operands, and none of a subquery.
+pub fn each_part(expr: &mut ast::Expr, visit: &mut dyn FnMut(&mut ast::Expr) -> Result<()>) -> Result<()> {
+    rewrite(expr, &mut OwnParts { visit, open_queries: 0 })
+}
+
+/// Whether `test` holds for one of [`each_part`].
+pub fn any_part(expr: &mut ast::Expr, test: &dyn Fn(&ast::Expr) -> bool) -> bool {
+    let mut is_found = false;
+    let _ = each_part(expr, &mut |part| {
+        is_found |= test(part);
+        Ok(())
+    });
+    is_found
+}
+
+struct OwnParts<'a> {
+    visit: &'a mut dyn FnMut(&mut ast::Expr) -> Result<()>,
+    open_queries: usize,
+}
+
+impl SyntaxVisitor for OwnParts<'_> {
+    fn enter_query(&mut self, _: &ast::Query) -> Result<()> {
+        self.open_queries += 1;
+        Ok(())
+    }
+
+    fn leave_query(&mut self, _: &mut ast::Query) -> Result<()> {
+        self.open_queries -= 1;
+        Ok(())
+    }
+
+    fn leave_expr(&mut self, expr: &mut ast::Expr) -> Result<()> {
+        if self.open_queries == 0 { (self.visit)(expr) } else { Ok(()) }
+    }
 }
 
 /// A node is entered before its children, and left after them. An error ends the walk.
@@ -66,6 +106,12 @@ pub trait SyntaxVisitor {
     fn leave_query(&mut self, _query: &mut ast::Query) -> Result<()> {
         Ok(())
     }
+
+    fn enter_select(&mut self, _select: &mut ast::Select) -> Result<()> {
+        Ok(())
+    }
+
+    fn name(&mut self, _name: &mut ast::Ident) {}
 
     fn enter_table(&mut self, _table: &ast::TableFactor) -> Result<()> {
         Ok(())
@@ -93,6 +139,15 @@ impl VisitorMut for AnyVisitor<'_> {
 
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Self::Break> {
         to_flow(self.0.leave_query(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Self::Break> {
+        to_flow(self.0.enter_select(select))
+    }
+
+    fn pre_visit_ident(&mut self, name: &mut ast::Ident) -> ControlFlow<Self::Break> {
+        self.0.name(name);
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut ast::TableFactor) -> ControlFlow<Self::Break> {

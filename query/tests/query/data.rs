@@ -103,6 +103,7 @@ pub fn input(mode: Mode, sql: &str) -> QueryInput {
         views: Vec::new(),
         mode,
         order: Order::Partition,
+        dialect: Default::default(),
         shards: 16,
         state_ttl: None,
         sources: vec![source("t"), source("u")],

@@ -9,6 +9,7 @@ pub(super) const TOP: &[&str] = &[
     "checkpoint",
     "mode",
     "order",
+    "dialect",
     "sql",
     "group",
     "state_ttl",

@@ -18,7 +18,7 @@ use super::connectors::{Connectors, SinkScope};
 use super::output_pins::OutputPins;
 use super::reader::{Document, Field, Section};
 use super::secret::{KafkaSettings, Secret};
-use super::settings::{Job, Locality, Mode, Order, Registry};
+use super::settings::{Dialect, Job, Locality, Mode, Order, Registry};
 use super::source::Source;
 use crate::{Error, OutputId, Result};
 
@@ -26,6 +26,7 @@ use crate::{Error, OutputId, Result};
 const MAX_NAME_LENGTH: usize = 200;
 const MAX_SHARDS: u32 = 32_768;
 
+const DIALECTS: &[(&str, Dialect)] = &[("datafusion", Dialect::DataFusion), ("spark", Dialect::Spark)];
 const ORDERS: &[(&str, Order)] = &[("partition", Order::Partition), ("key", Order::Key), ("none", Order::None)];
 
 pub(super) fn job(document: Document<'_>, pins: &BTreeMap<String, String>, connectors: &dyn Connectors) -> Result<Job> {
@@ -58,6 +59,7 @@ pub(super) fn job(document: Document<'_>, pins: &BTreeMap<String, String>, conne
             interval,
             checkpoint: top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?.location()?,
             order,
+            dialect: top.choice("dialect", DIALECTS)?,
             sql: outputs::all_sql(&views, &queries),
             views,
             queries,

@@ -1,11 +1,13 @@
 //! A query's text without what may be edited freely.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use tranche_common::job::Dialect;
+
+use crate::sql::parse;
 
 /// `sql` without the spaces and comments between its words. Checkpoints hold a hash of this.
-pub(crate) fn bare_text(sql: &str) -> String {
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().unwrap_or_default();
+pub(crate) fn bare_text(sql: &str, dialect: Dialect) -> String {
+    let tokens = parse::tokens(sql, dialect);
     let mut blanks = tokens.iter().filter(|token| matches!(token.token, Token::Whitespace(_))).peekable();
     let (mut text, mut place) = (String::new(), Location::new(1, 1));
     for letter in sql.chars() {
