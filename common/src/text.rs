@@ -12,12 +12,16 @@ pub const MAX_TEXT_FILE_BYTES: u64 = 4 << 20;
 
 /// Reads a small text file: see [`decode`].
 pub fn read(path: &Path) -> Result<String> {
+    read_up_to(path, MAX_TEXT_FILE_BYTES)
+}
+
+pub fn read_up_to(path: &Path, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path).and_then(|file| file.take(MAX_TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(
-        |error| Error::bad_job(format!("cannot read {}: {error}", path.display())).remedy("check the file's path"),
-    )?;
-    if bytes.len() as u64 > MAX_TEXT_FILE_BYTES {
-        return Err(Error::bad_job(format!("{} is larger than the limit of 4 MiB", path.display()))
+    std::fs::File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)).map_err(|error| {
+        Error::bad_job(format!("cannot read {}: {error}", path.display())).remedy("check the file's path")
+    })?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(Error::bad_job(format!("{} is larger than the limit of {} MiB", path.display(), max_bytes >> 20))
             .remedy("check that this is the file you meant"));
     }
     decode(&bytes).map_err(|error| error.context(path.display()))

@@ -10,6 +10,7 @@ mod job;
 pub mod limits;
 pub mod postgres;
 mod registry;
+pub mod sample;
 pub mod schema;
 pub mod sink;
 pub mod table;

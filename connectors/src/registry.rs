@@ -118,6 +118,7 @@ pub(crate) struct RegistryClient {
     /// Without credentials, so it can be printed.
     url: Url,
     credentials: Option<(String, Option<String>)>,
+    tape: Option<job::RegistryTape>,
     http: OnceLock<Result<Client>>,
     found: Mutex<HashMap<SchemaId, Arc<Registered>>>,
     missing: Mutex<HashMap<SchemaId, Instant>>,
@@ -140,7 +141,8 @@ impl RegistryClient {
         url.set_username("").and(url.set_password(None)).map_err(|()| refuse())?;
         url.set_query(None);
         let credentials = username.map(|username| (username, password));
-        Ok(Self { url, credentials, http: OnceLock::new(), found: Mutex::default(), missing: Mutex::default() })
+        let tape = settings.tape.clone();
+        Ok(Self { url, credentials, tape, http: OnceLock::new(), found: Mutex::default(), missing: Mutex::default() })
     }
 
     /// The subject's newest schema, if there is such a subject.
@@ -252,6 +254,23 @@ impl RegistryClient {
 
     /// A POST if there is a body, else a GET.
     async fn send(&self, path: &[&str], query: Option<&str>, body: Option<String>) -> Result<Reply> {
+        let Some(tape) = &self.tape else { return self.exchange(path, query, body).await };
+        let request = Vec::from_iter([path.join("/").as_str()].into_iter().chain(query)).join("?");
+        if tape.is_playing {
+            let taped = tape.answers().get(&request).cloned();
+            let reply =
+                |(status, body): (u16, String)| Some(Reply { status: status.try_into().ok()?, body: body.into() });
+            return taped.and_then(reply).ok_or_else(|| {
+                Error::bad_job(format!("no input file has the registry's answer to {request}"))
+                    .remedy("save the records again with `tranche preview --save`, and set any variable in `topics` as it was then")
+            });
+        }
+        let reply = self.exchange(path, query, body).await?;
+        tape.answers().insert(request, (reply.status.as_u16(), String::from_utf8_lossy(&reply.body).into_owned()));
+        Ok(reply)
+    }
+
+    async fn exchange(&self, path: &[&str], query: Option<&str>, body: Option<String>) -> Result<Reply> {
         let mut url = self.url.clone();
         url.path_segments_mut().map_err(|()| Error::bug("an HTTP URL has a path"))?.pop_if_empty().extend(path);
         url.set_query(query);

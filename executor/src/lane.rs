@@ -68,7 +68,7 @@ impl<'a> Lane<'a> {
         let shuffle = topology.consumers(stage).next().map(|_| {
             ShuffleOutbox::open(&resources.peers, *job_id, order.id, &order.destinations, job.schedule.executor_timeout)
         });
-        let targets = Targets { results: sinks.into_iter().map(writer).collect(), shuffle, memory: None };
+        let targets = Targets { results: sinks.into_iter().map(writer).collect(), shuffle };
         LaneOutput::new(targets, RejectHandler::new(job, letters))
     }
 

@@ -7,7 +7,7 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | `executor`, `preview` | The entry points |
+//! | `executor`, `rehearsal` | The entry points |
 //! | `session` | The protocol with one driver |
 //! | `lane` | The steps of one attempt |
 //! | `job_context` | What stays warm for one job |
@@ -25,7 +25,7 @@ mod monitor;
 mod output;
 mod panics;
 mod pool;
-mod preview;
+mod rehearsal;
 mod remedies;
 mod resources;
 mod scanner;
@@ -40,6 +40,6 @@ mod tests;
 
 pub use executor::{Executor, ExecutorOptions};
 pub use monitor::{ExecutorStatus, Monitor};
-pub use preview::{Preview, preview};
+pub use rehearsal::{Outcome, Rehearsal, TaskInput};
 pub use state::{StateSource, open_state_files, verify_state_file};
 pub use table_cache::verify_table_version;

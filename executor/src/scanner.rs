@@ -1,8 +1,6 @@
 //! A stage that reads Kafka: fetch, decode and query one chunk at a time, so that memory does not grow with a range.
 
-use tranche_common::{
-    BatchClock, Content, Error, MemoryBudget, Result, ShardSet, StageId, Task, TaskReport, Timestamp,
-};
+use tranche_common::{BatchClock, Content, MemoryBudget, Result, ShardSet, StageId, Task, TaskReport, Timestamp};
 use tranche_connectors::Decoder;
 use tranche_connectors::sink::Origin;
 use tranche_kafka::{Chunk, RangeReader};
@@ -136,8 +134,6 @@ impl Scanner {
 
 impl<'a> SourceTask<'a> {
     fn of(task: &'a Task, runtime: &JobRuntime) -> Result<Self> {
-        let name = &*task.partition.source;
-        let source = runtime.sources().iter().position(|source| source.settings.name == name);
-        Ok(Self { task, source: source.ok_or_else(|| Error::bug(format!("the job has no source {name}")))? })
+        Ok(Self { task, source: runtime.source_of(&task.partition)? })
     }
 }

@@ -93,7 +93,7 @@ impl Chunk {
         self.leader_epoch = None;
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.data.len() >= Self::FULL_BYTES || self.records.len() >= Self::FULL_RECORDS
     }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use tranche_common::job::{self, Job, JobSpec, Mode, OnLate};
-use tranche_common::{Content, Error, ErrorKind, OutputId, Result, Topology};
+use tranche_common::{Content, Error, ErrorKind, OutputId, Partition, Result, Topology};
 use tranche_connectors::sink::{self, SinkConnector, SinkContext};
 use tranche_connectors::{ResolveError, SourceFormat, dead_letter, parse_job};
 use tranche_kafka::Cluster;
@@ -39,11 +39,18 @@ impl JobRuntime {
     /// `shards` is the journal's number. Without one the job is new, and the job file's number holds. Writes nothing,
     /// and reads only the schemas that `spec` has not pinned yet.
     pub fn build(spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> BoxFuture<'_, Result<Self>> {
-        Box::pin(Self::plan(spec, shards, extensions))
+        Box::pin(async move {
+            let job = parse_job(&spec)?;
+            Self::plan(spec, job, shards, extensions).await
+        })
     }
 
-    async fn plan(mut spec: JobSpec, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
-        let mut job = parse_job(&spec)?;
+    /// A new job that runs only in this process. `job` was parsed from `spec`, and may have been changed since.
+    pub fn of_edited_job(spec: JobSpec, job: Job, extensions: &Extensions) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(Self::plan(spec, job, None, extensions))
+    }
+
+    async fn plan(mut spec: JobSpec, mut job: Job, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
         tranche_kafka::validate_job(&spec)?;
         job.shards = shards.unwrap_or(job.shards);
         let mut pinned = std::mem::take(&mut spec.pinned_schemas);
@@ -116,6 +123,13 @@ impl JobRuntime {
     /// In the order of the job's sources, which is how the query numbers them.
     pub fn sources(&self) -> &[PreparedSource] {
         &self.sources
+    }
+
+    /// The place among [`Self::sources`] of the one that reads `partition`.
+    pub fn source_of(&self, partition: &Partition) -> Result<usize> {
+        let name = &*partition.source;
+        let place = self.sources.iter().position(|source| source.settings.name == name);
+        place.ok_or_else(|| Error::bug(format!("the job has no source {name}")))
     }
 
     /// Sources with the same settings share one, and so share their fetches.

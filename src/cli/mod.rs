@@ -6,7 +6,9 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tranche_common::Result;
 
-use crate::commands::{check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, state, status};
+use crate::commands::{
+    check, demo, driver, executor, import_spark, init, offsets, preview, run, seek, state, status, test,
+};
 use crate::planner::RuntimePlanner;
 use crate::process::logging::LogFormat;
 use crate::process::output;
@@ -15,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   tranche demo
   tranche init --bootstrap localhost:9092 --topic orders > job.toml
+  tranche test job.toml --input orders=orders.jsonl
   tranche run job.toml
 
 Exit status: 2 bad job file or flags, 3 lost input or a bad record, 4 replaced by another driver, 1 anything else.";
@@ -43,6 +46,8 @@ pub enum Command {
     Executor(executor::Args),
     /// Validate a job against its brokers, sink and checkpoint, and write nothing
     Check(check::Args),
+    /// Run a job on files of records, with no broker, and print or check the result
+    Test(test::Args),
     /// Run a job's query on recent records, print the result, and write nothing
     Preview(preview::Args),
     /// Print a working job file for a topic
@@ -87,6 +92,7 @@ impl Command {
             Self::Driver(args) => driver::execute(args, planner).await,
             Self::Executor(args) => executor::execute(args, planner).await,
             Self::Check(args) => check::execute(args, planner).await,
+            Self::Test(args) => test::execute(args, planner).await,
             Self::Preview(args) => preview::execute(args, planner).await,
             Self::Init(args) => init::execute(args).await,
             Self::Status(args) => status::execute(args).await,

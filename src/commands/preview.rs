@@ -1,22 +1,25 @@
 //! `tranche preview`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
-use tranche_common::job::JobSpec;
-use tranche_common::{Error, OutputId, Result};
-use tranche_kafka::Cluster;
+use tranche_common::job::{JobSpec, RegistryTape};
+use tranche_common::{BatchClock, Error, Offset, OutputId, Partition, Result, Timestamp};
+use tranche_connectors::{parse_job, sample};
+use tranche_executor::{Rehearsal, TaskInput};
 use tranche_runtime::JobRuntime;
 
 use super::recent;
+use super::results::Shown;
 use crate::planner::RuntimePlanner;
 use crate::process::output;
 
+const BAD_RECORDS_SHOWN: usize = 5;
 /// Enough that a filter or a group has something to show.
 const MIN_OFFSETS_READ: u64 = 10_000;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tranche preview job.toml --rows 5")]
+#[command(after_help = "Examples:\n  tranche preview job.toml --rows 5\n  tranche preview job.toml --save sample")]
 pub struct Args {
     /// The job file
     #[arg(value_name = "JOB.toml")]
@@ -27,54 +30,96 @@ pub struct Args {
     /// Show only this [output.NAME]
     #[arg(long, value_name = "NAME")]
     output: Option<String>,
+    /// Print the rows as JSON lines
+    #[arg(long)]
+    json: bool,
+    /// Save the records that were read as SOURCE.jsonl in this folder, for `tranche test`
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
 }
 
 pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
-    let runtime = JobRuntime::build(JobSpec::load(&args.job)?, None, &planner.extensions).await?;
-    let names = || runtime.job().queries.values().map(|query| query.name.label());
-    if let Some(name) = args.output.as_deref().filter(|name| names().all(|known| known != *name)) {
-        let known = Vec::from_iter(names()).join(", ");
-        return Err(
-            Error::bad_job(format!("the job has no output {name}")).remedy(format!("give --output one of: {known}"))
-        );
+    let spec = JobSpec::load(&args.job)?;
+    let mut job = parse_job(&spec)?;
+    if let Some(registry) = job.registry.as_mut().filter(|_| args.save.is_some()) {
+        registry.tape = Some(RegistryTape::default());
     }
+    let runtime = JobRuntime::of_edited_job(spec, job, &planner.extensions).await?;
+    let shown = Shown::new(&runtime, args.output.as_deref())?;
+    let input = newest_records(&runtime, args.rows.max(MIN_OFFSETS_READ)).await?;
+
+    let name_record = |partition: &Partition, offset: Offset| format!("{partition} offset {offset}");
+    let mut rehearsal = Rehearsal::new(&runtime, &name_record).await?;
+    let clock = BatchClock { time: Timestamp::now(), watermark: Some(Timestamp::MAX), closed: None };
+    let ran = rehearsal.run_batch(clock, &input).await;
+    // Records that fail the job are the ones most worth saving.
+    args.save.iter().try_for_each(|folder| save(&runtime, &input, folder))?;
+    ran?;
+
+    let (outcome, records) = (rehearsal.outcome, count(input.iter()));
+    for &id in &shown.outputs {
+        let rows = outcome.rows.get(&id).map_or(&[][..], Vec::as_slice);
+        let mut first = vec![RecordBatch::new_empty(runtime.query().output_schema(id).clone())];
+        let mut rows_left = args.rows as usize;
+        for batch in rows {
+            let taken = batch.num_rows().min(rows_left);
+            first.push(batch.slice(0, taken));
+            rows_left -= taken;
+        }
+        let name = runtime.job().name_of(id);
+        if args.json {
+            shown.json_lines(id, &first)?.iter().try_for_each(output::print)?;
+        } else {
+            if name != OutputId::Sink {
+                output::print(format!("Output {}", name.label()))?;
+            }
+            output::print_rows(&first)?;
+        }
+        let (taken, total) = (args.rows as usize - rows_left, rows.iter().map(RecordBatch::num_rows).sum::<usize>());
+        let written = if args.save.is_some() { "Nothing was written to a sink" } else { "Nothing was written" };
+        eprintln!("{taken} of {total} rows, from the newest {records} records. {written}.");
+    }
+    outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for reason in outcome.bad.iter().take(BAD_RECORDS_SHOWN) {
+        tracing::warn!(reason, of = outcome.bad.len(), "a bad record was left out");
+    }
+    Ok(())
+}
+
+async fn newest_records(runtime: &JobRuntime, offsets: u64) -> Result<Vec<TaskInput>> {
     let mut tasks = Vec::new();
-    for source in runtime.job().sources.values() {
-        let cluster = Cluster::new(&source.kafka, runtime.job().schedule.reader)?;
-        tasks.extend(
-            recent::ranges(&cluster, &source.name, &source.subscription, args.rows.max(MIN_OFFSETS_READ)).await?,
-        );
+    for source in runtime.sources() {
+        let (cluster, source) = (&runtime.clusters()[source.cluster], &source.settings);
+        tasks.extend(recent::ranges(cluster, &source.name, &source.subscription, offsets).await?);
     }
     for (sequence, task) in (0..).zip(&mut tasks) {
         task.sequence = sequence;
     }
-    let preview = tranche_executor::preview(&runtime, &tasks).await?;
+    TaskInput::fetch(runtime, tasks).await
+}
 
-    let is_wanted = |name: OutputId| args.output.as_deref().is_none_or(|wanted| wanted == name.label());
-    for (id, query) in runtime.job().queries.iter().filter(|(_, query)| is_wanted(query.name)) {
-        if query.name != OutputId::Sink {
-            output::print(format!("Output {}", query.name.label()))?;
-        }
-        let rows = preview.rows.get(id).map_or(&[][..], Vec::as_slice);
-        let mut shown = vec![RecordBatch::new_empty(runtime.query().output_schema(*id).clone())];
-        let mut rows_left = args.rows as usize;
-        for batch in rows {
-            let taken = batch.num_rows().min(rows_left);
-            shown.push(batch.slice(0, taken));
-            rows_left -= taken;
-        }
-        output::print_rows(&shown)?;
-        let total: usize = rows.iter().map(RecordBatch::num_rows).sum();
-        eprintln!(
-            "{} of {total} rows, from the newest {} records. Nothing was written.",
-            args.rows as usize - rows_left,
-            preview.input_rows
+fn count<'a>(input: impl Iterator<Item = &'a TaskInput>) -> usize {
+    input.flat_map(|input| &input.chunks).map(|chunk| chunk.records.len()).sum()
+}
+
+/// Replaces no file, since it may be a test's input that was written by hand.
+fn save(runtime: &JobRuntime, input: &[TaskInput], folder: &Path) -> Result<()> {
+    let job = runtime.job();
+    let path_of = |name: &str| folder.join(format!("{}.jsonl", name.replace('%', "%25").replace('/', "%2F")));
+    if let Some(taken) = job.sources.keys().map(|name| path_of(name)).find(|path| path.exists()) {
+        return Err(
+            Error::bad_job(format!("{} exists", taken.display())).remedy("delete it, or give --save another folder")
         );
     }
-    preview.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    for bad in &preview.bad_records {
-        let place = bad.origin.as_ref().map(|(partition, offset)| format!("{partition} offset {offset}"));
-        tracing::warn!(record = place, reason = bad.reason, of = preview.bad_rows, "a bad record was left out");
+    let answers = job.registry.as_ref().and_then(|registry| Some(registry.tape.as_ref()?.answers().clone()));
+    for (name, source) in &job.sources {
+        let own = || input.iter().filter(|input| *input.task.partition.source == **name);
+        let partitions = own().map(|input| (&input.task.partition, &input.chunks[..]));
+        let (path, text) = (path_of(name), sample::save(source, partitions, answers.as_ref()));
+        std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, text)).map_err(|error| {
+            Error::fatal(format!("cannot write {}: {error}", path.display())).remedy("give --save another folder")
+        })?;
+        eprintln!("Saved {} records in {}.", count(own()), path.display());
     }
     Ok(())
 }

@@ -197,7 +197,14 @@ fn the_job_in_the_readme_is_valid() {
 #[test]
 fn the_tutorial_gives_what_it_shows() {
     let page = include_str!("../../docs/tutorial.md");
-    let [input, expected] = blocks(page, "json")[..] else { panic!("the tutorial shows its input and its output") };
+    let [input, drained, expected] = blocks(page, "json")[..] else { panic!("the tutorial shows input and output") };
+    let folder = Scratch::new("tutorial");
+    fs::write(folder.join("job.toml"), blocks(page, "toml")[0]).unwrap();
+    fs::write(folder.join("orders.jsonl"), input).unwrap();
+    let first = blocks(page, "sh")[0].split_whitespace().skip(1);
+    let printed = Running::spawn(tranche(&[]).current_dir(folder.path()).args(first)).finish().succeeds().stdout;
+    assert_eq!(sorted(printed.lines()), sorted(drained.lines()));
+
     let (orders, revenue) = (kafka().topic(1), kafka().topic(1));
     kafka().send(&orders, input.lines());
     let job = Job::reading(&orders);

@@ -78,6 +78,25 @@ fn every_example_job_has_a_test() {
     }
 }
 
+/// Each source's file is named after its topic.
+#[test]
+fn every_example_gives_its_expected_rows_with_no_server() {
+    let jobs = files_in(&folder()).into_iter().filter(|(path, _)| path.parent() == Some(&folder()));
+    let jobs = Vec::from_iter(jobs.filter(|(path, _)| path.extension().is_some_and(|ending| ending == "toml")));
+    assert!(!jobs.is_empty());
+    for (path, text) in jobs {
+        let (mut command, job) = (tranche(&[]), toml::from_slice::<toml::Table>(&text).unwrap());
+        command.current_dir(folder()).env_remove("DATABASE_URL").arg("test").arg(&path);
+        for (name, source) in job["source"].as_table().unwrap() {
+            let ending = if source.get("schema").is_some() { "jsonl" } else { "txt" };
+            command.arg(format!("--input={name}=data/{}.{ending}", source["topics"][0].as_str().unwrap()));
+        }
+        command.arg(format!("--expect=data/expected/{}.jsonl", path.file_stem().unwrap().display()));
+        let finished = Running::spawn(&mut command).finish();
+        assert_eq!(finished.status, Some(0), "{}\n{}{}", path.display(), finished.stdout, finished.stderr);
+    }
+}
+
 #[test]
 fn word_count() {
     assert_eq!(word_counts(&run("word-count.toml", &[]).stdout)[..3], [("the", 6), ("batch", 4), ("a", 3)]);

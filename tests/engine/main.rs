@@ -23,6 +23,7 @@ mod manual;
 mod mistakes;
 #[cfg(target_os = "linux")]
 mod network_cuts;
+mod on_files;
 mod outputs;
 mod page;
 mod peer_security;

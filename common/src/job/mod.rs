@@ -7,6 +7,7 @@ mod connectors;
 mod output_pins;
 mod parse;
 mod reader;
+mod registry_tape;
 mod secret;
 mod settings;
 mod sink;
@@ -21,6 +22,7 @@ pub use parse::kafka::{read_client_settings, read_topic};
 pub use parse::keys::key_groups;
 pub use parse::outputs::sql_of;
 pub use reader::{Field, KeyGroup, Section};
+pub use registry_tape::{RegistryAnswers, RegistryTape};
 pub use secret::{KafkaSettings, Secret};
 pub use settings::{
     Backpressure, Job, Locality, Mode, Order, OutputQuery, Pid, Rate, ReaderChoice, Registry, Schedule,

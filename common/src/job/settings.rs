@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::registry_tape::RegistryTape;
 use super::secret::{KafkaSettings, Secret};
 use super::sink::SinkSettings;
 use super::source::Source;
@@ -191,4 +192,6 @@ pub struct Registry {
     pub url: Secret,
     pub username: Option<String>,
     pub password: Option<Secret>,
+    /// Only `preview --save` and `test` set it.
+    pub tape: Option<RegistryTape>,
 }

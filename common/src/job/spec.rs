@@ -21,6 +21,9 @@ pub struct JobSpec {
     /// Schemas that a registry gave at the first start, by subject, the columns of joined tables, and
     /// [`OutputPins`](super::OutputPins).
     pub pinned_schemas: BTreeMap<String, String>,
+    /// The job is to run on files: its sinks are read as `discard`, and its servers as addresses that lead nowhere.
+    #[serde(skip)]
+    pub has_stand_ins: bool,
 }
 
 impl JobSpec {
@@ -37,6 +40,7 @@ impl JobSpec {
             folder: folder.to_owned(),
             text: text.into(),
             pinned_schemas: BTreeMap::new(),
+            has_stand_ins: false,
         }
     }
 
@@ -59,6 +63,14 @@ impl JobSpec {
 
     pub(super) fn document(&self) -> Document<'_> {
         let Self { file_name, folder, text, .. } = self;
-        Document { file_name, folder, text, variables: &|name| std::env::var(name).ok(), key_groups: &[] }
+        let has_stand_ins = self.has_stand_ins;
+        Document {
+            file_name,
+            folder,
+            text,
+            variables: &|name| std::env::var(name).ok(),
+            key_groups: &[],
+            has_stand_ins,
+        }
     }
 }

@@ -60,7 +60,7 @@ pub(super) fn tombstones(chunk: &Chunk, rows: &[u32]) -> ArrayRef {
 }
 
 /// In microseconds. Kafka writes -1 for none, and a producer can write a number that is no time at all.
-pub(super) fn timestamp(record: &Record) -> Option<i64> {
+pub(crate) fn timestamp(record: &Record) -> Option<i64> {
     let micros = record.timestamp_ms.checked_mul(1000).filter(|micros| super::time::MICROS.contains(micros));
     micros.filter(|_| record.timestamp_ms != -1)
 }

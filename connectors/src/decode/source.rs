@@ -100,6 +100,10 @@ impl SourceFormat {
         self.schema.clone()
     }
 
+    pub(crate) fn row(&self) -> &Fields {
+        &self.row
+    }
+
     /// An index into [`Self::schema`].
     pub fn event_time_column(&self) -> Option<usize> {
         self.event_time.as_ref().map(|(path, _)| path[0])

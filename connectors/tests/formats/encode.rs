@@ -18,7 +18,7 @@ fn single(array: impl Array + 'static) -> RecordBatch {
 }
 
 fn settings(registry: &Registry) -> job::Registry {
-    job::Registry { url: Secret::new(&registry.url), username: None, password: None }
+    job::Registry { url: Secret::new(&registry.url), username: None, password: None, tape: None }
 }
 
 /// Two rows with every type that a source can give.

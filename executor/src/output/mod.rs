@@ -20,7 +20,7 @@ use futures::FutureExt;
 use futures::future::{JoinAll, Map, OptionFuture, join_all};
 use tranche_common::{Error, LaneReport, OutputId, Result};
 use tranche_connectors::sink::Origin;
-use tranche_query::{Emitted, OutputRows, Parcel, Rejected};
+use tranche_query::{Emitted, Rejected};
 
 pub use dead_letters::DeadLetterWriter;
 pub use diagnostics::Diagnostics;
@@ -34,19 +34,10 @@ use crate::source_chunk::SourceChunk;
 use crate::stopwatch::{Phase, Stopwatch};
 
 /// Where the rows that pass go.
-#[derive(Default)]
 pub struct Targets<'a> {
     /// The outputs that have yet to commit.
     pub results: Vec<ResultWriter<'a>>,
     pub shuffle: Option<ShuffleOutbox>,
-    /// In place of both, for a preview.
-    pub memory: Option<Collected>,
-}
-
-#[derive(Default)]
-pub struct Collected {
-    pub results: Vec<OutputRows>,
-    pub parcels: Vec<Parcel>,
 }
 
 /// Outlives an attempt's work, so that a failed or cancelled attempt can be aborted and its phases reported.
@@ -78,11 +69,6 @@ impl<'a> LaneOutput<'a> {
 
     pub async fn yield_if_due(&mut self) {
         self.stopwatch.yield_if_due().await;
-    }
-
-    /// What [`Targets::memory`] has been given since the last call.
-    pub fn take_collected(&mut self) -> Collected {
-        self.targets.memory.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn into_diagnostics(self) -> Diagnostics {
@@ -130,18 +116,12 @@ impl<'a> LaneOutput<'a> {
         for rows in emitted.output {
             if let Some(writer) = self.targets.results.iter_mut().find(|writer| writer.output() == rows.output) {
                 writer.write(rows.batch, origin, input.zip(rows.origins), &mut self.rejects).await?;
-            } else if let Some(collected) = &mut self.targets.memory {
-                collected.results.push(rows);
             }
         }
         for parcel in emitted.parcels {
-            match (&mut self.targets.shuffle, &mut self.targets.memory) {
-                (Some(outbox), _) => {
-                    outbox.send(parcel.destination, parcel.channel, parcel.sequence, parcel.batch).await?
-                }
-                (None, Some(collected)) => collected.parcels.push(parcel),
-                (None, None) => return Err(Error::bug("a stage that feeds no other has rows to shuffle")),
-            }
+            let outbox = self.targets.shuffle.as_mut();
+            let outbox = outbox.ok_or_else(|| Error::bug("a stage that feeds no other has rows to shuffle"))?;
+            outbox.send(parcel.destination, parcel.channel, parcel.sequence, parcel.batch).await?;
         }
         if let Some(input) = input.filter(|_| !emitted.has_more) {
             self.rejects.end_chunk(input);

@@ -8,11 +8,10 @@ use tranche_connectors::{BadRecord, Decoded};
 use tranche_kafka::Chunk;
 
 use super::dead_letters::{DeadLetterWriter, RowHash};
+use crate::remedies::BAD_RECORD;
 use crate::source_chunk::{self, SourceChunk};
 
 const SAMPLES: usize = 5;
-const REMEDY: &str =
-    "set on_bad_record = \"skip\" or \"dead-letter\" in the job's [source], or change its schema or SQL";
 const REJECTED_EARLIER: &str = "an earlier attempt made it a dead letter";
 
 pub struct RejectHandler<'a> {
@@ -109,7 +108,7 @@ impl<'a> RejectHandler<'a> {
         let source_with = |policy| job.sources.values().find(|source| source.on_bad_record == policy);
         if !self.dead_letters.claim_row(row) {
             if source_with(OnBadRecord::Fail).is_some() {
-                return Err(Error::bad_record(format!("bad row after a shuffle: {reason}")).remedy(REMEDY));
+                return Err(Error::bad_record(format!("bad row after a shuffle: {reason}")).remedy(BAD_RECORD));
             }
             if let Some(source) = source_with(OnBadRecord::DeadLetter) {
                 self.dead_letters.add_row(row, &source.name, json, &reason);
@@ -144,5 +143,5 @@ fn fail_if_asked(input: &SourceChunk<'_>, record: u32, reason: &str) -> Result<(
         return Ok(());
     }
     let (partition, offset) = (&input.task.partition, input.chunk.records[record as usize].offset);
-    Err(Error::bad_record(format!("bad record at {partition} offset {offset}: {reason}")).remedy(REMEDY))
+    Err(Error::bad_record(format!("bad record at {partition} offset {offset}: {reason}")).remedy(BAD_RECORD))
 }

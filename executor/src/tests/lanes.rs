@@ -150,13 +150,22 @@ async fn a_record_with_a_letter_gives_none_of_its_rows() {
     assert_eq!(dead_letter_offsets(&job), ["1"]);
 }
 
+/// The job's first `records`, as one batch.
+async fn rehearse(job: &TestJob, records: i64) -> crate::Outcome {
+    let input = crate::TaskInput::fetch(&job.runtime, job.tasks(0, records)).await.unwrap();
+    assert_eq!(input.iter().flat_map(|task| &task.chunks).flat_map(|chunk| &chunk.records).count() as i64, records);
+    let mut rehearsal = crate::Rehearsal::new(&job.runtime, &|_, offset| offset.to_string()).await.unwrap();
+    rehearsal.run_batch(tranche_common::BatchClock::default(), &input).await.unwrap();
+    rehearsal.outcome
+}
+
 #[tokio::test]
 async fn an_array_of_events_is_bad_as_a_whole() {
     let records = [r#"[{"id":1},{"id":2}]"#, r#"[{"id":3},{"id":0},{"id":5}]"#, r#"{"id":6}"#];
     let top = "mode = 'complete'\nsql = 'SELECT sum(n) FROM (SELECT id, 30 / id AS n FROM t) WHERE n > 0'";
     let job = TestJob::new(top, "on_bad_record = 'skip'", &records).await;
-    let preview = crate::preview(&job.runtime, &job.tasks(0, 3)).await.unwrap();
-    assert_eq!((row_texts(&preview.rows[&OutputId::Sink][0]), preview.bad_rows), (vec!["50".to_owned()], 1));
+    let preview = rehearse(&job, 3).await;
+    assert_eq!((row_texts(&preview.rows[&OutputId::Sink][0]), preview.bad.len()), (vec!["50".to_owned()], 1));
 }
 
 #[tokio::test]
@@ -183,9 +192,9 @@ async fn a_batch_joins_the_version_of_a_table_that_its_order_names() {
 async fn a_preview_runs_every_stage_and_writes_nothing() {
     let top = "mode = 'complete'\nsql = 'SELECT id % 2 AS odd, sum(30 / id) AS n FROM t GROUP BY 1 ORDER BY 1'";
     let job = TestJob::new(top, "on_bad_record = 'dead-letter'", MIXED).await;
-    let preview = crate::preview(&job.runtime, &job.tasks(0, 5)).await.unwrap();
+    let preview = rehearse(&job, 5).await;
     assert_eq!(Vec::from_iter(preview.rows[&OutputId::Sink].iter().flat_map(row_texts)), ["0,15", "1,16"]);
-    assert_eq!((preview.input_rows, preview.bad_rows, preview.bad_records.len()), (5, 2, 2));
+    assert_eq!(preview.bad.len(), 2);
     assert_eq!(job.output.state().opens + job.dead_letters.state().opens, 0);
     assert!(!job.folder.path().join("checkpoint").exists());
 }

@@ -30,13 +30,18 @@ impl Job {
     }
 
     pub fn on(kafka: &Kafka, topic: &str) -> Self {
+        Self::at(kafka.bootstrap(), topic)
+    }
+
+    /// Starts no broker.
+    pub fn at(bootstrap: &str, topic: &str) -> Self {
         let name = unique_name("j");
         let settings = json!({
             "name": name,
             "interval": "0s",
             "checkpoint": "checkpoint",
             "sql": "SELECT * FROM t",
-            "kafka": {"bootstrap.servers": kafka.bootstrap()},
+            "kafka": {"bootstrap.servers": bootstrap},
             "source": {"t": {"topics": [topic], "format": "json", "schema": "id BIGINT"}},
             "sink": {"type": "console", "format": "json"},
             // A stall of the machine must not look like a lost executor, except where a test asks for that.

@@ -146,6 +146,7 @@ fn registry(field: &Field<'_>) -> Result<Registry> {
         url: Secret::new(url),
         username: section.optional("username", Field::text)?,
         password: section.optional("password", Field::scalar)?.map(Secret::new),
+        tape: None,
     })
 }
 

@@ -16,8 +16,14 @@ impl Position {
             return Ok(position);
         }
         let line = format!("to = {text}");
-        let document =
-            Document { file_name: "--to", folder: ".".as_ref(), text: &line, variables: &|_| None, key_groups: &[] };
+        let document = Document {
+            file_name: "--to",
+            folder: ".".as_ref(),
+            text: &line,
+            variables: &|_| None,
+            key_groups: &[],
+            has_stand_ins: false,
+        };
         let any_topic = Subscription::Pattern(regex::Regex::new("").map_err(Error::bug)?);
         document
             .read(|top| position(&top.allow(&["to"])?.require("to", "one")?, &any_topic))

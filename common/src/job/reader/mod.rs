@@ -1,6 +1,7 @@
 //! A job file's tables and values, each knowing its line, so that every mistake can be shown in place.
 
 mod excerpt;
+mod stand_ins;
 pub(super) mod variables;
 
 use std::ops::Range;
@@ -35,6 +36,7 @@ pub(super) struct Document<'a> {
     pub variables: &'a Variables<'a>,
     /// The keys of each section, for saying where a misplaced key belongs.
     pub key_groups: &'a [KeyGroup],
+    pub has_stand_ins: bool,
 }
 
 /// A TOML table.
@@ -60,7 +62,7 @@ pub struct Field<'a> {
 impl Document<'_> {
     /// Gives `read` the file's top level.
     pub fn read<T>(self, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
-        let table = DeTable::parse(self.text).map_err(|error| {
+        let mut table = DeTable::parse(self.text).map_err(|error| {
             let remedy = if self.text.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}', '\u{a0}']) {
                 "the file has curly quotes or no-break spaces; replace them with plain ones"
             } else {
@@ -68,6 +70,9 @@ impl Document<'_> {
             };
             self.error(error.span(), format!("not valid TOML: {}", error.message())).remedy(remedy)
         })?;
+        if self.has_stand_ins {
+            stand_ins::put_in(table.get_mut(), self);
+        }
         read(Section { document: self, path: String::new(), span: None, table: table.get_ref() })
     }
 
