@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tranche_testkit::{Scratch, free_address, unique_name};
+use tranche_testkit::{Scratch, free_address, output_of, unique_name};
 
 use crate::lab::*;
 
@@ -202,7 +202,7 @@ fn the_tutorial_gives_what_it_shows() {
     fs::write(folder.join("job.toml"), blocks(page, "toml")[0]).unwrap();
     fs::write(folder.join("orders.jsonl"), input).unwrap();
     let first = blocks(page, "sh")[0].split_whitespace().skip(1);
-    let printed = Running::spawn(tranche(&[]).current_dir(folder.path()).args(first)).finish().succeeds().stdout;
+    let printed = output_of(tranche(&[]).current_dir(folder.path()).args(first));
     assert_eq!(sorted(printed.lines()), sorted(drained.lines()));
 
     let (orders, revenue) = (kafka().topic(1), kafka().topic(1));

@@ -86,12 +86,15 @@ fn every_example_gives_its_expected_rows_with_no_server() {
     assert!(!jobs.is_empty());
     for (path, text) in jobs {
         let (mut command, job) = (tranche(&[]), toml::from_slice::<toml::Table>(&text).unwrap());
-        command.current_dir(folder()).env_remove("DATABASE_URL").arg("test").arg(&path);
+        command.env_remove("DATABASE_URL").arg("test").arg(&path);
         for (name, source) in job["source"].as_table().unwrap() {
             let ending = if source.get("schema").is_some() { "jsonl" } else { "txt" };
-            command.arg(format!("--input={name}=data/{}.{ending}", source["topics"][0].as_str().unwrap()));
+            let file = folder().join(format!("data/{}.{ending}", source["topics"][0].as_str().unwrap()));
+            command.arg(format!("--input={name}={}", file.display()));
         }
-        command.arg(format!("--expect=data/expected/{}.jsonl", path.file_stem().unwrap().display()));
+        command
+            .arg("--expect")
+            .arg(folder().join(format!("data/expected/{}.jsonl", path.file_stem().unwrap().display())));
         let finished = Running::spawn(&mut command).finish();
         assert_eq!(finished.status, Some(0), "{}\n{}{}", path.display(), finished.stdout, finished.stderr);
     }

@@ -33,10 +33,11 @@ fn events(events: &[(i64, i64)]) -> String {
 /// Each input is a name and its file's text.
 fn test(job: &Job, inputs: &[(&str, &str)], flags: &[&str]) -> Finished {
     let mut command = job.command("test");
-    command.current_dir(job.folder.path()).arg("job.toml").args(flags);
+    command.arg(job.file()).args(flags);
     for (name, text) in inputs {
-        fs::write(job.folder.join(&format!("{name}.in")), text).unwrap();
-        command.arg(format!("--input={name}={name}.in"));
+        let file = job.folder.join(&format!("{name}.in"));
+        fs::write(&file, text).unwrap();
+        command.arg(format!("--input={name}={}", file.display()));
     }
     Running::spawn(&mut command).finish()
 }
@@ -49,7 +50,7 @@ fn rows(job: &Job, inputs: &[(&str, &str)], flags: &[&str]) -> Value {
 fn a_late_record_is_named_and_only_batches_make_one() {
     let (job, input) = (timed(PER_MINUTE), events(&[(1, 0), (2, 70), (3, 10), (4, 65)]));
     assert_eq!(rows(&job, &[("t", &input)], &[]), json!([{"n": 2}, {"n": 2}]));
-    let cut = test(&job, &[("t", &input)], BY_ONE).succeeds().says(&["late record at t.in line 3", "0 bad, 1 late"]);
+    let cut = test(&job, &[("t", &input)], BY_ONE).succeeds().says(&["late record at", "t.in line 3", "0 bad, 1 late"]);
     assert_eq!(cut.rows(), [json!({"n": 1}), json!({"n": 2})]);
     assert_eq!(files_in(job.folder.path()).len(), 2, "the test wrote something");
 }
@@ -61,6 +62,24 @@ fn the_slowest_partition_holds_the_watermark() {
     let input = [line(0, 0), line(0, 70), line(1, 10), line(1, 80), line(0, 20)].join("\n");
     let cut = test(&timed(PER_MINUTE), &[("t", &input)], BY_ONE).succeeds().says(&["line 5", "1 late"]);
     assert_eq!(cut.rows(), [json!({"n": 2}), json!({"n": 2})]);
+}
+
+#[test]
+fn sessions_and_lateness_are_as_in_a_run_that_keeps_up() {
+    let sql = "SELECT window_start, count(*) AS n FROM session(t, ts, INTERVAL '10 seconds') GROUP BY window_start";
+    let input = events(&[(1, 0), (2, 5), (3, 40), (4, 3), (5, 45), (6, 90)]);
+    let tested = test(&timed(sql), &[("t", &input)], BY_ONE).succeeds().says(&["t.in line 4", "1 late"]).rows();
+    assert_eq!(Vec::from_iter(tested.iter().map(|row| number(&row["n"]))), [2, 2, 1]);
+
+    let topic = kafka().topic(1);
+    let job = Job::reading(&topic).with_source(json!({"schema": "id BIGINT, ts TIMESTAMP", "event_time": "ts"}));
+    let (job, mut ran) = (job.with(json!({"sql": sql})), Vec::new());
+    for line in input.lines() {
+        kafka().send(&topic, [line]);
+        ran.extend(job.run(&[]).succeeds().rows());
+    }
+    ran.extend(job.call("run", &["--drain", "--http", "127.0.0.1:0"]).succeeds().rows());
+    assert_eq!(ran, tested);
 }
 
 #[test]
@@ -136,8 +155,9 @@ fn several_outputs_are_told_apart() {
 fn expect_counts_repeats_and_ignores_order_and_spelling() {
     let job = job(json!({}));
     let against = |expected: &str| {
-        fs::write(job.folder.join("expected"), expected).unwrap();
-        test(&job, &[("t", "{\"id\":1}\n{\"id\":1}\n{\"id\":20}")], &["--expect", "expected"])
+        let file = job.folder.join("expected");
+        fs::write(&file, expected).unwrap();
+        test(&job, &[("t", "{\"id\":1}\n{\"id\":1}\n{\"id\":20}")], &["--expect", file.to_str().unwrap()])
     };
     assert_eq!(against("{\"id\": 2e1}\r\n\r\n{\"id\":1.0}\n{\"id\":1}").succeeds().stdout, "");
     let differs = against("{\"id\":1}\n{\"id\":20}\n{\"id\":20}\n").exits(1).says(&["1 missing", "1 not expected"]);
