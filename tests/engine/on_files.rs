@@ -35,7 +35,7 @@ fn test(job: &Job, inputs: &[(&str, &str)], flags: &[&str]) -> Finished {
     let mut command = job.command("test");
     command.arg(job.file()).args(flags);
     for (name, text) in inputs {
-        let file = job.folder.join(&format!("{name}.in"));
+        let file = job.folder.join(format!("{name}.in"));
         fs::write(&file, text).unwrap();
         command.arg(format!("--input={name}={}", file.display()));
     }
