@@ -22,6 +22,7 @@ mod planning;
 mod property;
 mod refusals;
 mod rows;
+mod spark;
 mod spilling;
 mod state;
 mod time;
