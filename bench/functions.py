@@ -34,8 +34,7 @@ sql = {sql}
 [kafka]
 "bootstrap.servers" = "unused"
 [source.one_row]
-topic = "unused"
-schema = "unused INT"
+topics = ["unused"]
 [sink]
 type = "discard"
 """

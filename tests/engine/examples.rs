@@ -128,6 +128,22 @@ fn revenue() {
     );
 }
 
+/// `rows` are those of a run. The page has the job without its first line.
+fn assert_ported(engine: &str, rows: &[Value]) {
+    let read = |path: String| fs::read_to_string(folder().join(path)).unwrap();
+    let expected = read(format!("data/expected/from-{engine}.jsonl"));
+    let expected = expected.lines().map(|line| serde_json::from_str::<Value>(line).unwrap().to_string());
+    assert_eq!(sorted(rows.iter().map(Value::to_string)), sorted(expected));
+    let job = read(format!("from-{engine}.toml"));
+    assert!(read(format!("../docs/coming-from-{engine}.md")).contains(job.split_once('\n').unwrap().1));
+}
+
+#[test]
+fn from_spark_and_flink() {
+    assert_ported("spark", &drained_run("from-spark.toml"));
+    assert_ported("flink", &drained_run("from-flink.toml"));
+}
+
 #[test]
 fn deduplicate() {
     assert_eq!(sorted(ids(&run("deduplicate.toml", &[]).rows())), [1, 2, 3, 4, 5, 6]);

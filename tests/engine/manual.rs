@@ -1,7 +1,9 @@
-//! The manual's links.
+//! The manual's links, and its generated page.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use crate::lab::{Running, tranche};
 
 fn pages_under(folder: &Path) -> Vec<PathBuf> {
     let mut pages = Vec::new();
@@ -50,4 +52,14 @@ fn every_relative_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert!(count > 0 && dead.is_empty(), "dead links, of {count}:\n{}", dead.join("\n"));
+}
+
+#[test]
+fn the_page_of_functions_is_what_the_binary_writes() {
+    let functions = |flags: &[&str]| Running::spawn(tranche(&[]).arg("functions").args(flags)).finish();
+    let is_current = functions(&["--markdown"]).succeeds().stdout == include_str!("../../docs/functions.md");
+    assert!(is_current, "run: tranche functions --markdown > docs/functions.md");
+    assert!(functions(&["CONCAT", "--dialect", "spark"]).succeeds().stdout.starts_with("concat(part ANY...)"));
+    assert!(functions(&["concat"]).succeeds().stdout.starts_with("concat(str"));
+    assert_eq!(functions(&["no such word"]).status, Some(2));
 }

@@ -34,6 +34,7 @@ pub(super) fn parse(sql: &str, dialect: Dialect) -> SqlResult<Option<SyntaxTree>
     let mut query = match dialect {
         Dialect::Spark => SyntaxTree::of_tokens(tokens, &SparkSyntax)?,
         Dialect::DataFusion => {
+            quote_exists(&mut tokens);
             // The generic grammar has no lambdas.
             let syntax: &dyn dialect::Dialect = if has_lambda { &DuckDbDialect } else { &GenericDialect };
             SyntaxTree::of_tokens(if tokens == bare { written } else { tokens.clone() }, syntax).or_else(|mistake| {
@@ -48,6 +49,20 @@ pub(super) fn parse(sql: &str, dialect: Dialect) -> SqlResult<Option<SyntaxTree>
     };
     query.iter_mut().try_for_each(limits::check_size)?;
     Ok(query)
+}
+
+/// Makes `exists(array, item -> ...)` a call.
+fn quote_exists(tokens: &mut [TokenWithSpan]) {
+    for place in 0..tokens.len().saturating_sub(2) {
+        let is_of_name = matches!(tokens[place + 2].token, Token::Word(_)) && tokens[place + 1].token == Token::LParen;
+        let is_of_query = matches!(
+            keyword(&tokens[place + 2]),
+            Keyword::SELECT | Keyword::WITH | Keyword::VALUES | Keyword::FROM | Keyword::TABLE
+        );
+        if keyword(&tokens[place]) == Keyword::EXISTS && is_of_name && !is_of_query {
+            tokens[place].token = Token::make_word("exists", Some('"'));
+        }
+    }
 }
 
 pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {

@@ -90,7 +90,13 @@ impl Probe<'_> {
         if is_in_case || !is_call {
             return self.try_call(expr, is_in_case);
         }
-        let spelt_out = |operand: &Expr| self.inputs.fact(operand).map_or(operand.clone(), |value| (*value.0).clone());
+        let spelt_out = |operand: &Expr| {
+            // The items of a constant array have its fact, and another type.
+            let type_of = |expr: &Expr| expr.get_type(&self.inputs.schema).ok();
+            let is_alike =
+                |value: &Constant| type_of(&value.0).is_none_or(|of| !of.is_list() || Some(of) == type_of(operand));
+            self.inputs.fact(operand).filter(is_alike).map_or(operand.clone(), |value| (*value.0).clone())
+        };
         self.try_call(&with_operands(expr, operands(expr).into_iter().map(spelt_out))?, false)
     }
 

@@ -79,7 +79,7 @@ async fn a_call_that_only_some_values_fit_is_left_to_the_rows() {
 #[tokio::test]
 async fn date_patterns_of_java_and_postgresql_are_answered_with_ours() {
     for (call, ours) in [
-        ("date_format(ts, 'yyyy-MM-dd HH:mm:ss.SSS')", "%Y-%m-%d %H:%M:%S.%3f"),
+        ("to_char(ts, 'yyyy-MM-dd HH:mm:ss.SSS')", "%Y-%m-%d %H:%M:%S.%3f"),
         ("to_char(ts, 'YYYY-MM-DD HH24:MI')", "%Y-%m-%d %H:%M"),
         ("to_char(DATE '2024-03-01', 'Dy, dd Mon yyyy')", "%a, %d %b %Y"),
         ("to_char(ts, CASE WHEN v > 0 THEN '%Y' ELSE 'yyyy-mm' END)", "%Y-%m"),
@@ -89,9 +89,9 @@ async fn date_patterns_of_java_and_postgresql_are_answered_with_ours() {
         ("to_char(ts, '%Y-%m-%dTHH:mm')", "%Y-%m-%dT%H:%M"),
         ("to_char(ts, '%Y-%m-%d %H:MM:%S')", "%Y-%m-%d %H:%M:%S"),
         ("to_char(ts, '%Y%m%dTHHmmssZ')", "%Y%m%dT%H%M%S%z"),
-        ("to_timestamp(k, 'dd/MM/yyyy')", "%d/%m/%Y"),
+        ("to_timestamp(k, 'DD/MM/YYYY')", "%d/%m/%Y"),
         ("to_timestamp_millis(k, 'yyyy-MM-dd''T''HH:mmXXX')", "%Y-%m-%dT%H:%M%:z"),
-        ("to_date(k, 'yyyyMMdd')", "%Y%m%d"),
+        ("to_date(k, 'yyyymmdd')", "%Y%m%d"),
         ("to_time(k, 'h:mm a')", "%-I:%M %p"),
         ("to_unixtime(k, 'dd.MM.yy')", "%d.%m.%y"),
     ] {

@@ -92,8 +92,8 @@ async fn only_one_query_over_a_source_is_allowed() {
         ("SET datafusion.execution.batch_size = 1", "must be a query"),
         ("EXPLAIN SELECT * FROM t", "must be a query"),
         ("SELECT * FROM 'some.csv'", "no table named some.csv"),
-        ("SELECT id FROM t; SELECT id FROM u", "single SQL statement"),
-        (" -- nothing", "No SQL"),
+        ("SELECT id FROM t; SELECT id FROM u", "write one SELECT"),
+        (" -- nothing", "write one SELECT"),
         ("SELECT * FROM names", "reads no source"),
         ("SELECT t.id, u.id FROM t JOIN u ON t.v = u.v", "two output columns are named id"),
         ("SELECT id FROM t WHERE v = $1", "$1"),
@@ -215,14 +215,9 @@ async fn a_volatile_function_may_not_come_before_a_shuffle() {
 #[tokio::test]
 async fn forms_of_spark_and_flink_are_answered_with_ours() {
     let cases = [
-        ("SELECT count(*) FROM t GROUP BY window(ts, '10 seconds')", "FROM tumble(orders"),
-        ("SELECT count(*) FROM t GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)", "FROM tumble(orders"),
-        ("SELECT * FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))", "FROM tumble(orders"),
-        ("SELECT explode([k]) FROM t", "unnest(items)"),
-        ("SELECT split(k, ' ') FROM t", "string_to_array"),
-        ("SELECT word FROM t LATERAL VIEW explode([k]) words AS word", "unnest(items)"),
-        ("SELECT word FROM t CROSS JOIN UNNEST(string_to_array(k, ' ')) AS words(word)", "unnest(items)"),
-        ("SELECT k, max_by(v, ts) FROM t GROUP BY k", "last_value(x ORDER BY y)"),
+        ("SELECT tumble(ts, INTERVAL '10' SECOND) FROM t", "FROM tumble(orders"),
+        ("SELECT upper(explode([k])) FROM t", "select it alone"),
+        ("SELECT k, arg_max(v, ts) FROM t GROUP BY k", "max_by(x, y)"),
         ("SELECT name FROM t JOIN names FOR SYSTEM_TIME AS OF ts ON v = n", "one version of a [table]"),
         ("SELECT id FROM t QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts DESC) = 1", "last_value"),
     ];
@@ -232,15 +227,13 @@ async fn forms_of_spark_and_flink_are_answered_with_ours() {
 #[tokio::test]
 async fn what_the_dialect_lacks_is_said_in_a_plain_sentence() {
     let cases = [
-        ("SELECT k RLIKE 'a' FROM t", "regexp_like"),
         ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (A B) DEFINE A AS v > 1)", "MATCH_RECOGNIZE is not supported"),
         ("SELECT * FROM t PIVOT (sum(v) FOR k IN ('a'))", "FILTER"),
         ("SELECT * FROM t TABLESAMPLE (10 PERCENT)", "TABLESAMPLE is not supported"),
-        ("SELECT v DIV 2 FROM t", "DIV is not supported"),
         ("SELECT TOP 3 * FROM t", "not supported: TOP"),
         ("SELECT ts AT TIME ZONE k FROM t", "not supported"),
         ("SELECT k COLLATE \"C\" FROM t", "not supported"),
-        ("SELECT hour(ts) FROM t", "date_part('hour', time)"),
+        ("SELECT week(ts) FROM t", "weekofyear(time)"),
         ("SELECT uper(k) FROM t", "did you mean upper?"),
         ("SELECT frobnicate(k) FROM t", "no function named frobnicate"),
         ("SELECT sum(k) FROM t", "sum does not take arguments of the types"),

@@ -68,7 +68,7 @@ const HOPPED: &str =
 const BY_MINUTE: &str = "SELECT window_end, count(*) FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY window_end";
 const WORDS: &str = "SELECT id, unnest(string_to_array(k, ' ')) FROM t";
 const JOINED: &str =
-    "SELECT t.id, u.id AS other FROM t JOIN u ON t.k = u.k AND u.ts BETWEEN t.ts AND t.ts + INTERVAL '20 seconds'";
+    "SELECT t.id, u.id AS other FROM t JOIN t AS u ON t.k = u.k AND u.ts BETWEEN t.ts AND t.ts + INTERVAL '20 seconds'";
 
 #[tokio::test]
 async fn sparks_forms_give_what_the_plain_ones_do() {
@@ -85,9 +85,13 @@ async fn sparks_forms_give_what_the_plain_ones_do() {
             BY_MINUTE,
         ),
         ("SELECT id, explode(split(k, ' ')) FROM t", WORDS),
+        (
+            "SELECT data.* FROM (SELECT from_json(to_json(struct(id, k)), 'id BIGINT, k STRING') AS data FROM t)",
+            "SELECT id, k FROM t",
+        ),
         ("SELECT id, word FROM t LATERAL VIEW explode(split(k, ' ')) words AS word", WORDS),
         (
-            "SELECT t.id, u.id AS other FROM t JOIN u ON t.k = u.k AND u.ts BETWEEN t.ts AND t.ts + INTERVAL 20 SECONDS",
+            "SELECT t.id, u.id AS other FROM t JOIN t AS u ON t.k = u.k AND u.ts BETWEEN t.ts AND t.ts + INTERVAL 20 SECONDS",
             JOINED,
         ),
         ("SELECT id FROM t WHERE v <> 0 AND 6 / v > 2", "SELECT id FROM t WHERE v IN (1, 2)"),
@@ -112,7 +116,8 @@ async fn flinks_forms_and_sparks_free_names_run_in_the_default_dialect() {
          "SELECT last_value(id ORDER BY v, id), count(*) FILTER (WHERE v > 2) FROM tumble(t, ts, INTERVAL '1 minute') GROUP BY window_end"),
         ("SELECT date_format(ts, 'HH:mm:ss'), second(ts), id DIV 2, k RLIKE '^c', if(v > 1, 1.5, v * 1.1) FROM t",
          "SELECT to_char(ts, '%H:%M:%S'), date_part('second', ts), id / 2, k = 'c', CASE WHEN v > 1 THEN 1.5 ELSE v * 1.1 END FROM t"),
-        ("SELECT filter(make_array(v, id), x -> x > 4) FROM t", "SELECT CASE WHEN id > 4 THEN make_array(id) ELSE make_array() END FROM t"),
+        ("SELECT exists(make_array(v, id), x -> x > 4) FROM t", "SELECT id > 4 FROM t"),
+("SELECT filter(make_array(v, id), x -> x > 4) FROM t", "SELECT CASE WHEN id > 4 THEN make_array(id) ELSE make_array() END FROM t"),
     ] {
         assert_eq!(streamed(input(Mode::Append, sql)).await, streamed(input(Mode::Append, plain)).await, "{sql}");
     }
@@ -138,6 +143,7 @@ async fn what_cannot_match_is_refused_by_name() {
         (spark(Mode::Append, "SELECT from_utc_timestamp(ts, 'Mars/Base') FROM t"), "'Mars/Base' is no time zone"),
         (spark(Mode::Append, "SELECT regexp_extract(k, 'a') FROM t"), "has no group 1"),
         (spark(Mode::Append, "SELECT from_json(k, 'a INT', map('mode', 'FAILFAST')) FROM t"), "the option mode"),
+        (spark(Mode::Append, "SELECT xxhash64(CAST(v AS DECIMAL(30, 2))) FROM t"), "xxhash64 does not take"),
         (spark(Mode::Append, "SELECT size(k) FROM t"), "size does not take arguments of the types (string)"),
         (input(Mode::Append, "SELECT split(k, '|') FROM t"), "plain text in Flink"),
         (

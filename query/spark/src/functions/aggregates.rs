@@ -41,9 +41,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| plain(call, approx_distinct::approx_distinct_udaf()),
     ),
     aggregate("sum", "number N -> N", "The total", total),
-    aggregate("try_sum", "number I -> BIGINT", OR_NULL, |mut call| {
-        call.args[0] = call.args[0].clone().to(&DataType::Decimal128(20, 0))?;
-        casts::lower(total(call)?, &DataType::Int64, true)
+    aggregate("try_sum", "number N -> N", OR_NULL, |mut call| match call.args[0].of {
+        DataType::Decimal128(..) => Err(call.misused()),
+        DataType::Float32 | DataType::Float64 => total(call),
+        _ => {
+            call.args[0] = call.args[0].clone().to(&DataType::Decimal128(20, 0))?;
+            casts::lower(total(call)?, &DataType::Int64, true)
+        }
     }),
     aggregate("avg mean try_avg", "number N -> N", "The mean. Integers give a DOUBLE", mean),
     aggregate("min", "value T -> T", "The least", |call| plain(call, min_max::min_udaf())),

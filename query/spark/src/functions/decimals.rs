@@ -101,6 +101,12 @@ pub(crate) fn plain(digits: i128, scale: i32) -> String {
     if digits < 0 { format!("-{text}") } else { text }
 }
 
+/// As Java writes a BigDecimal: with an exponent if it is less than a millionth.
+pub(crate) fn java_decimal(digits: i128, scale: i32) -> String {
+    let places = digits.unsigned_abs().to_string().len() as i32 - 1;
+    if places - scale < -6 { format!("{}E{}", plain(digits, places), places - scale) } else { plain(digits, scale) }
+}
+
 /// As Java writes a DOUBLE, or a FLOAT.
 pub(crate) fn java_text(number: f64, is_single: bool) -> String {
     let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };

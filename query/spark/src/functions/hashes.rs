@@ -4,8 +4,9 @@ use arrow::datatypes::DataType;
 use datafusion::functions::crypto;
 use datafusion_spark::function::hash;
 
-use super::{Function, lenient, library};
-use crate::lower::types::DAYS;
+use super::{Function, custom, lenient, library};
+use crate::lower::kernel::Body;
+use crate::lower::types::{DAYS, type_name};
 use crate::lower::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -18,7 +19,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "A SHA-2 digest of 224, 256, 384 or 512 bits, in hex",
         hash::sha2,
     ),
-    library("xxhash64", "value ANY, more ANY... -> BIGINT", "xxHash with the seed 42", hash::xxhash64),
+    custom("xxhash64", "value ANY, more ANY... -> BIGINT", "xxHash with the seed 42", |call| {
+        // The library hashes these otherwise than Spark.
+        let is_long = |digits: &str| digits.split(',').next().and_then(|of| of.parse().ok()) > Some(18);
+        let differs = |name: String| {
+            name.contains("interval") || name.contains("time(") || name.split("decimal(").skip(1).any(is_long)
+        };
+        match call.args.iter().any(|value| differs(type_name(&value.of))) {
+            true => Err(call.misused()),
+            false => call.kernel(DataType::Int64, Body::Library(hash::xxhash64)),
+        }
+    }),
     lenient("hash", "value ANY, more ANY... -> INT", "Murmur3 with the seed 42", |row| {
         Ok((row.all().zip(row.types).fold(42, |seed, (value, of)| hashed(value, of, seed)) as i32).into())
     }),

@@ -31,13 +31,14 @@ use crate::lower::{Arg, Call};
 /// The most bytes or items that one call may make of a number.
 const MAX_LENGTH: i64 = 16 << 20;
 
-const FAMILIES: [(&str, &[Function]); 16] = [
+const FAMILIES: [(&str, &[Function]); 17] = [
     ("Operators", arithmetic::FUNCTIONS),
     ("Conditions", conditions::FUNCTIONS),
     ("Casts", casts::FUNCTIONS),
     ("Numbers", math::FUNCTIONS),
     ("Text", text::FUNCTIONS),
-    ("Encodings and URLs", text::encodings::FUNCTIONS),
+    ("Encodings", text::encodings::FUNCTIONS),
+    ("URLs", text::urls::FUNCTIONS),
     ("Regular expressions", text::regexes::FUNCTIONS),
     ("Dates and times", time::FUNCTIONS),
     ("Dates and times", time::shifts::FUNCTIONS),

@@ -98,8 +98,8 @@ pub(super) fn array_of(values: Vec<Value>, of: &DataType) -> SqlResult<ArrayRef>
         DataType::Int16 => each::<Int16Type>(&values, of, |value| value.int() as i16),
         DataType::Int32 => each::<Int32Type>(&values, of, |value| value.int() as i32),
         DataType::Int64 => each::<Int64Type>(&values, of, |value| value.int()),
-        DataType::Float32 => each::<Float32Type>(&values, of, |value| value.float() as f32),
-        DataType::Float64 => each::<Float64Type>(&values, of, |value| value.float()),
+        DataType::Float32 => each::<Float32Type>(&values, of, |value| one_nan(value) as f32),
+        DataType::Float64 => each::<Float64Type>(&values, of, one_nan),
         DataType::Decimal128(..) => each::<Decimal128Type>(&values, of, |value| value.unscaled()),
         DataType::Date32 => each::<Date32Type>(&values, of, |value| value.int() as i32),
         DataType::Time64(_) => each::<Time64MicrosecondType>(&values, of, |value| value.int()),
@@ -135,6 +135,11 @@ pub(super) fn array_of(values: Vec<Value>, of: &DataType) -> SqlResult<ArrayRef>
         }
         other => return not_impl_err!("Spark's functions do not give a value of the type {other}"),
     })
+}
+
+/// Arrow tells NaNs apart by their bits.
+fn one_nan(value: &Value) -> f64 {
+    if value.float().is_nan() { f64::NAN } else { value.float() }
 }
 
 fn nulls(values: &[Value]) -> Option<NullBuffer> {

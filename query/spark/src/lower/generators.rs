@@ -19,7 +19,7 @@ pub(crate) fn is_generator(name: &str) -> bool {
         || ["json_tuple", "stack"].contains(&name)
 }
 
-/// The array whose items are the rows, and whether an item's members are the columns. `aliases` counts their names.
+/// The array whose items are the rows, or a struct for one row, and whether an item's members are the columns. `aliases` counts their names.
 fn rows(name: &str, arguments: Vec<Arg>, aliases: usize, schema: &DFSchema) -> SqlResult<(Arg, bool)> {
     let first = arguments.first().map(|first| &first.of);
     let (is_map, has_members) =
@@ -34,6 +34,8 @@ fn rows(name: &str, arguments: Vec<Arg>, aliases: usize, schema: &DFSchema) -> S
         "posexplode" if is_map => (&["map_entries", "__members_positioned"], true),
         "posexplode" => (&["__positioned"], true),
         "inline" if has_members => (&["__array"], true),
+        "__members" if first.and_then(members_of).is_some() => (&[], true),
+        "__members" => return Err(refusal("*", "only a table or a struct can stand before .*", "name one of those")),
         "json_tuple" => (&["__json_tuple"], true),
         "stack" => (&["__stack"], true),
         _ => return Err(crate::functions::misused(name, "this argument")),
@@ -77,7 +79,7 @@ impl RelationPlanner for GeneratorSteps {
         let (array, spreads) = rows(name.trim_end_matches("_outer"), arguments, aliases.len(), &schema)?;
 
         let item = || Expr::Column(Column::new_unqualified(ITEM));
-        let mut added = match item_of(&array.of).and_then(members_of).filter(|_| spreads) {
+        let mut added = match members_of(item_of(&array.of).unwrap_or(&array.of)).filter(|_| spreads) {
             Some(members) => {
                 Vec::from_iter(members.iter().map(|of| (of.name().clone(), get_field(item(), of.name().as_str()))))
             }
@@ -94,10 +96,11 @@ impl RelationPlanner for GeneratorSteps {
             .map(|(name, value)| value.alias_qualified(Some(TableReference::bare(&*table.value)), name));
         let own = || schema.columns().into_iter().map(Expr::Column);
         let nulls = if is_outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
-        let plan = LogicalPlanBuilder::from(input)
-            .project(own().chain([array.expr.alias(ITEM)]))?
-            .unnest_column_with_options(ITEM, UnnestOptions::new().with_null_handling(nulls))?
-            .project(own().chain(added))?;
+        let mut plan = LogicalPlanBuilder::from(input).project(own().chain([array.expr.alias(ITEM)]))?;
+        if item_of(&array.of).is_some() {
+            plan = plan.unnest_column_with_options(ITEM, UnnestOptions::new().with_null_handling(nulls))?;
+        }
+        let plan = plan.project(own().chain(added))?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, None))))
     }
 }

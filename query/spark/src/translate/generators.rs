@@ -7,18 +7,21 @@ use datafusion::sql::sqlparser::ast::{
 use tranche_syntax::nodes::{self, called, simple_name, take_arguments, take_positional, text};
 use tranche_syntax::{SyntaxTree, SyntaxVisitor, any_part, refusal};
 
-use super::Vocabulary;
+use super::{TableNames, Vocabulary};
 use crate::SqlResult;
 use crate::functions::{self, Kind};
 use crate::lower::GENERATE;
 use crate::lower::generators::is_generator;
 
 pub fn with_generators(query: &mut SyntaxTree, vocabulary: Vocabulary) -> SqlResult<()> {
-    query.walk(&mut Generators { vocabulary, count: 0 })
+    let mut tables = TableNames::default();
+    query.walk(&mut tables)?;
+    query.walk(&mut Generators { vocabulary, tables, count: 0 })
 }
 
 struct Generators<'a> {
     vocabulary: Vocabulary<'a>,
+    tables: TableNames,
     count: usize,
 }
 
@@ -60,6 +63,7 @@ impl Generators<'_> {
         let Generator { name, arguments, table, columns } = generator;
         self.count += 1;
         let table = table.unwrap_or_else(|| Ident::new(format!("__generated{}", self.count)));
+        self.tables.0.insert(table.value.clone());
         let columns = columns.into_iter().map(|name| TableAliasColumnDef { name, data_type: None }).collect();
         let alias = TableAlias { explicit: false, name: table.clone(), columns, at: None };
         let settings = [text(name), Expr::value(Value::Boolean(is_outer))];
@@ -100,6 +104,17 @@ impl Generators<'_> {
         Ok(())
     }
 
+    /// The struct in `name.*`, unless that is a table.
+    fn struct_named(&self, name: &ast::ObjectName) -> Option<Expr> {
+        let parts = name.0.iter().map(|part| part.as_ident().cloned()).collect::<Option<Vec<_>>>()?;
+        match &parts[..] {
+            _ if !self.vocabulary.is_spark => None,
+            [only] if self.tables.0.iter().any(|table| table.to_lowercase() == only.value.to_lowercase()) => None,
+            [only] => Some(Expr::Identifier(only.clone())),
+            _ => Some(Expr::CompoundIdentifier(parts)),
+        }
+    }
+
     fn rewrite_projection(&mut self, select: &mut ast::Select) {
         let is_aggregate = |part: &Expr| {
             matches!(part, Expr::Function(call) if call.over.is_some())
@@ -109,6 +124,17 @@ impl Generators<'_> {
             || select.projection.iter_mut().filter_map(nodes::selected).any(|expr| any_part(expr, &is_aggregate));
         let has_star = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
         for mut item in std::mem::take(&mut select.projection) {
+            if let SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) = &mut item
+                && let Some(parent) = self.struct_named(name).filter(|_| !is_grouped && !has_star)
+            {
+                let members = Generator {
+                    name: "__members".to_owned(),
+                    arguments: vec![parent],
+                    table: None,
+                    columns: Vec::new(),
+                };
+                *name = self.add(&mut select.from, members, false).into();
+            }
             let name = nodes::selected(&mut item).and_then(|expr| called(expr)).unwrap_or_default();
             // As DataFusion's `unnest`, it follows the aggregates and adds nothing to `*`.
             let unnest =

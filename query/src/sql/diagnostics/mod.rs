@@ -9,6 +9,7 @@ use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use tranche_common::Error;
+use tranche_common::job::Dialect;
 
 use self::place::{Place, excerpt, find_keyword, find_word};
 use super::other_dialects;
@@ -25,6 +26,13 @@ pub(crate) fn bad_sql(input: &QueryInput, error: &DataFusionError) -> Error {
     let own = "\n".repeat(skipped) + &String::from_iter(input.sql.split_inclusive('\n').skip(skipped));
     let (mut cause, remedy, place) = explain(input, &own, error);
     let place = place.or_else(|| explain(input, &input.sql, error).2);
+    let remedy = match input.dialect {
+        Dialect::Spark => remedy
+            .replace("\"double quotes\"", "`backticks`")
+            .replace("; names keep their case", "")
+            .replace("sql.md", "spark-dialect.md"),
+        Dialect::DataFusion => remedy,
+    };
     if let Some((cut, _)) = cause.char_indices().nth(MAX_CAUSE_CHARS) {
         cause.replace_range(cut.., "...");
     }
@@ -139,6 +147,7 @@ fn schema_error(mistake: &SchemaError) -> (String, String, &str) {
     match mistake {
         SchemaError::FieldNotFound { field, valid_fields } => {
             let mut known: Vec<&str> = valid_fields.iter().map(|column| column.name.as_str()).collect();
+            known.retain(|name| !name.starts_with("__"));
             known.sort_unstable();
             known.dedup();
             let remedy = match known.iter().find(|name| **name != field.name && name.eq_ignore_ascii_case(&field.name))

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use tranche_syntax::refusal;
 
 use super::super::casts::{from_text, text_of};
-use super::super::decimals::parse_decimal;
+use super::super::decimals::{java_decimal, parse_decimal};
 use super::super::time::conversions::parsed;
 use super::super::time::patterns::Pattern;
 use super::tree::{Json, quoted};
@@ -134,6 +134,7 @@ impl<'a> Options<'a> {
                 )
             }
             (Value::Text(text), _) => quoted(text),
+            (&Value::Decimal(digits), _) => java_decimal(digits, scale_of(of)),
             _ if of.is_temporal() || !value.float().is_finite() => quoted(&text_of(value, of)?),
             _ => text_of(value, of)?,
         })

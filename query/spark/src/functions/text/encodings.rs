@@ -1,9 +1,9 @@
-//! Between text and bytes, and the parts of a URL.
+//! Between text and bytes.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use datafusion_spark::function::{math, string, url};
+use datafusion_spark::function::{math, string};
 
 use super::super::{Function, OR_NULL, library, strict, trying};
 use crate::lower::kernel::{Fault, Outcome, Row};
@@ -11,7 +11,6 @@ use crate::lower::kernel::{Fault, Outcome, Row};
 /// MIME's.
 const LINE_LENGTH: usize = 76;
 
-const URL_PART: &str = "url STRING, part STRING, key STRING? -> STRING";
 const TO_BINARY: &str = "text STRING, format STRING? -> BINARY";
 
 pub(crate) const FUNCTIONS: &[Function] = &[
@@ -46,11 +45,6 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     }),
     strict("validate_utf8", "bytes BINARY -> STRING", "The text, which must be UTF-8", utf8),
     trying("try_validate_utf8", "bytes BINARY -> STRING", utf8),
-    library("parse_url", URL_PART, "Its HOST, PATH, QUERY, REF, PROTOCOL, FILE, AUTHORITY or USERINFO", url::parse_url),
-    library("try_parse_url", URL_PART, OR_NULL, url::try_parse_url),
-    library("url_encode", "text STRING -> STRING", "As a web form sends it", url::url_encode),
-    library("url_decode", "text STRING -> STRING", "The text that a web form sent", url::url_decode),
-    library("try_url_decode", "text STRING -> STRING", OR_NULL, url::try_url_decode),
 ];
 
 fn utf8(row: Row) -> Outcome {

@@ -88,6 +88,17 @@ fn rewritten(pattern: &str) -> Result<String, String> {
             }
             '.' if depth == 0 && !flags.contains('s') => out += &format!("[^{LINE_ENDS}]"),
             '$' if depth == 0 && !flags.contains('m') => out += &escape('Z')?,
+            // Without the flag u, Java ignores the case of ASCII alone.
+            _ if !first.is_ascii()
+                && flags.contains('i')
+                && !flags.contains('u')
+                && (first.is_lowercase() || first.is_uppercase()) =>
+            {
+                match depth {
+                    0 => out += &format!("(?-i:{first})"),
+                    _ => return Err(format!("{first} in a class needs the flag u beside i")),
+                }
+            }
             // In a class, Rust takes these two for operators when they are doubled, and `[:` for the start of a name.
             '~' | ':' if depth > 0 => out += &literal(first),
             '-' if depth > 0 && out.ends_with('-') => out += &literal(first),

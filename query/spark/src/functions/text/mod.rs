@@ -3,6 +3,7 @@
 pub(super) mod encodings;
 mod java_regex;
 pub(super) mod regexes;
+pub(super) mod urls;
 
 use arrow::datatypes::DataType;
 use datafusion_spark::function::string;
@@ -163,12 +164,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     library("ascii", "text STRING -> INT", "The code of the first character", string::ascii),
     library("char chr", "code BIGINT -> STRING", "The character of a code, modulo 256", string::char),
-    library(
-        "format_string printf",
-        "format STRING, value ANY... -> STRING",
-        "As Java's `String.format`",
-        string::format_string,
-    ),
+    custom("format_string printf", "format STRING, value ANY... -> STRING", "As Java's `String.format`", format_string),
     library("luhn_check", "digits STRING -> BOOLEAN", "Whether the check digit is right", string::luhn_check),
     library("quote", TEXT, "In single quotes", string::quote),
     library("soundex", TEXT, "The Soundex code", string::soundex),
@@ -282,4 +278,28 @@ fn up_to_delimiter(row: Row) -> Outcome {
         _ => places.nth_back(-count as usize - 1).map_or(text, |place| &text[place + delimiter.len()..]),
     }
     .into())
+}
+
+/// The library writes a fraction wrongly for `%s`, so that is given text.
+fn format_string(mut call: Call) -> SqlResult<Arg> {
+    let is_fraction = |value: &Arg| value.of.is_floating() || value.of.is_decimal();
+    if call.args.iter().any(|value| value.of.is_nested() || value.of.is_temporal() || value.of.is_binary()) {
+        return Err(call.misused());
+    } else if call.args.iter().any(is_fraction) {
+        let format = call.constant_text(0)?.replace("%%", "").replace("%n", "");
+        let fields = format
+            .split('%')
+            .skip(1)
+            .filter_map(|rest| rest.chars().find(|mark| mark.is_alphabetic() || "$<".contains(*mark)));
+        for (place, letter) in (1..call.args.len()).zip(fields) {
+            match letter {
+                's' | 'S' if is_fraction(&call.args[place]) => {
+                    call.args[place] = call.args[place].clone().to(&STRING)?
+                }
+                _ if "$<".contains(letter) || call.args[place].of.is_decimal() => return Err(call.misused()),
+                _ => {}
+            }
+        }
+    }
+    call.kernel(STRING, Body::Library(string::format_string))
 }
