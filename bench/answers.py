@@ -11,7 +11,7 @@ import duckdb
 import lake
 from broker import Job, committed_output
 from confluent_kafka import KafkaError
-from engine import ORDER_FIELDS
+from engine import ORDER_FIELDS, RISKY
 
 from spark import Spark
 
@@ -67,6 +67,21 @@ ANSWERS = {
            QUALIFY count(*) OVER (PARTITION BY user_id, ts) = 1""",
         dict.fromkeys(["user_id", "ms", "last_ms"], "BIGINT"),
         "FROM output QUALIFY count(*) OVER (PARTITION BY user_id, ms) = 1",
+    ),
+    # The model of scoring/risk_model.py, written again. Scores are compared to six places.
+    "python": Answer(
+        "events",
+        f"""SELECT id, user_id, round(score * 1e6)::BIGINT FROM (
+                SELECT id, user_id, ln(quantity * price) AS amount,
+                    list_position(['DE', 'JP', 'US', 'FR', 'IN', 'GB', 'BR', 'NG'], country) / 10 AS risk,
+                    1 / (1 + exp(1.9
+                        - 1.1 * greatest(0, -6.1 + 0.62 * amount + 1.3 * risk - 0.05 * quantity)
+                        + 0.9 * greatest(0, 2.4 - 0.31 * amount - 0.8 * risk + 0.21 * quantity)
+                        - 0.7 * greatest(0, -1.7 + 0.08 * amount + 2.2 * risk + 0.12 * quantity))) AS score
+                FROM input)
+            WHERE score > {RISKY}""",
+        {"id": "BIGINT", "user_id": "BIGINT", "score": "DOUBLE"},
+        "SELECT id, user_id, round(score * 1e6)::BIGINT FROM output",
     ),
 }
 ANSWERS["avro"] = replace(ANSWERS["etl"], input="avro")

@@ -22,7 +22,11 @@ FIELDS = {
     "lag": "ts BIGINT, user_id BIGINT",
     "relay": "id BIGINT, note STRING",
     "ids": "id BIGINT",
+    "python": "id BIGINT, user_id BIGINT, country STRING, quantity BIGINT, price BIGINT",
 }
+# `python` keeps the events whose score is above this, which is about a quarter.
+RISKY = 0.5
+SCORED = f"(SELECT id, user_id, score(country, quantity, price) AS score FROM {{}}) WHERE score > {RISKY}"
 # `ids` counts every key, and writes those that this divides. The count keeps an optimizer from filtering first.
 SAMPLED = 10_007
 SAMPLED_COUNTS = f"GROUP BY id HAVING (id % {SAMPLED}) * count(*) = 0"

@@ -17,7 +17,7 @@ import answers
 import data
 import outputs
 import psutil
-import tranche
+import tranche_jobs
 from broker import Broker, Job
 from cluster import Cluster, free_port, kafka_version
 from confluent_kafka import Producer
@@ -25,7 +25,7 @@ from engine import FIELDS
 from install import HOME
 from processes import Processes
 from results import Figures, new_row, record, summary, table
-from tranche import NO_PAGE, SQL, write_toml
+from tranche_jobs import NO_PAGE, SQL, write_toml
 
 Batch = dict[str, Any]
 
@@ -258,11 +258,11 @@ def main() -> None:
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)
     parser.add_argument("--runs", type=int, default=1)
-    tranche.add_record_options(parser)
+    tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    engine = tranche.from_options(parser, options, options.tranche)
+    engine = tranche_jobs.from_options(parser, options, options.tranche)
     versions = [engine.version(), kafka_version()]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:

@@ -1,4 +1,4 @@
-"""Puts a JVM engine, its Kafka connector and our job class into the cache."""
+"""Puts a JVM engine, its Kafka connector and our job class into the cache, and Python packages beside them."""
 
 import functools
 import shutil
@@ -34,6 +34,17 @@ def install(engine: str, package: str, jars: str, extras: str | None = None) -> 
         run("javac", "-proc:none", "-nowarn", "-cp", f"{folder}/*", "-d", root / "classes", source)
         run("jar", "cf", jar, "-C", root / "classes", ".")
     return folder
+
+
+@functools.cache
+def environment(name: str, packages: tuple[str, ...]) -> Path:
+    """Returns the interpreter of a virtual environment that has the packages."""
+    python, stamp = HOME / name / "bin" / "python", HOME / name / "complete"
+    if not stamp.exists() or tuple(stamp.read_text().split()) != packages:
+        run(sys.executable, "-m", "venv", "--clear", HOME / name)
+        run(python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *packages)
+        stamp.write_text("\n".join(packages))
+    return python
 
 
 def run(*command: str | Path) -> None:

@@ -15,7 +15,7 @@ from subprocess import check_output
 
 import duckdb
 import flink
-import tranche
+import tranche_jobs
 from broker import Broker, Job, committed_output
 from cluster import Cluster, kafka_version
 from data import PARTITIONS, bulk_producer, deal
@@ -24,7 +24,7 @@ from growth import KEYS_A_BATCH, await_rows, batches, end_s, join_gap_s, start_c
 from install import HOME
 from processes import Processes
 from results import Figures, new_row, record, summary, table
-from tranche import Tranche
+from tranche_jobs import Tranche
 from written import Written
 
 import spark
@@ -114,7 +114,7 @@ def restart(job: Job, own_topic: str, program: str, keys: int) -> Figures:
     """Goes on from the checkpoint that `rates` left, and checks all of the state."""
     few = f"SELECT range * 7919 % {keys} AS id FROM range({RESTART_BATCHES * KEYS_A_BATCH})"
     send(job.bootstrap, own_topic, few)
-    file = tranche.job_file(job, "50ms", rate={"backpressure": "off", "max_batch_records": KEYS_A_BATCH})
+    file = tranche_jobs.job_file(job, "50ms", rate={"backpressure": "off", "max_batch_records": KEYS_A_BATCH})
     with Processes(job.folder) as processes:
         began = time.time()
         join = start_cluster(program, job, processes, 2, *MEMORY)
@@ -150,9 +150,9 @@ def main() -> None:
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--peers", choices=["spark", "flink"], nargs="*", default=["spark", "flink"])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of keys")
-    tranche.add_record_options(parser)
+    tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
-    ours = replace(tranche.from_options(parser, options, options.tranche), flags=MEMORY)
+    ours = replace(tranche_jobs.from_options(parser, options, options.tranche), flags=MEMORY)
     known: dict[str, Engine] = {
         "spark": spark.Spark(batch_records=1_000_000, heap_mb=MEGABYTES, config=spark.rocksdb(MEGABYTES)),
         "flink": flink.Flink(checkpoint_ms=10_000, heap_mb=MEGABYTES, config=flink.rocksdb(MEGABYTES)),

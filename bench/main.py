@@ -17,8 +17,9 @@ import duckdb
 import flink
 import lake
 import live
+import python_engines
 import throughput
-import tranche
+import tranche_jobs
 from answers import ANSWERS
 from broker import Broker
 from cluster import Cluster, kafka_version
@@ -28,8 +29,9 @@ from engine import Engine
 from flink import Flink
 from install import HOME
 from processes import undisturbed
+from report import python_ratios
 from results import Figures, median, new_row, record, summary, table
-from tranche import Tranche
+from tranche_jobs import Tranche
 
 import spark
 from spark import Spark
@@ -38,7 +40,7 @@ from spark import Spark
 Outcomes = dict[str, list[Figures | str]]
 
 BASELINE = "tranche baseline"
-ENGINES = ["spark", "flink", "psql", "tranche"]
+ENGINES = ["spark", "flink", "psql", "quix", "tranche"]
 COLUMNS = {
     **{query: ["records_per_s", "records_per_cpu_s", "wall_s", "peak_mb", "other_cores"] for query in ANSWERS},
     # The server does most of the work, and it is no part of the engine.
@@ -77,9 +79,12 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
         others = {"flink": Flink()}
     elif workload == "postgres":
         others = {"psql COPY": Copy()}
+    elif workload == "python":
+        others = python_engines.contenders(options.tranche)
     else:
         others = {"spark": Spark(), "flink": Flink()}
-    others["tranche"] = options.tranche
+    if workload != "python":
+        others["tranche"] = options.tranche
     if options.baseline:
         others[BASELINE] = options.baseline
     return {
@@ -162,15 +167,17 @@ def names(known: list[str]) -> Callable[[str], list[str]]:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
-    parser.add_argument("--engines", type=names(ENGINES), help="default: spark,flink,psql, and tranche with --tranche")
-    parser.add_argument("--workloads", type=names(list(COLUMNS)), default=list(COLUMNS), help=",".join(COLUMNS))
+    parser.add_argument("--engines", type=names(ENGINES), help="default: all peers, and tranche with --tranche")
+    # `python` needs the wheel's command, not the plain binary.
+    usual = [workload for workload in COLUMNS if workload != "python"]
+    parser.add_argument("--workloads", type=names(list(COLUMNS)), default=usual, help=",".join(COLUMNS))
     parser.add_argument("--skip", type=re.compile, metavar="REGEX", help='leaves out each "workload, label" it matches')
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--tranche", metavar="PATH", help="default: tranche, from the search path")
     parser.add_argument("--baseline", metavar="PATH", help="another Tranche binary, which takes turns with the first")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input of the throughput workloads")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the JSON here, up to date after each run")
-    tranche.add_record_options(parser)
+    tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
@@ -180,12 +187,15 @@ def arguments() -> argparse.Namespace:
         parser.error("no tranche program: give its path with --tranche")
     if (options.record or options.baseline) and "tranche" not in options.engines:
         parser.error("--record and --baseline need Tranche among the engines: give its path with --tranche")
-    options.tranche = tranche.from_options(parser, options, Path(program or "tranche"))
+    options.tranche = tranche_jobs.from_options(parser, options, Path(program or "tranche"))
     if options.baseline:
+        if "python" in options.workloads:
+            parser.error("the python workload takes no --baseline")
         if not (baseline := shutil.which(options.baseline)):
             parser.error(f"--baseline: {options.baseline} is not a program")
         options.baseline = Tranche(str(Path(baseline).resolve()))
-    if options.record and any("tranche" not in contenders(workload, options) for workload in options.workloads):
+    taking_part = ({label.split()[0] for label in contenders(workload, options)} for workload in options.workloads)
+    if options.record and any("tranche" not in engines for engines in taking_part):
         parser.error("--record needs Tranche in every workload, and --skip leaves it out")
     return options
 
@@ -220,6 +230,8 @@ def main() -> int:
                 if options.json:
                     options.json.write_text(json.dumps(results, indent=1))
             print(outcome_table(workload, outcomes), end="\n\n", flush=True)
+            if workload == "python" and (valid := valid_runs(outcomes)):
+                print(python_ratios(new_row(valid, COLUMNS[workload], [])), end="\n\n", flush=True)
             if options.record:
                 record_outcomes(workload, outcomes, versions[workload], options.scale)
     print(json.dumps(results))

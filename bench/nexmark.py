@@ -13,7 +13,7 @@ import answers
 import data
 import duckdb
 import flink
-import tranche
+import tranche_jobs
 from broker import Broker, Job
 from cluster import Cluster, kafka_version
 from engine import SLOTS
@@ -23,7 +23,7 @@ from nexmark_queries import BID, CERTAIN, DUCKDB, FLINK, QUERIES, TRANCHE, Query
 from processes import Processes
 from report import nexmark_table
 from results import Figures, new_row, record
-from tranche import Tranche
+from tranche_jobs import Tranche
 
 SMALL, LARGER_BY = 1_000_000, 4
 # As in Flink's own Nexmark suite. The heap holds all of the state.
@@ -90,10 +90,10 @@ def start_tranche(engine: Tranche, case: Case, job: Job, topics: dict[str, str],
     if "labels" in query.sql:
         sections["[table.labels]"] = {"path": "labels.csv", "schema": "label_id BIGINT, label TEXT"}
     file, end = (
-        tranche.write_toml(job.folder / "job.toml", sections),
+        tranche_jobs.write_toml(job.folder / "job.toml", sections),
         "--drain" if has_watermark else "--until-caught-up",
     )
-    processes.start(engine.program, "run", file, "--executors", 1, "--slots", SLOTS, *tranche.NO_PAGE, end)
+    processes.start(engine.program, "run", file, "--executors", 1, "--slots", SLOTS, *tranche_jobs.NO_PAGE, end)
 
 
 def start_flink(
@@ -169,9 +169,9 @@ def main() -> None:
     parser.add_argument("--engines", choices=["flink", "tranche"], nargs="+", default=["flink", "tranche"])
     parser.add_argument("--queries", choices=QUERIES, nargs="+", default=QUERIES, metavar="qN")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of events")
-    tranche.add_record_options(parser)
+    tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
-    ours, rows = tranche.from_options(parser, options, options.tranche), {}
+    ours, rows = tranche_jobs.from_options(parser, options, options.tranche), {}
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:
         broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch))

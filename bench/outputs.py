@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 from engine import FIELDS, LATENESS_S, SLOTS
 from processes import Meter, Processes, undisturbed
 from results import Figures
-from tranche import NO_PAGE, SQL, write_toml
+from tranche_jobs import NO_PAGE, SQL, write_toml
 
 Keys = Mapping[str, object]
 

@@ -67,20 +67,29 @@ class Processes:
         statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in self.tree())
         return 1024 * sum(int(peak) for status in statuses for peak in re.findall(r"VmHWM:\s*(\d+)", status))
 
-    def wait(self, limit_s: float) -> tuple[float, int]:
-        """Waits for the only command. Returns its CPU seconds, children included, and its peak resident bytes."""
+    def wait(self, limit_s: float, has_workers: bool = False) -> tuple[float, int]:
+        """Waits for the only command. Returns its CPU seconds, children included, and its peak resident bytes.
+
+        The kernel adds a child's time to its parent's only if the parent waits for it, and nothing waits for PySpark's
+        workers. So with `has_workers` the whole tree is also read as it runs.
+        """
         [process] = self.started
         deadline = time.monotonic() + limit_s
-        peak_kb = 0
+        peak_kb, tree_cpu_s, tree_bytes, next_look = 0, 0.0, 0, 0.0
         while time.monotonic() < deadline:
             # Not `ru_maxrss`: a child's starts from the peak of its parent.
             if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
                 peak_kb = int(found[1])
+            if has_workers and time.monotonic() >= next_look:
+                next_look = time.monotonic() + 0.1
+                tree_cpu_s = max(tree_cpu_s, self.cpu_seconds())
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    tree_bytes = max(tree_bytes, self.peak_bytes())
             pid, status, usage = os.wait4(process.pid, os.WNOHANG)
             if pid and status:
                 raise self.failure(f"exit status {os.waitstatus_to_exitcode(status)}")
             if pid:
-                return usage.ru_utime + usage.ru_stime, peak_kb * 1024
+                return max(usage.ru_utime + usage.ru_stime, tree_cpu_s), max(peak_kb * 1024, tree_bytes)
             time.sleep(0.01)
         raise self.failure(f"still running after {limit_s} s")
 

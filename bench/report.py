@@ -15,9 +15,12 @@ Rows = dict[str, Row]
 RATES = ["records_per_cpu_s", "records_per_s", "peak_mb"]
 KEY_DRAWS = {"new": "new", "uniform": "uniform", "zipf": "Zipf"}
 NEXMARK = [f"q{n}" for n in range(23)]
+# How many times the best peer's records a CPU second Tranche aims for.
+PYTHON_TARGETS = {"Arrow function": 4, "row function": 2}
 # By the marker's name: the rows of a table, and its figures.
 TABLES = {
     "throughput": ([*chart.WORKLOADS, "iceberg", "postgres"], RATES),
+    "python": (["python"], RATES),
     "latency": (["latency"], ["p50_ms", "p99_ms"]),
     "start": (["start"], ["first_output_s"]),
     "recovery": (["recovery"], ["longest_gap_s"]),
@@ -110,6 +113,18 @@ def nexmark_table(rows: Rows) -> str:
     return table(header, lines) if lines else "Not measured."
 
 
+def python_ratios(row: Row) -> str:
+    rates = {label: median(figures["records_per_cpu_s"]) for label, figures in row["figures"].items()}
+    peers = {label: rate for label, rate in rates.items() if not label.startswith("tranche")}
+    lines = []
+    for form, target in PYTHON_TARGETS.items():
+        alike = [rate for label, rate in peers.items() if label.endswith(f" {form}")]
+        if alike and (ours := rates.get(f"tranche {form}")):
+            lines.append([form, number(ours / max(alike)), number(ours / max(peers.values())), str(target)])
+    header = ["Tranche's", "times the best peer with that function, a CPU second", "with either function", "target"]
+    return table(header, lines) if lines else ""
+
+
 def setup_table(rows: Rows) -> str:
     """Rows that were measured alike share a line."""
     groups: dict[tuple[str, ...], list[str]] = {}
@@ -158,6 +173,8 @@ def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
     """The files that differ from the rows, each with the text that it should have."""
     page, readme = root / "docs" / "performance.md", root / "README.md"
     blocks = {marker: figures_table(rows, *contents) for marker, contents in TABLES.items()}
+    if "python" in rows and (ratios := python_ratios(rows["python"])):
+        blocks["python"] += f"\n\n{ratios}"
     # A table with no figures needs no place on the page.
     text = page.read_text()
     blocks = {name: block for name, block in blocks.items() if block != "Not measured." or f"report: {name} " in text}

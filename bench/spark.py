@@ -14,6 +14,7 @@ from engine import (
     LATENESS_S,
     LIVE_PRODUCER,
     SAMPLED_COUNTS,
+    SCORED,
     SLOTS,
     prefixed,
 )
@@ -38,6 +39,7 @@ DECODE = {
     "parquet": f"SELECT * FROM {parsed('parquet')}",
     "wide": f"SELECT * FROM {parsed('wide')}",
     "ids": f"SELECT * FROM {parsed('ids')}",
+    "python": f"SELECT * FROM {parsed('python')}",
     "avro": f"SELECT inline(array(from_avro(value, '{AVRO_SCHEMA}', map('avroSchema', '{AVRO_READ}')))) FROM kafka",
     "window": f"SELECT timestamp_millis(ts) AS ts, shop, price FROM {parsed('window')}",
     "join": f"SELECT id, timestamp_millis(ts) AS ts, user_id, kind, price FROM {parsed('join')}",
@@ -57,6 +59,7 @@ SQL = {
                WHERE v.kind = 'view' AND p.kind = 'purchase' """,
     "parquet": "SELECT * FROM input",
     "ids": f"SELECT to_json(struct(id, count(*) AS n)) AS value FROM input {SAMPLED_COUNTS}",
+    "python": f"SELECT to_json(struct(id, user_id, score)) AS value FROM {SCORED.format('input')}",
     "relay": "SELECT to_json(record) AS value FROM input",
 }
 SQL["avro"] = SQL["etl"]
@@ -140,6 +143,10 @@ class Spark:
             return install("spark", ICEBERG_PACKAGE, "pyspark/jars", "spark-iceberg")
         return install("spark", PACKAGE, "pyspark/jars")
 
+    def application(self) -> tuple[list[object], dict[str, str]]:
+        """The last arguments of `spark-submit`, and the variables that they need."""
+        return ["--class", "SparkJob", self.jars() / "job.jar", "job.properties"], {}
+
     def _submit(self, job: Job, processes: Processes, master: str, properties: dict[str, object]) -> None:
         lines = (f"{key}={' '.join(str(value).split())}\n" for key, value in properties.items())
         (job.folder / "job.properties").write_text("".join(lines))
@@ -148,6 +155,7 @@ class Spark:
         config |= iceberg_catalog(job.catalog) if self.iceberg else {}
         config |= NO_CHECKSUMS if properties.get("format") == "iceberg" else {}
         home = self.jars().parent
+        application, variables = self.application()
         processes.start(
             home / "bin" / "spark-submit",
             "--master",
@@ -157,13 +165,11 @@ class Spark:
             "--driver-java-options",
             java,
             *(word for key, value in config.items() for word in ("--conf", f"{key}={value}")),
-            "--class",
-            "SparkJob",
-            self.jars() / "job.jar",
-            "job.properties",
+            *application,
             SPARK_HOME=str(home),
             SPARK_LOCAL_IP="127.0.0.1",
             SPARK_SCALA_VERSION="2.13",
+            **variables,
         )
 
     def _properties(self, job: Job) -> dict[str, object]:

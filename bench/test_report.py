@@ -49,6 +49,13 @@ class ReportTest(unittest.TestCase):
         latency = row("p50_ms", peers | {"tranche": [5.0]})
         self.assertEqual(report.best_peer("latency", latency, "p50_ms"), "flink exactly-once, 30 ms")
 
+    def test_each_python_function_is_set_against_its_like_and_against_the_best(self) -> None:
+        peers = {"spark Arrow function": [2e5], "spark row function": [5e4], "quix Streams row function": [1e5]}
+        ours = {"tranche Arrow function": [1e6], "tranche row function": [3e5]}
+        stale = report.stale_files(self.root, {"python": row("records_per_cpu_s", peers | ours)})
+        ratios = "| Arrow function | 5 | 5 | 4 |\n| row function | 3 | 1.5 | 2 |\n"
+        self.assertIn(ratios, stale[self.root / "docs" / "performance.md"])
+
     def test_different_machines_are_named_by_row(self) -> None:
         rows = {"etl": ETL, "start": row("first_output_s", {"flink": [7], "tranche": [0.1]}, cpu="Two")}
         self.assertIn("| 0.1 | 1 | Two, 2 cores, 8 GB |", report.headline_table(rows))

@@ -10,19 +10,21 @@ import lake
 from broker import Broker
 from engine import Engine
 from processes import Meter, Processes, undisturbed
-from tranche import Tranche
+from python_engines import Quix
+from tranche_jobs import Tranche
 
 SMALL = 4_000_000
 LARGER_BY = 4
 
 
 def small_backlog(query: str, scale: float) -> int:
-    # The records of `wide` are four times as long as the others', and `iceberg` is slow to check.
-    return round(SMALL * scale / {"wide": 4, "iceberg": 2}.get(query, 1))
+    # The records of `wide` are four times as long as the others', `iceberg` is slow to check, and Python is slow.
+    return round(SMALL * scale / {"wide": 4, "iceberg": 2, "python": 2}.get(query, 1))
 
 
 def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[str, float]:
-    records = small_backlog(query, scale)
+    # Quix is the slowest by far, and has no compiler to warm up.
+    records = small_backlog(query, scale / 4 if isinstance(engine, Quix) else scale)
     runs = (partial(run, broker, engine, query, n) for n in (records, records * LARGER_BY))
     # The database's own work shows as `other_cores`, and is no disturbance.
     small, large = (once() if query == "postgres" else undisturbed(once) for once in runs)
@@ -49,7 +51,7 @@ def run(broker: Broker, engine: Engine, query: str, records: int, maintain: bool
             lake.create_table(job, answers.ORDER_COLUMNS)
         meter = Meter(broker.pid, *([broker.catalog.pid] if broker.catalog else []))
         engine.start(job, processes)
-        cpu_s, peak_bytes = processes.wait(limit_s=900)
+        cpu_s, peak_bytes = processes.wait(limit_s=900, has_workers=query == "python")
         usage = meter.stop(cpu_s)
         written = answers.check(job, records)
         if maintain:

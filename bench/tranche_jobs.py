@@ -10,7 +10,7 @@ from pathlib import Path
 from broker import Job
 from cluster import free_port
 from data import AVRO_SCHEMA
-from engine import BY_EVENT_TIME, FIELDS, LATENESS_S, SAMPLED_COUNTS, SLOTS
+from engine import BY_EVENT_TIME, FIELDS, LATENESS_S, SAMPLED_COUNTS, SCORED, SLOTS
 from processes import Processes
 
 SQL = {
@@ -27,6 +27,7 @@ SQL = {
     "lag": """SELECT user_id, ms, lag(ms) OVER (PARTITION BY user_id ORDER BY ts) AS last_ms
               FROM (SELECT *, CAST(ts AS BIGINT) / 1000 AS ms FROM records)""",
     "ids": f"SELECT id, count(*) AS n FROM records {SAMPLED_COUNTS}",
+    "python": f"SELECT * FROM {SCORED.format('records')}",
     **dict.fromkeys(["relay", "parquet", "iceberg", "postgres"], "SELECT * FROM records"),
 }
 SQL["avro"] = SQL["etl"]
@@ -90,6 +91,8 @@ def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, objec
         source |= {"format": "json", "schema": schema}
     if job.query == "ids":
         top["mode"] = "update"
+    if job.query == "python":
+        top["python"] = "functions.py"
     if job.query in BY_EVENT_TIME:
         source |= {"event_time": "ts", "epoch_unit": "ms", "lateness": f"{LATENESS_S}s"}
     sections: dict[str, Mapping[str, object]] = {
