@@ -24,7 +24,7 @@ CASES = ROOT / "query/tests/query/spark_cases.tsv"
 OTHER_GROUPS = {"generator_funcs", "table_funcs", "window_funcs", "xml_funcs", "st_funcs", "sketch_funcs"}
 SKETCH_OR_JVM = re.compile(r"(approx_top_k|count_min_sketch|hll_|kll_|theta_|tuple_|java_method|(try_)?reflect).*")
 # Only the type of their result can be compared.
-VARYING = re.compile(r"\b(now|curdate|current_(date|time|timestamp)|localtime(stamp)?|uuid)\b|unix_timestamp\(\)", re.I)
+VARYING = re.compile(r"\b(now|curdate|current_(date|time|timestamp)|localtime(stamp)?|uuid)\b|unix_timestamp\(\)", re.IGNORECASE)
 NUMBER = re.compile(r"(-?\d+\.\d+(?:E-?\d+)?)")
 
 JOB = """name = "example"
@@ -60,7 +60,7 @@ def examples(spark: Any) -> Iterator[tuple[str, str]]:
     """A function's name and one of its queries. A SET among them is not run."""
     for function in spark._jvm.org.apache.spark.sql.api.python.PythonSQLUtils.listBuiltinFunctionInfos():
         if function.getGroup() not in OTHER_GROUPS and not SKETCH_OR_JVM.fullmatch(function.getName()):
-            for query in re.findall(r"^\s*> (SELECT .*?);$", function.getExamples(), re.I | re.M | re.S):
+            for query in re.findall(r"^\s*> (SELECT .*?);$", function.getExamples(), re.IGNORECASE | re.MULTILINE | re.DOTALL):
                 yield function.getName(), query
 
 
@@ -83,16 +83,20 @@ def on_spark(spark: Any, query: str) -> tuple[list[str], Rows] | None:
     try:
         types = [field.dataType().catalogString() for field in spark._jsparkSession.sql(query).schema().fields()]
         return types, [list(row) for row in spark.sql(shown(query, types)).collect()]
-    except Exception:
+    except Exception:  # noqa: BLE001
         return None
 
 
 def on_tranche(binary: Path, query: str, types: list[str]) -> Rows | str:
     """The rows, or the reason why there are none."""
     with tempfile.TemporaryDirectory() as folder:
-        (job := Path(folder, "job.toml")).write_text(JOB.format(sql=json.dumps(shown(query, types, "one_row, "), ensure_ascii=False)))
+        (job := Path(folder, "job.toml")).write_text(
+            JOB.format(sql=json.dumps(shown(query, types, "one_row, "), ensure_ascii=False))
+        )
         (rows := Path(folder, "row.jsonl")).write_text("{}\n")
-        ran = subprocess.run([binary, "test", job, "--input", f"one_row={rows}"], capture_output=True, text=True, check=False)
+        ran = subprocess.run(
+            [binary, "test", job, "--input", f"one_row={rows}"], capture_output=True, text=True, check=False
+        )
     if ran.returncode == 2:
         return ran.stderr.strip().splitlines()[0].replace(folder, "")
     if ran.returncode != 0:
@@ -129,7 +133,7 @@ def record(spark: Any) -> None:
         try:
             rows = spark.sql(f"SELECT typeof(v), CAST(v AS STRING) FROM (SELECT {case}) AS q(v)").collect()
             answer = " ".join(sorted(f"{kind}|{'NULL' if text is None else text}" for kind, text in rows))
-        except Exception:
+        except Exception:  # noqa: BLE001
             answer = "fails"
         lines.append(case + "\t" + answer.translate({9: r"\t", 10: r"\n", 13: r"\r"}) + "\n")
     CASES.write_text("".join(lines))
@@ -157,7 +161,9 @@ def main() -> int:
             counts[outcome := verdict(query, ours.result(), sparks)] += 1
             if outcome == "different" or (outcome == "refused" and options.refusals):
                 print(f"{outcome}: {name}: {query}\n  Spark:   {sparks}\n  Tranche: {ours.result()}")
-    print(f"same {counts['same']} ({counts['same'] / len(runs):.1%}), refused {counts['refused']}, different {counts['different']}")
+    print(
+        f"same {counts['same']} ({counts['same'] / len(runs):.1%}), refused {counts['refused']}, different {counts['different']}"
+    )
     print(f"{counts['failed']} more examples fail on Spark {spark.version} with its default settings")
     return int(counts["different"] > 0)
 

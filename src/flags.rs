@@ -102,6 +102,17 @@ pub struct SecurityFlags {
     pub tls_ca: Option<PathBuf>,
 }
 
+impl SecurityFlags {
+    /// As another process would be given them.
+    pub fn words(&self) -> Vec<String> {
+        let files = [("cert", &self.tls_cert), ("key", &self.tls_key), ("ca", &self.tls_ca)];
+        files
+            .into_iter()
+            .filter_map(|(flag, file)| Some(format!("--tls-{flag}={}", file.as_ref()?.display())))
+            .collect()
+    }
+}
+
 fn memory_size(text: &str) -> Result<ByteSize, String> {
     const LEAST: ByteSize = ByteSize::mb(16);
     match text.parse::<ByteSize>() {

@@ -1,6 +1,6 @@
 //! What a query is planned from, and what it is run against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,9 @@ use tranche_common::{OutputId, Result};
 
 use crate::batch::repeated;
 use crate::shard::hashes_of;
+
+/// In the name of a function that has a version, it stands before that. SQL calls the function by an alias.
+pub const VERSION_MARK: char = '@';
 
 #[derive(Clone, Debug)]
 pub struct QueryInput {
@@ -37,9 +40,19 @@ pub struct QueryInput {
 }
 
 impl QueryInput {
-    /// `text`, which stands for the SQL in a digest, told apart from the same words in the other dialect.
-    pub fn in_dialect(&self, text: &str) -> String {
-        format!("{}{text}", if self.dialect == Dialect::Spark { "spark\n" } else { "" })
+    /// `text`, which stands for the SQL in a digest, with what else decides its meaning: the dialect, and the versions
+    /// of the functions that it names.
+    pub fn in_context(&self, text: &str) -> String {
+        let sql = self.sql.to_lowercase();
+        let is_named = |name: &&str| {
+            name.split_once(VERSION_MARK).is_some_and(|(name, _)| {
+                sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|word| word == name)
+            })
+        };
+        let versions =
+            BTreeSet::from_iter(self.functions.scalar.iter().map(|function| function.name()).filter(is_named));
+        let dialect = (self.dialect == Dialect::Spark).then_some("spark");
+        Vec::from_iter(dialect.into_iter().chain(versions).chain([text])).join("\n")
     }
 }
 

@@ -38,9 +38,12 @@ mod state;
 mod state_tables;
 mod window;
 
+pub use datafusion::logical_expr::ScalarUDF;
 pub use emitted::{Block, BlockSummary, Emitted, OutputRows, Parcel, Rejected};
 pub use functions::listing::{ListedFunction, list_functions};
-pub use input::{Functions, OutputInput, QueryInput, Records, ShuffledRows, SourceTable, Tables, ViewLines};
+pub use input::{
+    Functions, OutputInput, QueryInput, Records, ShuffledRows, SourceTable, Tables, VERSION_MARK, ViewLines,
+};
 pub use query::Query;
 pub use run::{ShardRun, ShardRunner, SourceRunner};
 pub use state::{BlockInfo, BlockReader, LaneState, LogFile, StateLog, StateScan, Traffic};

@@ -14,7 +14,7 @@ use tranche_kafka::Cluster;
 use tranche_query::{Query, QueryInput, SourceTable};
 
 use crate::extensions::Extensions;
-use crate::{queries, tables};
+use crate::{python, queries, tables};
 
 /// Pinned for each job that began with exact arithmetic, whatever its SQL, because the SQL may be edited later.
 const SQL_RULES: &str = "sql rules";
@@ -53,6 +53,12 @@ impl JobRuntime {
     async fn plan(mut spec: JobSpec, mut job: Job, shards: Option<u32>, extensions: &Extensions) -> Result<Self> {
         tranche_kafka::validate_job(&spec)?;
         job.shards = shards.unwrap_or(job.shards);
+        let extensions = &match &job.python {
+            Some(path) => {
+                python::load(path, &mut spec, extensions).await.map_err(|error| spec.locate(&["python"], error))?
+            }
+            None => extensions.clone(),
+        };
         let mut pinned = std::mem::take(&mut spec.pinned_schemas);
         let at = |path: &[&str], error: Error| match error.kind {
             ErrorKind::BadJob => spec.locate(path, error),

@@ -4,11 +4,13 @@
 
 mod extensions;
 mod job_runtime;
+mod python;
 mod queries;
 mod tables;
 
 pub use extensions::Extensions;
 pub use job_runtime::{JobRuntime, PreparedSource};
+pub use python::{Definitions, Interpreter};
 pub use tables::decode_table_snapshot;
 pub use tranche_connectors::sink::SinkFactory;
-pub use tranche_query::{ListedFunction, list_functions};
+pub use tranche_query::{ListedFunction, VERSION_MARK, list_functions};

@@ -46,5 +46,5 @@ pub async fn plan(
 }
 
 fn digest(input: &QueryInput) -> u64 {
-    xxh3_64(format!("{}\n{}\n{}", input.in_dialect(&input.sql), input.mode.name(), input.sink_key.join(",")).as_bytes())
+    xxh3_64(format!("{}\n{}\n{}", input.in_context(&input.sql), input.mode.name(), input.sink_key.join(",")).as_bytes())
 }

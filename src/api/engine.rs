@@ -5,14 +5,18 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use tokio_util::sync::CancellationToken;
 use tranche_common::{Error, Result};
 use tranche_connectors::sink::custom;
+use tranche_runtime::Interpreter;
 
 use super::job::Job;
 use super::sink::{Sink, SinkSetup};
-use crate::cli::Cli;
+use crate::cli::{Cli, Command};
+use crate::commands::test;
 use crate::flags::{CapacityFlags, JobFlags};
 use crate::launch::LocalCluster;
 use crate::planner::RuntimePlanner;
@@ -67,25 +71,42 @@ impl Engine {
 
     /// Like [`Self::main`], with these words in place of the process's. The first is the program's name.
     pub fn main_with(self, words: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-        self.run_command(words.into_iter().map(Into::into).collect())
+        self.run_command(words.into_iter().map(Into::into).collect()).into()
+    }
+
+    /// For the wheel, as are the next two. They may change in any release.
+    #[doc(hidden)]
+    pub fn with_python(mut self, interpreter: Arc<dyn Interpreter>) -> Self {
+        self.planner.extensions.python = Some(interpreter);
+        self
+    }
+
+    /// The name, the columns and the rows of each output that `tranche test` would print, given these words after it.
+    #[doc(hidden)]
+    pub fn rehearse(self, words: Vec<OsString>) -> Result<Vec<(String, SchemaRef, Vec<RecordBatch>)>> {
+        let cli = Cli::parse_words([vec!["tranche".into(), "test".into()], words].concat()).map_err(Error::bad_job)?;
+        let Command::Test(args) = cli.command else { return Err(Error::bug("the words are not those of a test")) };
+        logging::start(cli.log_format, false);
+        block_on(|| test::outputs(args, self.planner))
     }
 
     /// Not generic, so that every command is compiled once, in this crate, and not again in the calling program.
-    fn run_command(self, words: Vec<OsString>) -> ExitCode {
+    #[doc(hidden)]
+    pub fn run_command(self, words: Vec<OsString>) -> u8 {
         let cli = match Cli::parse_words(words) {
             Ok(cli) => cli,
             Err(usage) => {
                 let _printed = usage.print();
-                return ExitCode::from(usage.exit_code() as u8);
+                return usage.exit_code() as u8;
             }
         };
         allocator::return_memory_sooner();
         logging::start(cli.log_format, cli.command.runs_a_job());
         match block_on(|| cli.command.execute(self.planner)) {
-            Ok(()) => ExitCode::SUCCESS,
+            Ok(()) => 0,
             Err(error) => {
                 logging::report(&error, cli.log_format);
-                ExitCode::from(error.kind.exit_status())
+                error.kind.exit_status()
             }
         }
     }
@@ -115,7 +136,7 @@ impl Engine {
 }
 
 /// Runs on a thread of its own, because the size of the main thread's stack is not ours to choose.
-fn block_on<F: Future<Output = Result<()>>>(command: impl FnOnce() -> F + Send) -> Result<()> {
+fn block_on<T: Send, F: Future<Output = Result<T>>>(command: impl FnOnce() -> F + Send) -> Result<T> {
     let cannot_start = |error| Error::fatal(format!("cannot start a thread: {error}"));
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(CONTROL_THREADS)

@@ -18,7 +18,7 @@ pub struct JobArgs {
     #[command(flatten)]
     flags: JobFlags,
     #[command(flatten)]
-    security: SecurityFlags,
+    pub security: SecurityFlags,
 }
 
 pub struct LoadedJob {

@@ -1,6 +1,7 @@
 //! Logs, which go to standard error.
 
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
 use tracing_subscriber::EnvFilter;
 use tranche_common::Error;
@@ -15,8 +16,16 @@ pub enum LogFormat {
     Json,
 }
 
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+/// The `--log-format` of this process.
+pub fn format_name() -> &'static str {
+    if FORMAT.get() == Some(&LogFormat::Json) { "json" } else { "text" }
+}
+
 /// Does nothing if the program has set up logging of its own.
 pub fn start(format: LogFormat, logs_progress: bool) {
+    FORMAT.get_or_init(|| format);
     // librdkafka logs each reconnection; the engine reports the outage once, in its own words.
     let default =
         if logs_progress { "warn,tranche=info,librdkafka=off,rdkafka=off" } else { "warn,librdkafka=off,rdkafka=off" };

@@ -19,6 +19,16 @@ pub fn most_slots(flag: Option<ByteSize>) -> u32 {
     (total(flag).saturating_sub(LEAST_BYTES.0) / LEAST_BYTES.1).try_into().unwrap_or(u32::MAX)
 }
 
+/// How many executors' processes `--memory` has room for beside their driver's. At least one.
+pub fn most_processes(flag: Option<ByteSize>) -> u32 {
+    (total(flag).saturating_sub(PROCESS_BYTES) / (LEAST_BYTES.0 + LEAST_BYTES.1)).clamp(1, u32::MAX.into()) as u32
+}
+
+/// The `--memory` of each of them.
+pub fn share(flag: Option<ByteSize>, processes: u32) -> u64 {
+    (total(flag).saturating_sub(PROCESS_BYTES) / u64::from(processes)).max(SLOT_BYTES)
+}
+
 pub fn budget(flag: Option<ByteSize>, slots: u32) -> MemoryBudget {
     let total = total(flag);
     if slots > most_slots(flag) {

@@ -31,6 +31,7 @@ mod placement;
 #[cfg(target_os = "linux")]
 mod ports;
 mod publishing;
+mod python;
 mod queries;
 mod rates;
 mod reading_ranges;

@@ -23,6 +23,8 @@ pub struct Job {
     pub checkpoint: Location,
     pub order: Order,
     pub dialect: Dialect,
+    /// A file of functions and sinks.
+    pub python: Option<PathBuf>,
     /// The top-level `sql`, or, if there is more, all of the job's SQL in one text.
     pub sql: String,
     /// The SQL of each `[view.NAME]`.

@@ -21,6 +21,9 @@ pub struct JobSpec {
     /// Schemas that a registry gave at the first start, by subject, the columns of joined tables, and
     /// [`OutputPins`](super::OutputPins).
     pub pinned_schemas: BTreeMap<String, String>,
+    /// Of the file of Python that the driver loaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python_digest: Option<u64>,
     /// The job is to run on files: its sinks are read as `discard`, and its servers as addresses that lead nowhere.
     #[serde(skip)]
     pub has_stand_ins: bool,
@@ -40,6 +43,7 @@ impl JobSpec {
             folder: folder.to_owned(),
             text: text.into(),
             pinned_schemas: BTreeMap::new(),
+            python_digest: None,
             has_stand_ins: false,
         }
     }

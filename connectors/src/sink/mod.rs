@@ -25,8 +25,17 @@ use tranche_common::job::{KeyGroup, Section, SinkScope, SinkSettings};
 use tranche_common::{Error, Result};
 
 /// In the order in which messages list them.
-const SINK_TYPES: &[SinkType] =
-    &[console::TYPE, discard::TYPE, kafka::TYPE, postgres::TYPE, files::TYPE, delta::TYPE, iceberg::TYPE, custom::TYPE];
+const SINK_TYPES: &[SinkType] = &[
+    console::TYPE,
+    discard::TYPE,
+    kafka::TYPE,
+    postgres::TYPE,
+    files::TYPE,
+    delta::TYPE,
+    iceberg::TYPE,
+    custom::TYPE,
+    custom::PYTHON,
+];
 /// A section that has only this type's keys may leave `type` out.
 const DEFAULT_TYPE: &SinkType = &console::TYPE;
 

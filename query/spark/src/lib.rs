@@ -17,8 +17,8 @@ mod syntax;
 mod translate;
 
 pub use functions::{Listing, listings};
-pub use lower::{KERNEL_PREFIX, register, relation_planners, widen_unions};
+pub use lower::{KERNEL_PREFIX, register, relation_planners, typed_name, widen_unions};
 pub use syntax::{SparkSyntax, tokens};
-pub use translate::{Spellings, Vocabulary, name_columns, spark_call, translate, with_generators};
+pub use translate::{Spellings, Vocabulary, name_columns, spark_call, spark_called, translate, with_generators};
 
 type SqlResult<T> = datafusion::error::Result<T>;

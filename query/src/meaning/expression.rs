@@ -94,7 +94,9 @@ impl Writer<'_> {
             Expr::TryCast(cast) => {
                 self.put("TRY_CAST(").expr(&cast.expr).put(" AS ").put(&field_type(&cast.field)).put(")")
             }
-            Expr::ScalarFunction(call) => self.call(call.name(), false, &call.args),
+            Expr::ScalarFunction(call) => {
+                self.call(&tranche_spark::typed_name(expr).unwrap_or(call.name().to_owned()), false, &call.args)
+            }
             Expr::HigherOrderFunction(call) => self.call(call.name(), false, &call.args),
             Expr::Lambda(lambda) => self.put("(").put(&lambda.params.join(", ")).put(") -> ").expr(&lambda.body),
             Expr::LambdaVariable(variable) => self.put(&variable.name),

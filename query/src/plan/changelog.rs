@@ -56,7 +56,7 @@ pub(super) fn sink_key(input: &QueryInput, result: &LogicalPlan) -> SqlResult<Ve
 /// row would be taken back in a form in which it was never given.
 pub(super) fn tie_together(input: &QueryInput, mut signatures: Vec<&mut StateSignature>) {
     signatures.sort();
-    let mut parts = vec![input.in_dialect(&bare_text(&input.sql, input.dialect)), input.sink_key.join(",")];
+    let mut parts = vec![input.in_context(&bare_text(&input.sql, input.dialect)), input.sink_key.join(",")];
     for StateSignature { operator, window, keys, values } in signatures.iter().map(|signature| &**signature) {
         parts.extend([operator].into_iter().chain(window).chain(keys).chain(values).cloned());
     }

@@ -94,7 +94,9 @@ async fn plan_output(output: &OutputInput, pieces: &mut Pieces) -> SqlResult<(Se
     let attempts: &[Hops] = if has_closing_windows { &[Hops::Deferred, Hops::Expanded] } else { &[Hops::Expanded] };
     for &hops in attempts {
         let session = sql::session(input, hops)?;
-        let plan = changing::normalize(sql::analyze(&session, input).await?, input, &session)?;
+        let plan = sql::analyze(&session, input).await?;
+        rules::times::check(&plan, input)?;
+        let plan = changing::normalize(plan, input, &session)?;
         let plan = stream_joins::normalize(plan, input.mode)?;
         if rules::defers_cleanly(&plan, input.mode)? {
             let stages = cut::cut(output, &session, plan, pieces)?;

@@ -82,7 +82,7 @@ fn stage_shape(stage: &Stage) -> StageShape {
 
 fn fingerprint(input: &QueryInput, stages: &Stages) -> u64 {
     let mut text =
-        format!("{:?}", (input.in_dialect(&input.sql), input.mode, input.order, input.shards, input.state_ttl));
+        format!("{:?}", (input.in_context(&input.sql), input.mode, input.order, input.shards, input.state_ttl));
     if input.mode == Mode::Changelog {
         let _ = write!(text, "{:?}", input.sink_key);
     }

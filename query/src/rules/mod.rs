@@ -1,6 +1,7 @@
 //! The queries that cannot run correctly, each refused with the nearest form that would.
 
 pub(crate) mod silent_keys;
+pub(crate) mod times;
 
 use std::collections::BTreeSet;
 
@@ -9,6 +10,7 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Volatility};
 use tranche_common::job::Mode;
 
+use crate::VERSION_MARK;
 use crate::error::{SqlResult, refusal};
 use crate::functions::clock::reading;
 use crate::sql::changing::numbers_copies;
@@ -220,9 +222,9 @@ fn volatile_function(plan: &LogicalPlan) -> Option<String> {
 /// A retry writes only the outputs that have not committed, and they must get the rows that the others got.
 pub(crate) fn check_shared_view(plan: &LogicalPlan) -> SqlResult<()> {
     let Some(name) = volatile_function(plan) else { return Ok(()) };
-    Err(refusal(
+    Err(too_volatile(
         &name,
-        format!("{name}() is volatile and several outputs read this view, so after a retry they could disagree"),
+        "volatile and several outputs read this view, so after a retry they could disagree",
         "call it in an output's own sql, or derive the value from the record, as with md5()",
     ))
 }
@@ -230,12 +232,23 @@ pub(crate) fn check_shared_view(plan: &LogicalPlan) -> SqlResult<()> {
 /// A lane that is run again for one receiver must send what it sent to the others.
 pub(crate) fn check_repeatable(plan: &LogicalPlan) -> SqlResult<()> {
     let Some(name) = volatile_function(plan) else { return Ok(()) };
-    Err(refusal(
+    Err(too_volatile(
         &name,
-        format!("{name}() is volatile and comes before a shuffle, so a retry would not repeat the first attempt"),
+        "volatile and comes before a shuffle, so a retry would not repeat the first attempt",
         "call it in the outermost SELECT, after any GROUP BY or DISTINCT and without order = \"key\", or derive the \
          value from the record, as with md5()",
     ))
+}
+
+fn too_volatile(name: &str, place: &str, remedy: &str) -> DataFusionError {
+    let (name, remedy) = match name.split_once(VERSION_MARK) {
+        Some((name, _)) => (
+            name,
+            format!("declare it deterministic=True if its result depends only on its arguments; or else {remedy}"),
+        ),
+        None => (name, remedy.to_owned()),
+    };
+    refusal(name, format!("{name}() is {place}"), remedy)
 }
 
 /// A row must be taken back as it was given.
@@ -272,9 +285,9 @@ pub(crate) fn check_fixed_values(node: &LogicalPlan) -> SqlResult<()> {
         volatile.is_some()
     });
     let Some(name) = volatile else { return Ok(()) };
-    Err(refusal(
+    Err(too_volatile(
         &name,
-        format!("{name}() is applied to rows that change, and would give another value when a row is taken back"),
+        "applied to rows that change, and would give another value when a row is taken back",
         "use a time or a value that the row has, such as _timestamp; or call it on a stream, before any aggregate",
     ))
 }

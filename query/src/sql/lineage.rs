@@ -93,7 +93,8 @@ impl Lineage {
 
     /// The bound of closed windows that this column is, if rows that agree on it always come out in one batch.
     pub fn fixes_batch(&self) -> Option<&Bound> {
-        let ColumnRole::Closed(bound) = &self.role else { return None };
+        let role = if let ColumnRole::Window(bounds) = &self.role { &bounds[1] } else { &self.role };
+        let ColumnRole::Closed(bound) = role else { return None };
         (bound.edge == Edge::End || matches!(bound.of.window, Window::Fixed(_))).then_some(bound)
     }
 }

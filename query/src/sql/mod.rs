@@ -42,6 +42,7 @@ mod window_arguments;
 pub(crate) mod window_call;
 mod window_tables;
 
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
@@ -96,7 +97,20 @@ pub(crate) async fn analyze(session: &SessionState, input: &QueryInput) -> SqlRe
     only_queries.verify_plan(&plan).map_err(|_| not_a_query())?;
     comparisons::check_quoted_numbers(&plan)?;
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
+    let plan = plan.transform_up_with_subqueries(with_each_key_once)?.data;
     probe::check_written(&plan)?;
     instants::check(&plan)?;
     Ok(plan)
+}
+
+/// An aggregate's schema has one column for a key that is written twice, and operators count on one for each.
+fn with_each_key_once(mut node: LogicalPlan) -> SqlResult<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &mut node else { return Ok(Transformed::no(node)) };
+    let written = std::mem::take(&mut aggregate.group_expr);
+    for key in written {
+        if !aggregate.group_expr.contains(&key) {
+            aggregate.group_expr.push(key);
+        }
+    }
+    Ok(Transformed::yes(node))
 }

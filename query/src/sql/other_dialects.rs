@@ -21,6 +21,8 @@ const FUNCTIONS: &[(&[&str], &str)] = &[
     (&["strftime", "format_datetime"], "write to_char(time, '%Y-%m-%d')"),
     (&["strptime", "str_to_date", "parse_datetime"], "write to_timestamp(text, '%Y-%m-%d')"),
     (&["convert_tz"], "write time AT TIME ZONE 'Europe/Berlin'"),
+    (&["split_index"], "write split_part(text, delimiter, place), which counts from 1"),
+    (&["json_object"], "write to_json(named_struct('key', value))"),
     (&["week"], "write weekofyear(time)"),
 ];
 

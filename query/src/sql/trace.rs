@@ -164,6 +164,16 @@ fn aggregated(aggregate: &Aggregate, scope: &Scope) -> SqlResult<Vec<Lineage>> {
             ColumnRole::Open(bound) if Some(&bound.of) == windowing.as_ref() => {
                 (key.role, key.is_deferred) = (ColumnRole::Closed(bound.clone()), false);
             }
+            ColumnRole::Window(bounds) => {
+                let closed = |bound: &ColumnRole| match bound {
+                    ColumnRole::Open(bound) if Some(&bound.of) == windowing.as_ref() => {
+                        ColumnRole::Closed(bound.clone())
+                    }
+                    ColumnRole::Closed(_) if windowing.is_none() => bound.clone(),
+                    _ => ColumnRole::Plain,
+                };
+                key.role = ColumnRole::Window(bounds.each_ref().map(closed).into());
+            }
             ColumnRole::Closed(_) if windowing.is_none() => {}
             ColumnRole::Time(_) | ColumnRole::Trailing(_) if windowing.is_none() && aggregate.aggr_expr.is_empty() => {}
             _ => key.role = ColumnRole::Plain,

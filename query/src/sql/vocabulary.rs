@@ -31,7 +31,7 @@ pub(super) fn is_taken(name: &str, session: &SessionState, input: &QueryInput) -
         .functions
         .scalar
         .iter()
-        .map(|own| own.name())
+        .flat_map(|own| own.aliases().iter().map(String::as_str).chain([own.name()]))
         .chain(input.functions.aggregate.iter().map(|own| own.name()));
     if own
         .chain(PLANNED)

@@ -79,6 +79,31 @@ async fn sparks_forms_give_what_the_plain_ones_do() {
             "SELECT w.start, w.end, k, s FROM (SELECT window(ts, '30 seconds') AS w, k, sum(v) s FROM t GROUP BY 1, 2)",
             TUMBLED,
         ),
+        ("SELECT window.start, window.end, k, sum(v) FROM t GROUP BY window(ts, '30 seconds'), 1, k, K", TUMBLED),
+        (
+            "SELECT window.start, window.end, k, sum(v) FROM (SELECT window(ts, '30 seconds'), k, v FROM t) GROUP BY window, k",
+            TUMBLED,
+        ),
+        (
+            "SELECT window.start, count(*) FROM (SELECT window(ts, '30 seconds', '10 seconds') FROM t) GROUP BY window",
+            HOPPED,
+        ),
+        (
+            "SELECT w.end, sum(n) FROM (SELECT window(ts, '1 minute') w, k, count(*) n FROM t GROUP BY w, k) GROUP BY w",
+            BY_MINUTE,
+        ),
+        (
+            "SELECT window.end, sum(n) FROM (SELECT window AS w, count(*) n FROM t GROUP BY window(ts, '5 seconds')) GROUP BY window(w, '1 minute')",
+            BY_MINUTE,
+        ),
+        (
+            "WITH c AS (SELECT window, count(*) n FROM t GROUP BY window(ts, '1 minute')) SELECT a.window.end, b.n FROM c a JOIN c b ON a.window = b.window",
+            BY_MINUTE,
+        ),
+        (
+            "SELECT DISTINCT * FROM (SELECT window.end, sum(n) OVER (PARTITION BY window) FROM (SELECT window, count(*) n FROM t GROUP BY window(ts, '1 minute'), k))",
+            BY_MINUTE,
+        ),
         ("SELECT window.start, count(1) FROM t GROUP BY window(ts, '30 seconds', '10 seconds')", HOPPED),
         (
             "SELECT window.end, sum(n) FROM (SELECT window, count(*) AS n FROM t GROUP BY window(ts, '10 seconds')) GROUP BY window(window, '1 minute')",
@@ -117,6 +142,7 @@ async fn flinks_forms_and_sparks_free_names_run_in_the_default_dialect() {
         ("SELECT date_format(ts, 'HH:mm:ss'), second(ts), id DIV 2, k RLIKE '^c', if(v > 1, 1.5, v * 1.1) FROM t",
          "SELECT to_char(ts, '%H:%M:%S'), date_part('second', ts), id / 2, k = 'c', CASE WHEN v > 1 THEN 1.5 ELSE v * 1.1 END FROM t"),
         ("SELECT exists(make_array(v, id), x -> x > 4) FROM t", "SELECT id > 4 FROM t"),
+("SELECT pmod(CAST(v AS DECIMAL(5, 2)) + 1, 0.05) = 0 FROM t", "SELECT id >= 0 FROM t"),
 ("SELECT filter(make_array(v, id), x -> x > 4) FROM t", "SELECT CASE WHEN id > 4 THEN make_array(id) ELSE make_array() END FROM t"),
     ] {
         assert_eq!(streamed(input(Mode::Append, sql)).await, streamed(input(Mode::Append, plain)).await, "{sql}");
@@ -135,6 +161,24 @@ async fn a_row_just_at_the_end_of_a_session_of_spark_or_flink_extends_it() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_written_twice_counts_once() {
+    for mode in [Mode::Update, Mode::Complete, Mode::Changelog] {
+        let twice = streamed(input(mode, "SELECT k, count(*) AS n FROM t GROUP BY k, 1")).await;
+        assert_eq!(twice, streamed(input(mode, "SELECT k, count(*) AS n FROM t GROUP BY k")).await);
+    }
+}
+
+#[tokio::test]
+async fn state_knows_the_types_that_a_function_of_spark_was_given() {
+    let state =
+        async |sql| Query::plan(spark(Mode::Update, sql)).await.unwrap().shape().stages[1].state.clone().unwrap();
+    assert_ne!(
+        state("SELECT count(*) FROM t GROUP BY hash(k, 1)").await,
+        state("SELECT count(*) FROM t GROUP BY hash(k, 1L)").await
+    );
+}
+
+#[tokio::test]
 async fn what_cannot_match_is_refused_by_name() {
     for (input, words) in [
         (spark(Mode::Append, "SELECT parse_json(k) FROM t"), "parse_json is not supported"),
@@ -144,6 +188,15 @@ async fn what_cannot_match_is_refused_by_name() {
         (spark(Mode::Append, "SELECT regexp_extract(k, 'a') FROM t"), "has no group 1"),
         (spark(Mode::Append, "SELECT from_json(k, 'a INT', map('mode', 'FAILFAST')) FROM t"), "the option mode"),
         (spark(Mode::Append, "SELECT xxhash64(CAST(v AS DECIMAL(30, 2))) FROM t"), "xxhash64 does not take"),
+        (spark(Mode::Append, "SELECT from_json(k, 'a INT, _corrupt_record STRING') FROM t"), "_corrupt_record"),
+        (spark(Mode::Append, "SELECT convert_timezone('UTC', 'Asia/Kolkata', ts) AS at FROM t"), "TIMESTAMP_NTZ"),
+        (
+            input(
+                Mode::Changelog,
+                "SELECT id FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY PROCTIME() DESC) AS n FROM t) WHERE n = 1",
+            ),
+            "same processing time",
+        ),
         (spark(Mode::Append, "SELECT size(k) FROM t"), "size does not take arguments of the types (string)"),
         (input(Mode::Append, "SELECT split(k, '|') FROM t"), "plain text in Flink"),
         (

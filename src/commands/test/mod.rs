@@ -4,11 +4,14 @@ mod batches;
 mod expected;
 mod inputs;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use chrono::DateTime;
 use tranche_common::job::JobSpec;
-use tranche_common::{Offset, Partition, Result, Timestamp};
+use tranche_common::{Offset, OutputId, Partition, Result, Timestamp};
 use tranche_connectors::parse_job;
 use tranche_executor::{Outcome, Rehearsal};
 use tranche_runtime::JobRuntime;
@@ -47,28 +50,43 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, planner: RuntimePlanner) -> Result<()> {
+    let expected = args.expect.as_deref().map(Expected::read).transpose()?;
+    let (runtime, rows) = rehearse(&args, planner).await?;
+    let (shown, mut lines) = (Shown::new(&runtime, args.output.as_deref())?, Vec::new());
+    for &id in &shown.outputs {
+        lines.extend(shown.json_lines(id, rows.get(&id).map_or(&[], Vec::as_slice))?);
+    }
+    match expected {
+        Some(expected) => expected.compare(&lines),
+        None => lines.iter().try_for_each(output::print),
+    }
+}
+
+/// The name, the columns and the rows of each output that would be printed.
+pub async fn outputs(args: Args, planner: RuntimePlanner) -> Result<Vec<(String, SchemaRef, Vec<RecordBatch>)>> {
+    let (runtime, mut rows) = rehearse(&args, planner).await?;
+    let output = |id| {
+        let (name, columns) = (runtime.job().name_of(id), runtime.query().output_schema(id));
+        (name.label().to_owned(), columns.clone(), rows.remove(&id).unwrap_or_default())
+    };
+    Ok(Shown::new(&runtime, args.output.as_deref())?.outputs.into_iter().map(output).collect())
+}
+
+async fn rehearse(args: &Args, planner: RuntimePlanner) -> Result<(JobRuntime, BTreeMap<OutputId, Vec<RecordBatch>>)> {
     let spec = JobSpec { has_stand_ins: true, ..JobSpec::load(&args.job)? };
     let mut job = parse_job(&spec)?;
     let inputs = Inputs::read(&args.input, &mut job).await?;
-    let expected = args.expect.as_deref().map(Expected::read).transpose()?;
     let runtime = JobRuntime::of_edited_job(spec, job, &planner.extensions).await?;
-    let shown = Shown::new(&runtime, args.output.as_deref())?;
+    Shown::new(&runtime, args.output.as_deref())?;
 
     let name_record = |partition: &Partition, offset: Offset| inputs.name_record(partition, offset);
     let mut rehearsal = Rehearsal::new(&runtime, &name_record).await?;
     let now = args.now.unwrap_or_else(Timestamp::now);
     let ran = batches::run(&mut rehearsal, &runtime, &inputs, args.batch_rows, now).await;
     report(&rehearsal.outcome, &inputs);
-    ran?;
-
-    let mut lines = Vec::new();
-    for &id in &shown.outputs {
-        lines.extend(shown.json_lines(id, rehearsal.outcome.rows.get(&id).map_or(&[], Vec::as_slice))?);
-    }
-    match expected {
-        Some(expected) => expected.compare(&lines),
-        None => lines.iter().try_for_each(output::print),
-    }
+    let rows = std::mem::take(&mut rehearsal.outcome.rows);
+    drop(rehearsal);
+    ran.map(|()| (runtime, rows))
 }
 
 fn report(outcome: &Outcome, inputs: &Inputs) {

@@ -10,6 +10,7 @@ pub(super) const TOP: &[&str] = &[
     "mode",
     "order",
     "dialect",
+    "python",
     "sql",
     "group",
     "state_ttl",

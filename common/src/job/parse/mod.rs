@@ -60,6 +60,7 @@ pub(super) fn job(document: Document<'_>, pins: &BTreeMap<String, String>, conne
             checkpoint: top.require("checkpoint", &format!("checkpoint = \"checkpoints/{name}\""))?.location()?,
             order,
             dialect: top.choice("dialect", DIALECTS)?,
+            python: top.optional("python", |field| field.local_path(&field.text()?))?,
             sql: outputs::all_sql(&views, &queries),
             views,
             queries,

@@ -30,11 +30,16 @@ struct CustomWriter {
     is_aborted: bool,
 }
 
+pub fn setup(context: &SinkContext<'_>) -> Result<SinkSetup> {
+    let CustomSettings { options, .. } = context.settings()?;
+    let options = options.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect();
+    Ok(SinkSetup { job_name: context.job.name.clone(), schema: context.schema.clone(), options })
+}
+
 pub fn factory(make: impl Fn(&SinkSetup) -> Result<Arc<dyn Sink>> + Send + Sync + 'static) -> SinkFactory {
     Arc::new(move |context: SinkContext<'_>| {
-        let (CustomSettings { name, options }, job_name) = (context.settings()?, &context.job.name);
-        let options = options.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect();
-        let sink = make(&SinkSetup { job_name: job_name.clone(), schema: context.schema, options })?;
+        let (CustomSettings { name, .. }, job_name) = (context.settings()?, &context.job.name);
+        let sink = make(&setup(&context)?)?;
         let output = match context.output {
             OutputId::Sink => "output",
             OutputId::DeadLetter => "dead-letter",

@@ -6,6 +6,7 @@ use tranche_common::Result;
 use tranche_common::job::{Secret, Section};
 
 pub(super) const KEYS: &[&str] = &["type", "name", "options"];
+pub(super) const PYTHON_KEYS: &[&str] = &["type", "function", "options"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct CustomSettings {
@@ -15,7 +16,7 @@ pub(super) struct CustomSettings {
 }
 
 impl CustomSettings {
-    pub fn parse(section: &Section<'_>) -> Result<Self> {
+    pub fn parse(section: &Section<'_>, name: String) -> Result<Self> {
         let options = section.optional("options", |options| {
             options
                 .section()?
@@ -23,7 +24,7 @@ impl CustomSettings {
                 .map(|option| Ok((option.key.to_owned(), Secret::new(option.scalar()?))))
                 .collect()
         })?;
-        let name = section.require("name", "the name under which the program registers the sink")?.text()?;
+
         Ok(Self { name, options: options.unwrap_or_default() })
     }
 }

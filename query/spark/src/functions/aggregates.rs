@@ -1,5 +1,6 @@
 //! Spark's aggregates, each as one of DataFusion's, perhaps with a kernel that finishes its result.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -9,7 +10,7 @@ use datafusion::functions_aggregate::{
 };
 use datafusion::functions_window::nth_value;
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit, when};
 use tranche_syntax::refusal;
 
 use super::decimals::Decimal;
@@ -79,7 +80,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     aggregate("collect_set", "value T -> ARRAY<T>", "Each value once, in order", |mut call| {
         call.clauses.is_distinct = true;
-        over_values(call, |row| Ok(Value::list(sorted(row))))
+        over_values(call, |row| Ok(Value::list(BTreeSet::from_iter(row.items(0)))))
     }),
     aggregate("listagg string_agg", "text STRING, separator STRING? -> STRING", "The texts, joined", |mut call| {
         if call.clauses.is_distinct && call.clauses.order_by.is_empty() {
@@ -116,7 +117,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     aggregate("regr_intercept", OF_POINTS, "Its y where x is 0", |call| plain(call, regr::regr_intercept_udaf())),
     aggregate("regr_r2", OF_POINTS, "The share of the variance that it explains", |call| {
-        plain(call, regr::regr_r2_udaf())
+        {
+            // Where only y is constant DataFusion gives null.
+            let [of_x, of_y, share] = [regr::regr_sxx_udaf(), regr::regr_syy_udaf(), regr::regr_r2_udaf()]
+                .map(|function| call.clauses.call(function, call.exprs()));
+            call.typed(when(of_y.eq(lit(0.0)).and(of_x.not_eq(lit(0.0))), lit(1.0)).otherwise(share)?)
+        }
     }),
     aggregate("regr_sxx", OF_POINTS, "The sum of the squares of x's deviations", |call| {
         plain(call, regr::regr_sxx_udaf())

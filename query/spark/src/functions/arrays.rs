@@ -78,6 +78,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     strict("array_except", OF_TWO, "The items of only the first, once", |row| shared(row, false)),
     lenient("array_repeat", "item T, times INT -> ARRAY<T>", "The item so many times", |row| {
         let times = within_limit(row.int(1))?;
+        within_limit((times * (row.bytes(0).len() + row.items(0).len())) as i64)?;
         Ok((!row.at(1).is_null()).then(|| Value::list(std::iter::repeat_n(row.at(0), times))).into())
     }),
     strict("reverse", SAME, "Backwards", |row| Ok(Value::list(row.items(0).iter().rev()))),

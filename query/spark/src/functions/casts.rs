@@ -97,7 +97,11 @@ pub(crate) fn lower(value: Arg, wanted: &DataType, is_try: bool) -> SqlResult<Ar
         _ if is_lossless(&value.of, wanted) => cast(value.expr, wanted.clone()),
         _ if !is_castable(&value.of, wanted) || (is_try && wanted.is_nested()) => {
             let reason = format!("a value of the type {from} cannot be cast to {to}");
-            return Err(refusal("cast", reason, "call a function that converts it, such as unix_date or to_json"));
+            return Err(refusal(
+                "cast",
+                reason,
+                "call a function that converts it, such as unix_date, timestampdiff or to_json",
+            ));
         }
         _ => {
             let (name, body) = if is_try { ("try_cast", Body::Trying(row)) } else { ("cast", Body::Strict(row)) };

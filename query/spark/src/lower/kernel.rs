@@ -166,6 +166,12 @@ impl Kernel {
     }
 }
 
+/// The name of a kernel with its operands' types, on which its result may depend. State holds it.
+pub fn typed_name(call: &Expr) -> Option<String> {
+    Kernel::of(call)
+        .map(|kernel| format!("{}<{}>", kernel.name, Vec::from_iter(kernel.types.iter().map(type_name)).join(",")))
+}
+
 /// `value`, unless it is a number that `of` cannot hold.
 #[inline]
 pub(crate) fn fitting<'a>(value: Value<'a>, of: &DataType) -> Outcome<'a> {

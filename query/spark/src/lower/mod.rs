@@ -24,8 +24,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use tranche_syntax::refusal;
 
 use self::aggregate::Clauses;
-pub use self::kernel::KERNEL_PREFIX;
 use self::kernel::{Body, Kernel};
+pub use self::kernel::{KERNEL_PREFIX, typed_name};
 use self::types::{canonical, type_name};
 pub use self::unions::widen_unions;
 use crate::SqlResult;
@@ -181,8 +181,12 @@ pub(crate) fn lower(name: &str, arguments: Vec<Arg>, clauses: Clauses, schema: &
             .find_map(|function| Some((function, signature::fit(function.signature, &types, may_cast)?)))
     });
     let (function, fit) = fits.ok_or_else(|| mistyped(name, &arguments))?;
-    let args =
+    let mut args: Vec<Arg> =
         arguments.into_iter().zip(&fit.parameters).map(|(given, wanted)| given.to(wanted)).collect::<SqlResult<_>>()?;
+    // Arrow tells the two zeros apart, and a sum has only one.
+    for argument in args.iter_mut().filter(|argument| clauses.is_distinct && argument.of.is_floating()) {
+        argument.expr = argument.expr.clone() + lit(ScalarValue::new_zero(&argument.of)?);
+    }
     let call = Call { name: function.name(), args, result: fit.result.unwrap_or(DataType::Null), clauses, schema };
     match function.lowering {
         Lowering::Kernel(body) => Ok(Kernel::call(call.name, call.args, call.result, body)),

@@ -37,6 +37,9 @@ pub(super) fn translate(expr: &mut Expr, vocabulary: Vocabulary) -> SqlResult<()
     })?;
     if !vocabulary.is_spark {
         check_plain(&name, &arguments)?;
+        if !arguments.iter().any(|argument| matches!(argument, Expr::Lambda(_))) {
+            arguments.iter_mut().for_each(keep_digits);
+        }
     }
     *expr = match kind {
         Kind::Aggregate => aggregate(&name, take(expr), arguments),
@@ -44,8 +47,8 @@ pub(super) fn translate(expr: &mut Expr, vocabulary: Vocabulary) -> SqlResult<()
         _ if has_clauses => {
             return Err(refusal(
                 &name,
-                format!("{name} is no aggregate"),
-                "remove its DISTINCT, ORDER BY, FILTER or OVER",
+                format!("{name} takes only arguments"),
+                "remove its DISTINCT, ORDER BY, FILTER or OVER; for RETURNING, CAST its result",
             ));
         }
         _ if arguments.iter().any(|argument| matches!(argument, Expr::Lambda(_))) => with_lambda(&name, arguments)?,
@@ -69,6 +72,15 @@ pub(super) fn translate(expr: &mut Expr, vocabulary: Vocabulary) -> SqlResult<()
     Ok(())
 }
 
+/// The default dialect would make a DOUBLE of a literal such as 0.05.
+fn keep_digits(argument: &mut Expr) {
+    let (Expr::Value(_) | Expr::UnaryOp { .. }) = argument else { return };
+    let written = argument.to_string();
+    if written.contains('.') && written.len() < 39 && written.parse::<f64>().is_ok() {
+        *argument = spark_call("__number", vec![text(written)]);
+    }
+}
+
 fn has_clauses(expr: &Expr) -> bool {
     let Expr::Function(call) = expr else { return false };
     let has_inner = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
@@ -79,13 +91,17 @@ fn has_clauses(expr: &Expr) -> bool {
         || !call.within_group.is_empty()
 }
 
-/// Refuses the calls that Spark and Flink read in two ways, where the job has not said which it means.
+/// Refuses the calls whose meaning is in doubt, unless the job has asked for Spark's.
 fn check_plain(name: &str, arguments: &[Expr]) -> SqlResult<()> {
     let is_lone_symbol = |pattern: &Expr| {
         tranche_syntax::nodes::text_of(pattern)
             .is_some_and(|text| !text.is_empty() && text.chars().all(|mark| ".|^$".contains(mark)))
     };
     let (doubt, remedy) = match (name, arguments) {
+        ("convert_timezone", _) => (
+            "gives a time with no zone, which a sink would take for one in UTC",
+            "write time AT TIME ZONE 'Europe/Berlin'",
+        ),
         ("listagg", [_]) => ("puts nothing between the values in Spark, and a comma in Flink", "give the separator"),
         ("regexp_extract", [_, _]) => {
             ("gives group 1 in Spark, and the whole match in Flink", "give the group: 1, or 0")

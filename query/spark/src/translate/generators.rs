@@ -109,7 +109,7 @@ impl Generators<'_> {
         let parts = name.0.iter().map(|part| part.as_ident().cloned()).collect::<Option<Vec<_>>>()?;
         match &parts[..] {
             _ if !self.vocabulary.is_spark => None,
-            [only] if self.tables.0.iter().any(|table| table.to_lowercase() == only.value.to_lowercase()) => None,
+            [only] if self.tables.has_in_any_case(&only.value) => None,
             [only] => Some(Expr::Identifier(only.clone())),
             _ => Some(Expr::CompoundIdentifier(parts)),
         }

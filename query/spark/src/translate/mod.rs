@@ -39,7 +39,7 @@ impl Vocabulary<'_> {
             }
             _ => None,
         };
-        let takes_one = ["date_format", "to_date", "to_timestamp"].contains(&name);
+        let takes_one = ["date_format", "from_unixtime", "to_date", "to_timestamp"].contains(&name);
         (self.is_taken)(name)
             && !(takes_one && pattern.is_some_and(|pattern| is_java_pattern(pattern, name == "date_format")))
     }
@@ -48,6 +48,14 @@ impl Vocabulary<'_> {
 /// A call of Spark's function or operator, whatever else has that name.
 pub fn spark_call(name: &str, arguments: Vec<Expr>) -> Expr {
     call(STAND_IN, std::iter::once(text(name)).chain(arguments).collect())
+}
+
+/// The name in a [`spark_call`].
+pub fn spark_called(expr: &Expr) -> Option<&str> {
+    let Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expr else {
+        return None;
+    };
+    text_of(expr_of(list.args.first()?)?).filter(|_| simple_name(name).as_deref() == Some(STAND_IN))
 }
 
 pub fn translate(query: &mut SyntaxTree, vocabulary: Vocabulary) -> SqlResult<()> {
@@ -59,6 +67,12 @@ pub fn translate(query: &mut SyntaxTree, vocabulary: Vocabulary) -> SqlResult<()
 
 #[derive(Default)]
 struct TableNames(BTreeSet<String>);
+
+impl TableNames {
+    fn has_in_any_case(&self, name: &str) -> bool {
+        self.0.iter().any(|table| table.to_lowercase() == name.to_lowercase())
+    }
+}
 
 impl SyntaxVisitor for TableNames {
     fn enter_table(&mut self, table: &TableFactor) -> SqlResult<()> {

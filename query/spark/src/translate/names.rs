@@ -1,6 +1,7 @@
 //! Names in any case, and the names of columns that have no alias.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ptr;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields, SchemaRef};
@@ -8,9 +9,9 @@ use datafusion::logical_expr::{self, LogicalPlan, Projection};
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr, TableFactor};
 use datafusion::sql::sqlparser::parser::Parser;
 use tranche_syntax::nodes::{self, called, last_name, name_item};
-use tranche_syntax::{SyntaxTree, SyntaxVisitor, any_part};
+use tranche_syntax::{SyntaxTree, SyntaxVisitor, any_part, each_part};
 
-use super::Vocabulary;
+use super::{TableNames, Vocabulary};
 use crate::functions::{self, Kind};
 use crate::{SparkSyntax, SqlResult};
 
@@ -22,6 +23,9 @@ pub struct Spellings {
     of_tables: BTreeSet<String>,
     /// As the outermost SELECT that names a column writes it.
     selected: BTreeMap<String, String>,
+    tables: TableNames,
+    /// What follows a dot and is no column. It may be a map's key, whose case matters.
+    members: HashSet<usize>,
 }
 
 impl Spellings {
@@ -50,6 +54,7 @@ impl Spellings {
 
     pub fn apply(&mut self, query: &mut SyntaxTree) -> SqlResult<()> {
         query.walk(&mut Selected(&mut self.selected))?;
+        query.walk(&mut self.tables)?;
         query.walk(self)
     }
 
@@ -68,8 +73,28 @@ impl Spellings {
 }
 
 impl SyntaxVisitor for Spellings {
+    fn enter_expr(&mut self, expr: &Expr) -> SqlResult<()> {
+        let path = match expr {
+            Expr::CompoundIdentifier(parts) => parts.iter().map(Some).collect(),
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                let steps = access_chain
+                    .iter()
+                    .map(|step| if let ast::AccessExpr::Dot(member) = step { Some(member) } else { None });
+                let names = [Some(&**root)].into_iter().chain(steps);
+                names.map(|step| if let Some(Expr::Identifier(name)) = step { Some(name) } else { None }).collect()
+            }
+            _ => Vec::new(),
+        };
+        let is_qualified =
+            path.first().copied().flatten().is_some_and(|first| self.tables.has_in_any_case(&first.value));
+        self.members.extend(
+            path.into_iter().skip(1 + usize::from(is_qualified)).flatten().map(|name| ptr::from_ref(name).addr()),
+        );
+        Ok(())
+    }
+
     fn name(&mut self, name: &mut Ident) {
-        if !self.of_tables.contains(&name.value) {
+        if !self.members.remove(&ptr::from_ref(name).addr()) && !self.of_tables.contains(&name.value) {
             name.value = self.chosen.entry(name.value.to_lowercase()).or_insert_with(|| name.value.clone()).clone();
         }
     }
@@ -119,9 +144,34 @@ impl SyntaxVisitor for NameColumns<'_> {
                 .iter_mut()
                 .flat_map(|from| from.joins.iter_mut().map(|join| &mut join.relation).chain([&mut from.relation]));
             tables.for_each(name_values);
+            prefer_aliases_in_having(select)?;
         }
         Ok(())
     }
+}
+
+/// In `sum(amount) AS amount ... HAVING amount > 1`, DataFusion would take the name for the table's column.
+fn prefer_aliases_in_having(select: &mut ast::Select) -> SqlResult<()> {
+    let is_aggregate =
+        |part: &Expr| called(part).is_some_and(|name| functions::kind_of(&name) == Some(Kind::Aggregate));
+    let Some(condition) = &mut select.having else { return Ok(()) };
+    if any_part(condition, &is_aggregate) {
+        return Ok(());
+    }
+    let keys = if let ast::GroupByExpr::Expressions(keys, _) = &select.group_by { &keys[..] } else { &[] };
+    each_part(condition, &mut |part| {
+        let Expr::Identifier(name) = part.clone() else { return Ok(()) };
+        let is_it = |other: &Ident| other.value.to_lowercase() == name.value.to_lowercase();
+        for item in select.projection.iter_mut().filter(|_| !keys.iter().filter_map(last_name).any(is_it)) {
+            if let SelectItem::ExprWithAlias { expr, alias } = item
+                && is_it(alias)
+                && any_part(expr, &is_aggregate)
+            {
+                *part = Expr::Nested(Box::new(expr.clone()));
+            }
+        }
+        Ok(())
+    })
 }
 
 fn name_of(expr: &Expr) -> String {
@@ -129,6 +179,7 @@ fn name_of(expr: &Expr) -> String {
         Expr::Cast { expr: inner, .. } if last_name(inner).is_some() => name_of(inner),
         _ if let Some(name) = last_name(expr) => name.value.clone(),
         _ if let Some(text) = nodes::text_of(expr) => text.to_owned(),
+        Expr::BinaryOp { left, op: ast::BinaryOperator::DuckIntegerDivide, right } => format!("({left} DIV {right})"),
         Expr::BinaryOp { .. } => format!("({expr})"),
         Expr::Function(_) if expr.to_string().eq_ignore_ascii_case("count(*)") => "count(1)".to_owned(),
         _ => expr.to_string(),

@@ -3,9 +3,9 @@
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, SelectItem, SelectItemQualifiedWildcardKind};
 use tranche_spark::{Vocabulary, spark_call};
 use tranche_syntax::each_part;
-use tranche_syntax::nodes::{self, called, column, interval, last_name, simple_name, take_arguments, text, text_of};
+use tranche_syntax::nodes::{self, called, column, interval, simple_name, take_arguments, text, text_of};
 
-use super::{Clauses, before, inclusive};
+use super::{Clauses, WindowColumns, before, inclusive};
 use crate::error::{SqlResult, refusal};
 
 /// A step in FROM. It takes the name of a window function and its arguments after the table, and adds [`BOUNDS`].
@@ -21,13 +21,13 @@ struct Grouped {
     arguments: Vec<Expr>,
 }
 
-pub(super) fn rewrite(clauses: &mut Clauses, vocabulary: Vocabulary) -> SqlResult<()> {
+pub(super) fn rewrite(clauses: &mut Clauses, vocabulary: Vocabulary, columns: &WindowColumns) -> SqlResult<()> {
     let Some(window) = Grouped::find(clauses, vocabulary)? else { return Ok(()) };
     window.replace_keys(clauses);
     window.expand_stars(clauses.select);
     clauses.replace(&|part| window.replacement(part))?;
     let from = std::mem::take(&mut clauses.select.from);
-    clauses.select.from = vec![nodes::with_step(from, nodes::table_call(STEP, window.step()?, None))];
+    clauses.select.from = vec![nodes::with_step(from, nodes::table_call(STEP, window.step(columns)?, None))];
     Ok(())
 }
 
@@ -147,7 +147,7 @@ impl Grouped {
         })
     }
 
-    fn step(mut self) -> SqlResult<Vec<Expr>> {
+    fn step(mut self, columns: &WindowColumns) -> SqlResult<Vec<Expr>> {
         let is_sparks = OF_SPARK.contains(&&*self.function);
         for length in self.arguments.iter_mut().skip(1).filter(|_| is_sparks) {
             if let Some(words) = text_of(length).map(str::to_lowercase) {
@@ -171,7 +171,7 @@ impl Grouped {
                 return Err(refusal(function, format!("{function} has the wrong number of arguments"), remedy));
             }
         };
-        if last_name(&arguments[0]).is_some_and(|time| OF_SPARK.contains(&&*time.value.to_lowercase())) {
+        if columns.has(&arguments[0]) {
             arguments[0] = spark_call("window_time", vec![nodes::take(&mut arguments[0])]);
         }
         Ok([text(name)].into_iter().chain(arguments).collect())

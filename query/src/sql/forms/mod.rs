@@ -2,6 +2,7 @@
 
 mod grouped;
 mod table_calls;
+mod window_columns;
 
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, OrderByKind, SetExpr};
 use tranche_spark::{Vocabulary, spark_call};
@@ -10,13 +11,17 @@ use tranche_syntax::{SyntaxTree, SyntaxVisitor, each_part};
 
 pub(super) use self::grouped::{BOUNDS, STEP};
 pub(super) use self::table_calls::flatten as flatten_table_calls;
+use self::window_columns::WindowColumns;
 use crate::error::SqlResult;
 
 pub(super) fn rewrite_windows(query: &mut SyntaxTree, vocabulary: Vocabulary) -> SqlResult<()> {
-    query.walk(&mut Forms(vocabulary))
+    query.walk(&mut Forms { vocabulary, columns: WindowColumns::default() })
 }
 
-struct Forms<'a>(Vocabulary<'a>);
+struct Forms<'a> {
+    vocabulary: Vocabulary<'a>,
+    columns: WindowColumns,
+}
 
 impl SyntaxVisitor for Forms<'_> {
     fn leave_query(&mut self, query: &mut ast::Query) -> SqlResult<()> {
@@ -27,7 +32,9 @@ impl SyntaxVisitor for Forms<'_> {
         for select in nodes::selects(&mut query.body) {
             let mut clauses = Clauses { select, order: std::mem::take(&mut order) };
             table_calls::rewrite(&mut clauses)?;
-            grouped::rewrite(&mut clauses, self.0)?;
+            grouped::rewrite(&mut clauses, self.vocabulary, &self.columns)?;
+            self.columns.spell_out(clauses.select)?;
+            self.columns.note(clauses.select);
         }
         Ok(())
     }

@@ -154,6 +154,10 @@ pub(super) fn from_json(call: Call) -> SqlResult<Arg> {
     if !result.is_nested() || type_name(&result).split("map<").skip(1).any(|entry| !entry.starts_with("string,")) {
         return Err(unfit("it must be a struct, an array or a map, and a map's keys must be STRING".to_owned()));
     }
+    if members_of(&result).is_some_and(|members| members.find("_corrupt_record").is_some()) {
+        let remedy = "leave it out, and test get_json_object(text, '$') IS NULL for text that is not JSON";
+        return Err(refusal("from_json", "from_json does not fill _corrupt_record", remedy));
+    }
     let body = Body::Strict(|row| {
         let (options, json) = (Options::of(row.items(2))?, Json::parse(row.text(0), true));
         let json = match (json, item_of(row.result).and_then(members_of)) {

@@ -9,6 +9,8 @@ use crate::lower::kernel::Fault;
 
 const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
 
+const NOT_IN_CRLF: &str = r"(?!(?<=\r)\n)";
+
 pub(super) struct JavaRegex(Regex);
 
 impl JavaRegex {
@@ -70,15 +72,18 @@ fn rewritten(pattern: &str) -> Result<String, String> {
                 quoted.chars().for_each(|letter| out += &literal(letter));
                 rest = after;
             }
-            '\\' if let Some((name, after)) = rest.strip_prefix("p{").and_then(|rest| rest.split_once('}')) => {
+            '\\' if let Some((name, after)) =
+                rest.strip_prefix(['p', 'P']).and_then(|rest| rest.strip_prefix('{')?.split_once('}')) =>
+            {
                 const POSIX: [&str; 13] = [
                     "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl",
                     "XDigit", "Space",
                 ];
+                let (letter, not) = (&rest[..1], if rest.starts_with('P') { "^" } else { "" });
                 out += &if POSIX.contains(&name) {
-                    format!("[[:{}:]]", name.to_lowercase())
+                    format!("[{not}[:{}:]]", name.to_lowercase())
                 } else {
-                    format!(r"\p{{{name}}}")
+                    format!(r"\{letter}{{{name}}}")
                 };
                 rest = after;
             }
@@ -88,6 +93,11 @@ fn rewritten(pattern: &str) -> Result<String, String> {
             }
             '.' if depth == 0 && !flags.contains('s') => out += &format!("[^{LINE_ENDS}]"),
             '$' if depth == 0 && !flags.contains('m') => out += &escape('Z')?,
+            '$' if depth == 0 => out += &format!(r"(?=[{LINE_ENDS}]|\z){NOT_IN_CRLF}"),
+            '^' if depth == 0 && flags.contains('m') => out += &format!(r"(?<![^{LINE_ENDS}])(?!\z){NOT_IN_CRLF}"),
+            ':' if depth > 1 && out.ends_with('[') => {
+                return Err(r"Java writes a class such as [:alpha:] as \p{Alpha}".to_owned());
+            }
             // Without the flag u, Java ignores the case of ASCII alone.
             _ if !first.is_ascii()
                 && flags.contains('i')
@@ -99,8 +109,8 @@ fn rewritten(pattern: &str) -> Result<String, String> {
                     _ => return Err(format!("{first} in a class needs the flag u beside i")),
                 }
             }
-            // In a class, Rust takes these two for operators when they are doubled, and `[:` for the start of a name.
-            '~' | ':' if depth > 0 => out += &literal(first),
+            // In a class, Rust takes these two for operators when they are doubled.
+            '~' if depth > 0 => out += &literal(first),
             '-' if depth > 0 && out.ends_with('-') => out += &literal(first),
             _ => {
                 depth = match first {
@@ -127,7 +137,7 @@ fn escape(letter: char) -> Result<String, String> {
         's' => r"\x20\t\n\x0B\f\r",
         'h' => r"\t\p{Zs}",
         'v' => r"\n\x0B\f\r\x{85}\x{2028}\x{2029}",
-        _ if letter == 'Z' => return Ok(format!(r"(?=(?:\r\n|[{LINE_ENDS}])?\z)")),
+        _ if letter == 'Z' => return Ok(format!(r"(?=(?:\r\n|[{LINE_ENDS}])?\z){NOT_IN_CRLF}")),
         _ if "0cKXNgOo".contains(letter) => return Err(format!(r"\{letter} is not supported")),
         _ if letter.is_ascii_alphanumeric() => return Ok(format!(r"\{letter}")),
         _ => return Ok(literal(letter)),

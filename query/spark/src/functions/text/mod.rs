@@ -82,7 +82,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     strict("replace", "text STRING, part STRING, with STRING? -> STRING", "With each such part replaced", |row| {
         match row.text(1) {
             "" => Ok(row.at(0).into()),
-            part => Ok(row.text(0).replace(part, row.text(2)).into()),
+            part => {
+                if row.text(2).len() > part.len() {
+                    within_limit((row.text(0).matches(part).count() * row.text(2).len()) as i64)?;
+                }
+                Ok(row.text(0).replace(part, row.text(2)).into())
+            }
         }
     }),
     strict(

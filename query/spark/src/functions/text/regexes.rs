@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Like};
 use fancy_regex::Captures;
 
-use super::super::{Function, custom, maps, strict};
+use super::super::{Function, custom, maps, strict, within_limit};
 use super::java_regex::JavaRegex;
 use crate::SqlResult;
 use crate::lower::kernel::{Body, Fault, Outcome, Row};
@@ -53,7 +53,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         "Where the first match begins, from 1, or else 0",
         |row| {
             let first = JavaRegex::of(row.text(1))?.matches(row.text(0)).next().transpose()?;
-            Ok(first.map_or(0, |found| row.text(0)[..span(&found).start].encode_utf16().count() + 1).into())
+            Ok(first.map_or(0, |found| row.text(0)[..span(&found).start].chars().count() + 1).into())
         },
     ),
     strict(
@@ -140,6 +140,7 @@ fn replaced(row: Row) -> Outcome {
             Fault::Setting(format!(r"the replacement '{}' has a $ that names no group, or ends in a \", row.text(2)))
         };
         expand(row.text(2), &found, regex.groups(), &mut out).ok_or_else(mistake)?;
+        within_limit(out.len() as i64 - whole.len() as i64)?;
     }
     Ok((out + &text[copied..]).into())
 }

@@ -157,11 +157,11 @@ fn start_of(name: &str, time: i64) -> Result<Option<i64>, Fault> {
         "dayofyear" => "",
         _ => name,
     };
+    let date = clock::moment(time)?.date();
     Ok(match unit(name) {
         // Weeks begin on the first Monday of 1970.
         Ok((0, length)) => Some(time - (time - 4 * DAY).rem_euclid(length)),
         Ok((months, _)) => {
-            let date = clock::moment(time)?.date();
             clock::days_of(date.year().into(), i64::from(date.month0()) / months * months + 1, 1).map(|days| days * DAY)
         }
         Err(_) => None,
@@ -198,7 +198,7 @@ fn bucket(row: Row) -> Outcome {
     if length <= 0 {
         return Err(Fault::Setting("the length of a bucket must be positive".to_owned()));
     } else if row.types[0] != MONTHS {
-        return Ok((time - time.saturating_sub(origin).rem_euclid(length)).into());
+        return shifted(time, 0, -time.saturating_sub(origin).rem_euclid(length)).map(Value::Int);
     }
     let months = (month_and_rest(time)?.0 - month_and_rest(origin)?.0).div_euclid(length) * length;
     let start = shifted(origin, months, 0)?;

@@ -1,0 +1,5 @@
+"""`python -m tranche`."""
+
+from tranche._command import main
+
+main()
