@@ -24,7 +24,9 @@ CASES = ROOT / "query/tests/query/spark_cases.tsv"
 OTHER_GROUPS = {"generator_funcs", "table_funcs", "window_funcs", "xml_funcs", "st_funcs", "sketch_funcs"}
 SKETCH_OR_JVM = re.compile(r"(approx_top_k|count_min_sketch|hll_|kll_|theta_|tuple_|java_method|(try_)?reflect).*")
 # Only the type of their result can be compared.
-VARYING = re.compile(r"\b(now|curdate|current_(date|time|timestamp)|localtime(stamp)?|uuid)\b|unix_timestamp\(\)", re.IGNORECASE)
+VARYING = re.compile(
+    r"\b(now|curdate|current_(date|time|timestamp)|localtime(stamp)?|uuid)\b|unix_timestamp\(\)", re.IGNORECASE
+)
 NUMBER = re.compile(r"(-?\d+\.\d+(?:E-?\d+)?)")
 
 JOB = """name = "example"
@@ -60,7 +62,9 @@ def examples(spark: Any) -> Iterator[tuple[str, str]]:
     """A function's name and one of its queries. A SET among them is not run."""
     for function in spark._jvm.org.apache.spark.sql.api.python.PythonSQLUtils.listBuiltinFunctionInfos():
         if function.getGroup() not in OTHER_GROUPS and not SKETCH_OR_JVM.fullmatch(function.getName()):
-            for query in re.findall(r"^\s*> (SELECT .*?);$", function.getExamples(), re.IGNORECASE | re.MULTILINE | re.DOTALL):
+            for query in re.findall(
+                r"^\s*> (SELECT .*?);$", function.getExamples(), re.IGNORECASE | re.MULTILINE | re.DOTALL
+            ):
                 yield function.getName(), query
 
 

@@ -9,7 +9,10 @@ import sys
 START = "import sys; sys.path[:] = filter(None, sys.path); import tranche.__main__"
 COMMAND = [sys.executable, "-c", START]
 # With PR_SET_PDEATHSIG, it gets SIGTERM when its parent ends.
-CHILD_COMMAND = [*COMMAND[:2], START.replace("import tranche", "import ctypes; ctypes.CDLL(None).prctl(1, 15); import tranche")]
+CHILD_COMMAND = [
+    *COMMAND[:2],
+    START.replace("import tranche", "import ctypes; ctypes.CDLL(None).prctl(1, 15); import tranche"),
+]
 
 
 def main() -> None:

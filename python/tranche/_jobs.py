@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -20,8 +20,7 @@ from tranche._command import CHILD_COMMAND
 from tranche._errors import JobError
 from tranche._loading import plain
 
-Records = os.PathLike[str] | str | pa.Table | Iterable[Mapping[str, Any] | str]
-
+Records: TypeAlias = os.PathLike[str] | str | pa.Table | Iterable[Mapping[str, Any] | str]
 
 
 def test(

@@ -60,7 +60,7 @@ fn wheel_both_sinks_come_through_kills_exactly_and_no_process_is_left() {
 def save(table, lane):
     lines = [json.dumps({'id': row['id'], 'lane': lane.id}) for row in table.to_pylist()]
     assert sum(of.until - of.start for of in lane.ranges) == len(lines)
-    (draft := HERE / f'draft{os.getpid()}').write_text('\\n'.join(lines))
+    (draft := HERE / f'{lane.id}.{os.getpid()}').write_text('\\n'.join(lines) + '\\n')
     draft.rename(HERE / 'lanes' / lane.id)
 ";
     let topic = kafka().topic(4);
