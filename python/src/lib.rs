@@ -30,8 +30,10 @@ impl Interpreter for ThisInterpreter {
 
     fn load(&self, path: &Path, source: &[u8]) -> Result<Definitions> {
         Python::attach(|py| {
-            let mistake =
-                |error| Error::bad_job(format!("{} does not load: {}", path.display(), described(py, &error)));
+            let mistake = |error| match is_raised(py, &error, "Outage") {
+                true => failure(py, &error, "file"),
+                false => Error::bad_job(format!("{} does not load: {}", path.display(), described(py, &error))),
+            };
             let load =
                 || py.import("tranche._loading")?.call_method1("load", (path, PyBytes::new(py, source)))?.extract();
             let (functions, sinks): (Vec<function::Declared>, Vec<(String, bool, Py<PyAny>)>) =

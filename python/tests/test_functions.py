@@ -99,7 +99,7 @@ def test_only_bad_row_blames_a_row(job, capfd):
 @pytest.mark.parametrize(
     ("kind", "options", "body", "words"),
     [
-        ("BIGINT", "rows=True", "1.5", "not whole"),
+        ("BIGINT", "rows=True", "1.5", "not a whole number"),
         ("BIGINT", "", "pc.divide(id, 2.0)", "truncated"),
         ("SMALLINT", "rows=True", "100_000", "does not fit the type SMALLINT"),
         ("ARRAY<TEXT>", "rows=True", "'text'", "not a list"),
@@ -107,6 +107,12 @@ def test_only_bad_row_blames_a_row(job, capfd):
         ("STRUCT<a BIGINT, b BIGINT>", "", "pa.StructArray.from_arrays([id], ['a'])", "its members are a"),
         ("BIGINT", "", "id[:1]", "1 values for 3 rows"),
         ("BIGINT", "", "7", "set rows=True"),
+        ("STRUCT<a INT>", "rows=True", "(2.5,)", "not a whole number"),
+        ("MAP<INT, INT>", "rows=True", "{2.5: 1}", "not a whole number"),
+        ("BOOLEAN", "", "pc.divide(id, 100.0)", "it has double"),
+        ("TIMESTAMP", "rows=True", "1709294400.5", "not a datetime"),
+        ("DATE", "rows=True", "__import__('datetime').datetime.now()", "not a date"),
+        ("REAL", "", "pc.multiply(id, 1e300)", "not in range"),
         ("NUMBR", "", "id", "which is no type"),
     ],
 )
@@ -143,3 +149,17 @@ def test_a_mistake_in_the_file_is_a_bad_job(job, code, words):
 def test_the_example_gives_its_expected_rows():
     table = tranche.test(EXAMPLES / "python/score.toml", orders=EXAMPLES / "data/orders.jsonl")
     assert table.to_pylist() == list(map(json.loads, (EXAMPLES / "data/expected/score.jsonl").read_text().splitlines()))
+
+
+def test_a_decorator_above_is_called_and_a_module_beside_is_read_again(job, tmp_path):
+    code = """
+        import functools, limits
+        def capped(inner):
+            return functools.wraps(inner)(lambda id: min(inner(id), limits.MOST))
+        @capped
+        @tranche.function(returns="BIGINT", rows=True)
+        def f(id): return id * 10
+    """
+    for most, expected in [(15, [10, 15, 15]), (200, [10, 20, 30])]:
+        (tmp_path / "limits.py").write_text(f"MOST = {most}")
+        assert tranche.test(job(code, "SELECT f(id) AS n FROM t"), t=ROWS)["n"].to_pylist() == expected

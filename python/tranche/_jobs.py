@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -18,7 +19,7 @@ import pyarrow as pa
 
 from tranche._command import CHILD_COMMAND
 from tranche._errors import JobError
-from tranche._loading import plain
+from tranche._loading import forgetting, plain
 
 Records: TypeAlias = os.PathLike[str] | str | pa.Table | Iterable[Mapping[str, Any] | str]
 
@@ -42,7 +43,7 @@ def test(
 
     flags = {"output": output, "batch-rows": batch_rows, "now": now and now.isoformat()}
     words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, forgetting():
         for place, (name, records) in enumerate({**(inputs or {}), **named_inputs}.items()):
             if not isinstance(records, os.PathLike | str):
                 path = Path(folder, f"{name if name.isidentifier() else place}.jsonl")
@@ -105,22 +106,24 @@ def run(job: os.PathLike[str] | str, *flags: str, until_caught_up: bool = False,
     last_lines: deque[str] = deque(maxlen=200)
     interruptions = 0
     # In a group of its own it gets Ctrl-C once, from here, in a notebook as in a terminal. It ends if we do.
-    with subprocess.Popen(
-        words,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        while process.returncode is None:
-            try:
-                for line in process.stderr or ():
-                    last_lines.append(line)
-                    sys.stderr.write(line)
-                process.wait()
-            except KeyboardInterrupt:
-                interruptions += 1
-                process.send_signal(signal.SIGINT)
+    process = subprocess.Popen(
+        words, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace", start_new_session=True
+    )
+
+    def copy_log() -> None:
+        for line in process.stderr or ():
+            last_lines.append(line)
+            sys.stderr.write(line)
+
+    # A process that the job's file has started may keep the pipe open.
+    (copier := threading.Thread(target=copy_log, daemon=True)).start()
+    while process.returncode is None:
+        try:
+            process.wait()
+        except KeyboardInterrupt:
+            interruptions += 1
+            process.send_signal(signal.SIGINT)
+    copier.join(timeout=1)
     if interruptions:
         raise KeyboardInterrupt
     if process.returncode:

@@ -26,7 +26,7 @@ class Lane:
     """One executor's share of one batch."""
 
     id: str
-    """The same on a retry, and never that of other rows."""
+    """The same on a retry, and never that of another lane."""
     batch: int
     ranges: list[OffsetRange]
     """What the lane read. Empty after a shuffle."""

@@ -117,6 +117,23 @@ def moody(id):
 
 #[test]
 #[ignore = "needs the wheel"]
+fn wheel_a_sink_that_has_not_written_fails_and_shows_no_secret() {
+    let code = "
+async def write(): ...
+@tranche.sink
+def late(table, lane): return write()
+@tranche.sink
+def careless(table, lane): int(lane.options['password'])
+";
+    for (function, words) in [("late", "cannot be async"), ("careless", "'***'")] {
+        let sink = json!({"type": "python", "function": function, "options": {"password": "open sesame"}});
+        let job = job(&topic_of(1, 1), code, json!({"schedule": {"max_attempts": 1}})).with_sink(sink);
+        assert!(!job.run(&["--executors", "1"]).exits(1).says(&[words]).stderr.contains("sesame"));
+    }
+}
+
+#[test]
+#[ignore = "needs the wheel"]
 fn wheel_a_function_that_holds_the_gil_silences_no_heartbeat() {
     let code = "@tranche.function(returns='BIGINT')\ndef slow(id):\n    ctypes.PyDLL(None).sleep(12)\n    return id";
     let settings = json!({"sql": "SELECT slow(id) AS id FROM t", "schedule": {"executor_timeout": "5s"}});

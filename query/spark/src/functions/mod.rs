@@ -159,7 +159,8 @@ pub(crate) fn misused(name: &str, given: &str) -> DataFusionError {
 
 fn spelt(name: &str, signature: &str) -> String {
     let (parameters, result) = signature.rsplit_once("-> ").unwrap_or_default();
-    format!("{name}({}) -> {result}", parameters.trim())
+    let gap = if name.starts_with(char::is_alphabetic) { "" } else { " " };
+    format!("{name}{gap}({}) -> {result}", parameters.trim())
 }
 
 /// A line of the reference.
