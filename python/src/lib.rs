@@ -19,6 +19,9 @@ use tranche_runtime::{Definitions, Interpreter};
 #[global_allocator]
 static ALLOCATOR: tranche::Allocator = tranche::Allocator;
 
+/// Its name, whether it is transactional, and its adapter.
+type DeclaredSink = (String, bool, Py<PyAny>);
+
 struct ThisInterpreter {
     command: Vec<String>,
 }
@@ -36,9 +39,8 @@ impl Interpreter for ThisInterpreter {
             };
             let load =
                 || py.import("tranche._loading")?.call_method1("load", (path, PyBytes::new(py, source)))?.extract();
-            let (functions, sinks): (Vec<function::Declared>, Vec<(String, bool, Py<PyAny>)>) =
-                load().map_err(mistake)?;
-            let sink = |(name, is_transactional, adapter): (String, bool, Py<PyAny>)| {
+            let (functions, sinks): (Vec<function::Declared>, Vec<DeclaredSink>) = load().map_err(mistake)?;
+            let sink = |(name, is_transactional, adapter): DeclaredSink| {
                 let (key, adapter) =
                     (custom::python_name(&name), Adapter { object: Arc::new(adapter), sink: name.into() });
                 (key, if is_transactional { transactional_sink::factory(adapter) } else { lane_sink::factory(adapter) })

@@ -36,6 +36,7 @@ ROWS = [{"id": 1, "s": "añb 1"}, {"id": 2, "s": None}, {"id": 3, "s": "longer t
     [
         ("", "pc.utf8_upper(s)"),
         ("polars=True", "s.str.to_uppercase()"),
+        ("polars=True", "s.str.to_uppercase().cast(__import__('polars').Categorical)"),
         ("rows=True", "s and s.upper()"),
         ("", "[text and text.upper() for text in s.to_pylist()]"),
     ],
@@ -113,6 +114,7 @@ def test_only_bad_row_blames_a_row(job, capfd):
         ("TIMESTAMP", "rows=True", "1709294400.5", "not a datetime"),
         ("DATE", "rows=True", "__import__('datetime').datetime.now()", "not a date"),
         ("REAL", "", "pc.multiply(id, 1e300)", "not in range"),
+        ("BIGINT", "", "pc.multiply(id, 2.0**53)", "not exact"),
         ("NUMBR", "", "id", "which is no type"),
     ],
 )

@@ -48,8 +48,8 @@ class Function:
 
 
 def function(
-    *,
     returns: str,
+    *,
     rows: bool = False,
     polars: bool = False,
     deterministic: bool = False,
@@ -62,6 +62,8 @@ def function(
     with `rows` plain values. Only a `deterministic` one may stand before a shuffle. Raise its `version` when its
     results change.
     """
+    if not isinstance(returns, str):
+        raise TypeError('name the type of the result as SQL does, as in @tranche.function(returns="TEXT")')
 
     def declare(body: F) -> F:
         parameters = inspect.signature(body).parameters.values()
@@ -78,6 +80,8 @@ def function(
             raise TypeError("a function of no arrays cannot tell how many rows there are; set rows=True")
         least = least if rows else max(least, 1)
         called = (name or body.__name__).lower()
+        if called == "<lambda>":
+            raise TypeError("a lambda has no name for SQL to call; set name=")
         declared = Function(body, called, returns, str(version), deterministic, rows, polars, least, most)
         body.__dict__["_tranche"] = declared
         return body

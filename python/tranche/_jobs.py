@@ -86,6 +86,8 @@ def as_json(value: Any) -> str:
             return json.dumps(value.isoformat())
         case bytes():
             return json.dumps(base64.b64encode(value).decode())
+        case _ if hasattr(value, "tolist"):
+            return as_json(value.tolist())
     return json.dumps(value)
 
 

@@ -29,7 +29,8 @@ SHORTEST_SECRET = 6
 @functools.lru_cache(maxsize=8)
 def load(path: Path, source: bytes) -> tuple[list[Function], list[tuple[str, bool, Callable[..., Any]]]]:
     """The functions, and each sink's name, whether it is transactional, and its adapter."""
-    module = ModuleType(f"_tranche_{path.stem}")
+    # Under its own name, a worker process of the user's can import it.
+    module = ModuleType(f"_tranche_{path.stem}" if path.stem in {*sys.modules, *sys.stdlib_module_names} else path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     folders.add(path.parent)

@@ -27,6 +27,8 @@ FAMILIES: list[Callable[[pa.DataType], bool]] = [
 
 
 def as_array(values: Any, wanted: pa.DataType) -> pa.Array:
+    if getattr(values, "ndim", 1) > 1 and hasattr(values, "tolist"):
+        values = values.tolist()
     if isinstance(values, list | tuple):
         check_values(values, wanted)
         return pa.array(values, wanted)
@@ -37,10 +39,12 @@ def as_array(values: Any, wanted: pa.DataType) -> pa.Array:
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     elif not isinstance(values, pa.Array):
         values = pa.array(values)
+    if types.is_dictionary(values.type):
+        values = as_array(values.dictionary, wanted).take(values.indices)
     if values.type == wanted:
         return values
     check_type(values.type, wanted)
-    if types.is_float32(wanted) and types.is_float64(values.type):
+    if (types.is_float32(wanted) or types.is_integer(wanted)) and types.is_float64(values.type):
         check_values(list(pc.min_max(values.filter(pc.is_finite(values))).as_py().values()), wanted)
     return values.cast(wanted)
 
@@ -55,6 +59,7 @@ def check_values(values: Sequence[Any], wanted: pa.DataType) -> None:
 
     if types.is_integer(wanted) and kinds - {int}:
         require(lambda value: isinstance(value, numbers.Real | Decimal) and value % 1 == 0, "a whole number")
+        require(lambda value: not isinstance(value, float) or abs(value) < 2**53, "exact at this size")
     elif types.is_float32(wanted):
         require(lambda value: not GREATEST_REAL < abs(value) < float("inf"), "in range")
     elif types.is_timestamp(wanted) and kinds - {datetime.datetime}:

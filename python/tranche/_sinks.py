@@ -90,6 +90,9 @@ def sink(body: S) -> S:
     elif inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
         raise TypeError("a sink must have written its rows when it returns, so it cannot be async or yield")
     else:
-        inspect.signature(body).bind("table", "lane")
+        try:
+            inspect.signature(body).bind("table", "lane")
+        except TypeError:
+            raise TypeError("a sink takes two arguments: a table and a lane") from None
     setattr(body, "_tranche", sink)  # noqa: B010
     return body
