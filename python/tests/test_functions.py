@@ -101,7 +101,7 @@ def test_only_bad_row_blames_a_row(job, capfd):
     ("kind", "options", "body", "words"),
     [
         ("BIGINT", "rows=True", "1.5", "not a whole number"),
-        ("BIGINT", "", "pc.divide(id, 2.0)", "truncated"),
+        ("BIGINT", "", "pc.divide(id, 2.0)", "not a whole number"),
         ("SMALLINT", "rows=True", "100_000", "does not fit the type SMALLINT"),
         ("ARRAY<TEXT>", "rows=True", "'text'", "not a list"),
         ("STRUCT<word TEXT>", "rows=True", "{'wrod': 'a'}", "no member 'wrod'"),
