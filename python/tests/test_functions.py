@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def test_each_form_gives_the_same(job, options, body, dialect):
         ("DOUBLE", 0.1),
         ("DECIMAL(30,10)", Decimal("12345678901234567890.0123456789")),
         ("DATE", date(2024, 2, 29)),
-        ("TIMESTAMP", datetime(2024, 3, 1, 1, 2, 3, 456789, UTC)),
+        ("TIMESTAMP", datetime.fromisoformat("2024-03-01T01:02:03.456789+00:00")),
         ("BYTEA", b"\x00\xff"),
         ("ARRAY<STRUCT<word TEXT, n INT>>", [{"word": "é", "n": 1}, None]),
         ("MAP<TEXT, BIGINT>", {"a": 1, "b": None}),
