@@ -39,6 +39,8 @@ pub struct LaneOrder {
     pub state: StateManifest,
     /// An earlier attempt at this batch may have committed to some of the lane's outputs.
     pub is_rerun: bool,
+    /// The plan is still being journaled. The lane lets nothing be seen until the driver releases the batch.
+    pub is_early: bool,
     /// Only for outputs that hold something.
     pub committed_ahead: BTreeMap<OutputId, CommittedAhead>,
 }

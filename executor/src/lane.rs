@@ -2,6 +2,7 @@
 //!
 //! - The sinks' markers are read before anything else, and only [`Verdict::Write`] lets the attempt write to one.
 //! - The attempt's state delta and dead letters are durable before it commits its results or ends its shuffle.
+//! - An early order leaves no trace before its release: nothing in a sink, and no state that a later batch would use.
 //! - The attempt holds a slot only while it computes: not while it waits for upstream lanes or for a commit.
 //! - However the attempt ends, it leaves no transaction open if the sink can be reached.
 //!
@@ -23,6 +24,7 @@ use tranche_query::{ShuffledRows, Tables};
 use crate::job_context::JobContext;
 use crate::output::{DeadLetterWriter, LaneOutput, RejectHandler, ResultWriter, Targets, Transaction, WriterCache};
 use crate::panics::catch_panic;
+use crate::release::Releases;
 use crate::scanner::Scanner;
 use crate::shuffle::{InboxGuard, ShuffleOutbox};
 use crate::state::{DeltaWriter, LastRun, StateGuard};
@@ -32,6 +34,7 @@ use crate::stopwatch::Phase;
 pub struct Lane<'a> {
     pub context: &'a JobContext,
     pub writers: &'a WriterCache,
+    pub releases: &'a Releases,
     pub order: &'a LaneOrder,
     /// Tells the driver that the lane has its slot.
     pub announce_start: &'a (dyn Fn() + Sync),
@@ -83,7 +86,7 @@ impl<'a> Lane<'a> {
         let JobContext { job_id, runtime, .. } = self.context;
         let sink = runtime.sinks().get(&output)?;
         let writer = runtime.topology().output(output).writer(self.order.id.key())?;
-        Some(Transaction::new(sink, self.writers, (output, writer), *job_id, self.order))
+        Some(Transaction::new(sink, self.writers, (output, writer), *job_id, self.order, self.releases))
     }
 
     async fn work(self, output: &mut LaneOutput<'a>) -> Result<LaneReport> {
@@ -200,7 +203,11 @@ impl<'a> Lane<'a> {
         let ((delta, summaries), ()) = futures::try_join!(delta.finish(blocks), write_output)?;
         let load = 1000 * input_bytes / resources.lane_input_bytes;
         let change = match &mut guard {
-            Some(guard) => Some(guard.end_change(delta, &summaries, load).await?),
+            Some(guard) => {
+                // Another driver may give this batch another plan, and state is known only by the batch.
+                self.releases.wait(self.order).await;
+                Some(guard.end_change(delta, &summaries, load).await?)
+            }
             None => None,
         };
         output.lap(Phase::Commit);

@@ -26,6 +26,7 @@ mod output;
 mod panics;
 mod pool;
 mod rehearsal;
+mod release;
 mod remedies;
 mod resources;
 mod scanner;

@@ -164,12 +164,16 @@ impl Cluster {
         self.lookup.end_of_epoch(epochs).await
     }
 
-    /// Gives `true` as soon as the end offsets are worth asking for, and `false` after `max_wait`.
+    /// Waits until a partition can be read past its position, and gives the ends of that leader's partitions. Gives no
+    /// ends, after a pause, when a partition fails, and `None` after `max_wait`.
     ///
-    /// They are when a partition can be read past its position, and also, after a pause, when a partition fails.
     /// The wait moves at most one record batch from each broker, and cancelling it costs no connection.
-    pub async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> bool {
-        tokio::time::timeout(max_wait, self.lookup.wait_for_data(positions, max_wait)).await.is_ok()
+    pub async fn wait_for_data(
+        &self,
+        positions: &[(TopicPartition, Offset)],
+        max_wait: Duration,
+    ) -> Option<Vec<(TopicPartition, Offset)>> {
+        tokio::time::timeout(max_wait, self.lookup.wait_for_data(positions, max_wait)).await.ok()
     }
 
     /// Gives `None` also where brokers cannot be asked: before Kafka 2.8, and through librdkafka.

@@ -53,6 +53,7 @@ impl Connectors for UncheckedConnectors {
             exclusive: None,
             key: Vec::new(),
             publishing: None,
+            takes_any_repeat: false,
         })
     }
 

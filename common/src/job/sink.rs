@@ -17,6 +17,8 @@ pub struct SinkSettings {
     pub key: Vec<String>,
     /// Present if staged files wait over several batches.
     pub publishing: Option<Publishing>,
+    /// The sink takes repeated rows, however they are cut into batches.
+    pub takes_any_repeat: bool,
 }
 
 /// `publish_every` and `file_size`.

@@ -49,6 +49,7 @@ impl SinkType {
             exclusive: None,
             key: Vec::new(),
             publishing: None,
+            takes_any_repeat: false,
         }
     }
 }

@@ -28,8 +28,8 @@ pub enum Event {
     Executor(ExecutorId, ExecutorEvent),
     /// Answers [`Command::PollOffsets`].
     OffsetsPolled(PolledOffsets),
-    /// Answers [`Command::WaitForData`].
-    DataArrived,
+    /// Answers [`Command::WaitForData`], with the ends of the partitions that one leader has just shown, if any.
+    DataArrived(Vec<(Partition, Offset)>),
     /// Answers [`Command::Append`]. After a transient error the core asks for the same entry again.
     Appended(Result<()>),
     /// Answers [`Command::Sink`]. After a transient error the core asks again.
@@ -71,6 +71,8 @@ pub enum Command {
     /// One request is out at a time for each sink.
     Sink(OutputId, SinkRequest),
     Order(ExecutorId, Box<LaneOrder>),
+    /// The batch's plan is durable, so the executor's early orders may commit.
+    Release(ExecutorId, BatchId),
     Cancel(ExecutorId, LaneAttempt),
     Compact(ExecutorId, Box<Compaction>),
     MergeFiles(ExecutorId, Box<FileMerge>),

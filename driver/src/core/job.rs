@@ -69,6 +69,11 @@ impl ActiveJob {
         self.goal == Goal::Settled
     }
 
+    /// The job has no state, and its sinks take any repeat, so a plan that is lost can be made anew.
+    pub fn needs_no_plan(&self) -> bool {
+        !self.only_settles() && !self.assigns_earlier_sql && self.settings.needs_no_plan(&self.definition)
+    }
+
     /// As in [`Setup::assigns_earlier_sql`], until [`Self::adopt`].
     pub fn assigns_earlier_sql(&self) -> bool {
         self.assigns_earlier_sql

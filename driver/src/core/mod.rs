@@ -2,8 +2,9 @@
 //!
 //! It keeps these rules, whatever the order of events:
 //!
-//! - No lane is sent out before its plan is durable, and a plan runs only as written.
+//! - No lane may commit before its plan is durable, and a plan runs only as written.
 //! - One batch is pending at a time. It ends by a commit, or by being settled, once the one before it is published.
+//! - Only a job that needs no plan, having no state and only sinks that take any repeat, runs ahead of the journal.
 //! - No lane is sent out before this driver has fenced the job's earlier writers and checked their markers.
 //! - Files are published, and deleted, only after the journal entry that decides it is durable.
 //!
@@ -77,6 +78,11 @@ pub use self::status::{
 use self::store::CheckpointStore;
 use self::trend::Trend;
 pub(crate) use self::warnings::is_ahead_of_clock;
+
+/// Between the journal's entries, while a job runs ahead of it. A crash repeats the rows of about this long.
+const AHEAD_WRITE_PERIOD: Duration = Duration::from_millis(100);
+/// How long a job runs ahead of a write that has not ended.
+const LONGEST_AHEAD: Duration = Duration::from_secs(1);
 
 /// One driver, for one epoch. After `new`, `handle` or `handle_timeout`, drain `poll_command` and ask `poll_deadline`
 /// again.
@@ -207,11 +213,12 @@ impl Core {
                 }
                 observed?;
             }
-            Event::DataArrived => self.input.poller_mut().on_data_arrived(),
+            Event::DataArrived(ends) => self.input.on_data_arrived(&ends, &self.checkpoint, out.now()),
             Event::Appended(result) => match self.store.on_appended(result, out) {
                 // An entry that is to be written again may name files that the durable one does not.
                 Ok(_) if self.store.journal().is_writing() => {}
                 Ok(has_ended_a_batch) => {
+                    self.batch.iter_mut().for_each(|batch| batch.release(out));
                     self.sinks.on_durable(self.store.journal().durable(), &self.checkpoint, has_ended_a_batch)
                 }
                 Err(error) => self.stop(Err(error)),
@@ -263,7 +270,7 @@ impl Core {
         if self.lifecycle.gives_up_on_batch(&mut self.out) {
             self.close(Ok(()));
         }
-        while !self.store.journal().is_writing() {
+        while !self.store.journal().is_writing() || self.runs_ahead() {
             self.store.announce(&self.checkpoint, &mut self.out);
             let before = self.place_in_cycle();
             if let Err(error) = self.step() {
@@ -276,6 +283,7 @@ impl Core {
         if self.lifecycle.phase() == Phase::Stopped {
             return self.out.clear_deadline();
         }
+        self.batch.iter_mut().for_each(|batch| batch.cancel_if_held_long(&mut self.out));
         self.store.announce(&self.checkpoint, &mut self.out);
         let is_journaled = !self.checkpoint.is_dirty() && !self.store.journal().is_writing();
         self.sinks.send_due(is_journaled, &mut self.out);
@@ -283,6 +291,16 @@ impl Core {
         if !self.job.only_settles() && self.lifecycle.phase() != Phase::Closing {
             self.input.poller_mut().send_due(&mut self.out);
         }
+    }
+
+    /// Whether batches may begin and end without waiting for the journal.
+    fn runs_ahead(&self) -> bool {
+        let journal = self.store.journal();
+        self.job.needs_no_plan()
+            && self.lifecycle.phase() == Phase::Active
+            && !self.batch.as_ref().is_some_and(Batch::is_settling)
+            && journal.knows_writers_of(&self.checkpoint)
+            && journal.writing_since().is_none_or(|since| self.out.since(since) < LONGEST_AHEAD)
     }
 
     /// A step that leaves this unchanged is waiting for an event or a deadline.
@@ -295,8 +313,8 @@ impl Core {
         match (self.lifecycle.phase(), &self.batch) {
             (Phase::Opening, _) => self.step_opening(),
             (Phase::Active, None) => self.step_between_batches()?,
-            // Nothing is sent for a plan, and nothing is voided, before the journal says so.
-            (Phase::Active, Some(_)) if self.checkpoint.is_dirty() => self.append(),
+            // Nothing is committed for a plan, and nothing is voided, before the journal says so.
+            (Phase::Active, Some(_)) if self.checkpoint.is_dirty() && !self.runs_ahead() => self.journal_batch(),
             (Phase::Active, Some(batch)) if batch.is_settling() => self.step_settling()?,
             (Phase::Active, Some(_)) => self.step_running()?,
             (Phase::Closing, _) => {
@@ -319,8 +337,8 @@ impl Core {
         self.step_periods(Haste::Soon);
         if self.job.only_settles() || self.checkpoint.outputs.values().all(|output| output.waiting.is_empty()) {
             self.close(Ok(()));
-        } else if self.checkpoint.is_dirty() {
-            self.append();
+        } else {
+            self.append_changes();
         }
     }
 
@@ -381,18 +399,26 @@ impl Core {
             }
             Decision::Batch(_) | Decision::AwaitPoll | Decision::AwaitTick => {}
         }
-        if self.checkpoint.is_dirty() {
-            self.append();
-        }
+        self.append_changes();
         Ok(())
+    }
+
+    /// A fresh batch fetches and computes while its plan is being written.
+    fn journal_batch(&mut self) {
+        let may_go_early = self.store.journal().knows_writers_of(&self.checkpoint) && !self.sinks.is_opening();
+        self.append_changes();
+        if let Some(batch) = self.batch.as_mut().filter(|batch| may_go_early && batch.is_fresh()) {
+            batch.hold();
+            self.send_orders();
+        }
     }
 
     fn step_running(&mut self) -> Result<()> {
         if let Some(error) = self.batch.as_mut().and_then(Batch::take_failure) {
             return self.on_batch_failed(error);
         }
-        let is_published = self.store.journal().is_published(&self.checkpoint);
-        if let Some(batch) = self.batch.take_if(|batch| is_published && batch.is_complete()) {
+        let may_end = self.store.journal().is_published(&self.checkpoint) || self.runs_ahead();
+        if let Some(batch) = self.batch.take_if(|batch| may_end && batch.is_complete()) {
             let ended =
                 batch.commit(&self.job, &mut self.checkpoint, &mut self.input, &mut self.cluster, &mut self.out);
             self.on_batch_ended(ended);
@@ -400,6 +426,7 @@ impl Core {
             self.settle("it waits for a partition that cannot be read", false);
         } else {
             self.send_orders();
+            self.append_changes();
         }
         Ok(())
     }
@@ -487,7 +514,9 @@ impl Core {
         if ended.may_have_losers {
             self.sinks.expect_losers();
         }
-        self.store.on_batch_ended(ended.progress, &mut self.checkpoint);
+        let waits = !self.job.needs_no_plan();
+        let progress = ended.progress.map(|(record, planned_at)| (record, waits.then_some(planned_at)));
+        self.store.on_batch_ended(progress, &mut self.checkpoint);
         self.step_periods(Haste::OnTime);
         if !self.job.only_settles() && (!self.checkpoint.state.is_empty() || ended.joins_tables) {
             self.store.list_files_if_due(ended.may_have_losers, &mut self.out);
@@ -503,8 +532,15 @@ impl Core {
         }
     }
 
-    fn append(&mut self) {
-        self.store.append(&mut self.checkpoint, &mut self.out);
+    /// Journals the checkpoint if it has changed. A job that runs ahead gathers the changes of many batches.
+    fn append_changes(&mut self) {
+        let journal = self.store.journal();
+        if self.checkpoint.is_dirty()
+            && !journal.is_writing()
+            && (!self.runs_ahead() || self.out.is_due(journal.durable_at() + AHEAD_WRITE_PERIOD))
+        {
+            self.store.append(&mut self.checkpoint, &mut self.out);
+        }
     }
 
     fn check_clock(&mut self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tranche_common::job::{
-    EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Publishing, Rate, Schedule, Subscription,
+    EventTime, Job, Mode, OnDataLoss, Order, PerPartition, Publishing, Rate, Schedule, SinkSettings, Subscription,
 };
 use tranche_common::{BatchPlan, Epoch, Error, OutputId, Partition, QueryOutline, QueryShape, Result};
 
@@ -65,6 +65,7 @@ pub struct OutputSettings {
     pub sink_type: &'static str,
     pub mode: Mode,
     pub publishing: Option<Publishing>,
+    pub takes_any_repeat: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -89,16 +90,13 @@ impl Settings {
             (name.clone(), Arc::new(settings))
         });
         let outputs = job.outputs.iter().map(|(&output, sink)| {
-            (
-                output,
-                OutputSettings { sink_type: sink.type_name, mode: job.mode_of(output), publishing: sink.publishing },
-            )
+            let &SinkSettings { type_name: sink_type, publishing, takes_any_repeat, .. } = sink;
+            (output, OutputSettings { sink_type, mode: job.mode_of(output), publishing, takes_any_repeat })
         });
         Self {
             name: job.name.clone(),
             outputs: outputs.collect(),
             interval: job.interval,
-
             order: job.order,
             rate: job.rate.clone(),
             schedule: job.schedule.clone(),
@@ -138,6 +136,12 @@ impl Settings {
             }
             Order::Key | Order::Partition => !shape.keeps_order,
         }
+    }
+
+    /// Whether a driver may read again what an earlier one did, under other plans.
+    pub(super) fn needs_no_plan(&self, definition: &Definition) -> bool {
+        let is_free = |id| self.outputs.get(id).is_some_and(|of| of.takes_any_repeat && of.mode != Mode::PerBatch);
+        !definition.shape.is_stateful() && self.tables.is_empty() && definition.outputs.keys().all(is_free)
     }
 
     pub(super) fn has_sources_of(&self, plan: &BatchPlan) -> bool {

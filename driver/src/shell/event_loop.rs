@@ -41,7 +41,7 @@ pub(crate) struct EventLoop<'a> {
     progress: Option<ProgressWriter>,
     running: FuturesUnordered<BoxFuture<'a, Event>>,
     deleting: FuturesUnordered<BoxFuture<'a, ()>>,
-    waiting_for_data: Fuse<BoxFuture<'a, ()>>,
+    waiting_for_data: Fuse<BoxFuture<'a, Event>>,
     has_been_ready: bool,
 }
 
@@ -103,7 +103,7 @@ impl<'a> EventLoop<'a> {
             let event = tokio::select! {
                 error = &mut replaced, if !replaced.is_terminated() => Event::Failed(error),
                 () = &mut shutdown, if !shutdown.is_terminated() => Event::StopRequested,
-                () = &mut self.waiting_for_data, if !self.waiting_for_data.is_terminated() => Event::DataArrived,
+                event = &mut self.waiting_for_data, if !self.waiting_for_data.is_terminated() => event,
                 Some(event) = self.running.next() => event,
                 Some(()) = self.deleting.next() => continue,
                 Some(()) = receive_from_executor => continue,
@@ -166,6 +166,9 @@ impl<'a> EventLoop<'a> {
             }
             (Command::Order(executor, order), Some(executors)) => {
                 executors.registry.send(&executor, Message::Order, &order)
+            }
+            (Command::Release(executor, batch), Some(executors)) => {
+                executors.registry.send(&executor, Message::Release, &batch)
             }
             (Command::Cancel(executor, lane), Some(executors)) => {
                 executors.registry.send(&executor, Message::Cancel, &lane)

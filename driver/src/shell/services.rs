@@ -76,8 +76,8 @@ impl Services {
         Event::OffsetsPolled(self.poller.lock().await.poll(positions).await)
     }
 
-    pub(super) async fn wait_for_data(&self, positions: Vec<(Partition, Offset)>) {
-        kafka::wait_for_data(&self.sources, positions).await;
+    pub(super) async fn wait_for_data(&self, positions: Vec<(Partition, Offset)>) -> Event {
+        Event::DataArrived(kafka::wait_for_data(&self.sources, positions).await)
     }
 
     pub(super) async fn append(&self, checkpoint: Arc<Checkpoint>, last_progress: Option<ProgressLine>) -> Event {

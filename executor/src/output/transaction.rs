@@ -8,6 +8,7 @@ use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Resu
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 use super::writer_cache::{Grant, WriterCache, WriterKey};
+use crate::release::Releases;
 
 /// After this long, the next attempt's `open` ends the transaction instead.
 const ABORT_TIME: Duration = Duration::from_millis(2500);
@@ -19,6 +20,7 @@ pub struct Transaction<'a> {
     key: WriterKey,
     job_id: JobId,
     order: &'a LaneOrder,
+    releases: &'a Releases,
     writer: Option<Box<dyn LaneWriter>>,
     has_begun: bool,
     has_taken_over: bool,
@@ -31,8 +33,9 @@ impl<'a> Transaction<'a> {
         key: WriterKey,
         job_id: JobId,
         order: &'a LaneOrder,
+        releases: &'a Releases,
     ) -> Self {
-        Self { sink, writers, key, job_id, order, writer: None, has_begun: false, has_taken_over: false }
+        Self { sink, writers, key, job_id, order, releases, writer: None, has_begun: false, has_taken_over: false }
     }
 
     pub fn kind(&self) -> SinkKind {
@@ -96,6 +99,10 @@ impl<'a> Transaction<'a> {
     }
 
     pub async fn write(&mut self, rows: &RecordBatch, origin: Origin<'_>) -> Result<Vec<RejectedRow>> {
+        // Only a transaction can be written to and then leave no trace.
+        if self.kind() != SinkKind::Transactional {
+            self.releases.wait(self.order).await;
+        }
         self.writer()?.write(rows, origin).await
     }
 
@@ -105,6 +112,7 @@ impl<'a> Transaction<'a> {
 
     pub async fn commit(&mut self, report: LaneReport) -> Result<Vec<StagedFile>> {
         let (job_id, batch, digest) = (self.job_id, self.order.id.batch, self.order.digest);
+        self.releases.wait(self.order).await;
         let staged = self.writer()?.commit(&Marker { job_id, batch, digest, report: Some(report) }).await?;
         self.keep_warm();
         Ok(staged)

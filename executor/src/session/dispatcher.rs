@@ -5,8 +5,8 @@ use std::sync::Arc;
 use dashmap::{DashMap, Entry};
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
-    Compaction, CompactionOutcome, Epoch, Error, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder, LaneOutcome,
-    Result, StagedFile,
+    BatchId, Compaction, CompactionOutcome, Epoch, Error, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder,
+    LaneOutcome, Result, StagedFile,
 };
 use tranche_proto::from_executor::Message;
 
@@ -15,6 +15,7 @@ use crate::job_context::JobContext;
 use crate::lane::Lane;
 use crate::output::{Diagnostics, WriterCache};
 use crate::panics::catch_panic;
+use crate::release::Releases;
 use crate::state;
 
 pub struct Dispatcher(Arc<Shared>);
@@ -25,14 +26,15 @@ struct Shared {
     sender: LinkSender,
     /// The writers end with the assignment: a driver that has lost an executor gives its leases to others.
     writers: WriterCache,
+    releases: Releases,
     lanes: DashMap<LaneAttempt, CancellationToken>,
     ended: CancellationToken,
 }
 
 impl Dispatcher {
     pub fn new(context: Arc<JobContext>, epoch: Epoch, sender: LinkSender) -> Self {
-        let (writers, lanes, ended) = Default::default();
-        Self(Arc::new(Shared { context, epoch, sender, writers, lanes, ended }))
+        let (writers, releases, lanes, ended) = Default::default();
+        Self(Arc::new(Shared { context, epoch, sender, writers, releases, lanes, ended }))
     }
 
     pub fn start_lane(&self, order: LaneOrder) {
@@ -53,6 +55,7 @@ impl Dispatcher {
             let lane = Lane {
                 context: &shared.context,
                 writers: &shared.writers,
+                releases: &shared.releases,
                 order: &order,
                 announce_start: &announce_start,
             };
@@ -62,6 +65,10 @@ impl Dispatcher {
             shared.report(&outcome);
         };
         resources.tasks.spawn_on(run, &resources.compute);
+    }
+
+    pub fn release(&self, batch: BatchId) {
+        self.0.releases.release(batch);
     }
 
     pub fn cancel_lane(&self, id: LaneAttempt) {

@@ -111,6 +111,7 @@ impl<'a> Session<'a> {
         match (message, &self.dispatcher) {
             (Message::Assignment(document), _) => self.begin_preparing(link::decode(&document)?),
             (Message::Order(document), Some(dispatcher)) => dispatcher.start_lane(link::decode(&document)?),
+            (Message::Release(document), Some(dispatcher)) => dispatcher.release(link::decode(&document)?),
             (Message::Cancel(document), Some(dispatcher)) => dispatcher.cancel_lane(link::decode(&document)?),
             (Message::Compact(document), Some(dispatcher)) => dispatcher.start_compaction(link::decode(&document)?),
             (Message::MergeFiles(document), Some(dispatcher)) => dispatcher.start_file_merge(link::decode(&document)?),

@@ -1,5 +1,7 @@
 use tranche_common::{CommittedAhead, ErrorKind, LaneReport, Marker, OutputReport, WriterId};
+use tranche_proto::to_executor::Message;
 
+use super::driver::json;
 use super::memory_sink::{Commit, row_texts};
 use super::*;
 
@@ -28,6 +30,28 @@ async fn a_writer_is_kept_only_under_its_lease() {
     assert_eq!(job.output.state().opens, 3);
     assert_eq!(job.output.take_rows(), ["1", "2", "3"]);
     assert_eq!(running.monitor.status().lanes_failed_total, 1);
+}
+
+#[tokio::test]
+async fn an_early_lane_commits_only_once_its_batch_is_released() {
+    let job = TestJob::new(DIVIDING, "on_bad_record = 'dead-letter'", MIXED).await;
+    let (_driver, _running, mut link) = job.attached().await;
+    let early = LaneOrder { is_early: true, ..job.order(2, 0, 5) };
+    let has_letters_waiting = || job.dead_letters.state().open_transactions == 1;
+    link.order(&early);
+    link.send(Message::Release(json(&BatchId(1))));
+    until("the lane to write its letters", has_letters_waiting).await;
+    link.send(Message::Cancel(json(&early.id)));
+    assert_eq!(link.outcome(early.id).await.result.unwrap_err().kind, ErrorKind::Fenced);
+    assert!(job.output.state().markers.is_empty() && job.dead_letters.state().markers.is_empty());
+
+    let early = retry(&early);
+    link.order(&early);
+    until("the lane to write its letters", has_letters_waiting).await;
+    link.send(Message::Release(json(&BatchId(2))));
+    link.outcome(early.id).await.result.unwrap();
+    assert_eq!(job.output.take_rows(), ["10", "15", "6"]);
+    assert_eq!(job.dead_letters.take_rows().len(), 2);
 }
 
 #[tokio::test]

@@ -144,6 +144,7 @@ impl TestJob {
             destinations: Vec::new(),
             state: StateManifest::default(),
             is_rerun: false,
+            is_early: false,
             committed_ahead: BTreeMap::new(),
         }
     }

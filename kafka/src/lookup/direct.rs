@@ -17,7 +17,7 @@ use tranche_common::{Error, Offset, Result, Timestamp};
 
 use super::admin;
 use super::group::GroupOffsets;
-use super::interface::{Lookup, partitions_of, search_millis};
+use super::interface::{Ends, Lookup, partitions_of, search_millis};
 use super::waiting::DataWatcher;
 use crate::metadata::{Config, present};
 use crate::wire::{Address, Client, Request, RequestError, topic_name};
@@ -179,8 +179,8 @@ impl Lookup for DirectLookup {
         ends.await.into_iter().map(none_if_unsupported).collect()
     }
 
-    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) {
-        self.watcher.wait(positions, max_wait).await;
+    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> Ends {
+        self.watcher.wait(positions, max_wait).await
     }
 
     async fn open_transactions(&self, partitions: &[TopicPartition]) -> Vec<Result<Option<OpenTransaction>>> {

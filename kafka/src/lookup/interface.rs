@@ -12,6 +12,8 @@ use crate::{FoundOffset, GroupOffset, Metadata, NewTopic, OffsetQuery, OpenTrans
 /// How long a broker may take over creating or deleting something.
 pub(super) const ADMIN_WAIT: Duration = Duration::from_secs(30);
 
+pub(crate) type Ends = Vec<(TopicPartition, Offset)>;
+
 /// [`crate::Cluster`] documents each call.
 #[async_trait]
 pub(crate) trait Lookup: Send + Sync {
@@ -22,8 +24,8 @@ pub(crate) trait Lookup: Send + Sync {
 
     async fn end_of_epoch(&self, epochs: &[(TopicPartition, i32)]) -> Vec<Result<Option<Offset>>>;
 
-    /// Returns only when the end offsets are worth asking for. The caller cancels it after `max_wait`.
-    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration);
+    /// Returns only when there is data, or a partition has failed. The caller cancels it after `max_wait`.
+    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> Ends;
 
     async fn open_transactions(&self, partitions: &[TopicPartition]) -> Vec<Result<Option<OpenTransaction>>>;
 

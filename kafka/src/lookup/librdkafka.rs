@@ -13,7 +13,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use tranche_common::job::KafkaSettings;
 use tranche_common::{Error, Offset, Result};
 
-use super::interface::{ADMIN_WAIT, Lookup, partitions_of, search_millis};
+use super::interface::{ADMIN_WAIT, Ends, Lookup, partitions_of, search_millis};
 use crate::metadata::{Config, present};
 use crate::native::{self, DropInBackground, ErrorContext, native_error};
 use crate::{
@@ -189,7 +189,7 @@ impl Lookup for RdkafkaLookup {
         vec![Ok(None); epochs.len()]
     }
 
-    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], _: Duration) {
+    async fn wait_for_data(&self, positions: &[(TopicPartition, Offset)], _: Duration) -> Ends {
         let partitions = partitions_of(positions);
         loop {
             let ends = self.offsets(&partitions, OffsetQuery::End).await;
@@ -198,11 +198,12 @@ impl Lookup for RdkafkaLookup {
                 .zip(positions)
                 .any(|(end, (_, position))| matches!(end, Ok(Some(end)) if end.offset > *position))
             {
-                return;
+                let found = partitions.into_iter().zip(ends);
+                return found.filter_map(|(partition, end)| Some((partition, end.ok()??.offset))).collect();
             }
             tokio::time::sleep(POLL_INTERVAL).await;
             if ends.iter().any(Result::is_err) {
-                return;
+                return Ends::new();
             }
         }
     }

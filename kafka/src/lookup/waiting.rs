@@ -9,7 +9,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use parking_lot::Mutex;
 use tranche_common::{Backoff, Offset};
 
-use super::interface::partitions_of;
+use super::interface::{Ends, partitions_of};
 use crate::TopicPartition;
 use crate::wire::{Address, Client, Fetch, PartitionFetch};
 
@@ -18,8 +18,8 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from
 /// The upper bound limits how long a fetch that nobody waits for any more holds a connection.
 const BROKER_WAIT: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
 
-/// Tells whether the end offsets are worth asking for.
-type Watch = Shared<BoxFuture<'static, bool>>;
+/// Gives `None` if the broker's wait has ended with nothing.
+type Watch = Shared<BoxFuture<'static, Option<Ends>>>;
 
 /// A broker cannot be told to stop waiting. So each fetch runs as a task, and the next wait takes that fetch up again
 /// if the positions are the same.
@@ -33,7 +33,7 @@ impl DataWatcher {
         Self { client, running: Mutex::default() }
     }
 
-    pub async fn wait(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) {
+    pub async fn wait(&self, positions: &[(TopicPartition, Offset)], max_wait: Duration) -> Ends {
         let mut lowest = BTreeMap::new();
         for (partition, offset) in positions {
             let position = lowest.entry(partition.clone()).or_insert(*offset);
@@ -54,11 +54,18 @@ impl DataWatcher {
         self.running.lock().retain(|leader, _| by_leader.contains_key(leader));
 
         let max_wait = max_wait.clamp(BROKER_WAIT.0, BROKER_WAIT.1);
-        let mut waits = vec![if has_failed { tokio::time::sleep(BACKOFF.wait(1)).boxed() } else { pending().boxed() }];
+        let give_up = || tokio::time::sleep(BACKOFF.wait(1)).map(|()| Ends::new());
+        let mut waits = vec![if has_failed { give_up().boxed() } else { pending().boxed() }];
         for (leader, requested) in &by_leader {
-            waits.push(async move { while !self.watch(leader, requested, max_wait).await {} }.boxed());
+            waits.push(Box::pin(async move {
+                loop {
+                    if let Some(ends) = self.watch(leader, requested, max_wait).await {
+                        return ends;
+                    }
+                }
+            }));
         }
-        select_all(waits).await;
+        select_all(waits).await.0
     }
 
     fn watch(&self, leader: &Address, requested: &[PartitionFetch], max_wait: Duration) -> Watch {
@@ -69,14 +76,16 @@ impl DataWatcher {
             return watch.clone();
         }
         let fetch = Fetch { broker: leader.clone(), rack: None, requested: requested.to_vec(), max_bytes: 1, max_wait };
-        let watch =
-            tokio::spawn(run(self.client.clone(), fetch)).map(|outcome| outcome.unwrap_or(true)).boxed().shared();
+        let watch = tokio::spawn(run(self.client.clone(), fetch))
+            .map(|outcome| outcome.unwrap_or(Some(Ends::new())))
+            .boxed()
+            .shared();
         running.insert(leader.clone(), (requested.to_vec(), watch.clone()));
         watch
     }
 }
 
-async fn run(client: Client, fetch: Fetch) -> bool {
+async fn run(client: Client, fetch: Fetch) -> Option<Ends> {
     let began = Instant::now();
     let answers = fetch.send(&client).await;
     let answered = || {
@@ -85,8 +94,9 @@ async fn run(client: Client, fetch: Fetch) -> bool {
     let end = |data: &PartitionData| {
         if client.config().read_committed { data.last_stable_offset } else { data.high_watermark }
     };
-    if answered().any(|(wanted, data)| data.error_code == 0 && end(data) > wanted.position.0) {
-        return true;
+    let readable = || answered().filter(|(_, data)| data.error_code == 0);
+    if readable().any(|(wanted, data)| end(data) > wanted.position.0) {
+        return Some(readable().map(|(wanted, data)| (wanted.partition.clone(), Offset(end(data)))).collect());
     }
     let has_failed = answers.is_err() || answered().any(|(_, data)| data.error_code != 0);
     if has_failed {
@@ -95,5 +105,5 @@ async fn run(client: Client, fetch: Fetch) -> bool {
     if has_failed || began.elapsed() < fetch.max_wait / 2 {
         tokio::time::sleep(BACKOFF.wait(1)).await;
     }
-    has_failed
+    has_failed.then(Ends::new)
 }

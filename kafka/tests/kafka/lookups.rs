@@ -108,20 +108,20 @@ async fn a_wait_ends_when_data_arrives() {
             [0, 1].map(|index| (TopicPartition::new(topic.as_str(), index), Offset(offsets[index as usize])))
         };
         let (start, end) = (at([0, 0]), at([0, 3]));
-        assert!(!cluster.wait_for_data(&start, Duration::from_millis(200)).await);
+        assert_eq!(cluster.wait_for_data(&start, Duration::from_millis(200)).await, None);
         assert!(
             tokio::time::timeout(Duration::from_millis(200), cluster.wait_for_data(&start, PATIENCE)).await.is_err()
         );
 
         let written = topic.clone();
         let writer = std::thread::spawn(move || kafka.send_to(&written, 1, numbers(0..3)));
-        assert!(cluster.wait_for_data(&start, PATIENCE).await);
+        assert!(cluster.wait_for_data(&start, PATIENCE).await.unwrap()[1].1 > Offset(0));
         writer.join().unwrap();
-        assert!(cluster.wait_for_data(&start, PATIENCE).await);
-        assert!(!cluster.wait_for_data(&end, Duration::from_millis(200)).await);
+        assert_eq!(cluster.wait_for_data(&start, PATIENCE).await.unwrap(), end);
+        assert_eq!(cluster.wait_for_data(&end, Duration::from_millis(200)).await, None);
         assert_eq!(texts(&read_topic(&cluster, &topic, 2).await), numbers(0..3));
 
         let missing = [(TopicPartition::new(unique_name("absent"), 0), Offset(0))];
-        assert!(cluster.wait_for_data(&missing, PATIENCE).await);
+        assert_eq!(cluster.wait_for_data(&missing, PATIENCE).await.unwrap(), []);
     }
 }

@@ -27,8 +27,8 @@ async fn the_embedded_broker_serves_a_job() {
         let cluster = connect_to(broker.bootstrap(), choice, &[]);
         assert_eq!(texts(&read_topic(&cluster, "lines", 7).await), values, "{choice:?}");
         assert!(cluster.metadata(Some(&["absent".into()])).await.unwrap().topics.is_empty());
-        assert!(cluster.wait_for_data(&at(29), PATIENCE).await);
-        assert!(!cluster.wait_for_data(&at(30), Duration::from_millis(100)).await);
+        assert_eq!(cluster.wait_for_data(&at(29), PATIENCE).await.unwrap(), at(30));
+        assert_eq!(cluster.wait_for_data(&at(30), Duration::from_millis(100)).await, None);
         assert_eq!(cluster.open_transactions(&partitions).await, [Ok(None)]);
         cluster.commit("demo", &at(30), "id").await.unwrap();
         assert_eq!(cluster.committed("demo", &partitions).await.unwrap()[0].as_ref().unwrap().offset, Offset(30));

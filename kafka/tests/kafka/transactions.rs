@@ -94,7 +94,10 @@ async fn an_open_transaction_holds_back_only_its_partition() {
         let firsts: Vec<_> = found.map(|open| open.unwrap().map(|open| open.first_offset)).collect();
         assert_eq!(firsts, [Some(Offset(1)), None]);
         assert_eq!(cluster.offsets(&partitions, OffsetQuery::HighWatermark).await.remove(0).unwrap().offset, Offset(3));
-        assert!(!cluster.wait_for_data(&[(partitions[0].clone(), Offset(1))], Duration::from_millis(300)).await);
+        assert_eq!(
+            cluster.wait_for_data(&[(partitions[0].clone(), Offset(1))], Duration::from_millis(300)).await,
+            None
+        );
 
         // A range that reaches into the open transaction waits for it.
         let (mut reader, tasks) = (cluster.reader(), [task(&topic, 0, 0, 3)]);

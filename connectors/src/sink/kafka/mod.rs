@@ -15,7 +15,7 @@ use tranche_common::job::{AnySettings, Exclusive, Section, SinkScope, SinkSettin
 use tranche_common::{Committer, JobId, Result, WriterId};
 
 use self::committer::KafkaCommitter;
-use self::settings::KafkaSinkSettings;
+use self::settings::{Guarantee, KafkaSinkSettings};
 use self::target::KafkaTarget;
 use self::writer::KafkaWriter;
 use super::contract::{LaneWriter, SinkConnector};
@@ -27,7 +27,13 @@ pub(super) const TYPE: SinkType =
 fn parse(section: &Section<'_>, scope: &SinkScope<'_>) -> Result<SinkSettings> {
     let settings = KafkaSinkSettings::parse(section, scope)?;
     let exclusive = Exclusive { key: "marker_topic", place: AnySettings::new(settings.marker_topic.clone()) };
-    Ok(SinkSettings { exclusive: Some(exclusive), key: settings.key.clone(), ..TYPE.settings(settings) })
+    let takes_any_repeat = settings.guarantee == Guarantee::AtLeastOnce;
+    Ok(SinkSettings {
+        exclusive: Some(exclusive),
+        key: settings.key.clone(),
+        takes_any_repeat,
+        ..TYPE.settings(settings)
+    })
 }
 
 fn build(context: SinkContext<'_>) -> Result<Arc<dyn SinkConnector>> {

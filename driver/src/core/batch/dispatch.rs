@@ -1,5 +1,6 @@
 //! Decides which lanes need an attempt, and where.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tranche_common::{Attempt, Destination, Epoch, LaneAttempt, LaneInput, LaneOrder, StageId, StateManifest};
@@ -15,6 +16,8 @@ use crate::core::outbox::Outbox;
 pub struct Dispatcher {
     epoch: Epoch,
     is_resumed: bool,
+    /// Orders wait for a release.
+    is_early: bool,
     orders_sent: u64,
     /// Where every unfinished lane runs, once shuffles between executors keep failing.
     gathering: Option<ExecutorIndex>,
@@ -22,11 +25,27 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(epoch: Epoch, is_resumed: bool) -> Self {
-        Self { epoch, is_resumed, orders_sent: 0, gathering: None }
+        Self { epoch, is_resumed, is_early: false, orders_sent: 0, gathering: None }
     }
 
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
+    }
+
+    pub fn hold(&mut self) {
+        self.is_early = true;
+    }
+
+    /// The plan is durable. Tells each executor that has an early order.
+    pub fn release(&mut self, lanes: &Lanes, out: &mut Outbox) {
+        if std::mem::take(&mut self.is_early) {
+            let executors = BTreeSet::from_iter(lanes.iter().flat_map(Lane::live).map(|live| &live.executor_id));
+            executors.into_iter().for_each(|id| out.send(Command::Release(id.clone(), lanes.plan().batch)));
+        }
+    }
+
+    pub fn is_early(&self) -> bool {
+        self.is_early
     }
 
     pub fn has_sent(&self) -> bool {
@@ -104,6 +123,7 @@ impl Dispatcher {
             destinations: destinations(lane, lanes, cluster),
             state,
             is_rerun: self.is_resumed || attempt > Attempt(1),
+            is_early: self.is_early,
             committed_ahead: checkpoint.committed_ahead(key, input),
         };
         let executor_id = cluster.executor(executor).info().id.clone();

@@ -1,8 +1,9 @@
-//! The pending batch, from its journaled plan until it is committed or settled.
+//! The pending batch, from its plan until it is committed or settled.
 //!
 //! - A lane's first report stands. A lane runs again only until it has one, or to feed a newer attempt of a lane that
 //!   it shuffles to.
 //! - Only live attempts count: an outcome from any other is ignored, whatever it says.
+//! - An order that leaves before the plan is durable says so, and is then either released or cancelled.
 //! - Once a batch is being settled it sends no order, and the sinks' markers decide which lanes count.
 //! - Ending a batch consumes it, and changes the checkpoint in one step.
 
@@ -35,6 +36,8 @@ use super::sinks::{Sinks, StandingMarkers};
 
 /// An executor that is restarted within this time ends its predecessor's transactions itself.
 const FENCE_AFTER: Duration = Duration::from_secs(1);
+/// How long lanes may keep their transactions open for a plan that is not durable.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// A batch of so few offsets is not slow for its size.
 const FEWEST_WORTH_DIVIDING: u64 = 16;
 
@@ -125,7 +128,28 @@ impl Batch {
         std::mem::take(&mut self.has_new_poll) && settle::is_blocked_by_a_partition(&self.lanes, checkpoint, input)
     }
 
-    /// Sends out the lanes that need an attempt. The plan has been durable since `durable_at`.
+    /// Whether orders may go out while the plan is first being journaled. A plan that is carried over waits.
+    pub fn is_fresh(&self) -> bool {
+        !self.has_begun() && !self.dispatcher.is_resumed() && !self.is_settling()
+    }
+
+    /// Makes orders early, until [`Self::release`].
+    pub fn hold(&mut self) {
+        self.dispatcher.hold();
+    }
+
+    pub fn release(&mut self, out: &mut Outbox) {
+        self.dispatcher.release(&self.lanes, out);
+    }
+
+    /// Open transactions hold up a sink's readers, so lanes do not wait out an outage of the journal.
+    pub fn cancel_if_held_long(&mut self, out: &mut Outbox) {
+        if self.dispatcher.is_early() && out.is_due(self.planned_at() + LONGEST_HOLD) {
+            self.lanes.cancel_where(|_| true, out);
+        }
+    }
+
+    /// Sends out the lanes that need an attempt. The journal was last written at `durable_at`.
     pub fn dispatch(
         &mut self,
         durable_at: Duration,

@@ -14,6 +14,7 @@ mod watermark;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tranche_common::{Offset, Partition, Result, Task, TaskReport, Timestamp};
 
@@ -155,6 +156,24 @@ impl InputTracker {
             Some((state.position().partition.clone(), state.first_unseen()?))
         };
         self.poller.wait_for_data(|| checkpoint.positions.iter().zip(&self.watches).filter_map(awaited).collect(), out);
+    }
+
+    /// Takes `ends` from the fetch that woke the driver, in place of a poll.
+    pub fn on_data_arrived(&mut self, ends: &[(Partition, Offset)], checkpoint: &Checkpoint, now: Duration) {
+        // The watermark could pass an idle partition on another leader, which has had records at the same moment.
+        let is_fair = || {
+            self.watches.iter().all(|watch| watch.event_time().is_none())
+                || ends.len() == self.active(checkpoint).count()
+        };
+        let has_ends = !ends.is_empty() && self.poller.is_wait_current() && is_fair();
+        let mut hint = 0;
+        for (partition, end) in ends.iter().filter(|_| has_ends) {
+            if let Ok(index) = checkpoint.index_of(partition, hint) {
+                self.watches[index].raise_end(*end, now);
+                hint = index;
+            }
+        }
+        self.poller.on_data_arrived(has_ends);
     }
 
     /// Fails if a source has an error that waiting will not cure.

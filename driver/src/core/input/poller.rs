@@ -84,9 +84,17 @@ impl OffsetPoller {
         self.answered = self.sent;
     }
 
-    pub fn on_data_arrived(&mut self) {
-        self.was_woken = true;
-        self.demand();
+    /// Whether a wake-up is newer than every poll, so that its offsets can stand in for one.
+    pub(super) fn is_wait_current(&self) -> bool {
+        self.waiting_after == Some(self.sent.ticket) && self.has(self.wanted)
+    }
+
+    /// `has_ends` if the wake-up has shown how far to read. Otherwise a poll must.
+    pub(super) fn on_data_arrived(&mut self, has_ends: bool) {
+        (self.was_woken, self.waiting_after) = (true, None);
+        if !has_ends {
+            self.demand();
+        }
     }
 
     pub fn on_batch_planned(&mut self) {

@@ -187,6 +187,17 @@ impl PartitionWatch {
         }
     }
 
+    /// A fetch has shown that the partition can be read up to `end`.
+    pub fn raise_end(&mut self, end: Offset, now: Duration) {
+        if let Availability::Readable(offsets) = &mut self.availability
+            && end > offsets.end
+        {
+            (offsets.end, offsets.high_watermark) = (end, offsets.high_watermark.max(end));
+            (self.log.end, self.log.open_transaction) = (Some(end), None);
+            self.end_quiet_spell(now);
+        }
+    }
+
     /// A poll has not listed the partition.
     pub fn on_unlisted(&mut self, position: &Position, has_source_answered: bool, now: Duration) {
         let is_named =

@@ -1,11 +1,12 @@
 //! The core's side of the journal: one write at a time, and what may happen only once that write is durable.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Error, Result};
+use tranche_common::{BatchId, Error, Result};
 
-use crate::core::checkpoint::Checkpoint;
+use crate::core::checkpoint::{Checkpoint, OutputRecord};
 use crate::core::event::Command;
 use crate::core::outbox::Outbox;
 use crate::core::progress::{ProgressRecord, millis};
@@ -15,13 +16,15 @@ pub struct JournalState {
     durable: Arc<Checkpoint>,
     durable_at: Duration,
     write: Option<Write>,
-    /// A batch that has ended, with when it was planned, until it is durable and published.
-    unannounced: Option<(ProgressRecord, Duration)>,
+    /// Batches that have ended, until they are durable and published. One whose time includes that wait comes with
+    /// when it was planned.
+    unannounced: VecDeque<(ProgressRecord, Option<Duration>)>,
 }
 
 #[derive(Debug)]
 struct Write {
     entry: Arc<Checkpoint>,
+    began_at: Duration,
     /// Files that only earlier entries name.
     then_delete: Vec<String>,
     failures: u32,
@@ -31,7 +34,7 @@ struct Write {
 
 impl JournalState {
     pub(super) fn new(durable: Checkpoint) -> Self {
-        Self { durable: Arc::new(durable), durable_at: Duration::ZERO, write: None, unannounced: None }
+        Self { durable: Arc::new(durable), durable_at: Duration::ZERO, write: None, unannounced: VecDeque::new() }
     }
 
     pub fn durable(&self) -> &Arc<Checkpoint> {
@@ -43,11 +46,16 @@ impl JournalState {
     }
 
     pub fn unannounced(&self) -> Option<&ProgressRecord> {
-        self.unannounced.as_ref().map(|(record, _)| record)
+        self.unannounced.back().map(|(record, _)| record)
     }
 
     pub fn is_writing(&self) -> bool {
         self.write.is_some()
+    }
+
+    /// When the write that is out began.
+    pub fn writing_since(&self) -> Option<Duration> {
+        self.write.as_ref().map(|write| write.began_at)
     }
 
     pub fn outage(&self) -> Option<&Error> {
@@ -56,7 +64,18 @@ impl JournalState {
 
     /// Whether the last batch that ended is durable and visible. The next may not end before that.
     pub fn is_published(&self, working: &Checkpoint) -> bool {
-        self.durable.batch == working.batch && working.outputs.values().all(|output| output.to_publish.is_empty())
+        self.is_published_through(working.batch, working)
+    }
+
+    fn is_published_through(&self, batch: BatchId, working: &Checkpoint) -> bool {
+        self.durable.batch >= batch && working.outputs.values().all(|output| output.to_publish.is_empty())
+    }
+
+    /// Whether the durable entry has the job and all the writers of `working`, so that a later driver would fence them.
+    pub fn knows_writers_of(&self, working: &Checkpoint) -> bool {
+        let is_known =
+            |(&id, output): (_, &OutputRecord)| output.writers.len() <= self.durable.output(id).writers.len();
+        Arc::ptr_eq(&self.durable.definition, &working.definition) && working.outputs.iter().all(is_known)
     }
 
     /// Whether the durable entry still names staged files that have been published since.
@@ -67,7 +86,8 @@ impl JournalState {
     pub(super) fn append(&mut self, entry: Arc<Checkpoint>, then_delete: Vec<String>, out: &mut Outbox) {
         debug_assert!(!self.is_writing());
         out.send(Command::Append(entry.clone()));
-        self.write = Some(Write { entry, then_delete, failures: 0, retry_at: None, last_error: None });
+        self.write =
+            Some(Write { entry, began_at: out.now(), then_delete, failures: 0, retry_at: None, last_error: None });
     }
 
     pub(super) fn retry(&mut self, out: &mut Outbox) {
@@ -101,15 +121,15 @@ impl JournalState {
         }
     }
 
-    pub(super) fn announce_later(&mut self, record: ProgressRecord, planned_at: Duration) {
-        self.unannounced = Some((record, planned_at));
+    pub(super) fn announce_later(&mut self, record: ProgressRecord, planned_at: Option<Duration>) {
+        self.unannounced.push_back((record, planned_at));
     }
 
     pub(super) fn announce(&mut self, working: &Checkpoint, out: &mut Outbox) {
-        if self.is_published(working)
-            && let Some((mut record, planned_at)) = self.unannounced.take()
+        while self.unannounced.front().is_some_and(|(record, _)| self.is_published_through(record.batch, working))
+            && let Some((mut record, planned_at)) = self.unannounced.pop_front()
         {
-            record.duration_ms = millis(out.since(planned_at));
+            record.duration_ms = planned_at.map_or(record.duration_ms, |at| millis(out.since(at)));
             out.send(Command::Committed(Arc::new(record)));
         }
     }

@@ -66,8 +66,12 @@ impl CheckpointStore {
         self.journal.on_appended(result, out)
     }
 
-    /// `progress` has the batch's record, and when the batch was planned.
-    pub fn on_batch_ended(&mut self, progress: Option<(ProgressRecord, Duration)>, checkpoint: &mut WorkingCheckpoint) {
+    /// `progress` has the batch's record, and when the batch was planned, unless it does not wait for the journal.
+    pub fn on_batch_ended(
+        &mut self,
+        progress: Option<(ProgressRecord, Option<Duration>)>,
+        checkpoint: &mut WorkingCheckpoint,
+    ) {
         self.apply_snapshots(checkpoint);
         if let Some((record, planned_at)) = progress {
             self.compactor.on_batch_ended(&record);

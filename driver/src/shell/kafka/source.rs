@@ -1,11 +1,12 @@
 //! A source of the job, and the partitions that it subscribes to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tranche_common::job::{Job, Source, Subscription};
+use tranche_common::job::{Job, Position, Source, Subscription};
 use tranche_common::{Error, Offset, Partition, Result, TopicId, warn_once};
 use tranche_kafka::{Broker, Cluster, Metadata, TopicPartition};
 
@@ -146,8 +147,11 @@ impl SubscribedPartition {
     }
 }
 
-/// Returns once there is a record to read at one of `positions`.
-pub(crate) async fn wait_for_data(sources: &[KafkaSource], positions: Vec<(Partition, Offset)>) {
+/// Returns once there is a record to read at one of `positions`, with the ends that the wait has shown.
+pub(crate) async fn wait_for_data(
+    sources: &[KafkaSource],
+    positions: Vec<(Partition, Offset)>,
+) -> Vec<(Partition, Offset)> {
     let mut clusters: Vec<(&Cluster, Vec<(TopicPartition, Offset)>)> = Vec::new();
     for source in sources {
         let own = positions.iter().filter(|(partition, _)| partition.source == source.name);
@@ -162,12 +166,25 @@ pub(crate) async fn wait_for_data(sources: &[KafkaSource], positions: Vec<(Parti
         positions.sort_unstable();
         positions.dedup_by(|later, earlier| later.0 == earlier.0);
         if !positions.is_empty() {
-            waiting.push(async move { while !cluster.wait_for_data(&positions, FETCH_WAIT).await {} });
+            waiting.push(async move {
+                loop {
+                    if let Some(ends) = cluster.wait_for_data(&positions, FETCH_WAIT).await {
+                        return (cluster, BTreeMap::from_iter(ends));
+                    }
+                }
+            });
         }
     }
-    if waiting.next().await.is_none() {
-        std::future::pending().await
+    let Some((cluster, ends)) = waiting.next().await else { return std::future::pending().await };
+    // Only a poll finds where a time given as `end` falls.
+    if sources.iter().any(|source| matches!(source.config.end, Some(Position::Time(_)))) {
+        return Vec::new();
     }
+    let is_there = |partition: &Partition| {
+        sources.iter().any(|source| source.name == partition.source && source.cluster.settings() == cluster.settings())
+    };
+    let awaited = positions.into_iter().map(|(partition, _)| partition).filter(is_there);
+    awaited.filter_map(|partition| ends.get(&(&partition).into()).map(|&end| (partition, end))).collect()
 }
 
 pub(super) fn topic_partitions(partitions: &[SubscribedPartition]) -> Vec<TopicPartition> {

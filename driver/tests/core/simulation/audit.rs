@@ -36,9 +36,11 @@ impl World {
 
     fn audit_results(&self, output: OutputId, stage: StageId, letters: &BTreeSet<Row>) -> Result<(), String> {
         let (scenario, rows) = (&self.scenario, &self.sinks[&output].visible);
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut firsts) = (BTreeSet::new(), Vec::new());
         for &row in rows {
-            ensure!(seen.insert((row.partition, row.offset)), "{row:?} is in the {output} twice");
+            let is_new = seen.insert((row.partition, row.offset));
+            ensure!(is_new || scenario.may_repeat(), "{row:?} is in the {output} twice");
+            firsts.extend(is_new.then_some(row));
             ensure!(!letters.contains(&scenario.letter(output, row)), "{row:?} is in both sinks");
             ensure!(
                 !scenario.is_bad(row) && scenario.way_of(row).any(|passed| passed == stage),
@@ -47,7 +49,7 @@ impl World {
         }
         let mut last_offsets = BTreeMap::new();
         let mut counts = [0; SHARDS as usize];
-        for &row in rows {
+        for row in firsts {
             let before = last_offsets.insert((row.partition, (stage > StageId(0)).then(|| row.shard())), row.offset);
             let is_in_order = before < Some(row.offset) || scenario.setup.settings.order == Order::None;
             ensure!(is_in_order, "{row:?} came after offset {before:?} in the {output}");
@@ -101,7 +103,19 @@ impl World {
         if !last.losses.is_empty() {
             self.count("input was skipped");
         }
+        if self.scenario.may_repeat() {
+            self.count_running_ahead();
+            return Ok(());
+        }
         self.audit_ranges()
+    }
+
+    fn count_running_ahead(&mut self) {
+        let rows = &self.sinks[&OutputId::Sink].visible;
+        let has_repeats = BTreeSet::from_iter(rows).len() < rows.len();
+        let has_leapt = self.journal.windows(2).any(|pair| pair[1].batch > pair[0].batch.next());
+        let notable = [(has_repeats, "rows were repeated"), (has_leapt, "job ran ahead of the journal")];
+        notable.into_iter().filter(|(has_happened, _)| *has_happened).for_each(|(_, what)| self.count(what));
     }
 
     /// The ranges that the journal committed tile each partition.

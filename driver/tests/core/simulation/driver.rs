@@ -112,6 +112,10 @@ impl World {
                 let connection = connection(&executor).expect("an order went to an executor that is gone");
                 self.send(connection, Delivery::Order(connection, order));
             }
+            Command::Release(executor, batch) => {
+                let connection = connection(&executor).expect("a release went to an executor that is gone");
+                self.send(connection, Delivery::Release(connection, batch));
+            }
             Command::Cancel(executor, id) => {
                 let connection = connection(&executor).expect("a cancellation went to an executor that is gone");
                 self.send(connection, Delivery::Cancel(connection, id));
@@ -133,7 +137,19 @@ impl World {
                     self.scenario.logs[partition.index as usize].arrival(*offset)
                 };
                 let time = offsets.iter().map(arrival).min().expect("the wait is for nothing").max(self.now);
-                self.schedule(time, SimEvent::In(Process::Driver(index), Delivery::Answer(Event::DataArrived)));
+                // As if the partitions had two leaders, or the wait had failed.
+                let (leaders, leader) = (self.rng.pick(&[1, 1, 2]), self.rng.index(2) as i32);
+                // Only a poll finds a late partition, and here the job could end before the next.
+                let knows_all = offsets.len() == self.scenario.logs.len();
+                let shown =
+                    offsets.into_iter().filter(|(partition, _)| knows_all && partition.index % leaders == leader);
+                let end = |partition: Partition| Offset(self.scenario.logs[partition.index as usize].end(time));
+                let ends = shown.map(|(partition, _)| (partition.clone(), end(partition))).collect();
+                let arrival = time + self.rng.delay();
+                self.schedule(
+                    arrival,
+                    SimEvent::In(Process::Driver(index), Delivery::Answer(Event::DataArrived(ends))),
+                );
             }
             Command::Append(entry) if self.sabotage == Some(Sabotage::OutputBeforePlan) => {
                 self.schedule(self.now + Duration::from_millis(20), SimEvent::LateWrite(index, entry));
@@ -150,6 +166,11 @@ impl World {
                 if lanes.windows(2).any(is_raced) {
                     self.count("straggler was raced");
                 }
+            }
+            // A store may be much slower than a lane.
+            request @ Command::Append(_) if self.rng.one_in(4) => {
+                let wait = if self.spend_fault(40) { self.rng.millis(500..=3_000) } else { self.rng.millis(5..=40) };
+                self.schedule(self.now + wait, SimEvent::Request(index, request));
             }
             Command::Stop(result) => self.on_stop(index, result),
             request => self.soon(SimEvent::Request(index, request)),

@@ -50,6 +50,8 @@ pub struct Attempt {
     connection: usize,
     step: LaneStep,
     is_cancelled: bool,
+    /// It has no step queued, and goes on when it is released or cancelled.
+    is_held: bool,
     /// It had no warm writer for its results.
     has_taken_over: bool,
     handles: BTreeMap<OutputId, Handle>,
@@ -96,6 +98,7 @@ impl World {
             Delivery::Dial => self.dial(index),
             Delivery::Step(id) => self.step(index, id),
             Delivery::Order(connection, _)
+            | Delivery::Release(connection, _)
             | Delivery::Cancel(connection, _)
             | Delivery::Compact(connection, _)
             | Delivery::Merge(connection, _)
@@ -112,6 +115,7 @@ impl World {
                     connection,
                     step,
                     is_cancelled,
+                    is_held: false,
                     has_taken_over: false,
                     handles,
                     unwritten,
@@ -125,6 +129,15 @@ impl World {
                 };
                 assert!(executor.attempts.insert(id, Box::new(attempt)).is_none(), "{id:?} was sent twice");
                 self.wake(index, id);
+            }
+            Delivery::Release(connection, batch) => {
+                let attempts = executor.attempts.values_mut();
+                let mut released = Vec::new();
+                for attempt in attempts.filter(|of| of.connection == connection && of.order.id.batch <= batch) {
+                    attempt.order.is_early = false;
+                    released.push(attempt.order.id);
+                }
+                released.into_iter().for_each(|id| self.wake(index, id));
             }
             Delivery::Cancel(_, id) => self.cancel(index, id),
             Delivery::Compact(connection, compaction) => self.compact(connection, *compaction),
@@ -159,6 +172,9 @@ impl World {
     /// Starts an attempt that is waiting, if it now can.
     fn wake(&mut self, index: usize, id: LaneAttempt) {
         let Executor { attempts, shuffled, .. } = &mut self.executors[index];
+        if attempts.get_mut(&id).is_some_and(|attempt| std::mem::take(&mut attempt.is_held)) {
+            return self.soon(SimEvent::In(Process::Executor(index), Delivery::Step(id)));
+        }
         let Some(attempt) = attempts.get_mut(&id).filter(|attempt| attempt.step == LaneStep::AwaitUpstream) else {
             return;
         };
@@ -172,6 +188,15 @@ impl World {
 
     fn step(&mut self, index: usize, id: LaneAttempt) {
         let mut attempt = self.executors[index].attempts.remove(&id).expect("one step is queued at a time");
+        let commits = attempt.step == LaneStep::CommitLetters
+            || (attempt.step == LaneStep::Finish && !attempt.unwritten.is_empty());
+        let is_held = commits && attempt.order.is_early && self.sabotage != Some(Sabotage::NoHold);
+        if is_held && !attempt.is_cancelled {
+            self.count("a lane waited for its release");
+            attempt.is_held = true;
+            self.executors[index].attempts.insert(id, attempt);
+            return;
+        }
         let result = match self.take_step(index, &mut attempt) {
             Ok(Some(step)) => {
                 attempt.step = step;
@@ -205,6 +230,10 @@ impl World {
 
     /// Returns the next step, if there is one. A commit that is under way cannot be called back.
     fn take_step(&mut self, index: usize, attempt: &mut Attempt) -> Result<Option<LaneStep>> {
+        if attempt.is_cancelled && attempt.order.is_early {
+            self.count("an early lane was cancelled");
+            return Err(Error::fenced("cancelled"));
+        }
         if attempt.is_cancelled && !matches!(attempt.step, LaneStep::CommitLetters | LaneStep::Finish) {
             return Err(Error::fenced("cancelled"));
         }
@@ -362,7 +391,12 @@ impl World {
         if attempt.handles.contains_key(&output) {
             self.confirm(attempt, output)?;
         }
+        let is_at_least_once = self.kind(output) == Some(SinkKind::AtLeastOnce);
         let sink = self.sinks.get_mut(&output).expect("each output has one");
+        if is_at_least_once {
+            sink.visible.extend(rows);
+            return Ok(Vec::new());
+        }
         let Some(handle) = attempt.handles.get_mut(&output) else { return Ok(sink.stage(id, 0, rows)) };
         let marker = Marker { job_id: JOB, batch: id.batch, digest, report: Some(report) };
         sink.commit(writer, handle.marker.insert(marker).clone(), rows);

@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use world::{Coverage, Sabotage, World};
 
-const DEFAULT_SEEDS: u64 = 2_000;
+const DEFAULT_SEEDS: u64 = 4_000;
 /// A long run goes on past its first failure, since the next may be of another kind.
 const MOST_FAILURES: usize = 10;
 
@@ -100,6 +100,11 @@ fn without_the_marker_check_output_is_doubled() {
 #[test]
 fn a_retry_that_decides_anew_puts_a_record_in_both_sinks() {
     caught(Sabotage::NoRecall, |violation| violation.contains("both sinks"));
+}
+
+#[test]
+fn an_early_lane_that_does_not_wait_leaves_the_sink_ahead_of_the_journal() {
+    caught(Sabotage::NoHold, |violation| violation.contains("knows nothing of"));
 }
 
 #[test]

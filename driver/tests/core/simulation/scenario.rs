@@ -78,12 +78,18 @@ impl Scenario {
         if rng.one_in(2) {
             add_outputs(&mut setup.definition.shape, rng);
         }
+        let takes_any_repeat = !is_stateful && rng.one_in(5);
         for output in Vec::from_iter(setup.definition.shape.topology.outputs().map(|(output, _)| output)) {
             let kind = rng.pick(&[SinkKind::Transactional, SinkKind::Transactional, SinkKind::Staged]);
-            set_sink(&mut setup, output, (output != OutputId::DeadLetter || rng.one_in(3)).then(|| sink(kind)));
+            let kind = if takes_any_repeat { SinkKind::AtLeastOnce } else { kind };
+            let has_sink = output != OutputId::DeadLetter || (!takes_any_repeat && rng.one_in(3));
+            set_sink(&mut setup, output, has_sink.then(|| sink(kind)));
             let publishing = Publishing { every: rng.millis(5..=600), file_bytes: rng.pick(&[8, 1000]) };
             let publishing = (kind == SinkKind::Staged && rng.one_in(2)).then_some(publishing);
-            setup.settings.outputs.insert(output, OutputSettings { publishing, ..OutputSettings::default() });
+            setup
+                .settings
+                .outputs
+                .insert(output, OutputSettings { publishing, takes_any_repeat, ..OutputSettings::default() });
         }
         let positions = std::mem::take(&mut setup.checkpoint.positions);
         setup.checkpoint = Checkpoint::first(JOB, SHARDS, setup.definition.clone(), positions);
@@ -129,6 +135,11 @@ impl Scenario {
         let logs = (0..partitions + i32::from(has_late_partition)).map(log).collect();
         let slots = (0..rng.roll(1..=3)).map(|_| rng.pick(&[1, 1, 2])).collect();
         Self { setup, logs, slots, may_expire, faults: rng.roll(0..=8) }
+    }
+
+    /// The job's sinks are at-least-once, so it may run ahead of its journal.
+    pub fn may_repeat(&self) -> bool {
+        self.setup.settings.outputs[&OutputId::Sink].takes_any_repeat
     }
 
     pub fn topology(&self) -> &Topology {

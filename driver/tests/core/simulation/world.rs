@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Compaction, Epoch, FileMerge, LaneAttempt, LaneOrder, OutputId, SinkKind};
+use tranche_common::{BatchId, Compaction, Epoch, FileMerge, LaneAttempt, LaneOrder, OutputId, SinkKind};
 use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent};
 
 use super::driver::Driver;
@@ -45,6 +45,10 @@ pub const MUST_HAPPEN: &[&str] = &[
     "attempt was fenced",
     "straggler was raced",
     "batch was settled",
+    "a lane waited for its release",
+    "an early lane was cancelled",
+    "job ran ahead of the journal",
+    "rows were repeated",
     "shuffle was carried over",
     "piece was committed ahead",
     "dead letters were not repeated",
@@ -68,6 +72,7 @@ pub enum Sabotage {
     NoFencing,
     NoMarkerCheck,
     NoRecall,
+    NoHold,
     OutputBeforePlan,
 }
 
@@ -100,9 +105,10 @@ pub enum SimEvent {
 pub enum Delivery {
     Timer,
     Answer(Event),
-    /// With the index of its connection, as are the next four.
+    /// With the index of its connection, as are the next five.
     Message(usize, Event),
     Order(usize, Box<LaneOrder>),
+    Release(usize, BatchId),
     Cancel(usize, LaneAttempt),
     Compact(usize, Box<Compaction>),
     Merge(usize, Box<FileMerge>),

@@ -2,6 +2,7 @@
 //! indented lines are the commands that followed. `cargo insta review` shows a change as a diff.
 
 mod cycle;
+mod early;
 mod faults;
 mod headlines;
 mod rates;

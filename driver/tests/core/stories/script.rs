@@ -35,6 +35,8 @@ pub struct Script {
     pub kafka_error: Option<Error>,
     /// Staged files that publishing does not find.
     pub vanished: Vec<StagedFile>,
+    /// Journal writes end when the story says so.
+    pub holds_journal: bool,
     /// Loads of tables end when the story says so.
     pub holds_tables: bool,
     /// What shard lanes report.
@@ -50,6 +52,7 @@ pub struct Script {
     orders: Vec<(ExecutorId, LaneOrder)>,
     compactions: Vec<(ExecutorId, Compaction)>,
     awaited: Vec<(Partition, Offset)>,
+    writing: Option<Arc<Checkpoint>>,
 }
 
 impl Script {
@@ -178,6 +181,7 @@ impl Script {
 
     /// Returns the report that stands, which may be an earlier attempt's.
     fn mark(&mut self, order: &LaneOrder, output: OutputId) -> LaneReport {
+        assert!(!order.is_early, "{} was never released, after:\n{}", name(order.id), self.transcript);
         let definition = &self.journal.as_ref().unwrap().definition;
         let Some(writer) = definition.shape.topology.output(output).writer(order.id.key()) else {
             return self.report(order);
@@ -231,6 +235,11 @@ impl Script {
             warnings: Vec::new(),
         };
         self.from(&executor.0, &format!("{how} {}", name(order.id)), ExecutorEvent::Outcome(Box::new(outcome)));
+    }
+
+    pub fn finish_write(&mut self) {
+        self.journal = self.writing.take().as_deref().cloned();
+        self.tell("the journal's write ends", Event::Appended(Ok(())));
     }
 
     pub fn finish_compaction(&mut self) {
@@ -289,12 +298,22 @@ impl Script {
                     .is_some_and(|view| view.offsets.as_ref().is_ok_and(|log| log.end > *offset))
             };
             if self.awaited.iter().any(can_read) {
-                self.awaited.clear();
-                answers.push_back(Event::DataArrived);
+                let awaited = std::mem::take(&mut self.awaited);
+                answers.push_back(Event::DataArrived(self.ends_of(awaited)));
             }
             let Some((answer, core)) = answers.pop_front().zip(self.core.as_mut()) else { return };
             core.handle(answer, at(self.now));
         }
+    }
+
+    /// What a wake-up shows. With several leaders it shows nothing, so that a poll finds which have moved.
+    fn ends_of(&self, awaited: Vec<(Partition, Offset)>) -> Vec<(Partition, Offset)> {
+        let has_one_leader = self.kafka.iter().all(|view| view.leader == self.kafka[0].leader);
+        let end = |(partition, _): (Partition, Offset)| {
+            let end = self.kafka.get(partition.index as usize)?.offsets.as_ref().ok()?.end;
+            has_one_leader.then_some((partition, end))
+        };
+        awaited.into_iter().filter_map(end).collect()
     }
 
     fn obey(&mut self, command: Command) -> Option<Event> {
@@ -304,6 +323,7 @@ impl Script {
                 let views = unless(&self.kafka_error).map(|()| self.kafka.clone());
                 return Some(Event::OffsetsPolled(BTreeMap::from([("t".into(), views)])));
             }
+            Command::Append(entry) if self.holds_journal => self.writing = Some(entry),
             Command::Append(entry) => {
                 let result = unless(&self.journal_error).map(|()| self.journal = Some(Checkpoint::clone(&entry)));
                 return Some(Event::Appended(result));
@@ -320,6 +340,12 @@ impl Script {
             Command::ListFiles => return Some(Event::FilesListed(Ok(self.files.clone()))),
             Command::WaitForData(offsets) => self.awaited = offsets,
             Command::Order(executor, order) => self.orders.push((executor, *order)),
+            Command::Release(executor, batch) => {
+                assert_eq!(self.journal.as_ref().unwrap().pending.as_ref().unwrap().plan.batch, batch);
+                let held =
+                    self.orders.iter_mut().filter(|(holder, order)| *holder == executor && order.id.batch == batch);
+                held.for_each(|(_, order)| order.is_early = false);
+            }
             Command::Compact(executor, compaction) => self.compactions.push((executor, *compaction)),
             Command::Committed(record) => self.progress.push(record),
             _ => {}

@@ -12,6 +12,7 @@ pub fn describe(command: &Command) -> Option<String> {
         Command::Append(entry) => format!("journal: {}", checkpoint(entry)),
         Command::Sink(output, request) => format!("{}: {}", output, sink_request(request)),
         Command::Order(executor, lane) => format!("to {executor}: {}", order(lane)),
+        Command::Release(executor, batch) => format!("to {executor}: release batch {batch}"),
         Command::Cancel(executor, id) => format!("to {executor}: cancel {}", name(*id)),
         Command::Compact(executor, merge) => {
             format!("to {executor}: merge {} files into {}", merge.inputs.len(), merge.output_path)
@@ -68,6 +69,7 @@ fn order(order: &LaneOrder) -> String {
     };
     let mut parts = vec![format!("batch {} lane {}, lease {}, {input}", order.id.batch, name(order.id), order.lease)];
     parts.extend(order.destinations.iter().map(|to| format!("feed {}#{} at {}", to.lane, to.attempt, to.address)));
+    parts.extend(order.is_early.then(|| "early".to_owned()));
     parts.extend(order.tables.values().cloned());
     let ahead = order.committed_ahead.get(&OutputId::DeadLetter).cloned().unwrap_or_default();
     for (partition, offsets) in &ahead.rejections.records {
