@@ -1,5 +1,6 @@
 //! What the Kafka and PostgreSQL sinks write, and when they write nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tranche_testkit::{Message, Postgres, Record, unique_name};
@@ -30,6 +31,27 @@ fn at_least_once_uses_no_transaction() {
     job.run(&[]).succeeds();
     assert_once_in_order(&rows_in(kafka(), &output), 100, 2);
     assert_eq!(kafka().end_offsets(&output), [100]);
+}
+
+#[test]
+fn at_least_once_runs_ahead_of_the_journal_and_repeats_only_after_a_kill() {
+    each([Signal::SIGTERM, Signal::SIGKILL], |signal| {
+        let (topic, output) = (kafka().topic(2), kafka().topic(1));
+        let job = Job::reading(&topic).writing(&output).with(json!({"sink": {"guarantee": "at-least-once"}}));
+        let feeder = Feeder::start(kafka(), &topic);
+        for _ in 0..3 {
+            let mut process = job.start(&[]);
+            job.advance(&mut process);
+            process.signal(signal);
+            process.finish();
+        }
+        let sent = feeder.finish();
+        job.run(&[]).succeeds();
+
+        let (mut rows, mut seen) = (rows_in(kafka(), &output), BTreeSet::new());
+        rows.retain(|row| seen.insert(number(&row["id"])) || signal == Signal::SIGTERM);
+        assert_once_in_order(&rows, sent, 2);
+    });
 }
 
 #[test]
