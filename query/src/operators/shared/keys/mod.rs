@@ -1,10 +1,12 @@
 //! An index that numbers keys from 0, in the order they are first seen.
 //!
-//! One BIGINT and one TEXT are the commonest keys, and have tables of their own: a bucket holds only a key's number,
+//! One BIGINT and one TEXT are the commonest keys, and have tables of their own: a slot holds only a key's number,
 //! in 4 bytes where DataFusion's take 16 to 32, so large state is smaller and small state stays in the CPU's cache.
 
+mod buckets;
 mod numbered;
 mod paned;
+mod prefetch;
 mod texts;
 
 use std::sync::Arc;
@@ -67,9 +69,7 @@ impl KeyIndex {
                 self.len.max(rows.min(1))
             }
             KeyTable::Integers(integers) => {
-                let column = keys[0].as_primitive::<Int64Type>();
-                integers.warm(rows);
-                self.groups.extend(column.iter().map(|key| integers.number_of(key)));
+                integers.intern(keys[0].as_primitive::<Int64Type>(), &mut self.groups);
                 integers.keys.len()
             }
             KeyTable::Texts(texts) => {

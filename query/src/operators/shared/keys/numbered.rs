@@ -1,49 +1,87 @@
 //! A hash table of keys of one fixed size.
 
-use std::hash::BuildHasher;
-use std::hint::black_box;
+use std::hash::{BuildHasher, Hash};
 
+use arrow::array::{Array, Int64Array};
 use arrow::buffer::NullBuffer;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use foldhash::quality::RandomState;
 
-const CACHE_LINE: usize = 64;
+use super::buckets::Buckets;
+use super::prefetch::prefetch;
 
-#[derive(Default)]
+/// Rows that are guessed together. What is fetched for them fits in the CPU's first cache.
+pub(super) const GUESSED_ROWS: usize = 128;
+
 pub(super) struct NumberedKeys<K> {
     /// Places in `keys`. The null key is not in here.
-    buckets: HashTable<u32>,
+    buckets: Buckets,
     pub keys: Vec<K>,
     null: Option<usize>,
-    pub hasher: DefaultHashBuilder,
+    pub hasher: RandomState,
 }
 
-impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
+impl<K> Default for NumberedKeys<K> {
+    fn default() -> Self {
+        Self { buckets: Buckets::new(0), keys: Vec::new(), null: None, hasher: RandomState::default() }
+    }
+}
+
+impl<K: Copy + Default + Eq + Hash> NumberedKeys<K> {
     #[inline]
     pub fn find(&self, hash: u64, is_wanted: impl Fn(K) -> bool) -> Option<usize> {
-        self.buckets.find(hash, |&place| is_wanted(self.keys[place as usize])).map(|&place| place as usize)
+        self.buckets.find(hash, |number| is_wanted(self.keys[number]))
     }
 
-    /// The number of a key that may have this hash, found without reading any key.
+    /// Adds to `guesses` a number for each of at most [`GUESSED_ROWS`] hashes. It may be another key's or nobody's, but
+    /// is not the null key's.
+    ///
+    /// A look-up reads a bucket and then a key, and other work pushes both out of the cache. So all the buckets are
+    /// sent for before any is read, and then all the keys.
     #[inline]
-    pub fn guess(&self, hash: u64) -> Option<usize> {
-        self.buckets.find(hash, |_| true).map(|&place| place as usize)
+    pub fn guess(&self, hashes: impl Iterator<Item = u64>, guesses: &mut Vec<usize>) {
+        let (mut held, mut rows) = ([0; GUESSED_ROWS], 0);
+        for (held, hash) in held.iter_mut().zip(hashes) {
+            self.buckets.prefetch(hash);
+            (*held, rows) = (hash, rows + 1);
+        }
+        let first = guesses.len();
+        guesses.resize(first + rows, 0);
+        self.guess_each(&held[..rows], &mut guesses[first..]);
+    }
+
+    #[inline(never)]
+    fn guess_each(&self, hashes: &[u64], guesses: &mut [usize]) {
+        for (&hash, guess) in hashes.iter().zip(&mut *guesses) {
+            *guess = self.buckets.guess(hash);
+            prefetch(self.keys.as_ptr().wrapping_add(*guess));
+        }
+        if let Some(null) = self.null {
+            guesses.iter_mut().filter(|guess| **guess == null).for_each(|guess| *guess = usize::MAX);
+        }
     }
 
     /// `hash_of` hashes any key that is held.
     #[inline(never)]
-    pub fn add(&mut self, key: K, hash: u64, hash_of: impl Fn(&DefaultHashBuilder, K) -> u64) -> usize {
-        let Self { buckets, keys, hasher, .. } = self;
-        let place = u32::try_from(keys.len()).expect("a lane holds fewer than 2^32 keys");
-        buckets.insert_unique(hash, place, |&other| hash_of(hasher, keys[other as usize]));
-        keys.push(key);
-        place as usize
+    pub fn add(&mut self, key: K, hash: u64, hash_of: impl Fn(&RandomState, K) -> u64) -> usize {
+        let number = self.keys.len();
+        if number >= self.buckets.room() {
+            self.grow(hash_of);
+        }
+        self.buckets.insert(hash, number);
+        self.keys.push(key);
+        number
     }
 
-    /// As [`warm`].
-    pub fn warm(&self, lookups: usize) {
-        if is_worth_warming(self.keys.len(), lookups) {
-            black_box(self.buckets.iter().fold(0, |all, place| all ^ place));
-            warm(&self.keys, lookups);
+    /// Keys go back in the order of their numbers, so the commonest, which tend to come first, get their own buckets.
+    fn grow(&mut self, hash_of: impl Fn(&RandomState, K) -> u64) {
+        self.buckets = Buckets::new(self.keys.len() + 1);
+        let mut hashes = Vec::with_capacity(GUESSED_ROWS);
+        for (first, keys) in (0..).step_by(GUESSED_ROWS).zip(self.keys.chunks(GUESSED_ROWS)) {
+            hashes.extend(keys.iter().map(|&key| hash_of(&self.hasher, key)));
+            hashes.iter().for_each(|&hash| self.buckets.prefetch(hash));
+            for (number, hash) in (first..).zip(hashes.drain(..)).filter(|&(number, _)| Some(number) != self.null) {
+                self.buckets.insert(hash, number);
+            }
         }
     }
 
@@ -55,8 +93,7 @@ impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
     }
 
     #[inline]
-    pub fn number_of(&mut self, key: Option<K>) -> usize {
-        let Some(key) = key else { return self.null_number() };
+    pub fn number_of(&mut self, key: K) -> usize {
         let hash = self.hasher.hash_one(key);
         self.find(hash, |held| held == key).unwrap_or_else(|| self.add(key, hash, |hasher, key| hasher.hash_one(key)))
     }
@@ -70,18 +107,23 @@ impl<K: Copy + Default + Eq + std::hash::Hash> NumberedKeys<K> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.buckets.allocation_size() + self.keys.capacity() * size_of::<K>()
+        self.buckets.bytes() + self.keys.capacity() * size_of::<K>()
     }
 }
 
-/// Brings a table that `lookups` are about to touch all over back into the CPU's cache, from which decoding and the
-/// other outputs push it between chunks. Reading in order costs a fraction of missing at random.
-pub(super) fn warm<T: Copy>(table: &[T], lookups: usize) {
-    if is_worth_warming(table.len(), lookups) {
-        table.iter().step_by(CACHE_LINE / size_of::<T>()).for_each(|&entry| _ = black_box(entry));
+impl NumberedKeys<i64> {
+    /// Adds each row's number to `groups`.
+    pub fn intern(&mut self, column: &Int64Array, groups: &mut Vec<usize>) {
+        for (first, keys) in (0..).step_by(GUESSED_ROWS).zip(column.values().chunks(GUESSED_ROWS)) {
+            let guessed = groups.len();
+            self.guess(keys.iter().map(|key| self.hasher.hash_one(key)), groups);
+            for (row, (&key, group)) in keys.iter().zip(&mut groups[guessed..]).enumerate() {
+                if column.is_null(first + row) {
+                    *group = self.null_number();
+                } else if self.keys.get(*group) != Some(&key) {
+                    *group = self.number_of(key);
+                }
+            }
+        }
     }
-}
-
-fn is_worth_warming(entries: usize, lookups: usize) -> bool {
-    entries <= 4 * lookups
 }

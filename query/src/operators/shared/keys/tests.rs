@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use arrow::array::UInt32Array;
 use arrow::compute::{take, take_arrays};
 use rand::{RngExt, SeedableRng};
@@ -25,6 +27,49 @@ fn keys_keep_their_numbers_as_the_table_grows_and_null_is_no_other_key() {
     assert_numbers(Arc::new(numbers().collect::<Int64Array>()), 5000);
     let text = |key: i64| if key == 0 { String::new() } else { format!("{}{key}", "é".repeat(key as usize % 9)) };
     assert_numbers(Arc::new(numbers().map(|key| key.map(text)).collect::<StringViewArray>()), 5000);
+}
+
+#[test]
+fn short_texts_keep_their_numbers_with_or_without_long_ones_beside_them() {
+    for long_every in [5000, 500] {
+        let text = |key: usize| format!("{key}{}", if key % long_every == 499 { "-and-a-long-tail" } else { "" });
+        assert_numbers(Arc::new(StringViewArray::from_iter_values((0..15_000).map(|row| text(row % 5000)))), 5000);
+    }
+}
+
+#[test]
+fn keys_of_one_hash_are_told_apart_and_none_is_guessed_to_be_null() {
+    for hash in [0, u64::MAX] {
+        let mut table = NumberedKeys::<i64>::default();
+        for key in 0..100 {
+            if key == 2 {
+                assert_eq!(table.null_number(), 2);
+            } else {
+                assert_eq!(table.find(hash, |held| held == key), None);
+                assert_eq!(table.add(key, hash, |_, _| hash), key as usize);
+            }
+            let mut guesses = Vec::new();
+            table.guess([hash].into_iter(), &mut guesses);
+            assert!(key < 2 || guesses != [2]);
+        }
+        assert!((0..100).all(|key| table.find(hash, |held| held == key) == (key != 2).then_some(key as usize)));
+    }
+}
+
+#[test]
+fn pairs_keep_their_numbers_as_keys_and_panes_multiply() {
+    let mut dice = ChaCha8Rng::seed_from_u64(2);
+    let mut index = KeyIndex::by_pane(&[Field::new("key", DataType::Int64, true)]).unwrap();
+    let mut numbers = HashMap::new();
+    for (panes, keys) in [(1, 3), (2, 3), (90, 3), (5, 900), (90, 30_000), (3, 300_000), (90, 50), (2, 900)] {
+        let rows = Vec::from_iter((0..40_000).map(|_| (dice.random_range(0..panes), dice.random_range(0..keys))));
+        let expected = Vec::from_iter(rows.iter().map(|&pair| {
+            let next = numbers.len();
+            *numbers.entry(pair).or_insert(next)
+        }));
+        let columns = [int64s(rows.iter().map(|row| row.0)), int64s(rows.iter().map(|row| row.1))];
+        assert_eq!(index.intern(&columns, rows.len()).unwrap(), (&expected[..], numbers.len()));
+    }
 }
 
 #[test]

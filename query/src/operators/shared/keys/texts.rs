@@ -1,10 +1,11 @@
 //! A table of TEXT keys.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use arrow::array::{Array, ByteView, MAX_INLINE_VIEW_LEN, StringViewArray, StringViewBuilder, make_view};
 
-use super::numbered::NumberedKeys;
+use super::numbered::{GUESSED_ROWS, NumberedKeys};
 
 /// A block of long keys is as large as all before it, up to this.
 const MAX_BLOCK_BYTES: usize = 1 << 20;
@@ -18,23 +19,57 @@ pub(super) struct TextKeys {
 }
 
 impl TextKeys {
-    /// All rows are guessed before any key is read, so that the CPU can overlap the cache misses of each pass.
+    /// Adds each row's number to `groups`.
     pub fn intern(&mut self, column: &StringViewArray, groups: &mut Vec<usize>) {
-        let first = groups.len();
-        self.views.warm(column.len());
-        let guess = |view: u128| is_short(view).then(|| self.views.guess(self.views.hasher.hash_one(view))).flatten();
-        groups.extend(column.views().iter().map(|&view| guess(view).unwrap_or(usize::MAX)));
-        for (row, (&view, group)) in column.views().iter().zip(&mut groups[first..]).enumerate() {
-            if column.is_null(row) {
-                *group = self.views.null_number();
-            } else if !is_short(view) {
-                *group = self.number_of_long(view, column.value(row).as_bytes());
-            } else if self.views.keys.get(*group) != Some(&view) {
+        let has_no_buffers = column.data_buffers().is_empty();
+        for (first, views) in (0..).step_by(GUESSED_ROWS).zip(column.views().chunks(GUESSED_ROWS)) {
+            if column.null_count() == 0 && (has_no_buffers || views.iter().all(|&view| is_short(view))) {
+                self.intern_short(views, groups);
+            } else {
+                self.intern_any(column, first..first + views.len(), groups);
+            }
+        }
+    }
+
+    fn intern_short(&mut self, views: &[u128], groups: &mut Vec<usize>) {
+        let (guessed, hasher) = (groups.len(), self.views.hasher.clone());
+        self.views.guess(views.iter().map(|view| hasher.hash_one(view)), groups);
+        for (&view, group) in views.iter().zip(&mut groups[guessed..]) {
+            if self.views.keys.get(*group) != Some(&view) {
                 *group = self.number_of_short(view);
             }
         }
     }
 
+    fn intern_any(&mut self, column: &StringViewArray, rows: Range<usize>, groups: &mut Vec<usize>) {
+        let (guessed, views, hasher) = (groups.len(), column.views(), &self.views.hasher);
+        let hash_of = |row: usize| match is_short(views[row]) || column.is_null(row) {
+            true => hasher.hash_one(views[row]),
+            false => hasher.hash_one(column.value(row).as_bytes()),
+        };
+        self.views.guess(rows.clone().map(hash_of), groups);
+        for (row, group) in rows.zip(&mut groups[guessed..]) {
+            let (view, held) = (views[row], self.views.keys.get(*group).copied());
+            if column.is_null(row) {
+                *group = self.views.null_number();
+            } else if !is_short(view) {
+                let text = column.value(row).as_bytes();
+                if !held.is_some_and(|held| self.is_long_key(held, view, text)) {
+                    *group = self.number_of_long(view, text);
+                }
+            } else if held != Some(view) {
+                *group = self.number_of_short(view);
+            }
+        }
+    }
+
+    /// A view's low half is the length and the first four bytes.
+    #[inline]
+    fn is_long_key(&self, held: u128, view: u128, text: &[u8]) -> bool {
+        held as u64 == view as u64 && long_text(&self.blocks, held) == text
+    }
+
+    #[inline(never)]
     fn number_of_short(&mut self, view: u128) -> usize {
         let hash = self.views.hasher.hash_one(view);
         self.views.find(hash, |held| held == view).unwrap_or_else(|| self.add(view, hash))
@@ -42,9 +77,7 @@ impl TextKeys {
 
     fn number_of_long(&mut self, view: u128, text: &[u8]) -> usize {
         let hash = self.views.hasher.hash_one(text);
-        // A view's low half is the length and the first four bytes.
-        let is_same = |held: u128| held as u64 == view as u64 && long_text(&self.blocks, held) == text;
-        self.views.find(hash, is_same).unwrap_or_else(|| {
+        self.views.find(hash, |held| self.is_long_key(held, view, text)).unwrap_or_else(|| {
             let view = self.store(text);
             self.add(view, hash)
         })
