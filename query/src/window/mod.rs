@@ -72,20 +72,24 @@ impl FixedWindow {
     /// The start of each time's pane.
     pub fn panes<T: ArrowPrimitiveType<Native = i64>>(self, times: &PrimitiveArray<T>) -> PrimitiveArray<T> {
         let pane = self.pane();
-        match self.grid {
-            Grid::Even(offset) => times.unary(|time| self.instant(floor(time.saturating_sub(offset), pane))),
-            _ => self.map(times, |time| self.instant(self.last_mark(time, pane))),
-        }
+        self.map(times, |time| self.instant(self.last_mark(time, pane)))
     }
 
-    /// `of_time` gives one value for all the times of a pane, so a zone is looked up only when the pane changes.
+    /// `of_time` gives one value for all the times of a pane, so most rows need no division and no look-up of a zone.
     pub fn map<T: ArrowPrimitiveType<Native = i64>>(
         self,
         times: &PrimitiveArray<T>,
         of_time: impl Fn(i64) -> i64,
     ) -> PrimitiveArray<T> {
         if self.is_even() {
-            return times.unary(of_time);
+            let Some(starts) = times.values().first().and_then(|&first| self.panes_around(first)) else {
+                return times.unary(of_time);
+            };
+            let ([from, second, third, until], values) = (starts, starts.map(&of_time));
+            return times.unary(|time| match (from..until).contains(&time) {
+                true => values[usize::from(time >= second) + usize::from(time >= third)],
+                false => of_time(time),
+            });
         }
         let (pane, last) = (self.pane(), Cell::new((0, 0, 0)));
         times.unary(|time| {
@@ -96,6 +100,15 @@ impl FixedWindow {
             }
             last.get().2
         })
+    }
+
+    /// The bounds of the pane of `time` and of its two neighbours, if the grid is even and none overflows.
+    fn panes_around(self, time: i64) -> Option<[i64; 4]> {
+        let (Grid::Even(offset), pane) = (self.grid, self.pane()) else { return None };
+        let mark = time.checked_sub(offset)?.div_euclid(pane).checked_sub(1)?.checked_mul(pane)?;
+        let from = mark.checked_add(offset)?;
+        let until = from.checked_add(pane.checked_mul(3)?)?;
+        Some([from, from + pane, until - pane, until])
     }
 
     #[inline]
@@ -157,3 +170,6 @@ fn week_start(slide: i64) -> i64 {
 pub(crate) fn floor(time: i64, step: i64) -> i64 {
     time.saturating_sub(time.rem_euclid(step))
 }
+
+#[cfg(test)]
+mod tests;

@@ -30,6 +30,7 @@ impl WindowWriter {
         match self.spec.edge {
             _ if self.spec.is_deferred => window.panes(times),
             Edge::Start => times.clone(),
+            Edge::End if window.is_even() => times.unary(|end| window.start(end)),
             Edge::End => window.map(times, |end| window.start(end)),
         }
     }
