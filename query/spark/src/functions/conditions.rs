@@ -99,8 +99,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     lenient("least", "value T, other T, more T... -> T", "The least that is not null", |row| {
         Ok(row.all().filter(|value| !value.is_null()).min().into())
     }),
-    strict("raise_error", "message STRING -> VOID", "Stops the job", |row| Err(Fault::Setting(row.text(0).to_owned()))),
-    lenient("assert_true", "test BOOLEAN, message STRING? -> VOID", "Stops the job unless the test holds", |row| {
+    strict("raise_error", "message STRING -> VOID", "Fails the row, so `on_bad_record` applies", |row| {
+        Err(Fault::Setting(row.text(0).to_owned()))
+    }),
+    lenient("assert_true", "test BOOLEAN, message STRING? -> VOID", "Fails the row unless the test holds", |row| {
         match row.at(0).is_true() {
             true => Ok(Value::Null),
             false => Err(Fault::Setting(row.text_or(1, "the test of assert_true is not true").to_owned())),
