@@ -28,6 +28,7 @@ class Job:
     folder: Path
     database: str = ""
     catalog: str = ""
+    store: str = ""
 
     @property
     def iceberg_table(self) -> str:
@@ -43,20 +44,28 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class Server:
     url: str
-    pid: int
+    pids: tuple[int, ...]
 
 
 class Broker:
     def __init__(
-        self, bootstrap: str, pid: int, scratch: Path, database: str = "", catalog: Catalog | None = None
+        self,
+        bootstrap: str,
+        pid: int,
+        scratch: Path,
+        database: str = "",
+        catalog: Server | None = None,
+        store: Server | None = None,
     ) -> None:
         self.bootstrap = bootstrap
         self.pid = pid
         self.scratch = scratch
         self.database = database
         self.catalog = catalog
+        self.store = store
+        self.server_pids = [pid, *(pid for server in (catalog, store) if server for pid in server.pids)]
         self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})  # it outlives the broker
 
     def has(self, topic: str) -> bool:
@@ -76,8 +85,8 @@ class Broker:
         """Without a `source`, the job gets an empty one of its own."""
         name = f"{query}-{uuid.uuid4().hex[:8]}"
         source_topic, folder = source or f"{name}-in", self.scratch / name
-        catalog = self.catalog.url if self.catalog else ""
-        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database, catalog)
+        urls = (server.url if server else "" for server in (self.catalog, self.store))
+        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database, *urls)
         topics = [job.sink] if source else [job.sink, job.source]
         for topic in topics:
             self.create(topic, partitions)

@@ -94,7 +94,9 @@ class Cluster:
         }
 
     def _java(self, node: int, *arguments: str) -> subprocess.Popen[bytes]:
-        command = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", classpath(), *arguments]
+        # A compiler thread that ended would take its CPU time out of `broker_jit_percent`.
+        options = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:-UseDynamicNumberOfCompilerThreads"]
+        command = ["java", *options, "-cp", classpath(), *arguments]
         with open(self.folder / f"{node}.log", "ab") as log:
             return subprocess.Popen([*command, str(self.folder / f"{node}.properties")], stdout=log, stderr=log)
 

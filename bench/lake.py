@@ -9,7 +9,7 @@ from urllib.parse import urlparse
 
 import pyarrow
 import pyarrow.parquet
-from broker import Catalog, Job
+from broker import Job, Server
 from cluster import free_port
 from install import HOME, run
 from processes import Processes
@@ -34,7 +34,7 @@ def class_path() -> str:
 
 
 @contextlib.contextmanager
-def catalog(folder: Path) -> Iterator[Catalog]:
+def catalog(folder: Path) -> Iterator[Server]:
     folder.mkdir()
     jars, port = class_path(), free_port()
     run("javac", "-proc:none", "-cp", jars, "-d", folder, SERVER / "CatalogServer.java")
@@ -47,7 +47,7 @@ def catalog(folder: Path) -> Iterator[Catalog]:
             if processes.all_ended() or time.monotonic() > deadline:
                 raise processes.failure("the catalog did not start")
             time.sleep(0.1)
-        yield Catalog(f"http://127.0.0.1:{port}", pid)
+        yield Server(f"http://127.0.0.1:{port}", (pid,))
 
 
 def listens(port: int) -> bool:

@@ -114,7 +114,9 @@ def restart(job: Job, own_topic: str, program: str, keys: int) -> Figures:
     """Goes on from the checkpoint that `rates` left, and checks all of the state."""
     few = f"SELECT range * 7919 % {keys} AS id FROM range({RESTART_BATCHES * KEYS_A_BATCH})"
     send(job.bootstrap, own_topic, few)
-    file = tranche_jobs.job_file(job, "50ms", rate={"backpressure": "off", "max_batch_records": KEYS_A_BATCH})
+    file = tranche_jobs.job_file(
+        job, {"": {"interval": "50ms"}, "rate": {"backpressure": "off", "max_batch_records": KEYS_A_BATCH}}
+    )
     with Processes(job.folder) as processes:
         began = time.time()
         join = start_cluster(program, job, processes, 2, *MEMORY)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from subprocess import SubprocessError
@@ -18,9 +19,11 @@ import flink
 import lake
 import live
 import python_engines
+import s3
 import throughput
 import tranche_jobs
 from answers import ANSWERS
+from bare import BareRelay
 from broker import Broker
 from cluster import Cluster, kafka_version
 from confluent_kafka import KafkaException
@@ -40,12 +43,15 @@ from spark import Spark
 Outcomes = dict[str, list[Figures | str]]
 
 BASELINE = "tranche baseline"
-ENGINES = ["spark", "flink", "psql", "quix", "tranche"]
+ENGINES = ["bare", "spark", "flink", "psql", "quix", "tranche"]
+LATENCIES = ["latency_floor", "latency"]
+CAUSES = ["fsync_ms", "broker_jit_percent", "broker_gc_percent", "stolen_percent", "other_cores"]
 COLUMNS = {
     **{query: ["records_per_s", "records_per_cpu_s", "wall_s", "peak_mb", "other_cores"] for query in ANSWERS},
     # The server does most of the work, and it is no part of the engine.
     "postgres": ["records_per_s", "wall_s"],
-    "latency": ["p50_ms", "p99_ms", "cores", "other_cores"],
+    "latency_floor": ["p50_ms", "p99_ms", "lone_ms", "put_ms", "cores", *CAUSES],
+    "latency": ["p50_ms", "p99_ms", "cores", *CAUSES],
     "start": ["first_output_s", "other_cores"],
     "recovery": ["longest_gap_s", "duplicates"],
 }
@@ -53,14 +59,24 @@ COLUMNS = {
 
 def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
     """A label begins with its engine's name."""
-    if workload == "latency":
+    ours: Tranche = options.tranche
+    if workload == "latency_floor":
         others: dict[str, Engine] = {
+            "bare transaction": BareRelay(),
+            "tranche": ours,
+            "tranche with state": replace(ours, with_state=True),
+            "tranche on S3": replace(ours, on_s3=True),
+            "tranche on S3 with state": replace(ours, on_s3=True, with_state=True),
+            "tranche at-least-once": replace(ours, exactly_once=False),
+            "flink at-least-once": Flink(exactly_once=False),
+        }
+    elif workload == "latency":
+        others = {
             "spark micro-batch": Spark(),
             "spark micro-batch, async progress": Spark(async_progress=True),
             "spark real-time": Spark(real_time=True),
             "flink exactly-once, 100 ms": Flink(checkpoint_ms=100),
             "flink exactly-once, 30 ms": Flink(checkpoint_ms=30),
-            "flink at-least-once": Flink(exactly_once=False),
         }
     elif workload == "start":
         others = {"spark": Spark(), "flink": Flink(checkpoint_ms=100)}
@@ -80,11 +96,11 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
     elif workload == "postgres":
         others = {"psql COPY": Copy()}
     elif workload == "python":
-        others = python_engines.contenders(options.tranche)
+        others = python_engines.contenders(ours)
     else:
         others = {"spark": Spark(), "flink": Flink()}
     if workload != "python":
-        others["tranche"] = options.tranche
+        others["tranche"] = ours
     if options.baseline:
         others[BASELINE] = options.baseline
     return {
@@ -99,7 +115,9 @@ def measurement(workload: str, broker: Broker, engine: Engine, scale: float) -> 
         return partial(throughput.measure, broker, engine, workload, scale)
     if workload == "recovery":
         return partial(live.recovery, broker, engine)
-    return partial(undisturbed, partial(live.latency if workload == "latency" else live.start, broker, engine))
+    if workload in LATENCIES:
+        return partial(undisturbed, partial(live.latency, broker, engine, scale))
+    return partial(undisturbed, partial(live.start, broker, engine))
 
 
 def attempt(title: str, measure: Callable[[], Figures]) -> Figures | str:
@@ -119,6 +137,13 @@ def warm_up(workload: str, broker: Broker, engines: dict[str, Engine], scale: fl
         attempt(f"{workload}, {label}, warm-up", partial(throughput.run, broker, engines[label], workload, records))
 
 
+def warm_broker(broker: Broker, engines: dict[str, Engine], scale: float) -> None:
+    """Runs that do not count, so that no engine meets a cold broker. Their figures show what a cold one costs."""
+    for label in filter(engines.__contains__, ("tranche", "tranche", "bare transaction")):
+        shorter = scale / 3 if label == "bare transaction" else scale
+        attempt(f"warming the broker, {label}", partial(live.latency, broker, engines[label], shorter))
+
+
 def valid_runs(outcomes: Outcomes) -> dict[str, list[Figures]]:
     """Leaves out each label that has a void run."""
     valid = {label: [run for run in runs if not isinstance(run, str)] for label, runs in outcomes.items()}
@@ -129,16 +154,20 @@ def outcome_table(workload: str, outcomes: Outcomes) -> str:
     columns, valid = COLUMNS[workload], valid_runs(outcomes)
 
     def values(label: str, column: str) -> list[float]:
-        return [run[column] for run in valid[label]]
+        return [run[column] for run in valid[label] if column in run]
+
+    def cell(label: str, column: str) -> str:
+        if label not in valid:
+            return "void"
+        return summary(values(label, column)) if values(label, column) else ""
 
     def ratio(column: str) -> str:
+        if column in CAUSES or not values("tranche", column):
+            return ""
         ours, theirs = (median(values(label, column)) for label in ("tranche", BASELINE))
-        return f"{ours / theirs:.3f}" if theirs and column != "other_cores" else ""
+        return f"{ours / theirs:.3f}" if theirs else ""
 
-    lines = [
-        [label, *(summary(values(label, column)) if label in valid else "void" for column in columns)]
-        for label in outcomes
-    ]
+    lines = [[label, *(cell(label, column) for column in columns)] for label in outcomes]
     if "tranche" in valid and BASELINE in valid:
         lines.append(["tranche / baseline", *map(ratio, columns)])
     return table([workload, *columns], lines)
@@ -151,7 +180,7 @@ def record_outcomes(workload: str, outcomes: Outcomes, versions: list[str], scal
         print(f"{workload} is not recorded: it has a void run", file=sys.stderr)
         return
     row = new_row(valid, COLUMNS[workload], [*versions, kafka_version()])
-    if workload in ANSWERS:
+    if workload in ANSWERS or workload in LATENCIES:
         row["scale"] = scale
     record(workload, row)
 
@@ -172,10 +201,12 @@ def arguments() -> argparse.Namespace:
     usual = [workload for workload in COLUMNS if workload != "python"]
     parser.add_argument("--workloads", type=names(list(COLUMNS)), default=usual, help=",".join(COLUMNS))
     parser.add_argument("--skip", type=re.compile, metavar="REGEX", help='leaves out each "workload, label" it matches')
-    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--tranche", metavar="PATH", help="default: tranche, from the search path")
     parser.add_argument("--baseline", metavar="PATH", help="another Tranche binary, which takes turns with the first")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the input of the throughput workloads")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="multiplies the backlogs, and the length of latency runs"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the JSON here, up to date after each run")
     tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
@@ -211,17 +242,22 @@ def main() -> int:
         if options.record:
             versions[workload] = [engine.version() for label, engine in engines.items() if label != BASELINE]
     first_backlog = next((workload for workload in plan if workload in ANSWERS), None)
+    first_latency = next((workload for workload in plan if workload in LATENCIES), None)
+    needs_store = any("on S3" in label for engines in plan.values() for label in engines)
     results: dict[str, Outcomes] = {}
     with (
         tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch,
         Cluster(Path(scratch, "kafka")) as cluster,
         postgres() if "postgres" in plan else nullcontext("") as database,
         lake.catalog(Path(scratch, "catalog")) if "iceberg" in plan else nullcontext() as catalog,
+        s3.distant_store(Path(scratch, "s3")) if needs_store else nullcontext() as store,
     ):
-        broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch), database, catalog)
+        broker = Broker(cluster.bootstrap, cluster.processes[1].pid, Path(scratch), database, catalog, store)
         for workload, engines in plan.items():
             if options.baseline and workload == first_backlog:
                 warm_up(workload, broker, engines, options.scale)
+            if workload == first_latency:
+                warm_broker(broker, engines, options.scale)
             outcomes = results[workload] = {}
             # The engines take turns, so that a drift of the machine falls on all alike.
             for label, engine in list(engines.items()) * options.runs:

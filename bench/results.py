@@ -47,7 +47,7 @@ def this_machine() -> Machine:
 
 
 def new_row(runs: Mapping[str, Sequence[Figures]], columns: Sequence[str], versions: Iterable[str]) -> Row:
-    """`runs` is by label, and every label has as many."""
+    """`runs` is by label, and every label has as many. A label may lack a column."""
     [count] = {len(each) for each in runs.values()}
     return {
         "date": datetime.now(UTC).date().isoformat(),
@@ -55,7 +55,7 @@ def new_row(runs: Mapping[str, Sequence[Figures]], columns: Sequence[str], versi
         "versions": list(dict.fromkeys(versions)),
         "runs": count,
         "figures": {
-            label: {column: [rounded(run[column]) for run in each] for column in columns}
+            label: {column: [rounded(run[column]) for run in each] for column in columns if column in each[0]}
             for label, each in runs.items()
         },
     }

@@ -49,7 +49,7 @@ def run(broker: Broker, engine: Engine, query: str, records: int, maintain: bool
             database.prepare(job, data.parquet("events", records), answers.ORDER_COLUMNS)
         if query == "iceberg":
             lake.create_table(job, answers.ORDER_COLUMNS)
-        meter = Meter(broker.pid, *([broker.catalog.pid] if broker.catalog else []))
+        meter = Meter(*broker.server_pids)
         engine.start(job, processes)
         cpu_s, peak_bytes = processes.wait(limit_s=900, has_workers=query == "python")
         usage = meter.stop(cpu_s)

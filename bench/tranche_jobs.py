@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import s3
 from broker import Job
 from cluster import free_port
 from data import AVRO_SCHEMA
@@ -31,6 +32,7 @@ SQL = {
     **dict.fromkeys(["relay", "parquet", "iceberg", "postgres"], "SELECT * FROM records"),
 }
 SQL["avro"] = SQL["etl"]
+COUNTED_RELAY = "SELECT id, note, count(*) AS n FROM records GROUP BY id, note"
 NO_PAGE = ["--http", "127.0.0.1:0"]
 
 
@@ -39,7 +41,10 @@ class Tranche:
     program: str
     profile: str | None = None
     flags: tuple[str, ...] = ()
-    exactly_once = True
+    exactly_once: bool = True
+    on_s3: bool = False
+    # Counts by id in place of the pass-through query. Each record still has one result.
+    with_state: bool = False
 
     def prepare(self) -> None:
         """The program is built elsewhere."""
@@ -49,9 +54,16 @@ class Tranche:
 
     def start(self, job: Job, processes: Processes) -> None:
         end = ["--drain" if job.query in BY_EVENT_TIME else "--until-caught-up"] if job.ends else []
-        processes.start(
-            self.program, "run", job_file(job), "--executors", 1, "--slots", SLOTS, *NO_PAGE, *end, *self.flags
-        )
+        changes: dict[str, dict[str, object]] = {"": {}, "sink": {}}
+        if not self.exactly_once:
+            changes["sink"]["guarantee"] = "at-least-once"
+        if self.on_s3:
+            changes[""]["checkpoint"] = f"s3://{s3.BUCKET}/{job.name}"
+        if self.with_state:
+            changes[""] |= {"sql": COUNTED_RELAY, "mode": "update"}
+        file, variables = job_file(job, changes), s3.variables(job.store) if self.on_s3 else {}
+        flags = ["--executors", 1, "--slots", SLOTS, *NO_PAGE, *end, *self.flags]
+        processes.start(self.program, "run", file, *flags, **variables)
 
     def start_cluster(self, job: Job, processes: Processes) -> Callable[[], int]:
         driver = f"127.0.0.1:{free_port()}"
@@ -77,8 +89,9 @@ def from_options(parser: argparse.ArgumentParser, options: argparse.Namespace, p
     return Tranche(str(program), profile)
 
 
-def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, object]) -> Path:
-    top = {"name": job.name, "interval": interval, "checkpoint": "checkpoint", "sql": SQL[job.query]}
+def job_file(job: Job, changes: Mapping[str, Mapping[str, object]] | None = None) -> Path:
+    """`changes` holds keys to set, by section. The top level's name is empty."""
+    top = {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", "sql": SQL[job.query]}
     source: dict[str, object] = {"topics": job.source.split(","), "start": "earliest"}
     sink = {"type": "kafka", "topic": job.sink, "format": "json", "guarantee": "exactly-once"}
     if job.query == "wordcount":
@@ -101,7 +114,6 @@ def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, objec
         "[source.records]": source,
         "[sink]": sink,
         "[sink.kafka]": {'"compression.type"': "lz4"},
-        **{f"[{name}]": keys for name, keys in more_sections.items()},
     }
     elsewhere = {
         "parquet": {"type": "files", "format": "parquet", "path": "output"},
@@ -111,6 +123,9 @@ def job_file(job: Job, interval: str = "0s", **more_sections: Mapping[str, objec
     if job.query in elsewhere:
         sections["[sink]"] = elsewhere[job.query]
         del sections["[sink.kafka]"]
+    for name, keys in (changes or {}).items():
+        header = name and f"[{name}]"
+        sections[header] = {**sections.get(header, {}), **keys}
     return write_toml(job.folder / "job.toml", sections)
 
 
