@@ -1,6 +1,7 @@
 """Checks an engine's committed output against what DuckDB computes from the same input."""
 
 import functools
+import subprocess
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,9 @@ import duckdb
 import lake
 from broker import Job, committed_output
 from confluent_kafka import KafkaError
+from copies import Copies
 from engine import ORDER_FIELDS, RISKY
+from install import kafka_tool
 
 from spark import Spark
 
@@ -22,6 +25,8 @@ class Answer:
     expected: str
     columns: dict[str, str]
     actual: str = "FROM output"
+    # In place of `expected`, where that would be too slow over many copies of the input.
+    of_copies: str = ""
 
 
 ORDER_COLUMNS = dict(field.replace("STRING", "TEXT").split() for field in ORDER_FIELDS.split(", "))
@@ -33,6 +38,8 @@ ANSWERS = {
         "SELECT word, count(*) FROM (SELECT unnest(string_split(line, ' ')) AS word FROM input) GROUP BY word",
         {"word": "TEXT", "n": "BIGINT"},
         "SELECT word, max(n) FROM output GROUP BY word",
+        """SELECT word, count(*) * (SELECT count(*) FROM copies)
+           FROM (SELECT unnest(string_split(line, ' ')) AS word FROM original) GROUP BY word""",
     ),
     "etl": Answer(
         "events",
@@ -92,11 +99,21 @@ ANSWERS["parquet"] = ANSWERS["iceberg"] = ANSWERS["postgres"] = Answer(
 
 def check(job: Job, records: int) -> int:
     """Returns how many records the engine wrote."""
+    rows = data.parquet(ANSWERS[job.query].input, records)
+    return compare(job, expected(job.query, records), {"input": f"'{rows}'"})
+
+
+def check_copies(job: Job, copies: Copies) -> int:
+    """Returns how many records the engine wrote."""
+    return compare(job, expected_of_copies(job.query, copies), copies.tables())
+
+
+def compare(job: Job, right: tuple[int, int], tables: dict[str, str]) -> int:
     answer = ANSWERS[job.query]
     output = saved_output(job, answer.columns)
-    actual = digest(answer.actual, input=f"'{data.parquet(answer.input, records)}'", output=output)
-    if actual != expected(job.query, records):
-        raise RuntimeError(f"wrong result: (rows, checksum) is {actual}, not {expected(job.query, records)}")
+    actual = digest(answer.actual, **tables, output=output)
+    if actual != right:
+        raise RuntimeError(f"wrong result: (rows, checksum) is {actual}, not {right}")
     return actual[0] if answer.actual == "FROM output" else digest("FROM output", output=output)[0]
 
 
@@ -142,6 +159,12 @@ def expected(query: str, records: int) -> tuple[int, int]:
     return digest(answer.expected, input=f"'{data.parquet(answer.input, records)}'")
 
 
+@functools.cache
+def expected_of_copies(query: str, copies: Copies) -> tuple[int, int]:
+    answer = ANSWERS[query]
+    return digest(answer.of_copies or answer.expected, **copies.tables())
+
+
 def connect(tables: dict[str, str]) -> duckdb.DuckDBPyConnection:
     db = duckdb.connect()
     db.execute("SET enable_progress_bar = false")
@@ -159,19 +182,21 @@ def digest(sql: str, **tables: str) -> tuple[int, int]:
 
 def download(job: Job, path: Path, by_key: bool = False) -> None:
     """`by_key` saves only the last value of each key."""
+    time.sleep(0.5)  # a commit returns before its markers reach the partitions
+    if not by_key:
+        command = kafka_tool("Bulk", "save", job.bootstrap, job.sink, job.partitions, path)
+        subprocess.run(command, check=True, timeout=600)
+        return
     last: dict[bytes | None, bytes | None] = {}
     unfinished = set(range(job.partitions))
     deadline = time.monotonic() + 600
-    time.sleep(0.5)  # a commit returns before its markers reach the partitions
     with committed_output(job, report_end=True) as consumer, path.open("wb") as file:
         while unfinished:
             if time.monotonic() > deadline:
                 raise RuntimeError(f"could not read {job.sink} to its end")
             for message in consumer.consume(10_000, 0.1):
-                if (error := message.error()) is None and by_key:
+                if (error := message.error()) is None:
                     last[message.key()] = message.value()
-                elif error is None:
-                    file.write((message.value() or b"{}") + b"\n")
                 elif error.code() == KafkaError._PARTITION_EOF:
                     unfinished.discard(message.partition())
                 else:

@@ -29,6 +29,8 @@ class Job:
     database: str = ""
     catalog: str = ""
     store: str = ""
+    # Where the job begins in each partition of its source.
+    first_offset: int = 0
 
     @property
     def iceberg_table(self) -> str:
@@ -75,6 +77,10 @@ class Broker:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
         time.sleep(0.3)  # the partitions get their leader a moment later
 
+    def delete(self, *topics: str) -> None:
+        for deletion in self.admin.delete_topics(list(topics)).values():
+            deletion.result(60)
+
     def grow(self, topic: str, partitions: int) -> None:
         if partitions > len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions):
             self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
@@ -85,8 +91,9 @@ class Broker:
         """Without a `source`, the job gets an empty one of its own."""
         name = f"{query}-{uuid.uuid4().hex[:8]}"
         source_topic, folder = source or f"{name}-in", self.scratch / name
-        urls = (server.url if server else "" for server in (self.catalog, self.store))
-        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database, *urls)
+        catalog, store = (server.url if server else "" for server in (self.catalog, self.store))
+        sink = f"{name}-out"
+        job = Job(name, query, self.bootstrap, source_topic, sink, partitions, folder, self.database, catalog, store)
         topics = [job.sink] if source else [job.sink, job.source]
         for topic in topics:
             self.create(topic, partitions)
@@ -94,8 +101,7 @@ class Broker:
         try:
             yield job
         finally:
-            for deletion in self.admin.delete_topics(topics).values():
-                deletion.result(60)
+            self.delete(*topics)
             shutil.rmtree(job.folder, ignore_errors=True)
 
 

@@ -89,6 +89,7 @@ class Cluster:
             "group.initial.rebalance.delay.ms": 0,
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
+            "log.segment.delete.delay.ms": 0,
             "log.cleaner.backoff.ms": 500,
             "log.cleaner.dedupe.buffer.size": 16 << 20,
         }

@@ -34,10 +34,10 @@ SELECT array_to_string(list_transform(range(8 + (draw(i, 0) % 5)::INT), lambda p
 FROM range($records) AS numbers(i), vocabulary
 """
 
-# Events are up to 2 s out of order. The last of each partition lies a minute ahead and closes every other window.
+# Events are up to 2 s out of order. Those that are `closing` lie a minute ahead, and close every other window.
 EVENTS = f"""
 SELECT i AS id,
-    {FIRST_MS} + i // {EVENTS_PER_MS} + if(i < $records - {PARTITIONS}, draw(i, 0) % 2000, 60000) AS ts,
+    {FIRST_MS} + i // {EVENTS_PER_MS} + if({{closing}}, 60000, draw(i, 0) % 2000) AS ts,
     draw(i, 1) % 1000000 AS user_id,
     'shop-' || draw(i, 2) % 10000 AS shop,
     ['view', 'click', 'cart', 'purchase'][1 + draw(i, 3) % 4] AS kind,
@@ -118,10 +118,17 @@ class Input:
 
 
 IS_SPOILED = "id % 100 = 0"
-ROWS = {"lines": LINES, "events": EVENTS, "orders": ORDERS, **nexmark_events.ROWS}
+ROWS = {
+    "lines": LINES,
+    "events": EVENTS.format(closing=f"i >= $records - {PARTITIONS}"),
+    "endless": EVENTS.format(closing="false"),
+    "orders": ORDERS,
+    **nexmark_events.ROWS,
+}
 INPUTS = {
     "lines": Input("lines", "encode(line)"),
     "events": Input("events", "encode(to_json(input))"),
+    "endless": Input("endless", "encode(to_json(input))"),
     "spoiled": Input("events", f"encode(left(to_json(input), if({IS_SPOILED}, 150, 1000)))"),
     "avro": Input("events", avro_record()),
     "orders": Input("orders", shuffled_json(), "zstd"),

@@ -185,11 +185,13 @@ class Flink:
         ]
 
     def source(self, job: Job) -> dict[str, object]:
+        offsets = ";".join(f"partition:{n},offset:{job.first_offset}" for n in range(job.partitions))
+        later = {"scan.startup.mode": "specific-offsets", "scan.startup.specific-offsets": offsets}
         return {
             "connector": "kafka",
             "topic": job.source.replace(",", ";"),
             "format": "raw" if job.query == "wordcount" else "json",
-            "scan.startup.mode": "earliest-offset",
+            **(later if job.first_offset else {"scan.startup.mode": "earliest-offset"}),
             "properties.bootstrap.servers": job.bootstrap,
             "properties.group.id": job.name,
             **({} if job.live else prefixed("properties.", BULK_CONSUMER)),

@@ -9,11 +9,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import answers
+import bare_reader
 import data
 import outputs
 import psutil
@@ -67,6 +70,17 @@ def send(job: Job, records: Iterable[tuple[int, int]]) -> None:
         raise RuntimeError(f"could not fill {job.source}")
 
 
+def trickle(job: Job, partitions: int, records: int) -> None:
+    """About 8,000 records a second, dealt out in turn."""
+    producer = Producer({"bootstrap.servers": job.bootstrap, "linger.ms": 50})
+    for number in range(records):
+        producer.produce(job.source, b'{"id":%d}' % number, None, number % partitions)
+        if number % 800 == 0:
+            producer.poll(0)
+            time.sleep(0.1)
+    producer.flush(60)
+
+
 def await_rows(job: Job, processes: Processes, rows: int) -> None:
     deadline = time.monotonic() + 300
     while sum(batch["input_rows"] for batch in batches(job)) < rows:
@@ -108,6 +122,7 @@ def join_gap_s(done: list[Batch]) -> float:
 class Growth:
     def __init__(self, broker: Broker, program: str) -> None:
         self.broker, self.program = broker, program
+        self.has_warmed_partitions = False
 
     def _run(self, job: Job, processes: Processes, *flags: object) -> int:
         return processes.start(self.program, "run", job.folder / "job.toml", "--progress", "progress", *NO_PAGE, *flags)
@@ -164,24 +179,27 @@ class Growth:
         return results
 
     def partitions(self) -> dict[str, Figures]:
-        results = {}
-        for count in (8, 80, 800):
-            with self.broker.job("relay", 8) as job, Processes(job.folder) as processes:
-                self.broker.grow(job.source, count)
+        if not self.has_warmed_partitions:
+            self._partitions(800)  # a cold broker would slow the first case, and so flatter the ratio
+            self.has_warmed_partitions = True
+        return {f"{count} partitions": self._partitions(count) for count in (8, 80, 800)}
+
+    def _partitions(self, count: int) -> Figures:
+        records = 160_000
+        with self.broker.job("relay", 8) as job:
+            self.broker.grow(job.source, count)
+            with Processes(job.folder) as processes:
                 job_file(job, {"sql": SQL["relay"], "interval": "500ms"}, "id BIGINT")
                 self._run(job, processes)
-                producer = Producer({"bootstrap.servers": job.bootstrap, "linger.ms": 50})
-                for number in range(160_000):
-                    producer.produce(job.source, b'{"id":%d}' % number, None, number % count)
-                    if number % 800 == 0:
-                        producer.poll(0)
-                        time.sleep(0.1)
-                producer.flush(60)
-                await_rows(job, processes, 160_000)
-                expect(job, {"id": "BIGINT"}, "FROM range(160000)")
-                warm = batches(job)[len(batches(job)) // 2 :]
-                results[f"{count} partitions"] = {"batch_ms": statistics.median(batch["duration_ms"] for batch in warm)}
-        return results
+                trickle(job, count, records)
+                await_rows(job, processes, records)
+            expect(job, {"id": "BIGINT"}, f"FROM range({records})")
+            warm = batches(job)[len(batches(job)) // 2 :]
+            # The bare reader meets the same input. It has its own process, so that it never waits for Python's lock.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                bare = pool.submit(bare_reader.follow, job.bootstrap, job.source, count, batches=20, interval_s=0.5)
+                trickle(job, count, records * 5 // 8)
+                return {"batch_ms": statistics.median(batch["duration_ms"] for batch in warm), **bare.result()}
 
     def skew(self) -> dict[str, Figures]:
         records, results = 4_000_000, {}
@@ -257,7 +275,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="compare growth", description=__doc__)
     parser.add_argument("--tranche", metavar="PATH", type=Path, required=True)
     parser.add_argument("--only", choices=known, nargs="+", default=known)
-    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=3)
     tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
     if options.runs < 1:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cluster import CACHE
+from cluster import CACHE, classpath
 
 HOME = CACHE
 JVM = Path(__file__).resolve().parent / "jvm"
@@ -34,6 +34,16 @@ def install(engine: str, package: str, jars: str, extras: str | None = None) -> 
         run("javac", "-proc:none", "-nowarn", "-cp", f"{folder}/*", "-d", root / "classes", source)
         run("jar", "cf", jar, "-C", root / "classes", ".")
     return folder
+
+
+def kafka_tool(name: str, *arguments: object) -> list[str]:
+    """The command of a class in jvm/ that needs only the broker's jars. Compiles it if need be."""
+    source, folder = JVM / f"{name}.java", HOME / "tools"
+    compiled = folder / f"{name}.class"
+    if not compiled.exists() or compiled.stat().st_mtime < source.stat().st_mtime:
+        run("javac", "-proc:none", "-nowarn", "-cp", classpath(), "-d", folder, source)
+    options = ["-Xms1g", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{folder}:{classpath()}"]
+    return ["java", *options, name, *map(str, arguments)]
 
 
 @functools.cache

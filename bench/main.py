@@ -20,6 +20,7 @@ import lake
 import live
 import python_engines
 import s3
+import steady
 import throughput
 import tranche_jobs
 from answers import ANSWERS
@@ -44,10 +45,13 @@ Outcomes = dict[str, list[Figures | str]]
 
 BASELINE = "tranche baseline"
 ENGINES = ["bare", "spark", "flink", "psql", "quix", "tranche"]
+RATES = ["records_per_s", "records_per_cpu_s"]
+MARGINAL = [query for query in ANSWERS if query not in steady.COPIES]
 LATENCIES = ["latency_floor", "latency"]
 CAUSES = ["fsync_ms", "broker_jit_percent", "broker_gc_percent", "stolen_percent", "other_cores"]
 COLUMNS = {
-    **{query: ["records_per_s", "records_per_cpu_s", "wall_s", "peak_mb", "other_cores"] for query in ANSWERS},
+    **{query: [*RATES, "timed_s", "drift", "written", "peak_mb", "other_cores"] for query in steady.COPIES},
+    **{query: [*RATES, "wall_s", "peak_mb", "other_cores"] for query in MARGINAL},
     # The server does most of the work, and it is no part of the engine.
     "postgres": ["records_per_s", "wall_s"],
     "latency_floor": ["p50_ms", "p99_ms", "lone_ms", "put_ms", "cores", *CAUSES],
@@ -110,8 +114,10 @@ def contenders(workload: str, options: argparse.Namespace) -> dict[str, Engine]:
     }
 
 
-def measurement(workload: str, broker: Broker, engine: Engine, scale: float) -> Callable[[], Figures]:
-    if workload in ANSWERS:
+def measurement(workload: str, broker: Broker, label: str, engine: Engine, scale: float) -> Callable[[], Figures]:
+    if workload in steady.COPIES:
+        return partial(undisturbed, partial(steady.measure, broker, label.split()[0], engine, workload, scale))
+    if workload in MARGINAL:
         return partial(throughput.measure, broker, engine, workload, scale)
     if workload == "recovery":
         return partial(live.recovery, broker, engine)
@@ -182,6 +188,8 @@ def record_outcomes(workload: str, outcomes: Outcomes, versions: list[str], scal
     row = new_row(valid, COLUMNS[workload], [*versions, kafka_version()])
     if workload in ANSWERS or workload in LATENCIES:
         row["scale"] = scale
+    if workload in steady.COPIES:
+        row["method"] = "steady"
     record(workload, row)
 
 
@@ -241,7 +249,7 @@ def main() -> int:
             engine.prepare()
         if options.record:
             versions[workload] = [engine.version() for label, engine in engines.items() if label != BASELINE]
-    first_backlog = next((workload for workload in plan if workload in ANSWERS), None)
+    first_backlog = next((workload for workload in plan if workload in MARGINAL), None)
     first_latency = next((workload for workload in plan if workload in LATENCIES), None)
     needs_store = any("on S3" in label for engines in plan.values() for label in engines)
     results: dict[str, Outcomes] = {}
@@ -261,10 +269,12 @@ def main() -> int:
             outcomes = results[workload] = {}
             # The engines take turns, so that a drift of the machine falls on all alike.
             for label, engine in list(engines.items()) * options.runs:
-                outcome = attempt(f"{workload}, {label}", measurement(workload, broker, engine, options.scale))
+                outcome = attempt(f"{workload}, {label}", measurement(workload, broker, label, engine, options.scale))
                 outcomes.setdefault(label, []).append(outcome)
                 if options.json:
                     options.json.write_text(json.dumps(results, indent=1))
+            if workload in steady.COPIES:
+                steady.release(broker, workload, [later for later in plan if later not in results], options.scale)
             print(outcome_table(workload, outcomes), end="\n\n", flush=True)
             if workload == "python" and (valid := valid_runs(outcomes)):
                 print(python_ratios(new_row(valid, COLUMNS[workload], [])), end="\n\n", flush=True)

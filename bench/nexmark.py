@@ -169,8 +169,11 @@ def main() -> None:
     parser.add_argument("--engines", choices=["flink", "tranche"], nargs="+", default=["flink", "tranche"])
     parser.add_argument("--queries", choices=QUERIES, nargs="+", default=QUERIES, metavar="qN")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of events")
+    parser.add_argument("--runs", type=int, default=1)
     tranche_jobs.add_record_options(parser)
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
     ours, rows = tranche_jobs.from_options(parser, options, options.tranche), {}
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory(dir=HOME, prefix="run-") as scratch, Cluster(Path(scratch, "kafka")) as cluster:
@@ -180,7 +183,10 @@ def main() -> None:
             forms = {"flink": flink_forms(name), "tranche": own}
             # Flink's OVER cannot take rows that change.
             engines = [engine for engine in options.engines if (engine, name) != ("flink", "q6")]
-            if runs := {engine: [measure(broker, forms[engine], name, options.scale)] for engine in engines}:
+            runs: dict[str, list[Figures]] = {engine: [] for engine in engines}
+            for engine in engines * options.runs:
+                runs[engine].append(measure(broker, forms[engine], name, options.scale))
+            if runs:
                 row = new_row(runs, ["records_per_cpu_s", "peak_mb"], [PEER.version(), ours.version(), kafka_version()])
                 row["scale"] = options.scale
                 rows[name] = row

@@ -67,11 +67,13 @@ class Processes:
         statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in self.tree())
         return 1024 * sum(int(peak) for status in statuses for peak in re.findall(r"VmHWM:\s*(\d+)", status))
 
-    def wait(self, limit_s: float, has_workers: bool = False) -> tuple[float, int]:
+    def wait(
+        self, limit_s: float, has_workers: bool = False, watch: Callable[[], None] = lambda: None
+    ) -> tuple[float, int]:
         """Waits for the only command. Returns its CPU seconds, children included, and its peak resident bytes.
 
         The kernel adds a child's time to its parent's only if the parent waits for it, and nothing waits for PySpark's
-        workers. So with `has_workers` the whole tree is also read as it runs.
+        workers. So with `has_workers` the whole tree is also read as it runs. `watch` is called a hundred times a second.
         """
         [process] = self.started
         deadline = time.monotonic() + limit_s
@@ -85,6 +87,7 @@ class Processes:
                 tree_cpu_s = max(tree_cpu_s, self.cpu_seconds())
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     tree_bytes = max(tree_bytes, self.peak_bytes())
+            watch()
             pid, status, usage = os.wait4(process.pid, os.WNOHANG)
             if pid and status:
                 raise self.failure(f"exit status {os.waitstatus_to_exitcode(status)}")

@@ -1,4 +1,4 @@
-"""Writes the figures of results.json into the docs. Needs only the standard library."""
+"""Writes the figures of results.json into the docs, and prints the targets. Needs only the standard library."""
 
 import argparse
 import re
@@ -7,28 +7,30 @@ import sys
 from pathlib import Path
 
 import chart
-from results import DISTURBED_CORES, Row, load, median, number, summary, table
+from results import THROUGHPUT, Row, best_peer, is_rate, load, median, number, runs, summary, table
+from targets import NEXMARK, mean_lead, nexmark_leads, shown, targets_table
 
 ROOT = Path(__file__).resolve().parent.parent
 Rows = dict[str, Row]
 
 RATES = ["records_per_cpu_s", "records_per_s", "peak_mb"]
 KEY_DRAWS = {"new": "new", "uniform": "uniform", "zipf": "Zipf"}
-NEXMARK = [f"q{n}" for n in range(23)]
+CAUSES = ["fsync_ms", "broker_jit_percent", "broker_gc_percent", "stolen_percent"]
 # How many times the best peer's records a CPU second Tranche aims for.
 PYTHON_TARGETS = {"Arrow function": 4, "row function": 2}
 # By the marker's name: the rows of a table, and its figures.
 TABLES = {
-    "throughput": ([*chart.WORKLOADS, "iceberg", "postgres"], RATES),
+    "throughput": (THROUGHPUT, [*RATES, "timed_s", "drift"]),
     "python": (["python"], RATES),
-    "latency": (["latency"], ["p50_ms", "p99_ms"]),
+    "latency_floor": (["latency_floor"], ["p50_ms", "p99_ms", "lone_ms", "put_ms", *CAUSES]),
+    "latency": (["latency"], ["p50_ms", "p99_ms", *CAUSES]),
     "start": (["start"], ["first_output_s"]),
     "recovery": (["recovery"], ["longest_gap_s"]),
     "rates": (["backlog", "layout", "bad_records", "skew"], RATES),
     "state": (["state"], ["batch_ms", "state_bytes_a_key", "resident_mb", "restore_s", "join_gap_s"]),
     "large_state": (["large_state"], [*(f"records_per_cpu_s_{keys}" for keys in KEY_DRAWS), "peak_mb"]),
     "large_restart": (["large_restart"], ["write_amplification", "restore_s", "join_gap_s"]),
-    "partitions": (["partitions"], ["batch_ms"]),
+    "partitions": (["partitions"], ["batch_ms", "bare_fetch_ms", "bare_offsets_ms"]),
     "idle": (["idle"], ["percent_of_a_core"]),
     "outputs": (["outputs"], ["cpu_s", "percent_of_three_jobs"]),
 }
@@ -40,6 +42,16 @@ HEADINGS = {
     "peak_mb": "peak memory, MB",
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
+    "lone_ms": "a lone record, ms",
+    "put_ms": "a bare PUT, ms",
+    "fsync_ms": "fsync, ms",
+    "broker_jit_percent": "broker's JIT, %",
+    "broker_gc_percent": "broker's GC, %",
+    "stolen_percent": "stolen, %",
+    "timed_s": "timed, s",
+    "drift": "drift",
+    "bare_fetch_ms": "a bare Fetch, ms",
+    "bare_offsets_ms": "a bare ListOffsets, ms",
     "first_output_s": "from the command to the first output, s",
     "longest_gap_s": "gap in output after a worker is killed, s",
     "batch_ms": "a batch, ms",
@@ -65,19 +77,9 @@ HEADLINES = [
 ]
 
 
-def is_rate(figure: str) -> bool:
-    return figure.startswith("records_per_")
-
-
 def cell(row: Row, label: str, figure: str) -> str:
     values = row["figures"][label].get(figure)
     return "" if values is None else summary(values, 1e6 if is_rate(figure) else 1)
-
-
-def runs(row: Row) -> str:
-    others = (figures.get("other_cores") for figures in row["figures"].values())
-    disturbed = any(isinstance(cores, list) and max(cores) >= DISTURBED_CORES for cores in others)
-    return f"{row['runs']}, disturbed" if disturbed else str(row["runs"])
 
 
 def machine(row: Row) -> str:
@@ -85,13 +87,16 @@ def machine(row: Row) -> str:
 
 
 def figures_table(rows: Rows, names: list[str], figures: list[str]) -> str:
-    lines = []
-    for name in filter(rows.__contains__, names):
+    """A figure that none of the rows has gets no column."""
+    lines, names = [], [name for name in names if name in rows]
+    known = {figure for name in names for each in rows[name]["figures"].values() for figure in each}
+    figures = [figure for figure in figures if figure in known]
+    for name in names:
         row = rows[name]
         for index, label in enumerate(row["figures"]):
-            title, count = ("", "") if index else (f"`{name}`", runs(row))
-            shown = label if label.startswith(("psql", "order")) else label[0].upper() + label[1:]
-            lines.append([title, count, shown, *(cell(row, label, figure) for figure in figures)])
+            title, count = ("", "") if index else (f"`{name}`", runs(row, name))
+            text = label if label.startswith(("psql", "order")) else label[0].upper() + label[1:]
+            lines.append([title, count, text, *(cell(row, label, figure) for figure in figures)])
     return table(["", "runs", "", *(HEADINGS[figure] for figure in figures)], lines) if lines else "Not measured."
 
 
@@ -137,23 +142,26 @@ def setup_table(rows: Rows) -> str:
     return table(["", "machine", "versions", "scale", "date"], lines) if groups else "Not measured."
 
 
-def best_peer(name: str, row: Row, figure: str) -> str | None:
-    """For latency, only a peer with Tranche's guarantee counts."""
-    peers = [label for label in row["figures"] if label != "tranche" and (name != "latency" or "exactly-once" in label)]
-    best = max if is_rate(figure) else min
-    return best(peers, key=lambda label: median(row["figures"][label][figure])) if peers else None
-
-
 def headline_table(rows: Rows) -> str:
     lines = []
     for title, name, figure in HEADLINES:
         if (row := rows.get(name)) and (peer := best_peer(name, row, figure)):
             theirs = f"{peer.split()[0].title()}: {cell(row, peer, figure)}"
-            lines.append([title, theirs, cell(row, "tranche", figure), runs(row), machine(row)])
+            lines.append([title, theirs, cell(row, "tranche", figure), runs(row, name), machine(row)])
     header, machines = ["", "best peer", "Tranche", "runs", "machine"], {line[-1] for line in lines}
     if len(machines) == 1:
         return f"{table(header[:-1], (line[:-1] for line in lines))}\n\nThe machine: {machines.pop()}."
     return table(header, lines) if lines else "Not measured."
+
+
+def nexmark_headline(rows: Rows) -> str:
+    if not (leads := nexmark_leads(rows)):
+        return ""
+    count = min(rows[name]["runs"] for name in leads)
+    return (
+        f"\n\nOn [Nexmark](docs/performance.md#nexmark), the geometric mean over the {len(leads)} queries that Flink runs is "
+        f"{shown(mean_lead(leads))} times its events a\nCPU second, in {'one run' if count == 1 else f'{count} runs'}."
+    )
 
 
 def filled(page: Path, blocks: dict[str, str]) -> str:
@@ -178,10 +186,11 @@ def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
     # A table with no figures needs no place on the page.
     text = page.read_text()
     blocks = {name: block for name, block in blocks.items() if block != "Not measured." or f"report: {name} " in text}
+    blocks |= {"targets": targets_table(rows), "nexmark": nexmark_table(rows), "setup": setup_table(rows)}
     texts = {
-        page: filled(page, blocks | {"nexmark": nexmark_table(rows), "setup": setup_table(rows)}),
+        page: filled(page, blocks),
         page.with_suffix(".svg"): chart.draw(rows),
-        readme: filled(readme, {"headlines": headline_table(rows)}),
+        readme: filled(readme, {"headlines": headline_table(rows) + nexmark_headline(rows)}),
     }
     return {path: text for path, text in texts.items() if not path.exists() or path.read_text() != text}
 
@@ -190,7 +199,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="compare report", description=__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if the docs are stale")
     options = parser.parse_args()
-    stale = stale_files(ROOT, load())
+    rows = load()
+    stale = stale_files(ROOT, rows)
+    if not options.check:
+        print(targets_table(rows))
     for path, text in stale.items():
         if options.check:
             print(f"{path.relative_to(ROOT)} is stale: run bench/compare report", file=sys.stderr)

@@ -18,6 +18,9 @@ FILE = Path(__file__).resolve().parent / "results.json"
 # A run counts as disturbed when other processes used this much CPU.
 DISTURBED_CORES = 0.15
 
+# The rows beside Spark and Flink whose rates may be of either method.
+THROUGHPUT = ["etl", "window", "wordcount", "join", "lag", "wide", "avro", "parquet", "iceberg", "postgres"]
+
 Figures = dict[str, float]
 # The value of each run, or the median alone where the runs are not known.
 Values = list[float] | float
@@ -34,6 +37,8 @@ class Row(TypedDict):
     machine: Machine
     versions: list[str]
     scale: NotRequired[float]
+    # `steady` for a rate from within one run. Without it, a rate beside the peers' is marginal.
+    method: NotRequired[str]
     runs: int
     # By label, which names an engine or a variant, and then by figure.
     figures: dict[str, dict[str, Values]]
@@ -97,6 +102,27 @@ def summary(values: Values, unit: float = 1) -> str:
     if isinstance(values, list) and len(values) > 1:
         return f"{middle} ({number(min(values) / unit)} to {number(max(values) / unit)})"
     return middle
+
+
+def is_rate(figure: str) -> bool:
+    return figure.startswith("records_per_")
+
+
+def runs(row: Row, name: str = "") -> str:
+    """The number of runs, and what a reader should know about them."""
+    others = (figures.get("other_cores") for figures in row["figures"].values())
+    notes = {
+        "marginal": name in THROUGHPUT and row.get("method") != "steady",
+        "disturbed": any(isinstance(cores, list) and max(cores) >= DISTURBED_CORES for cores in others),
+    }
+    return ", ".join([str(row["runs"]), *(note for note, applies in notes.items() if applies)])
+
+
+def best_peer(name: str, row: Row, figure: str) -> str | None:
+    """For latency, only a peer with Tranche's guarantee counts."""
+    peers = [label for label in row["figures"] if label != "tranche" and (name != "latency" or "exactly-once" in label)]
+    best = max if is_rate(figure) else min
+    return best(peers, key=lambda label: median(row["figures"][label][figure])) if peers else None
 
 
 def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

@@ -1,5 +1,6 @@
 """Apache Spark's Structured Streaming. Its Kafka sink is at-least-once."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -173,10 +174,11 @@ class Spark:
         )
 
     def _properties(self, job: Job) -> dict[str, object]:
+        offsets = {job.source: dict.fromkeys(range(job.partitions), job.first_offset)}
         source: dict[str, object] = {
             "kafka.bootstrap.servers": job.bootstrap,
             "subscribe": job.source,
-            "startingOffsets": "earliest",
+            "startingOffsets": json.dumps(offsets) if job.first_offset else "earliest",
         }
         sink: dict[str, object] = {"kafka.bootstrap.servers": job.bootstrap, "topic": job.sink}
         sink |= {"checkpointLocation": job.folder / "checkpoint"}

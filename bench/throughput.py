@@ -1,4 +1,4 @@
-"""How fast an engine works through a backlog, with its start-up and warm-up subtracted."""
+"""The marginal rate: a small run is subtracted from a large one. steady.py has the four main workloads."""
 
 from dataclasses import asdict
 from functools import partial
@@ -18,8 +18,8 @@ LARGER_BY = 4
 
 
 def small_backlog(query: str, scale: float) -> int:
-    # The records of `wide` are four times as long as the others', `iceberg` is slow to check, and Python is slow.
-    return round(SMALL * scale / {"wide": 4, "iceberg": 2, "python": 2}.get(query, 1))
+    # `iceberg` is slow to check, and Python is slow.
+    return round(SMALL * scale / {"iceberg": 2, "python": 2}.get(query, 1))
 
 
 def measure(broker: Broker, engine: Engine, query: str, scale: float) -> dict[str, float]:

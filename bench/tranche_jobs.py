@@ -93,6 +93,9 @@ def job_file(job: Job, changes: Mapping[str, Mapping[str, object]] | None = None
     """`changes` holds keys to set, by section. The top level's name is empty."""
     top = {"name": job.name, "interval": "0s", "checkpoint": "checkpoint", "sql": SQL[job.query]}
     source: dict[str, object] = {"topics": job.source.split(","), "start": "earliest"}
+    if job.first_offset:
+        del source["start"]
+        source |= {f'start."{job.source}".{n}': job.first_offset for n in range(job.partitions)}
     sink = {"type": "kafka", "topic": job.sink, "format": "json", "guarantee": "exactly-once"}
     if job.query == "wordcount":
         top["mode"], source["format"], sink["key"] = "update", "text", "word"
