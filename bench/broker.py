@@ -28,6 +28,9 @@ class Job:
     folder: Path
     database: str = ""
     catalog: str = ""
+    store: str = ""
+    # Where the job begins in each partition of its source.
+    first_offset: int = 0
 
     @property
     def iceberg_table(self) -> str:
@@ -43,20 +46,28 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Catalog:
+class Server:
     url: str
-    pid: int
+    pids: tuple[int, ...]
 
 
 class Broker:
     def __init__(
-        self, bootstrap: str, pid: int, scratch: Path, database: str = "", catalog: Catalog | None = None
+        self,
+        bootstrap: str,
+        pid: int,
+        scratch: Path,
+        database: str = "",
+        catalog: Server | None = None,
+        store: Server | None = None,
     ) -> None:
         self.bootstrap = bootstrap
         self.pid = pid
         self.scratch = scratch
         self.database = database
         self.catalog = catalog
+        self.store = store
+        self.server_pids = [pid, *(pid for server in (catalog, store) if server for pid in server.pids)]
         self.admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})  # it outlives the broker
 
     def has(self, topic: str) -> bool:
@@ -65,6 +76,10 @@ class Broker:
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
         time.sleep(0.3)  # the partitions get their leader a moment later
+
+    def delete(self, *topics: str) -> None:
+        for deletion in self.admin.delete_topics(list(topics)).values():
+            deletion.result(60)
 
     def grow(self, topic: str, partitions: int) -> None:
         if partitions > len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions):
@@ -76,8 +91,9 @@ class Broker:
         """Without a `source`, the job gets an empty one of its own."""
         name = f"{query}-{uuid.uuid4().hex[:8]}"
         source_topic, folder = source or f"{name}-in", self.scratch / name
-        catalog = self.catalog.url if self.catalog else ""
-        job = Job(name, query, self.bootstrap, source_topic, f"{name}-out", partitions, folder, self.database, catalog)
+        catalog, store = (server.url if server else "" for server in (self.catalog, self.store))
+        sink = f"{name}-out"
+        job = Job(name, query, self.bootstrap, source_topic, sink, partitions, folder, self.database, catalog, store)
         topics = [job.sink] if source else [job.sink, job.source]
         for topic in topics:
             self.create(topic, partitions)
@@ -85,8 +101,7 @@ class Broker:
         try:
             yield job
         finally:
-            for deletion in self.admin.delete_topics(topics).values():
-                deletion.result(60)
+            self.delete(*topics)
             shutil.rmtree(job.folder, ignore_errors=True)
 
 

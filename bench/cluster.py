@@ -89,12 +89,15 @@ class Cluster:
             "group.initial.rebalance.delay.ms": 0,
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
+            "log.segment.delete.delay.ms": 0,
             "log.cleaner.backoff.ms": 500,
             "log.cleaner.dedupe.buffer.size": 16 << 20,
         }
 
     def _java(self, node: int, *arguments: str) -> subprocess.Popen[bytes]:
-        command = ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", classpath(), *arguments]
+        # A compiler thread that ended would take its CPU time out of `broker_jit_percent`.
+        options = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:-UseDynamicNumberOfCompilerThreads"]
+        command = ["java", *options, "-cp", classpath(), *arguments]
         with open(self.folder / f"{node}.log", "ab") as log:
             return subprocess.Popen([*command, str(self.folder / f"{node}.properties")], stdout=log, stderr=log)
 

@@ -18,6 +18,9 @@ FILE = Path(__file__).resolve().parent / "results.json"
 # A run counts as disturbed when other processes used this much CPU.
 DISTURBED_CORES = 0.15
 
+# The rows beside Spark and Flink whose rates may be of either method.
+THROUGHPUT = ["etl", "window", "wordcount", "join", "lag", "wide", "avro", "parquet", "iceberg", "postgres"]
+
 Figures = dict[str, float]
 # The value of each run, or the median alone where the runs are not known.
 Values = list[float] | float
@@ -34,6 +37,8 @@ class Row(TypedDict):
     machine: Machine
     versions: list[str]
     scale: NotRequired[float]
+    # `steady` for a rate from within one run. Without it, a rate beside the peers' is marginal.
+    method: NotRequired[str]
     runs: int
     # By label, which names an engine or a variant, and then by figure.
     figures: dict[str, dict[str, Values]]
@@ -47,7 +52,7 @@ def this_machine() -> Machine:
 
 
 def new_row(runs: Mapping[str, Sequence[Figures]], columns: Sequence[str], versions: Iterable[str]) -> Row:
-    """`runs` is by label, and every label has as many."""
+    """`runs` is by label, and every label has as many. A label may lack a column."""
     [count] = {len(each) for each in runs.values()}
     return {
         "date": datetime.now(UTC).date().isoformat(),
@@ -55,7 +60,7 @@ def new_row(runs: Mapping[str, Sequence[Figures]], columns: Sequence[str], versi
         "versions": list(dict.fromkeys(versions)),
         "runs": count,
         "figures": {
-            label: {column: [rounded(run[column]) for run in each] for column in columns}
+            label: {column: [rounded(run[column]) for run in each] for column in columns if column in each[0]}
             for label, each in runs.items()
         },
     }
@@ -97,6 +102,27 @@ def summary(values: Values, unit: float = 1) -> str:
     if isinstance(values, list) and len(values) > 1:
         return f"{middle} ({number(min(values) / unit)} to {number(max(values) / unit)})"
     return middle
+
+
+def is_rate(figure: str) -> bool:
+    return figure.startswith("records_per_")
+
+
+def runs(row: Row, name: str = "") -> str:
+    """The number of runs, and what a reader should know about them."""
+    others = (figures.get("other_cores") for figures in row["figures"].values())
+    notes = {
+        "marginal": name in THROUGHPUT and row.get("method") != "steady",
+        "disturbed": any(isinstance(cores, list) and max(cores) >= DISTURBED_CORES for cores in others),
+    }
+    return ", ".join([str(row["runs"]), *(note for note, applies in notes.items() if applies)])
+
+
+def best_peer(name: str, row: Row, figure: str) -> str | None:
+    """For latency, only a peer with Tranche's guarantee counts."""
+    peers = [label for label in row["figures"] if label != "tranche" and (name != "latency" or "exactly-once" in label)]
+    best = max if is_rate(figure) else min
+    return best(peers, key=lambda label: median(row["figures"][label][figure])) if peers else None
 
 
 def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
