@@ -1,7 +1,7 @@
-//! Times the driver's core alone, with 10,000 partitions on 100 brokers and 1,000 executors.
+//! Times what a batch costs the driver, with 10,000 partitions on 100 brokers and 1,000 executors.
 //!
 //! The variables give the allocator the settings that it has in the `tranche` binary:
-//! `MIMALLOC_ALLOW_THP=0 MIMALLOC_PURGE_DELAY=100 cargo run --release -p tranche-driver --example planning`
+//! `MIMALLOC_ALLOW_THP=0 MIMALLOC_PURGE_DELAY=100 cargo run --release --workspace --example planning [JOB]`
 
 #![allow(clippy::disallowed_methods)]
 
@@ -13,10 +13,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use support::{at, executor, first_start, view};
-use tranche_common::job::Backpressure;
-use tranche_common::{ExecutorId, LaneOrder, LaneOutcome, LaneReport, Partition, Phases, TaskReport};
-use tranche_driver::core::{Command, Core, Event, ExecutorEvent, PartitionView, SinkReply, Site};
+use support::{at, executor, first_start, shape, view};
+use tranche_common::{
+    CompactionOutcome, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, OutputReport, Partition,
+    Phases, StateChange, StateFile, TaskReport,
+};
+use tranche_driver::core::{
+    Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, PartitionView, SinkReply, Site,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -24,28 +28,61 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const PARTITIONS: i32 = 10_000;
 const BROKERS: usize = 100;
 const EXECUTORS: usize = 1_000;
-const BATCHES: i64 = 21;
+/// Enough for every lane's state files to be merged three times.
+const BATCHES: i64 = 51;
+
+struct Job {
+    name: &'static str,
+    stages: usize,
+    is_stateful: bool,
+    shards: u32,
+}
+
+const JOBS: [Job; 4] = [
+    Job { name: "no-shuffle", stages: 1, is_stateful: false, shards: 128 },
+    Job { name: "shuffle-to-1000", stages: 2, is_stateful: false, shards: 1_024 },
+    Job { name: "state-in-128", stages: 2, is_stateful: true, shards: 128 },
+    Job { name: "state-in-1000", stages: 2, is_stateful: true, shards: 1_024 },
+];
+
+/// The steps of a batch. The core and the journal's encoding come first.
+const STEPS: [&str; 7] = [
+    "take in a poll",
+    "take in all reports but the last",
+    "commit, then plan and place the next batch",
+    "encode the journal entry",
+    "make the orders",
+    "besides: encode the orders",
+    "besides: decode the reports",
+];
+const OWN_STEPS: usize = 5;
 
 struct Bench {
     core: Core,
-    is_polling: bool,
     orders: Vec<(ExecutorId, Box<LaneOrder>)>,
+    entry: Option<Arc<Checkpoint>>,
     /// Answers that the core has not been given yet.
     answers: Vec<Event>,
+    merges: Vec<Event>,
 }
 
 impl Bench {
     /// Returns the time that the core took.
     fn feed(&mut self, events: Vec<Event>) -> Duration {
-        let start = Instant::now();
-        events.into_iter().for_each(|event| self.core.handle(event, at(Duration::ZERO)));
-        let took = start.elapsed();
+        let ((), took) = timed(|| events.into_iter().for_each(|event| self.core.handle(event, at(Duration::ZERO))));
         while let Some(command) = self.core.poll_command() {
             match command {
-                Command::PollOffsets { .. } => self.is_polling = true,
                 Command::Order(executor, order) => self.orders.push((executor, order)),
-                Command::Append(_) => self.answers.push(Event::Appended(Ok(()))),
+                Command::Append(entry) => {
+                    self.entry = Some(entry);
+                    self.answers.push(Event::Appended(Ok(())));
+                }
                 Command::Sink(output, _) => self.answers.push(Event::SinkAnswered(output, Ok(SinkReply::default()))),
+                Command::Compact(executor, merge) => {
+                    let result = Ok(merge.inputs.iter().map(|file| file.bytes).sum());
+                    let outcome = CompactionOutcome { output_path: merge.output_path, result };
+                    self.merges.push(Event::Executor(executor, ExecutorEvent::Compacted(outcome)));
+                }
                 _ => {}
             }
         }
@@ -59,6 +96,40 @@ impl Bench {
         }
         took
     }
+
+    /// Ends the running batch and starts the next. Returns the time of each step, and the bytes of entry and orders.
+    fn cycle(&mut self, job: &Job, poll: Event) -> ([Duration; STEPS.len()], [usize; 2]) {
+        assert!(self.orders.len() > EXECUTORS * 9 / 10);
+        let polling = self.feed(vec![poll]);
+
+        // Stage by stage, as they come.
+        self.orders.sort_by_key(|(_, order)| order.id);
+        let (mut events, mut decoding) = (std::mem::take(&mut self.merges), Duration::ZERO);
+        for (executor, order) in self.orders.drain(..) {
+            let document = serde_json::to_vec(&outcome(job, &order)).expect("it has only string keys");
+            let (outcome, took) = timed(|| serde_json::from_slice(&document).expect("it was just written"));
+            decoding += took;
+            events.push(Event::Executor(executor.clone(), ExecutorEvent::Started(order.id)));
+            events.push(Event::Executor(executor, ExecutorEvent::Outcome(outcome)));
+        }
+        let last = events.split_off(events.len() - 1);
+        let (reporting, planning) = (self.feed(events), self.feed(last));
+
+        let entry = self.entry.take().expect("the batch is committed");
+        let (entry_bytes, journaling) = timed(|| tranche_driver::encode_journal_entry(entry).len());
+        let ordering = self.answer_all();
+        let (order_bytes, encoding) = timed(|| encode_orders(&self.orders));
+        ([polling, reporting, planning, journaling, ordering, encoding, decoding], [entry_bytes, order_bytes])
+    }
+}
+
+fn encode_orders(orders: &[(ExecutorId, Box<LaneOrder>)]) -> usize {
+    orders.iter().map(|(_, order)| serde_json::to_vec(order).unwrap().len()).sum()
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let start = Instant::now();
+    (work(), start.elapsed())
 }
 
 fn site(host: usize) -> Site {
@@ -75,56 +146,67 @@ fn poll(partitions: &[Partition], leaders: &[Arc<Site>], batch: i64) -> Event {
     Event::OffsetsPolled(BTreeMap::from([("t".into(), Ok(partitions.iter().map(view_of).collect()))]))
 }
 
-fn outcome((executor, order): (ExecutorId, Box<LaneOrder>)) -> Event {
-    let report = LaneReport { tasks: vec![TaskReport::default(); order.input.tasks().len()], ..LaneReport::default() };
-    let outcome = LaneOutcome {
+/// Every lane has rows, and every lane with state logs a delta.
+fn outcome(job: &Job, order: &LaneOrder) -> LaneOutcome {
+    let task = TaskReport { rows: 500, leader_epoch: Some(1), ..TaskReport::default() };
+    let mut report = LaneReport { tasks: vec![task; order.input.tasks().len()], ..LaneReport::default() };
+    if order.id.stage.index() + 1 == job.stages {
+        report.set_output(OutputId::Sink, OutputReport::of_rows(5_000));
+    }
+    if let (LaneInput::Shards(shards), true) = (&order.input, job.is_stateful) {
+        let delta = StateFile::new(StateFile::delta_path(order.id), shards.clone(), 100_000);
+        report.state = Some(StateChange { delta: Some(delta), ..StateChange::default() });
+    }
+    LaneOutcome {
         id: order.id,
         result: Ok(report),
         phases: Phases::default(),
         bad_records: Vec::new(),
         warnings: Vec::new(),
-    };
-    Event::Executor(executor, ExecutorEvent::Outcome(Box::new(outcome)))
+    }
 }
 
-fn main() {
+fn measure(job: &Job) {
     let mut setup = first_start(PARTITIONS);
     // Below what is waiting, so that every batch has quotas to share out.
     setup.settings.rate.max_batch_records = Some(5_000_000);
-    setup.settings.rate.backpressure = Backpressure::Off;
     setup.min_executors = EXECUTORS;
-    let partitions: Vec<Partition> =
-        setup.checkpoint.positions.iter().map(|position| position.partition.clone()).collect();
-    let leaders: Vec<Arc<Site>> = (0..BROKERS).map(|broker| Arc::new(site(broker))).collect();
+    setup.definition.shape = shape(job.stages, job.is_stateful);
+    (setup.checkpoint.definition, setup.checkpoint.shards) = (Arc::new(setup.definition.clone()), job.shards);
+    let partitions = Vec::from_iter(setup.checkpoint.positions.iter().map(|position| position.partition.clone()));
+    let leaders = Vec::from_iter((0..BROKERS).map(|broker| Arc::new(site(broker))));
     let core = Core::new(setup, at(Duration::ZERO)).expect("the job is valid");
-    let mut bench = Bench { core, is_polling: false, orders: Vec::new(), answers: Vec::new() };
-    let joined = |index| {
-        Event::Joined(tranche_driver::core::ExecutorInfo {
-            site: site(index % 250),
-            ..executor(&format!("e{index:04}"), 1)
-        })
-    };
+    let mut bench = Bench { core, orders: Vec::new(), entry: None, answers: Vec::new(), merges: Vec::new() };
+    let joined =
+        |index| Event::Joined(ExecutorInfo { site: site(index % 250), ..executor(&format!("e{index:04}"), 1) });
     bench.feed((0..EXECUTORS).map(joined).collect());
     bench.answer_all();
-
-    let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
-    let mut note = |what, took| *times.entry(what).or_default().push_mut(took);
-    bench.feed(vec![poll(&partitions, &leaders, 1)]);
-    note("first plan, with no earlier placement", bench.feed(vec![poll(&partitions, &leaders, 1)]));
+    bench.feed(vec![poll(&partitions, &leaders, 1), poll(&partitions, &leaders, 1)]);
     bench.answer_all();
-    for batch in 2..=BATCHES {
-        assert!(std::mem::take(&mut bench.is_polling) && bench.orders.len() > EXECUTORS * 9 / 10);
-        let mut whole = note("take in a poll", bench.feed(vec![poll(&partitions, &leaders, batch)]));
-        let mut outcomes: Vec<Event> = bench.orders.drain(..).map(outcome).collect();
-        let last = outcomes.split_off(outcomes.len() - 1);
-        whole += note("take in all reports but the last", bench.feed(outcomes));
-        whole += note("commit, then plan and place the next batch", bench.feed(last));
-        whole += note("send the orders", bench.answer_all());
-        note("all four steps of a batch", whole);
+
+    let (times, sizes): (Vec<_>, Vec<_>) =
+        (2..=BATCHES).map(|batch| bench.cycle(job, poll(&partitions, &leaders, batch))).unzip();
+    let megabytes = |which: usize| median_and_most(sizes.iter().map(|bytes| bytes[which])).0 as f64 / 1e6;
+    println!("{}: an entry has {:.2} MB, and the orders {:.2} MB", job.name, megabytes(0), megabytes(1));
+    let show = |what: &str, (median, worst): (Duration, Duration)| {
+        println!("{what:>45}: median {median:8.2?}, worst {worst:8.2?}");
+    };
+    for (step, what) in STEPS.iter().enumerate() {
+        if step == OWN_STEPS {
+            show("A WHOLE BATCH", median_and_most(times.iter().map(|steps| steps[..OWN_STEPS].iter().sum())));
+        }
+        show(what, median_and_most(times.iter().map(|steps| steps[step])));
     }
+}
+
+fn median_and_most<T: Ord + Copy>(values: impl Iterator<Item = T>) -> (T, T) {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable();
+    (values[values.len() / 2], values[values.len() - 1])
+}
+
+fn main() {
+    let wanted = std::env::args().nth(1);
     println!("{PARTITIONS} partitions on {EXECUTORS} executors");
-    for (what, mut times) in times {
-        times.sort_unstable();
-        println!("{what:>45}: median {:8.2?}, worst {:8.2?}", times[times.len() / 2], times[times.len() - 1]);
-    }
+    JOBS.iter().filter(|job| wanted.as_ref().is_none_or(|name| name == job.name)).for_each(measure);
 }

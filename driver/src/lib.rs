@@ -22,4 +22,6 @@ pub use self::admin::{
 };
 pub use self::core::{Health, OutputStatus, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::planner::{Planner, PreparedJob, PreparedOutput, TableSource};
+#[doc(hidden)]
+pub use self::shell::encode_journal_entry;
 pub use self::shell::{Driver, DriverOptions, Monitor, RunUntil};

@@ -16,4 +16,5 @@ pub(crate) mod shared_core;
 pub(crate) mod startup;
 
 pub use self::driver::{Driver, DriverOptions, RunUntil};
+pub use self::journal::encode_journal_entry;
 pub use self::progress::Monitor;

@@ -1,6 +1,7 @@
 //! One journal file: a line with the format version and a checksum, then a line of JSON.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use object_store::path::Path;
 use serde::de::DeserializeOwned;
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tranche_common::{Epoch, JobId};
 use uuid::Uuid;
 
+use crate::core::Checkpoint;
 use crate::stored::Stored;
 
 pub(super) const FOLDER: &str = "journal";
@@ -103,6 +105,13 @@ impl<T: State> Entry<&T> {
         body.push(b'\n');
         [header(self.state.map_or(1, T::format), &body).as_bytes(), b"\n", &body].concat()
     }
+}
+
+/// The bytes of an entry that holds `checkpoint`, for `examples/planning.rs` to time.
+pub fn encode_journal_entry(checkpoint: Arc<Checkpoint>) -> Vec<u8> {
+    let owner = EpochOwner { job_id: checkpoint.job_id, epoch: Epoch(1), nonce: Uuid::nil(), address: None };
+    let state = Stored { checkpoint, sources: Arc::default(), last_progress: None };
+    Entry { number: 1, owner, states: StateNumbers::default(), state: Some(&state) }.encode()
 }
 
 impl<T: DeserializeOwned> Entry<T> {

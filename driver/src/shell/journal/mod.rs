@@ -16,6 +16,7 @@ mod tests;
 mod writer;
 
 pub(crate) use self::entry::EpochOwner;
+pub use self::entry::encode_journal_entry;
 #[cfg(test)]
 pub(crate) use self::entry::rewrite;
 pub(crate) use self::log::{Journal, JournalTail};
