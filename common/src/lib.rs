@@ -36,15 +36,15 @@ pub use ids::{
 };
 pub use marker::{Marker, Verdict};
 pub use memory::{MemoryBudget, Reservation};
-pub use order::{Assignment, CommittedAhead, Destination, LaneOrder};
+pub use order::{Assignment, CommittedAhead, Destination, LaneOrder, ShuffleEnd};
 pub use output::{OutputId, OutputName};
 pub use plan::{BatchClock, BatchPlan, LaneInput, LanePlan, Task};
 pub use rejections::{OffsetSet, RejectedOffsets, Rejections};
-pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, TaskReport};
+pub use report::{BadRecordSample, LaneOutcome, LaneReport, Listing, OutputReport, Phases, SkippedLanes, TaskReport};
 pub use shape::{Partitioning, QueryOutline, QueryPart, QueryShape, StageShape, StateSignature};
 pub use shards::{ShardId, ShardSet};
 pub use staged::{FileMerge, FileMergeOutcome, StagedFile, Sweep};
-pub use state::{Compaction, CompactionOutcome, StateChange, StateFile, StateHead, StateManifest};
+pub use state::{Compaction, CompactionOutcome, ManifestPart, StateChange, StateFile, StateHead, StateManifest};
 pub use state_edit::{KeptState, StateEdit};
 pub use time::{LOCAL_TIME_ZONE, Timestamp};
 pub use topology::{Content, OutputShape, Topology};

@@ -1,13 +1,14 @@
 //! What a driver tells an executor.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
 use crate::{
-    Attempt, BatchClock, Epoch, JobId, LaneAttempt, LaneId, LaneInput, LaneKey, Lease, OutputId, PlanDigest,
-    Rejections, ShardSet, StageId, StateManifest,
+    Attempt, BatchClock, Epoch, JobId, LaneAttempt, LaneId, LaneInput, Lease, OutputId, PlanDigest, Rejections,
+    ShardSet, StageId, StateManifest,
 };
 
 /// The job, sent once on each connection and again if its SQL changes after an unfinished batch.
@@ -31,10 +32,13 @@ pub struct LaneOrder {
     pub clock: BatchClock,
     pub tables: BTreeMap<String, String>,
     pub input: LaneInput,
-    /// The lanes of the stages that feed this one. This lane starts once it holds one complete attempt from each.
-    pub upstream: Vec<LaneKey>,
+    /// How many lanes the stages that feed this one have. This lane starts once it holds one complete attempt from each,
+    /// or from as many as a [`ShuffleEnd`] says.
+    pub upstream: usize,
     /// The lanes of the stages that this one feeds, if they still need this lane's rows. Rows for other shards are dropped.
-    pub destinations: Vec<Destination>,
+    /// The list is as long as the cluster is wide and seldom changes, so it travels in a message of its own.
+    #[serde(skip)]
+    pub destinations: Arc<[Destination]>,
     /// The committed state of this lane's shards.
     pub state: StateManifest,
     /// An earlier attempt at this batch may have committed to some of the lane's outputs.
@@ -71,4 +75,12 @@ pub struct Destination {
     pub shards: ShardSet,
     /// Where its executor listens for shuffles.
     pub address: String,
+}
+
+/// Every lane that feeds an attempt has finished, and some sent it nothing because they had no rows for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShuffleEnd {
+    pub receiver: LaneAttempt,
+    /// How many did send. The receiver still counts them, so rows that went astray are never taken for no rows.
+    pub senders: usize,
 }

@@ -65,6 +65,14 @@ impl BatchPlan {
         self.stages.get(stage.index()).map_or(&[], Vec::as_slice)
     }
 
+    /// Each lane of a stage after a shuffle, with its shards. A stage that reads Kafka has none.
+    pub fn shards_of(&self, stage: StageId) -> impl Iterator<Item = (LaneId, &ShardSet)> {
+        self.lanes_of(stage).iter().filter_map(|plan| match &plan.input {
+            LaneInput::Shards(shards) => Some((plan.lane, shards)),
+            LaneInput::Tasks(_) => None,
+        })
+    }
+
     /// Every lane, by stage.
     pub fn lanes(&self) -> impl Iterator<Item = (LaneKey, &LaneInput)> {
         let stages = (0..).map(StageId).zip(&self.stages);

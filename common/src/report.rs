@@ -144,6 +144,31 @@ pub struct LaneOutcome {
     pub bad_records: Vec<BadRecordSample>,
     /// What looks like a mistake although no record is bad, in sentences.
     pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "SkippedLanes::is_empty")]
+    pub skipped: SkippedLanes,
+}
+
+/// The places, among its order's destinations, of the lanes that an attempt sent nothing. A bit stands for each, so that
+/// a wide shuffle's reports stay short.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkippedLanes(Vec<u64>);
+
+impl SkippedLanes {
+    pub fn insert(&mut self, place: usize) {
+        self.0.resize(self.0.len().max(place / 64 + 1), 0);
+        self.0[place / 64] |= 1 << (place % 64);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds one to the count at each of the places.
+    pub fn tally(&self, counts: &mut [u32]) {
+        for (word, counts) in self.0.iter().zip(counts.chunks_mut(64)) {
+            counts.iter_mut().enumerate().for_each(|(bit, count)| *count += (word >> bit) as u32 & 1);
+        }
+    }
 }
 
 /// Where an attempt's time went, in microseconds.

@@ -50,7 +50,9 @@ impl ShardSet {
 
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
-        self.iter().filter(|&shard| other.contains(shard)).collect()
+        let pairs = self.0.iter().flat_map(|ours| other.0.iter().map(move |theirs| (ours, theirs)));
+        let runs = pairs.map(|(ours, theirs)| (ours.0.max(theirs.0), ours.1.min(theirs.1)));
+        Self(runs.filter(|(from, until)| from < until).collect())
     }
 
     #[must_use]

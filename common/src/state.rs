@@ -1,13 +1,14 @@
 //! Which files hold a stage's state. A shard's state is the merge, in order, of the files in which it is live.
 
+mod part;
+
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{BatchClock, BatchId, Epoch, Error, LaneAttempt, ShardSet, StageId};
 
-/// Fewer files than this are not worth a merge.
-const MIN_FILES_TO_MERGE: usize = 16;
-/// A key that is not in memory is looked for in each file of its shard.
-const MOST_FILES_OF_A_SHARD: usize = 64;
+pub use self::part::ManifestPart;
 
 /// A batch's delta, or a snapshot that merges several files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,24 +102,16 @@ impl StateFile {
 }
 
 impl StateManifest {
-    /// The part that a lane with these shards needs.
-    #[must_use]
-    pub fn for_shards(&self, shards: &ShardSet) -> Self {
-        let files = self.files.iter().filter(|file| file.shards.overlaps(shards));
-        let heads = self.heads.iter().filter(|head| head.shards.overlaps(shards));
-        Self {
-            files: files.map(|file| StateFile { shards: file.shards.intersection(shards), ..file.clone() }).collect(),
-            heads: heads.map(|head| StateHead { shards: head.shards.intersection(shards), ..head.clone() }).collect(),
-        }
-    }
-
-    pub fn add_delta(&mut self, delta: StateFile) {
-        for head in &mut self.heads {
-            head.shards = head.shards.without(&delta.shards);
-        }
-        self.heads.retain(|head| !head.shards.is_empty());
-        self.heads.push(StateHead { shards: delta.shards.clone(), last_delta: delta.path.clone() });
-        self.files.push(delta);
+    /// The deltas of one batch, whose lanes share no shard.
+    pub fn add_deltas(&mut self, deltas: Vec<StateFile>) {
+        let changed: ShardSet = deltas.iter().flat_map(|delta| delta.shards.iter()).collect();
+        self.heads.retain_mut(|head| {
+            head.shards = head.shards.without(&changed);
+            !head.shards.is_empty()
+        });
+        let head = |delta: &StateFile| StateHead { shards: delta.shards.clone(), last_delta: delta.path.clone() };
+        self.heads.extend(deltas.iter().map(head));
+        self.files.extend(deltas);
     }
 
     /// Says of every file that these aggregates have been added or dropped.
@@ -130,41 +123,34 @@ impl StateManifest {
         }
     }
 
-    /// Whether `shards` have too many files to be read from them well.
-    pub fn is_behind(&self, shards: &ShardSet) -> bool {
-        let Some(first) = shards.iter().next() else { return false };
-        self.files.iter().filter(|file| file.shards.contains(first)).count() >= MOST_FILES_OF_A_SHARD
-    }
-
-    /// The newest files of `shards`, if they are worth merging, and whether they are all of them. An older file joins
-    /// only when the newer ones add up to half its size, so each row is rewritten a logarithmic number of times.
-    pub fn files_to_merge(&self, shards: &ShardSet) -> Option<(Vec<StateFile>, bool)> {
-        if self.files.iter().filter(|file| file.shards.overlaps(shards)).count() < MIN_FILES_TO_MERGE {
-            return None;
-        }
-        let mut files = self.for_shards(shards).files;
-        let (mut first, mut newer_bytes) = (files.len(), 0);
-        while first > 0 && (files.len() - first < MIN_FILES_TO_MERGE / 2 || files[first - 1].bytes <= 2 * newer_bytes) {
-            first -= 1;
-            newer_bytes += files[first].bytes;
-        }
-        Some((files.split_off(first), first == 0))
-    }
-
-    /// Puts a finished snapshot in place of its inputs, and returns the paths that no shard needs any more. Changes
-    /// nothing, and returns `None`, if an input has been replaced meanwhile.
-    pub fn add_snapshot(&mut self, compaction: &Compaction, bytes: u64) -> Option<Vec<String>> {
+    /// Puts finished snapshots, each with its size, in place of their inputs. They share no shard. Returns the paths
+    /// that no shard needs any more, among them any snapshot of which an input has been replaced meanwhile.
+    pub fn add_snapshots(&mut self, snapshots: &[(Compaction, u64)]) -> Vec<String> {
+        let places: HashMap<&str, usize> = self.files.iter().map(|file| file.path.as_str()).zip(0..).collect();
         let place_of = |input: &StateFile| {
-            self.files.iter().position(|file| file.path == input.path && input.shards.without(&file.shards).is_empty())
+            let is_whole = |&place: &usize| self.files[place].shards.shared_len(&input.shards) == input.shards.len();
+            places.get(input.path.as_str()).copied().filter(is_whole)
         };
-        let places: Vec<usize> = compaction.inputs.iter().map(place_of).collect::<Option<_>>()?;
-        let last = *places.last()?;
-        for place in places {
-            self.files[place].shards = self.files[place].shards.without(&compaction.shards);
+        let inputs: Vec<Option<Vec<usize>>> =
+            snapshots.iter().map(|(compaction, _)| compaction.inputs.iter().map(place_of).collect()).collect();
+
+        let mut unneeded = Vec::new();
+        // Each file with its place. A snapshot takes that of its newest input, and the stable sort puts it after that.
+        let mut files = Vec::from_iter(self.files.drain(..).enumerate());
+        for ((Compaction { shards, output_path, .. }, bytes), inputs) in snapshots.iter().zip(inputs) {
+            let Some(inputs @ &[.., newest]) = inputs.as_deref() else {
+                unneeded.push(output_path.clone());
+                continue;
+            };
+            for &place in inputs {
+                files[place].1.shards = files[place].1.shards.without(shards);
+            }
+            files.push((newest, StateFile::new(output_path.clone(), shards.clone(), *bytes)));
         }
-        let snapshot = StateFile::new(compaction.output_path.clone(), compaction.shards.clone(), bytes);
-        self.files.insert(last + 1, snapshot);
-        Some(self.files.extract_if(.., |file| file.shards.is_empty()).map(|file| file.path).collect())
+        unneeded.extend(files.extract_if(.., |(_, file)| file.shards.is_empty()).map(|(_, file)| file.path));
+        files.sort_by_key(|&(place, _)| place);
+        self.files.extend(files.into_iter().map(|(_, file)| file));
+        unneeded
     }
 }
 

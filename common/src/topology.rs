@@ -22,7 +22,7 @@ pub struct OutputShape {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// Rows of the query. Every lane of the output's stages commits a marker, with or without rows.
+    /// Rows of the query. A lane commits a marker even with no rows, unless it is a first attempt after a shuffle.
     Results,
     /// Dead letters. A lane commits them before its results, and only if it has any.
     Rejects,

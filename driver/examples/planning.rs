@@ -16,11 +16,13 @@ use std::time::{Duration, Instant};
 use support::{at, executor, first_start, shape, view};
 use tranche_common::{
     CompactionOutcome, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, OutputReport, Partition,
-    Phases, StateChange, StateFile, TaskReport,
+    Phases, SkippedLanes, StateChange, StateFile, TaskReport,
 };
 use tranche_driver::core::{
     Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, PartitionView, SinkReply, Site,
 };
+use tranche_driver::{OrderEncoder, SentDestinations};
+use tranche_proto::to_executor::Message;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -64,6 +66,8 @@ struct Bench {
     /// Answers that the core has not been given yet.
     answers: Vec<Event>,
     merges: Vec<Event>,
+    encoder: OrderEncoder,
+    streams: BTreeMap<ExecutorId, SentDestinations>,
 }
 
 impl Bench {
@@ -118,13 +122,20 @@ impl Bench {
         let entry = self.entry.take().expect("the batch is committed");
         let (entry_bytes, journaling) = timed(|| tranche_driver::encode_journal_entry(entry).len());
         let ordering = self.answer_all();
-        let (order_bytes, encoding) = timed(|| encode_orders(&self.orders));
+        let (order_bytes, encoding) = timed(|| self.encode_orders());
         ([polling, reporting, planning, journaling, ordering, encoding, decoding], [entry_bytes, order_bytes])
     }
-}
 
-fn encode_orders(orders: &[(ExecutorId, Box<LaneOrder>)]) -> usize {
-    orders.iter().map(|(_, order)| serde_json::to_vec(order).unwrap().len()).sum()
+    fn encode_orders(&mut self) -> usize {
+        let mut bytes = 0;
+        for (executor, order) in &self.orders {
+            for message in self.encoder.encode(order, self.streams.entry(executor.clone()).or_default()) {
+                let (Message::Order(document) | Message::Destinations(document)) = message else { continue };
+                bytes += document.len();
+            }
+        }
+        bytes
+    }
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
@@ -146,7 +157,7 @@ fn poll(partitions: &[Partition], leaders: &[Arc<Site>], batch: i64) -> Event {
     Event::OffsetsPolled(BTreeMap::from([("t".into(), Ok(partitions.iter().map(view_of).collect()))]))
 }
 
-/// Every lane has rows, and every lane with state logs a delta.
+/// Every lane with state logs a delta. A sender has rows for two lanes in three, so that the driver must tell them all.
 fn outcome(job: &Job, order: &LaneOrder) -> LaneOutcome {
     let task = TaskReport { rows: 500, leader_epoch: Some(1), ..TaskReport::default() };
     let mut report = LaneReport { tasks: vec![task; order.input.tasks().len()], ..LaneReport::default() };
@@ -157,12 +168,15 @@ fn outcome(job: &Job, order: &LaneOrder) -> LaneOutcome {
         let delta = StateFile::new(StateFile::delta_path(order.id), shards.clone(), 100_000);
         report.state = Some(StateChange { delta: Some(delta), ..StateChange::default() });
     }
+    let mut skipped = SkippedLanes::default();
+    (order.id.lane.0 as usize % 3..order.destinations.len()).step_by(3).for_each(|place| skipped.insert(place));
     LaneOutcome {
         id: order.id,
         result: Ok(report),
         phases: Phases::default(),
         bad_records: Vec::new(),
         warnings: Vec::new(),
+        skipped,
     }
 }
 
@@ -176,7 +190,8 @@ fn measure(job: &Job) {
     let partitions = Vec::from_iter(setup.checkpoint.positions.iter().map(|position| position.partition.clone()));
     let leaders = Vec::from_iter((0..BROKERS).map(|broker| Arc::new(site(broker))));
     let core = Core::new(setup, at(Duration::ZERO)).expect("the job is valid");
-    let mut bench = Bench { core, orders: Vec::new(), entry: None, answers: Vec::new(), merges: Vec::new() };
+    let (orders, entry, answers, merges, encoder, streams) = Default::default();
+    let mut bench = Bench { core, orders, entry, answers, merges, encoder, streams };
     let joined =
         |index| Event::Joined(ExecutorInfo { site: site(index % 250), ..executor(&format!("e{index:04}"), 1) });
     bench.feed((0..EXECUTORS).map(joined).collect());

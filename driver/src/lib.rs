@@ -22,6 +22,7 @@ pub use self::admin::{
 };
 pub use self::core::{Health, OutputStatus, PartitionStatus, ProgressRecord, StageStatus, Standing, Status};
 pub use self::planner::{Planner, PreparedJob, PreparedOutput, TableSource};
-#[doc(hidden)]
-pub use self::shell::encode_journal_entry;
+// For `examples/planning.rs`.
 pub use self::shell::{Driver, DriverOptions, Monitor, RunUntil};
+#[doc(hidden)]
+pub use self::shell::{OrderEncoder, SentDestinations, encode_journal_entry};

@@ -148,7 +148,7 @@ impl<'a> Lane<'a> {
         // Some of what is not in memory is read while the upstream lanes run.
         self.restore(guard.as_mut()).await?;
         output.lap(Phase::Open);
-        let parcels = inbox.receive(&self.order.upstream).await?;
+        let parcels = inbox.receive(self.order.upstream).await?;
         let (input_bytes, parcels) = (parcels.bytes(), Arc::new(parcels) as Arc<dyn ShuffledRows>);
         let mut repeated = None;
         if let Some(guard) = guard.as_mut().filter(|guard| guard.has_run()) {

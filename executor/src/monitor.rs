@@ -39,6 +39,12 @@ pub struct ExecutorStatus {
     pub late_rows_total: u64,
     /// Arrow IPC sent to other executors. Rows that stay in this executor are not encoded.
     pub shuffle_bytes_total: u64,
+    /// One for each attempt and each lane on another executor that it had rows for.
+    #[serde(default)]
+    pub shuffle_streams_total: u64,
+    /// What drivers have sent, but for heartbeats.
+    #[serde(default)]
+    pub driver_messages_total: u64,
     /// Shards that were not in memory, and were read from the checkpoint.
     pub shards_restored_total: u64,
     /// What batches read from files for shards that were not in memory.

@@ -168,6 +168,8 @@ fn executor_families(executors: &[ExecutorStatus]) -> Vec<Family> {
         counter("executor_input_rows_total", "Records read", each(|of| of.input_rows_total)),
         counter("executor_output_rows_total", "Rows written", each(|of| of.output_rows_total)),
         counter("executor_shuffle_bytes_total", "Sent to other executors", each(|of| of.shuffle_bytes_total)),
+        counter("executor_shuffle_streams_total", "Opened to other executors", each(|of| of.shuffle_streams_total)),
+        counter("executor_driver_messages_total", "Received, but for heartbeats", each(|of| of.driver_messages_total)),
         counter(
             "executor_shards_restored_total",
             "Shards read from the checkpoint",

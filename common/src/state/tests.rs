@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::part::MIN_FILES_TO_MERGE;
 use super::*;
 use crate::{Attempt, LaneId, ShardId};
 
@@ -15,7 +16,7 @@ fn delta(number: usize, shards: ShardSet, bytes: u64) -> StateFile {
 }
 
 fn compaction(manifest: &StateManifest, shards: ShardSet, number: usize) -> Option<Compaction> {
-    let (inputs, is_complete) = manifest.files_to_merge(&shards)?;
+    let (inputs, is_complete) = manifest.part(&shards).files_to_merge()?;
     let (epoch, stage, clock, output_path) =
         (Epoch(1), StageId(1), BatchClock::default(), format!("snapshot {number}"));
     Some(Compaction { epoch, stage, shards, inputs, is_complete, clock, output_path })
@@ -39,12 +40,12 @@ fn a_path_tells_its_origin_and_never_repeats() {
 fn files_and_rewriting_stay_logarithmic() {
     let (mut manifest, mut rewritten, mut most_files) = (StateManifest::default(), 0, 0);
     for number in 0..10_000 {
-        manifest.add_delta(delta(number, ShardSet::all(SHARDS), 1));
+        manifest.add_deltas(vec![delta(number, ShardSet::all(SHARDS), 1)]);
         most_files = most_files.max(manifest.files.len());
         if let Some(compaction) = compaction(&manifest, ShardSet::all(SHARDS), number) {
             let bytes = compaction.inputs.iter().map(|file| file.bytes).sum();
             rewritten += bytes;
-            assert_eq!(manifest.add_snapshot(&compaction, bytes).unwrap().len(), compaction.inputs.len());
+            assert_eq!(manifest.add_snapshots(&[(compaction.clone(), bytes)]).len(), compaction.inputs.len());
         }
     }
     assert_eq!(most_files, MIN_FILES_TO_MERGE);
@@ -68,7 +69,7 @@ proptest! {
         steps in prop::collection::vec((0..6u8, 1..64u8, 1..1000u64), 1..200),
     ) {
         let (mut manifest, mut contents) = (StateManifest::default(), Contents::new());
-        let (mut running, mut history) = (Vec::new(), vec![Vec::new(); SHARDS as usize]);
+        let (mut running, mut history) = (Vec::<Compaction>::new(), vec![Vec::new(); SHARDS as usize]);
         for (number, (action, bits, bytes)) in steps.into_iter().enumerate() {
             if action == 0 && let Some(compaction) = compaction(&manifest, set(bits), number) {
                 for shard in compaction.shards.iter() {
@@ -78,10 +79,14 @@ proptest! {
                 }
                 running.push(compaction);
             } else if action == 1 && !running.is_empty() {
-                let (before, compaction) = (manifest.clone(), running.remove(bits as usize % running.len()));
-                match manifest.add_snapshot(&compaction, bytes) {
-                    Some(freed) => contents.retain(|(path, _), _| !freed.contains(path)),
-                    None => prop_assert_eq!(&manifest, &before),
+                let mut finished = vec![(running.remove(bits as usize % running.len()), bytes)];
+                let beside = running.iter().position(|other| !other.shards.overlaps(&finished[0].0.shards));
+                finished.extend(beside.map(|place| (running.remove(place), bytes)));
+                let before = manifest.clone();
+                let freed = manifest.add_snapshots(&finished);
+                contents.retain(|(path, _), _| !freed.contains(path));
+                if finished.iter().all(|(compaction, _)| freed.contains(&compaction.output_path)) {
+                    prop_assert_eq!(&manifest, &before);
                 }
             } else {
                 let delta = delta(number, set(bits), bytes);
@@ -89,10 +94,16 @@ proptest! {
                     contents.insert((delta.path.clone(), shard), vec![number]);
                     history[shard.0 as usize].push(number);
                 }
-                manifest.add_delta(delta);
+                manifest.add_deltas(vec![delta]);
             }
+            let lanes = [set(bits), set(!bits)];
+            let parts = manifest.split(&lanes);
             for (shard, history) in ShardSet::all(SHARDS).iter().zip(&history) {
-                let part = manifest.for_shards(&ShardSet::from_iter([shard]));
+                let lane = usize::from(lanes[1].contains(shard));
+                let mut part = parts[lane].to_manifest();
+                prop_assert_eq!(&part, &manifest.part(&lanes[lane]).to_manifest());
+                prop_assert!(part.files.iter().all(|file| !file.shards.is_empty() && !file.shards.overlaps(&lanes[1 - lane])));
+                part.heads.retain(|head| head.shards.contains(shard));
                 prop_assert_eq!(&replay(&part.files, &contents, shard), history);
                 let heads: Vec<_> = part.heads.into_iter().map(|head| head.last_delta).collect();
                 prop_assert_eq!(heads, Vec::from_iter(history.last().map(|last| format!("delta {last}"))));

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tranche_common::{
     BatchId, Compaction, CompactionOutcome, Error, ExecutorId, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder,
-    LaneOutcome, Marker, Offset, OutputId, Partition, Result, StagedFile, Sweep, Timestamp, TopicId, WriterId,
+    LaneOutcome, Marker, Offset, OutputId, Partition, Result, ShuffleEnd, StagedFile, Sweep, Timestamp, TopicId,
+    WriterId,
 };
 
 use super::checkpoint::Checkpoint;
@@ -72,6 +73,7 @@ pub enum Command {
     Sink(OutputId, SinkRequest),
     Order(ExecutorId, Box<LaneOrder>),
     Cancel(ExecutorId, LaneAttempt),
+    EndShuffle(ExecutorId, ShuffleEnd),
     Compact(ExecutorId, Box<Compaction>),
     MergeFiles(ExecutorId, Box<FileMerge>),
     /// Close the executor's stream. The core has already forgotten it.

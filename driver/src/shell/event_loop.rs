@@ -164,8 +164,9 @@ impl<'a> EventLoop<'a> {
                 }
                 self.monitor.record(record);
             }
-            (Command::Order(executor, order), Some(executors)) => {
-                executors.registry.send(&executor, Message::Order, &order)
+            (Command::Order(executor, order), Some(executors)) => executors.registry.send_order(&executor, &order),
+            (Command::EndShuffle(executor, end), Some(executors)) => {
+                executors.registry.send(&executor, Message::ShuffleEnd, &end)
             }
             (Command::Cancel(executor, lane), Some(executors)) => {
                 executors.registry.send(&executor, Message::Cancel, &lane)

@@ -16,5 +16,6 @@ pub(crate) mod shared_core;
 pub(crate) mod startup;
 
 pub use self::driver::{Driver, DriverOptions, RunUntil};
+pub use self::executors::{OrderEncoder, SentDestinations};
 pub use self::journal::encode_journal_entry;
 pub use self::progress::Monitor;

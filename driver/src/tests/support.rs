@@ -213,6 +213,7 @@ async fn serve(driver: &str) -> Option<()> {
                     phases: Phases::default(),
                     bad_records: Vec::new(),
                     warnings: Vec::new(),
+                    skipped: Default::default(),
                 };
                 from_executor::Message::Outcome(serde_json::to_vec(&outcome).unwrap().into())
             }

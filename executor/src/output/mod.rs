@@ -1,6 +1,7 @@
 //! Where all that a lane's query emits goes: results to sinks and a shuffle, and rejects to the dead letters.
 //!
-//! - A transaction of [results] is opened before the lane reads anything, and always commits a marker.
+//! - A transaction of [results] is opened before the lane reads anything, and commits a marker. Only a first
+//!   attempt after a shuffle that has neither rows nor dead letters leaves the sink untouched.
 //! - Each commits by itself, so a retry skips those that have, and computes their rows only for the others' sake.
 //! - A transaction of [rejects] is opened only by a rerun or by the first dead letter, and commits before the results.
 //!
@@ -73,7 +74,8 @@ impl<'a> LaneOutput<'a> {
 
     pub fn into_diagnostics(self) -> Diagnostics {
         let (phases, warnings) = (self.stopwatch.phases(), self.warnings.into_iter().collect());
-        Diagnostics { phases, bad_records: self.rejects.into_samples(), warnings }
+        let skipped = self.targets.shuffle.map(ShuffleOutbox::into_skipped).unwrap_or_default();
+        Diagnostics { phases, bad_records: self.rejects.into_samples(), warnings, skipped }
     }
 
     /// Returns the stored report if earlier attempts have committed every output, and their `markers_finish` the lane.

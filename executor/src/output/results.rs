@@ -48,17 +48,30 @@ impl<'a> ResultWriter<'a> {
         Ok(done)
     }
 
+    /// A transaction that may prove needless is left to the first row or dead letter.
     pub async fn begin(&mut self) -> Result<()> {
+        if self.sink.is_needless_if_empty() { Ok(()) } else { self.ensure_begun().await }
+    }
+
+    async fn ensure_begun(&mut self) -> Result<()> {
+        if self.sink.has_begun() {
+            return Ok(());
+        }
         self.sink.begin().await.map_err(|error| self.name.blame(error))
     }
 
     pub async fn confirm(&mut self) -> Result<()> {
+        self.ensure_begun().await?;
         self.sink.confirm().await.map_err(|error| self.name.blame(error))
     }
 
     /// `report` is for the marker, and has all but this output's rows.
     pub async fn commit(&mut self, report: LaneReport) -> Result<(OutputId, OutputReport)> {
         let written = OutputReport::of_rows(self.rows);
+        if self.sink.is_needless_if_empty() && !self.sink.has_begun() {
+            self.sink.keep_warm();
+            return Ok((self.output(), written));
+        }
         let staged = self.sink.commit(report.with_output(OutputId::Sink, written.clone())).await;
         Ok((self.output(), OutputReport { staged: staged.map_err(|error| self.name.blame(error))?, ..written }))
     }
@@ -86,6 +99,7 @@ impl<'a> ResultWriter<'a> {
             if rows.num_rows() == 0 {
                 return Ok(());
             }
+            self.ensure_begun().await?;
             let refused = self.sink.write(&rows, origin).await.map_err(|error| self.name.blame(error))?;
             if refused.is_empty() {
                 self.rows += rows.num_rows() as u64;

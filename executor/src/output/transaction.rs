@@ -1,10 +1,12 @@
 //! An attempt's transaction on one output.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use tranche_common::{Error, JobId, LaneOrder, LaneReport, Marker, OutputId, Result, SinkKind, StagedFile, Verdict};
+use tranche_common::{
+    Error, JobId, LaneInput, LaneOrder, LaneReport, Marker, OutputId, Result, SinkKind, StagedFile, Verdict,
+};
 use tranche_connectors::sink::{LaneWriter, Origin, RejectedRow, SinkConnector};
 
 use super::writer_cache::{Grant, WriterCache, WriterKey};
@@ -20,6 +22,8 @@ pub struct Transaction<'a> {
     job_id: JobId,
     order: &'a LaneOrder,
     writer: Option<Box<dyn LaneWriter>>,
+    /// When the writer last spoke to its sink.
+    used_at: Instant,
     has_begun: bool,
     has_taken_over: bool,
 }
@@ -32,7 +36,17 @@ impl<'a> Transaction<'a> {
         job_id: JobId,
         order: &'a LaneOrder,
     ) -> Self {
-        Self { sink, writers, key, job_id, order, writer: None, has_begun: false, has_taken_over: false }
+        Self {
+            sink,
+            writers,
+            key,
+            job_id,
+            order,
+            writer: None,
+            used_at: Instant::now(),
+            has_begun: false,
+            has_taken_over: false,
+        }
     }
 
     pub fn kind(&self) -> SinkKind {
@@ -47,7 +61,10 @@ impl<'a> Transaction<'a> {
     pub async fn open(&mut self) -> Result<Option<LaneReport>> {
         let (id, digest) = (self.order.id, self.order.digest);
         let writer = match self.writers.take(self.key, self.grant()) {
-            Some(writer) => writer,
+            Some((writer, used_at)) => {
+                self.used_at = used_at;
+                writer
+            }
             None => {
                 self.has_taken_over = self.kind() == SinkKind::Transactional;
                 self.sink.open(self.job_id, self.key.1).await?
@@ -84,6 +101,14 @@ impl<'a> Transaction<'a> {
         self.has_taken_over
     }
 
+    /// Whether the attempt needs no transaction if it has nothing to write. A marker stops a retry from writing rows
+    /// again, and here there are none. It also stops an earlier attempt that wakes late, so a rerun always commits one.
+    /// So does a lane that reads Kafka, since a sink may store its offsets.
+    pub fn is_needless_if_empty(&self) -> bool {
+        let follows_shuffle = matches!(self.order.input, LaneInput::Shards(_));
+        follows_shuffle && !self.order.is_rerun && self.kind() == SinkKind::Transactional
+    }
+
     pub fn has_begun(&self) -> bool {
         self.has_begun
     }
@@ -106,6 +131,7 @@ impl<'a> Transaction<'a> {
     pub async fn commit(&mut self, report: LaneReport) -> Result<Vec<StagedFile>> {
         let (job_id, batch, digest) = (self.job_id, self.order.id.batch, self.order.digest);
         let staged = self.writer()?.commit(&Marker { job_id, batch, digest, report: Some(report) }).await?;
+        self.used_at = Instant::now();
         self.keep_warm();
         Ok(staged)
     }
@@ -121,7 +147,7 @@ impl<'a> Transaction<'a> {
     /// Leaves the writer to the next batch.
     pub fn keep_warm(&mut self) {
         if let Some(writer) = self.writer.take().filter(|writer| writer.is_reusable()) {
-            self.writers.put(self.key, self.grant(), writer);
+            self.writers.put(self.key, self.grant(), writer, self.used_at);
         }
     }
 

@@ -6,7 +6,7 @@ use dashmap::{DashMap, Entry};
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
     Compaction, CompactionOutcome, Epoch, Error, FileMerge, FileMergeOutcome, LaneAttempt, LaneOrder, LaneOutcome,
-    Result, StagedFile,
+    Result, ShuffleEnd, StagedFile,
 };
 use tranche_proto::from_executor::Message;
 
@@ -68,6 +68,10 @@ impl Dispatcher {
         if let Some(cancelled) = self.0.lanes.get(&id) {
             cancelled.cancel();
         }
+    }
+
+    pub fn end_shuffle(&self, end: ShuffleEnd) {
+        self.0.context.resources.inboxes.end_shuffle(self.0.context.job_id, end);
     }
 
     /// A compaction runs on a thread of its own, and takes no slot.

@@ -8,13 +8,13 @@ mod dialer;
 mod dispatcher;
 mod link;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tranche_common::{Assignment, Epoch, Error, Result};
+use tranche_common::{Assignment, Destination, Epoch, Error, LaneOrder, Result, StageId};
 use tranche_proto::to_executor::Message;
 use tranche_proto::{Leaving, Prepared, from_executor};
 
@@ -38,6 +38,8 @@ pub struct Session<'a> {
     /// The messages that came while a job was being prepared.
     backlog: VecDeque<Message>,
     dispatcher: Option<Dispatcher>,
+    /// For the orders of each stage. The driver sends a list only when it changes.
+    destinations: BTreeMap<StageId, Arc<[Destination]>>,
     /// Why this executor cannot run the job.
     refusal: Option<Error>,
 }
@@ -48,8 +50,18 @@ impl<'a> Session<'a> {
         resources: &'a Arc<ExecutorResources>,
         context: &'a mut Option<Arc<JobContext>>,
     ) -> Self {
-        let (epoch, backlog) = Default::default();
-        Self { link, resources, context, epoch, preparing: None, backlog, dispatcher: None, refusal: None }
+        let (epoch, backlog, destinations) = Default::default();
+        Self {
+            link,
+            resources,
+            context,
+            epoch,
+            preparing: None,
+            backlog,
+            dispatcher: None,
+            destinations,
+            refusal: None,
+        }
     }
 
     /// Returns when the driver is gone, or has let this executor go. An error means that the driver turned it away.
@@ -108,9 +120,16 @@ impl<'a> Session<'a> {
             self.backlog.push_back(message);
             return Ok(());
         }
+        self.resources.monitor.update(|status| status.driver_messages_total += 1);
         match (message, &self.dispatcher) {
             (Message::Assignment(document), _) => self.begin_preparing(link::decode(&document)?),
-            (Message::Order(document), Some(dispatcher)) => dispatcher.start_lane(link::decode(&document)?),
+            (Message::Destinations(document), _) => self.destinations.extend([link::decode::<(_, _)>(&document)?]),
+            (Message::Order(document), Some(dispatcher)) => {
+                let order: LaneOrder = link::decode(&document)?;
+                let destinations = self.destinations.get(&order.id.stage).cloned().unwrap_or_default();
+                dispatcher.start_lane(LaneOrder { destinations, ..order });
+            }
+            (Message::ShuffleEnd(document), Some(dispatcher)) => dispatcher.end_shuffle(link::decode(&document)?),
             (Message::Cancel(document), Some(dispatcher)) => dispatcher.cancel_lane(link::decode(&document)?),
             (Message::Compact(document), Some(dispatcher)) => dispatcher.start_compaction(link::decode(&document)?),
             (Message::MergeFiles(document), Some(dispatcher)) => dispatcher.start_file_merge(link::decode(&document)?),

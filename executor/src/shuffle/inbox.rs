@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, LaneKey, MemoryBudget, Result};
+use tranche_common::{BatchId, Epoch, Error, JobId, LaneAttempt, LaneKey, MemoryBudget, Result, ShuffleEnd};
 
 use super::delivery::{Delivery, ShuffleInput, ShuffleMemory};
 
@@ -30,6 +30,8 @@ struct Registry {
 #[derive(Default)]
 pub struct Inbox {
     deliveries: Mutex<BTreeMap<LaneKey, Delivery>>,
+    /// How many deliveries are due, if not one from every upstream lane.
+    senders: OnceLock<usize>,
     arrival: Notify,
     closed: CancellationToken,
 }
@@ -58,6 +60,10 @@ impl Inboxes {
 
     pub fn claim(&self, job_id: JobId, id: LaneAttempt) -> Result<InboxGuard> {
         self.find(job_id, id).map(InboxGuard)
+    }
+
+    pub fn end_shuffle(&self, job_id: JobId, end: ShuffleEnd) {
+        self.find(job_id, end.receiver).iter().for_each(|inbox| inbox.expect(end.senders));
     }
 
     pub(super) fn find(&self, job_id: JobId, id: LaneAttempt) -> Result<Arc<Inbox>> {
@@ -101,18 +107,23 @@ impl Inbox {
         self.deliveries.lock().clear();
     }
 
-    fn take_if_complete(&self, upstream: &[LaneKey]) -> Option<ShuffleInput> {
+    /// Only so many of the upstream lanes have sent anything.
+    fn expect(&self, senders: usize) {
+        self.senders.get_or_init(|| senders);
+        self.arrival.notify_one();
+    }
+
+    fn take_if_complete(&self, upstream: usize) -> Option<ShuffleInput> {
         let mut deliveries = self.deliveries.lock();
-        upstream.iter().all(|lane| deliveries.contains_key(lane)).then(|| {
-            let all = std::mem::take(&mut *deliveries).into_iter();
-            ShuffleInput::new(all.filter(|(lane, _)| upstream.contains(lane)).map(|(_, delivery)| delivery))
-        })
+        let is_complete = deliveries.len() >= self.senders.get().map_or(upstream, |&senders| senders);
+        is_complete.then(|| ShuffleInput::new(std::mem::take(&mut *deliveries).into_values()))
     }
 }
 
 impl InboxGuard {
-    /// Waits for a delivery from each of `upstream`. There is no time limit: the driver reruns or cancels.
-    pub async fn receive(self, upstream: &[LaneKey]) -> Result<ShuffleInput> {
+    /// Waits for a delivery from each of the `upstream` lanes, or from as many as the driver says have sent one. There
+    /// is no time limit: the driver reruns or cancels.
+    pub async fn receive(self, upstream: usize) -> Result<ShuffleInput> {
         loop {
             if let Some(received) = self.0.take_if_complete(upstream) {
                 return Ok(received);

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tranche_columnar::ipc;
-use tranche_common::{Destination, Error, JobId, LaneAttempt, Result};
+use tranche_common::{Destination, Error, JobId, LaneAttempt, Result, SkippedLanes};
 use tranche_proto::parcel::Part;
 use tranche_proto::shuffle_client::ShuffleClient;
 use tranche_proto::transport::{Connection, MAX_MESSAGE_BYTES, Security};
@@ -20,6 +20,7 @@ use tranche_proto::{Parcel, ParcelEnd, ParcelHeader, ParcelRows};
 use super::delivery::Delivery;
 use super::inbox::{Inbox, Inboxes};
 use super::service::from_status;
+use crate::monitor::Monitor;
 
 /// A batch of more than twice this size is cut into parcels of about this size.
 const PARCEL_BYTES: usize = 1 << 20;
@@ -34,11 +35,18 @@ pub struct Peers {
     /// Connections live where the heartbeats do, so that a lane that computes holds up no other lane's rows.
     network: Handle,
     connections: DashMap<String, Connection>,
+    monitor: Monitor,
 }
 
 impl Peers {
-    pub fn new(own_address: String, inboxes: Arc<Inboxes>, security: Security, network: Handle) -> Self {
-        Self { own_address, inboxes, security, network, connections: DashMap::new() }
+    pub fn new(
+        own_address: String,
+        inboxes: Arc<Inboxes>,
+        security: Security,
+        network: Handle,
+        monitor: Monitor,
+    ) -> Self {
+        Self { own_address, inboxes, security, network, connections: DashMap::new(), monitor }
     }
 
     pub fn hang_up(&self) {
@@ -64,6 +72,7 @@ impl Peers {
 /// [`Self::finish`] then reports the failure. If the outbox is dropped first, no destination keeps anything.
 pub struct ShuffleOutbox {
     peers: Arc<Peers>,
+    job_id: JobId,
     from: LaneAttempt,
     /// The longest that a destination may take no rows.
     timeout: Duration,
@@ -71,10 +80,13 @@ pub struct ShuffleOutbox {
     routes: Vec<Option<Route>>,
     failure: Option<Error>,
     bytes_sent: u64,
+    skipped: SkippedLanes,
 }
 
 enum Route {
     Local(Arc<Inbox>, Delivery),
+    /// On another executor, which hears nothing until there are rows for it.
+    Unopened(String, LaneAttempt),
     Remote(Push),
 }
 
@@ -97,16 +109,29 @@ impl ShuffleOutbox {
             let Destination { stage, lane, attempt, ref address, .. } = *destination;
             let to = LaneAttempt { stage, lane, attempt, ..from };
             if *address != peers.own_address {
-                return Some(Route::Remote(Push::start(peers, address, header(job_id, from, to))));
+                return Some(Route::Unopened(address.clone(), to));
             }
             let inbox = peers.inboxes.find(job_id, to).map_err(|error| failure = Some(error)).ok()?;
             Some(Route::Local(inbox, peers.inboxes.new_delivery()))
         };
         let routes = destinations.iter().map(route).collect();
-        Self { peers: peers.clone(), from, timeout, routes, failure, bytes_sent: 0 }
+        Self {
+            peers: peers.clone(),
+            job_id,
+            from,
+            timeout,
+            routes,
+            failure,
+            bytes_sent: 0,
+            skipped: SkippedLanes::default(),
+        }
     }
 
     pub async fn send(&mut self, destination: usize, channel: u32, sequence: u32, batch: RecordBatch) -> Result<()> {
+        if let Some(Route::Unopened(address, to)) = &self.routes[destination] {
+            let push = Push::start(&self.peers, address, header(self.job_id, self.from, *to));
+            self.routes[destination] = Some(Route::Remote(push));
+        }
         let push = match &mut self.routes[destination] {
             Some(Route::Remote(push)) => push,
             Some(Route::Local(inbox, delivery)) if !inbox.is_closed() => {
@@ -131,6 +156,8 @@ impl ShuffleOutbox {
 
     /// Completes every delivery, and returns the bytes that went to other executors once all of them hold their rows.
     pub async fn finish(&mut self) -> Result<u64> {
+        let unopened = self.routes.iter().enumerate().filter(|(_, route)| matches!(route, Some(Route::Unopened(..))));
+        unopened.for_each(|(place, _)| self.skipped.insert(place));
         let (peers, from, timeout) = (&*self.peers, self.from, self.timeout);
         let ends = self.routes.drain(..).flatten().map(|route| async move {
             match route {
@@ -138,6 +165,7 @@ impl ShuffleOutbox {
                     inbox.deliver(from.key(), delivery);
                     Ok(())
                 }
+                Route::Unopened(..) => Ok(()),
                 Route::Remote(push) => {
                     let address = push.address.clone();
                     push.end(timeout).await.map_err(|error| give_up(peers, &address, error))
@@ -148,10 +176,16 @@ impl ShuffleOutbox {
         let failure = self.failure.take().or_else(|| ends.into_iter().find_map(Result::err));
         failure.map_or(Ok(self.bytes_sent), Err)
     }
+
+    /// The destinations that [`Self::finish`] has left waiting for the driver's word.
+    pub fn into_skipped(self) -> SkippedLanes {
+        self.skipped
+    }
 }
 
 impl Push {
     fn start(peers: &Arc<Peers>, address: &str, header: ParcelHeader) -> Self {
+        peers.monitor.update(|status| status.shuffle_streams_total += 1);
         let (parcels, queue) = mpsc::channel(QUEUED_PARCELS);
         parcels.try_send(Parcel { part: Some(Part::Header(header)) }).expect("a new queue has room");
         let (caller, callee) = (peers.clone(), address.to_owned());

@@ -8,8 +8,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tranche_common::{
-    Attempt, BatchId, Destination, Epoch, ErrorKind, JobId, LaneAttempt, LaneId, LaneKey, MemoryBudget, ShardSet,
-    StageId,
+    Attempt, BatchId, Destination, Epoch, ErrorKind, ExecutorId, JobId, LaneAttempt, LaneId, MemoryBudget, ShardSet,
+    ShuffleEnd, StageId,
 };
 use tranche_proto::transport::{Security, Token};
 use tranche_query::ShuffledRows;
@@ -17,6 +17,7 @@ use tranche_testkit::PATIENCE;
 
 use super::delivery::ShuffleInput;
 use super::*;
+use crate::monitor::Monitor;
 
 const JOB: JobId = JobId(uuid::Uuid::from_u128(7));
 
@@ -37,7 +38,8 @@ impl Node {
         );
         inboxes.reset(Some((JOB, Epoch(1))));
         tokio::spawn(serve(listener, security.clone(), inboxes.clone(), CancellationToken::new()));
-        let peers = Arc::new(Peers::new(address.clone(), inboxes.clone(), security, Handle::current()));
+        let monitor = Monitor::new(&ExecutorId(address.as_str().into()), 1, memory.clone());
+        let peers = Arc::new(Peers::new(address.clone(), inboxes.clone(), security, Handle::current(), monitor));
         Self { address, memory, inboxes, peers }
     }
 
@@ -74,10 +76,6 @@ fn id(stage: u32, lane: u32) -> LaneAttempt {
     LaneAttempt { epoch: Epoch(1), batch: BatchId(1), stage: StageId(stage), lane: LaneId(lane), attempt: Attempt(1) }
 }
 
-fn sender(lane: u32) -> LaneKey {
-    id(0, lane).key()
-}
-
 fn batch(numbers: &[i64]) -> RecordBatch {
     RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(numbers.to_vec())) as ArrayRef)]).unwrap()
 }
@@ -99,11 +97,29 @@ async fn one_complete_attempt_of_each_lane_is_merged_in_order() {
         broken_off.send(0, 0, 0, batch(&[-2; 1_000_000])).await.unwrap();
     }
 
-    let upstream = [sender(3), sender(5)];
-    let mut receiving = here.claim().receive(&upstream).boxed();
+    let mut receiving = here.claim().receive(2).boxed();
     assert!((&mut receiving).now_or_never().is_none());
     assert_eq!(here.push(3, &here, &[(1, &[3]), (2, &[4])]).await.unwrap(), 0, "local rows were encoded");
     assert_eq!(numbers(receiving.await.unwrap()), [1, 2, 3, 4, 5]);
+}
+
+#[tokio::test]
+async fn a_lane_with_no_rows_is_not_dialled_and_waits_for_as_many_as_the_driver_says() {
+    let (here, there) = (Node::roomy().await, Node::roomy().await);
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut outbox = there.outbox(0, &[&there.address, &silent.local_addr().unwrap().to_string()], PATIENCE);
+    outbox.finish().await.unwrap();
+    let mut skips = [0; 2];
+    outbox.into_skipped().tally(&mut skips);
+    assert_eq!(skips, [0, 1]);
+    assert!(silent.accept().now_or_never().is_none());
+
+    let mut receiving = here.claim().receive(3).boxed();
+    there.push(1, &here, &[(0, &[1])]).await.unwrap();
+    here.inboxes.end_shuffle(JOB, ShuffleEnd { receiver: id(1, 0), senders: 2 });
+    assert!((&mut receiving).now_or_never().is_none());
+    there.push(2, &here, &[(1, &[2])]).await.unwrap();
+    assert_eq!(numbers(receiving.await.unwrap()), [1, 2]);
 }
 
 #[tokio::test]
@@ -114,7 +130,7 @@ async fn rows_past_the_budget_go_to_disk_in_bounded_parcels() {
     here.push(1, &here, &[(1, &many[1_000_000..])]).await.unwrap();
     assert!((1..=2 << 20).contains(&here.memory.used()), "{} bytes are held", here.memory.used());
 
-    assert!(numbers(here.claim().receive(&[sender(0), sender(1)]).await.unwrap()) == many);
+    assert!(numbers(here.claim().receive(2).await.unwrap()) == many);
     assert_eq!(here.memory.used(), 0);
 }
 
@@ -131,7 +147,7 @@ async fn a_silent_destination_fails_the_push_and_starves_no_other() {
 
     let error = outbox.finish().await.unwrap_err();
     assert!(error.kind == ErrorKind::Outage && error.message.contains(&paused_address), "{error}");
-    assert_eq!(numbers(here.claim().receive(&[sender(0)]).await.unwrap()), [7; 20]);
+    assert_eq!(numbers(here.claim().receive(1).await.unwrap()), [7; 20]);
 }
 
 #[tokio::test]
@@ -163,7 +179,7 @@ async fn another_token_or_epoch_is_refused() {
 async fn a_delivery_that_is_partly_on_disk_can_be_read_twice() {
     let (here, many) = (Node::start(8 << 20, "secret").await, Vec::from_iter(0..1_000_000));
     here.push(0, &here, &Vec::from_iter(many.chunks(50_000).map(|numbers| (0, numbers)))).await.unwrap();
-    let received = here.claim().receive(&[sender(0)]).await.unwrap();
+    let received = here.claim().receive(1).await.unwrap();
     assert_eq!(received.parcels().map(|part| part.unwrap().1.num_rows()).max(), Some(50_000));
     assert!(numbers(received) == many);
 }
@@ -180,5 +196,5 @@ async fn lanes_of_one_number_in_two_stages_are_told_apart() {
         outbox.finish().await.unwrap();
     }
     let inbox = here.inboxes.claim(JOB, to).unwrap();
-    assert_eq!(numbers(inbox.receive(&from.map(LaneAttempt::key)).await.unwrap()), [0, 1]);
+    assert_eq!(numbers(inbox.receive(2).await.unwrap()), [0, 1]);
 }

@@ -110,6 +110,7 @@ impl Attachment {
     }
 
     pub fn order(&self, order: &LaneOrder) {
+        self.send(Message::Destinations(json(&(order.id.stage, &order.destinations))));
         self.send(Message::Order(json(order)));
     }
 

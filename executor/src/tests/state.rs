@@ -1,4 +1,6 @@
-use tranche_common::{Compaction, CompactionOutcome, Destination, LaneReport, ShardId, ShardSet, StateFile};
+use tranche_common::{
+    Compaction, CompactionOutcome, Destination, LaneReport, ShardId, ShardSet, ShuffleEnd, StateFile,
+};
 use tranche_proto::from_executor::Message as Said;
 use tranche_proto::to_executor::Message;
 
@@ -23,8 +25,8 @@ fn each_counted(times: u64) -> Vec<String> {
 
 fn shard_order(map: &LaneOrder, lane: usize, shards: ShardSet, state: &StateManifest) -> LaneOrder {
     let id = LaneAttempt { stage: StageId(1), lane: LaneId(lane as u32), ..map.id };
-    let (state, upstream) = (state.for_shards(&shards), vec![map.id.key()]);
-    LaneOrder { id, state, upstream, input: LaneInput::Shards(shards), destinations: Vec::new(), ..map.clone() }
+    let (state, upstream) = (state.part(&shards).to_manifest(), 1);
+    LaneOrder { id, state, upstream, input: LaneInput::Shards(shards), destinations: [].into(), ..map.clone() }
 }
 
 /// Runs `map` on the first executor and an equal part of the shards on each. If all goes well, it commits to `state`.
@@ -33,20 +35,26 @@ async fn run_batch(
     map: &LaneOrder,
     state: &mut StateManifest,
 ) -> Result<Vec<LaneReport>> {
-    let (mut map, mut ids, lanes) = (map.clone(), Vec::new(), links.len());
+    let (mut destinations, mut ids, lanes) = (Vec::new(), Vec::new(), links.len());
     for (lane, link) in links.iter().enumerate() {
         let shards: ShardSet = (0..128).filter(|shard| *shard as usize * lanes / 128 == lane).map(ShardId).collect();
-        let (order, address) = (shard_order(&map, lane, shards.clone(), state), link.hello.shuffle_address.clone());
+        let (order, address) = (shard_order(map, lane, shards.clone(), state), link.hello.shuffle_address.clone());
         let LaneAttempt { stage, lane, attempt, .. } = order.id;
-        map.destinations.push(Destination { stage, lane, attempt, shards, address });
+        destinations.push(Destination { stage, lane, attempt, shards, address });
         link.order(&order);
         ids.push(order.id);
     }
-    let mut reports = vec![links[0].run(&map).await?];
-    for (link, id) in links.iter_mut().zip(ids) {
+    links[0].order(&LaneOrder { destinations: destinations.into(), ..map.clone() });
+    let (outcome, mut skips) = (links[0].outcome(map.id).await, vec![0; lanes]);
+    outcome.skipped.tally(&mut skips);
+    let mut reports = vec![outcome.result?];
+    for ((link, id), skips) in links.iter_mut().zip(ids).zip(skips) {
+        if skips > 0 {
+            link.send(Message::ShuffleEnd(json(&ShuffleEnd { receiver: id, senders: 0 })));
+        }
         reports.push(link.outcome(id).await.result?);
     }
-    reports.iter().filter_map(|report| report.state.clone()?.delta).for_each(|delta| state.add_delta(delta));
+    state.add_deltas(reports.iter().filter_map(|report| report.state.clone()?.delta).collect());
     Ok(reports)
 }
 
@@ -121,6 +129,32 @@ async fn a_failed_commit_is_sent_again_without_loading_state_unless_its_rows_dif
 }
 
 #[tokio::test]
+async fn an_empty_lane_costs_no_stream_file_or_transaction_unless_it_is_a_rerun() {
+    let (job, mut state) = (TestJob::new(COUNTING, "", &[r#"{"id":7}"#; 3]).await, StateManifest::default());
+    let ((_a, first, mut one), (_b, second, mut two)) = (job.attached().await, job.attached().await);
+    let (_c, third, mut three) = job.attached().await;
+    for batch in 1..=2 {
+        let map = job.order(batch, batch as i64 - 1, batch as i64);
+        run_batch(&mut [&mut one, &mut two, &mut three], &map, &mut state).await.unwrap();
+        assert_eq!(job.output.take_rows(), [format!("7,{batch}")]);
+    }
+    let keys = [&first, &second, &third].map(|executor| executor.monitor.status().state_keys);
+    assert_eq!(
+        first.monitor.status().shuffle_streams_total,
+        if keys[0] == 1 { 0 } else { 2 },
+        "the key is on {keys:?}"
+    );
+    assert_eq!(state.files.len(), 2);
+    assert_eq!(job.output.state().markers.len(), 1);
+    assert_eq!(job.output.state().open_transactions, 0);
+    assert_eq!(job.output.state().opens, 3, "an unused writer was not kept");
+
+    run_batch(&mut [&mut one, &mut two, &mut three], &retry(&job.order(3, 2, 3)), &mut state).await.unwrap();
+    assert_eq!(job.output.take_rows(), ["7,3"]);
+    assert_eq!(job.output.state().markers.len(), 3);
+}
+
+#[tokio::test]
 async fn a_lane_that_is_done_answers_without_its_upstream() {
     let (job, mut state) = (counting(1).await, StateManifest::default());
     let (_driver, _running, mut link) = job.attached().await;
@@ -163,13 +197,13 @@ async fn a_snapshot_stands_in_for_its_deltas() {
         run_batch(&mut [&mut one], &round(&job, batch), &mut state).await.unwrap();
     }
     let (epoch, stage, shards) = (Epoch(1), StageId(1), ShardSet::all(128));
-    let (inputs, is_complete) = state.files_to_merge(&shards).unwrap();
+    let (inputs, is_complete) = state.part(&shards).files_to_merge().unwrap();
     let (clock, output_path) = (round(&job, 16).clock, StateFile::snapshot_path(stage, epoch, BatchId(16), 0));
     let compaction = Compaction { epoch, stage, shards, inputs, is_complete, clock, output_path };
     two.send(Message::Compact(json(&compaction)));
     let outcome = two.wait(|said| if let Said::Compacted(outcome) = said { Some(outcome) } else { None }).await;
     let outcome: CompactionOutcome = serde_json::from_slice(&outcome.unwrap()).unwrap();
-    for path in state.add_snapshot(&compaction, outcome.result.unwrap()).unwrap() {
+    for path in state.add_snapshots(&[(compaction, outcome.result.unwrap())]) {
         std::fs::remove_file(job.folder.path().join("checkpoint").join(path)).unwrap();
     }
     assert_eq!(state.files.len(), 1);
@@ -209,7 +243,7 @@ async fn a_merge_past_its_allowance_goes_a_range_at_a_time() {
     assert!(parted > 2 * whole, "the snapshot was not written in several blocks");
     assert_eq!(memory.used(), 0);
 
-    state.add_snapshot(&compaction, parted).unwrap();
+    assert!(!state.add_snapshots(&[(compaction, parted)]).contains(&"state/1/parted".into()));
     job.output.take_rows();
     run_batch(&mut [&mut two], &round(&job, 3), &mut state).await.unwrap();
     assert_eq!(job.output.take_rows(), each_counted(3));

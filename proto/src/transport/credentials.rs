@@ -11,7 +11,7 @@ use subtle::ConstantTimeEq;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 /// Rises when a peer of the version before would misread a message.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 pub(super) const VERSION_HEADER: &str = "tranche-protocol";
 pub(super) const NONCE_HEADER: &str = "tranche-nonce";

@@ -91,7 +91,7 @@ impl<'a> BatchBooking<'a> {
         self.end(lanes, Vec::new(), true)
     }
 
-    /// Notes which writers hold a marker of this batch. Lanes that were finished before it began wrote none.
+    /// Notes which writers must hold a marker of this batch. Lanes that were finished before it began wrote none.
     fn book_markers(&mut self, lanes: &Lanes) {
         let definition = self.checkpoint.definition.clone();
         for (output, shape) in lanes.topology().outputs() {
@@ -101,10 +101,8 @@ impl<'a> BatchBooking<'a> {
             let record = self.checkpoint.output_mut(output);
             for (writer, key) in definition.writers(lanes.plan(), output) {
                 let Some(lane) = lanes.find(key).map(|index| &lanes[index]) else { continue };
-                let has_written = |report: &LaneReport| match shape.content {
-                    Content::Results => true,
-                    Content::Rejects => report.output(output).rows > 0,
-                };
+                let always_commits = shape.content == Content::Results && lanes.topology().reads_kafka(key.stage);
+                let has_written = |report: &LaneReport| always_commits || report.output(output).rows > 0;
                 if lane.attempts() > 0 && !record.ahead.lanes.contains(&key) && lane.report().is_some_and(has_written) {
                     record.note_commit(writer, lanes.plan().batch);
                 }
@@ -121,7 +119,7 @@ impl<'a> BatchBooking<'a> {
         checkpoint.state.resize_with(lanes.plan().stages.len(), StageState::default);
         for (stage, state) in lanes.topology().stages().zip(&mut checkpoint.state) {
             let changes = || lanes.of_stage(stage).iter().filter_map(|lane| lane.report()?.state.as_ref());
-            changes().filter_map(|change| change.delta.clone()).for_each(|delta| state.manifest.add_delta(delta));
+            state.manifest.add_deltas(changes().filter_map(|change| change.delta.clone()).collect());
             state.memory_bytes = changes().map(|change| change.memory_bytes).sum();
             state.keys = changes().map(|change| change.keys).sum();
             state.next_due = changes().filter_map(|change| change.next_due).min();

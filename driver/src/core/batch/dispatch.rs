@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tranche_common::{Attempt, Destination, Epoch, LaneAttempt, LaneInput, LaneOrder, StageId, StateManifest};
+use tranche_common::{Attempt, Epoch, LaneAttempt, LaneOrder, StageId};
 
 use super::lane::{Lane, LiveAttempt};
 use super::lanes::{LaneIndex, Lanes};
+use super::order_parts::OrderParts;
 use crate::core::checkpoint::Checkpoint;
 use crate::core::cluster::{Cluster, ExecutorIndex, Standing};
 use crate::core::event::Command;
@@ -18,11 +19,14 @@ pub struct Dispatcher {
     orders_sent: u64,
     /// Where every unfinished lane runs, once shuffles between executors keep failing.
     gathering: Option<ExecutorIndex>,
+    /// Every lane that needs an attempt has one. A success cannot change that, so reports cost no walk over the lanes.
+    is_all_placed: bool,
+    parts: OrderParts,
 }
 
 impl Dispatcher {
     pub fn new(epoch: Epoch, is_resumed: bool) -> Self {
-        Self { epoch, is_resumed, orders_sent: 0, gathering: None }
+        Self { epoch, is_resumed, orders_sent: 0, gathering: None, is_all_placed: false, parts: OrderParts::default() }
     }
 
     pub fn is_resumed(&self) -> bool {
@@ -33,8 +37,18 @@ impl Dispatcher {
         self.orders_sent > 0
     }
 
+    /// An attempt may have ended without success.
+    pub fn on_setback(&mut self) {
+        self.is_all_placed = false;
+    }
+
+    pub fn is_all_placed(&self) -> bool {
+        self.is_all_placed
+    }
+
     /// Receivers go before the lanes that feed them, because an order names the attempts that its rows are for.
     pub fn dispatch(&mut self, lanes: &mut Lanes, checkpoint: &Checkpoint, cluster: &mut Cluster, out: &mut Outbox) {
+        self.parts = OrderParts::default();
         // Stages that have a lane which needs an attempt and has none, and the stages that feed those.
         let mut unplaced: Vec<StageId> = Vec::new();
         for stage in lanes.topology().stages().rev() {
@@ -59,11 +73,13 @@ impl Dispatcher {
             }
             unplaced.extend((!is_placed).then_some(stage));
         }
+        self.is_all_placed = unplaced.is_empty();
     }
 
     /// A lane that cannot reach its receivers gains nothing by moving alone, so everything unfinished moves with it to
     /// one executor.
     pub fn gather(&mut self, cut_off: LaneIndex, lanes: &mut Lanes, cluster: &Cluster, out: &mut Outbox) {
+        self.on_setback();
         self.gathering = self.choose_executor(&lanes[cut_off], cluster, out.now());
         if let Some(executor) = self.gathering {
             lanes.cancel_where(|live| live.executor != executor, out);
@@ -88,11 +104,7 @@ impl Dispatcher {
         let key = lane.key();
         let id = LaneAttempt { epoch: self.epoch, batch: plan.batch, stage: key.stage, lane: key.lane, attempt };
         let lease = cluster.leases_mut().take(id, executor);
-        let state = match (input, checkpoint.state.get(id.stage.index())) {
-            (LaneInput::Shards(shards), Some(state)) => state.manifest.for_shards(shards),
-            _ => StateManifest::default(),
-        };
-        let upstream = lanes.topology().inputs(id.stage).iter().flat_map(|&stage| lanes.of_stage(stage));
+        let destinations = self.parts.destinations(lane, lanes, cluster);
         let order = LaneOrder {
             id,
             digest: lanes.digest(),
@@ -100,9 +112,9 @@ impl Dispatcher {
             clock: plan.clock,
             tables: plan.tables.clone(),
             input: input.clone(),
-            upstream: upstream.map(Lane::key).collect(),
-            destinations: destinations(lane, lanes, cluster),
-            state,
+            upstream: lanes.upstream_count(id.stage),
+            destinations: destinations.clone(),
+            state: self.parts.state(index, lanes, checkpoint),
             is_rerun: self.is_resumed || attempt > Attempt(1),
             committed_ahead: checkpoint.committed_ahead(key, input),
         };
@@ -112,7 +124,8 @@ impl Dispatcher {
         cluster.executor_mut(executor).on_order_sent(id);
         self.orders_sent += 1;
         let (serial, sent_at) = (self.orders_sent, out.now());
-        lanes[index].on_sent(LiveAttempt { id, executor, executor_id, lease, serial, sent_at, has_started: false });
+        let live = LiveAttempt { id, executor, executor_id, lease, serial, sent_at, has_started: false, destinations };
+        lanes[index].on_sent(live);
     }
 
     /// The executor whose slot the lane stands for, unless it has failed the lane. Otherwise the least busy of those
@@ -129,17 +142,4 @@ impl Dispatcher {
             })
         })
     }
-}
-
-/// The live attempts that still need the rows of `sender`.
-fn destinations(sender: &Lane, lanes: &Lanes, cluster: &Cluster) -> Vec<Destination> {
-    let destination = |(lane, input): (&Lane, &LaneInput)| {
-        let live = lane.live().last().filter(|live| live.serial > sender.fed_through())?;
-        let LaneInput::Shards(shards) = input else { return None };
-        let address = cluster.executor(live.executor).info().shuffle_address.clone();
-        let LaneAttempt { stage, lane, attempt, .. } = live.id;
-        Some(Destination { stage, lane, attempt, shards: shards.clone(), address })
-    };
-    let receivers = lanes.topology().consumers(sender.key().stage).flat_map(|stage| lanes.with_inputs(stage));
-    receivers.filter_map(destination).collect()
 }

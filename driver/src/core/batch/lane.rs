@@ -1,8 +1,9 @@
 //! One lane of the batch: its attempts, its failures and its report.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Error, ErrorKind, ExecutorId, LaneAttempt, LaneKey, LaneReport, Lease};
+use tranche_common::{Destination, Error, ErrorKind, ExecutorId, LaneAttempt, LaneKey, LaneReport, Lease};
 
 use crate::core::cluster::{Departure, DepartureCause, ExecutorIndex};
 use crate::core::outbox::Outbox;
@@ -20,6 +21,7 @@ pub struct LiveAttempt {
     pub serial: u64,
     pub sent_at: Duration,
     pub has_started: bool,
+    pub destinations: Arc<[Destination]>,
 }
 
 /// The attempt that gave a lane its report.
@@ -77,7 +79,7 @@ impl Lane {
         self.report.as_ref()
     }
 
-    /// Replaces the report. When a batch is settled, the markers overrule what executors have said.
+    /// Only for `Lanes`, which counts the reports. So is [`Self::on_success`].
     pub fn set_report(&mut self, report: Option<LaneReport>) {
         self.report = report;
     }

@@ -20,6 +20,12 @@ pub struct LaneIndex {
     place: usize,
 }
 
+impl LaneIndex {
+    pub fn place(self) -> usize {
+        self.place
+    }
+}
+
 #[derive(Debug)]
 pub struct Lanes {
     plan: JournaledPlan,
@@ -27,6 +33,8 @@ pub struct Lanes {
     topology: Topology,
     /// In step with `plan.stages`.
     stages: Vec<Vec<Lane>>,
+    /// For each stage, how many lanes have no report. Every event asks, so they are not counted anew.
+    unreported: Vec<usize>,
     timeline: Timeline,
 }
 
@@ -40,8 +48,10 @@ impl Lanes {
         let lanes_of =
             |stage| plan.lanes_of(stage).iter().map(|plan| lane(LaneKey { stage, lane: plan.lane })).collect();
         assert_eq!(plan.stages.len(), topology.stages().count(), "the plan is of another query");
-        let stages = topology.stages().map(lanes_of).collect();
-        Self { digest: plan.digest(), plan, topology, stages, timeline: Timeline::new(now) }
+        let stages: Vec<Vec<Lane>> = topology.stages().map(lanes_of).collect();
+        let unreported =
+            stages.iter().map(|lanes| lanes.iter().filter(|lane| lane.report().is_none()).count()).collect();
+        Self { digest: plan.digest(), plan, topology, stages, unreported, timeline: Timeline::new(now) }
     }
 
     pub fn plan(&self) -> &JournaledPlan {
@@ -76,6 +86,25 @@ impl Lanes {
         self.iter().filter_map(Lane::report)
     }
 
+    pub fn unreported(&self, stage: StageId) -> usize {
+        self.unreported[stage.index()]
+    }
+
+    /// Gives a lane the report of `attempt`, which has been taken from it, and cancels an attempt that raced it.
+    pub fn on_success(&mut self, index: LaneIndex, attempt: LiveAttempt, report: LaneReport, out: &mut Outbox) {
+        self.unreported[index.stage.index()] -= usize::from(self[index].report().is_none());
+        if let Some(loser) = self[index].on_success(attempt, report, out) {
+            self.cancel(loser, out);
+        }
+    }
+
+    /// Replaces a report. When a batch is settled, the markers overrule what executors have said.
+    pub fn set_report(&mut self, index: LaneIndex, report: Option<LaneReport>) {
+        self.unreported[index.stage.index()] += usize::from(report.is_none());
+        self.unreported[index.stage.index()] -= usize::from(self[index].report().is_none());
+        self[index].set_report(report);
+    }
+
     pub fn of_stage(&self, stage: StageId) -> &[Lane] {
         &self.stages[stage.index()]
     }
@@ -99,6 +128,15 @@ impl Lanes {
 
     pub fn with_inputs(&self, stage: StageId) -> impl Iterator<Item = (&Lane, &LaneInput)> {
         self.indices(stage).map(|index| (&self[index], self.input(index)))
+    }
+
+    /// The lanes that feed those of `stage`.
+    pub fn upstream(&self, stage: StageId) -> impl Iterator<Item = &Lane> {
+        self.topology.inputs(stage).iter().flat_map(|&input| self.of_stage(input))
+    }
+
+    pub fn upstream_count(&self, stage: StageId) -> usize {
+        self.topology.inputs(stage).iter().map(|&input| self.of_stage(input).len()).sum()
     }
 
     /// The lanes that read Kafka.

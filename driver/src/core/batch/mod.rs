@@ -10,8 +10,10 @@ mod commit;
 mod dispatch;
 mod lane;
 mod lanes;
+mod order_parts;
 mod outcome;
 mod settle;
+mod shuffles;
 mod speculation;
 mod timeline;
 
@@ -26,6 +28,8 @@ use self::lanes::Lanes;
 use self::outcome::Failures;
 use self::settle::{CarriedPlan, SettleAction};
 pub use self::settle::{FinishedBy, Settled};
+use self::shuffles::Shuffles;
+use self::speculation::Speculation;
 use super::checkpoint::{Checkpoint, WorkingCheckpoint};
 use super::cluster::{Cluster, Departure};
 use super::input::{InputTracker, PollTicket};
@@ -43,6 +47,8 @@ pub struct Batch {
     lanes: Lanes,
     dispatcher: Dispatcher,
     failures: Failures,
+    shuffles: Shuffles,
+    speculation: Speculation,
     settlement: Option<Settlement>,
     /// How long the batch waited for executors and for new writers.
     spent_opening: Duration,
@@ -67,6 +73,8 @@ impl Batch {
             lanes: Lanes::new(pending, checkpoint.definition.shape.topology.clone(), now),
             dispatcher: Dispatcher::new(job.epoch, is_resumed),
             failures: Failures::new(job.settings.schedule.max_attempts, can_shrink),
+            shuffles: Shuffles::new(job.epoch),
+            speculation: Speculation::default(),
             settlement: None,
             spent_opening: Duration::ZERO,
             last_departure: None,
@@ -87,7 +95,7 @@ impl Batch {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.report().is_some())
+        self.lanes.topology().stages().all(|stage| self.lanes.unreported(stage) == 0)
     }
 
     pub fn is_settling(&self) -> bool {
@@ -141,11 +149,15 @@ impl Batch {
         if let Some(lane) = self.failures.take_cut_off().filter(|_| input.is_all_readable()) {
             self.dispatcher.gather(lane, &mut self.lanes, cluster, out);
         }
-        self.dispatcher.dispatch(&mut self.lanes, checkpoint, cluster, out);
+        if !self.dispatcher.is_all_placed() {
+            self.dispatcher.dispatch(&mut self.lanes, checkpoint, cluster, out);
+            // A sender that has failed need not run again if the receivers that lacked its rows have finished.
+            self.shuffles.end_finished(&self.lanes, out);
+        }
     }
 
     pub fn speculate(&mut self, checkpoint: &Checkpoint, cluster: &mut Cluster, out: &mut Outbox) {
-        speculation::race_stragglers(&mut self.lanes, &mut self.dispatcher, checkpoint, cluster, out);
+        self.speculation.race_stragglers(&mut self.lanes, &mut self.dispatcher, checkpoint, cluster, out);
     }
 
     pub fn on_started(&mut self, attempt: LaneAttempt) {
@@ -155,13 +167,20 @@ impl Batch {
     }
 
     pub fn on_outcome(&mut self, outcome: LaneOutcome, cluster: &mut Cluster, out: &mut Outbox) {
-        if let Some(blamed) = self.failures.on_outcome(outcome, &mut self.lanes, cluster, out) {
+        let (stage, has_failed) = (outcome.id.stage, outcome.result.is_err());
+        if let Some(blamed) = self.failures.on_outcome(outcome, &mut self.lanes, &mut self.shuffles, cluster, out) {
             self.dispatcher.stop_gathering_on(blamed);
+        }
+        if has_failed {
+            self.dispatcher.on_setback();
+        } else if self.lanes.topology().stages().any(|own| own == stage && self.lanes.unreported(own) == 0) {
+            self.shuffles.end_finished(&self.lanes, out);
         }
     }
 
     pub fn on_executor_gone(&mut self, departure: Departure, out: &Outbox) {
         self.last_departure = Some(out.now());
+        self.dispatcher.on_setback();
         self.dispatcher.stop_gathering_on(departure.executor);
         self.failures.on_executor_gone(departure, &mut self.lanes, out);
     }

@@ -7,6 +7,7 @@ use tranche_common::{Content, Error, ErrorKind, LaneOutcome, StageId};
 
 use super::lane::{Lane, LiveAttempt};
 use super::lanes::{LaneIndex, Lanes};
+use super::shuffles::Shuffles;
 use crate::core::cluster::{Cluster, Departure, ExecutorIndex};
 use crate::core::outbox::Outbox;
 use crate::core::progress::AttemptEnd;
@@ -49,6 +50,7 @@ impl Failures {
         &mut self,
         outcome: LaneOutcome,
         lanes: &mut Lanes,
+        shuffles: &mut Shuffles,
         cluster: &mut Cluster,
         out: &mut Outbox,
     ) -> Option<ExecutorIndex> {
@@ -67,9 +69,8 @@ impl Failures {
         match outcome.result {
             Ok(report) => {
                 cluster.leases_mut().keep(attempt.id, attempt.executor, attempt.lease);
-                if let Some(loser) = lanes[index].on_success(attempt, report, out) {
-                    lanes.cancel(loser, out);
-                }
+                shuffles.note_skipped(&attempt, &outcome.skipped);
+                lanes.on_success(index, attempt, report, out);
                 None
             }
             // The executor may have been sent the order after it began to leave.

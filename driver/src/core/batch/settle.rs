@@ -80,7 +80,7 @@ pub fn read_markers(
     let (plan, definition) = (lanes.plan().clone(), checkpoint.definition.clone());
     if lanes.topology().has_shuffle() {
         for stage in lanes.topology().stages().filter(|&stage| !definition.markers_finish(stage)) {
-            lanes.of_stage_mut(stage).iter_mut().for_each(|lane| lane.set_report(None));
+            lanes.indices(stage).for_each(|index| lanes.set_report(index, None));
         }
     }
     let earlier =
@@ -123,7 +123,7 @@ pub fn read_markers(
         if definition.markers_finish(key.stage)
             && lanes.topology().outputs_of(key.stage, Content::Results).all(is_committed)
         {
-            lanes[index].set_report(LaneReport::of_markers(&reports));
+            lanes.set_report(index, LaneReport::of_markers(&reports));
         } else if lanes[index].report().is_none() {
             let letters = LaneReport::letters_in(&reports);
             if let Some(listed) = letters.rejections() {

@@ -17,41 +17,50 @@ use crate::core::outbox::Outbox;
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 /// How many times its expected duration a lane may take.
 const SLOWNESS_ALLOWED: f64 = 2.0;
+/// A look for stragglers walks over every task, so it is not taken again for each report.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
-pub fn race_stragglers(
-    lanes: &mut Lanes,
-    dispatcher: &mut Dispatcher,
-    checkpoint: &Checkpoint,
-    cluster: &mut Cluster,
-    out: &mut Outbox,
-) {
-    for stage in lanes.topology().stages() {
-        if !lanes.topology().reads_kafka(stage) || !can_discard_loser(stage, &checkpoint.definition) {
-            continue;
-        }
-        for index in stragglers(lanes, stage, out) {
-            let slow = &lanes[index].live()[0];
+#[derive(Debug, Default)]
+pub struct Speculation {
+    next_look: Duration,
+}
+
+impl Speculation {
+    pub fn race_stragglers(
+        &mut self,
+        lanes: &mut Lanes,
+        dispatcher: &mut Dispatcher,
+        checkpoint: &Checkpoint,
+        cluster: &mut Cluster,
+        out: &mut Outbox,
+    ) {
+        for stage in lanes.topology().stages() {
+            let unreported = lanes.unreported(stage);
+            let is_half_done = unreported > 0 && 2 * unreported <= lanes.of_stage(stage).len();
+            if !is_half_done
+                || !lanes.topology().reads_kafka(stage)
+                || !can_discard_loser(stage, &checkpoint.definition)
+                || !out.is_due(self.next_look.max(lanes.planned_at() + LEAST_WAIT))
+            {
+                continue;
+            }
+            self.next_look = out.after(BETWEEN_LOOKS);
             let are_receivers_placed =
                 lanes.iter().all(|lane| lanes.topology().reads_kafka(lane.key().stage) || !lane.is_unsent());
-            if let Some(spare) =
-                spare_executor(slow.executor, stage, cluster, out.now()).filter(|_| are_receivers_placed)
-            {
-                let name = lanes.name(slow.id.key());
-                out.fault(format!("{name} is slow on executor {}, so a second attempt races it", slow.executor_id));
-                dispatcher.send(index, spare, lanes, checkpoint, cluster, out);
+            for index in stragglers(lanes, stage, out).into_iter().filter(|_| are_receivers_placed) {
+                let slow = &lanes[index].live()[0];
+                if let Some(spare) = spare_executor(slow.executor, stage, cluster, out.now()) {
+                    let name = lanes.name(slow.id.key());
+                    out.fault(format!("{name} is slow on executor {}, so a second attempt races it", slow.executor_id));
+                    dispatcher.send(index, spare, lanes, checkpoint, cluster, out);
+                }
             }
         }
     }
 }
 
-/// The lanes whose one live attempt is far behind, once half of the stage has finished.
+/// The lanes whose one live attempt is far behind those that have finished.
 fn stragglers(lanes: &Lanes, stage: StageId, out: &mut Outbox) -> Vec<LaneIndex> {
-    let count = lanes.of_stage(stage).len();
-    let finished = lanes.of_stage(stage).iter().filter(|lane| lane.winner().is_some()).count();
-    // The deadline saves adding up sizes in the many batches that end sooner.
-    if finished == count || 2 * finished < count || !out.is_due(lanes.planned_at() + LEAST_WAIT) {
-        return Vec::new();
-    }
     let slowest = lanes.with_inputs(stage).filter_map(|(lane, input)| Some((lane.winner()?.took, size(input)))).max();
     let Some((slowest_time, slowest_size)) = slowest else { return Vec::new() };
 

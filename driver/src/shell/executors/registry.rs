@@ -7,11 +7,12 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
-use tranche_common::{Assignment, Error, ExecutorId};
+use tranche_common::{Assignment, Error, ExecutorId, LaneOrder};
 use tranche_proto::from_executor::Message as Inbound;
 use tranche_proto::to_executor::Message;
 use tranche_proto::{Dismissal, Prepared};
 
+use super::orders::{OrderEncoder, SentDestinations, encode};
 use super::server::{StreamEvent, StreamId, StreamSender};
 use crate::core::{Event, ExecutorEvent, ExecutorInfo, MOST_SLOTS};
 
@@ -29,6 +30,7 @@ pub(crate) struct ExecutorRegistry {
     /// The stream that holds each id. Any other stream with that id is parked until the holder ends.
     holders: BTreeMap<ExecutorId, StreamId>,
     events: VecDeque<Event>,
+    orders: OrderEncoder,
 }
 
 struct ExecutorStream {
@@ -39,6 +41,7 @@ struct ExecutorStream {
     heard_at: Instant,
     /// The fingerprints of the assignments that the executor has yet to answer.
     awaited_fingerprints: VecDeque<u64>,
+    destinations: SentDestinations,
     has_joined: bool,
     is_leaving: bool,
 }
@@ -118,6 +121,7 @@ impl ExecutorRegistry {
             streams: BTreeMap::new(),
             holders: BTreeMap::new(),
             events: VecDeque::new(),
+            orders: OrderEncoder::default(),
         }
     }
 
@@ -141,6 +145,7 @@ impl ExecutorRegistry {
                         opened_at: now,
                         heard_at: now,
                         awaited_fingerprints: VecDeque::new(),
+                        destinations: SentDestinations::default(),
                         has_joined: false,
                         is_leaving: false,
                     },
@@ -164,6 +169,15 @@ impl ExecutorRegistry {
     pub fn send(&self, executor: &ExecutorId, kind: fn(Bytes) -> Message, document: &impl Serialize) {
         if let Some(stream) = self.holder(executor).filter(|stream| stream.has_joined) {
             stream.outbox.send(kind(encode(document))).ok();
+        }
+    }
+
+    /// As [`Self::send`].
+    pub fn send_order(&mut self, executor: &ExecutorId, order: &LaneOrder) {
+        let holder = self.holders.get(executor).and_then(|id| self.streams.get_mut(id));
+        let Some(stream) = holder.filter(|stream| stream.has_joined) else { return };
+        for message in self.orders.encode(order, &mut stream.destinations) {
+            stream.outbox.send(message).ok();
         }
     }
 
@@ -251,10 +265,6 @@ impl ExecutorRegistry {
             self.holders.insert(executor.clone(), id);
         }
     }
-}
-
-fn encode(document: &impl Serialize) -> Bytes {
-    serde_json::to_vec(document).expect("the protocol's documents have only string keys").into()
 }
 
 fn decode<T: DeserializeOwned>(document: &[u8]) -> Result<T, Disconnect> {

@@ -116,6 +116,10 @@ impl World {
                 let connection = connection(&executor).expect("a cancellation went to an executor that is gone");
                 self.send(connection, Delivery::Cancel(connection, id));
             }
+            Command::EndShuffle(executor, end) => {
+                let connection = connection(&executor).expect("a shuffle's end went to an executor that is gone");
+                self.send(connection, Delivery::EndShuffle(connection, end));
+            }
             Command::Compact(executor, compaction) => {
                 let connection = connection(&executor).expect("a compaction went to an executor that is gone");
                 self.send(connection, Delivery::Compact(connection, compaction));

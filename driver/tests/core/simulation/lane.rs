@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tranche_common::{
     Content, Epoch, Error, LaneAttempt, LaneKey, LaneOrder, LaneOutcome, LaneReport, Lease, Listing, Marker, OutputId,
-    OutputReport, Phases, Result, SinkKind, StagedFile, Verdict, WriterId,
+    OutputReport, Phases, Result, SinkKind, SkippedLanes, StageId, StagedFile, Verdict, WriterId,
 };
 use tranche_driver::core::{ExecutorEvent, ExecutorInfo};
 
@@ -58,6 +58,9 @@ pub struct Attempt {
     /// Those that an earlier attempt has committed, with their markers' reports.
     done: Vec<(OutputId, LaneReport)>,
     must_push: bool,
+    /// How many deliveries it waits for.
+    senders: usize,
+    skipped: SkippedLanes,
     pub rows: Vec<Row>,
     /// What each of several outputs goes without.
     pub refused: BTreeMap<OutputId, Vec<Row>>,
@@ -77,7 +80,7 @@ pub struct Executor {
     /// Once it has asked to leave: when it goes without the driver's word.
     pub leaves_at: Option<Duration>,
     attempts: BTreeMap<LaneAttempt, Box<Attempt>>,
-    pub shuffled: BTreeMap<(LaneAttempt, LaneKey), Vec<Row>>,
+    pub shuffled: BTreeMap<LaneAttempt, BTreeMap<LaneKey, Vec<Row>>>,
     warm: BTreeMap<(OutputId, WriterId), Handle>,
 }
 
@@ -97,6 +100,7 @@ impl World {
             Delivery::Step(id) => self.step(index, id),
             Delivery::Order(connection, _)
             | Delivery::Cancel(connection, _)
+            | Delivery::EndShuffle(connection, _)
             | Delivery::Compact(connection, _)
             | Delivery::Merge(connection, _)
                 if executor.connection != Some(connection) => {}
@@ -108,6 +112,8 @@ impl World {
                 let unwritten = topology.outputs_of(id.stage, Content::Results).filter(|of| !is_ahead(of)).collect();
                 let (step, is_cancelled) = (LaneStep::AwaitUpstream, false);
                 let attempt = Attempt {
+                    senders: order.upstream,
+                    skipped: SkippedLanes::default(),
                     order,
                     connection,
                     step,
@@ -127,10 +133,15 @@ impl World {
                 self.wake(index, id);
             }
             Delivery::Cancel(_, id) => self.cancel(index, id),
+            Delivery::EndShuffle(_, end) => {
+                executor.attempts.entry(end.receiver).and_modify(|attempt| attempt.senders = end.senders);
+                self.count("a lane was told that its shuffle had ended");
+                self.wake(index, end.receiver);
+            }
             Delivery::Compact(connection, compaction) => self.compact(connection, *compaction),
             Delivery::Merge(connection, merge) => self.merge(connection, *merge),
             Delivery::Push(ShuffledRows { to, from, rows }) => {
-                executor.shuffled.entry((to, from)).or_insert(rows);
+                executor.shuffled.entry(to).or_default().entry(from).or_insert(rows);
                 self.wake(index, to);
             }
             other => unreachable!("{other:?} is for a driver"),
@@ -162,7 +173,7 @@ impl World {
         let Some(attempt) = attempts.get_mut(&id).filter(|attempt| attempt.step == LaneStep::AwaitUpstream) else {
             return;
         };
-        if attempt.is_cancelled || attempt.order.upstream.iter().all(|&lane| shuffled.contains_key(&(id, lane))) {
+        if attempt.is_cancelled || shuffled.get(&id).map_or(0, BTreeMap::len) >= attempt.senders {
             attempt.step = LaneStep::Open(0);
             let connection = attempt.connection;
             self.tell_driver(connection, ExecutorEvent::Started(id));
@@ -195,6 +206,7 @@ impl World {
             phases: Phases::default(),
             bad_records: Vec::new(),
             warnings: Vec::new(),
+            skipped: attempt.skipped,
         });
         if self.rng.one_in(30) {
             self.count("message duplicated");
@@ -296,13 +308,20 @@ impl World {
         let output = attempt.unwritten.remove(place);
         let refused = attempt.refused.remove(&output).unwrap_or_default();
         let rows = Vec::from_iter(attempt.rows.iter().copied().filter(|row| !refused.contains(row)));
+        let may_skip =
+            attempt.order.id.stage > StageId(0) && !attempt.order.is_rerun && attempt.dead_letters.is_empty();
+        if may_skip && rows.is_empty() && attempt.handles.contains_key(&output) {
+            self.count("an empty lane committed no marker");
+            return Ok(());
+        }
         let mut marker = attempt.report.clone();
         marker.outputs.retain(|&output, _| output == OutputId::DeadLetter);
         if let Some(letters) = marker.outputs.get_mut(&OutputId::DeadLetter).filter(|of| !of.staged.is_empty()) {
             letters.listing = attempt.rejects.listing.clone();
         }
-        let staged = self.commit(attempt, output, &rows, marker)?;
-        attempt.report.set_output(output, OutputReport { staged, ..OutputReport::default() });
+        let written = OutputReport::of_rows(rows.len() as u64);
+        let staged = self.commit(attempt, output, &rows, marker.with_output(OutputId::Sink, written.clone()))?;
+        attempt.report.set_output(output, OutputReport { staged, ..written });
         Ok(())
     }
 
@@ -369,18 +388,23 @@ impl World {
         Ok(Vec::new())
     }
 
-    fn push(&mut self, attempt: &Attempt) -> Result<()> {
+    fn push(&mut self, attempt: &mut Attempt) -> Result<()> {
         let id = attempt.order.id;
-        for destination in &attempt.order.destinations {
+        for (place, destination) in attempt.order.destinations.iter().enumerate() {
+            let is_for_it = |&row: &Row| {
+                destination.shards.contains(row.shard()) && self.scenario.next_stage(id.stage, row) == destination.stage
+            };
+            let rows: Vec<Row> = attempt.rows.iter().copied().filter(is_for_it).collect();
+            // A real lane skips only those on other executors. Either is right anywhere.
+            if rows.is_empty() && !self.rng.one_in(4) {
+                attempt.skipped.insert(place);
+                continue;
+            }
             let is_there =
                 |executor: &Executor| !executor.state.is_dead && executor.info.shuffle_address == destination.address;
             let receiver = self.executors.iter().position(is_there).ok_or_else(|| Error::outage("cannot push"))?;
             let to =
                 LaneAttempt { stage: destination.stage, lane: destination.lane, attempt: destination.attempt, ..id };
-            let is_for_it = |&row: &Row| {
-                destination.shards.contains(row.shard()) && self.scenario.next_stage(id.stage, row) == destination.stage
-            };
-            let rows = attempt.rows.iter().copied().filter(is_for_it).collect();
             self.soon(SimEvent::In(
                 Process::Executor(receiver),
                 Delivery::Push(ShuffledRows { to, from: id.key(), rows }),

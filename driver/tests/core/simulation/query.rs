@@ -69,7 +69,7 @@ impl World {
 
         let LaneInput::Shards(shards) = &order.input else { return Ok(()) };
         let shuffled = &mut self.executors[index].shuffled;
-        rows.extend(order.upstream.iter().flat_map(|&lane| shuffled.remove(&(order.id, lane)).expect("it waited")));
+        rows.extend(shuffled.remove(&order.id).into_iter().flat_map(|by_sender| by_sender.into_values().flatten()));
         rows.sort_unstable();
         if self.scenario.topology().inputs(order.id.stage).len() > 1 && order.is_rerun {
             self.count("a lane of several inputs ran again");

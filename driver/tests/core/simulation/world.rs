@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{Compaction, Epoch, FileMerge, LaneAttempt, LaneOrder, OutputId, SinkKind};
+use tranche_common::{Compaction, Epoch, FileMerge, LaneAttempt, LaneOrder, OutputId, ShuffleEnd, SinkKind};
 use tranche_driver::core::{Checkpoint, Command, Definition, Event, ExecutorEvent};
 
 use super::driver::Driver;
@@ -27,6 +27,8 @@ pub const MUST_HAPPEN: &[&str] = &[
     "job had a shuffle",
     "job kept state",
     "a lane of several inputs ran again",
+    "a lane was told that its shuffle had ended",
+    "an empty lane committed no marker",
     "sink was staged",
     "sink was transactional",
     "staged loser was swept",
@@ -100,10 +102,11 @@ pub enum SimEvent {
 pub enum Delivery {
     Timer,
     Answer(Event),
-    /// With the index of its connection, as are the next four.
+    /// With the index of its connection, as are the next five.
     Message(usize, Event),
     Order(usize, Box<LaneOrder>),
     Cancel(usize, LaneAttempt),
+    EndShuffle(usize, ShuffleEnd),
     Compact(usize, Box<Compaction>),
     Merge(usize, Box<FileMerge>),
     Dial,

@@ -7,6 +7,7 @@ mod headlines;
 mod rates;
 mod recovery;
 mod script;
+mod shuffles;
 mod state;
 mod tables;
 mod transcript;

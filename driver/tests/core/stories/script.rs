@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tranche_common::{
     Compaction, CompactionOutcome, Error, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, Listing, Marker,
-    Offset, OutputId, OutputReport, Partition, Phases, Rejections, SinkKind, StagedFile, StateChange, StateFile,
-    TaskReport, Timestamp, Verdict, WriterId,
+    Offset, OutputId, OutputReport, Partition, Phases, Rejections, SinkKind, SkippedLanes, StagedFile, StateChange,
+    StateFile, TaskReport, Timestamp, Verdict, WriterId,
 };
 use tranche_driver::core::{
     Checkpoint, Command, Core, Event, ExecutorEvent, ExecutorInfo, LogOffsets, PartitionView, ProgressRecord, Setup,
@@ -43,6 +43,8 @@ pub struct Script {
     pub rejections: Option<Rejections>,
     /// Commands are left out of the transcript.
     pub is_muted: bool,
+    /// For the next outcome.
+    skipped: SkippedLanes,
     now: Duration,
     setup: Option<Setup>,
     core: Option<Core>,
@@ -204,6 +206,20 @@ impl Script {
         self.answer(&executor, &order, "finishes", Ok(report));
     }
 
+    /// The lane has no rows for the destinations at these places.
+    pub fn finish_skipping(&mut self, lane: &str, places: &[usize]) {
+        let (executor, order) = self.orders.remove(self.order(lane));
+        places.iter().for_each(|&place| self.skipped.insert(place));
+        let skipped = Vec::from_iter(places.iter().map(|&place| order.destinations[place].lane.0));
+        self.answer(&executor, &order, &format!("has no rows for lanes {skipped:?} from"), Ok(self.report(&order)));
+    }
+
+    /// The lane has no rows, and commits no marker.
+    pub fn finish_empty(&mut self, lane: &str) {
+        let (executor, order) = self.orders.remove(self.order(lane));
+        self.answer(&executor, &order, "writes nothing in", Ok(self.report(&order)));
+    }
+
     /// Finishes every lane of the newest batch, by its newest attempt.
     pub fn finish_batch(&mut self) {
         let batch = self.orders.last().expect("no lane is running").1.id.batch;
@@ -229,6 +245,7 @@ impl Script {
             phases: Phases::default(),
             bad_records: Vec::new(),
             warnings: Vec::new(),
+            skipped: std::mem::take(&mut self.skipped),
         };
         self.from(&executor.0, &format!("{how} {}", name(order.id)), ExecutorEvent::Outcome(Box::new(outcome)));
     }

@@ -13,6 +13,9 @@ pub fn describe(command: &Command) -> Option<String> {
         Command::Sink(output, request) => format!("{}: {}", output, sink_request(request)),
         Command::Order(executor, lane) => format!("to {executor}: {}", order(lane)),
         Command::Cancel(executor, id) => format!("to {executor}: cancel {}", name(*id)),
+        Command::EndShuffle(executor, end) => {
+            format!("to {executor}: {} has all its rows, from {} lanes", name(end.receiver), end.senders)
+        }
         Command::Compact(executor, merge) => {
             format!("to {executor}: merge {} files into {}", merge.inputs.len(), merge.output_path)
         }

@@ -1,4 +1,5 @@
 use tokio::sync::mpsc;
+use tranche_common::{Destination, LaneAttempt, LaneInput, ShardSet};
 use tranche_proto::{ExecutorHeartbeat, Hello};
 
 use super::*;
@@ -34,6 +35,7 @@ fn sent(inbox: &mut Inbox) -> Vec<&'static str> {
         Message::Assignment(_) => "assignment",
         Message::Dismissal(Dismissal { is_refusal: true, .. }) => "refusal",
         Message::Dismissal(_) => "dismissal",
+        Message::Destinations(_) => "list",
         _ => "order",
     };
     std::iter::from_fn(|| inbox.try_recv().ok()).map(name).collect()
@@ -114,4 +116,30 @@ fn new_sql_reaches_an_executor_that_is_still_preparing_the_old() {
     answer(&mut registry, 1, FINGERPRINT, None);
     answer(&mut registry, 1, 8, None);
     assert_eq!((sent(&mut inbox), events(&mut registry)), (vec!["assignment", "assignment"], vec!["joined"]));
+}
+
+#[test]
+fn a_stream_is_sent_destinations_only_when_they_change() {
+    let (mut registry, executor) = (registry(Duration::MAX), ExecutorId("e1".into()));
+    let order = |addresses: &[&str]| {
+        let (epoch, batch, stage, lane, attempt) = Default::default();
+        let (digest, lease, clock, tables, upstream, state, is_rerun, committed_ahead) = Default::default();
+        let to = |at: &&str| Destination { stage, lane, attempt, shards: ShardSet::all(1), address: at.to_string() };
+        let (id, input) = (LaneAttempt { epoch, batch, stage, lane, attempt }, LaneInput::Tasks(Vec::new()));
+        let destinations = addresses.iter().map(to).collect();
+        LaneOrder { id, digest, lease, clock, tables, input, upstream, destinations, state, is_rerun, committed_ahead }
+    };
+    let mut inbox = dial(&mut registry, 1, 10);
+    answer(&mut registry, 1, FINGERPRINT, None);
+    for addresses in [&[][..], &["a"], &["a"], &["b"], &[]] {
+        registry.send_order(&executor, &order(addresses));
+    }
+    let expected = ["assignment", "order", "list", "order", "order", "list", "order", "list", "order"];
+    assert_eq!(sent(&mut inbox), expected);
+
+    registry.send_order(&executor, &order(&["a"]));
+    let mut redialled = dial(&mut registry, 2, 10);
+    answer(&mut registry, 2, FINGERPRINT, None);
+    registry.send_order(&executor, &order(&["a"]));
+    assert_eq!(sent(&mut redialled), ["assignment", "list", "order"]);
 }
