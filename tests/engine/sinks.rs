@@ -35,21 +35,20 @@ fn at_least_once_uses_no_transaction() {
 
 #[test]
 fn at_least_once_runs_ahead_of_the_journal_and_repeats_only_after_a_kill() {
-    each([Signal::SIGTERM, Signal::SIGKILL], |signal| {
+    each([false, true], |is_killed| {
         let (topic, output) = (kafka().topic(2), kafka().topic(1));
         let job = Job::reading(&topic).writing(&output).with(json!({"sink": {"guarantee": "at-least-once"}}));
         let feeder = Feeder::start(kafka(), &topic);
         for _ in 0..3 {
             let mut process = job.start(&[]);
             job.advance(&mut process);
-            process.signal(signal);
-            process.finish();
+            if is_killed { process.kill() } else { drop(process.stop()) }
         }
         let sent = feeder.finish();
         job.run(&[]).succeeds();
 
         let (mut rows, mut seen) = (rows_in(kafka(), &output), BTreeSet::new());
-        rows.retain(|row| seen.insert(number(&row["id"])) || signal == Signal::SIGTERM);
+        rows.retain(|row| seen.insert(number(&row["id"])) || !is_killed);
         assert_once_in_order(&rows, sent, 2);
     });
 }
