@@ -154,6 +154,7 @@ impl Batch {
     pub fn cancel_if_held_long(&mut self, out: &mut Outbox) {
         if self.dispatcher.is_early() && out.is_due(self.planned_at() + LONGEST_HOLD) {
             self.lanes.cancel_where(|_| true, out);
+            self.dispatcher.on_setback();
         }
     }
 
