@@ -81,12 +81,15 @@ def follow(bootstrap: str, topic: str, partitions: int, batches: int, interval_s
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(SLOTS) as pool:
         connections = [stack.enter_context(socket.create_connection((host, int(port)), 30)) for _ in range(SLOTS)]
         _, starts = list_offsets(connections[0], topic, partitions)
-        began = time.monotonic()
-        for batch in range(1, batches + 1):
-            time.sleep(max(0.0, began + batch * interval_s - time.monotonic()))
+        deadline = time.monotonic() + 10 * batches * interval_s
+        while len(times) < batches:
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"{topic} gets no input")
+            time.sleep(interval_s - time.monotonic() % interval_s)
             listing_s, ends = list_offsets(connections[0], topic, partitions)
             behind = {partition: start for partition, start in starts.items() if start < ends[partition]}
-            times.append((listing_s, fetch(pool, connections, topic, behind)))
-            starts = ends
+            if len(behind) >= SLOTS:
+                times.append((listing_s, fetch(pool, connections, topic, behind)))
+                starts = ends
     listing_s, fetching_s = map(statistics.median, zip(*times[batches // 2 :], strict=True))
     return {"bare_fetch_ms": fetching_s * 1000, "bare_offsets_ms": listing_s * 1000}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Broker:
 
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(60)
-        time.sleep(0.3)  # the partitions get their leader a moment later
+        self._await_leaders(topic, partitions)
 
     def delete(self, *topics: str) -> None:
         for deletion in self.admin.delete_topics(list(topics)).values():
@@ -84,7 +84,20 @@ class Broker:
     def grow(self, topic: str, partitions: int) -> None:
         if partitions > len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions):
             self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
-            time.sleep(0.3 + partitions / 200)
+            self._await_leaders(topic, partitions)
+
+    def _await_leaders(self, topic: str, partitions: int) -> None:
+        """The broker opens new partitions some time after it has accepted them."""
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            time.sleep(0.3)
+            self.admin.list_topics(topic, timeout=30)  # or the client goes by the partitions that it last saw
+            answers = self.admin.list_offsets(
+                {TopicPartition(topic, n): OffsetSpec.latest() for n in range(partitions)}
+            )
+            if not any(answer.exception(60) for answer in answers.values()):
+                return
+        raise RuntimeError(f"the partitions of {topic} got no leader")
 
     @contextlib.contextmanager
     def job(self, query: str, partitions: int, source: str | None = None) -> Iterator[Job]:

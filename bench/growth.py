@@ -70,10 +70,10 @@ def send(job: Job, records: Iterable[tuple[int, int]]) -> None:
         raise RuntimeError(f"could not fill {job.source}")
 
 
-def trickle(job: Job, partitions: int, records: int) -> None:
+def trickle(job: Job, partitions: int, numbers: Iterable[int]) -> None:
     """About 8,000 records a second, dealt out in turn."""
     producer = Producer({"bootstrap.servers": job.bootstrap, "linger.ms": 50})
-    for number in range(records):
+    for number in numbers:
         producer.produce(job.source, b'{"id":%d}' % number, None, number % partitions)
         if number % 800 == 0:
             producer.poll(0)
@@ -191,14 +191,14 @@ class Growth:
             with Processes(job.folder) as processes:
                 job_file(job, {"sql": SQL["relay"], "interval": "500ms"}, "id BIGINT")
                 self._run(job, processes)
-                trickle(job, count, records)
+                trickle(job, count, range(records))
                 await_rows(job, processes, records)
             expect(job, {"id": "BIGINT"}, f"FROM range({records})")
             warm = batches(job)[len(batches(job)) // 2 :]
             # The bare reader meets the same input. It has its own process, so that it never waits for Python's lock.
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 bare = pool.submit(bare_reader.follow, job.bootstrap, job.source, count, batches=20, interval_s=0.5)
-                trickle(job, count, records * 5 // 8)
+                trickle(job, count, itertools.takewhile(lambda _: not bare.done(), itertools.count()))
                 return {"batch_ms": statistics.median(batch["duration_ms"] for batch in warm), **bare.result()}
 
     def skew(self) -> dict[str, Figures]:
