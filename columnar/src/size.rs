@@ -1,13 +1,13 @@
 //! How much memory rows take.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
+use arrow::datatypes::{ByteViewType, DataType};
 
 /// The bytes that these rows take, without what a slice shares with its neighbours.
 pub fn used_bytes(columns: &[ArrayRef]) -> usize {
     let of_column = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::Utf8View => view_bytes(column.as_string_view()),
+        DataType::BinaryView => view_bytes(column.as_binary_view()),
         DataType::Struct(_) => used_bytes(column.as_struct().columns()),
         DataType::List(_) => {
             let lists = column.as_list::<i32>();
@@ -20,6 +20,11 @@ pub fn used_bytes(columns: &[ArrayRef]) -> usize {
         },
     };
     columns.iter().map(of_column).sum()
+}
+
+/// Without buffers every value lies within its view, and none need be visited.
+fn view_bytes<T: ByteViewType>(column: &GenericByteViewArray<T>) -> usize {
+    16 * column.len() + if column.data_buffers().is_empty() { 0 } else { column.total_buffer_bytes_used() }
 }
 
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
