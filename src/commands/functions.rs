@@ -46,8 +46,8 @@ A parameter with `?` may be left out, and one with `...` repeats. `N` is any num
 BINARY, and another letter any type. A function gives null for a null argument, unless its purpose says otherwise.
 
 These are the functions of the [spark dialect](spark-dialect.md). The default dialect has them too, with Spark's meaning,
-except for the operators and those marked †, where the name is [DataFusion's](#datafusions). It refuses `convert_timezone`:
-write `time AT TIME ZONE 'Europe/Berlin'`.
+except for the operators and those marked †, where the name is [DataFusion's](#datafusions). It refuses
+`convert_timezone`: write `time AT TIME ZONE 'Europe/Berlin'`.
 ";
 
 fn page() -> String {

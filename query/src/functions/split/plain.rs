@@ -65,7 +65,8 @@ fn places_of(delimiter: u8, bytes: &[u8; STRETCH]) -> u64 {
             words.fold(0, |places, word: &[u8; 16]| {
                 // SAFETY: every x86-64 CPU has SSE2, and the load is of `word` alone.
                 let found = unsafe {
-                    _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(word.as_ptr().cast()), _mm_set1_epi8(delimiter as i8)))
+                    let word = _mm_loadu_si128(word.as_ptr().cast());
+                    _mm_movemask_epi8(_mm_cmpeq_epi8(word, _mm_set1_epi8(delimiter as i8)))
                 };
                 places << 16 | found as u64
             })

@@ -10,8 +10,9 @@ pub(super) fn prefetch<T>(address: *const T) {
             unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         }
         target_arch = "aarch64" => {
+            use std::arch::asm;
             // SAFETY: the instruction changes nothing, and faults on no address.
-            unsafe { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+            unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
         }
         _ => {
             let _ = address;
