@@ -6,12 +6,14 @@
 
 mod marker;
 mod plan;
+mod text;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use marker::{Marker, RejectedOffsets, Rejections, Report, StagedFile, StateFile};
 pub use plan::{Clock, JournaledPlan, Partition, Shards};
+pub use text::JsonText;
 
 use crate::{BatchId, ExecutorId, JobId, LaneId, Offset, PlanDigest, StageId, Timestamp, TopicId};
 

@@ -7,25 +7,29 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::Form;
+use super::{Form, JsonText};
 use crate::{BatchId, BatchPlan, LaneId, Offset, PlanDigest, ShardId, ShardSet, Timestamp, TopicId, stored_form};
 
 /// A plan with the text that it is journaled as. The text is made once and then only copied, so the digest that markers
 /// hold cannot change with the release that reads it.
 #[derive(Clone, Debug)]
-pub struct JournaledPlan {
-    plan: Arc<BatchPlan>,
-    text: Arc<RawValue>,
+pub struct JournaledPlan(Arc<Spelled>);
+
+#[derive(Debug)]
+struct Spelled {
+    plan: BatchPlan,
+    text: Box<RawValue>,
 }
 
 impl JournaledPlan {
     pub fn new(plan: BatchPlan) -> Self {
-        let text = serde_json::value::to_raw_value(&Plan::of(&plan)).expect("a plan has only string keys");
-        Self { plan: Arc::new(plan), text: text.into() }
+        let text = spell(&plan);
+        debug_assert_eq!(text.get(), serde_json::to_string(&Plan::of(&plan)).expect("a plan has only string keys"));
+        Self(Arc::new(Spelled { plan, text }))
     }
 
     pub fn digest(&self) -> PlanDigest {
-        PlanDigest(xxhash_rust::xxh3::xxh3_64(self.text.get().as_bytes()))
+        PlanDigest(xxhash_rust::xxh3::xxh3_64(self.0.text.get().as_bytes()))
     }
 }
 
@@ -33,13 +37,13 @@ impl Deref for JournaledPlan {
     type Target = BatchPlan;
 
     fn deref(&self) -> &BatchPlan {
-        &self.plan
+        &self.0.plan
     }
 }
 
 impl PartialEq for JournaledPlan {
     fn eq(&self, other: &Self) -> bool {
-        self.text.get() == other.text.get()
+        self.0.text.get() == other.0.text.get()
     }
 }
 
@@ -47,7 +51,7 @@ impl Eq for JournaledPlan {}
 
 impl Serialize for JournaledPlan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.text.serialize(serializer)
+        self.0.text.serialize(serializer)
     }
 }
 
@@ -55,8 +59,36 @@ impl<'de> Deserialize<'de> for JournaledPlan {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Box::<RawValue>::deserialize(deserializer)?;
         let plan: Plan = serde_json::from_str(text.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self { plan: plan.restore(), text: text.into() })
+        Ok(Self(Arc::new(Spelled { plan: plan.restore(), text })))
     }
+}
+
+/// The text of [`Plan`], byte for byte.
+fn spell(plan: &BatchPlan) -> Box<RawValue> {
+    let mut text = JsonText::for_partitions(plan.lanes().map(|(_, input)| input.tasks().len().max(1)).sum());
+    text.value(r#"{"batch":"#, &plan.batch);
+    text.value(r#","clock":"#, &Clock::of(&plan.clock));
+    text.optional(r#","tables":"#, Some(&plan.tables).filter(|tables| !tables.is_empty()));
+    text.push(r#","stages":"#);
+    text.list(&plan.stages, |text, lanes| text.list(lanes, spell_lane));
+    text.push("}");
+    // SAFETY: each object that is opened is closed, and all values are serde_json's.
+    unsafe { text.finish() }
+}
+
+fn spell_lane<'a>(text: &mut JsonText<'a>, lane: &'a crate::LanePlan) {
+    let crate::LaneInput::Tasks(tasks) = &lane.input else { return text.value("", &Lane::of(lane)) };
+    text.value(r#"{"lane":"#, &lane.lane);
+    text.push(r#","input":{"tasks":"#);
+    text.list(tasks, |text, crate::Task { partition, topic_id, from, until, leader_epoch, sequence }| {
+        text.open_partition(partition, *topic_id);
+        text.value(r#","from":"#, from);
+        text.value(r#","until":"#, until);
+        text.optional(r#","leader_epoch":"#, *leader_epoch);
+        text.value(r#","sequence":"#, sequence);
+        text.push("}");
+    });
+    text.push("}}");
 }
 
 stored_form! {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tranche_common::stored::{
-    Clock, Form, JournaledPlan, Partition, RejectedOffsets, Report, Shards, StagedFile, StateFile,
-};
+use serde_json::value::RawValue;
+use tranche_common::stored::{Clock, Form, JournaledPlan, Partition, Report, Shards, StagedFile, StateFile};
 use tranche_common::{
     BatchId, ExecutorId, JobId, LaneId, LaneKey, LaneReport, Offset, OutputId, OutputReport, StageId, Timestamp,
-    TopicId, stored_form,
+    stored_form,
 };
 
 use super::definition::{Definition, has_only_the_sink};
+use super::position::{self, Position};
 use crate::core;
 
 pub(super) fn serialize<S: Serializer>(checkpoint: &Arc<core::Checkpoint>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -20,7 +20,7 @@ pub(super) fn serialize<S: Serializer>(checkpoint: &Arc<core::Checkpoint>, seria
 }
 
 pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<core::Checkpoint>, D::Error> {
-    Ok(Checkpoint::deserialize(deserializer)?.restore())
+    Ok(Arc::new(Checkpoint::<Vec<Position>>::deserialize(deserializer)?.restore()))
 }
 
 /// The lowest that can express `checkpoint`, so that the release before can go on from it whenever that is safe. Format
@@ -52,13 +52,14 @@ pub(super) fn format(checkpoint: &core::Checkpoint) -> u32 {
 /// What dead letters have committed ahead is spread over the positions, `pending` and `rejected_rows`. Results are
 /// committed ahead only by whole lanes.
 #[derive(Serialize, Deserialize)]
-struct Checkpoint {
+struct Checkpoint<Positions> {
     job_id: JobId,
     shards: u32,
     definition: Definition,
     batch: BatchId,
     clock: Clock,
-    positions: Vec<Position>,
+    /// A list of [`Position`], or its text.
+    positions: Positions,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     state: Vec<StageState>,
     output: OutputRecord,
@@ -77,7 +78,7 @@ struct Checkpoint {
     rejected_rows: Vec<RejectedRows>,
 }
 
-impl Form<core::Checkpoint> for Checkpoint {
+impl Checkpoint<Box<RawValue>> {
     fn of(working: &core::Checkpoint) -> Self {
         // With no `..`, so that a new working field cannot be forgotten here.
         let core::Checkpoint {
@@ -110,7 +111,7 @@ impl Form<core::Checkpoint> for Checkpoint {
             definition: Form::of(definition),
             batch: *batch,
             clock: Form::of(clock),
-            positions: positions.iter().map(|at| Position::of(at, partitions.get(&at.partition))).collect(),
+            positions: position::spell(positions, &dead_letter.ahead),
             state: Form::of(state),
             output: OutputRecord::of(sink),
             dead_letter: OutputRecord { lanes_ahead: Vec::new(), ..OutputRecord::of(dead_letter) },
@@ -122,7 +123,9 @@ impl Form<core::Checkpoint> for Checkpoint {
             rejected_rows: Form::of(rows),
         }
     }
+}
 
+impl Checkpoint<Vec<Position>> {
     fn restore(self) -> core::Checkpoint {
         let mut ahead = core::AheadRecord { rows: self.rejected_rows.restore(), ..Default::default() };
         let positions = self.positions.into_iter().map(|position| position.restore(&mut ahead)).collect();
@@ -148,68 +151,6 @@ impl Form<core::Checkpoint> for Checkpoint {
             pending,
             is_drained: self.is_drained,
         }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Position {
-    partition: Partition,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    topic_id: Option<TopicId>,
-    next: Offset,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    leader_epoch: Option<i32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    max_event_time: Option<Timestamp>,
-    /// The key `committed_ahead` holds ranges whose results are committed. It is not a
-    /// [`tranche_common::CommittedAhead`], which is about dead letters.
-    #[serde(rename = "committed_ahead", default, skip_serializing_if = "Vec::is_empty")]
-    committed_pieces: Vec<(Offset, Offset)>,
-    #[serde(rename = "dead_lettered", default, skip_serializing_if = "Vec::is_empty")]
-    ranges: Vec<(Offset, Offset)>,
-    #[serde(rename = "lettered", default, skip_serializing_if = "RejectedOffsets::is_empty")]
-    rejected: RejectedOffsets,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    quiet_since: Option<Timestamp>,
-}
-
-impl Position {
-    fn of(working: &core::Position, ahead: Option<&core::AheadInPartition>) -> Self {
-        let core::Position { partition, topic_id, next, leader_epoch, max_event_time, committed_pieces, quiet_since } =
-            working.clone();
-        let core::AheadInPartition { rejected, ranges } = ahead.cloned().unwrap_or_default();
-        let (partition, rejected) = (Form::of(&partition), Form::of(&rejected));
-        Self {
-            partition,
-            topic_id,
-            next,
-            leader_epoch,
-            max_event_time,
-            committed_pieces,
-            ranges,
-            rejected,
-            quiet_since,
-        }
-    }
-
-    fn restore(self, ahead: &mut core::AheadRecord) -> core::Position {
-        let Self {
-            partition,
-            topic_id,
-            next,
-            leader_epoch,
-            max_event_time,
-            committed_pieces,
-            ranges,
-            rejected,
-            quiet_since,
-        } = self;
-        let partition: tranche_common::Partition = partition.restore();
-        let in_partition = core::AheadInPartition { rejected: rejected.restore(), ranges };
-        if in_partition != core::AheadInPartition::default() {
-            ahead.partitions.insert(partition.clone(), in_partition);
-        }
-        core::Position { partition, topic_id, next, leader_epoch, max_event_time, committed_pieces, quiet_since }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod definition;
+mod position;
 #[cfg(test)]
 mod tests;
 

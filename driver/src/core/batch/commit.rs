@@ -140,17 +140,19 @@ impl<'a> BatchBooking<'a> {
         let mut tasks: Vec<_> = lanes
             .readers()
             .filter(|(lane, _)| even_unreported || lane.report().is_some())
-            .flat_map(|(lane, input)| input.tasks().iter().enumerate().map(move |(place, task)| (lane, place, task)))
+            .flat_map(|(lane, input)| {
+                input.tasks().iter().enumerate().map(move |(place, task)| (task.sequence, place as u32, lane, task))
+            })
             .collect();
-        tasks.sort_unstable_by_key(|(_, _, task)| task.sequence);
+        tasks.sort_unstable_by_key(|&(sequence, ..)| sequence);
 
         let (nobody, no_report) = (ExecutorId("".into()), TaskReport::default());
         let mut progress = Vec::with_capacity(tasks.len());
         let mut index = 0;
-        for (lane, place, task) in tasks {
+        for (_, place, lane, task) in tasks {
             let Ok(found) = self.checkpoint.index_of(&task.partition, index) else { continue };
             index = found;
-            let report = lane.report().and_then(|report| report.tasks.get(place)).unwrap_or(&no_report);
+            let report = lane.report().and_then(|report| report.tasks.get(place as usize)).unwrap_or(&no_report);
             self.input.on_task_committed(index, task, report, self.checkpoint, self.out.clocks());
             self.out.totals.offsets += task.from.distance_to(task.until);
 

@@ -101,9 +101,15 @@ pub(super) enum EntryError {
 
 impl<T: State> Entry<&T> {
     pub fn encode(&self) -> Vec<u8> {
-        let mut body = serde_json::to_vec(self).expect("a journal entry has only string keys");
-        body.push(b'\n');
-        [header(self.state.map_or(1, T::format), &body).as_bytes(), b"\n", &body].concat()
+        // The first line has a fixed length, so it is filled in afterwards and the body is not copied.
+        let format = self.state.map_or(1, T::format);
+        let mut bytes = format!("{}\n", header(format, &[])).into_bytes();
+        let line_end = bytes.len() - 1;
+        serde_json::to_writer(&mut bytes, self).expect("a journal entry has only string keys");
+        bytes.push(b'\n');
+        let first_line = header(format, &bytes[line_end + 1..]);
+        bytes[..line_end].copy_from_slice(first_line.as_bytes());
+        bytes
     }
 }
 
