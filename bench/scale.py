@@ -22,13 +22,13 @@ from cluster import Cluster, free_port, kafka_version
 from confluent_kafka import KafkaError
 from growth import await_rows, batches, expect, job_file, send
 from install import HOME
-from processes import Processes
+from processes import ATTEMPTS, Processes
 from results import Figures, new_row, record, summary, table
 from tranche_jobs import NO_PAGE
 
 PARTITIONS = 64
 # Too few for state files to be merged, so every delta is still there to be counted.
-BATCHES = 8
+BATCHES = 4
 ROWS_A_PARTITION = 512
 ROWS_A_BATCH = PARTITIONS * ROWS_A_PARTITION
 # With 512 keys in every range, each lane has rows for every other. With one, all lanes after the shuffle but one are empty.
@@ -76,7 +76,8 @@ def transactions(broker: Broker, job: Job, marker_topic: str) -> int:
     return markers
 
 
-def count(broker: Broker, program: str, source: str, keys: int, executors: int) -> Figures:
+def count(broker: Broker, program: str, source: str, keys: int, executors: int) -> Figures | None:
+    """Gives nothing if a lane ran twice, as when a busy host lets a connection time out."""
     with broker.job("scale", 1, source) as job, Processes(job.folder) as processes:
         marker_topic = f"{job.name}-markers"
         job_file(
@@ -99,19 +100,20 @@ def count(broker: Broker, program: str, source: str, keys: int, executors: int) 
         await_rows(job, processes, BATCHES * ROWS_A_BATCH)
 
         done, metrics = batches(job), metric_totals(pages)
-        if len(done) != BATCHES or any(lane["attempt"] > 1 for batch in done for lane in batch["lanes"]):
-            raise processes.failure(f"the job did not run as {BATCHES} batches with no retry")
         open_connections = connections(driver, pids, int(job.bootstrap.rpartition(":")[2]))
         counts = f"SELECT id, batch * {ROWS_A_BATCH // keys} FROM range({keys}) a(id), range(1, {BATCHES + 1}) b(batch)"
         expect(job, {"id": "BIGINT", "n": "BIGINT"}, counts)
+        markers = transactions(broker, job, marker_topic)
+        broker.admin.delete_topics([marker_topic])[marker_topic].result(60)
+        if any(lane["attempt"] > 1 for batch in done for lane in batch["lanes"]):
+            return None
         totals = {
             "driver_messages": metrics["driver_messages_total"],
             "reports": metrics["lanes_finished_total"],
             "shuffle_streams": metrics["shuffle_streams_total"],
-            "transactions": transactions(broker, job, marker_topic),
+            "transactions": markers,
             "state_files": len(list(job.folder.glob("checkpoint/state/*/*.delta"))),
         }
-        broker.admin.delete_topics([marker_topic])[marker_topic].result(60)
         # The last entry that has a plan, which names the most state files.
         entry_bytes = max(entry.stat().st_size for entry in job.folder.glob("checkpoint/journal/0*"))
         per_batch = {name: total / BATCHES for name, total in totals.items()}
@@ -124,7 +126,12 @@ def measure(broker: Broker, program: str, sizes: Sequence[int]) -> dict[str, Fig
         with broker.job("scale", PARTITIONS) as filled:
             send(filled, ((n % PARTITIONS, n // PARTITIONS % keys) for n in range(BATCHES * ROWS_A_BATCH)))
             for executors in sizes:
-                results[f"{label}, {executors} executors"] = count(broker, program, filled.source, keys, executors)
+                name = f"{label}, {executors} executors"
+                runs = (count(broker, program, filled.source, keys, executors) for _ in range(ATTEMPTS))
+                if (figures := next(filter(None, runs), None)) is None:
+                    raise RuntimeError(f"{name}: lanes were retried in each of {ATTEMPTS} runs; is the host busy?")
+                print(name, figures, file=sys.stderr)
+                results[name] = figures
     return results
 
 

@@ -1,4 +1,4 @@
-//! Times what a batch costs the driver, with 10,000 partitions on 100 brokers and 1,000 executors.
+//! The CPU time that a batch costs the driver, with 10,000 partitions on 100 brokers and 1,000 executors.
 //!
 //! The variables give the allocator the settings that it has in the `tranche` binary:
 //! `MIMALLOC_ALLOW_THP=0 MIMALLOC_PURGE_DELAY=100 cargo run --release --workspace --example planning [JOB]`
@@ -11,9 +11,10 @@ mod support;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use support::{at, executor, first_start, shape, view};
+use nix::libc;
+use support::{at, executor, first_start, partition, shape, view};
 use tranche_common::{
     CompactionOutcome, ExecutorId, LaneInput, LaneOrder, LaneOutcome, LaneReport, OutputId, OutputReport, Partition,
     Phases, SkippedLanes, StateChange, StateFile, TaskReport,
@@ -108,11 +109,13 @@ impl Bench {
 
         // Stage by stage, as they come.
         self.orders.sort_by_key(|(_, order)| order.id);
-        let (mut events, mut decoding) = (std::mem::take(&mut self.merges), Duration::ZERO);
-        for (executor, order) in self.orders.drain(..) {
-            let document = serde_json::to_vec(&outcome(job, &order)).expect("it has only string keys");
-            let (outcome, took) = timed(|| serde_json::from_slice(&document).expect("it was just written"));
-            decoding += took;
+        let encode =
+            |(_, order): &(_, Box<_>)| serde_json::to_vec(&outcome(job, order)).expect("it has only string keys");
+        let documents = Vec::from_iter(self.orders.iter().map(encode));
+        let decode = |document: &Vec<u8>| serde_json::from_slice(document).expect("it was just written");
+        let (outcomes, decoding) = timed(|| Vec::from_iter(documents.iter().map(decode)));
+        let mut events = std::mem::take(&mut self.merges);
+        for ((executor, order), outcome) in self.orders.drain(..).zip(outcomes) {
             events.push(Event::Executor(executor.clone(), ExecutorEvent::Started(order.id)));
             events.push(Event::Executor(executor, ExecutorEvent::Outcome(outcome)));
         }
@@ -139,8 +142,16 @@ impl Bench {
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
-    let start = Instant::now();
-    (work(), start.elapsed())
+    let start = cpu_time();
+    (work(), cpu_time() - start)
+}
+
+/// Of this thread, so that the time which other processes take is left out.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn site(host: usize) -> Site {
@@ -187,7 +198,9 @@ fn measure(job: &Job) {
     setup.min_executors = EXECUTORS;
     setup.definition.shape = shape(job.stages, job.is_stateful);
     (setup.checkpoint.definition, setup.checkpoint.shards) = (Arc::new(setup.definition.clone()), job.shards);
-    let partitions = Vec::from_iter(setup.checkpoint.positions.iter().map(|position| position.partition.clone()));
+    // A poll has one copy of each topic's names.
+    let first = partition(0);
+    let partitions = Vec::from_iter((0..PARTITIONS).map(|index| Partition { index, ..first.clone() }));
     let leaders = Vec::from_iter((0..BROKERS).map(|broker| Arc::new(site(broker))));
     let core = Core::new(setup, at(Duration::ZERO)).expect("the job is valid");
     let (orders, entry, answers, merges, encoder, streams) = Default::default();

@@ -60,7 +60,7 @@ impl<'a> BatchBooking<'a> {
 
         let timeline = lanes.timeline();
         let timing = spent_opening.map(|spent_opening| BatchTiming {
-            offsets: super::offsets_of(lanes.plan()),
+            offsets: tasks.iter().map(|task| task.from.distance_to(task.until)).sum(),
             rows: tasks.iter().map(|task| task.rows).sum(),
             took: self.out.since(lanes.planned_at()).saturating_sub(spent_opening),
             warm_up: Duration::from_micros(
@@ -137,22 +137,23 @@ impl<'a> BatchBooking<'a> {
 
     /// Moves positions past the tasks of lanes that have reported, or past all. Returns those tasks, in sequence.
     fn book_tasks(&mut self, lanes: &Lanes, even_unreported: bool) -> Vec<TaskProgress> {
-        let mut tasks: Vec<_> = lanes
-            .readers()
-            .filter(|(lane, _)| even_unreported || lane.report().is_some())
-            .flat_map(|(lane, input)| {
-                input.tasks().iter().enumerate().map(move |(place, task)| (task.sequence, place as u32, lane, task))
-            })
-            .collect();
-        tasks.sort_unstable_by_key(|&(sequence, ..)| sequence);
+        // By sequence, which has gaps only where lanes are left out or input was skipped.
+        let mut tasks = Vec::new();
+        for (lane, input) in lanes.readers().filter(|(lane, _)| even_unreported || lane.report().is_some()) {
+            for (place, task) in input.tasks().iter().enumerate() {
+                tasks.resize(tasks.len().max(task.sequence as usize + 1), None);
+                let other = tasks[task.sequence as usize].replace((lane, place, task));
+                assert!(other.is_none(), "two tasks of a plan have one sequence");
+            }
+        }
 
         let (nobody, no_report) = (ExecutorId("".into()), TaskReport::default());
         let mut progress = Vec::with_capacity(tasks.len());
         let mut index = 0;
-        for (_, place, lane, task) in tasks {
+        for (lane, place, task) in tasks.into_iter().flatten() {
             let Ok(found) = self.checkpoint.index_of(&task.partition, index) else { continue };
             index = found;
-            let report = lane.report().and_then(|report| report.tasks.get(place as usize)).unwrap_or(&no_report);
+            let report = lane.report().and_then(|report| report.tasks.get(place)).unwrap_or(&no_report);
             self.input.on_task_committed(index, task, report, self.checkpoint, self.out.clocks());
             self.out.totals.offsets += task.from.distance_to(task.until);
 

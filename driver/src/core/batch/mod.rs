@@ -68,7 +68,9 @@ impl Batch {
     /// `is_resumed` if lanes of this plan may have been sent out before.
     pub fn of_pending(checkpoint: &Checkpoint, job: &ActiveJob, is_resumed: bool, now: Duration) -> Option<Self> {
         let pending = checkpoint.pending.as_ref()?;
-        let can_shrink = !checkpoint.is_pending_carried() && offsets_of(&pending.plan) > FEWEST_WORTH_DIVIDING;
+        let is_large = pending.plan.tasks().nth(FEWEST_WORTH_DIVIDING as usize).is_some()
+            || offsets_of(&pending.plan) > FEWEST_WORTH_DIVIDING;
+        let can_shrink = is_large && !checkpoint.is_pending_carried();
         Some(Self {
             lanes: Lanes::new(pending, checkpoint.definition.shape.topology.clone(), now),
             dispatcher: Dispatcher::new(job.epoch, is_resumed),

@@ -192,9 +192,29 @@ impl Checkpoint {
         }
     }
 
+    /// Has a topic's positions share one copy of its names. As they are read from the journal each has its own, and
+    /// every task that is made from them would then miss the processor's cache.
+    fn share_names(&mut self) {
+        let is_same_topic = |Position { partition: left, .. }: &Position,
+                             Position { partition: right, .. }: &Position| {
+            (&left.source, &left.topic) == (&right.source, &right.topic)
+        };
+        for topic in self.positions.chunk_by_mut(is_same_topic) {
+            let first = topic[0].partition.clone();
+            topic.iter_mut().for_each(|at| at.partition = Partition { index: at.partition.index, ..first.clone() });
+        }
+    }
+
     /// Callers mostly walk the partitions in order, so `hint` and the place after it are tried first.
     pub(crate) fn index_of(&self, partition: &Partition, hint: usize) -> Result<usize, usize> {
-        let is_at = |index: &usize| self.positions.get(*index).is_some_and(|found| found.partition == *partition);
+        let is_same = |left: &Arc<str>, right: &Arc<str>| Arc::ptr_eq(left, right) || left == right;
+        let is_at = |index: &usize| {
+            self.positions.get(*index).is_some_and(|Position { partition: found, .. }| {
+                found.index == partition.index
+                    && is_same(&found.topic, &partition.topic)
+                    && is_same(&found.source, &partition.source)
+            })
+        };
         match [hint + 1, hint].into_iter().find(is_at) {
             Some(index) => Ok(index),
             None => self.positions.binary_search_by(|position| position.partition.cmp(partition)),

@@ -13,7 +13,8 @@ pub struct WorkingCheckpoint {
 }
 
 impl WorkingCheckpoint {
-    pub fn new(durable: Checkpoint) -> Self {
+    pub fn new(mut durable: Checkpoint) -> Self {
+        durable.share_names();
         Self { checkpoint: durable, is_dirty: false }
     }
 

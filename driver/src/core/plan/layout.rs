@@ -153,16 +153,19 @@ fn place_tasks(
     let firsts = wanted.iter().zip(&places).filter(|((_, is_first, _), _)| *is_first);
     let placed = firsts.map(|(&(index, ..), &place)| (index, usable[place])).collect();
 
-    let slots_used = |executor: &&ExecutorState| vec![0; if is_light { 1 } else { executor.lanes().len() }];
-    let mut slot_loads: Vec<Vec<u64>> = executors.iter().map(slots_used).collect();
-    let mut lane_of = vec![LaneId(0); tasks.len()];
-    for task in placement::heaviest_first(&items[..tasks.len()]) {
-        let loads = &mut slot_loads[places[task]];
-        let slot = (0..loads.len()).min_by_key(|&slot| loads[slot]).unwrap_or(0);
-        loads[slot] += items[task].weight;
-        lane_of[task] = executors[places[task]].lanes()[slot];
+    let mut lane_of = Vec::from_iter(places[..tasks.len()].iter().map(|&place| executors[place].lanes()[0]));
+    if !is_light && slots.iter().any(|&slots| slots > 1) {
+        let mut slot_loads: Vec<Vec<u64>> = slots.iter().map(|&slots| vec![0; slots as usize]).collect();
+        for task in placement::heaviest_first(&items) {
+            let loads = &mut slot_loads[places[task]];
+            let slot = (0..loads.len()).min_by_key(|&slot| loads[slot]).unwrap_or(0);
+            loads[slot] += items[task].weight;
+            lane_of[task] = executors[places[task]].lanes()[slot];
+        }
     }
-    let mut by_lane = vec![Vec::new(); lane_of.iter().max().map_or(0, |lane| lane.0 as usize + 1)];
+    let mut counts = vec![0; lane_of.iter().max().map_or(0, |lane| lane.0 as usize + 1)];
+    lane_of.iter().for_each(|lane| counts[lane.0 as usize] += 1);
+    let mut by_lane: Vec<Vec<Task>> = counts.into_iter().map(Vec::with_capacity).collect();
     tasks.into_iter().zip(lane_of).for_each(|((_, task), lane)| by_lane[lane.0 as usize].push(task));
     let lanes = (0..).map(LaneId).zip(by_lane).filter(|(_, tasks)| !tasks.is_empty());
     (lanes.map(|(lane, tasks)| LanePlan { lane, input: LaneInput::Tasks(tasks) }).collect(), placed)

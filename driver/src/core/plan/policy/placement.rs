@@ -35,43 +35,34 @@ pub struct Preference {
 /// Gives each item an index into `slots`, which has each executor's number of slots. Neither it nor a group is empty.
 pub fn place(items: &[Item], groups: &[Vec<usize>], slots: &[u32]) -> Vec<usize> {
     let mut loads = ExecutorLoads::new(items, groups, slots);
-    let heaviest_first = heaviest_first(items);
-    let mut places = vec![0; items.len()];
+    // In the order in which every round walks them.
+    let placed = |index: usize| Placed { index, item: items[index], executor: 0, rank: 0 };
+    let mut all: Vec<Placed> = heaviest_first(items).into_iter().map(placed).collect();
     let mut newcomers = Vec::new();
-    for &index in &heaviest_first {
-        let item = &items[index];
-        match item.previous.filter(|&executor| loads.rank(item, executor).is_some()) {
-            Some(executor) => {
-                places[index] = executor;
-                loads.totals[executor] += item.weight;
+    for placed in &mut all {
+        match placed.item.previous.and_then(|executor| Some((executor, loads.rank(&placed.item, executor)?))) {
+            Some(found) => {
+                (placed.executor, placed.rank) = found;
+                loads.totals[placed.executor] += placed.item.weight;
             }
-            None => newcomers.push(index),
+            None => newcomers.push(placed),
         }
     }
     loads.build_trees(groups);
-    for index in newcomers {
-        let item = &items[index];
-        places[index] = loads.candidates(item).next().expect("every item has a tier");
-        loads.set_total(places[index], loads.totals[places[index]] + item.weight);
+    for placed in newcomers {
+        let executor = loads.candidates(&placed.item).next().expect("every item has a tier");
+        loads.put(placed, executor);
     }
 
     for _ in 0..MOST_ROUNDS {
-        let mut has_moved = false;
         // Going home comes first, so that a new executor fills with its own tasks rather than with anyone's.
-        for step in [ExecutorLoads::nearer_place, ExecutorLoads::lighter_place] {
-            for &index in &heaviest_first {
-                let (item, from) = (&items[index], places[index]);
-                if let Some(to) = step(&loads, item, from) {
-                    loads.set_total(from, loads.totals[from] - item.weight);
-                    loads.set_total(to, loads.totals[to] + item.weight);
-                    (places[index], has_moved) = (to, true);
-                }
-            }
-        }
-        if !has_moved {
+        let has_gone_home = loads.move_each(&mut all, ExecutorLoads::nearer_place);
+        if !loads.move_each(&mut all, ExecutorLoads::lighter_place) && !has_gone_home {
             break;
         }
     }
+    let mut places = vec![0; items.len()];
+    all.iter().for_each(|placed| places[placed.index] = placed.executor);
     places
 }
 
@@ -79,6 +70,14 @@ pub fn heaviest_first(items: &[Item]) -> Vec<usize> {
     let mut order: Vec<_> = items.iter().enumerate().map(|(index, item)| (Reverse(item.weight), index)).collect();
     order.sort_unstable();
     order.into_iter().map(|(_, index)| index).collect()
+}
+
+struct Placed {
+    index: usize,
+    item: Item,
+    executor: usize,
+    /// As [`ExecutorLoads::rank`] gives it.
+    rank: usize,
 }
 
 struct ExecutorLoads<'a> {
@@ -121,6 +120,25 @@ impl<'a> ExecutorLoads<'a> {
         self.trees = groups.iter().chain([&everyone]).map(|members| LeastLoaded::new(members, &self.loads)).collect();
     }
 
+    fn put(&mut self, placed: &mut Placed, executor: usize) {
+        self.set_total(executor, self.totals[executor] + placed.item.weight);
+        placed.executor = executor;
+        placed.rank = self.rank(&placed.item, executor).expect("a candidate is of one of the item's tiers");
+    }
+
+    /// Returns whether any has moved.
+    fn move_each(&mut self, all: &mut [Placed], better_place: impl Fn(&Self, &Placed) -> Option<usize>) -> bool {
+        let mut has_moved = false;
+        for placed in all {
+            if let Some(to) = better_place(self, placed) {
+                self.set_total(placed.executor, self.totals[placed.executor] - placed.item.weight);
+                self.put(placed, to);
+                has_moved = true;
+            }
+        }
+        has_moved
+    }
+
     fn set_total(&mut self, executor: usize, total: u64) {
         self.totals[executor] = total;
         self.loads[executor] = total as f64 / f64::from(self.slots[executor]);
@@ -145,29 +163,32 @@ impl<'a> ExecutorLoads<'a> {
         self.tiers(item).position(|tier| self.memberships[executor].iter().any(|&(group, _)| group == tier))
     }
 
-    /// How much the item's cost falls if it moves.
-    fn gain(&self, item: &Item, from: usize, to: usize) -> f64 {
-        let half = |executor: usize| item.weight as f64 / 2.0 / f64::from(self.slots[executor]);
-        let penalty =
-            |executor| self.rank(item, executor).map_or(f64::INFINITY, |rank| PENALTIES[rank] * self.fair_load);
-        (self.loads[from] - half(from) + penalty(from)) - (self.loads[to] + half(to) + penalty(to))
+    /// How much the item's cost falls if it moves to an executor of this rank.
+    fn gain(&self, placed: &Placed, to: usize, rank: usize) -> f64 {
+        let half = |executor: usize| placed.item.weight as f64 / 2.0 / f64::from(self.slots[executor]);
+        let (from, penalty) = (placed.executor, |rank: usize| PENALTIES[rank] * self.fair_load);
+        (self.loads[from] - half(from) + penalty(placed.rank)) - (self.loads[to] + half(to) + penalty(rank))
     }
 
-    fn nearer_place(&self, item: &Item, from: usize) -> Option<usize> {
-        let nearer_tiers = self.rank(item, from)?;
-        self.candidates(item).take(nearer_tiers).find(|&to| self.gain(item, from, to) >= 0.0)
+    /// The first candidate of the nearest `tiers` whose gain is enough. Its tier stands for its rank: if it is of a
+    /// nearer tier too, that tier's candidate had no more load, and was not good enough.
+    fn first_gaining(&self, placed: &Placed, tiers: usize, is_enough: impl Fn(f64) -> bool) -> Option<usize> {
+        let mut candidates = self.candidates(&placed.item).take(tiers).enumerate();
+        candidates.find(|&(rank, to)| to != placed.executor && is_enough(self.gain(placed, to, rank))).map(|(_, to)| to)
+    }
+
+    fn nearer_place(&self, placed: &Placed) -> Option<usize> {
+        self.first_gaining(placed, placed.rank, |gain| gain >= 0.0)
     }
 
     /// Only an executor above the fair load sheds, so a newcomer takes its share and starts no chain of moves.
-    fn lighter_place(&self, item: &Item, from: usize) -> Option<usize> {
-        if self.loads[from] <= self.fair_load {
+    fn lighter_place(&self, placed: &Placed) -> Option<usize> {
+        let load = self.loads[placed.executor];
+        if load <= self.fair_load {
             return None;
         }
         // While the task has a slot to itself, going further from its leader cannot make it faster.
-        let is_crowded = self.loads[from] > item.weight as f64;
-        let tiers = if is_crowded { PENALTIES.len() } else { 1 + self.rank(item, from)? };
-        self.candidates(item)
-            .take(tiers)
-            .find(|&to| to != from && self.gain(item, from, to) > LEAST_GAIN * self.fair_load)
+        let tiers = if load > placed.item.weight as f64 { PENALTIES.len() } else { 1 + placed.rank };
+        self.first_gaining(placed, tiers, |gain| gain > LEAST_GAIN * self.fair_load)
     }
 }
