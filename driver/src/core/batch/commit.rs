@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, OutputId, SinkKind, TaskReport, Timestamp, WriterId};
+use tranche_common::{Content, ExecutorId, LaneInput, LaneReport, OutputId, SinkKind, Timestamp, WriterId};
 
 use super::lane::Lane;
 use super::lanes::Lanes;
@@ -137,23 +137,24 @@ impl<'a> BatchBooking<'a> {
 
     /// Moves positions past the tasks of lanes that have reported, or past all. Returns those tasks, in sequence.
     fn book_tasks(&mut self, lanes: &Lanes, even_unreported: bool) -> Vec<TaskProgress> {
-        // By sequence, which has gaps only where lanes are left out or input was skipped.
-        let mut tasks = Vec::new();
+        // By sequence, which has gaps only where lanes are left out or input was skipped. Reports are copied while they
+        // are read in order, which costs less than finding each later.
+        let mut tasks = Vec::with_capacity(self.checkpoint.positions.len());
         for (lane, input) in lanes.readers().filter(|(lane, _)| even_unreported || lane.report().is_some()) {
             for (place, task) in input.tasks().iter().enumerate() {
+                let report = lane.report().and_then(|report| report.tasks.get(place)).cloned().unwrap_or_default();
                 tasks.resize(tasks.len().max(task.sequence as usize + 1), None);
-                let other = tasks[task.sequence as usize].replace((lane, place, task));
+                let other = tasks[task.sequence as usize].replace((lane, task, report));
                 assert!(other.is_none(), "two tasks of a plan have one sequence");
             }
         }
 
-        let (nobody, no_report) = (ExecutorId("".into()), TaskReport::default());
+        let nobody = ExecutorId("".into());
         let mut progress = Vec::with_capacity(tasks.len());
         let mut index = 0;
-        for (lane, place, task) in tasks.into_iter().flatten() {
+        for (lane, task, report) in tasks.iter().flatten() {
             let Ok(found) = self.checkpoint.index_of(&task.partition, index) else { continue };
             index = found;
-            let report = lane.report().and_then(|report| report.tasks.get(place)).unwrap_or(&no_report);
             self.input.on_task_committed(index, task, report, self.checkpoint, self.out.clocks());
             self.out.totals.offsets += task.from.distance_to(task.until);
 
