@@ -2,7 +2,21 @@
 //!
 //! Loads never leave their slice: past its end they read zeros. So no record can see its neighbour.
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod lanes;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod neon;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2;
+pub(crate) use lanes::{Baseline, LANES, Lanes};
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+pub(crate) use neon::Block;
+#[cfg(not(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little")
+)))]
 pub(crate) use portable::Block;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use sse2::Block;
@@ -105,7 +119,10 @@ mod sse2 {
     }
 }
 
-#[cfg(any(test, not(target_arch = "x86_64")))]
+#[cfg(any(
+    test,
+    not(any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon", target_endian = "little")))
+))]
 mod portable {
     #[derive(Clone, Copy)]
     pub(crate) struct Block([u8; 16]);

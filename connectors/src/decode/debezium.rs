@@ -15,7 +15,8 @@ use tranche_common::job::Metadata;
 use tranche_common::{Error, Partition, Result, TaskReport, Timestamp, change};
 use tranche_kafka::Chunk;
 
-use super::decoder::{BadRecord, ColumnSource, Decoded, EventTime, unbuilt};
+use super::decoder::{BadRecord, ColumnSource, Decoded, unbuilt};
+use super::event_time::EventTime;
 use super::fault::{DecodeFault, DecodeResult};
 use super::part::Part;
 use super::payload::Payload;

@@ -1,23 +1,28 @@
-//! A chunk's records to one batch, record by record.
+//! A chunk's records to one batch: in runs where their format can, and else one by one.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::ops::Range;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use futures::future::BoxFuture;
 use tranche_common::job::Metadata;
-use tranche_common::{Error, Partition, Result, TaskReport, Timestamp};
+use tranche_common::{Error, Partition, Result, Timestamp};
 use tranche_kafka::{Chunk, Record};
 
 use super::column::Column;
 use super::debezium::Debezium;
+use super::event_time::{EventTime, EventTimes};
 use super::fault::{DecodeFault, DecodeResult};
+use super::format::GROUP_RECORDS;
 use super::part::Part;
 use super::payload::Payload;
 use super::{metadata, warnings};
 use crate::limits::MAX_RECORD_BYTES;
+
+/// The fewest records that a run is asked for.
+const LEAST_REACH: usize = 8;
 
 /// What one chunk gave. A tombstone that was skipped, or an empty JSON array, is in neither `records` nor `bad`.
 #[derive(Debug)]
@@ -28,7 +33,7 @@ pub struct Decoded {
     pub bad: Vec<BadRecord>,
     /// Over the rows of `batch`.
     pub max_event_time: Option<Timestamp>,
-    /// The least event time among the last [`TaskReport::RECENT_RECORDS`] records.
+    /// The least event time among the last [`tranche_common::TaskReport::RECENT_RECORDS`] records.
     pub recent_event_time: Option<Timestamp>,
     /// Sentences that name the source, a column that is plainly misread, the cause and the remedy. A warning that is
     /// true of a later chunk comes again, in the same words.
@@ -68,26 +73,6 @@ pub(super) enum ColumnSource {
     Tombstone,
     /// Only [`Debezium`] gives it.
     Envelope,
-}
-
-pub(super) struct EventTime {
-    pub name: String,
-    /// A column of the value, or else Kafka's timestamp.
-    pub column: Option<usize>,
-    /// The members that lead from a STRUCT to the time. A null STRUCT has null members.
-    pub members: Box<[usize]>,
-    pub max_future: Duration,
-}
-
-impl EventTime {
-    pub(super) fn missing(&self) -> DecodeFault {
-        DecodeFault::missing("the event time is null or missing").within(&self.name)
-    }
-
-    pub(super) fn too_late(&self, time: Timestamp, horizon: Timestamp) -> DecodeFault {
-        let cause = format!("the event time {time} is after {horizon}, the batch's time plus max_future");
-        DecodeFault::new(cause).within(&self.name)
-    }
 }
 
 pub(super) fn unbuilt(partition: &Partition, error: &ArrowError) -> Error {
@@ -147,24 +132,42 @@ impl Decoder {
         chunk: &Chunk,
         batch_time: Timestamp,
     ) -> Result<Decoded, ArrowError> {
-        let (mut records, mut bad, mut max_event_time) = (Vec::with_capacity(chunk.records.len()), Vec::new(), None);
         let horizon = self.event_time.as_ref().map_or(Timestamp::MAX, |time| batch_time.plus(time.max_future));
-        let (mut warnings, mut recent_event_time) = (BTreeSet::new(), None);
-        let first_recent = chunk.records.len().saturating_sub(TaskReport::RECENT_RECORDS);
-        for (index, record) in (0..).zip(&chunk.records) {
-            if record.value.range().is_none() && !self.keeps_tombstones {
-                continue;
-            }
-            match self.read(chunk, record, (index, &mut records), horizon) {
-                Ok(event_time) => {
-                    max_event_time = max_event_time.max(event_time);
-                    if index as usize >= first_recent {
-                        recent_event_time = recent_event_time.into_iter().chain(event_time).min();
+        let (mut records, mut bad, mut warnings) =
+            (Vec::with_capacity(chunk.records.len()), Vec::new(), BTreeSet::new());
+        let mut times = EventTimes::new(chunk);
+        for (first, group) in (0..).step_by(GROUP_RECORDS).zip(chunk.records.chunks(GROUP_RECORDS)) {
+            let has_runs = self.value.survey(chunk, group);
+            let (mut place, mut reach) = (0, GROUP_RECORDS);
+            while place < group.len() {
+                if has_runs {
+                    let end = group.len().min(place + reach);
+                    // SAFETY: the survey of this chunk has just given true.
+                    let count = unsafe { self.value.read_run(chunk, place..end) };
+                    let count = self.complete_run(
+                        chunk,
+                        first + place..first + place + count,
+                        &mut records,
+                        &mut times,
+                        horizon,
+                    );
+                    // What a run has done beyond a bad record is done again, so runs are short where those are common.
+                    (place, reach) = (place + count, 2 * count + LEAST_REACH);
+                    if place == end {
+                        continue;
                     }
                 }
-                Err(fault) => {
-                    let reason = self.reject(chunk, record, fault, records.len(), &mut warnings);
-                    bad.push(BadRecord { record: index, reason });
+                let (index, record) = (first + place, &group[place]);
+                place += 1;
+                if record.value.range().is_none() && !self.keeps_tombstones {
+                    continue;
+                }
+                match self.read(chunk, record, (index as u32, &mut records), horizon) {
+                    Ok(time) => times.note(index, time),
+                    Err(fault) => {
+                        let reason = self.reject(chunk, record, fault, records.len(), &mut warnings);
+                        bad.push(BadRecord { record: index as u32, reason });
+                    }
                 }
             }
         }
@@ -177,10 +180,40 @@ impl Decoder {
             batch: self.finish(partition, chunk, &records)?,
             records,
             bad,
-            max_event_time,
-            recent_event_time,
+            max_event_time: times.max,
+            recent_event_time: times.recent,
             warnings,
         })
+    }
+
+    /// Does for a run of records, whose values have their rows, the rest of what [`Self::read`] does. It takes back
+    /// the rows from the first bad record on, and gives how many stay.
+    fn complete_run(
+        &mut self,
+        chunk: &Chunk,
+        run: Range<usize>,
+        records: &mut Vec<u32>,
+        times: &mut EventTimes,
+        horizon: Timestamp,
+    ) -> usize {
+        let mut end = run.end;
+        if self.is_upsert || self.key.is_some() || self.event_time.is_some() {
+            for (index, row) in run.clone().zip(records.len()..) {
+                let record = &chunk.records[index];
+                if (!self.is_upsert || record.key.range().is_some())
+                    && self.read_key(chunk, record).is_ok()
+                    && let Ok(time) = self.event_time(record, |column| column.word(row), horizon)
+                {
+                    times.note(index, time);
+                } else {
+                    self.payloads().for_each(|payload| payload.rows.truncate(row));
+                    end = index;
+                    break;
+                }
+            }
+        }
+        records.extend(run.start as u32..end as u32);
+        end - run.start
     }
 
     /// Adds the record's rows, and its `index` to `records` for each. Gives its newest event time.

@@ -8,6 +8,7 @@ pub(crate) mod column;
 mod debezium;
 mod decoder;
 mod envelope;
+mod event_time;
 pub(crate) mod fault;
 mod field_match;
 pub(crate) mod format;

@@ -1,4 +1,8 @@
-//! Decimal digits to integers, without passing through a float.
+//! Decimal digits to numbers. An integer never passes through a float.
+
+use std::ops::Range;
+
+use crate::block::Block;
 
 /// A number times a power of ten, cut towards zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +81,42 @@ impl Scaled {
         let magnitude = i128::try_from(self.magnitude).unwrap_or(i128::MAX).saturating_add(away_from_zero.into());
         if self.is_negative { -magnitude } else { magnitude }
     }
+}
+
+/// The number that eight digits make. Each byte is a digit's value, the first digit in the lowest place.
+#[inline(always)]
+pub(crate) fn eight_digits(values: u64) -> u64 {
+    let pairs = (values.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    quads.wrapping_mul(10_000 << 32 | 1) >> 32
+}
+
+/// The value of one to sixteen `digits`. It is `None` if they start within eight bytes of the input's end.
+#[inline(always)]
+pub(crate) fn short_integer(input: &[u8], digits: Range<usize>) -> Option<i64> {
+    let values = |at: usize| Some(u64::from_le_bytes(*input.get(at..at + 8)?.first_chunk()?) & 0x0F0F_0F0F_0F0F_0F0F);
+    let count = digits.end - digits.start;
+    // The shift wraps at 64 bits, so of more than eight digits it keeps all but the last eight.
+    let first = eight_digits(values(digits.start)?.wrapping_shl((8 * count as u32).wrapping_neg()));
+    Some(if count <= 8 { first } else { first * 100_000_000 + eight_digits(values(digits.end - 8)?) } as i64)
+}
+
+/// The value of digits, a point and more digits, under sixteen bytes in all. The digits and the power of ten are exact
+/// as floats, so their quotient is the nearest float.
+#[inline(always)]
+pub(crate) fn short_fraction(input: &[u8], text: Range<usize>) -> Option<f64> {
+    static POWERS: [i64; 16] = {
+        let (mut powers, mut index) = ([1; 16], 1);
+        while index < 16 {
+            powers[index] = 10 * powers[index - 1];
+            index += 1;
+        }
+        powers
+    };
+    let point = text.start + Block::at(input, text.start).non_digits().trailing_zeros() as usize;
+    let (whole, fraction) = (short_integer(input, text.start..point)?, short_integer(input, point + 1..text.end)?);
+    let power = POWERS[text.end - point - 1];
+    Some((whole * power + fraction) as f64 / power as f64)
 }
 
 /// An integer's digits, divided by ten to the power of `scale`, with no exponent.

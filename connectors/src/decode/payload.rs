@@ -1,5 +1,6 @@
 //! Reads the keys or the values of records in one format.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
@@ -100,6 +101,22 @@ impl Payload {
             return Err(DecodeFault::new(format_args!("it has {size} bytes, more than the limit of {limit} MiB")));
         }
         self.reader.read(raw, rows)
+    }
+
+    /// Shows the format the values of a group of the chunk's records. Gives whether [`Self::read_run`] may be called.
+    pub(super) fn survey(&mut self, chunk: &Chunk, group: &[Record]) -> bool {
+        let range = |record: &Record| record.value.range().filter(|range| range.len() <= MAX_RECORD_BYTES);
+        let values = group.iter().map(|record| range(record).unwrap_or_default());
+        !self.has_id_headers && self.reader.survey(&chunk.data, values, &self.rows)
+    }
+
+    /// Adds a row for each record in a run of the group, up to one that needs [`Self::read`]. Gives how many.
+    ///
+    /// # Safety
+    /// The last [`Self::survey`] must have given true, for this same chunk.
+    pub(super) unsafe fn read_run(&mut self, chunk: &Chunk, run: Range<usize>) -> usize {
+        // SAFETY: the caller keeps the same rule.
+        unsafe { self.reader.read_run(&chunk.data, run, &mut self.rows) }
     }
 
     /// How the fields of a record of the chunk at hand meet the columns, if its format names them.

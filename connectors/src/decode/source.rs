@@ -10,7 +10,8 @@ use tranche_common::{Error, Result, change};
 
 use super::column::Column;
 use super::debezium::{self, Debezium};
-use super::decoder::{ColumnSource, Decoder, EventTime};
+use super::decoder::{ColumnSource, Decoder};
+use super::event_time::EventTime;
 use super::format::json;
 use super::part::Part;
 use super::payload::{Payload, ResolvedPayload};

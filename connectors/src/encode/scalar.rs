@@ -9,7 +9,7 @@ const SECONDS_PER_DAY: i64 = 86_400;
 
 /// Appends the first `length` bytes. Copying all of them and then cutting is faster than a copy of varying size.
 #[inline(always)]
-pub(super) fn append_some<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec<u8>) {
+pub(crate) fn append_some<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec<u8>) {
     let end = out.len() + length;
     out.extend_from_slice(bytes);
     out.truncate(end);

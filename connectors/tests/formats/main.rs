@@ -13,6 +13,7 @@ mod infer;
 mod json;
 mod json_against_serde;
 mod json_as_it_comes;
+mod json_in_runs;
 mod json_schema;
 mod kept_columns;
 mod protobuf;

@@ -4,6 +4,7 @@
 //! is not null costs one store.
 
 mod convert;
+mod extend;
 mod finish;
 
 use std::ops::{Range, RangeInclusive};

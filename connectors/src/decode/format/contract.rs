@@ -1,5 +1,6 @@
 //! What the decoder asks of any format.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tranche_common::Result;
@@ -44,6 +45,21 @@ pub(in crate::decode) trait Format {
 
     /// Adds the payload's row. After a fault, the caller truncates `rows`.
     fn read(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult;
+
+    /// Looks over a group of payloads, if the format reads many faster than one at a time. Each lies in `input`, and a
+    /// null one is empty. Gives whether [`Self::read_run`] may be called.
+    fn survey(&mut self, _input: &[u8], _payloads: impl Iterator<Item = Range<usize>>, _rows: &Column) -> bool {
+        false
+    }
+
+    /// Adds the one row that [`Self::read`] would for each payload in a run of the group, and gives how many. It may
+    /// stop anywhere, and does stop before a bad one.
+    ///
+    /// # Safety
+    /// The last [`Self::survey`] must have given true, for these same bytes of `input`.
+    unsafe fn read_run(&mut self, _input: &[u8], _run: Range<usize>, _rows: &mut Column) -> usize {
+        0
+    }
 
     /// How the fields of a record meet the columns, if the format names its fields.
     fn field_match(&mut self, _raw: RawPayload<'_>, _rows: &Column) -> Option<Arc<FieldMatch>> {

@@ -10,6 +10,7 @@ pub(crate) mod keys;
 pub(crate) mod protobuf;
 pub(crate) mod text;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tranche_common::job::Encoding;
@@ -23,6 +24,9 @@ use super::format_spec::FormatSpec;
 use super::part::RawPayload;
 use super::payload_format::PayloadFormat;
 use super::subjects::{PayloadType, Subjects};
+
+/// The most records that a format is shown at once. Their bytes should stay in the cache while it reads them.
+pub(super) const GROUP_RECORDS: usize = 1024;
 
 /// Makes enums over the formats, whose methods are those of [`Format`]. With a trait object in their place, reading a
 /// record would be a dynamic call that cannot be inlined.
@@ -74,6 +78,26 @@ macro_rules! formats {
             pub(super) fn read(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
                 match self {
                     $(Self::$variant(reader) => reader.read(raw, rows)),*
+                }
+            }
+
+            pub(super) fn survey(
+                &mut self,
+                input: &[u8],
+                payloads: impl Iterator<Item = Range<usize>>,
+                rows: &Column,
+            ) -> bool {
+                match self {
+                    $(Self::$variant(reader) => reader.survey(input, payloads, rows)),*
+                }
+            }
+
+            /// # Safety
+            /// As for [`Format::read_run`].
+            pub(super) unsafe fn read_run(&mut self, input: &[u8], run: Range<usize>, rows: &mut Column) -> usize {
+                match self {
+                    // SAFETY: the caller keeps the same rule.
+                    $(Self::$variant(reader) => unsafe { reader.read_run(input, run, rows) }),*
                 }
             }
 

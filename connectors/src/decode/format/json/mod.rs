@@ -1,6 +1,7 @@
 //! JSON. `records` reads it from Kafka, with the `reader` that joined tables use too.
 
 pub(crate) mod connect;
+mod layout;
 mod reader;
 mod records;
 pub(crate) mod scan;

@@ -25,6 +25,11 @@ impl JsonReader {
         Self { takes_arrays, ..self }
     }
 
+    /// What reads single values of `input`, and the shape of the rows.
+    pub(super) fn parts<'a>(&'a mut self, input: &'a [u8]) -> (Parser<'a>, &'a mut Shape) {
+        (Parser { input, scratch: &mut self.scratch }, &mut self.shape)
+    }
+
     /// Adds one row. After a fault, the caller truncates `rows`.
     #[inline]
     pub(crate) fn read(&mut self, input: &[u8], rows: &mut Column) -> DecodeResult {
@@ -46,9 +51,9 @@ pub(crate) fn push_value(json: &[u8], column: &mut Column) -> DecodeResult {
     parser.value(0, column, &mut Shape::around(column), 0, 0).map(drop)
 }
 
-struct Parser<'a> {
-    input: &'a [u8],
-    scratch: &'a mut Vec<u8>,
+pub(super) struct Parser<'a> {
+    pub(super) input: &'a [u8],
+    pub(super) scratch: &'a mut Vec<u8>,
 }
 
 impl Parser<'_> {
@@ -129,7 +134,7 @@ impl Parser<'_> {
 
     /// `column` is child `index` of the column that `parent` mirrors.
     #[inline(always)]
-    fn value(
+    pub(super) fn value(
         &mut self,
         at: usize,
         column: &mut Column,

@@ -1,11 +1,13 @@
 //! JSON in Kafka records, with a registry's framing or Kafka Connect's wrapper around it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tranche_common::Result;
 use tranche_common::job::Encoding;
 
 use super::connect::{Notation, Unwrapper, Wrapper};
+use super::layout::Layouts;
 use super::reader::JsonReader;
 use super::{scan, schema};
 use crate::decode::column::{Column, Kind};
@@ -24,6 +26,7 @@ const SCHEMA_TYPE: &str = "JSON";
 
 pub(in crate::decode) struct JsonRecords {
     reader: JsonReader,
+    layouts: Layouts,
     /// JSON needs its writer's schema only for the scales of decimals, if it has any.
     writers: Option<WriterSchemas<Option<Arc<Notation>>>>,
     /// Only if the columns reach into `payload`.
@@ -62,6 +65,7 @@ impl Format for JsonRecords {
         let has_payload = rows.children.iter().any(|column| column.name() == "payload" && column.kind != Kind::Text);
         Self {
             reader: JsonReader::new(rows).taking_arrays(format.part == Part::Value),
+            layouts: Layouts::new(rows),
             writers: format.writers.clone().map(WriterSchemas::new),
             wrapper: has_payload.then(Wrapper::default),
             unwrapper: (format.is_from_connect && !has_payload).then(Unwrapper::default),
@@ -86,9 +90,21 @@ impl Format for JsonRecords {
 
     #[inline]
     fn read(&mut self, raw: RawPayload<'_>, rows: &mut Column) -> DecodeResult {
-        let has_notation = self.writers.is_some() || self.wrapper.is_some() || self.unwrapper.is_some();
-        let input = if has_notation { self.follow_writer(raw, rows)? } else { body(raw) };
+        let input = if self.has_notation() { self.follow_writer(raw, rows)? } else { body(raw) };
         self.reader.read(input, rows)
+    }
+
+    fn survey(&mut self, input: &[u8], payloads: impl Iterator<Item = Range<usize>>, rows: &Column) -> bool {
+        let unframed = |payload: Range<usize>| {
+            let raw = RawPayload { bytes: &input[payload.clone()], id_header: None };
+            payload.end - body(raw).len()..payload.end
+        };
+        !self.has_notation() && self.layouts.survey(input, payloads.map(unframed), rows)
+    }
+
+    unsafe fn read_run(&mut self, input: &[u8], run: Range<usize>, rows: &mut Column) -> usize {
+        // SAFETY: the caller keeps the same rule.
+        unsafe { self.layouts.read(input, run, &mut self.reader, rows) }
     }
 
     /// `None` if the record is not JSON.
@@ -103,6 +119,12 @@ impl Format for JsonRecords {
 }
 
 impl JsonRecords {
+    /// Whether a record may change how its numbers are read.
+    #[inline]
+    fn has_notation(&self) -> bool {
+        self.writers.is_some() || self.wrapper.is_some() || self.unwrapper.is_some()
+    }
+
     /// Gives the columns the notation that this record's schema states. Gives the text that has their values.
     fn follow_writer<'a>(&mut self, raw: RawPayload<'a>, rows: &mut Column) -> DecodeResult<&'a [u8]> {
         let registered = match (raw.id(), &mut self.writers) {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use crate::block::{Block, WIDTH, word_at};
+use crate::block::{Block, WIDTH, wide_at, word_at};
 use crate::decode::fault::{DecodeFault, DecodeResult, utf8};
+use crate::decode::number::eight_digits;
+use crate::encode::scalar::append_some;
 use crate::excerpt::excerpt;
 use crate::limits::MAX_RECORD_DEPTH;
 
@@ -47,7 +49,7 @@ impl Quoted {
     pub(crate) fn text<'a>(&self, input: &'a [u8], scratch: &'a mut Vec<u8>) -> DecodeResult<&'a str> {
         let mut bytes = &input[self.inside.clone()];
         if self.has_escapes {
-            unescape(bytes, scratch)?;
+            unescape(input, self.inside.clone(), scratch)?;
             bytes = scratch;
         }
         // SAFETY: `string` checked the bytes between the quotes, and `unescape` swaps ASCII for whole characters.
@@ -75,11 +77,7 @@ fn rest_of_string(input: &[u8], start: usize, mut at: usize) -> DecodeResult<Quo
             b'"' => break,
             b'\\' => {
                 has_escapes = true;
-                at += match peek(input, at + 1) {
-                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => 2,
-                    b'u' if hex(input, at + 2).is_some() => 6,
-                    _ => return Err(expected("a valid escape", input, at)),
-                };
+                at = escape(input, at).ok_or_else(|| expected("a valid escape", input, at))?;
             }
             0x80.. => is_ascii = false,
             _ => return Err(expected("a closing quote, or a control character to be escaped", input, at)),
@@ -94,6 +92,26 @@ fn rest_of_string(input: &[u8], start: usize, mut at: usize) -> DecodeResult<Quo
         utf8(&input[start..at])?;
     }
     Ok(Quoted { inside: start..at, has_escapes })
+}
+
+/// By the byte after a backslash, the byte that the two stand for, or else zero.
+static SHORT_ESCAPES: [u8; 256] = {
+    let (mut table, mut index) = ([0; 256], 0);
+    while index < 8 {
+        table[b"\"\\/bfnrt"[index] as usize] = b"\"\\/\x08\x0C\n\r\t"[index];
+        index += 1;
+    }
+    table
+};
+
+/// `at` is a backslash.
+#[inline(always)]
+pub(super) fn escape(input: &[u8], at: usize) -> Option<usize> {
+    match peek(input, at + 1) {
+        letter if SHORT_ESCAPES[usize::from(letter)] != 0 => Some(at + 2),
+        b'u' => hex(input, at + 2).map(|_| at + 6),
+        _ => None,
+    }
 }
 
 /// The first byte that `test` marks. It must mark zero, which is what lies past the end.
@@ -112,37 +130,38 @@ fn hex(input: &[u8], at: usize) -> Option<u16> {
     input.get(at..at + 4)?.iter().try_fold(0, |sum, &digit| Some(sum << 4 | char::from(digit).to_digit(16)? as u16))
 }
 
-fn unescape(mut rest: &[u8], out: &mut Vec<u8>) -> DecodeResult {
+/// `inside` is that of a string that has been checked.
+fn unescape(input: &[u8], inside: Range<usize>, out: &mut Vec<u8>) -> DecodeResult {
     out.clear();
-    // In a string that has been checked, each run of plain text ends at a backslash or at the string's end.
-    while let backslash = find(rest, 0, Block::json_specials)
-        && backslash < rest.len()
-    {
-        out.extend_from_slice(&rest[..backslash]);
-        rest = &rest[backslash..];
-        let (character, length) = match rest[1] {
-            b'b' => ('\u{8}', 2),
-            b'f' => ('\u{c}', 2),
-            b'n' => ('\n', 2),
-            b'r' => ('\r', 2),
-            b't' => ('\t', 2),
-            b'u' => {
-                let second = std::iter::once_with(|| hex(rest, 8).filter(|_| rest[6..].starts_with(b"\\u"))).flatten();
-                let Some(Ok(character)) = char::decode_utf16(hex(rest, 2).into_iter().chain(second)).next() else {
-                    return Err(DecodeFault::new(format_args!("{} is half of a surrogate pair", excerpt(&rest[..6]))));
-                };
-                (character, 6 * character.len_utf16())
-            }
-            itself => (char::from(itself), 2),
-        };
-        match u8::try_from(character) {
-            Ok(byte @ ..0x80) => out.push(byte),
-            _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+    let mut at = inside.start;
+    loop {
+        let plain = (Block::at(input, at).json_specials() | 1 << WIDTH).trailing_zeros() as usize;
+        append_some(&wide_at(input, at).to_le_bytes(), plain, out);
+        at += plain;
+        if at == inside.end {
+            return Ok(());
+        } else if plain == WIDTH {
+            continue;
         }
-        rest = &rest[length..];
+        match SHORT_ESCAPES[usize::from(input[at + 1])] {
+            0 => at += unescape_unicode(&input[at..inside.end], out)?,
+            byte => {
+                out.push(byte);
+                at += 2;
+            }
+        }
     }
-    out.extend_from_slice(rest);
-    Ok(())
+}
+
+/// `rest` starts with `\u`. Gives how much of it the character took.
+#[inline(never)]
+fn unescape_unicode(rest: &[u8], out: &mut Vec<u8>) -> DecodeResult<usize> {
+    let second = std::iter::once_with(|| hex(rest, 8).filter(|_| rest[6..].starts_with(b"\\u"))).flatten();
+    let Some(Ok(character)) = char::decode_utf16(hex(rest, 2).into_iter().chain(second)).next() else {
+        return Err(DecodeFault::new(format_args!("{} is half of a surrogate pair", excerpt(&rest[..6]))));
+    };
+    out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+    Ok(6 * character.len_utf16())
 }
 
 /// `at` is a digit or a minus sign.
@@ -201,10 +220,7 @@ fn leading_digits(word: u64) -> (u64, usize) {
     // A carry can spoil only the bytes after the first that is not a digit.
     let non_digits = (values.wrapping_add(EACH * 0x76) | values) & (EACH * 0x80);
     let count = non_digits.trailing_zeros() / 8;
-    let aligned = values.unbounded_shl(64 - 8 * count);
-    let pairs = (aligned.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-    let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    (quads.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize)
+    (eight_digits(values.unbounded_shl(64 - 8 * count)), count as usize)
 }
 
 #[inline(always)]
