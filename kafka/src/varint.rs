@@ -23,13 +23,9 @@ impl<'a> VarintReader<'a> {
 
     #[inline(always)]
     pub fn varint(&mut self) -> Option<i64> {
-        let (zigzag, rest) = match self.0 {
-            [low @ 0..0x80, rest @ ..] => (u64::from(*low), rest),
-            [low, high @ 0..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
-            long => long_varint(long)?,
-        };
-        self.0 = rest;
-        Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+        let (value, length) = at(self.0, 0)?;
+        self.0 = &self.0[length..];
+        Some(value)
     }
 
     /// An integer that may not be negative.
@@ -47,12 +43,28 @@ impl<'a> VarintReader<'a> {
     }
 }
 
-fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+/// The integer at `place`, and the place after it.
+#[inline(always)]
+pub(crate) fn at(bytes: &[u8], place: usize) -> Option<(i64, usize)> {
+    let low = u64::from(*bytes.get(place)?);
+    let (zigzag, next) = if low < 0x80 {
+        (low, place + 1)
+    } else {
+        match u64::from(*bytes.get(place + 1)?) {
+            high @ ..0x80 => (low & 0x7f | high << 7, place + 2),
+            _ => long_varint(&bytes[place..]).map(|(zigzag, length)| (zigzag, place + length))?,
+        }
+    };
+    Some(((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64), next))
+}
+
+#[cold]
+fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
     for (index, byte) in bytes.iter().take(10).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
         if *byte < 0x80 {
-            return Some((value, &bytes[index + 1..]));
+            return Some((value, index + 1));
         }
     }
     None

@@ -1,12 +1,13 @@
-//! Decompression into one reused buffer, up to a limit.
+//! Decompression onto the end of a buffer, up to a limit.
 
 use std::io::{self, ErrorKind, Read};
 
 use tranche_common::{Error, Result};
-use zstd::zstd_safe::DCtx;
+use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer, get_error_name};
 
 use super::error::damaged;
 use super::header::BatchHeader;
+use super::lz4_frame::FrameDecoder;
 use crate::Chunk;
 
 /// Java's framing of snappy: this magic, two version numbers, then blocks that are each led by their length.
@@ -19,36 +20,41 @@ const LEAST_ROOM: usize = 128 << 10;
 
 pub(crate) struct Decompressor {
     limit: usize,
-    /// Keeps its length from batch to batch, so that the bytes are not cleared again each time.
-    buffer: Vec<u8>,
-    filled: usize,
+    /// The records of the batch at hand, if they are not in a chunk or in the fetch. Where a batch fills several
+    /// chunks, this carries it from one to the next.
+    pub(super) plain: Vec<u8>,
+    /// A context that failed is in the middle of a frame, so only one that succeeded is kept.
+    lz4: Option<FrameDecoder>,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Decompressor {
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), filled: 0, zstd: None }
-    }
-
-    /// The records of the batch that was decompressed last.
-    pub(super) fn plain(&self) -> &[u8] {
-        &self.buffer[..self.filled]
+        Self { limit, plain: Vec::new(), lz4: None, zstd: None }
     }
 
     /// Gives back the room that an unusually large batch took.
     pub fn shrink(&mut self) {
-        self.filled = 0;
-        self.buffer.truncate(4 * Chunk::FULL_BYTES);
-        self.buffer.shrink_to(4 * Chunk::FULL_BYTES);
+        self.plain.clear();
+        self.plain.shrink_to(4 * Chunk::FULL_BYTES);
     }
 
+    /// Replaces [`Self::plain`] with the batch's records.
     pub(super) fn decompress(&mut self, header: &BatchHeader, packed: &[u8]) -> Result<()> {
-        self.filled = 0;
+        let mut plain = std::mem::take(&mut self.plain);
+        plain.clear();
+        self.append(header, packed, &mut plain)?;
+        self.plain = plain;
+        Ok(())
+    }
+
+    pub(super) fn append(&mut self, header: &BatchHeader, packed: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let mut out = Output { most: out.len().saturating_add(self.limit), bytes: out };
         let outcome = match header.codec() {
-            1 => self.drain(flate2::bufread::MultiGzDecoder::new(packed)),
-            2 => self.snappy(packed),
-            3 => lz4::Decoder::new(packed).and_then(|decoder| self.drain(decoder)),
-            4 => self.zstd(packed),
+            1 => out.gzip(packed),
+            2 => out.snappy(packed),
+            3 => out.lz4(packed, &mut self.lz4),
+            4 => out.zstd(packed, &mut self.zstd),
             other => Err(io::Error::other(format!("codec {other} is unknown"))),
         };
         outcome.map_err(|error| match error.kind() {
@@ -62,28 +68,57 @@ impl Decompressor {
             _ => damaged(header.base_offset, format_args!("it does not decompress ({error})")),
         })
     }
+}
 
-    /// At least `bytes` after what has been filled.
-    fn room(&mut self, bytes: usize) -> &mut [u8] {
-        self.buffer.resize(self.buffer.len().max(self.filled + bytes), 0);
-        &mut self.buffer[self.filled..]
-    }
+struct Output<'a> {
+    bytes: &'a mut Vec<u8>,
+    /// The length that `bytes` may not pass.
+    most: usize,
+}
 
-    fn drain(&mut self, mut decoder: impl Read) -> io::Result<()> {
-        while self.filled <= self.limit {
-            match decoder.read(self.room(LEAST_ROOM))? {
-                0 => return Ok(()),
-                bytes => self.filled += bytes,
+impl Output<'_> {
+    /// Calls `advance`, with spare capacity each time, until it gives true.
+    fn fill(&mut self, mut advance: impl FnMut(&mut Vec<u8>) -> io::Result<bool>) -> io::Result<()> {
+        loop {
+            self.bytes.reserve(LEAST_ROOM);
+            let is_done = advance(self.bytes)?;
+            if self.bytes.len() > self.most {
+                return Err(ErrorKind::FileTooLarge.into());
+            } else if is_done {
+                return Ok(());
             }
         }
-        Err(ErrorKind::FileTooLarge.into())
     }
 
-    fn zstd(&mut self, packed: &[u8]) -> io::Result<()> {
-        // A context that failed is in the middle of a frame, so only one that succeeded is kept.
-        let mut context = self.zstd.take().unwrap_or_default();
-        self.drain(zstd::stream::read::Decoder::with_context(packed, &mut context))?;
-        self.zstd = Some(context);
+    fn gzip(&mut self, packed: &[u8]) -> io::Result<()> {
+        let mut decoder = flate2::bufread::MultiGzDecoder::new(packed);
+        self.fill(|bytes| Ok(decoder.by_ref().take(LEAST_ROOM as u64).read_to_end(bytes)? < LEAST_ROOM))
+    }
+
+    /// A frame that is cut short gives what it has, and is judged by its records.
+    fn lz4(&mut self, mut packed: &[u8], kept: &mut Option<FrameDecoder>) -> io::Result<()> {
+        let (mut decoder, mut has_ended) = (kept.take().map_or_else(FrameDecoder::new, Ok)?, false);
+        self.fill(|bytes| {
+            has_ended = decoder.advance(&mut packed, bytes)?;
+            Ok(has_ended || (packed.is_empty() && bytes.len() < bytes.capacity()))
+        })?;
+        *kept = has_ended.then_some(decoder);
+        Ok(())
+    }
+
+    fn zstd(&mut self, packed: &[u8], kept: &mut Option<DCtx<'static>>) -> io::Result<()> {
+        let (mut context, mut input) = (kept.take().unwrap_or_default(), InBuffer::around(packed));
+        self.fill(|bytes| {
+            let filled = bytes.len();
+            let wanted = context.decompress_stream(&mut OutBuffer::around_pos(bytes, filled), &mut input);
+            match wanted.map_err(|code| io::Error::other(get_error_name(code)))? {
+                _ if input.pos() < packed.len() => Ok(false),
+                0 => Ok(true),
+                _ if bytes.len() == bytes.capacity() => Ok(false),
+                _ => Err(io::Error::other("incomplete frame")),
+            }
+        })?;
+        *kept = Some(context);
         Ok(())
     }
 
@@ -110,10 +145,12 @@ impl Decompressor {
         if size / MAX_SNAPPY_RATIO > block.len() {
             return Err(ErrorKind::InvalidData.into());
         }
-        if size > self.limit - self.filled {
+        let filled = self.bytes.len();
+        if size > self.most - filled {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        self.filled += snap::raw::Decoder::new().decompress(block, self.room(size))?;
+        self.bytes.resize(filled + size, 0);
+        snap::raw::Decoder::new().decompress(block, &mut self.bytes[filled..])?;
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod error;
 mod header;
+mod lz4_frame;
 mod records;
 mod segment;
 #[cfg(test)]

@@ -1,11 +1,11 @@
-//! The records inside one batch. This loop runs once a record, and copies each run of them in one piece.
+//! The records inside one batch. This loop runs once a record.
 
 use std::ops::Range;
 
 use tranche_common::Offset;
 
 use super::header::BatchHeader;
-use crate::varint::VarintReader;
+use crate::varint::{self, VarintReader};
 use crate::{Chunk, Record, Span};
 
 /// How far one batch has been read. A large batch fills several chunks.
@@ -24,67 +24,118 @@ impl RecordCursor {
         Self { header, at: 0, left: header.count, next_offset: header.base_offset.0 }
     }
 
-    /// Adds the records within `wanted` until `chunk` is full. Gives whether none is left, or `None` if one is damaged.
+    /// Copies the records within `wanted` until `chunk` is full. Gives whether none is left, or `None` if one is
+    /// damaged.
     pub fn fill(&mut self, body: &[u8], wanted: &Range<Offset>, chunk: &mut Chunk) -> Option<bool> {
+        let (run, is_done) = self.walk(body, wanted, chunk.data.len(), &mut chunk.records)?;
+        chunk.data.extend_from_slice(&body[run]);
+        Some(is_done)
+    }
+
+    /// Like a first [`Self::fill`], for a body that lies in `chunk` from `base` on. What the chunk has no room for is
+    /// moved to `rest`, which is the body from then on.
+    pub fn fill_in_place(
+        &mut self,
+        base: usize,
+        wanted: &Range<Offset>,
+        chunk: &mut Chunk,
+        rest: &mut Vec<u8>,
+    ) -> Option<bool> {
+        let (run, is_done) = self.walk(&chunk.data[base..], wanted, base, &mut chunk.records)?;
+        if !is_done {
+            rest.clear();
+            rest.extend_from_slice(&chunk.data[base + run.end..]);
+            self.at = 0;
+        }
+        chunk.data.truncate(base + run.end);
+        chunk.data.drain(base..base + run.start);
+        Some(is_done)
+    }
+
+    /// Gives the run of `body` that the new `records` expect at `base` in their chunk, and whether none is left.
+    #[inline(never)]
+    fn walk(
+        &mut self,
+        body: &[u8],
+        wanted: &Range<Offset>,
+        base: usize,
+        records: &mut Vec<Record>,
+    ) -> Option<(Range<usize>, bool)> {
         let header = self.header;
         let is_log_append_time = header.is_log_append_time();
         let (mut left, mut next_offset) = (self.left, self.next_offset);
-        let mut input = VarintReader::new(&body[self.at..]);
-        // What will be copied, to `base` in the chunk.
         let mut run = self.at..self.at;
-        let base = chunk.data.len();
-        while left > 0 && chunk.records.len() < Chunk::FULL_RECORDS && base + run.len() < Chunk::FULL_BYTES {
+        while left > 0 && records.len() < Chunk::FULL_RECORDS && base + run.len() < Chunk::FULL_BYTES {
             left -= 1;
-            let length = input.length()?;
-            let mut fields = VarintReader::new(input.take(length)?);
-            let end = body.len() - input.left();
-            let _attributes = fields.take(1)?;
-            let timestamp = header.base_timestamp.wrapping_add(fields.varint()?);
-            let offset = header.base_offset.0.wrapping_add(fields.varint()?);
+            let fields = Fields::read(body, run.end)?;
+            let offset = header.base_offset.0.wrapping_add(fields.offset_delta);
             if offset < next_offset || offset >= header.next_offset.0 {
                 return None;
             }
             next_offset = offset + 1;
             if offset < wanted.start.0 {
-                run = end..end;
+                run = fields.end..fields.end;
                 continue;
             }
             if offset >= wanted.end.0 {
-                chunk.data.extend_from_slice(&body[run]);
-                return Some(true);
+                return Some((run, true));
             }
-            run.end = end;
-            let end_in_chunk = base + run.len();
-            let key = span(&mut fields, end_in_chunk)?;
-            let value = span(&mut fields, end_in_chunk)?;
-            let headers = Span { start: (end_in_chunk - fields.left()) as u32, length: fields.left() as i32 };
-            check_headers(fields)?;
+            run.end = fields.end;
+            let [key, value, headers] = fields.spans(body, base.wrapping_sub(run.start))?;
+            let timestamp = header.base_timestamp.wrapping_add(fields.timestamp_delta);
             let timestamp_ms = if is_log_append_time { header.max_timestamp } else { timestamp };
-            chunk.records.push(Record {
-                offset: Offset(offset),
-                timestamp_ms,
-                is_log_append_time,
-                key,
-                value,
-                headers,
-            });
+            records.push(Record { offset: Offset(offset), timestamp_ms, is_log_append_time, key, value, headers });
         }
         (self.at, self.left, self.next_offset) = (run.end, left, next_offset);
-        chunk.data.extend_from_slice(&body[run]);
-        (left > 0 || input.left() == 0).then_some(left == 0)
+        (left > 0 || run.end == body.len()).then_some((run, left == 0))
     }
 }
 
-/// Takes a byte string from the fields of a record that will end at `end` in its chunk.
+/// The start of one record. Places are in its batch's body.
+struct Fields {
+    timestamp_delta: i64,
+    offset_delta: i64,
+    key: usize,
+    end: usize,
+}
+
+impl Fields {
+    #[inline(always)]
+    fn read(body: &[u8], at: usize) -> Option<Self> {
+        let (length, attributes) = varint::at(body, at)?;
+        let end = attributes + usize::try_from(length).ok()?;
+        let (timestamp_delta, next) = varint::at(body, attributes + 1)?;
+        let (offset_delta, key) = varint::at(body, next)?;
+        (key <= end && end <= body.len()).then_some(Self { timestamp_delta, offset_delta, key, end })
+    }
+
+    /// The key, the value and the headers, moved by `shift`. Places only rise, so if the headers start within the
+    /// record, all lie within it.
+    #[inline(always)]
+    fn spans(&self, body: &[u8], shift: usize) -> Option<[Span; 3]> {
+        let (key, next) = nullable_bytes(body, self.key, shift)?;
+        let (value, next) = nullable_bytes(body, next, shift)?;
+        let headers = body.get(next..self.end)?;
+        if headers != [0] {
+            check_headers(VarintReader::new(headers))?;
+        }
+        Some([key, value, span(next, headers.len(), shift)])
+    }
+}
+
+/// A byte string, and the place after it.
 #[inline(always)]
-fn span(fields: &mut VarintReader, end: usize) -> Option<Span> {
-    Some(match fields.nullable_bytes()? {
-        Some(bytes) => Span { start: (end - fields.left() - bytes.len()) as u32, length: bytes.len() as i32 },
-        None => Span::NULL,
-    })
+fn nullable_bytes(body: &[u8], at: usize, shift: usize) -> Option<(Span, usize)> {
+    let (length, start) = varint::at(body, at)?;
+    Some(usize::try_from(length).map_or((Span::NULL, start), |length| (span(start, length, shift), start + length)))
 }
 
 #[inline(always)]
+fn span(start: usize, length: usize, shift: usize) -> Span {
+    Span { start: start.wrapping_add(shift) as u32, length: length as i32 }
+}
+
+#[inline(never)]
 fn check_headers(mut fields: VarintReader) -> Option<()> {
     for _ in 0..fields.length()? {
         let _key = fields.nullable_bytes()??;

@@ -12,6 +12,9 @@ use super::header::{BatchHeader, HEADER_BYTES};
 use super::records::{RecordCursor, is_abort_marker};
 use crate::Chunk;
 
+/// A batch up to this size is decompressed straight into its chunk. Of a larger one, most would have to be moved out.
+const MAX_PACKED_IN_PLACE: usize = Chunk::FULL_BYTES / 4;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AbortedTransaction {
     pub producer_id: i64,
@@ -80,23 +83,24 @@ impl Segment {
     /// serve no other segment.
     pub fn fill(&mut self, chunk: &mut Chunk, decompressor: &mut Decompressor) -> Result<bool> {
         while !chunk.is_full() {
-            if let Some(records) = &mut self.current {
-                let header = records.header;
-                chunk.leader_epoch = header.leader_epoch;
-                let is_done = records.fill(body(&self.batches, &header, decompressor), &self.wanted, chunk);
-                if is_done.ok_or_else(|| damaged(header.base_offset, "a record is malformed"))? {
-                    self.current = None;
-                    bytes::Buf::advance(&mut self.batches, header.bytes);
-                }
-            } else if let Some(header) = BatchHeader::read(&self.batches)? {
-                chunk.leader_epoch = header.leader_epoch;
-                if self.open(&header, decompressor)? {
-                    self.current = Some(RecordCursor::new(header));
-                } else {
-                    bytes::Buf::advance(&mut self.batches, header.bytes);
-                }
+            let header = match &self.current {
+                Some(records) => records.header,
+                None => match BatchHeader::read(&self.batches)? {
+                    Some(header) => header,
+                    None => break,
+                },
+            };
+            chunk.leader_epoch = header.leader_epoch;
+            let is_done = if let Some(records) = &mut self.current {
+                records.fill(body(&self.batches, &header, decompressor), &self.wanted, chunk)
+            } else if self.open(&header, decompressor)? {
+                self.begin(header, chunk, decompressor)?
             } else {
-                break;
+                Some(true)
+            };
+            if is_done.ok_or_else(|| damaged(header.base_offset, "a record is malformed"))? {
+                self.current = None;
+                bytes::Buf::advance(&mut self.batches, header.bytes);
             }
         }
         Ok(self.batches.is_empty())
@@ -113,10 +117,10 @@ impl Segment {
         if !is_needed || header.count == 0 || header.base_offset >= self.wanted.end {
             return Ok(false);
         }
-        if header.codec() != 0 {
-            decompressor.decompress(header, &self.batches[HEADER_BYTES..header.bytes])?;
-        }
         if header.is_control() {
+            if header.codec() != 0 {
+                decompressor.decompress(header, &self.batches[HEADER_BYTES..header.bytes])?;
+            }
             let is_abort = is_abort_marker(body(&self.batches, header, decompressor));
             if is_abort.ok_or_else(|| damaged(header.base_offset, "its transaction marker is malformed"))? {
                 self.aborting.remove(&header.producer_id);
@@ -124,8 +128,28 @@ impl Segment {
         }
         Ok(!header.is_control())
     }
+
+    /// Hands over the first of a batch's records, as [`RecordCursor::fill`] does.
+    fn begin(
+        &mut self,
+        header: BatchHeader,
+        chunk: &mut Chunk,
+        decompressor: &mut Decompressor,
+    ) -> Result<Option<bool>> {
+        let (records, packed) =
+            (self.current.insert(RecordCursor::new(header)), &self.batches[HEADER_BYTES..header.bytes]);
+        if header.codec() != 0 {
+            if packed.len() <= MAX_PACKED_IN_PLACE {
+                let base = chunk.data.len();
+                decompressor.append(&header, packed, &mut chunk.data)?;
+                return Ok(records.fill_in_place(base, &self.wanted, chunk, &mut decompressor.plain));
+            }
+            decompressor.decompress(&header, packed)?;
+        }
+        Ok(records.fill(body(&self.batches, &header, decompressor), &self.wanted, chunk))
+    }
 }
 
 fn body<'a>(batches: &'a [u8], header: &BatchHeader, decompressor: &'a Decompressor) -> &'a [u8] {
-    if header.codec() == 0 { &batches[HEADER_BYTES..header.bytes] } else { decompressor.plain() }
+    if header.codec() == 0 { &batches[HEADER_BYTES..header.bytes] } else { &decompressor.plain }
 }

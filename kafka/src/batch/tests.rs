@@ -239,9 +239,21 @@ fn a_batch_that_decompresses_past_the_limit_is_refused() {
 #[test]
 fn a_large_batch_fills_several_chunks() {
     let rows = numbered(0..20_000);
-    for codec in [Codec::Plain, Codec::Zstd] {
+    for codec in CODECS {
         let batch = compress(&encode(&rows, |_| ()), codec);
         assert_eq!(parse(&batch, 5..19_000, &[]).unwrap(), (rows[5..19_000].to_vec(), 20_000));
+    }
+}
+
+#[test]
+fn batches_of_any_size_straddle_the_ends_of_chunks() {
+    // Half of each value is noise, so that the largest batches are too large to be decompressed in place.
+    let noise = |place: i64| (place.pow(2).wrapping_mul(0x1E37_79B9_7F4A_7C15) >> 56) as u8;
+    let value = |offset: i64| (100 * offset..).take(100).map(noise).chain([0; 100]).collect();
+    let rows = Vec::from_iter((0..12_000).map(|offset| Row { offset, value: Some(value(offset)), ..Row::default() }));
+    for (codec, per_batch) in [(Codec::Lz4, 700), (Codec::Lz4, 4500), (Codec::Zstd, 1900), (Codec::Snappy, 1100)] {
+        let log: Vec<u8> = rows.chunks(per_batch).flat_map(|rows| compress(&encode(rows, |_| ()), codec)).collect();
+        assert!(parse(&log, 333..11_990, &[]).unwrap() == (rows[333..11_990].to_vec(), 12_000), "{codec:?}");
     }
 }
 
