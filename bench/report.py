@@ -34,7 +34,20 @@ TABLES = {
     "idle": (["idle"], ["percent_of_a_core"]),
     "outputs": (["outputs"], ["cpu_s", "percent_of_three_jobs"]),
 }
+# The figures of docs/scale.md.
+COUNTS = {
+    "driver_connections": "connections to the driver",
+    "peer_connections": "to peers",
+    "broker_connections": "to the broker",
+    "driver_messages": "driver's messages",
+    "reports": "reports",
+    "shuffle_streams": "shuffle streams",
+    "transactions": "transactions",
+    "state_files": "state files",
+    "journal_bytes": "journal entry, bytes",
+}
 HEADINGS = {
+    **COUNTS,
     "records_per_cpu_s": "million records a CPU second",
     "records_per_s": "million records a second",
     **{f"records_per_cpu_s_{name}": f"{keys} keys, million a CPU second" for name, keys in KEY_DRAWS.items()},
@@ -192,6 +205,9 @@ def stale_files(root: Path, rows: Rows) -> dict[Path, str]:
         page.with_suffix(".svg"): chart.draw(rows),
         readme: filled(readme, {"headlines": headline_table(rows) + nexmark_headline(rows)}),
     }
+    if "scale" in rows:
+        scale = page.with_name("scale.md")
+        texts[scale] = filled(scale, {"scale": figures_table(rows, ["scale"], list(COUNTS))})
     return {path: text for path, text in texts.items() if not path.exists() or path.read_text() != text}
 
 
