@@ -16,10 +16,10 @@ from slope import Sample, rates
 ORIGINALS = {"etl": EVENTS, "window": EVENTS, "wordcount": LINES, "wide": ORDERS}
 # How many copies each engine reads. On two cores that takes a JVM about 45 s, and Tranche about 14 s.
 COPIES = {
-    "etl": {"spark": 12, "flink": 24, "tranche": 88},
-    "window": {"spark": 12, "flink": 20, "tranche": 112},
-    "wordcount": {"spark": 18, "flink": 12, "tranche": 96},
-    "wide": {"spark": 16, "flink": 32, "tranche": 80},
+    "etl": {"spark": 18, "flink": 24, "tranche": 88},
+    "window": {"spark": 18, "flink": 20, "tranche": 112},
+    "wordcount": {"spark": 18, "flink": 18, "tranche": 96},
+    "wide": {"spark": 18, "flink": 32, "tranche": 80},
 }
 # The share of its backlog that an engine reads before it is timed.
 WARM_UP = {"spark": 1 / 3, "flink": 1 / 3, "tranche": 1 / 10}

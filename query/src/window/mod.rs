@@ -85,7 +85,8 @@ impl FixedWindow {
             let Some(starts) = times.values().first().and_then(|&first| self.panes_around(first)) else {
                 return times.unary(of_time);
             };
-            let ([from, second, third, until], values) = (starts, starts.map(&of_time));
+            let [from, second, third, until] = starts;
+            let values = [from, second, third].map(&of_time);
             return times.unary(|time| match (from..until).contains(&time) {
                 true => values[usize::from(time >= second) + usize::from(time >= third)],
                 false => of_time(time),

@@ -19,7 +19,8 @@ const TEXT_BITS: [u128; MAX_INLINE_VIEW_LEN as usize + 1] = {
     bits
 };
 
-/// Adds the pieces that end in the first [`STRETCH`] bytes of `text`, or else the first. Gives where the next starts.
+/// Adds the pieces that end in the first [`STRETCH`] bytes of `text`, or one longer piece if none ends there.
+/// Gives where the next starts.
 #[inline]
 pub(super) fn cut(text: Text, delimiter: u8, pieces: &mut Pieces) -> usize {
     let (bytes, mut copy) = (text.bytes(), None);

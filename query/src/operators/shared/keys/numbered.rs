@@ -55,8 +55,10 @@ impl<K: Copy + Default + Eq + Hash> NumberedKeys<K> {
             *guess = self.buckets.guess(hash);
             prefetch(self.keys.as_ptr().wrapping_add(*guess));
         }
-        if let Some(null) = self.null {
-            guesses.iter_mut().filter(|guess| **guess == null).for_each(|guess| *guess = usize::MAX);
+        // A number that is not given yet may go to the null key, before the row of this guess is reached.
+        let (null, given) = (self.null.unwrap_or(usize::MAX), self.keys.len());
+        for guess in guesses {
+            *guess = if (*guess == null) | (*guess >= given) { usize::MAX } else { *guess };
         }
     }
 

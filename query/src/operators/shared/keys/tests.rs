@@ -50,7 +50,7 @@ fn keys_of_one_hash_are_told_apart_and_none_is_guessed_to_be_null() {
             }
             let mut guesses = Vec::new();
             table.guess([hash].into_iter(), &mut guesses);
-            assert!(key < 2 || guesses != [2]);
+            assert_ne!(guesses, [2]);
         }
         assert!((0..100).all(|key| table.find(hash, |held| held == key) == (key != 2).then_some(key as usize)));
     }
