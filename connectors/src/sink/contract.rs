@@ -19,6 +19,11 @@ pub trait SinkConnector: Send + Sync {
     /// sink for that writer.
     async fn open(&self, job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>>;
 
+    /// Whether a lane with nothing to commit may leave a batch out. A user's own sink is promised every commit.
+    fn may_skip_commits(&self) -> bool {
+        false
+    }
+
     /// Only a staged sink is asked. The inputs are left in place.
     async fn merge_files(&self, _job_id: JobId, _order: &FileMerge) -> Result<StagedFile> {
         Err(Error::bug("this sink stages no files"))

@@ -46,7 +46,7 @@ mod warnings;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tranche_common::{BatchPlan, Epoch, Error, ErrorKind, ExecutorId, Result};
+use tranche_common::{BatchId, BatchPlan, Epoch, Error, ErrorKind, ExecutorId, Result};
 
 use self::batch::{Batch, EndedBatch, FinishedBy};
 pub(crate) use self::checkpoint::NEVER_TAKEN_BACK;
@@ -81,7 +81,7 @@ pub(crate) use self::warnings::is_ahead_of_clock;
 
 /// Between the journal's entries, while a job runs ahead of it. A crash repeats the rows of about this long.
 const AHEAD_WRITE_PERIOD: Duration = Duration::from_millis(100);
-/// How long a job runs ahead of a write that has not ended.
+/// How long after its last write a job runs ahead. This also stops a driver that has been replaced.
 const LONGEST_AHEAD: Duration = Duration::from_secs(1);
 
 /// One driver, for one epoch. After `new`, `handle` or `handle_timeout`, drain `poll_command` and ask `poll_deadline`
@@ -164,8 +164,8 @@ impl Core {
     }
 
     /// The record of a batch that has ended, until [`Command::Committed`] announces it.
-    pub fn unannounced(&self) -> Option<&ProgressRecord> {
-        self.store.journal().unannounced()
+    pub fn unannounced(&self, batch: BatchId) -> Option<&ProgressRecord> {
+        self.store.journal().unannounced(batch)
     }
 
     /// The sinks are fenced and agree with the journal.
@@ -300,7 +300,7 @@ impl Core {
             && self.lifecycle.phase() == Phase::Active
             && !self.batch.as_ref().is_some_and(Batch::is_settling)
             && journal.knows_writers_of(&self.checkpoint)
-            && journal.writing_since().is_none_or(|since| self.out.since(since) < LONGEST_AHEAD)
+            && self.out.since(journal.durable_at()) < LONGEST_AHEAD
     }
 
     /// A step that leaves this unchanged is waiting for an event or a deadline.
@@ -408,7 +408,7 @@ impl Core {
         let may_go_early = self.store.journal().knows_writers_of(&self.checkpoint) && !self.sinks.is_opening();
         self.append_changes();
         if let Some(batch) = self.batch.as_mut().filter(|batch| may_go_early && batch.is_fresh()) {
-            batch.hold();
+            batch.hold(self.out.now());
             self.send_orders();
         }
     }

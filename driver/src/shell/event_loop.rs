@@ -150,7 +150,7 @@ impl<'a> EventLoop<'a> {
                 let line = self
                     .progress
                     .as_mut()
-                    .and_then(|progress| progress.line_for_journal(self.core.lock().unannounced()));
+                    .and_then(|progress| progress.line_for_journal(self.core.lock().unannounced(checkpoint.batch)));
                 self.running.push(services.append(checkpoint, line).boxed());
             }
             (Command::Sink(output, request), _) => self.running.push(services.ask_sink(output, request).boxed()),

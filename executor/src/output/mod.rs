@@ -1,7 +1,7 @@
 //! Where all that a lane's query emits goes: results to sinks and a shuffle, and rejects to the dead letters.
 //!
 //! - A transaction of [results] is opened before the lane reads anything, and commits a marker. Only a first
-//!   attempt after a shuffle that has neither rows nor dead letters leaves the sink untouched.
+//!   attempt after a shuffle that has no rows, delta or dead letters may leave the sink untouched.
 //! - Each commits by itself, so a retry skips those that have, and computes their rows only for the others' sake.
 //! - A transaction of [rejects] is opened only by a rerun or by the first dead letter, and commits before the results.
 //!

@@ -68,10 +68,13 @@ impl<'a> ResultWriter<'a> {
     /// `report` is for the marker, and has all but this output's rows.
     pub async fn commit(&mut self, report: LaneReport) -> Result<(OutputId, OutputReport)> {
         let written = OutputReport::of_rows(self.rows);
-        if self.sink.is_needless_if_empty() && !self.sink.has_begun() {
+        // After a crash, only a marker names the lane's delta.
+        let has_delta = report.state.as_ref().is_some_and(|change| change.delta.is_some());
+        if self.sink.is_needless_if_empty() && !self.sink.has_begun() && !has_delta {
             self.sink.keep_warm();
             return Ok((self.output(), written));
         }
+        self.ensure_begun().await?;
         let staged = self.sink.commit(report.with_output(OutputId::Sink, written.clone())).await;
         Ok((self.output(), OutputReport { staged: staged.map_err(|error| self.name.blame(error))?, ..written }))
     }

@@ -70,6 +70,8 @@ impl<'a> Transaction<'a> {
                 writer
             }
             None => {
+                // A driver that has been replaced must not shut out its successor's lanes.
+                self.releases.wait(self.order).await;
                 self.has_taken_over = self.kind() == SinkKind::Transactional;
                 self.sink.open(self.job_id, self.key.1).await?
             }
@@ -110,7 +112,10 @@ impl<'a> Transaction<'a> {
     /// So does a lane that reads Kafka, since a sink may store its offsets.
     pub fn is_needless_if_empty(&self) -> bool {
         let follows_shuffle = matches!(self.order.input, LaneInput::Shards(_));
-        follows_shuffle && !self.order.is_rerun && self.kind() == SinkKind::Transactional
+        follows_shuffle
+            && !self.order.is_rerun
+            && self.kind() == SinkKind::Transactional
+            && self.sink.may_skip_commits()
     }
 
     pub fn has_begun(&self) -> bool {

@@ -212,7 +212,8 @@ impl Drop for StateGuard<'_> {
         let (key, entries) = (self.order.id.key(), &self.cache.entries);
         if let (Some(version), Some(state)) = (self.version.take(), self.state.take()) {
             // A slow, cancelled attempt must not push out what a later batch has left.
-            if entries.get(&key).is_none_or(|entry| entry.version.next_batch <= version.next_batch) {
+            let gives_way = |entry: &Entry| entry.state.is_none() || entry.version.next_batch <= version.next_batch;
+            if entries.get(&key).is_none_or(|entry| gives_way(&entry)) {
                 let (bytes, keys) = (state.memory_bytes(), state.keys());
                 let open_files = if state.on_disk().is_empty() { OpenFiles::new() } else { self.log.open_files() };
                 let (state, last_run) = (Some(Mutex::new(state)), self.last_run.take());

@@ -36,22 +36,23 @@ async fn a_writer_is_kept_only_under_its_lease() {
 async fn an_early_lane_commits_only_once_its_batch_is_released() {
     let job = TestJob::new(DIVIDING, "on_bad_record = 'dead-letter'", MIXED).await;
     let (_driver, _running, mut link) = job.attached().await;
+    link.run(&job.order(1, 0, 5)).await.unwrap();
+    let first = (job.output.take_rows(), job.dead_letters.take_rows().len());
+
     let early = LaneOrder { is_early: true, ..job.order(2, 0, 5) };
-    let has_letters_waiting = || job.dead_letters.state().open_transactions == 1;
     link.order(&early);
     link.send(Message::Release(json(&BatchId(1))));
-    until("the lane to write its letters", has_letters_waiting).await;
+    until("the lane to write its letters", || job.dead_letters.state().open_transactions == 1).await;
     link.send(Message::Cancel(json(&early.id)));
     assert_eq!(link.outcome(early.id).await.result.unwrap_err().kind, ErrorKind::Fenced);
-    assert!(job.output.state().markers.is_empty() && job.dead_letters.state().markers.is_empty());
+    assert!(job.output.take_rows().is_empty() && job.dead_letters.take_rows().is_empty());
 
     let early = retry(&early);
     link.order(&early);
-    until("the lane to write its letters", has_letters_waiting).await;
     link.send(Message::Release(json(&BatchId(2))));
     link.outcome(early.id).await.result.unwrap();
-    assert_eq!(job.output.take_rows(), ["10", "15", "6"]);
-    assert_eq!(job.dead_letters.take_rows().len(), 2);
+    assert_eq!((job.output.take_rows(), job.dead_letters.take_rows().len()), first);
+    assert_eq!(first, (["10", "15", "6"].map(String::from).to_vec(), 2));
 }
 
 #[tokio::test]

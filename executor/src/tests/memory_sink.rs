@@ -99,6 +99,10 @@ impl SinkConnector for MemorySink {
         "memory".to_owned()
     }
 
+    fn may_skip_commits(&self) -> bool {
+        true
+    }
+
     async fn open(&self, _: JobId, id: WriterId) -> Result<Box<dyn LaneWriter>> {
         let mut state = self.state();
         state.opens += 1;

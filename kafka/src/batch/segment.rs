@@ -136,16 +136,20 @@ impl Segment {
         chunk: &mut Chunk,
         decompressor: &mut Decompressor,
     ) -> Result<Option<bool>> {
-        let (records, packed) =
-            (self.current.insert(RecordCursor::new(header)), &self.batches[HEADER_BYTES..header.bytes]);
-        if header.codec() != 0 {
-            if packed.len() <= MAX_PACKED_IN_PLACE {
-                let base = chunk.data.len();
-                decompressor.append(&header, packed, &mut chunk.data)?;
+        let (packed, base) = (&self.batches[HEADER_BYTES..header.bytes], chunk.data.len());
+        if header.codec() != 0 && packed.len() > MAX_PACKED_IN_PLACE {
+            decompressor.decompress(&header, packed)?;
+        } else if header.codec() != 0 {
+            decompressor.append(&header, packed, &mut chunk.data)?;
+            if chunk.data.len() <= 4 * Chunk::FULL_BYTES {
+                let records = self.current.insert(RecordCursor::new(header));
                 return Ok(records.fill_in_place(base, &self.wanted, chunk, &mut decompressor.plain));
             }
-            decompressor.decompress(&header, packed)?;
+            // A batch that has expanded this much changes buffers, since a copy would double its memory.
+            decompressor.plain = std::mem::take(&mut chunk.data);
+            chunk.data.extend(decompressor.plain.drain(..base));
         }
+        let records = self.current.insert(RecordCursor::new(header));
         Ok(records.fill(body(&self.batches, &header, decompressor), &self.wanted, chunk))
     }
 }

@@ -246,6 +246,17 @@ fn a_large_batch_fills_several_chunks() {
 }
 
 #[test]
+fn a_small_batch_that_expands_to_many_chunks_follows_the_records_before_it() {
+    let rows = Vec::from_iter((0..700).map(|offset| Row {
+        offset,
+        value: Some(vec![offset as u8; 10_000]),
+        ..Row::default()
+    }));
+    let log = [&rows[..10], &rows[10..]].map(|rows| compress(&encode(rows, |_| ()), Codec::Zstd)).concat();
+    assert!(parse(&log, 3..699, &[]).unwrap() == (rows[3..699].to_vec(), 700));
+}
+
+#[test]
 fn batches_of_any_size_straddle_the_ends_of_chunks() {
     // Half of each value is noise, so that the largest batches are too large to be decompressed in place.
     let noise = |place: i64| (place.pow(2).wrapping_mul(0x1E37_79B9_7F4A_7C15) >> 56) as u8;

@@ -141,8 +141,8 @@ impl Column {
     fn take_strings(&mut self, nulls: Option<NullBuffer>) -> StringViewArray {
         let views = std::mem::take(&mut self.wide).into();
         let buffers = if self.bytes.is_empty() { Vec::new() } else { vec![self.take_bytes()] };
-        // SAFETY: every view is zero or was made by `push_utf8`, from valid UTF-8 that is inline or in `bytes`. That
-        // never shrinks, and `finish` has checked that its offsets fit.
+        // SAFETY: every view is zero or was made by `push_utf8` or `extend_utf8`, from valid UTF-8 that is inline or in
+        // `bytes`. That never shrinks, and `finish` has checked that its offsets fit.
         unsafe { StringViewArray::new_unchecked(views, buffers.into(), nulls) }
     }
 

@@ -37,8 +37,7 @@ pub trait Sink: Send + Sync + 'static {
     async fn open(&self, writer: &str) -> Result<(Box<dyn SinkWriter>, Option<String>)>;
 }
 
-/// Writes one lane, batch after batch: any number of `write`s, then a `commit`. A lane after a shuffle that has no
-/// rows may leave a batch out.
+/// Writes one lane, batch after batch: any number of `write`s, then a `commit`.
 ///
 /// A writer is dropped after an error, or when its lane is given up, and what it has not committed must then never
 /// appear.

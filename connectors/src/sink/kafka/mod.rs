@@ -62,6 +62,10 @@ impl SinkConnector for KafkaSink {
         self.destination.clone()
     }
 
+    fn may_skip_commits(&self) -> bool {
+        true
+    }
+
     async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
         self.target.layout.encoder.register().await?;
         Ok(Box::new(KafkaWriter::open(self.target.clone(), writer).await?))

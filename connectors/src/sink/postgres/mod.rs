@@ -64,6 +64,10 @@ impl SinkConnector for PostgresSink {
         self.destination.clone()
     }
 
+    fn may_skip_commits(&self) -> bool {
+        true
+    }
+
     async fn open(&self, _job_id: JobId, writer: WriterId) -> Result<Box<dyn LaneWriter>> {
         Ok(Box::new(PostgresWriter::open(self.database.clone(), writer).await?))
     }

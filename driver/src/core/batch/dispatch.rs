@@ -17,8 +17,8 @@ use crate::core::outbox::Outbox;
 pub struct Dispatcher {
     epoch: Epoch,
     is_resumed: bool,
-    /// Orders wait for a release.
-    is_early: bool,
+    /// Since when orders have waited for a release.
+    held_since: Option<Duration>,
     orders_sent: u64,
     /// Where every unfinished lane runs, once shuffles between executors keep failing.
     gathering: Option<ExecutorIndex>,
@@ -32,7 +32,7 @@ impl Dispatcher {
         Self {
             epoch,
             is_resumed,
-            is_early: false,
+            held_since: None,
             orders_sent: 0,
             gathering: None,
             is_all_placed: false,
@@ -44,20 +44,20 @@ impl Dispatcher {
         self.is_resumed
     }
 
-    pub fn hold(&mut self) {
-        self.is_early = true;
+    pub fn hold(&mut self, now: Duration) {
+        self.held_since = Some(now);
     }
 
     /// The plan is durable. Tells each executor that has an early order.
     pub fn release(&mut self, lanes: &Lanes, out: &mut Outbox) {
-        if std::mem::take(&mut self.is_early) {
+        if self.held_since.take().is_some() {
             let executors = BTreeSet::from_iter(lanes.iter().flat_map(Lane::live).map(|live| &live.executor_id));
             executors.into_iter().for_each(|id| out.send(Command::Release(id.clone(), lanes.plan().batch)));
         }
     }
 
-    pub fn is_early(&self) -> bool {
-        self.is_early
+    pub fn held_since(&self) -> Option<Duration> {
+        self.held_since
     }
 
     pub fn has_sent(&self) -> bool {
@@ -143,7 +143,7 @@ impl Dispatcher {
             destinations: destinations.clone(),
             state: self.parts.state(index, lanes, checkpoint),
             is_rerun: self.is_resumed || attempt > Attempt(1),
-            is_early: self.is_early,
+            is_early: self.held_since.is_some(),
             committed_ahead: checkpoint.committed_ahead(key, input),
         };
         let executor_id = cluster.executor(executor).info().id.clone();

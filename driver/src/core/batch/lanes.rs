@@ -98,7 +98,7 @@ impl Lanes {
         }
     }
 
-    /// Replaces a report. When a batch is settled, the markers overrule what executors have said.
+    /// Replaces a report, as settling does with what the markers say.
     pub fn set_report(&mut self, index: LaneIndex, report: Option<LaneReport>) {
         self.unreported[index.stage.index()] += usize::from(report.is_none());
         self.unreported[index.stage.index()] -= usize::from(self[index].report().is_none());

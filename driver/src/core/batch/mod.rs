@@ -144,8 +144,8 @@ impl Batch {
     }
 
     /// Makes orders early, until [`Self::release`].
-    pub fn hold(&mut self) {
-        self.dispatcher.hold();
+    pub fn hold(&mut self, now: Duration) {
+        self.dispatcher.hold(now);
     }
 
     pub fn release(&mut self, out: &mut Outbox) {
@@ -154,7 +154,7 @@ impl Batch {
 
     /// Open transactions hold up a sink's readers, so lanes do not wait out an outage of the journal.
     pub fn cancel_if_held_long(&mut self, out: &mut Outbox) {
-        if self.dispatcher.is_early() && out.is_due(self.planned_at() + LONGEST_HOLD) {
+        if self.dispatcher.held_since().is_some_and(|since| out.is_due(since + LONGEST_HOLD)) {
             self.lanes.cancel_where(|_| true, out);
             self.dispatcher.on_setback();
         }

@@ -24,7 +24,6 @@ pub struct JournalState {
 #[derive(Debug)]
 struct Write {
     entry: Arc<Checkpoint>,
-    began_at: Duration,
     /// Files that only earlier entries name.
     then_delete: Vec<String>,
     failures: u32,
@@ -45,17 +44,12 @@ impl JournalState {
         self.durable_at
     }
 
-    pub fn unannounced(&self) -> Option<&ProgressRecord> {
-        self.unannounced.back().map(|(record, _)| record)
+    pub fn unannounced(&self, batch: BatchId) -> Option<&ProgressRecord> {
+        self.unannounced.iter().map(|(record, _)| record).rfind(|record| record.batch == batch)
     }
 
     pub fn is_writing(&self) -> bool {
         self.write.is_some()
-    }
-
-    /// When the write that is out began.
-    pub fn writing_since(&self) -> Option<Duration> {
-        self.write.as_ref().map(|write| write.began_at)
     }
 
     pub fn outage(&self) -> Option<&Error> {
@@ -86,8 +80,7 @@ impl JournalState {
     pub(super) fn append(&mut self, entry: Arc<Checkpoint>, then_delete: Vec<String>, out: &mut Outbox) {
         debug_assert!(!self.is_writing());
         out.send(Command::Append(entry.clone()));
-        self.write =
-            Some(Write { entry, began_at: out.now(), then_delete, failures: 0, retry_at: None, last_error: None });
+        self.write = Some(Write { entry, then_delete, failures: 0, retry_at: None, last_error: None });
     }
 
     pub(super) fn retry(&mut self, out: &mut Outbox) {

@@ -339,7 +339,8 @@ impl World {
         let rows = Vec::from_iter(attempt.rows.iter().copied().filter(|row| !refused.contains(row)));
         let may_skip =
             attempt.order.id.stage > StageId(0) && !attempt.order.is_rerun && attempt.dead_letters.is_empty();
-        if may_skip && rows.is_empty() && attempt.handles.contains_key(&output) {
+        let has_delta = attempt.report.state.as_ref().is_some_and(|change| change.delta.is_some());
+        if may_skip && rows.is_empty() && !has_delta && attempt.handles.contains_key(&output) {
             self.count("an empty lane committed no marker");
             return Ok(());
         }

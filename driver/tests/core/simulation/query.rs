@@ -81,9 +81,8 @@ impl World {
                 added[shard] += 1;
                 row.count = before[shard] + added[shard];
             }
-            let path = file_name(order.id);
-            self.state_files.insert(path.clone(), added);
-            let delta = Some(StateFile::new(path, shards.clone(), 1));
+            let delta = (!rows.is_empty()).then(|| StateFile::new(file_name(order.id), shards.clone(), 1));
+            self.state_files.extend(delta.iter().map(|delta| (delta.path.clone(), added)));
             report.state = Some(StateChange { delta, ..StateChange::default() });
         }
         Ok(())

@@ -123,11 +123,24 @@ fn a_stream_is_sent_destinations_only_when_they_change() {
     let (mut registry, executor) = (registry(Duration::MAX), ExecutorId("e1".into()));
     let order = |addresses: &[&str]| {
         let (epoch, batch, stage, lane, attempt) = Default::default();
-        let (digest, lease, clock, tables, upstream, state, is_rerun, committed_ahead) = Default::default();
+        let (digest, lease, clock, tables, upstream, state, is_rerun, is_early, committed_ahead) = Default::default();
         let to = |at: &&str| Destination { stage, lane, attempt, shards: ShardSet::all(1), address: at.to_string() };
         let (id, input) = (LaneAttempt { epoch, batch, stage, lane, attempt }, LaneInput::Tasks(Vec::new()));
         let destinations = addresses.iter().map(to).collect();
-        LaneOrder { id, digest, lease, clock, tables, input, upstream, destinations, state, is_rerun, committed_ahead }
+        LaneOrder {
+            id,
+            digest,
+            lease,
+            clock,
+            tables,
+            input,
+            upstream,
+            destinations,
+            state,
+            is_rerun,
+            is_early,
+            committed_ahead,
+        }
     };
     let mut inbox = dial(&mut registry, 1, 10);
     answer(&mut registry, 1, FINGERPRINT, None);
