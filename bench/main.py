@@ -44,6 +44,9 @@ from spark import Spark
 Outcomes = dict[str, list[Figures | str]]
 
 BASELINE = "tranche baseline"
+# A broker is warm once its compiler takes less than this much of a core.
+WARM_JIT_PERCENT = 10
+MOST_WARMING_RUNS = 8
 ENGINES = ["bare", "spark", "flink", "psql", "quix", "tranche"]
 RATES = ["records_per_s", "records_per_cpu_s"]
 MARGINAL = [query for query in ANSWERS if query not in steady.COPIES]
@@ -145,9 +148,13 @@ def warm_up(workload: str, broker: Broker, engines: dict[str, Engine], scale: fl
 
 def warm_broker(broker: Broker, engines: dict[str, Engine], scale: float) -> None:
     """Runs that do not count, so that no engine meets a cold broker. Their figures show what a cold one costs."""
-    for label in filter(engines.__contains__, ("tranche", "tranche", "bare transaction")):
-        shorter = scale / 3 if label == "bare transaction" else scale
-        attempt(f"warming the broker, {label}", partial(live.latency, broker, engines[label], shorter))
+    for label in filter(engines.__contains__, ("bare transaction", "tranche")):
+        is_tranche = label == "tranche"
+        for _ in range(MOST_WARMING_RUNS if is_tranche else 1):
+            run = partial(live.latency, broker, engines[label], scale if is_tranche else scale / 3)
+            figures = attempt(f"warming the broker, {label}", run)
+            if isinstance(figures, str) or figures["broker_jit_percent"] < WARM_JIT_PERCENT:
+                break
 
 
 def valid_runs(outcomes: Outcomes) -> dict[str, list[Figures]]:
