@@ -85,6 +85,8 @@ impl Cell {
 }
 
 /// Converts the cells of records that matched, a column at a time.
+///
+/// Text is not checked again, so the parser's input must be the bytes that the cells were found in.
 pub(super) struct Converter<'a> {
     pub(super) parser: Parser<'a>,
     pub(super) cells: &'a [Cells],
