@@ -32,7 +32,8 @@ def classpath() -> str:
     jars = CACHE / "kafka"
     if not (jars / "complete").exists():
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
-        subprocess.run(["mvn", "-q", "-B", "-f", str(HERE / "jvm" / "kafka.pom.xml"), *goal], check=True)
+        command = ["mvn", "-q", "-B", "-f", str(HERE / "jvm" / "kafka.pom.xml"), *goal]
+        subprocess.run(command, check=True, stdout=sys.stderr)
         (jars / "log4j2.properties").write_text(LOGGING)
         (jars / "complete").touch()
     return f"{jars}:{jars}/*"
