@@ -109,11 +109,15 @@ fn seal(mut batch: Vec<u8>) -> Vec<u8> {
 
 /// The rows, and the fetch position after them.
 fn parse(bytes: &[u8], wanted: Range<i64>, aborted: &[(i64, i64)]) -> Result<(Vec<Row>, i64)> {
+    parse_within(LIMIT, bytes, wanted, aborted)
+}
+
+fn parse_within(limit: usize, bytes: &[u8], wanted: Range<i64>, aborted: &[(i64, i64)]) -> Result<(Vec<Row>, i64)> {
     let aborted =
         aborted.iter().map(|&(producer_id, first)| AbortedTransaction { producer_id, first_offset: Offset(first) });
     let segment = Segment::new(bytes.to_vec().into(), Offset(wanted.start)..Offset(wanted.end), aborted.collect())?;
     let Some(mut segment) = segment else { return Ok((Vec::new(), wanted.start)) };
-    let (mut rows, mut chunk, mut decompressor) = (Vec::new(), Chunk::default(), Decompressor::new(LIMIT));
+    let (mut rows, mut chunk, mut decompressor) = (Vec::new(), Chunk::default(), Decompressor::new(limit));
     loop {
         chunk.reset(0);
         let is_done = segment.fill(&mut chunk, &mut decompressor)?;
@@ -253,7 +257,7 @@ fn a_small_batch_that_expands_to_many_chunks_follows_the_records_before_it() {
         ..Row::default()
     }));
     let log = [&rows[..10], &rows[10..]].map(|rows| compress(&encode(rows, |_| ()), Codec::Zstd)).concat();
-    assert!(parse(&log, 3..699, &[]).unwrap() == (rows[3..699].to_vec(), 700));
+    assert!(parse_within(8 * Chunk::FULL_BYTES, &log, 3..699, &[]).unwrap() == (rows[3..699].to_vec(), 700));
 }
 
 #[test]
