@@ -77,7 +77,7 @@ async fn a_peer_of_another_protocol_version_is_told_so() {
     request.metadata_mut().insert("tranche-protocol", 99.into());
     let refusal = DriverClient::new(channel).probe(request).await.unwrap_err();
     assert_eq!(refusal.code(), Code::FailedPrecondition);
-    assert!(refusal.message().contains("version 3 and the caller 99"), "{refusal}");
+    assert!(refusal.message().contains("version 4 and the caller 99"), "{refusal}");
     assert_eq!(calls.0.load(Ordering::SeqCst), 0);
 }
 
