@@ -100,7 +100,14 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
             let reason = "a branch of this UNION reads no source, so its rows would be repeated in every batch";
             return refusal("union", reason, format!("remove that branch; {PER_BATCH}"));
         }
-        LogicalPlan::RecursiveQuery(_) => ("recursive", "a recursive query"),
+        LogicalPlan::RecursiveQuery(_) => {
+            let reason = "a recursive query over a stream needs all of its rows at once";
+            return refusal(
+                "recursive",
+                reason,
+                format!("recurse over a [table], or write the steps out; {PER_BATCH}"),
+            );
+        }
         _ if any_expr(node, is_subquery) => ("select", "this subquery"),
         _ => ("select", "this query"),
     };

@@ -26,6 +26,7 @@ mod parse;
 mod patterns;
 mod probe;
 pub(crate) mod row_scope;
+mod scalar_subqueries;
 mod session_state;
 pub(crate) mod shifts;
 pub(crate) mod stand_in;

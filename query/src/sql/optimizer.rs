@@ -15,7 +15,7 @@ use super::digits::Literals;
 use super::flow::flows;
 use super::leaf::LeafInput;
 use super::stand_in::stand_in_for;
-use super::{decimals, far_dates, probe};
+use super::{decimals, far_dates, probe, scalar_subqueries};
 use crate::Functions;
 use crate::error::SqlResult;
 use crate::exprs::rewrite_keeping_names;
@@ -66,6 +66,8 @@ impl PlanOptimizer<'_> {
 
     /// The second half, for a plan from [`Self::exact`] or any part of one.
     pub fn plan_exact(&self, plan: LogicalPlan) -> SqlResult<LogicalPlan> {
+        let joins_subqueries = !self.session.config_options().optimizer.enable_physical_uncorrelated_scalar_subquery;
+        let plan = if joins_subqueries { scalar_subqueries::checked(plan)? } else { plan };
         self.with_rules(plan, self.session.optimizer())
     }
 

@@ -139,6 +139,7 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT id FROM t WHERE v NOT IN (SELECT v FROM u)", "NOT EXISTS"),
         ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts <= u.ts) ON t.k = u.k", "look back"),
         ("SELECT lead(v) OVER (ORDER BY ts) FROM t", "use lag()"),
+        ("WITH RECURSIVE r AS (SELECT v FROM t UNION ALL SELECT v - 2 FROM r WHERE v > 2) FROM r", "over a [table]"),
         ("SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM t", "CURRENT ROW"),
         ("SELECT lag(v) OVER (ORDER BY ts DESC) FROM t", "ascending"),
         ("SELECT id FROM t WHERE v > (SELECT avg(v) FROM t)", "per-batch"),

@@ -219,3 +219,29 @@ async fn the_fingerprint_tells_plans_apart() {
         assert_ne!(fingerprint(changed).await, fingerprint(base.clone()).await);
     }
 }
+
+#[tokio::test]
+async fn a_subquery_for_one_value_fails_on_several_rows() {
+    let (events, sums) = (numbered([5, 0, 2]), "WITH sums AS (SELECT k, sum(v) AS s FROM t GROUP BY k)");
+    for (mode, sql) in [
+        (Mode::Append, "SELECT id, (SELECT n FROM names WHERE $) FROM t".to_owned()),
+        (Mode::Append, "SELECT id FROM t WHERE (SELECT n FROM names WHERE $) = 1".to_owned()),
+        (Mode::Append, "SELECT id FROM t WHERE v IN (SELECT n + (SELECT n FROM names WHERE $) FROM names)".to_owned()),
+        (Mode::Append, "SELECT id, (SELECT max(n) FROM names WHERE $ GROUP BY name) AS top FROM t".to_owned()),
+        (Mode::Update, "SELECT k, sum(v) FROM t WHERE v >= (SELECT n FROM names WHERE $) GROUP BY k".to_owned()),
+        (Mode::Complete, format!("{sums} SELECT k, (SELECT s FROM sums JOIN names ON s = 5 WHERE $) FROM sums")),
+        (Mode::Changelog, format!("{sums} SELECT k FROM sums WHERE s > (SELECT n FROM names WHERE $)")),
+        (Mode::Changelog, "SELECT id FROM t WHERE v > (SELECT n FROM names WHERE $)".to_owned()),
+    ] {
+        for none_or_one in ["n > 9", "n = 1"] {
+            let sql = sql.replace('$', none_or_one);
+            let lines = Cluster::of(mode, &sql).await.send(&events).await.lines;
+            let rows =
+                lines.iter().map(|line| if mode == Mode::Changelog { line.strip_suffix("|1").unwrap() } else { line });
+            assert_eq!(sorted(rows.map(str::to_owned).collect()), sorted(batch_answer(&sql, &events).await), "{sql}");
+        }
+        let sql = sql.replace('$', "n > 0");
+        let error = Cluster::of(mode, &sql).await.batch(&events, 0, None).await.expect_err(&sql);
+        assert!(error.to_string().contains("has several rows") && error.kind != ErrorKind::Retry, "{sql}: {error:?}");
+    }
+}

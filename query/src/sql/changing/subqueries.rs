@@ -11,8 +11,8 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 
 use super::{columns_of, named_as};
 use crate::error::{SqlResult, refusal};
-use crate::sql::dependencies::Dependencies;
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery};
+use crate::sql::scalar_subqueries::{self, may_have_several_rows};
 use crate::sql::stream_joins::reads_only;
 
 /// DataFusion's.
@@ -25,17 +25,15 @@ pub(super) fn as_joins(plan: LogicalPlan, session: &SessionState) -> SqlResult<L
     if !any_node(&plan, |node| any_expr(node, is_subquery) || matches!(node, LogicalPlan::Subquery(_))) {
         return Ok(plan);
     }
-    let may_have_several_rows = |expr: &Expr| {
-        matches!(expr, Expr::ScalarSubquery(of)
-            if of.outer_ref_columns.is_empty() && flows(&of.subquery) && !Dependencies::of(&of.subquery).is_key([]))
-    };
-    if any_node(&plan, |node| any_expr(node, may_have_several_rows)) {
+    let is_unbounded =
+        |expr: &Expr| matches!(expr, Expr::ScalarSubquery(of) if flows(&of.subquery) && may_have_several_rows(of));
+    if any_node(&plan, |node| any_expr(node, is_unbounded)) {
         let reason = "a subquery that stands for one value may have several rows";
         return Err(refusal("select", reason, "select an aggregate such as max(), or add ORDER BY ... LIMIT 1"));
     }
     let rules = Optimizer::new().rules.into_iter().filter(|rule| RULES.contains(&rule.name()));
     let context = OptimizerContext::new_with_config_options(session.config_options().clone());
-    Optimizer::with_rules(rules.collect()).optimize(plan, &context, |_, _| {})
+    Optimizer::with_rules(rules.collect()).optimize(scalar_subqueries::checked(plan)?, &context, |_, _| {})
 }
 
 /// `x IN (SELECT y ...)` is unknown where no `y` equals `x`, and one of them is null. A second join finds that.
