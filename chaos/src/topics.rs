@@ -53,6 +53,10 @@ impl Topics {
             return Err(refuse(code.to_string()).remedy("use a cluster on which this client may create topics"));
         }
         self.made.push(name.to_owned());
+        // The controller answers before the brokers know of the topic, and a job stops if it misses one.
+        for partition in 0..partitions {
+            end_offset(self.admin.inner(), name, partition).map_err(|error| refuse(error.to_string()))?;
+        }
         Ok(())
     }
 
