@@ -9,6 +9,10 @@ pub(crate) use tranche_syntax::{Refusal, refusal};
 
 pub(crate) type SqlResult<T> = datafusion::error::Result<T>;
 
+/// A planned batch keeps its version of a table, until a seek has it planned anew.
+pub(crate) const CORRECT_THE_TABLE: &str =
+    "correct the table, and give the batch its new rows with `tranche seek JOB.toml --to available --yes`";
+
 /// The budget has refused some work, which may fit if it is cut smaller.
 #[derive(Debug)]
 pub(crate) struct OutOfMemory {

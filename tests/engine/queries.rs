@@ -158,6 +158,27 @@ fn a_running_job_joins_each_new_version_of_a_table_and_keeps_the_last_good_one()
 }
 
 #[test]
+fn a_job_that_stopped_at_a_table_goes_on_with_its_state_once_that_is_corrected() {
+    let sql = "SELECT n FROM (SELECT count(*) AS n FROM t) WHERE n > (SELECT least FROM bounds)";
+    let job = Job::reading(&kafka().topic(1));
+    let job = job.with(json!({"sql": sql, "mode": "changelog", "table": {"bounds": {"path": "bounds.csv"}}}));
+    let set = |rows: &str| std::fs::write(job.folder.join("bounds.csv"), format!("least\n{rows}")).unwrap();
+    set("1\n");
+    kafka().send(&job.topic, numbered(0..3));
+    assert_eq!(job.run(&[]).succeeds().rows(), [json!({"n": 3, "_diff": 1})]);
+
+    set("1\n2\n");
+    kafka().send(&job.topic, numbered(3..5));
+    assert!(job.run(&[]).exits(1).says(&["has several rows", "--to available --yes"]).rows().is_empty());
+
+    set("2\n");
+    job.call("seek", &["--to", "available", "--yes"]).succeeds();
+    let mut rows = job.run(&[]).succeeds().rows();
+    rows.sort_by_key(|row| row["n"].as_i64());
+    assert_eq!(rows, [json!({"n": 3, "_diff": -1}), json!({"n": 5, "_diff": 1})]);
+}
+
+#[test]
 fn money_local_times_maps_and_headers_reach_the_sink_as_they_were_meant() {
     let topic = kafka().topic(1);
     kafka().send(&topic, [r#"{"price": 1.15, "ts": "2024-02-29T23:30:00Z", "m": {"a": 1}, "n": {"7": 2}}"#]);

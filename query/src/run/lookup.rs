@@ -17,7 +17,7 @@ use tranche_common::{Error, MemoryBudget, Reservation};
 use super::engine::{BatchEngine, CompiledPlan};
 use crate::Tables;
 use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, holds};
-use crate::error::{SqlResult, carried, carry, cause, out_of_memory};
+use crate::error::{CORRECT_THE_TABLE, SqlResult, carried, carry, cause, out_of_memory};
 use crate::functions::clock::reading;
 use crate::rows::TrackedRows;
 use crate::sql::flow::{any_expr, any_node, lookup};
@@ -139,7 +139,7 @@ impl LookupJoin {
                 None if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => error,
                 None => carry(
                     Error::fatal(format!("the query failed on the rows of a [table]: {}", cause(&error)))
-                        .remedy("correct the table, or guard the expression with CASE, NULLIF or TRY_CAST"),
+                        .remedy(format!("guard the expression with CASE, NULLIF or TRY_CAST; or {CORRECT_THE_TABLE}")),
                 ),
             }
         })?);

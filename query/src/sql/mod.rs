@@ -4,6 +4,7 @@ pub(crate) mod bounds;
 pub(crate) mod changing;
 mod comparisons;
 pub(crate) mod constants;
+mod correlations;
 pub(crate) mod decimals;
 pub(crate) mod dependencies;
 pub(crate) mod diagnostics;
@@ -101,7 +102,8 @@ pub(crate) async fn analyze(session: &SessionState, input: &QueryInput) -> SqlRe
     let plan = plan.transform_up_with_subqueries(with_each_key_once)?.data;
     probe::check_written(&plan)?;
     instants::check(&plan)?;
-    Ok(plan)
+    scalar_subqueries::check_correlated(&plan)?;
+    correlations::by_columns(plan)
 }
 
 /// An aggregate's schema has one column for a key that is written twice, and operators count on one for each.

@@ -4,22 +4,45 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{ScalarValue, exec_err};
 use datafusion::functions_aggregate::count::count_all_window;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, ident,
 };
+use tranche_common::Error;
 
 use super::dependencies::Dependencies;
+use super::flow::{any_expr, any_node};
 use super::row_scope::RowScope;
-use crate::error::SqlResult;
+use crate::error::{CORRECT_THE_TABLE, SqlResult, carry, refusal};
 
+pub(super) const ONE_ROW: &str = "select an aggregate such as max(), or add ORDER BY ... LIMIT 1";
 const ROWS: &str = "__subquery_rows";
 
-/// DataFusion refuses a correlated one that may.
+/// DataFusion refuses a correlated subquery that may have several rows, but overlooks a set that is given twice.
+pub(super) fn check_correlated(plan: &LogicalPlan) -> SqlResult<()> {
+    let has_sets = |node: &LogicalPlan| any_expr(node, |expr| matches!(expr, Expr::GroupingSet(_)));
+    let is_unbounded = |expr: &Expr| {
+        matches!(expr, Expr::ScalarSubquery(of)
+            if !of.outer_ref_columns.is_empty() && any_node(&of.subquery, has_sets) && !has_one_row(of))
+    };
+    if any_node(plan, |node| any_expr(node, is_unbounded)) {
+        return Err(refusal(
+            "grouping",
+            "a subquery that stands for one value has a row for each grouping set",
+            ONE_ROW,
+        ));
+    }
+    Ok(())
+}
+
 pub(super) fn may_have_several_rows(of: &Subquery) -> bool {
-    of.outer_ref_columns.is_empty() && !Dependencies::of(&of.subquery).is_key([])
+    of.outer_ref_columns.is_empty() && !has_one_row(of)
+}
+
+fn has_one_row(of: &Subquery) -> bool {
+    Dependencies::of(&of.subquery).is_key([])
 }
 
 /// Makes each subquery whose rows are all at hand fail if it has several. Those of a stream are refused elsewhere.
@@ -46,10 +69,8 @@ fn with_one_row(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
 
 fn is_one(counts: &[ColumnarValue]) -> SqlResult<ColumnarValue> {
     if counts[0].to_array(1)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
-        return exec_err!(
-            "a subquery that stands for one value has several rows, so it needs an aggregate such as max(), or ORDER BY \
-             ... LIMIT 1"
-        );
+        let error = Error::fatal("a subquery that stands for one value has several rows");
+        return Err(carry(error.remedy(format!("{ONE_ROW}; or, if the rows are a [table]'s, {CORRECT_THE_TABLE}"))));
     }
     Ok(ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))))
 }

@@ -138,6 +138,8 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT id FROM t WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.v = t.v)", "the subquery's WHERE"),
         ("SELECT id FROM t WHERE v NOT IN (SELECT v FROM u)", "NOT EXISTS"),
         ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts <= u.ts) ON t.k = u.k", "look back"),
+        ("SELECT (SELECT max(n) FROM names WHERE n = v GROUP BY GROUPING SETS ((n), (n))) FROM t", "each grouping set"),
+        ("SELECT (SELECT max(n) FROM names WHERE CAST(n AS BOOLEAN) = (v > 0) GROUP BY n) FROM t", "non-correlated"),
         ("SELECT lead(v) OVER (ORDER BY ts) FROM t", "use lag()"),
         ("WITH RECURSIVE r AS (SELECT v FROM t UNION ALL SELECT v - 2 FROM r WHERE v > 2) FROM r", "over a [table]"),
         ("SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM t", "CURRENT ROW"),

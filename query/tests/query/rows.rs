@@ -220,6 +220,13 @@ async fn the_fingerprint_tells_plans_apart() {
     }
 }
 
+/// The sorted result of one batch, without a changelog's weights.
+async fn rows_of(mode: Mode, sql: &str, events: &[Event]) -> Vec<String> {
+    let weight = if mode == Mode::Changelog { "|1" } else { "" };
+    let lines = Cluster::of(mode, sql).await.send(events).await.lines;
+    sorted(lines.iter().map(|line| line.strip_suffix(weight).unwrap().to_owned()).collect())
+}
+
 #[tokio::test]
 async fn a_subquery_for_one_value_fails_on_several_rows() {
     let (events, sums) = (numbered([5, 0, 2]), "WITH sums AS (SELECT k, sum(v) AS s FROM t GROUP BY k)");
@@ -235,13 +242,47 @@ async fn a_subquery_for_one_value_fails_on_several_rows() {
     ] {
         for none_or_one in ["n > 9", "n = 1"] {
             let sql = sql.replace('$', none_or_one);
-            let lines = Cluster::of(mode, &sql).await.send(&events).await.lines;
-            let rows =
-                lines.iter().map(|line| if mode == Mode::Changelog { line.strip_suffix("|1").unwrap() } else { line });
-            assert_eq!(sorted(rows.map(str::to_owned).collect()), sorted(batch_answer(&sql, &events).await), "{sql}");
+            assert_eq!(rows_of(mode, &sql, &events).await, sorted(batch_answer(&sql, &events).await), "{sql}");
         }
         let sql = sql.replace('$', "n > 0");
         let error = Cluster::of(mode, &sql).await.batch(&events, 0, None).await.expect_err(&sql);
         assert!(error.to_string().contains("has several rows") && error.kind != ErrorKind::Retry, "{sql}: {error:?}");
+    }
+}
+
+/// Plain DataFusion gets these wrong, so each answer is that of a join.
+#[tokio::test]
+async fn a_subquery_that_is_correlated_by_a_computed_value_has_one_result_for_it() {
+    let events = numbered([1, 0, 2, 1, 7]);
+    for (table, modes) in [("names", &[Mode::Append, Mode::PerBatch, Mode::Changelog][..]), ("t", &[Mode::Changelog])] {
+        let of = format!("(SELECT {} AS x FROM {table}) o", if table == "t" { "id" } else { "n" });
+        for (key, outer) in [("CAST(x AS BOOLEAN)", "(t.v > 0)"), ("x % 2", "t.v")] {
+            let (rows, joined) = (
+                format!("FROM {of} WHERE {key} = {outer}"),
+                format!(
+                    "t LEFT JOIN (SELECT {key} AS g, count(*) AS c, max(x) AS most FROM {of} GROUP BY 1) ON g = {outer}"
+                ),
+            );
+            for (sql, answer) in [
+                (format!("SELECT id, (SELECT max(x) {rows}) AS m FROM t"), format!("SELECT id, most FROM {joined}")),
+                (
+                    format!("SELECT id, (SELECT count(*) {rows}) AS m FROM t"),
+                    format!("SELECT id, coalesce(c, 0) FROM {joined}"),
+                ),
+                (
+                    format!("SELECT id FROM t WHERE v IN (SELECT max(x) {rows})"),
+                    format!("SELECT id FROM {joined} WHERE v = most"),
+                ),
+                (
+                    format!("SELECT id, m FROM t, LATERAL (SELECT max(x) AS m {rows}) l"),
+                    format!("SELECT id, most FROM {joined}"),
+                ),
+            ] {
+                for &mode in modes {
+                    let found = rows_of(mode, &sql, &events).await;
+                    assert_eq!(found, sorted(batch_answer(&answer, &events).await), "{mode:?}: {sql}");
+                }
+            }
+        }
     }
 }

@@ -12,7 +12,7 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 use super::{columns_of, named_as};
 use crate::error::{SqlResult, refusal};
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery};
-use crate::sql::scalar_subqueries::{self, may_have_several_rows};
+use crate::sql::scalar_subqueries::{self, ONE_ROW, may_have_several_rows};
 use crate::sql::stream_joins::reads_only;
 
 /// DataFusion's.
@@ -29,7 +29,7 @@ pub(super) fn as_joins(plan: LogicalPlan, session: &SessionState) -> SqlResult<L
         |expr: &Expr| matches!(expr, Expr::ScalarSubquery(of) if flows(&of.subquery) && may_have_several_rows(of));
     if any_node(&plan, |node| any_expr(node, is_unbounded)) {
         let reason = "a subquery that stands for one value may have several rows";
-        return Err(refusal("select", reason, "select an aggregate such as max(), or add ORDER BY ... LIMIT 1"));
+        return Err(refusal("select", reason, ONE_ROW));
     }
     let rules = Optimizer::new().rules.into_iter().filter(|rule| RULES.contains(&rule.name()));
     let context = OptimizerContext::new_with_config_options(session.config_options().clone());
