@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, ident, lit,
+    BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, ident, lit,
 };
 
-use super::flow::has_subquery;
-use crate::error::SqlResult;
+use super::flow::{any_node, has_subquery};
+use crate::error::{SqlResult, refusal};
 
 /// Makes a column of each computed value that is compared with the outer row below a grouping.
 pub(super) fn by_columns(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
@@ -23,11 +23,49 @@ pub(super) fn by_columns(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
         LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => with_keys(filter, &mut count),
         other => Ok(Transformed::no(other)),
     };
-    plan.transform_up_with_subqueries(|node| match node {
+    let plan = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => node.transform_down(&mut below_grouping),
         other => Ok(Transformed::no(other)),
-    })
-    .data()
+    });
+    let plan = plan?.data;
+    check_distinct(&plan)?;
+    Ok(plan)
+}
+
+/// DataFusion adds what any condition reads to a DISTINCT. EXISTS and IN cannot tell, but LATERAL would repeat rows.
+fn check_distinct(plan: &LogicalPlan) -> SqlResult<()> {
+    let is_split = |node: &LogicalPlan| {
+        let kept = match node {
+            LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.is_empty() => aggregate.group_expr.clone(),
+            LogicalPlan::Distinct(Distinct::All(input)) if matches!(**input, LogicalPlan::Projection(_)) => {
+                input.expressions()
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                input.schema().columns().into_iter().map(Expr::Column).collect()
+            }
+            _ => return false,
+        };
+        let is_kept = |column: &Column| kept.iter().any(|expr| expr.clone().unalias().try_as_col() == Some(column));
+        let splits =
+            |part: &Expr| part.contains_outer() && !pins_a_column(part) && !part.column_refs().into_iter().all(is_kept);
+        let filters = |below: &LogicalPlan| {
+            Ok(
+                matches!(below, LogicalPlan::Filter(filter) if split_conjunction(&filter.predicate).into_iter().any(splits)),
+            )
+        };
+        node.exists(filters).unwrap_or(true)
+    };
+    let repeats = |input: &LogicalPlan| matches!(input, LogicalPlan::Subquery(lateral) if lateral.subquery.exists(|node| Ok(is_split(node))).unwrap_or(true));
+    if any_node(plan, |node| node.inputs().into_iter().any(repeats)) {
+        let reason = "a LATERAL subquery with DISTINCT or GROUP BY can meet the outer row only by equalities";
+        return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
+    }
+    Ok(())
+}
+
+fn pins_a_column(condition: &Expr) -> bool {
+    matches!(condition, Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
+        if [(left, right), (right, left)].iter().any(|(own, outer)| !own.contains_outer() && !outer.any_column_refs()))
 }
 
 /// `count` numbers the new columns of the whole query, since those of several filters can meet in a join.

@@ -140,6 +140,10 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts <= u.ts) ON t.k = u.k", "look back"),
         ("SELECT (SELECT max(n) FROM names WHERE n = v GROUP BY GROUPING SETS ((n), (n))) FROM t", "each grouping set"),
         ("SELECT (SELECT max(n) FROM names WHERE CAST(n AS BOOLEAN) = (v > 0) GROUP BY n) FROM t", "non-correlated"),
+        (
+            "SELECT l.* FROM t, LATERAL (SELECT DISTINCT n > 0 AS is_positive FROM names WHERE n <= v) l",
+            "only by equalities",
+        ),
         ("SELECT lead(v) OVER (ORDER BY ts) FROM t", "use lag()"),
         ("WITH RECURSIVE r AS (SELECT v FROM t UNION ALL SELECT v - 2 FROM r WHERE v > 2) FROM r", "over a [table]"),
         ("SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) FROM t", "CURRENT ROW"),
