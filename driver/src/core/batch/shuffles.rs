@@ -3,6 +3,9 @@
 //! A lane sends nothing to another that it has no rows for, and says so in its outcome. Once all of a receiver's senders
 //! have succeeded, the driver tells it how many did send. That is one message a receiver, in place of an empty stream
 //! for each pair of lanes. A receiver that every sender had rows for needs no word, and does not wait for one.
+//!
+//! The count is enough only because a sender succeeds after its receivers hold its rows: a superseded attempt can have
+//! left an empty delivery, which counts too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

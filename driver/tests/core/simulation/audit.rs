@@ -40,7 +40,8 @@ impl World {
         for &row in rows {
             let is_new = seen.insert((row.partition, row.offset));
             ensure!(is_new || scenario.may_repeat(), "{row:?} is in the {output} twice");
-            firsts.extend(is_new.then_some(row));
+            // Nothing fences an at-least-once sink, so a lane that wakes can still write what was given up as lost.
+            firsts.extend((is_new && !(scenario.may_repeat() && self.is_lost(row))).then_some(row));
             ensure!(!letters.contains(&scenario.letter(output, row)), "{row:?} is in both sinks");
             ensure!(
                 !scenario.is_bad(row) && scenario.way_of(row).any(|passed| passed == stage),
@@ -60,6 +61,12 @@ impl World {
             ensure!(!is_counted || row.count == *count, "{row:?} is row {count} of its shard in the {output}");
         }
         Ok(())
+    }
+
+    fn is_lost(&self, row: Row) -> bool {
+        let mut losses = self.journal.last().into_iter().flat_map(|entry| &entry.losses);
+        losses
+            .any(|loss| loss.partition.index == row.partition && (loss.from..loss.until).contains(&Offset(row.offset)))
     }
 
     /// Where input expires, a stage that runs again may count other rows than one of its outputs was given.
@@ -89,11 +96,10 @@ impl World {
                 .map_or(log.earliest, |position| position.next.0);
             let first = if log.created_at.is_zero() { 0 } else { first.min(log.earliest) };
             for offset in first..log.records {
-                let is_lost = losses().any(|loss| (loss.from..loss.until).contains(&Offset(offset)));
                 let row = Row { partition: log.partition.index, offset, count: 0 };
                 for (output, stage) in self.scenario.topology().results() {
                     let is_due = self.scenario.way_of(row).any(|passed| passed == stage);
-                    ensure!(is_lost || !is_due || has(output, row), "{row:?} is missing from the {output}");
+                    ensure!(self.is_lost(row) || !is_due || has(output, row), "{row:?} is missing from the {output}");
                 }
             }
         }

@@ -9,14 +9,16 @@ use tranche_common::{
 };
 use tranche_driver::core::{ExecutorEvent, ExecutorInfo};
 
-use super::scenario::Row;
+use super::scenario::{EXECUTOR_TIMEOUT, Row};
 use super::world::{Delivery, Process, ProcessState, Sabotage, SimEvent, World};
 use crate::support::JOB;
 
 #[derive(Clone, Debug)]
 pub struct ShuffledRows {
     to: LaneAttempt,
-    from: LaneKey,
+    from: LaneAttempt,
+    /// The executor that runs `from`.
+    sender: usize,
     rows: Vec<Row>,
 }
 
@@ -60,6 +62,9 @@ pub struct Attempt {
     /// Those that an earlier attempt has committed, with their markers' reports.
     done: Vec<(OutputId, LaneReport)>,
     must_push: bool,
+    /// Its pushes that have not arrived, and until when it waits for them.
+    unanswered: usize,
+    answers_due: Duration,
     /// How many deliveries it waits for.
     senders: usize,
     skipped: SkippedLanes,
@@ -127,6 +132,8 @@ impl World {
                     unwritten,
                     done,
                     must_push: topology.consumers(id.stage).next().is_some(),
+                    unanswered: 0,
+                    answers_due: Duration::ZERO,
                     rows,
                     refused,
                     dead_letters,
@@ -153,8 +160,9 @@ impl World {
             }
             Delivery::Compact(connection, compaction) => self.compact(connection, *compaction),
             Delivery::Merge(connection, merge) => self.merge(connection, *merge),
-            Delivery::Push(ShuffledRows { to, from, rows }) => {
-                executor.shuffled.entry(to).or_default().entry(from).or_insert(rows);
+            Delivery::Push(ShuffledRows { to, from, sender, rows }) => {
+                executor.shuffled.entry(to).or_default().entry(from.key()).or_insert(rows);
+                self.executors[sender].attempts.entry(from).and_modify(|attempt| attempt.unanswered -= 1);
                 self.wake(index, to);
             }
             other => unreachable!("{other:?} is for a driver"),
@@ -208,7 +216,18 @@ impl World {
             self.executors[index].attempts.insert(id, attempt);
             return;
         }
-        let result = match self.take_step(index, &mut attempt) {
+        // As in `ShuffleOutbox::finish`, a lane succeeds only once its receivers hold its rows.
+        let awaits_answers = attempt.step == LaneStep::Report && attempt.unanswered > 0;
+        let next = match awaits_answers {
+            true if self.now < attempt.answers_due => {
+                self.executors[index].attempts.insert(id, attempt);
+                let time = self.now + Duration::from_millis(5);
+                return self.schedule(time, SimEvent::In(Process::Executor(index), Delivery::Step(id)));
+            }
+            true => Err(Error::outage("a push has no answer")),
+            false => self.take_step(index, &mut attempt),
+        };
+        let result = match next {
             Ok(Some(step)) => {
                 attempt.step = step;
                 self.executors[index].attempts.insert(id, attempt);
@@ -324,7 +343,7 @@ impl World {
                 left => {
                     match self.rng.index(left) {
                         place if place < attempt.unwritten.len() => self.commit_results(attempt, place)?,
-                        _ => attempt.must_push = self.push(attempt).map(|()| false)?,
+                        _ => attempt.must_push = self.push(index, attempt).map(|()| false)?,
                     }
                     LaneStep::Finish
                 }
@@ -423,7 +442,7 @@ impl World {
         Ok(Vec::new())
     }
 
-    fn push(&mut self, attempt: &mut Attempt) -> Result<()> {
+    fn push(&mut self, sender: usize, attempt: &mut Attempt) -> Result<()> {
         let id = attempt.order.id;
         for (place, destination) in attempt.order.destinations.iter().enumerate() {
             let is_for_it = |&row: &Row| {
@@ -442,8 +461,9 @@ impl World {
                 LaneAttempt { stage: destination.stage, lane: destination.lane, attempt: destination.attempt, ..id };
             self.soon(SimEvent::In(
                 Process::Executor(receiver),
-                Delivery::Push(ShuffledRows { to, from: id.key(), rows }),
+                Delivery::Push(ShuffledRows { to, from: id, sender, rows }),
             ));
+            (attempt.unanswered, attempt.answers_due) = (attempt.unanswered + 1, self.now + EXECUTOR_TIMEOUT);
         }
         Ok(())
     }
