@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, ident, lit,
 };
 
+use super::changing::columns_of;
 use super::flow::{any_node, has_subquery};
 use crate::error::{SqlResult, refusal};
 
@@ -34,33 +35,35 @@ pub(super) fn by_columns(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
 
 /// DataFusion adds what any condition reads to a DISTINCT. EXISTS and IN cannot tell, but LATERAL would repeat rows.
 fn check_distinct(plan: &LogicalPlan) -> SqlResult<()> {
-    let is_split = |node: &LogicalPlan| {
-        let kept = match node {
-            LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.is_empty() => aggregate.group_expr.clone(),
-            LogicalPlan::Distinct(Distinct::All(input)) if matches!(**input, LogicalPlan::Projection(_)) => {
-                input.expressions()
-            }
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                input.schema().columns().into_iter().map(Expr::Column).collect()
-            }
-            _ => return false,
-        };
-        let is_kept = |column: &Column| kept.iter().any(|expr| expr.clone().unalias().try_as_col() == Some(column));
-        let splits =
-            |part: &Expr| part.contains_outer() && !pins_a_column(part) && !part.column_refs().into_iter().all(is_kept);
-        let filters = |below: &LogicalPlan| {
-            Ok(
-                matches!(below, LogicalPlan::Filter(filter) if split_conjunction(&filter.predicate).into_iter().any(splits)),
-            )
-        };
-        node.exists(filters).unwrap_or(true)
+    let repeats = |input: &LogicalPlan| match input {
+        LogicalPlan::Subquery(lateral) => lateral.subquery.exists(|node| Ok(is_split(node))).unwrap_or(true),
+        _ => false,
     };
-    let repeats = |input: &LogicalPlan| matches!(input, LogicalPlan::Subquery(lateral) if lateral.subquery.exists(|node| Ok(is_split(node))).unwrap_or(true));
     if any_node(plan, |node| node.inputs().into_iter().any(repeats)) {
         let reason = "a LATERAL subquery with DISTINCT or GROUP BY can meet the outer row only by equalities";
         return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
     }
     Ok(())
+}
+
+/// Whether the node is a DISTINCT that would gain a column from a correlated condition below it.
+fn is_split(node: &LogicalPlan) -> bool {
+    let kept = match node {
+        LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.is_empty() => aggregate.group_expr.clone(),
+        LogicalPlan::Distinct(Distinct::All(input)) => match input.as_ref() {
+            LogicalPlan::Projection(projection) => projection.expr.clone(),
+            other => columns_of(other.schema()).collect(),
+        },
+        _ => return false,
+    };
+    let is_kept = |column: &Column| kept.iter().any(|expr| expr.clone().unalias().try_as_col() == Some(column));
+    let splits =
+        |part: &Expr| part.contains_outer() && !pins_a_column(part) && !part.column_refs().into_iter().all(is_kept);
+    let has_such_a_condition = |below: &LogicalPlan| match below {
+        LogicalPlan::Filter(filter) => Ok(split_conjunction(&filter.predicate).into_iter().any(splits)),
+        _ => Ok(false),
+    };
+    node.exists(has_such_a_condition).unwrap_or(true)
 }
 
 fn pins_a_column(condition: &Expr) -> bool {
@@ -90,7 +93,7 @@ fn with_keys(filter: Filter, count: &mut usize) -> SqlResult<Transformed<Logical
     if keys.is_empty() {
         return Ok(Transformed::no(LogicalPlan::Filter(filter)));
     }
-    let columns = Vec::from_iter(schema.columns().into_iter().map(Expr::Column));
+    let columns = Vec::from_iter(columns_of(schema));
     let keyed = LogicalPlan::Projection(Projection::try_new([columns.clone(), keys].concat(), filter.input.clone())?);
     let filtered = LogicalPlan::Filter(Filter::try_new(conjunction(parts).unwrap_or(lit(true)), Arc::new(keyed))?);
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(filtered))?)))

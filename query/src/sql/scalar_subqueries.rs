@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 use tranche_common::Error;
 
+use super::changing::columns_of;
 use super::dependencies::Dependencies;
 use super::flow::{any_expr, any_node};
 use super::row_scope::RowScope;
@@ -59,7 +60,7 @@ pub(super) fn checked(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
 
 /// The first limit bounds the work. The second keeps the outer query's filters from running before the check.
 fn with_one_row(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
-    let columns = plan.schema().columns().into_iter().map(Expr::Column);
+    let columns = columns_of(plan.schema());
     let is_one =
         create_udf("is_one_row", vec![DataType::Int64], DataType::Boolean, Volatility::Immutable, Arc::new(is_one));
     let counted =

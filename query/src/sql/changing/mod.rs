@@ -47,7 +47,7 @@ pub(crate) fn normalize(plan: LogicalPlan, input: &QueryInput, session: &Session
     subqueries::as_joins(plan, session)?.transform_up(rewrite).data()
 }
 
-fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
+pub(super) fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
     schema.columns().into_iter().map(Expr::Column)
 }
 
