@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{ClientConfig, ClientContext};
 use tranche_common::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const ONE_TRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Topics {
     admin: AdminClient<DefaultClientContext>,
@@ -24,11 +26,15 @@ pub(super) fn client_config(bootstrap: &str) -> ClientConfig {
 
 /// Asks again while the partition's leader moves.
 pub(super) fn end_offset(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> KafkaResult<i64> {
+    with_retries(|| client.fetch_watermarks(topic, partition, ONE_TRY)).map(|(_, end)| end)
+}
+
+fn with_retries<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     let give_up = Instant::now() + 2 * TIMEOUT;
     loop {
-        match client.fetch_watermarks(topic, partition, TIMEOUT / 6) {
+        match ask() {
             Err(_) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(200)),
-            found => return found.map(|(_, end)| end),
+            answer => return answer,
         }
     }
 }
@@ -53,11 +59,16 @@ impl Topics {
             return Err(refuse(code.to_string()).remedy("use a cluster on which this client may create topics"));
         }
         self.made.push(name.to_owned());
-        // The controller answers before the brokers know of the topic, and a job stops if it misses one.
-        for partition in 0..partitions {
-            end_offset(self.admin.inner(), name, partition).map_err(|error| refuse(error.to_string()))?;
-        }
-        Ok(())
+        self.wait_for_leaders(name, partitions).map_err(|error| refuse(error.to_string()))
+    }
+
+    /// The controller answers before the brokers know of a topic, and a job stops if it misses one.
+    fn wait_for_leaders(&self, topic: &str, partitions: i32) -> KafkaResult<()> {
+        with_retries(|| {
+            // librdkafka remembers for 100 s that a topic was unknown, so each try has a client of its own.
+            let client: BaseConsumer = client_config(&self.bootstrap).create()?;
+            (0..partitions).try_for_each(|partition| client.fetch_watermarks(topic, partition, ONE_TRY).map(drop))
+        })
     }
 
     /// Deletes what was created here, and the marker topic and the group of the job `name`.
