@@ -1,10 +1,15 @@
 //! Small operations on the expressions of a plan.
 
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::error::SqlResult;
+
+pub(crate) fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
+    schema.columns().into_iter().map(Expr::Column)
+}
 
 pub(crate) fn operands(expr: &Expr) -> Vec<&Expr> {
     let mut operands = Vec::new();

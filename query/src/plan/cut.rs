@@ -20,6 +20,7 @@ use super::stages::{Branch, Spread, StageReceiver, Stages};
 use super::views::SharedViews;
 use crate::batch::all_nullable;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::columns_of;
 use crate::input::{OutputInput, QueryInput};
 use crate::operators::interface::{Claim, OperatorSite, PlanContext, PlannedOperator};
 use crate::operators::{OperatorFactory, net_changes, watermark_base};
@@ -244,7 +245,7 @@ impl Cutter<'_> {
             [] => (Field::new(change::DIFF, DataType::Int64, false), lit(1_i64)),
             _ => (Field::new(change::DELETE, DataType::Boolean, false), lit(false)),
         };
-        let columns = result.plan.schema().columns().into_iter().map(Expr::Column).chain([value.alias(last.name())]);
+        let columns = columns_of(result.plan.schema()).chain([value.alias(last.name())]);
         let added = LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(result.plan.clone()))?);
         let schema = Arc::new(Schema::new([result.schema.fields(), &[last.into()][..]].concat()));
         if key.is_empty() && RowScope::of(&added).only_appends() {

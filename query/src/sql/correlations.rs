@@ -11,9 +11,9 @@ use datafusion::logical_expr::{
     BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, ident, lit,
 };
 
-use super::changing::columns_of;
 use super::flow::{any_node, has_subquery};
 use crate::error::{SqlResult, refusal};
+use crate::exprs::columns_of;
 
 /// Makes a column of each computed value that is compared with the outer row below a grouping.
 pub(super) fn by_columns(plan: LogicalPlan) -> SqlResult<LogicalPlan> {

@@ -5,6 +5,7 @@ use datafusion::logical_expr::utils::{grouping_set_to_exprlist, merge_schema};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 
 use super::leaf::Leaf;
+use crate::exprs::columns_of;
 
 pub(crate) trait Fact: Clone {
     fn of_leaf(_leaf: &Leaf, _column: usize) -> Option<Self> {
@@ -79,9 +80,7 @@ pub(crate) fn columns<F: Fact>(plan: &LogicalPlan) -> Vec<Option<F>> {
             let facts = columns::<F>(&unnest.input);
             unnest.dependency_indices.iter().map(|&source| facts[source].clone()).collect()
         }
-        LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => {
-            inputs().facts(&plan.schema().columns().into_iter().map(Expr::Column).collect::<Vec<_>>())
-        }
+        LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => inputs().facts(&Vec::from_iter(columns_of(plan.schema()))),
         LogicalPlan::Values(values) => {
             let inputs = inputs();
             united(values.values.iter().map(|row| inputs.facts(row)))

@@ -12,11 +12,11 @@ use datafusion::logical_expr::{
 };
 use tranche_common::Error;
 
-use super::changing::columns_of;
 use super::dependencies::Dependencies;
 use super::flow::{any_expr, any_node};
 use super::row_scope::RowScope;
 use crate::error::{CORRECT_THE_TABLE, SqlResult, carry, refusal};
+use crate::exprs::columns_of;
 
 pub(super) const ONE_ROW: &str = "select an aggregate such as max(), or add ORDER BY ... LIMIT 1";
 const ROWS: &str = "__subquery_rows";

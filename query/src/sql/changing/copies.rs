@@ -7,9 +7,10 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{Distinct, Expr, Join, LogicalPlan, Window, col};
 
+use super::named_as;
 use super::ranks::numbered;
-use super::{columns_of, named_as};
 use crate::error::SqlResult;
+use crate::exprs::columns_of;
 
 const COPY: [&str; 2] = ["__left_copy", "__right_copy"];
 

@@ -47,10 +47,6 @@ pub(crate) fn normalize(plan: LogicalPlan, input: &QueryInput, session: &Session
     subqueries::as_joins(plan, session)?.transform_up(rewrite).data()
 }
 
-pub(super) fn columns_of(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
-    schema.columns().into_iter().map(Expr::Column)
-}
-
 /// The first of `exprs` over `input`, under the names of `schema`.
 fn named_as(schema: &DFSchema, exprs: impl IntoIterator<Item = Expr>, input: LogicalPlan) -> SqlResult<LogicalPlan> {
     let named = exprs.into_iter().zip(schema.iter()).map(|(expr, (qualifier, field))| {

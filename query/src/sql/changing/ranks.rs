@@ -11,8 +11,9 @@ use datafusion::logical_expr::{
     WindowFunctionDefinition, col, lit,
 };
 
-use super::{columns_of, named_as};
+use super::named_as;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::columns_of;
 use crate::sql::constants::constant;
 use crate::sql::row_scope::RowScope;
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, Projection, Union, lit};
 
-use super::{columns_of, named_as};
+use super::named_as;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::columns_of;
 
 /// Each has a stage of its own.
 const MOST_SETS: usize = 16;

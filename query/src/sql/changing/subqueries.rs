@@ -9,8 +9,9 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator, lit, when};
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 
-use super::{columns_of, named_as};
+use super::named_as;
 use crate::error::{SqlResult, refusal};
+use crate::exprs::columns_of;
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery};
 use crate::sql::scalar_subqueries::{self, ONE_ROW, may_have_several_rows};
 use crate::sql::stream_joins::reads_only;

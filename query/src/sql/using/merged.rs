@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 
 use super::{MARK, STARRED};
 use crate::error::{SqlResult, refusal};
-use crate::exprs::rewrite_keeping_names;
+use crate::exprs::{columns_of, rewrite_keeping_names};
 
 #[derive(Debug)]
 pub(in crate::sql) struct MergedColumns;
@@ -43,8 +43,7 @@ fn with_merged_columns(join: LogicalPlan, table: &str) -> SqlResult<LogicalPlan>
         LogicalPlan::AsOfJoin(join) => (&join.on, JoinType::Left),
         _ => return Err(refusal("using", "USING cannot compare columns of this type", "write the condition with ON")),
     };
-    let (mut columns, mut stands_for) =
-        (Vec::from_iter(join.schema().columns().into_iter().map(Expr::Column)), Vec::new());
+    let (mut columns, mut stands_for) = (Vec::from_iter(columns_of(join.schema())), Vec::new());
     let mut done = Vec::new();
     for (left, right) in pairs.iter().cloned() {
         let Some(key) = left.try_as_col().map(|key| key.name.clone()).filter(|key| !done.contains(key)) else {

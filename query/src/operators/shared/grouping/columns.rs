@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cas
 
 use crate::batch::{all_nullable, empty_columns};
 use crate::error::SqlResult;
+use crate::exprs::columns_of;
 use crate::meaning::{as_written, checked_length};
 use crate::operators::interface::KeyedLayout;
 use crate::shard::shards_of;
@@ -150,5 +151,5 @@ fn unaliased(expr: &Expr) -> &Expr {
 }
 
 pub(crate) fn all_columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
+    columns_of(plan.schema()).collect()
 }
