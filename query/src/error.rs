@@ -83,6 +83,17 @@ pub(crate) fn of_the_query(error: &DataFusionError) -> Error {
         .remedy("correct sql; no record is at fault, so on_bad_record does not apply and none was given up")
 }
 
+/// A failure of a plan that reads only tables, for which no record of the stream is to blame.
+pub(crate) fn of_a_table(error: DataFusionError) -> DataFusionError {
+    if carried::<Error>(&error).is_some() || matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) {
+        return error;
+    }
+    carry(
+        Error::fatal(format!("the query failed on the rows of a [table]: {}", cause(&error)))
+            .remedy(format!("guard the expression with CASE, NULLIF or TRY_CAST; or {CORRECT_THE_TABLE}")),
+    )
+}
+
 /// A failure while a batch runs that no single row can be blamed for.
 pub(crate) fn at_run_time(error: DataFusionError) -> Error {
     if let Some(ours) = carried::<Error>(&error) {

@@ -159,7 +159,7 @@ fn a_running_job_joins_each_new_version_of_a_table_and_keeps_the_last_good_one()
 
 #[test]
 fn a_job_that_stopped_at_a_table_goes_on_with_its_state_once_that_is_corrected() {
-    let sql = "SELECT n FROM (SELECT count(*) AS n FROM t) WHERE n > (SELECT least FROM bounds)";
+    let sql = "SELECT n FROM (SELECT count(*) AS n FROM t) WHERE n > (SELECT 2 / least FROM bounds)";
     let job = Job::reading(&kafka().topic(1));
     let job = job.with(json!({"sql": sql, "mode": "changelog", "table": {"bounds": {"path": "bounds.csv"}}}));
     let set = |rows: &str| std::fs::write(job.folder.join("bounds.csv"), format!("least\n{rows}")).unwrap();
@@ -171,8 +171,14 @@ fn a_job_that_stopped_at_a_table_goes_on_with_its_state_once_that_is_corrected()
     kafka().send(&job.topic, numbered(3..5));
     assert!(job.run(&[]).exits(1).says(&["has several rows", "--to available --yes"]).rows().is_empty());
 
-    set("2\n");
-    job.call("seek", &["--to", "available", "--yes"]).succeeds();
+    let set_and_seek = |rows| {
+        set(rows);
+        job.call("seek", &["--to", "available", "--yes"]).succeeds();
+    };
+    set_and_seek("0\n");
+    assert!(job.run(&[]).exits(1).says(&["rows of a [table]", "by zero", "--to available --yes"]).rows().is_empty());
+
+    set_and_seek("2\n");
     let mut rows = job.run(&[]).succeeds().rows();
     rows.sort_by_key(|row| row["n"].as_i64());
     assert_eq!(rows, [json!({"n": 3, "_diff": -1}), json!({"n": 5, "_diff": 1})]);

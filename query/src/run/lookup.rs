@@ -7,7 +7,6 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{JoinType, NullEquality, internal_err};
-use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{ExprSchemable, Join};
 use datafusion::physical_expr::PhysicalExpr;
 use hashbrown::HashMap;
@@ -17,7 +16,7 @@ use tranche_common::{Error, MemoryBudget, Reservation};
 use super::engine::{BatchEngine, CompiledPlan};
 use crate::Tables;
 use crate::batch::{BATCH_ROWS, all_nullable, assemble, canonical_key, conform, evaluate_all, holds};
-use crate::error::{CORRECT_THE_TABLE, SqlResult, carried, carry, cause, out_of_memory};
+use crate::error::{SqlResult, carry, of_a_table, out_of_memory};
 use crate::functions::clock::reading;
 use crate::rows::TrackedRows;
 use crate::sql::flow::{any_expr, any_node, lookup};
@@ -133,16 +132,7 @@ impl LookupJoin {
         self.index = None;
         let batches = engine.run(&self.table, &tables).await;
         let index = batches.and_then(|batches| self.index_of(&batches, tables));
-        self.index = Some(index.map_err(|error| {
-            match carried::<Error>(&error) {
-                Some(_) => error,
-                None if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => error,
-                None => carry(
-                    Error::fatal(format!("the query failed on the rows of a [table]: {}", cause(&error)))
-                        .remedy(format!("guard the expression with CASE, NULLIF or TRY_CAST; or {CORRECT_THE_TABLE}")),
-                ),
-            }
-        })?);
+        self.index = Some(index.map_err(of_a_table)?);
         Ok(())
     }
 

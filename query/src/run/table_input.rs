@@ -6,7 +6,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::engine::{BatchEngine, CompiledPlan};
 use crate::batch::repeated;
-use crate::error::SqlResult;
+use crate::error::{SqlResult, of_a_table};
 use crate::input::{ShuffledRows, Tables};
 use crate::operators::interface::KeyedLayout;
 use crate::operators::with_exact_sums;
@@ -30,7 +30,8 @@ impl TableInput {
         if self.made_from.as_ref().is_some_and(is_current) {
             return Ok(());
         }
-        let rows = Vec::from_iter(engine.run(&self.plan, tables).await?.into_iter().map(|rows| (0, rows)));
+        let batches = engine.run(&self.plan, tables).await.map_err(of_a_table)?;
+        let rows = Vec::from_iter(batches.into_iter().map(|rows| (0, rows)));
         let digest = rows.digest().unwrap_or_default().cast_signed();
         let parcels = rows.iter().filter(|(_, rows)| rows.num_rows() > 0).map(|(port, rows)| {
             let columns = [&[repeated(digest, rows.num_rows())], rows.columns()].concat();
