@@ -65,7 +65,7 @@ impl Topics {
     /// The controller answers before the brokers know of a topic, and a job stops if it misses one.
     fn wait_for_leaders(&self, topic: &str, partitions: i32) -> KafkaResult<()> {
         with_retries(|| {
-            // librdkafka remembers for 100 s that a topic was unknown, so each try has a client of its own.
+            // A librdkafka client that knows one topic goes on taking another for unknown, so each try has its own.
             let client: BaseConsumer = client_config(&self.bootstrap).create()?;
             (0..partitions).try_for_each(|partition| client.fetch_watermarks(topic, partition, ONE_TRY).map(drop))
         })
