@@ -102,8 +102,7 @@ pub(crate) async fn analyze(session: &SessionState, input: &QueryInput) -> SqlRe
     let plan = plan.transform_up_with_subqueries(with_each_key_once)?.data;
     probe::check_written(&plan)?;
     instants::check(&plan)?;
-    scalar_subqueries::check_correlated(&plan)?;
-    correlations::by_columns(plan)
+    Ok(plan)
 }
 
 /// An aggregate's schema has one column for a key that is written twice, and operators count on one for each.

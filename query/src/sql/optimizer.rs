@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, lit};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::correlations::PrepareCorrelations;
 use super::digits::Literals;
 use super::flow::flows;
 use super::leaf::LeafInput;
@@ -33,6 +34,7 @@ pub(super) fn rules() -> Vec<Rule> {
     for rule in Optimizer::new().rules {
         match rule.name() {
             "simplify_expressions" => rules.extend([Arc::new(CheckConstants), rule]),
+            "decorrelate_predicate_subquery" => rules.extend([Arc::new(PrepareCorrelations), rule]),
             "push_down_filter" => rules.push(Arc::new(PushSmallFilters(rule))),
             name if SKIPPED_RULES.contains(&name) => {}
             _ => rules.push(rule),

@@ -13,37 +13,15 @@ use datafusion::logical_expr::{
 use tranche_common::Error;
 
 use super::dependencies::Dependencies;
-use super::flow::{any_expr, any_node};
 use super::row_scope::RowScope;
-use crate::error::{CORRECT_THE_TABLE, SqlResult, carry, refusal};
+use crate::error::{CORRECT_THE_TABLE, SqlResult, carry};
 use crate::exprs::columns_of;
 
 pub(super) const ONE_ROW: &str = "select an aggregate such as max(), or add ORDER BY ... LIMIT 1";
 const ROWS: &str = "__subquery_rows";
 
-/// DataFusion refuses a correlated subquery that may have several rows, but overlooks a set that is given twice.
-pub(super) fn check_correlated(plan: &LogicalPlan) -> SqlResult<()> {
-    let has_sets = |node: &LogicalPlan| any_expr(node, |expr| matches!(expr, Expr::GroupingSet(_)));
-    let is_unbounded = |expr: &Expr| {
-        matches!(expr, Expr::ScalarSubquery(of)
-            if !of.outer_ref_columns.is_empty() && any_node(&of.subquery, has_sets) && !has_one_row(of))
-    };
-    if any_node(plan, |node| any_expr(node, is_unbounded)) {
-        return Err(refusal(
-            "grouping",
-            "a subquery that stands for one value has a row for each grouping set",
-            ONE_ROW,
-        ));
-    }
-    Ok(())
-}
-
 pub(super) fn may_have_several_rows(of: &Subquery) -> bool {
-    of.outer_ref_columns.is_empty() && !has_one_row(of)
-}
-
-fn has_one_row(of: &Subquery) -> bool {
-    Dependencies::of(&of.subquery).is_key([])
+    of.outer_ref_columns.is_empty() && !Dependencies::of(&of.subquery).is_key([])
 }
 
 /// Makes each subquery whose rows are all at hand fail if it has several. Those of a stream are refused elsewhere.

@@ -82,6 +82,10 @@ pub fn decoded(events: &[&Event], schema: &Schema, columns: &[usize]) -> RecordB
 }
 
 /// The table `names`. One number has two names, and one name has no number.
+pub fn numbered(values: impl IntoIterator<Item = i64>) -> Vec<Event> {
+    (0..).zip(values).map(|(id, v)| event(id, &format!("k{}", id % 5), v, 0)).collect()
+}
+
 pub fn names() -> RecordBatch {
     let numbers = Int64Array::from(vec![Some(1), Some(2), Some(2), Some(-3), None]);
     let names = StringViewArray::from(vec!["one", "two", "a name of more than twelve bytes", "minus three", "none"]);

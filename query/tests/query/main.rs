@@ -25,4 +25,5 @@ mod rows;
 mod spark;
 mod spilling;
 mod state;
+mod subqueries;
 mod time;

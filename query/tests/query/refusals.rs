@@ -138,8 +138,20 @@ async fn append_mode_refuses_what_is_never_final() {
         ("SELECT id FROM t WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.v = t.v)", "the subquery's WHERE"),
         ("SELECT id FROM t WHERE v NOT IN (SELECT v FROM u)", "NOT EXISTS"),
         ("SELECT t.id FROM t ASOF JOIN u MATCH_CONDITION (t.ts <= u.ts) ON t.k = u.k", "look back"),
-        ("SELECT (SELECT max(n) FROM names WHERE n = v GROUP BY GROUPING SETS ((n), (n))) FROM t", "each grouping set"),
-        ("SELECT (SELECT max(n) FROM names WHERE CAST(n AS BOOLEAN) = (v > 0) GROUP BY n) FROM t", "non-correlated"),
+        (
+            "SELECT (SELECT max(n) FROM names WHERE n = v GROUP BY GROUPING SETS ((n), (n))) FROM t",
+            "each of its groups",
+        ),
+        (
+            "SELECT (SELECT max(n) FROM names WHERE CAST(n AS BOOLEAN) = (v > 0) GROUP BY n) FROM t",
+            "each of its groups",
+        ),
+        ("SELECT (SELECT count(*) FROM names GROUP BY n HAVING n > v) FROM t", "each of its groups"),
+        (
+            "SELECT id FROM t WHERE EXISTS (SELECT 1 FROM (SELECT count(*) AS c FROM names WHERE n = v) JOIN names ON c = n)",
+            "a subquery of its own",
+        ),
+        ("SELECT l.* FROM t, LATERAL (SELECT name FROM names WHERE n = v LIMIT 1) l", "row_number()"),
         (
             "SELECT l.* FROM t, LATERAL (SELECT DISTINCT n > 0 AS is_positive FROM names WHERE n <= v) l",
             "only by equalities",

@@ -11,11 +11,7 @@ use tranche_common::{BatchClock, ErrorKind, MemoryBudget, Partitioning, ShardSet
 use tranche_query::{Query, QueryInput, Records};
 
 use crate::cluster::Cluster;
-use crate::data::{Event, batch_answer, event, events_batch, input, names, sorted};
-
-fn numbered(values: impl IntoIterator<Item = i64>) -> Vec<Event> {
-    (0..).zip(values).map(|(id, v)| event(id, &format!("k{}", id % 5), v, 0)).collect()
-}
+use crate::data::{Event, batch_answer, event, events_batch, input, names, numbered, sorted};
 
 fn first_numbers(lines: &[String]) -> Vec<i64> {
     lines.iter().map(|line| line.split('|').next().unwrap().parse().unwrap()).collect()
@@ -217,72 +213,5 @@ async fn the_fingerprint_tells_plans_apart() {
         [QueryInput { mode: Mode::Complete, ..base.clone() }, QueryInput { shards: 8, ..base.clone() }, other_columns]
     {
         assert_ne!(fingerprint(changed).await, fingerprint(base.clone()).await);
-    }
-}
-
-/// The sorted result of one batch, without a changelog's weights.
-async fn rows_of(mode: Mode, sql: &str, events: &[Event]) -> Vec<String> {
-    let weight = if mode == Mode::Changelog { "|1" } else { "" };
-    let lines = Cluster::of(mode, sql).await.send(events).await.lines;
-    sorted(lines.iter().map(|line| line.strip_suffix(weight).unwrap().to_owned()).collect())
-}
-
-#[tokio::test]
-async fn a_subquery_for_one_value_fails_on_several_rows() {
-    let (events, sums) = (numbered([5, 0, 2]), "WITH sums AS (SELECT k, sum(v) AS s FROM t GROUP BY k)");
-    for (mode, sql) in [
-        (Mode::Append, "SELECT id, (SELECT n FROM names WHERE $) FROM t".to_owned()),
-        (Mode::Append, "SELECT id FROM t WHERE (SELECT n FROM names WHERE $) = 1".to_owned()),
-        (Mode::Append, "SELECT id FROM t WHERE v IN (SELECT n + (SELECT n FROM names WHERE $) FROM names)".to_owned()),
-        (Mode::Append, "SELECT id, (SELECT max(n) FROM names WHERE $ GROUP BY name) AS top FROM t".to_owned()),
-        (Mode::Update, "SELECT k, sum(v) FROM t WHERE v >= (SELECT n FROM names WHERE $) GROUP BY k".to_owned()),
-        (Mode::Complete, format!("{sums} SELECT k, (SELECT s FROM sums JOIN names ON s = 5 WHERE $) FROM sums")),
-        (Mode::Changelog, format!("{sums} SELECT k FROM sums WHERE s > (SELECT n FROM names WHERE $)")),
-        (Mode::Changelog, "SELECT id FROM t WHERE v > (SELECT n FROM names WHERE $)".to_owned()),
-    ] {
-        for none_or_one in ["n > 9", "n = 1"] {
-            let sql = sql.replace('$', none_or_one);
-            assert_eq!(rows_of(mode, &sql, &events).await, sorted(batch_answer(&sql, &events).await), "{sql}");
-        }
-        let sql = sql.replace('$', "n > 0");
-        let error = Cluster::of(mode, &sql).await.batch(&events, 0, None).await.expect_err(&sql);
-        assert!(error.to_string().contains("has several rows") && error.kind != ErrorKind::Retry, "{sql}: {error:?}");
-    }
-}
-
-/// Plain DataFusion gets these wrong, so each answer is that of a join.
-#[tokio::test]
-async fn a_subquery_that_is_correlated_by_a_computed_value_has_one_result_for_it() {
-    let events = numbered([1, 0, 2, 1, 7]);
-    for (table, modes) in [("names", &[Mode::Append, Mode::PerBatch, Mode::Changelog][..]), ("t", &[Mode::Changelog])] {
-        let of = format!("(SELECT {} AS x FROM {table}) o", if table == "t" { "id" } else { "n" });
-        for (key, outer) in [("CAST(x AS BOOLEAN)", "(t.v > 0)"), ("x % 2", "t.v")] {
-            let (rows, joined) = (
-                format!("FROM {of} WHERE {key} = {outer}"),
-                format!(
-                    "t LEFT JOIN (SELECT {key} AS g, count(*) AS c, max(x) AS most FROM {of} GROUP BY 1) ON g = {outer}"
-                ),
-            );
-            for (sql, answer) in [
-                (format!("SELECT id, (SELECT max(x) {rows}) AS m FROM t"), format!("SELECT id, most FROM {joined}")),
-                (
-                    format!("SELECT id, (SELECT count(*) {rows}) AS m FROM t"),
-                    format!("SELECT id, coalesce(c, 0) FROM {joined}"),
-                ),
-                (
-                    format!("SELECT id FROM t WHERE v IN (SELECT max(x) {rows})"),
-                    format!("SELECT id FROM {joined} WHERE v = most"),
-                ),
-                (
-                    format!("SELECT id, m FROM t, LATERAL (SELECT max(x) AS m {rows}) l"),
-                    format!("SELECT id, most FROM {joined}"),
-                ),
-            ] {
-                for &mode in modes {
-                    let found = rows_of(mode, &sql, &events).await;
-                    assert_eq!(found, sorted(batch_answer(&answer, &events).await), "{mode:?}: {sql}");
-                }
-            }
-        }
     }
 }

@@ -13,12 +13,17 @@ use super::named_as;
 use crate::error::{SqlResult, refusal};
 use crate::exprs::columns_of;
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery};
+use crate::sql::optimizer;
 use crate::sql::scalar_subqueries::{self, ONE_ROW, may_have_several_rows};
 use crate::sql::stream_joins::reads_only;
 
-/// DataFusion's.
-const RULES: [&str; 4] =
-    ["rewrite_set_comparison", "decorrelate_predicate_subquery", "scalar_subquery_to_join", "decorrelate_lateral_join"];
+const RULES: [&str; 5] = [
+    "rewrite_set_comparison",
+    "prepare_correlations",
+    "decorrelate_predicate_subquery",
+    "scalar_subquery_to_join",
+    "decorrelate_lateral_join",
+];
 const NULLS: &str = "__nulls";
 const IS_NULL: &str = "__is_null";
 
@@ -32,7 +37,7 @@ pub(super) fn as_joins(plan: LogicalPlan, session: &SessionState) -> SqlResult<L
         let reason = "a subquery that stands for one value may have several rows";
         return Err(refusal("select", reason, ONE_ROW));
     }
-    let rules = Optimizer::new().rules.into_iter().filter(|rule| RULES.contains(&rule.name()));
+    let rules = optimizer::rules().into_iter().filter(|rule| RULES.contains(&rule.name()));
     let context = OptimizerContext::new_with_config_options(session.config_options().clone());
     Optimizer::with_rules(rules.collect()).optimize(scalar_subqueries::checked(plan)?, &context, |_, _| {})
 }

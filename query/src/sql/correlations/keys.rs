@@ -1,112 +1,169 @@
-//! Correlated subqueries that aggregate. DataFusion groups one by the columns that its conditions read, so under
-//! `CAST(at AS DATE) = outer` it would give a result for each `at`, and not one for the day.
+//! A grouping may gain only the columns that have one value for each outer row.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::alias::AliasGenerator;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, ident, lit,
+    BinaryExpr, Distinct, Expr, ExprSchemable, Filter, GroupingSet, LogicalPlan, LogicalPlanBuilder, Operator, ident,
+    lit,
 };
 
-use super::flow::{any_node, has_subquery};
+use super::in_scope;
 use crate::error::{SqlResult, refusal};
 use crate::exprs::columns_of;
+use crate::sql::flow::{any_expr, has_subquery};
 
-/// Makes a column of each computed value that is compared with the outer row below a grouping.
-pub(super) fn by_columns(plan: LogicalPlan) -> SqlResult<LogicalPlan> {
-    let mut count = 0;
-    let mut below_grouping = |node: LogicalPlan| match node {
-        // A LATERAL subquery has an outer row of its own.
-        LogicalPlan::Subquery(_) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
-        LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => with_keys(filter, &mut count),
-        other => Ok(Transformed::no(other)),
-    };
-    let plan = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => node.transform_down(&mut below_grouping),
-        other => Ok(Transformed::no(other)),
-    });
-    let plan = plan?.data;
-    check_distinct(&plan)?;
-    Ok(plan)
+/// Makes a column of each computed value that is compared with the outer row, where a group would else be split.
+pub(super) fn as_columns(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+    match &node {
+        LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty() && is_split(&node) => keyed(node, names),
+        // EXISTS and IN cannot tell that a DISTINCT is split, but LATERAL would repeat rows.
+        _ => node.map_children(|input| match input {
+            LogicalPlan::Subquery(_) => input.transform_up(|part| with_whole_distinct(part, names)),
+            other => Ok(Transformed::no(other)),
+        }),
+    }
 }
 
-/// DataFusion adds what any condition reads to a DISTINCT. EXISTS and IN cannot tell, but LATERAL would repeat rows.
-fn check_distinct(plan: &LogicalPlan) -> SqlResult<()> {
-    let repeats = |input: &LogicalPlan| match input {
-        LogicalPlan::Subquery(lateral) => lateral.subquery.exists(|node| Ok(is_split(node))).unwrap_or(true),
-        _ => false,
-    };
-    if any_node(plan, |node| node.inputs().into_iter().any(repeats)) {
-        let reason = "a LATERAL subquery with DISTINCT or GROUP BY can meet the outer row only by equalities";
-        return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
+/// DataFusion lets a subquery for one value group by any column that it compares with the outer row.
+pub(super) fn check_scalar_subqueries(node: &LogicalPlan) -> SqlResult<()> {
+    let is_unbounded = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(of) if !of.outer_ref_columns.is_empty() && has_several_groups(&of.subquery));
+    if any_expr(node, is_unbounded) {
+        let reason = "a subquery that stands for one value has a row for each of its groups";
+        return Err(refusal("group", reason, "leave out its GROUP BY"));
     }
     Ok(())
 }
 
-/// Whether the node is a DISTINCT that would gain a column from a correlated condition below it.
+fn has_several_groups(subquery: &LogicalPlan) -> bool {
+    let pinned = Compared::below(subquery).pinned;
+    let varies = |key: &Expr| match key {
+        Expr::GroupingSet(sets) if !matches!(sets, GroupingSet::GroupingSets(sets) if sets.len() == 1) => true,
+        _ => !key.column_refs().into_iter().all(|column| pinned.contains(column)),
+    };
+    let mut node = subquery;
+    while matches!(node, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_)) {
+        node = node.inputs()[0];
+    }
+    matches!(node, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.iter().any(varies))
+}
+
+fn with_whole_distinct(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+    let aggregates = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
+    if aggregates || !is_split(&node) {
+        return Ok(Transformed::no(node));
+    }
+    let node = keyed(node, names)?;
+    if is_split(&node.data) {
+        let reason = "a LATERAL subquery with DISTINCT or GROUP BY can meet the outer row only by equalities";
+        return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
+    }
+    Ok(node)
+}
+
+/// Whether the node is a grouping that would gain a column with several values for one outer row.
 fn is_split(node: &LogicalPlan) -> bool {
-    let kept = match node {
-        LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.is_empty() => aggregate.group_expr.clone(),
+    let keys = match node {
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.clone(),
         LogicalPlan::Distinct(Distinct::All(input)) => match input.as_ref() {
             LogicalPlan::Projection(projection) => projection.expr.clone(),
             other => columns_of(other.schema()).collect(),
         },
         _ => return false,
     };
-    let is_kept = |column: &Column| kept.iter().any(|expr| expr.clone().unalias().try_as_col() == Some(column));
-    let splits =
-        |part: &Expr| part.contains_outer() && !pins_a_column(part) && !part.column_refs().into_iter().all(is_kept);
-    let has_such_a_condition = |below: &LogicalPlan| match below {
-        LogicalPlan::Filter(filter) => Ok(split_conjunction(&filter.predicate).into_iter().any(splits)),
-        _ => Ok(false),
+    let Compared { all, pinned } = Compared::below(node);
+    all.difference(&pinned).any(|column| !keys.iter().any(|key| key.clone().unalias().try_as_col() == Some(column)))
+}
+
+/// The columns that filters compare with the outer row.
+#[derive(Default)]
+struct Compared {
+    all: HashSet<Column>,
+    /// Those that are left with one value.
+    pinned: HashSet<Column>,
+}
+
+impl Compared {
+    fn below(plan: &LogicalPlan) -> Self {
+        let mut found = Self::default();
+        for node in in_scope(plan) {
+            let LogicalPlan::Filter(filter) = node else { continue };
+            for condition in split_conjunction(&filter.predicate).into_iter().filter(|part| part.contains_outer()) {
+                found.all.extend(condition.column_refs().into_iter().cloned());
+                found.pinned.extend(pinned_by(condition, filter.input.schema()).cloned());
+            }
+        }
+        found
+    }
+}
+
+fn pinned_by<'e>(condition: &'e Expr, schema: &DFSchema) -> Option<&'e Column> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) = condition else {
+        return None;
     };
-    node.exists(has_such_a_condition).unwrap_or(true)
+    let (own, _) = [(left, right), (right, left)].into_iter().find(|(_, outer)| !outer.any_column_refs())?;
+    match own.as_ref() {
+        Expr::Cast(cast) if keeps_apart(&cast.expr.get_type(schema).ok()?, cast.field.data_type()) => {
+            cast.expr.try_as_col()
+        }
+        other => other.try_as_col(),
+    }
 }
 
-fn pins_a_column(condition: &Expr) -> bool {
-    matches!(condition, Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
-        if [(left, right), (right, left)].iter().any(|(own, outer)| !own.contains_outer() && !outer.any_column_refs()))
+/// Whether a cast never gives two values one result.
+fn keeps_apart(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Decimal128, Float32, Float64, Int8, Int16, Int32, Timestamp};
+    match (from, to) {
+        (Decimal128(_, from), Decimal128(_, to)) => from <= to,
+        (_, Decimal128(_, scale)) => from.is_integer() && *scale >= 0,
+        (Decimal128(digits, _), Float64) => u32::from(*digits) <= f64::DIGITS,
+        (Int8 | Int16 | Int32 | Float32, Float64) | (Date32, Timestamp(..)) => true,
+        (Timestamp(from, _), Timestamp(to, _)) => from <= to,
+        _ if to.is_string() => from.is_string() || from.is_integer() || *from == Date32,
+        _ => from == to || (from.is_integer() && to.is_integer()),
+    }
 }
 
-/// `count` numbers the new columns of the whole query, since those of several filters can meet in a join.
-fn with_keys(filter: Filter, count: &mut usize) -> SqlResult<Transformed<LogicalPlan>> {
+fn keyed(plan: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+    if matches!(plan, LogicalPlan::Subquery(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    let plan = plan.map_children(|input| keyed(input, names))?;
+    let plan = if plan.transformed { plan.map_data(LogicalPlan::recompute_schema)? } else { plan };
+    plan.transform_data(|node| match node {
+        LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => with_keys(filter, names),
+        other => Ok(Transformed::no(other)),
+    })
+}
+
+fn with_keys(filter: Filter, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
     let schema = filter.input.schema();
-    let is_key = |own: &Expr, outer: &Expr| {
-        let is_outer = outer.contains_outer() && !outer.any_column_refs();
-        is_outer && own.any_column_refs() && !has_subquery(own) && !is_as_distinct_as_a_column(own, schema)
-    };
-    let (mut parts, mut keys) = (Vec::from_iter(split_conjunction(&filter.predicate).into_iter().cloned()), Vec::new());
-    for part in &mut parts {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = part else { continue };
-        let own = match (is_key(left, right), is_key(right, left)) {
-            (true, _) => left,
-            (_, true) => right,
-            _ => continue,
+    let (mut correlated, guards): (Vec<_>, Vec<_>) =
+        split_conjunction_owned(filter.predicate.clone()).into_iter().partition(Expr::contains_outer);
+    let mut keys = Vec::new();
+    for condition in correlated.iter_mut().filter(|condition| pinned_by(condition, schema).is_none()) {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) = condition
+        else {
+            continue;
         };
-        *count += 1;
-        let name = format!("__correlated_{count}");
-        keys.push(std::mem::replace(own.as_mut(), ident(&name)).alias(name));
+        let (own, outer) = if left.contains_outer() { (right, left) } else { (left, right) };
+        if own.any_column_refs() && !has_subquery(own) && !outer.any_column_refs() {
+            let name = names.next("__correlated");
+            keys.push(std::mem::replace(own.as_mut(), ident(&name)).alias(name));
+        }
     }
     if keys.is_empty() {
         return Ok(Transformed::no(LogicalPlan::Filter(filter)));
     }
-    let columns = Vec::from_iter(columns_of(schema));
-    let keyed = LogicalPlan::Projection(Projection::try_new([columns.clone(), keys].concat(), filter.input.clone())?);
-    let filtered = LogicalPlan::Filter(Filter::try_new(conjunction(parts).unwrap_or(lit(true)), Arc::new(keyed))?);
-    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(filtered))?)))
-}
-
-/// Whether `expr` is a column, or a cast of one that only widens it. A GROUP BY of that column must stay possible.
-fn is_as_distinct_as_a_column(expr: &Expr, schema: &DFSchema) -> bool {
-    let Expr::Cast(cast) = expr else { return expr.try_as_col().is_some() };
-    let (Some(_), Ok(from)) = (cast.expr.try_as_col(), cast.expr.get_type(schema)) else { return false };
-    match (&from, cast.field.data_type()) {
-        (DataType::Decimal128(_, from), DataType::Decimal128(_, to)) => from <= to,
-        (_, DataType::Decimal128(_, scale)) => from.is_integer() && *scale >= 0,
-        (_, to) if to.is_string() => from.is_string() || from.is_integer(),
-        (_, to) => from == *to || (from.is_integer() && to.is_integer()),
+    // The other conditions come first: they may drop a row whose key cannot be computed.
+    let mut rows = LogicalPlanBuilder::from(filter.input.clone());
+    if let Some(guard) = conjunction(guards) {
+        rows = rows.filter(guard)?;
     }
+    let rows = rows.project(columns_of(schema).chain(keys))?.filter(conjunction(correlated).unwrap_or(lit(true)))?;
+    rows.build().map(Transformed::yes)
 }

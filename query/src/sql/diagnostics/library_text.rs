@@ -67,3 +67,8 @@ pub(super) fn remedy_for(cause: &str) -> Option<&'static str> {
     ];
     remedies.into_iter().find(|(words, _)| cause.contains(words)).map(|(_, remedy)| remedy)
 }
+
+pub(super) fn says_still_correlated(cause: &str) -> bool {
+    let left_over = ["OuterReferenceColumn", "undecorrelated", "ScalarSubquery", "InSubquery", "Exists"];
+    cause.starts_with("Physical plan does not support") && left_over.iter().any(|name| cause.contains(name))
+}
