@@ -11,7 +11,7 @@ use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateS
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use tranche_common::job::Mode;
 
-use super::correlations::PrepareCorrelations;
+use super::correlations::prepare_subqueries;
 use super::flow::{any_expr, any_node, flows, has_subquery, joins_streams};
 use super::system_time;
 use crate::error::SqlResult;
@@ -46,9 +46,7 @@ fn decorrelated(node: LogicalPlan) -> SqlResult<LogicalPlan> {
     }
     // With a context of its own, each use of a WITH name gets the same aliases, and so still equals the others.
     let context = OptimizerContext::new();
-    let prepare = |part| PrepareCorrelations.rewrite(part, &context);
-    let node = prepare(node)?.data.map_subqueries(|subquery| subquery.transform_down_with_subqueries(prepare))?.data;
-    DecorrelatePredicateSubquery::new().rewrite(node, &context).data()
+    DecorrelatePredicateSubquery::new().rewrite(prepare_subqueries(node, &context)?, &context).data()
 }
 
 /// Whether `plan` is a tree of joins, one of which has a stream on both sides.

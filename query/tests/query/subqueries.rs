@@ -106,7 +106,9 @@ async fn an_aggregate_with_no_group_by_has_a_row_even_if_nothing_matches() {
 
 #[tokio::test]
 async fn having_decides_whether_that_row_is_there() {
-    for having in ["count(*) > 1", "count(*) < 2", "count(*) < t.v", "sum(x) > t.v"] {
+    for having in
+        ["count(*) > 1", "count(*) < 2", "count(*) < t.v", "sum(x) > t.v", "count(*) < (SELECT max(n) FROM names)"]
+    {
         let row = format!("(SELECT count(*) AS m $ HAVING {having})");
         let holds = having.replace("count(*)", "c").replace("sum(x)", "s").replace("t.v", "v");
         let or_null = format!("SELECT id, CASE WHEN {holds} THEN c END FROM $");
@@ -141,4 +143,35 @@ async fn a_computed_key_is_found_however_it_is_worded_and_only_for_rows_that_pas
             assert_eq!(rows_of(mode, &sql, &events).await, answer, "{mode:?}: {sql}");
         }
     }
+}
+
+#[tokio::test]
+async fn each_condition_holds_wherever_it_is_written() {
+    let events = numbered([1, 0, 2, 7]);
+    let pairs = "names a JOIN names b ON a.n = b.n + 1";
+    let counted = "SELECT count(*) AS c FROM names WHERE";
+    for (sql, answer) in [
+        (format!("SELECT id FROM t WHERE EXISTS (SELECT * FROM {pairs} WHERE b.n = v)"), "SELECT 0"),
+        (format!("SELECT id FROM t WHERE EXISTS (SELECT 1 FROM {pairs} WHERE a.n = v AND b.n = v - 1)"), "SELECT 2"),
+        (format!("SELECT id FROM t WHERE v + 1 IN (SELECT a.n FROM {pairs} WHERE b.n = v)"), "SELECT 0"),
+        (format!("SELECT id, l.n FROM t, LATERAL (SELECT a.n FROM {pairs} WHERE b.n = v) l"), "VALUES (0, 2), (0, 2)"),
+        (
+            "SELECT id FROM t JOIN LATERAL (SELECT 2 AS v FROM names WHERE n = t.v) l USING (v)".to_owned(),
+            "VALUES (2), (2)",
+        ),
+        (
+            format!("SELECT id, c FROM t, LATERAL ({counted} CAST(n AS BOOLEAN) = (v > 0) HAVING count(*) > 2) l"),
+            "VALUES (0, 4), (2, 4), (3, 4)",
+        ),
+        (
+            format!("SELECT id, (SELECT c FROM ({counted} n = v HAVING count(*) < 2) x WHERE c > 0) AS c FROM t"),
+            "VALUES (0, 1), (1, NULL), (2, NULL), (3, NULL)",
+        ),
+    ] {
+        for mode in [Mode::Append, Mode::PerBatch, Mode::Changelog] {
+            assert_eq!(rows_of(mode, &sql, &events).await, batch_answer(answer, &events).await, "{mode:?}: {sql}");
+        }
+    }
+    let sql = format!("SELECT id FROM t JOIN names m ON m.n = v AND v > ALL ({counted} n = t.v - 1)");
+    assert_eq!(rows_of(Mode::Append, &sql, &events).await, ["0", "2", "2"]);
 }

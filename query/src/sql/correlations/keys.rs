@@ -1,159 +1,40 @@
-//! A grouping may gain only the columns that have one value for each outer row.
+//! Gives a part of a condition on the outer row a column of its own.
 
-use std::collections::HashSet;
-
-use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{
-    BinaryExpr, Distinct, Expr, ExprSchemable, Filter, GroupingSet, LogicalPlan, LogicalPlanBuilder, Operator, ident,
-    lit,
-};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
-use super::in_scope;
-use crate::error::{SqlResult, refusal};
+use crate::error::SqlResult;
 use crate::exprs::columns_of;
-use crate::sql::flow::{any_expr, has_subquery};
 
-/// Makes a column of each computed value that is compared with the outer row, where a group would else be split.
-pub(super) fn as_columns(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
-    match &node {
-        LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty() && is_split(&node) => keyed(node, names),
-        // EXISTS and IN cannot tell that a DISTINCT is split, but LATERAL would repeat rows.
-        _ => node.map_children(|input| match input {
-            LogicalPlan::Subquery(_) => input.transform_up(|part| with_whole_distinct(part, names)),
-            other => Ok(Transformed::no(other)),
-        }),
-    }
-}
+/// Picks the parts of a condition, over rows of that schema, that become columns.
+type Pick<'a> = &'a dyn Fn(&Expr, &DFSchema) -> Vec<Expr>;
 
-/// DataFusion lets a subquery for one value group by any column that it compares with the outer row.
-pub(super) fn check_scalar_subqueries(node: &LogicalPlan) -> SqlResult<()> {
-    let is_unbounded = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(of) if !of.outer_ref_columns.is_empty() && has_several_groups(&of.subquery));
-    if any_expr(node, is_unbounded) {
-        let reason = "a subquery that stands for one value has a row for each of its groups";
-        return Err(refusal("group", reason, "leave out its GROUP BY"));
-    }
-    Ok(())
-}
-
-fn has_several_groups(subquery: &LogicalPlan) -> bool {
-    let pinned = Compared::below(subquery).pinned;
-    let varies = |key: &Expr| match key {
-        Expr::GroupingSet(sets) if !matches!(sets, GroupingSet::GroupingSets(sets) if sets.len() == 1) => true,
-        _ => !key.column_refs().into_iter().all(|column| pinned.contains(column)),
-    };
-    let mut node = subquery;
-    while matches!(node, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_)) {
-        node = node.inputs()[0];
-    }
-    matches!(node, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.iter().any(varies))
-}
-
-fn with_whole_distinct(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
-    let aggregates = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
-    if aggregates || !is_split(&node) {
-        return Ok(Transformed::no(node));
-    }
-    let node = keyed(node, names)?;
-    if is_split(&node.data) {
-        let reason = "a LATERAL subquery with DISTINCT or GROUP BY can meet the outer row only by equalities";
-        return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
-    }
-    Ok(node)
-}
-
-/// Whether the node is a grouping that would gain a column with several values for one outer row.
-fn is_split(node: &LogicalPlan) -> bool {
-    let keys = match node {
-        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.clone(),
-        LogicalPlan::Distinct(Distinct::All(input)) => match input.as_ref() {
-            LogicalPlan::Projection(projection) => projection.expr.clone(),
-            other => columns_of(other.schema()).collect(),
-        },
-        _ => return false,
-    };
-    let Compared { all, pinned } = Compared::below(node);
-    all.difference(&pinned).any(|column| !keys.iter().any(|key| key.clone().unalias().try_as_col() == Some(column)))
-}
-
-/// The columns that filters compare with the outer row.
-#[derive(Default)]
-struct Compared {
-    all: HashSet<Column>,
-    /// Those that are left with one value.
-    pinned: HashSet<Column>,
-}
-
-impl Compared {
-    fn below(plan: &LogicalPlan) -> Self {
-        let mut found = Self::default();
-        for node in in_scope(plan) {
-            let LogicalPlan::Filter(filter) = node else { continue };
-            for condition in split_conjunction(&filter.predicate).into_iter().filter(|part| part.contains_outer()) {
-                found.all.extend(condition.column_refs().into_iter().cloned());
-                found.pinned.extend(pinned_by(condition, filter.input.schema()).cloned());
-            }
-        }
-        found
-    }
-}
-
-fn pinned_by<'e>(condition: &'e Expr, schema: &DFSchema) -> Option<&'e Column> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) = condition else {
-        return None;
-    };
-    let (own, _) = [(left, right), (right, left)].into_iter().find(|(_, outer)| !outer.any_column_refs())?;
-    match own.as_ref() {
-        Expr::Cast(cast) if keeps_apart(&cast.expr.get_type(schema).ok()?, cast.field.data_type()) => {
-            cast.expr.try_as_col()
-        }
-        other => other.try_as_col(),
-    }
-}
-
-/// Whether a cast never gives two values one result.
-fn keeps_apart(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Date32, Decimal128, Float32, Float64, Int8, Int16, Int32, Timestamp};
-    match (from, to) {
-        (Decimal128(_, from), Decimal128(_, to)) => from <= to,
-        (_, Decimal128(_, scale)) => from.is_integer() && *scale >= 0,
-        (Decimal128(digits, _), Float64) => u32::from(*digits) <= f64::DIGITS,
-        (Int8 | Int16 | Int32 | Float32, Float64) | (Date32, Timestamp(..)) => true,
-        (Timestamp(from, _), Timestamp(to, _)) => from <= to,
-        _ if to.is_string() => from.is_string() || from.is_integer() || *from == Date32,
-        _ => from == to || (from.is_integer() && to.is_integer()),
-    }
-}
-
-fn keyed(plan: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+pub(super) fn as_columns(plan: LogicalPlan, pick: Pick, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
     if matches!(plan, LogicalPlan::Subquery(_)) {
         return Ok(Transformed::no(plan));
     }
-    let plan = plan.map_children(|input| keyed(input, names))?;
+    let plan = plan.map_children(|input| as_columns(input, pick, names))?;
     let plan = if plan.transformed { plan.map_data(LogicalPlan::recompute_schema)? } else { plan };
     plan.transform_data(|node| match node {
-        LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => with_keys(filter, names),
+        LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => in_filter(filter, pick, names),
         other => Ok(Transformed::no(other)),
     })
 }
 
-fn with_keys(filter: Filter, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+fn in_filter(filter: Filter, pick: Pick, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
     let schema = filter.input.schema();
     let (mut correlated, guards): (Vec<_>, Vec<_>) =
         split_conjunction_owned(filter.predicate.clone()).into_iter().partition(Expr::contains_outer);
     let mut keys = Vec::new();
-    for condition in correlated.iter_mut().filter(|condition| pinned_by(condition, schema).is_none()) {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) = condition
-        else {
-            continue;
-        };
-        let (own, outer) = if left.contains_outer() { (right, left) } else { (left, right) };
-        if own.any_column_refs() && !has_subquery(own) && !outer.any_column_refs() {
+    for condition in &mut correlated {
+        for key in pick(condition, schema) {
             let name = names.next("__correlated");
-            keys.push(std::mem::replace(own.as_mut(), ident(&name)).alias(name));
+            let by_name = |part| Ok(if part == key { Transformed::yes(ident(&name)) } else { Transformed::no(part) });
+            *condition = condition.clone().transform_down(by_name).data()?;
+            keys.push(key.alias(name));
         }
     }
     if keys.is_empty() {

@@ -1,17 +1,23 @@
-//! Correlated subqueries that aggregate. DataFusion makes a join of one by adding the columns that its conditions
-//! read to its GROUP BY, and that can change its rows.
+//! Correlated subqueries. DataFusion makes a join of one by moving its conditions on the outer row into ON, and adding
+//! the columns that they read to each SELECT and GROUP BY on the way. That can change its rows.
 //!
 //! | module | mends |
 //! |---|---|
-//! | `keys` | a result for each `at`, and not for the day, under `CAST(at AS DATE) = outer` |
 //! | `one_row` | the lost row of an aggregate with no GROUP BY, where nothing matches |
+//! | `namesakes` | a condition on `b.id` that would read `a.id` |
+//! | `groups` | a result for each `at`, and not for the day, under `CAST(at AS DATE) = outer` |
 
+mod groups;
 mod keys;
+mod namesakes;
 mod one_row;
 
+use datafusion::common::NullEquality;
+use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, binary_expr};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::error::SqlResult;
 
@@ -24,13 +30,46 @@ impl OptimizerRule for PrepareCorrelations {
         "prepare_correlations"
     }
 
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
+    /// Walks the plan itself: the optimizer would not enter the subqueries that this makes of a LATERAL one.
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> SqlResult<Transformed<LogicalPlan>> {
+        plan.transform_down_with_subqueries(|node| prepare(node, config.alias_generator()))
     }
+}
 
-    fn rewrite(&self, node: LogicalPlan, config: &dyn OptimizerConfig) -> SqlResult<Transformed<LogicalPlan>> {
-        keys::check_scalar_subqueries(&node)?;
-        one_row::inlined(node)?.transform_data(|node| keys::as_columns(node, config.alias_generator()))
+/// For this node's own subqueries, and none of its inputs'.
+pub(super) fn prepare_subqueries(node: LogicalPlan, config: &dyn OptimizerConfig) -> SqlResult<LogicalPlan> {
+    let node = one_row::inlined(node)?.data;
+    Ok(node.map_subqueries(|subquery| PrepareCorrelations.rewrite(subquery, config))?.data)
+}
+
+fn prepare(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
+    groups::check_scalar_subqueries(&node)?;
+    with_lateral_keys_in_filter(node)
+        .transform_data(one_row::inlined)?
+        .transform_data(|node| namesakes::told_apart(node, names))?
+        .transform_data(|node| groups::kept_whole(node, names))
+}
+
+/// DataFusion drops the keys of a LATERAL join, such as those of USING, and keeps only its filter.
+fn with_lateral_keys_in_filter(node: LogicalPlan) -> Transformed<LogicalPlan> {
+    match node {
+        LogicalPlan::Join(mut join) if is_lateral(&join.right) && !join.on.is_empty() => {
+            let op = match join.null_equality {
+                NullEquality::NullEqualsNothing => Operator::Eq,
+                NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+            };
+            let keys = join.on.drain(..).map(|(left, right)| binary_expr(left, op, right));
+            join.filter = conjunction(keys.chain(join.filter));
+            Transformed::yes(LogicalPlan::Join(join))
+        }
+        other => Transformed::no(other),
+    }
+}
+
+fn is_lateral(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
+        other => matches!(other, LogicalPlan::Subquery(_)),
     }
 }
 
@@ -40,4 +79,10 @@ fn in_scope(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
         LogicalPlan::Subquery(_) => Vec::new(),
         _ => std::iter::once(plan).chain(plan.inputs().into_iter().flat_map(in_scope)).collect(),
     }
+}
+
+/// The node's conditions on the outer row.
+fn correlations(node: &LogicalPlan) -> Vec<&Expr> {
+    let LogicalPlan::Filter(filter) = node else { return Vec::new() };
+    split_conjunction(&filter.predicate).into_iter().filter(|condition| condition.contains_outer()).collect()
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::in_scope;
+use super::{correlations, in_scope, is_lateral};
 use crate::error::{SqlResult, refusal};
 use crate::exprs::{columns_of, operands, rewrite_keeping_names};
 use crate::sql::flow::{any_expr, is_subquery};
@@ -28,7 +28,10 @@ pub(super) fn inlined(node: LogicalPlan) -> SqlResult<Transformed<LogicalPlan>> 
         other => Transformed::no(other),
     };
     node.transform_data(|node| {
-        if !any_expr(&node, is_subquery) {
+        // A condition of ON is decorrelated only once it has moved into a filter.
+        let is_decorrelated =
+            matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_));
+        if !is_decorrelated || !any_expr(&node, is_subquery) {
             return Ok(Transformed::no(node));
         }
         let outer = merge_schema(&node.inputs());
@@ -52,14 +55,15 @@ fn in_expr(expr: &Expr, is_condition: bool, outer: &DFSchema) -> SqlResult<Optio
     let new = match expr {
         Expr::ScalarSubquery(_) if !row.survives_left_join() => row.value(0)?,
         Expr::Exists(test) => {
-            let is_made_up_for = row.is_plain && !row.reads_outer() && has_bare_keys(&subquery.subquery);
+            let is_made_up_for = row.is_kept_unmatched() && !row.reads_outer() && has_bare_keys(&subquery.subquery);
             if is_made_up_for || row.is_dropped_unmatched() {
                 return Ok(None);
             }
             negated_if(test.negated, row.is_there().is_true())
         }
         Expr::InSubquery(test) => {
-            let is_null_unmatched = row.is_plain && never_holds(&row.values[0].unmatched);
+            let is_null_unmatched =
+                row.is_plain && row.values[0].constant_if_unmatched().is_some_and(|value| value.is_null());
             let needs_no_row = row.is_dropped_unmatched() && (!row.reads_outer() || is_null_unmatched);
             if needs_no_row || (is_condition && !test.negated && is_null_unmatched) {
                 return Ok(None);
@@ -79,11 +83,7 @@ fn has_bare_keys(subquery: &LogicalPlan) -> bool {
         Expr::Column(column) => !subquery.schema().has_column_with_unqualified_name(&column.name),
         other => !other.any_column_refs(),
     };
-    let predicates = in_scope(subquery).into_iter().filter(|node| matches!(node, LogicalPlan::Filter(_)));
-    predicates.flat_map(LogicalPlan::expressions).all(|predicate| {
-        let mut correlated = split_conjunction(&predicate).into_iter().filter(|condition| condition.contains_outer());
-        correlated.all(|condition| operands(condition).into_iter().all(is_bare))
-    })
+    in_scope(subquery).into_iter().flat_map(correlations).flat_map(operands).all(is_bare)
 }
 
 fn subquery_of(expr: &Expr) -> Option<&Subquery> {
@@ -92,13 +92,6 @@ fn subquery_of(expr: &Expr) -> Option<&Subquery> {
         Expr::Exists(test) => Some(&test.subquery),
         Expr::InSubquery(test) => Some(&test.subquery),
         _ => None,
-    }
-}
-
-fn is_lateral(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
-        other => matches!(other, LogicalPlan::Subquery(_)),
     }
 }
 
@@ -117,8 +110,7 @@ fn in_lateral(join: Join) -> SqlResult<Transformed<LogicalPlan>> {
     computed.push(in_terms_of(outer, row.is_there())?.alias(IS_THERE));
     let rows = LogicalPlanBuilder::from(join.left.clone()).project(computed)?;
 
-    let on = join.on.into_iter().map(|(left, right)| left.eq(right)).chain(join.filter);
-    let is_joined = on.fold(ident(IS_THERE), Expr::and);
+    let is_joined = join.filter.into_iter().fold(ident(IS_THERE), Expr::and);
     let rows = if join.join_type == JoinType::Inner {
         rows.filter(is_joined)?.project(columns_of(&join.schema))?
     } else {
@@ -142,7 +134,7 @@ struct Row {
     values: Vec<Value>,
     /// The row is there only if all of these hold.
     conditions: Vec<Value>,
-    /// Whether only projections and filters follow the aggregate.
+    /// Whether only projections and at most one filter follow the aggregate.
     is_plain: bool,
 }
 
@@ -175,6 +167,7 @@ impl Row {
                 row.values = values.collect::<SqlResult<_>>()?;
             }
             LogicalPlan::Filter(filter) => {
+                row.is_plain &= row.conditions.is_empty();
                 for condition in split_conjunction(&filter.predicate) {
                     row.conditions.push(row.computed(condition, input.schema())?);
                 }
@@ -244,7 +237,12 @@ impl Row {
 
     /// Whether the row is not there for an outer row that nothing matches, so that DataFusion loses nothing.
     fn is_dropped_unmatched(&self) -> bool {
-        self.is_plain && self.conditions.iter().any(|condition| never_holds(&condition.unmatched))
+        let mut verdicts = self.conditions.iter().filter_map(Value::constant_if_unmatched);
+        self.is_plain && verdicts.any(|verdict| verdict != ScalarValue::from(true))
+    }
+
+    fn is_kept_unmatched(&self) -> bool {
+        self.is_plain && self.conditions.iter().all(|condition| condition.constant_if_unmatched() == Some(true.into()))
     }
 
     /// Whether DataFusion's left join gives the right values. It takes a row that a condition on the outer row has
@@ -259,9 +257,11 @@ fn has_one_row(node: &LogicalPlan) -> bool {
         if aggregate.group_expr.is_empty() && in_scope(node).into_iter().any(LogicalPlan::contains_outer_reference))
 }
 
-fn never_holds(expr: &Expr) -> bool {
-    let simple = ExprSimplifier::new(SimplifyContext::default()).simplify(expr.clone());
-    matches!(simple, Ok(Expr::Literal(value, _)) if value.is_null() || value == ScalarValue::from(false))
+impl Value {
+    fn constant_if_unmatched(&self) -> Option<ScalarValue> {
+        let simple = ExprSimplifier::new(SimplifyContext::default()).simplify(self.unmatched.clone());
+        simple.ok()?.as_literal().cloned()
+    }
 }
 
 fn unsupported() -> DataFusionError {
