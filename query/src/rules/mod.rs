@@ -16,9 +16,9 @@ use crate::functions::clock::reading;
 use crate::sql::changing::numbers_copies;
 use crate::sql::flow::{any_expr, any_node, flows, is_subquery, joins_streams, node_streams};
 use crate::sql::lineage::{ColumnRole, Lineage, Windowing};
-use crate::sql::other_dialects;
 use crate::sql::row_scope::RowScope;
 use crate::sql::trace::{Scope, lineage};
+use crate::sql::{correlations, other_dialects};
 
 pub(crate) const PER_BATCH: &str = "mode = \"per-batch\" runs any SQL, but over each batch alone: rows of different \
                                     batches never meet, so it loses every pair or group that spans batches";
@@ -74,6 +74,9 @@ fn blocked(node: &LogicalPlan, rows: RowScope) -> DataFusionError {
     if matches!(node, LogicalPlan::Window(window) if numbers_copies(window)) {
         let reason = "INTERSECT ALL and EXCEPT ALL count the copies of each row, which this mode does not keep";
         return refusal("all", reason, format!("write [NOT] EXISTS, or leave out ALL; {CHANGELOG}"));
+    }
+    if correlations::is_left_over(node) {
+        return correlations::not_a_join();
     }
     let (near, what) = match node {
         LogicalPlan::Sort(_) => ("order", "ORDER BY"),

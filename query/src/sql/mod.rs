@@ -4,7 +4,7 @@ pub(crate) mod bounds;
 pub(crate) mod changing;
 mod comparisons;
 pub(crate) mod constants;
-mod correlations;
+pub(crate) mod correlations;
 pub(crate) mod decimals;
 pub(crate) mod dependencies;
 pub(crate) mod diagnostics;

@@ -96,7 +96,7 @@ impl<'a> JobEdit<'a> {
                 Error::bad_job(
                     "the query, its sources or the sink's `key` have changed, so the rows that were written could not be taken back",
                 )
-                .remedy(format!("restore the job; or {AFRESH}"))
+                .remedy(format!("restore the job, or see docs/upgrading.md if only the binary is new; or {AFRESH}"))
             } else if self.earlier.sink(output) != self.wanted.sink(output) {
                 Error::bad_job("the sink has changed, and would get only the changes from here on")
                     .remedy(format!("pass --keep-state if it holds all that the earlier one got; or {AFRESH}"))

@@ -31,8 +31,8 @@ pub(super) fn kept_whole(node: LogicalPlan, names: &AliasGenerator) -> SqlResult
 pub(super) fn check_scalar_subqueries(node: &LogicalPlan) -> SqlResult<()> {
     let is_unbounded = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(of) if !of.outer_ref_columns.is_empty() && has_several_groups(&of.subquery));
     if any_expr(node, is_unbounded) {
-        let reason = "a subquery that stands for one value has a row for each of its groups";
-        return Err(refusal("group", reason, "leave out its GROUP BY"));
+        let reason = "a subquery that stands for one value may have a row for each of its groups";
+        return Err(refusal("group", reason, "leave out its GROUP BY; a count of no rows is then 0, not null"));
     }
     Ok(())
 }

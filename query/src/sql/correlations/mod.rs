@@ -15,11 +15,13 @@ mod one_row;
 use datafusion::common::NullEquality;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::Transformed;
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, binary_expr};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use crate::error::SqlResult;
+use super::flow::any_expr;
+use crate::error::{SqlResult, refusal};
 
 /// Goes just before DataFusion's rules that decorrelate, since the rules before those reword and move conditions.
 #[derive(Debug)]
@@ -40,6 +42,20 @@ impl OptimizerRule for PrepareCorrelations {
 pub(super) fn prepare_subqueries(node: LogicalPlan, config: &dyn OptimizerConfig) -> SqlResult<LogicalPlan> {
     let node = one_row::inlined(node)?.data;
     Ok(node.map_subqueries(|subquery| PrepareCorrelations.rewrite(subquery, config))?.data)
+}
+
+/// Whether DataFusion has left the node with a subquery that reads its rows.
+pub(crate) fn is_left_over(node: &LogicalPlan) -> bool {
+    any_expr(node, is_correlated) || node.inputs().into_iter().any(is_lateral)
+}
+
+pub(crate) fn not_a_join() -> DataFusionError {
+    refusal(
+        "select",
+        "this subquery cannot be turned into a join",
+        "read the outer row only in its WHERE, and only by equalities if it aggregates; in place of LIMIT, rank with \
+         row_number() and JOIN",
+    )
 }
 
 fn prepare(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
@@ -66,7 +82,20 @@ fn with_lateral_keys_in_filter(node: LogicalPlan) -> Transformed<LogicalPlan> {
     }
 }
 
-fn is_lateral(plan: &LogicalPlan) -> bool {
+fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&test.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery),
+        _ => None,
+    }
+}
+
+fn is_correlated(expr: &Expr) -> bool {
+    subquery_of(expr).is_some_and(|subquery| !subquery.outer_ref_columns.is_empty())
+}
+
+pub(crate) fn is_lateral(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
         other => matches!(other, LogicalPlan::Subquery(_)),

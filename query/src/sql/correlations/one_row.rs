@@ -9,12 +9,12 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, Case, Distinct, Expr, ExprSchemable, FetchType, Join, LogicalPlan, LogicalPlanBuilder, SkipType,
-    Subquery, ident, lit, scalar_subquery, when,
+    Aggregate, Case, Distinct, Expr, ExprSchemable, FetchType, Join, LogicalPlan, LogicalPlanBuilder, SkipType, ident,
+    lit, scalar_subquery, when,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::{correlations, in_scope, is_lateral};
+use super::{correlations, in_scope, is_correlated, is_lateral, subquery_of};
 use crate::error::{SqlResult, refusal};
 use crate::exprs::{columns_of, operands, rewrite_keeping_names};
 use crate::sql::flow::{any_expr, is_subquery};
@@ -84,15 +84,6 @@ fn has_bare_keys(subquery: &LogicalPlan) -> bool {
         other => !other.any_column_refs(),
     };
     in_scope(subquery).into_iter().flat_map(correlations).flat_map(operands).all(is_bare)
-}
-
-fn subquery_of(expr: &Expr) -> Option<&Subquery> {
-    match expr {
-        Expr::ScalarSubquery(subquery) => Some(subquery),
-        Expr::Exists(test) => Some(&test.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery),
-        _ => None,
-    }
 }
 
 fn in_lateral(join: Join) -> SqlResult<Transformed<LogicalPlan>> {
@@ -206,7 +197,7 @@ impl Row {
                 Expr::Column(column) => {
                     Ok(Transformed::yes(of(&self.values[schema.index_of_column(&column)?]).clone()))
                 }
-                _ if subquery_of(&part).is_some_and(|inner| !inner.outer_ref_columns.is_empty()) => Err(unsupported()),
+                _ if is_correlated(&part) => Err(unsupported()),
                 other => Ok(Transformed::no(other)),
             };
             expr.clone().unalias_nested().data.transform_up(replace).data()

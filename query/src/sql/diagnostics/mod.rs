@@ -94,10 +94,7 @@ fn explain(input: &QueryInput, sql: &str, error: &DataFusionError) -> (String, S
                 return (format!("there is no function named {name}"), remedy, place.or_else(|| find_word(sql, name)));
             }
             if library_text::says_still_correlated(&cause) {
-                let cause = "this subquery cannot be turned into a join".to_owned();
-                let remedy = "compare with the outer row only in its WHERE, and by equalities if it aggregates; in place \
-                              of LIMIT, rank with row_number() and JOIN";
-                return (cause, remedy.to_owned(), find_word(sql, "lateral").or_else(|| find_word(sql, "select")));
+                return explain(input, sql, &super::correlations::not_a_join());
             }
             if let Some(place) = library_text::dumped_tree(&cause) {
                 let cause = "this form of SQL is not supported".to_owned();
