@@ -35,7 +35,7 @@ use crate::sql::optimizer::PlanOptimizer;
 use crate::sql::row_scope::RowScope;
 use crate::sql::stand_in::stand_in_for;
 use crate::sql::usage::columns_used;
-use crate::sql::{changing, decimals, float_keys, system_time};
+use crate::sql::{changing, correlations, decimals, float_keys, system_time};
 
 /// What the outputs of a job have been cut into so far.
 pub(super) struct Pieces {
@@ -110,6 +110,9 @@ impl Cutter<'_> {
             Some(Next::Rewrite(node, new)) => return rewritten(plan, node, |_| Ok(new.as_ref().clone())).map(Some),
             None => return Ok(None),
         };
+        if node.inputs().into_iter().any(correlations::is_lateral) {
+            return Err(correlations::not_a_join());
+        }
         let leaf = stand_in_for(node, LeafInput::Stage(self.pieces.nodes.len()))?;
         let above = replaced(plan, node, &leaf, None)?;
         if claim == Claim::Optional && flowing_leaves(&above).iter().any(|other| other.input != leaf.input) {

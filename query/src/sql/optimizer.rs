@@ -24,6 +24,8 @@ use crate::functions::{checked, map, to_char};
 
 /// These rules can drop a source from a plan, and with it the rows that make a batch happen.
 const SKIPPED_RULES: [&str; 4] = ["eliminate_filter", "eliminate_join", "eliminate_limit", "propagate_empty_relation"];
+pub(super) const DECORRELATING_RULES: [&str; 3] =
+    ["decorrelate_predicate_subquery", "scalar_subquery_to_join", "decorrelate_lateral_join"];
 /// The parts that a filter may have after it has gained some by moving below a projection.
 const MAX_PUSHED_PARTS: usize = 300;
 
@@ -34,7 +36,7 @@ pub(super) fn rules() -> Vec<Rule> {
     for rule in Optimizer::new().rules {
         match rule.name() {
             "simplify_expressions" => rules.extend([Arc::new(CheckConstants), rule]),
-            "decorrelate_predicate_subquery" => rules.extend([Arc::new(PrepareCorrelations), rule]),
+            name if DECORRELATING_RULES.contains(&name) => rules.extend([Arc::new(PrepareCorrelations), rule]),
             "push_down_filter" => rules.push(Arc::new(PushSmallFilters(rule))),
             name if SKIPPED_RULES.contains(&name) => {}
             _ => rules.push(rule),

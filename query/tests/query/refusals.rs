@@ -152,6 +152,10 @@ async fn append_mode_refuses_what_is_never_final() {
             "a subquery of its own",
         ),
         ("SELECT l.* FROM t, LATERAL (SELECT name FROM names WHERE n = v LIMIT 1) l", "row_number()"),
+        (
+            "SELECT l.* FROM t, LATERAL (SELECT n FROM names WHERE n = v GROUP BY n HAVING n > (SELECT min(n) FROM names)) l",
+            "in the outer query's WHERE",
+        ),
         ("SELECT (SELECT count(*) FROM names WHERE n > v) FROM t", "only by equalities"),
         (
             "SELECT l.* FROM t, LATERAL (SELECT DISTINCT n > 0 AS is_positive FROM names WHERE n <= v) l",

@@ -156,6 +156,11 @@ async fn each_condition_holds_wherever_it_is_written() {
         (format!("SELECT id FROM t WHERE v + 1 IN (SELECT a.n FROM {pairs} WHERE b.n = v)"), "SELECT 0"),
         (format!("SELECT id, l.n FROM t, LATERAL (SELECT a.n FROM {pairs} WHERE b.n = v) l"), "VALUES (0, 2), (0, 2)"),
         (
+            "SELECT id, (SELECT count(*) FROM (SELECT * FROM names WHERE n = v) a JOIN names b ON a.n >= b.n) AS c FROM t"
+                .to_owned(),
+            "VALUES (0, 2), (1, 0), (2, 8), (3, 0)",
+        ),
+        (
             "SELECT id FROM t JOIN LATERAL (SELECT 2 AS v FROM names WHERE n = t.v) l USING (v)".to_owned(),
             "VALUES (2), (2)",
         ),

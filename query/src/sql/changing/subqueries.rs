@@ -17,13 +17,7 @@ use crate::sql::optimizer;
 use crate::sql::scalar_subqueries::{self, ONE_ROW, may_have_several_rows};
 use crate::sql::stream_joins::reads_only;
 
-const RULES: [&str; 5] = [
-    "rewrite_set_comparison",
-    "prepare_correlations",
-    "decorrelate_predicate_subquery",
-    "scalar_subquery_to_join",
-    "decorrelate_lateral_join",
-];
+const PREPARING_RULES: [&str; 2] = ["rewrite_set_comparison", "prepare_correlations"];
 const NULLS: &str = "__nulls";
 const IS_NULL: &str = "__is_null";
 
@@ -37,7 +31,8 @@ pub(super) fn as_joins(plan: LogicalPlan, session: &SessionState) -> SqlResult<L
         let reason = "a subquery that stands for one value may have several rows";
         return Err(refusal("select", reason, ONE_ROW));
     }
-    let rules = optimizer::rules().into_iter().filter(|rule| RULES.contains(&rule.name()));
+    let is_wanted = |name: &str| PREPARING_RULES.contains(&name) || optimizer::DECORRELATING_RULES.contains(&name);
+    let rules = optimizer::rules().into_iter().filter(|rule| is_wanted(rule.name()));
     let context = OptimizerContext::new_with_config_options(session.config_options().clone());
     Optimizer::with_rules(rules.collect()).optimize(scalar_subqueries::checked(plan)?, &context, |_, _| {})
 }

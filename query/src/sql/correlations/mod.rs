@@ -4,26 +4,28 @@
 //! | module | mends |
 //! |---|---|
 //! | `one_row` | the lost row of an aggregate with no GROUP BY, where nothing matches |
+//! | `lateral` | the lost keys of `JOIN LATERAL ... USING` |
 //! | `namesakes` | a condition on `b.id` that would read `a.id` |
 //! | `groups` | a result for each `at`, and not for the day, under `CAST(at AS DATE) = outer` |
 
 mod groups;
 mod keys;
+mod lateral;
 mod namesakes;
 mod one_row;
 
-use datafusion::common::NullEquality;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, binary_expr};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
+pub(crate) use self::lateral::is_lateral;
 use super::flow::any_expr;
 use crate::error::{SqlResult, refusal};
 
-/// Goes just before DataFusion's rules that decorrelate, since the rules before those reword and move conditions.
+/// Goes just before each of DataFusion's rules that decorrelate, since any rule may reword or move a condition.
 #[derive(Debug)]
 pub(super) struct PrepareCorrelations;
 
@@ -60,26 +62,11 @@ pub(crate) fn not_a_join() -> DataFusionError {
 
 fn prepare(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
     groups::check_scalar_subqueries(&node)?;
-    with_lateral_keys_in_filter(node)
+    lateral::with_keys_in_filter(node)
         .transform_data(one_row::inlined)?
+        .map_data(|node| lateral::check_inner(&node).map(|()| node))?
         .transform_data(|node| namesakes::told_apart(node, names))?
         .transform_data(|node| groups::kept_whole(node, names))
-}
-
-/// DataFusion drops the keys of a LATERAL join, such as those of USING, and keeps only its filter.
-fn with_lateral_keys_in_filter(node: LogicalPlan) -> Transformed<LogicalPlan> {
-    match node {
-        LogicalPlan::Join(mut join) if is_lateral(&join.right) && !join.on.is_empty() => {
-            let op = match join.null_equality {
-                NullEquality::NullEqualsNothing => Operator::Eq,
-                NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
-            };
-            let keys = join.on.drain(..).map(|(left, right)| binary_expr(left, op, right));
-            join.filter = conjunction(keys.chain(join.filter));
-            Transformed::yes(LogicalPlan::Join(join))
-        }
-        other => Transformed::no(other),
-    }
 }
 
 fn subquery_of(expr: &Expr) -> Option<&Subquery> {
@@ -93,13 +80,6 @@ fn subquery_of(expr: &Expr) -> Option<&Subquery> {
 
 fn is_correlated(expr: &Expr) -> bool {
     subquery_of(expr).is_some_and(|subquery| !subquery.outer_ref_columns.is_empty())
-}
-
-pub(crate) fn is_lateral(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
-        other => matches!(other, LogicalPlan::Subquery(_)),
-    }
 }
 
 /// The nodes that have the same outer row as `plan`. A LATERAL subquery has one of its own.

@@ -243,7 +243,7 @@ impl Row {
     }
 }
 
-fn has_one_row(node: &LogicalPlan) -> bool {
+pub(super) fn has_one_row(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Aggregate(aggregate)
         if aggregate.group_expr.is_empty() && in_scope(node).into_iter().any(LogicalPlan::contains_outer_reference))
 }

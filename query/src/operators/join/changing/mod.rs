@@ -21,7 +21,6 @@ use crate::operators::interface::{
 };
 use crate::operators::shared::grouping::project_input;
 use crate::operators::shared::sets::{Buckets, ChangeWriter, Mark, RowCodec, SetsSpec, bucket_key};
-use crate::sql::correlations;
 use crate::sql::dependencies::Dependencies;
 use crate::sql::flow::{joins_streams, sources_of};
 use crate::sql::row_scope::RowScope;
@@ -118,9 +117,6 @@ impl OperatorPlanner for ChangingJoin {
 
 /// With no equality, one side must have few rows. The other is spread, and each bucket of it meets all of the few.
 fn buckets(columns: &JoinColumns, gives_alone: [[bool; 2]; 2]) -> SqlResult<[Option<Buckets>; 2]> {
-    if correlations::is_lateral(columns.condition.inputs[RIGHT]) {
-        return Err(correlations::not_a_join());
-    }
     let has_few_rows = [LEFT, RIGHT].map(|side| {
         let input = columns.condition.inputs[side];
         let flags =
