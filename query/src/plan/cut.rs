@@ -110,7 +110,7 @@ impl Cutter<'_> {
             Some(Next::Rewrite(node, new)) => return rewritten(plan, node, |_| Ok(new.as_ref().clone())).map(Some),
             None => return Ok(None),
         };
-        if node.inputs().into_iter().any(correlations::is_lateral) {
+        if correlations::has_lateral_input(node) {
             return Err(correlations::not_a_join());
         }
         let leaf = stand_in_for(node, LeafInput::Stage(self.pieces.nodes.len()))?;

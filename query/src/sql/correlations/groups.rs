@@ -15,16 +15,14 @@ use crate::sql::flow::{any_expr, has_subquery};
 
 /// Makes a column of each computed value that is compared with the outer row, where a group would else be split.
 pub(super) fn kept_whole(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
-    match &node {
-        LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty() && is_split(&node) => {
-            keys::as_columns(node, &computed_key, names)
-        }
-        // EXISTS and IN cannot tell that a DISTINCT is split, but LATERAL would repeat rows.
-        _ => node.map_children(|input| match input {
-            LogicalPlan::Subquery(_) => input.transform_up(|part| with_whole_distinct(part, names)),
-            other => Ok(Transformed::no(other)),
-        }),
+    if aggregates(&node) && is_split(&node) {
+        return keys::as_columns(node, &computed_key, names);
     }
+    // EXISTS and IN cannot tell that a DISTINCT is split, but LATERAL would repeat rows.
+    node.map_children(|input| match input {
+        LogicalPlan::Subquery(_) => input.transform_up(|part| with_whole_distinct(part, names)),
+        other => Ok(Transformed::no(other)),
+    })
 }
 
 /// DataFusion lets a subquery for one value group by any column that it compares with the outer row.
@@ -51,8 +49,7 @@ fn has_several_groups(subquery: &LogicalPlan) -> bool {
 }
 
 fn with_whole_distinct(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<Transformed<LogicalPlan>> {
-    let aggregates = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
-    if aggregates || !is_split(&node) {
+    if aggregates(&node) || !is_split(&node) {
         return Ok(Transformed::no(node));
     }
     let node = keys::as_columns(node, &computed_key, names)?;
@@ -61,6 +58,10 @@ fn with_whole_distinct(node: LogicalPlan, names: &AliasGenerator) -> SqlResult<T
         return Err(refusal("lateral", reason, "JOIN on the condition, and put DISTINCT after the join"));
     }
     Ok(node)
+}
+
+fn aggregates(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty())
 }
 
 /// Whether the node is a grouping that would gain a column with several values for one outer row.

@@ -8,7 +8,11 @@ use datafusion::logical_expr::{Join, LogicalPlan, Operator, binary_expr};
 use super::{correlations, in_scope};
 use crate::error::{SqlResult, refusal};
 
-pub(crate) fn is_lateral(plan: &LogicalPlan) -> bool {
+pub(crate) fn has_lateral_input(node: &LogicalPlan) -> bool {
+    node.inputs().into_iter().any(is_lateral)
+}
+
+pub(super) fn is_lateral(plan: &LogicalPlan) -> bool {
     lateral_rows(plan).is_some()
 }
 

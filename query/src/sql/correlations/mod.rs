@@ -21,7 +21,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-pub(crate) use self::lateral::is_lateral;
+pub(crate) use self::lateral::has_lateral_input;
 use super::flow::any_expr;
 use crate::error::{SqlResult, refusal};
 
@@ -48,7 +48,7 @@ pub(super) fn prepare_subqueries(node: LogicalPlan, config: &dyn OptimizerConfig
 
 /// Whether DataFusion has left the node with a subquery that reads its rows.
 pub(crate) fn is_left_over(node: &LogicalPlan) -> bool {
-    any_expr(node, is_correlated) || node.inputs().into_iter().any(is_lateral)
+    any_expr(node, is_correlated) || has_lateral_input(node)
 }
 
 pub(crate) fn not_a_join() -> DataFusionError {

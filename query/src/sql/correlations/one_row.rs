@@ -6,17 +6,17 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{merge_schema, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, Case, Distinct, Expr, ExprSchemable, FetchType, Join, LogicalPlan, LogicalPlanBuilder, SkipType, ident,
     lit, scalar_subquery, when,
 };
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::{correlations, in_scope, is_correlated, is_lateral, subquery_of};
+use super::lateral::is_lateral;
+use super::{correlations, in_scope, is_correlated, subquery_of};
 use crate::error::{SqlResult, refusal};
 use crate::exprs::{columns_of, operands, rewrite_keeping_names};
+use crate::sql::constants::constant;
 use crate::sql::flow::{any_expr, is_subquery};
 
 const IS_THERE: &str = "__is_there";
@@ -63,7 +63,7 @@ fn in_expr(expr: &Expr, is_condition: bool, outer: &DFSchema) -> SqlResult<Optio
         }
         Expr::InSubquery(test) => {
             let is_null_unmatched =
-                row.is_plain && row.values[0].constant_if_unmatched().is_some_and(|value| value.is_null());
+                row.is_plain && constant(&row.values[0].unmatched).is_some_and(|value| value.is_null());
             let needs_no_row = row.is_dropped_unmatched() && (!row.reads_outer() || is_null_unmatched);
             if needs_no_row || (is_condition && !test.negated && is_null_unmatched) {
                 return Ok(None);
@@ -228,12 +228,12 @@ impl Row {
 
     /// Whether the row is not there for an outer row that nothing matches, so that DataFusion loses nothing.
     fn is_dropped_unmatched(&self) -> bool {
-        let mut verdicts = self.conditions.iter().filter_map(Value::constant_if_unmatched);
+        let mut verdicts = self.conditions.iter().filter_map(|condition| constant(&condition.unmatched));
         self.is_plain && verdicts.any(|verdict| verdict != ScalarValue::from(true))
     }
 
     fn is_kept_unmatched(&self) -> bool {
-        self.is_plain && self.conditions.iter().all(|condition| condition.constant_if_unmatched() == Some(true.into()))
+        self.is_plain && self.conditions.iter().all(|condition| constant(&condition.unmatched) == Some(true.into()))
     }
 
     /// Whether DataFusion's left join gives the right values. It takes a row that a condition on the outer row has
@@ -246,13 +246,6 @@ impl Row {
 pub(super) fn has_one_row(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Aggregate(aggregate)
         if aggregate.group_expr.is_empty() && in_scope(node).into_iter().any(LogicalPlan::contains_outer_reference))
-}
-
-impl Value {
-    fn constant_if_unmatched(&self) -> Option<ScalarValue> {
-        let simple = ExprSimplifier::new(SimplifyContext::default()).simplify(self.unmatched.clone());
-        simple.ok()?.as_literal().cloned()
-    }
 }
 
 fn unsupported() -> DataFusionError {
